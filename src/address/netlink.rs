@@ -1,0 +1,107 @@
+//! Netlink requests and notifications. Only headers are parsed here, so newer kernels can't confuse it.
+
+use netlink_packet_core::{Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer};
+use netlink_sys::Socket;
+use nix::libc;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+const HEADER_LENGTH: usize = 16;
+/// The kernel fits a dump's parts to the reader's buffer, down to this size.
+const BUFFER_LENGTH: usize = 8192;
+const MAX_NOTIFICATIONS_PER_TURN: usize = 256;
+
+pub struct Netlink {
+    socket: Socket,
+    pub port: u32,
+    sequence: u32,
+}
+
+impl Netlink {
+    pub fn open(protocol: isize) -> io::Result<Netlink> {
+        let mut socket = Socket::new(protocol)?;
+        let port = socket.bind_auto()?.port_number();
+        // The kernel answers within the call that asks, so there is never anything to wait for.
+        socket.set_non_blocking(true)?;
+        Ok(Netlink { socket, port, sequence: 0 })
+    }
+
+    /// Passes the payload of each reply to `take`, until the kernel says that it is done.
+    pub fn request(
+        &mut self,
+        kind: u16,
+        flags: u16,
+        payload: &impl Emitable,
+        mut take: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let length = HEADER_LENGTH + payload.buffer_len();
+        let mut request = NetlinkBuffer::new(vec![0; length]);
+        request.set_length(length as u32);
+        request.set_message_type(kind);
+        request.set_flags(NLM_F_REQUEST | NLM_F_ACK | flags);
+        request.set_sequence_number(self.sequence);
+        let mut request = request.into_inner();
+        payload.emit(&mut request[HEADER_LENGTH..]);
+        self.socket.send(&request, 0)?;
+        let mut buffer = [0; BUFFER_LENGTH];
+        loop {
+            let length = self.socket.recv(&mut &mut buffer[..], 0)?;
+            for reply in messages(&buffer[..length]).filter(|reply| reply.sequence_number() == self.sequence) {
+                if ![NLMSG_DONE, NLMSG_ERROR].contains(&reply.message_type()) {
+                    take(reply.payload());
+                    continue;
+                }
+                return match reply.payload().first_chunk().map_or(0, |code| i32::from_ne_bytes(*code)) {
+                    0 => Ok(()),
+                    code => Err(io::Error::from_raw_os_error(code.saturating_neg())),
+                };
+            }
+        }
+    }
+}
+
+fn messages(mut bytes: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
+    std::iter::from_fn(move || {
+        let message = NetlinkBuffer::new_checked(bytes).ok()?;
+        bytes = bytes.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+        Some(message)
+    })
+}
+
+/// Readable whenever a link or an address has changed.
+pub struct Monitor(Socket);
+
+impl Monitor {
+    pub fn open() -> io::Result<Monitor> {
+        let socket = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?.socket;
+        for group in [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR] {
+            socket.add_membership(group)?;
+        }
+        Ok(Monitor(socket))
+    }
+
+    /// Returns whether anything happened other than renewals made through `own_port`.
+    pub fn drain(&self, own_port: u32) -> bool {
+        let (mut changed, mut buffer) = (false, [0; BUFFER_LENGTH]);
+        for _ in 0..MAX_NOTIFICATIONS_PER_TURN {
+            match self.0.recv(&mut &mut buffer[..], 0) {
+                Ok(length) => {
+                    let renewal = |event: NetlinkBuffer<&[u8]>| {
+                        (event.message_type(), event.port_number()) == (libc::RTM_NEWADDR, own_port)
+                    };
+                    changed |= !messages(&buffer[..length]).next().is_some_and(renewal);
+                }
+                // Any other error means that notifications were lost.
+                Err(error) => return changed || error.kind() != io::ErrorKind::WouldBlock,
+            }
+        }
+        true
+    }
+}
+
+impl AsFd for Monitor {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,86 @@
+//! Hosts, ports and netmasks as a configuration spells them.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+const MAX_INTERFACE_NAME: usize = 15;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+}
+
+impl Endpoint {
+    /// Takes `host`, `host:port`, a bare IPv6 address or `[IPv6]:port`.
+    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Endpoint, String> {
+        let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
+            Some((host, "")) => (host, None),
+            Some((host, rest)) => (host, Some(rest.strip_prefix(':').unwrap_or(text))),
+            None if text.parse::<Ipv6Addr>().is_ok() => (text, None),
+            None => text.rsplit_once(':').map_or((text, None), |(host, port)| (host, Some(port))),
+        };
+        let port = match port {
+            Some(port) => {
+                let number = port.parse().ok().filter(|&number| number != 0);
+                number.ok_or_else(|| format!("the port in {text:?} must be a number from 1 to 65535"))?
+            }
+            None => default_port.ok_or_else(|| format!("{text:?} needs a port: write HOST:PORT"))?,
+        };
+        Ok(Endpoint { host: parse_host(host)?, port })
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.host.contains(':') {
+            write!(f, "[{}]:{}", self.host, self.port)
+        } else {
+            write!(f, "{}:{}", self.host, self.port)
+        }
+    }
+}
+
+/// Returns the one spelling by which equal hosts compare equal.
+pub fn parse_host(text: &str) -> Result<String, String> {
+    if let Ok(ip) = text.parse::<IpAddr>() {
+        return Ok(ip.to_canonical().to_string());
+    }
+    let name_characters = text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+    // The resolver would read 10.1 or 010.0.0.1 as some other address.
+    let numeric = text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    if name_characters && !numeric && text.len() <= 253 {
+        Ok(text.to_ascii_lowercase())
+    } else {
+        Err(format!("{text:?} is not one IP address or host name"))
+    }
+}
+
+/// A floating IP whose name may be yet to resolve.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Floating {
+    pub host: String,
+    pub prefix: u8,
+    pub interface: String,
+}
+
+pub fn parse_netmask(text: &str, host: &str) -> Result<u8, String> {
+    let longest = if host.parse::<std::net::Ipv4Addr>().is_ok() { 32 } else { 128 };
+    let from_mask = |bits: u128| (bits.leading_ones() == bits.count_ones()).then_some(bits.count_ones() as u8);
+    let prefix = match text.parse() {
+        Ok(IpAddr::V4(mask)) => from_mask(u128::from(mask.to_bits()) << 96),
+        Ok(IpAddr::V6(mask)) => from_mask(mask.to_bits()),
+        Err(_) => text.trim_start_matches('/').parse().ok(),
+    };
+    prefix.filter(|prefix| (1..=longest).contains(prefix)).ok_or_else(|| {
+        format!("{text:?} is neither a netmask such as 255.255.255.0 nor a prefix length from 1 to {longest}")
+    })
+}
+
+pub fn parse_interface(text: &str) -> Result<String, String> {
+    if text.len() <= MAX_INTERFACE_NAME && text.chars().all(|c| c.is_ascii_graphic() && !"/\"';,".contains(c)) {
+        Ok(text.to_owned())
+    } else {
+        Err(format!("{text:?} is not an interface name such as eth0 or eth0:0"))
+    }
+}

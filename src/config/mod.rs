@@ -1,0 +1,233 @@
+//! Settings: reading, defaults and validation.
+
+mod endpoint;
+mod key_file;
+mod settings;
+mod source;
+mod validate;
+mod value;
+
+pub use endpoint::{Endpoint, Floating};
+pub use key_file::read_keys;
+pub use settings::{NODE_ADDRESS, Settings};
+pub use source::{Entry, read_text};
+
+use crate::node::{Kind, Timing};
+use crate::wire::Key;
+use serde_json::{Map, Value};
+use std::path::{Path, PathBuf};
+use validate::Blame;
+
+pub const DEFAULT_HELPER: &str = "leil-uraft-helper";
+/// Tells a helper which file the daemon read.
+pub const CONFIG_VARIABLE: &str = "LEIL_URAFT_CONFIG";
+/// Tells a helper the settings in force, overrides included, as `KEY=VALUE` lines.
+pub const SETTINGS_VARIABLE: &str = "LEIL_URAFT_SETTINGS";
+/// Set for helpers when another member shares this network stack, and so the floating IP.
+pub const SHARED_STACK_VARIABLE: &str = "LEIL_URAFT_SHARED_STACK";
+pub const HELPER_VARIABLES: [&str; 3] = [CONFIG_VARIABLE, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE];
+pub const DEFAULT_FILES: [&str; 4] = [
+    "/etc/leil/leil-uraft.cfg",
+    "/etc/leil/leil-uraft.toml",
+    "/etc/saunafs/leil-uraft.cfg",
+    "/etc/saunafs/saunafs-uraft.cfg",
+];
+/// With the floating IPs, the settings that a reload leaves alone.
+const FIXED_KEYS: [&str; 11] = [
+    NODE_ADDRESS,
+    "URAFT_ID",
+    "URAFT_PORT",
+    "URAFT_STATUS_PORT",
+    "URAFT_ELECTOR_MODE",
+    "URAFT_HELPER",
+    "URAFT_STATE_DIR",
+    "URAFT_RUN_DIR",
+    "URAFT_HTTP_ADDRESS",
+    "LOCAL_MASTER_ADDRESS",
+    "LOCAL_MASTER_MATOCL_PORT",
+];
+const FOLDER_KEYS: [&str; 3] = ["URAFT_STATE_DIR", "URAFT_RUN_DIR", "URAFT_KEY_FILE"];
+const PROGRAM_KEYS: [&str; 2] = ["URAFT_HELPER", "URAFT_NOTIFY"];
+
+/// Names the file, the line and the cause.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Error(pub String);
+
+impl std::fmt::Display for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl From<Error> for String {
+    fn from(error: Error) -> String {
+        error.0
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub path: Option<PathBuf>,
+    pub settings: Settings,
+    pub nodes: Vec<Endpoint>,
+    pub floating: Vec<Floating>,
+    pub http: Option<Endpoint>,
+    pub warnings: Vec<String>,
+}
+
+impl Config {
+    /// Reads `path`, or else the first default file that exists. `overrides` win over the file.
+    pub fn load(path: Option<&Path>, overrides: &[Entry]) -> Result<Config, Error> {
+        let Some(path) = path.or_else(|| DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists())) else {
+            if overrides.iter().any(|entry| entry.key == NODE_ADDRESS) {
+                return Config::from_entries(None, Vec::new(), overrides);
+            }
+            return Err(Error(format!("no configuration: create {}, or name a file with -c", DEFAULT_FILES[0])));
+        };
+        let text = read_text(path).map_err(|error| Error(format!("{}: cannot read: {error}", path.display())))?;
+        Config::parse(path, &text, overrides)
+    }
+
+    pub fn parse(path: &Path, text: &str, overrides: &[Entry]) -> Result<Config, Error> {
+        let mut entries = source::parse(path, text)?;
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        anchor_paths(&mut entries, path.parent().unwrap_or(&path));
+        Config::from_entries(Some(path), entries, overrides)
+    }
+
+    /// For programs that the daemon may have started: its settings, unless `path` names a file.
+    /// They stay right even if the file has since been edited or broken.
+    pub fn inherit(path: Option<&Path>) -> Result<Config, Error> {
+        let daemons_file = std::env::var_os(CONFIG_VARIABLE).map(PathBuf::from);
+        match (path, std::env::var(SETTINGS_VARIABLE)) {
+            (None, Ok(lines)) => {
+                let pairs = lines.lines().filter_map(|line| line.split_once('='));
+                let entries = pairs.map(|(key, value)| Entry::new(key, value, SETTINGS_VARIABLE)).collect();
+                Config::from_entries(daemons_file, entries, &[])
+            }
+            _ => Config::load(path.or(daemons_file.as_deref()), &[]),
+        }
+    }
+
+    fn from_entries(path: Option<PathBuf>, mut entries: Vec<Entry>, overrides: &[Entry]) -> Result<Config, Error> {
+        entries.retain(|entry| overrides.iter().all(|winner| winner.key != entry.key));
+        entries.extend_from_slice(overrides);
+        let keys = Settings::keys();
+        let (entries, unknown): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| keys.contains(&entry.key));
+        let warnings: Vec<_> = unknown.iter().filter_map(|entry| typo_warning(entry, &keys)).collect();
+        let file = path.as_ref().map_or_else(|| "the command line".to_owned(), |path| path.display().to_string());
+        let blame = Blame { entries: &entries, file: &file };
+        let checked = (|| {
+            let settings = deserialize(&entries)?;
+            let nodes = blame.nodes(&settings)?;
+            let (floating, http) = (blame.floating(&settings, &nodes)?, blame.http(&settings)?);
+            blame.check_names(&settings)?;
+            let mut config = Config { path, settings, nodes, floating, http, warnings: warnings.clone() };
+            config.warnings.extend(blame.check_timing(&config)?);
+            Ok(config)
+        })();
+        // A misspelt key is often the real cause.
+        checked
+            .map_err(|error: Error| Error(warnings.iter().fold(error.0, |text, warning| format!("{text}\n{warning}"))))
+    }
+
+    /// Takes what can change while running from `newer`. Also returns the changed keys that can't.
+    pub fn updated_from(&self, newer: &Config) -> (Config, Vec<String>) {
+        let (old, mut table) = (self.settings.table(), newer.settings.table());
+        let is_fixed =
+            |key: &str| FIXED_KEYS.contains(&key) || (key.starts_with("URAFT_FLOATING_") && !key.ends_with("_PERIOD"));
+        let fixed: Vec<_> =
+            old.into_iter().filter(|(key, value)| is_fixed(key) && table.get(key) != Some(value)).collect();
+        let names = fixed.iter().map(|(key, _)| key.clone()).collect();
+        table.extend(fixed);
+        let settings = serde_json::from_value(Value::Object(table)).unwrap_or_else(|_| self.settings.clone());
+        (Config { settings, warnings: newer.warnings.clone(), ..self.clone() }, names)
+    }
+
+    pub fn kind(&self) -> Kind {
+        match (self.settings.uraft_elector_mode.0, self.settings.uraft_helper.0.as_str()) {
+            (1, _) => Kind::Elector,
+            (_, "none") => Kind::Plain,
+            _ => Kind::Metadata,
+        }
+    }
+
+    pub fn timing(&self) -> Timing {
+        let s = &self.settings;
+        Timing {
+            promise: s.election_timeout_min.span(),
+            election_max: s.election_timeout_max.span(),
+            heartbeat: s.heartbeat_period.span(),
+            grace: s.heartbeat_period.span() * s.quorum_loss_grace_heartbeats.0 as u32,
+            fence: s.uraft_fence_time.map(|time| time.span()),
+            max_lag: s.uraft_max_lag.span(),
+            startup_wait: s.uraft_startup_wait.span(),
+            hang_timeout: s.uraft_hang_timeout.span_unless_zero(),
+            check_period: s.local_master_check_period.span(),
+            address_check_period: s.uraft_floating_ip_check_period.span_unless_zero(),
+        }
+    }
+
+    pub fn keys(&self) -> Result<Vec<Key>, Error> {
+        let file = self.settings.uraft_key_file.get().filter(|&file| file != "none");
+        file.map_or(Ok(Vec::new()), |file| read_keys(Path::new(file)))
+    }
+
+    pub fn notify_program(&self) -> Option<&str> {
+        self.settings.uraft_notify.get().filter(|&program| program != "none")
+    }
+
+    pub fn control_socket(&self) -> PathBuf {
+        Path::new(&self.settings.uraft_run_dir.0).join("control.sock")
+    }
+}
+
+/// Makes relative paths start at `folder`, since the daemon leaves its working directory.
+pub fn anchor_paths(entries: &mut [Entry], folder: &Path) {
+    for entry in entries {
+        let Some(text) = entry.value.as_str().filter(|&text| !text.is_empty() && text != "none") else { continue };
+        let key = entry.key.as_str();
+        if FOLDER_KEYS.contains(&key) || (PROGRAM_KEYS.contains(&key) && text.contains('/')) {
+            entry.value = folder.join(text).to_string_lossy().into();
+        }
+    }
+}
+
+fn deserialize(entries: &[Entry]) -> Result<Settings, Error> {
+    let read = |table| serde_json::from_value::<Settings>(Value::Object(table));
+    let (mut table, mut nodes) = (Map::new(), Vec::new());
+    for entry in entries {
+        let is_node = entry.key == NODE_ADDRESS;
+        let value = if is_node { vec![entry.value.clone()].into() } else { entry.value.clone() };
+        // Each entry alone first, so that an error has a line to name.
+        read(Map::from_iter([(entry.key.clone(), value.clone())])).map_err(|cause| entry.error(cause))?;
+        if is_node {
+            nodes.push(entry.value.clone());
+        } else if table.insert(entry.key.clone(), value).is_some_and(|earlier| earlier != entry.value) {
+            let first = entries.iter().find(|other| other.key == entry.key).unwrap_or(entry);
+            return Err(entry.error(format!("already set to another value at {}; keep one", first.origin)));
+        }
+    }
+    table.insert(NODE_ADDRESS.to_owned(), nodes.into());
+    read(table).map_err(|cause| Error(cause.to_string()))
+}
+
+/// The setting that `key` was probably meant to be.
+pub fn nearest_key<'a>(key: &str, keys: &'a [String]) -> Option<&'a String> {
+    let key = key.split_whitespace().last()?.to_ascii_uppercase().replace('-', "_");
+    let distance = |known: &String| {
+        let unprefixed = known.strip_prefix("URAFT_") == Some(&key) || key.strip_prefix("URAFT_") == Some(known);
+        if unprefixed { 1 } else { strsim::damerau_levenshtein(&key, known) }
+    };
+    keys.iter().filter(|known| key.len() < 64 && distance(known) <= 2).min_by_key(|known| distance(known))
+}
+
+fn typo_warning(entry: &Entry, keys: &[String]) -> Option<String> {
+    let cause = match entry.value.as_object() {
+        Some(table) if table.keys().any(|key| keys.contains(key)) => {
+            "ignored; settings belong above any [table]".into()
+        }
+        _ => format!("not a setting, so it is ignored; did you mean {}?", nearest_key(&entry.key, keys)?),
+    };
+    Some(entry.error(cause).0)
+}

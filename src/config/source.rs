@@ -1,0 +1,101 @@
+//! Files and arguments, as a list of entries that remember where they came from.
+
+use super::Error;
+use serde_json::Value;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Entry {
+    pub key: String,
+    pub value: Value,
+    /// `FILE:LINE`, or the name of another source.
+    pub origin: String,
+}
+
+impl Entry {
+    pub fn new(key: &str, value: &str, origin: &str) -> Entry {
+        Entry { key: key.to_owned(), value: value.into(), origin: origin.to_owned() }
+    }
+
+    pub fn error(&self, cause: impl std::fmt::Display) -> Error {
+        Error(format!("{}: {}: {cause}", self.origin, self.key))
+    }
+}
+
+/// Reads a small file. Comments may be in any encoding, and a pipe doesn't make this wait.
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
+    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+        return Err(io::Error::other("the file is larger than 1 MiB"));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>, Error> {
+    let text = text.trim_start_matches('\u{feff}');
+    if text.contains('\0') {
+        return Err(Error(format!("{}:1: the file holds NUL bytes, as UTF-16 does; save it as UTF-8", path.display())));
+    }
+    if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        return parse_toml(path, text);
+    }
+    let mut entries = Vec::new();
+    for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
+        let origin = format!("{}:{}", path.display(), index + 1);
+        match parse_line(line) {
+            Ok(Some((key, value))) => entries.push(Entry::new(key, value, &origin)),
+            Ok(None) => {}
+            Err(cause) => return Err(Error(format!("{origin}: {cause}"))),
+        }
+    }
+    Ok(entries)
+}
+
+fn parse_line(line: &str) -> Result<Option<(&str, &str)>, String> {
+    let uncommented = line.split('#').next().unwrap_or_default().trim();
+    if uncommented.is_empty() {
+        return Ok(None);
+    }
+    let (true, Some((key, rest))) = (uncommented.contains('='), line.split_once('=')) else {
+        return Err(format!("expected KEY = VALUE, or a comment that starts with #, but found {uncommented:?}"));
+    };
+    let rest = rest.trim();
+    let quoted = ['"', '\''].into_iter().find_map(|quote| rest.strip_prefix(quote)?.split_once(quote));
+    let value = match quoted {
+        Some((inside, after)) if after.trim_start().is_empty() || after.trim_start().starts_with('#') => inside,
+        _ => rest.split('#').next().unwrap_or_default().trim_end(),
+    };
+    Ok(Some((key.trim(), value)))
+}
+
+fn parse_toml(path: &Path, text: &str) -> Result<Vec<Entry>, Error> {
+    let origin = |offset: usize| {
+        let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        format!("{}:{line}", path.display())
+    };
+    let table: BTreeMap<toml::Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
+        Error(format!("{}: not valid TOML: {}", origin(error.span().map_or(0, |span| span.start)), error.message()))
+    })?;
+    let mut entries = Vec::new();
+    for (key, value) in table {
+        let (start, key) = (key.span().start, key.into_inner());
+        let mut offset = start;
+        match value {
+            Value::Array(values) if key == super::settings::NODE_ADDRESS => {
+                for value in values {
+                    offset += value.as_str().and_then(|wanted| text[offset..].find(wanted)).unwrap_or(0);
+                    entries.push(Entry { key: key.clone(), value, origin: origin(offset) });
+                }
+            }
+            value => entries.push(Entry { key, value, origin: origin(start) }),
+        }
+    }
+    Ok(entries)
+}

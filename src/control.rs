@@ -1,0 +1,57 @@
+//! The control socket's protocol: one JSON value per line, in each direction.
+
+use crate::node::{Errand, NodeId, Order, Progress, Snapshot};
+use crate::report::EventLine;
+use crate::time::Time;
+use serde::{Deserialize, Serialize};
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Request {
+    Status,
+    /// Subscribes to [`Response::Event`].
+    Events,
+    Order(Order),
+    /// Repeated with the same `id` until it has ended.
+    Errand {
+        executor: NodeId,
+        id: u64,
+        errand: Errand,
+    },
+    /// Subscribes to [`Response::Lease`] and [`Response::Stop`].
+    Run,
+    Stopped {
+        id: u64,
+    },
+}
+
+impl Request {
+    pub fn is_read_only(&self) -> bool {
+        matches!(self, Request::Status | Request::Events)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Response {
+    Status(Box<Snapshot>),
+    Event(EventLine),
+    Progress(Option<Progress>),
+    /// A command may run until this time on `CLOCK_BOOTTIME`, and must be gone `fence` later.
+    Lease {
+        until: Time,
+        fence: Duration,
+    },
+    /// The node releases nothing until this is answered or the last lease's fence time is over.
+    Stop {
+        id: u64,
+    },
+    Refused(String),
+}
+
+pub fn line(value: &impl Serialize) -> Vec<u8> {
+    let mut bytes = serde_json::to_vec(value).unwrap_or_default();
+    bytes.push(b'\n');
+    bytes
+}

@@ -1,0 +1,259 @@
+//! `doctor`: the mistakes that people make, looked for before or after start-up.
+
+use super::client::Client;
+use super::say;
+use crate::address::Interfaces;
+use crate::config::{Config, DEFAULT_HELPER};
+use crate::helper::MetadataServer;
+use crate::node::{Kind, Protocol, Snapshot};
+use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
+use crate::sys::process::{find_program, is_executable};
+use crate::sys::resolve::resolve;
+use crate::time::ms;
+use std::net::{SocketAddr, TcpStream};
+use std::path::Path;
+use std::process::ExitCode;
+
+#[derive(Default)]
+struct Findings {
+    problems: usize,
+    warnings: usize,
+}
+
+impl Findings {
+    fn fine(&mut self, text: impl std::fmt::Display) {
+        say(format!("ok       {text}"));
+    }
+
+    fn warning(&mut self, text: impl std::fmt::Display) {
+        self.warnings += 1;
+        say(format!("warning  {text}"));
+    }
+
+    fn problem(&mut self, text: impl std::fmt::Display) {
+        self.problems += 1;
+        say(format!("PROBLEM  {text}"));
+    }
+}
+
+pub fn run(file: Option<&Path>) -> ExitCode {
+    let mut found = Findings::default();
+    match Config::inherit(file) {
+        Ok(config) => examine(&mut found, &config),
+        Err(error) => error.0.lines().for_each(|line| found.problem(line)),
+    }
+    say(format!("Problems: {}. Warnings: {}.", found.problems, found.warnings));
+    ExitCode::from(u8::from(found.problems > 0))
+}
+
+fn examine(found: &mut Findings, config: &Config) {
+    let (interfaces, mut client) = (Interfaces::read().unwrap_or_default(), Client::connect(config).ok());
+    let snapshot = client.as_mut().and_then(|client| client.status().ok());
+    check_settings(found, config);
+    check_addresses(found, config, &interfaces, snapshot.is_none());
+    match &snapshot {
+        Some(snapshot) => check_cluster(found, snapshot),
+        None => found.warning(format!(
+            "no daemon answers at {}, so lists and timings were not compared",
+            config.control_socket().display()
+        )),
+    }
+    if config.kind() != Kind::Elector {
+        let is_leader = snapshot.as_ref().is_some_and(|snapshot| snapshot.holds_lease);
+        check_floating(found, config, &interfaces, is_leader, client.and_then(|client| client.daemon_pid()));
+    }
+    let helper = &config.settings.uraft_helper.0;
+    if config.kind() == Kind::Metadata {
+        let path = if helper.contains('/') { Some(helper.into()) } else { find_program(&[helper]) };
+        match path.filter(|path| is_executable(path)) {
+            Some(path) => found.fine(format!("the helper is {}", path.display())),
+            None => found.problem(format!("URAFT_HELPER: {helper} is missing or not executable")),
+        }
+        match MetadataServer::new(config) {
+            Ok(server) => check_server(found, config, &server),
+            Err(error) if helper == DEFAULT_HELPER => found.problem(error),
+            // A site's helper may manage some other service.
+            Err(_) => {}
+        }
+    }
+}
+
+fn check_settings(found: &mut Findings, config: &Config) {
+    found.fine(format!("{} is valid", config.path.as_deref().unwrap_or(Path::new("the configuration")).display()));
+    config.warnings.iter().for_each(|warning| found.warning(warning));
+    match config.nodes.len() {
+        1 => found.warning("one node has nothing to fail over to; three are the fewest that survive a failure"),
+        count if count % 2 == 0 => {
+            found.warning(format!("{count} voters survive no more failures than {} would; add an elector", count - 1));
+        }
+        count => found.fine(format!("{count} voters, of which {} can fail", count / 2)),
+    }
+    match config.keys() {
+        Ok(keys) if keys.is_empty() => {
+            found.warning("no URAFT_KEY_FILE: anyone on the network can forge frames; see 'keygen'")
+        }
+        Ok(_) => found.fine("frames are signed"),
+        Err(error) => found.problem(error),
+    }
+    let run_dir = Path::new(&config.settings.uraft_run_dir.0);
+    let filesystem = run_dir.ancestors().find_map(|folder| nix::sys::statfs::statfs(folder).ok());
+    if filesystem.is_some_and(|filesystem| filesystem.filesystem_type() != nix::sys::statfs::TMPFS_MAGIC) {
+        found.warning(format!("{} is not on a tmpfs, so a stalled disk could delay an election", run_dir.display()));
+    }
+}
+
+fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interfaces, try_peers: bool) {
+    let resolved: Vec<_> =
+        config.nodes.iter().map(|node| resolve(&node.host).map_err(|error| found.problem(error)).ok()).collect();
+    let is_own = |id: usize| resolved[id].is_some_and(|ip| interfaces.is_local(ip));
+    let own: Vec<_> = (0..resolved.len()).filter(|&id| is_own(id)).collect();
+    match (usize::try_from(config.settings.uraft_id.0), &own[..]) {
+        (Ok(id), _) if !is_own(id) => {
+            found.problem(format!("URAFT_ID is {id}, but {} is not an address of this host", config.nodes[id].host))
+        }
+        (Ok(id), _) | (Err(_), &[id]) => found.fine(format!("this is node {id}")),
+        (Err(_), []) => found.problem("no URAFT_NODE_ADDRESS is an address of this host"),
+        (Err(_), _) => found.problem(format!("the nodes {own:?} are all on this host; set URAFT_ID")),
+    }
+    let some_are_remote = resolved.iter().flatten().any(|ip| !ip.is_loopback());
+    for (id, ip) in resolved.iter().enumerate().filter_map(|(id, ip)| Some((id, (*ip)?))) {
+        let host = &config.nodes[id].host;
+        let status_port = SocketAddr::new(ip, config.settings.uraft_status_port.get());
+        if ip.is_loopback() && some_are_remote {
+            found.problem(format!("{host} resolves to {ip}, which other hosts cannot reach; look at /etc/hosts"));
+        } else if try_peers && !is_own(id) {
+            match TcpStream::connect_timeout(&status_port, ms(1000)) {
+                Ok(_) => found.fine(format!("node {id} ({host}) answers on its status port")),
+                Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
+                    found.warning(format!("node {id} ({host}) is up, but no daemon answers at {status_port}"));
+                }
+                Err(error) => found.problem(format!("node {id} ({host}) is unreachable: {error}")),
+            }
+        }
+    }
+}
+
+fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
+    let follows_classic =
+        snapshot.leader.is_some_and(|leader| snapshot.nodes[leader].protocol == Some(Protocol::Classic));
+    for (id, node) in snapshot.nodes.iter().enumerate().filter(|(id, _)| *id != snapshot.id) {
+        let label = format!("node {id} ({})", node.name);
+        match (node.reachable, node.protocol) {
+            (true, Some(Protocol::Classic)) => {
+                found.warning(format!("{label} runs upstream's daemon, so the guarantees are not whole"))
+            }
+            (true, _) => found.fine(format!("{label} is in contact")),
+            (false, None) if follows_classic => {
+                found.warning(format!("{label} is silent, as upstream's followers are"))
+            }
+            (false, _) => {
+                found.problem(format!("{label} is unreachable; check its daemon, and that UDP passes both ways"))
+            }
+        }
+        if snapshot.nodes[..id]
+            .iter()
+            .any(|other| other.name == node.name && other.address.map(|a| a.ip()) != node.address.map(|a| a.ip()))
+        {
+            found.problem(format!("{label} shares its name with another node; set URAFT_NODE_NAME"));
+        }
+    }
+    snapshot.warnings.iter().for_each(|warning| found.problem(warning));
+    match (snapshot.leader, &snapshot.reason) {
+        (None, _) => found.problem(super::leadership::no_leader(snapshot)),
+        (_, Some(reason)) if snapshot.me().kind != Some(Kind::Elector) => found.warning(reason),
+        (Some(leader), _) => found.fine(format!("{} is the leader", snapshot.nodes[leader].name)),
+    }
+}
+
+fn check_floating(
+    found: &mut Findings,
+    config: &Config,
+    interfaces: &Interfaces,
+    is_leader: bool,
+    daemon: Option<i32>,
+) {
+    for floating in &config.floating {
+        match interfaces.link(&floating.interface) {
+            None => found
+                .problem(format!("there is no interface {}, which {} belongs on", floating.interface, floating.host)),
+            Some(link) if !link.has_carrier => {
+                found.problem(format!("{} is down, so this node cannot lead", link.name))
+            }
+            Some(link) => found.fine(format!("{} is up", link.name)),
+        }
+        match resolve(&floating.host) {
+            Ok(ip) if interfaces.has(ip) && !is_leader => {
+                found.warning(format!("{ip} is on this host, whose daemon holds no lease"))
+            }
+            Ok(_) => {}
+            Err(error) => found.problem(error),
+        }
+    }
+    if config.floating.is_empty() {
+        return;
+    }
+    for (number, name, purpose) in
+        [(CAP_NET_ADMIN, "CAP_NET_ADMIN", "add or fence"), (CAP_NET_RAW, "CAP_NET_RAW", "announce")]
+    {
+        match (has_capability(daemon, number), daemon) {
+            (true, Some(_)) => found.fine(format!("the daemon has {name}")),
+            (true, None) => found.fine(format!("this user has {name}")),
+            (false, Some(_)) => {
+                found.problem(format!("the daemon lacks {name}, and cannot {purpose} the floating IP itself"))
+            }
+            (false, None) => {
+                found.warning(format!("this user lacks {name}; the daemon needs it to {purpose} the floating IP"))
+            }
+        }
+    }
+}
+
+fn check_server(found: &mut Findings, config: &Config, server: &MetadataServer) {
+    let file = server.config.path.display();
+    MetadataServer::program().map_or_else(|error| found.problem(error), drop);
+    if !server
+        .config
+        .get("PERSONALITY")
+        .is_some_and(|personality| personality.eq_ignore_ascii_case("ha-cluster-managed"))
+    {
+        found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted"));
+    }
+    let master_host = server.config.get("MASTER_HOST").unwrap_or("sfsmaster");
+    let follows =
+        resolve(master_host).is_ok_and(|ip| config.floating.iter().any(|floating| resolve(&floating.host) == Ok(ip)));
+    if config.floating.is_empty() {
+        found.warning("no URAFT_FLOATING_IP: clients and shadows need some other way to find the master");
+    } else if !follows {
+        found.problem(format!(
+            "{file}: MASTER_HOST is {master_host}, not the floating IP, so shadows would not follow a failover"
+        ));
+    }
+    let port = server.config.get("MATOCL_LISTEN_PORT").unwrap_or("9421");
+    if port.parse() != Ok(server.port) {
+        found.problem(format!("{file}: MATOCL_LISTEN_PORT is {port}, but LOCAL_MASTER_MATOCL_PORT is {}", server.port));
+    }
+    let running = server.process().map_err(|error| found.problem(error)).is_ok_and(|process| process.is_some());
+    match (server.config.password(), running) {
+        (Err(error), _) => found.problem(error),
+        (Ok(_), true) => match server.log_in() {
+            Ok(_) => found.fine("the server accepts the admin password"),
+            Err(error) => found.problem(error),
+        },
+        (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried"),
+    }
+    let has = |name: &str| server.data_path.join(name).exists();
+    let folder = server.data_path.display();
+    if !server.data_path.is_dir() {
+        found.problem(format!("DATA_PATH {folder} is not a folder"));
+    } else if !has("metadata.sfs") {
+        found.warning(format!("{folder} has no metadata.sfs; this node can lead only after copying a master's"));
+    }
+    if has("metadata.sfs.tmp") {
+        found.warning(format!("{folder} has a metadata.sfs.tmp; unless a dump is running, the next start removes it"));
+    }
+    if has("metadata.sfs.lock") && !running {
+        found.warning(format!(
+            "{folder} has a leftover metadata.sfs.lock; leave it, since promotion replays the change log"
+        ));
+    }
+}

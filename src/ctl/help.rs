@@ -1,0 +1,75 @@
+//! Help text.
+
+/// Each command's usage, summary and details.
+pub const COMMANDS: [(&str, &str, &str); 11] = [
+    ("status [--json]", "show the whole cluster", "Exits with 4 if there is no master."),
+    (
+        "doctor",
+        "check this node for common mistakes",
+        "Works before and after the daemon starts. Exits with 1 if it finds a problem.",
+    ),
+    (
+        "events",
+        "print events as JSON lines",
+        "The first line is the current state. It runs until it or the daemon is stopped.",
+    ),
+    (
+        "switchover [NODE]",
+        "move the master without losing a change",
+        "Without NODE, the best follower takes over. It waits for the result, and is refused\nif the target is unfit or does not catch up.",
+    ),
+    (
+        "pause",
+        "stop automatic failover, for maintenance",
+        "No server is promoted, demoted or restarted until 'resume'. A leader that loses its\nmajority still gives up the floating IP.",
+    ),
+    ("resume", "end a pause", "Whatever needs repair is then repaired at once."),
+    (
+        "drain [NODE]",
+        "make a node hand over and stop standing",
+        "NODE defaults to this one. It goes on voting, and stays drained across restarts.",
+    ),
+    ("undrain [NODE]", "let a drained node stand again", "NODE defaults to this one. The master stays where it is."),
+    (
+        "promote [--accept-loss]",
+        "elect the freshest node now",
+        "Ends the wait of a cold start. With --accept-loss it also promotes a copy that is known\nto lack changes, which are then lost for good. It never overrides the quorum.",
+    ),
+    (
+        "run -- COMMAND [ARGUMENT...]",
+        "run a command only while this node leads",
+        "The command's process group is gone before another node starts its own, and starts\nagain on the next leadership. If the command ends by itself, so does 'run', with its status.",
+    ),
+    (
+        "keygen [FILE]",
+        "make a key for URAFT_KEY_FILE",
+        "Creates FILE, readable by its owner alone, or else prints the key.",
+    ),
+];
+
+fn find(command: Option<&str>) -> Option<(&'static str, &'static str, &'static str)> {
+    COMMANDS.into_iter().find(|(usage, ..)| usage.split(' ').next() == command)
+}
+
+pub fn text(command: Option<&str>) -> String {
+    if let Some((usage, summary, details)) = find(command) {
+        return format!("Usage: leil-uraftctl [-c FILE] {usage}\n\nTo {summary}.\n{details}\n");
+    }
+    let list: String = COMMANDS.iter().map(|(usage, summary, _)| format!("  {usage:30}{summary}\n")).collect();
+    format!(
+        "Usage: leil-uraftctl [-c FILE] COMMAND\n\n{list}\n\
+         \x20 -c, --config FILE             the daemon's configuration file\n\
+         \x20 -h, --help                    print this, or more on one COMMAND\n\
+         \x20     --version                 print the version\n\n\
+         A NODE is a name, an id or an address.\n\
+         Exit status: 0 done, 1 refused or failed, 2 bad usage, 3 no daemon, 4 no master.\n"
+    )
+}
+
+pub fn usage_error(command: Option<&str>) -> String {
+    match (find(command), command) {
+        (Some((usage, ..)), _) => format!("usage: leil-uraftctl {usage}"),
+        (None, Some(command)) => format!("{command:?} is not a command"),
+        (None, None) => "no command given".to_owned(),
+    }
+}

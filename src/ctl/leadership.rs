@@ -1,0 +1,138 @@
+//! `switchover` and `promote`.
+
+use super::client::{Client, POLL_PERIOD, find_node};
+use super::{Failure, Outcome, say};
+use crate::control::{Request, Response};
+use crate::node::{Errand, Progress, Snapshot};
+use crate::sys;
+use crate::time::{millis, ms};
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// Beyond every limit that the daemon itself puts on an errand.
+const ERRAND_TIMEOUT: Duration = ms(30_000);
+const LEADER_TIMEOUT: Duration = ms(30_000);
+const PROGRESS_PERIOD: Duration = ms(5000);
+
+pub fn no_leader(snapshot: &Snapshot) -> String {
+    format!("there is no leader: {}", snapshot.reason.as_deref().unwrap_or("an election is under way"))
+}
+
+pub fn switchover(mut client: Client, target: Option<&str>) -> Outcome {
+    let before = client.status()?;
+    let target = target.map(|target| find_node(&before, target)).transpose()?;
+    let leader = before.leader.ok_or_else(|| no_leader(&before))?;
+    let name = &before.nodes[leader].name;
+    if target.is_some_and(|(id, _)| id == leader) {
+        say(format!("{name} is the master already."));
+        return Ok(ExitCode::SUCCESS);
+    } else if before.nodes[leader].kind.is_none() {
+        return Err(format!("{name} runs upstream's daemon, which cannot hand over; stop that daemon instead").into());
+    }
+    say(format!("Asking {name} to hand over."));
+    let started = sys::now();
+    run_errand(&mut client, &before, leader, Errand::Switchover { to: target.map(|(_, address)| address) })?;
+    let after = await_new_master(&mut client, &before)?;
+    report_master(&after, sys::now().since(started));
+    if after.holder == Some(leader) || target.is_some_and(|(id, _)| after.holder != Some(id)) {
+        return Err("that is not the node that was meant to take over; its log says why".to_owned().into());
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
+    let before = client.status()?;
+    if let Some(leader) = before.leader {
+        return Err(format!(
+            "{} is the leader already; 'leil-uraftctl switchover' moves it",
+            before.nodes[leader].name
+        )
+        .into());
+    }
+    let reachable = before.nodes.iter().filter(|node| node.reachable).count();
+    if reachable < before.quorum {
+        let quorum = before.quorum;
+        return Err(format!(
+            "{quorum} nodes are needed and {reachable} in reach; nothing overrides that, so bring a node back"
+        )
+        .into());
+    }
+    let best = before.best_copy.ok_or_else(|| "no node in reach has a working server and is undrained".to_owned())?;
+    let node = &before.nodes[best];
+    say(format!("The freshest node in reach is {}, at version {}.", node.name, node.version.unwrap_or(0)));
+    say(match node.below_floor {
+        Some(0) => "No change is known to be missing from it.".to_owned(),
+        Some(short) => {
+            format!("The last master had reached version {}: at least {short} changes would be lost.", before.floor)
+        }
+        None => format!(
+            "Its history is not the last master's, which had reached version {}: any of those may be lost.",
+            before.floor
+        ),
+    });
+    for absent in before.nodes.iter().filter(|node| !node.reachable && node.kind != Some(crate::node::Kind::Elector)) {
+        say(format!("{} is out of reach; any later changes that only it has would be lost.", absent.name));
+    }
+    if node.below_floor != Some(0) && !accept_loss {
+        return Err("bring back a fresher node, or repeat this with --accept-loss".to_owned().into());
+    }
+    let started = sys::now();
+    run_errand(&mut client, &before, best, Errand::Promote { accept_loss })?;
+    report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, errand: Errand) -> Result<(), Failure> {
+    let node = &snapshot.nodes[executor];
+    let request = Request::Errand {
+        executor: node.address.ok_or_else(|| format!("{} has no address", node.name))?,
+        id: sys::random(),
+        errand,
+    };
+    let (deadline, mut last_said) = (sys::now() + ERRAND_TIMEOUT, String::new());
+    while sys::now() < deadline {
+        match client.ask(&request)? {
+            Response::Progress(Some(Progress::Done)) => return Ok(()),
+            Response::Progress(Some(Progress::Refused(why))) => return Err(format!("{}: {why}", node.name).into()),
+            Response::Progress(Some(Progress::Working(step))) if step != last_said => {
+                say(format!("{}: {step}.", node.name));
+                last_said = step;
+            }
+            _ => {}
+        }
+        std::thread::sleep(POLL_PERIOD / 4);
+    }
+    Err(format!("{} has stopped answering; 'leil-uraftctl status' shows what came of it", node.name).into())
+}
+
+/// Waits for as long as a promotion runs, since loading from disk may take minutes.
+pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapshot, Failure> {
+    let mut deadline = sys::now() + LEADER_TIMEOUT;
+    loop {
+        let is_new = |now: &Snapshot| now.holder.is_some() && now.term > before.term;
+        let now = match client.await_status(PROGRESS_PERIOD, is_new)? {
+            Ok(now) => return Ok(now),
+            Err(now) => now,
+        };
+        let state = match (now.holder, now.leader) {
+            (Some(holder), _) => {
+                format!("{} is still master: no other node has been able to take over", now.nodes[holder].name)
+            }
+            (None, Some(leader)) => {
+                deadline = sys::now() + LEADER_TIMEOUT;
+                format!("{} is being promoted", now.nodes[leader].name)
+            }
+            (None, None) => no_leader(&now),
+        };
+        if sys::now() >= deadline {
+            return Err(state.into());
+        }
+        say(format!("Waiting: {state}."));
+    }
+}
+
+pub fn report_master(snapshot: &Snapshot, took: Duration) {
+    if let Some(holder) = snapshot.holder {
+        say(format!("{} is master, after {} ms.", snapshot.nodes[holder].name, millis(took)));
+    }
+}

@@ -1,0 +1,130 @@
+//! `leil-uraftctl`: the operator's commands.
+
+mod client;
+mod doctor;
+mod help;
+mod leadership;
+mod orders;
+mod run;
+
+use crate::config::Config;
+use crate::control::{Request, Response};
+use crate::report::{printable, table};
+use crate::sys::Context;
+use client::Client;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub use help::COMMANDS;
+
+/// Each kind has its own exit status.
+pub enum Failure {
+    Refused(String),
+    Usage(String),
+    NoDaemon(String),
+}
+
+impl From<String> for Failure {
+    fn from(why: String) -> Failure {
+        Failure::Refused(why)
+    }
+}
+
+type Outcome = Result<ExitCode, Failure>;
+
+const NO_MASTER: u8 = 4;
+
+pub fn main() -> ExitCode {
+    let (why, status) = match dispatch() {
+        Ok(status) => return status,
+        Err(Failure::Refused(why)) => (why, 1),
+        Err(Failure::Usage(why)) => (why + "\nTry 'leil-uraftctl --help'.", 2),
+        Err(Failure::NoDaemon(why)) => (why, 3),
+    };
+    eprintln!("leil-uraftctl: {}", why.lines().map(printable).collect::<Vec<_>>().join("\n"));
+    ExitCode::from(status)
+}
+
+/// A closed pipe is the reader's business, and must not interrupt a change half-way.
+fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
+}
+
+fn print(text: &str) -> Outcome {
+    std::io::stdout().write_all(text.as_bytes()).context("cannot write")?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn dispatch() -> Outcome {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    let (own, program) = match arguments.iter().position(|argument| argument == "--") {
+        Some(end) => (&arguments[..end], &arguments[end + 1..]),
+        None => (&arguments[..], &[][..]),
+    };
+    let mut options = getopts::Options::new();
+    options.optopt("c", "config", "", "").optflag("h", "help", "").optflag("", "version", "");
+    options.optflag("", "json", "").optflag("", "accept-loss", "");
+    let given = options.parse(own).map_err(|error| Failure::Usage(error.to_string()))?;
+    let words: Vec<_> = given.free.iter().map(String::as_str).collect();
+    if given.opt_present("version") {
+        return print(concat!("leil-uraftctl ", env!("CARGO_PKG_VERSION"), "\n"));
+    } else if given.opt_present("help") || words.first() == Some(&"help") {
+        return print(&help::text(words.iter().find(|&&word| word != "help").copied()));
+    }
+    for (flag, command) in [("json", "status"), ("accept-loss", "promote")] {
+        if given.opt_present(flag) && words.first() != Some(&command) {
+            return Err(Failure::Usage(format!("--{flag} goes only with '{command}'")));
+        }
+    }
+    let file = given.opt_str("config").map(PathBuf::from);
+    let config = || Config::inherit(file.as_deref()).map_err(|error| Failure::Refused(error.0));
+    let client = || Client::connect(&config()?);
+    match words[..] {
+        ["run"] if !program.is_empty() => run::run(&config()?, program),
+        _ if !program.is_empty() => Err(Failure::Usage("only 'run' takes a command after --".to_owned())),
+        ["status"] => status(client()?, given.opt_present("json")),
+        ["events"] => events(client()?),
+        ["doctor"] => Ok(doctor::run(file.as_deref())),
+        ["switchover"] | ["switchover", _] => leadership::switchover(client()?, words.get(1).copied()),
+        ["promote"] => leadership::promote(client()?, given.opt_present("accept-loss")),
+        ["pause" | "resume"] => orders::set_paused(client()?, words[0] == "pause"),
+        ["drain"] | ["drain", _] => orders::drain(client()?, words.get(1).copied()),
+        ["undrain"] | ["undrain", _] => orders::undrain(client()?, words.get(1).copied()),
+        ["keygen"] | ["keygen", _] => keygen(words.get(1).copied()),
+        _ => Err(Failure::Usage(help::usage_error(words.first().copied()))),
+    }
+}
+
+fn status(mut client: Client, as_json: bool) -> Outcome {
+    let snapshot = client.status()?;
+    print(&if as_json {
+        serde_json::to_string_pretty(&snapshot).context("cannot print")? + "\n"
+    } else {
+        table(&snapshot)
+    })?;
+    Ok(if snapshot.holder.is_some() { ExitCode::SUCCESS } else { ExitCode::from(NO_MASTER) })
+}
+
+fn events(mut client: Client) -> Outcome {
+    client.send(&Request::Events)?;
+    loop {
+        if let Some(Response::Event(event)) = client.receive(crate::time::Time::NEVER)?
+            && std::io::stdout().write_all(&crate::control::line(&event)).is_err()
+        {
+            return Ok(ExitCode::SUCCESS);
+        }
+    }
+}
+
+fn keygen(file: Option<&str>) -> Outcome {
+    let mut secret = [0; crate::wire::KEY_LENGTH];
+    getrandom::fill(&mut secret).context("cannot get random bytes")?;
+    let line = hex::encode(secret) + "\n";
+    let Some(file) = file else { return print(&line) };
+    let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
+    created.and_then(|mut output| output.write_all(line.as_bytes())).context(format!("cannot create {file}"))?;
+    say(format!("Wrote {file}. Copy it to every node, give it to the daemon's user, set URAFT_KEY_FILE and reload."));
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,78 @@
+//! `pause`, `resume`, `drain` and `undrain`.
+
+use super::client::{Client, find_node};
+use super::leadership::{await_new_master, report_master};
+use super::{Failure, Outcome, say};
+use crate::control::Request;
+use crate::node::{NodeStatus, Order, Protocol, Snapshot};
+use crate::sys;
+use crate::time::ms;
+use std::process::ExitCode;
+use std::time::Duration;
+
+/// Time for two lost hellos.
+const SPREAD_TIMEOUT: Duration = ms(3500);
+
+pub fn set_paused(mut client: Client, paused: bool) -> Outcome {
+    issue(&mut client, if paused { Order::Pause } else { Order::Resume }, |snapshot| snapshot.paused == paused)?;
+    say(if paused {
+        "Paused: no automatic failover until 'leil-uraftctl resume'."
+    } else {
+        "Resumed: failover is automatic again."
+    });
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
+    let before = client.status()?;
+    let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
+    let (name, leads) = (&before.nodes[id].name, before.leader == Some(id));
+    if leads && before.paused {
+        return Err(
+            format!("{name} cannot hand over while the cluster is paused; run 'leil-uraftctl resume' first").into()
+        );
+    } else if leads && before.nodes.iter().enumerate().all(|(other, node)| other == id || node.cannot_lead.is_some()) {
+        return Err(format!("no other node can take over from {name}; 'leil-uraftctl status' says why").into());
+    }
+    let started = sys::now();
+    issue(&mut client, Order::Drain(address), |snapshot| snapshot.nodes[id].drained)?;
+    say(format!("{name} is drained, and will not stand until 'leil-uraftctl undrain'."));
+    if leads {
+        report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+pub fn undrain(mut client: Client, node: Option<&str>) -> Outcome {
+    let before = client.status()?;
+    let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
+    issue(&mut client, Order::Undrain(address), |snapshot| !snapshot.nodes[id].drained)?;
+    say(format!("{} may stand again.", before.nodes[id].name));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns once every node in reach has the order.
+fn issue(client: &mut Client, order: Order, in_force: impl Fn(&Snapshot) -> bool) -> Result<(), Failure> {
+    let before = client.status()?;
+    if let Some(node) = before.nodes.iter().find(|node| node.reachable && node.protocol == Some(Protocol::Classic)) {
+        return Err(format!("{} runs upstream's daemon, which would not obey; convert it first", node.name).into());
+    } else if before.nodes.iter().filter(|node| node.reachable).count() < before.quorum {
+        return Err("this node cannot reach a majority, so it may not know the current orders; try another node"
+            .to_owned()
+            .into());
+    }
+    let serial = client.ask_for_status(&Request::Order(order))?.orders_serial;
+    let lags = |node: &&NodeStatus| node.reachable && node.orders_serial < Some(serial);
+    let after = client
+        .await_status(SPREAD_TIMEOUT, |now| !now.nodes.iter().any(|node| lags(&node)))?
+        .unwrap_or_else(|last| last);
+    if let Some(node) = after.nodes.iter().find(lags) {
+        return Err(format!("{} has not confirmed the order; it will once it hears from this node", node.name).into());
+    } else if !in_force(&after) {
+        return Err("an order given elsewhere at the same time won; repeat this one".to_owned().into());
+    }
+    for absent in after.nodes.iter().filter(|node| !node.reachable) {
+        say(format!("{} is out of reach, and learns of this when it returns.", absent.name));
+    }
+    Ok(())
+}

@@ -1,0 +1,208 @@
+//! `run -- COMMAND`.
+//!
+//! The command has a guard of its own, armed with the daemon's lease. So it ends on time whether
+//! the daemon or this process is killed or frozen, and whichever user it runs as.
+
+use super::client::Client;
+use super::{Failure, Outcome};
+use crate::config::Config;
+use crate::control::{Request, Response};
+use crate::guard::{Charge, Guard, Order, Report};
+use crate::node::{Kind, Lease};
+use crate::sys::child::launch;
+use crate::sys::process::{Exit, reap};
+use crate::sys::{self, Context};
+use crate::time::{Time, ms};
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd::Pid;
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+const RECONNECT_PERIOD: Duration = ms(250);
+/// After SIGTERM or SIGINT, while the lease lasts.
+const EXIT_GRACE: Duration = ms(10_000);
+
+struct Runner<'a> {
+    program: &'a [OsString],
+    daemon: Option<Client>,
+    lease: Option<Lease>,
+    job: Option<Job>,
+    /// A stop that the daemon wants confirmed.
+    owed: Option<u64>,
+    /// Set once this process is to end.
+    ending: Option<(ExitCode, Time)>,
+}
+
+struct Job {
+    group: Pid,
+    guard: Guard,
+    fencing: bool,
+}
+
+fn tell(text: &str) {
+    let _ = writeln!(std::io::stderr(), "leil-uraftctl: {text}");
+}
+
+pub fn run(config: &Config, program: &[OsString]) -> Outcome {
+    if config.kind() == Kind::Elector {
+        return Err("this node is an elector, so it never leads and the command would never run".to_owned().into());
+    }
+    let handled = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD]);
+    let signals = handled
+        .thread_block()
+        .and_then(|()| SignalFd::with_flags(&handled, SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK));
+    let signals = signals.context("cannot handle signals")?;
+    // The group counts as gone only once its orphans are reaped.
+    nix::sys::prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
+    let mut runner = Runner { program, daemon: None, lease: None, job: None, owed: None, ending: None };
+    let mut announced_wait = false;
+    loop {
+        if runner.daemon.is_none() && runner.ending.is_none() {
+            match Client::connect(config).and_then(|mut daemon| daemon.send(&Request::Run).map(|()| daemon)) {
+                Ok(daemon) => (runner.daemon, announced_wait) = (Some(daemon), false),
+                Err(Failure::NoDaemon(_)) if std::mem::replace(&mut announced_wait, true) => {}
+                Err(Failure::NoDaemon(why)) => tell(&format!("waiting: {why}")),
+                Err(failure) => return Err(failure),
+            }
+        }
+        runner.sleep(&signals);
+        runner.hear_daemon()?;
+        runner.handle_signals(&signals);
+        runner.advance()?;
+        if let (Some((status, _)), None) = (runner.ending, &runner.job) {
+            return Ok(status);
+        }
+    }
+}
+
+impl Runner<'_> {
+    fn sleep(&self, signals: &SignalFd) {
+        let sources = [
+            Some(signals.as_fd()),
+            self.daemon.as_ref().map(AsFd::as_fd),
+            self.job.as_ref().map(|job| job.guard.as_fd()),
+        ];
+        // The lease is watched here too, for the case that the guard is the one that froze.
+        let lease_end = self.lease.filter(|_| self.job.is_some()).map(|lease| lease.until + lease.fence / 2);
+        let wake = lease_end.filter(|&end| end > sys::now()).unwrap_or(Time::NEVER).min(sys::now() + RECONNECT_PERIOD);
+        sys::wait_readable(&sources.into_iter().flatten().collect::<Vec<_>>(), wake);
+    }
+
+    fn hear_daemon(&mut self) -> Result<(), Failure> {
+        while let Some(daemon) = &mut self.daemon {
+            match daemon.receive(Time::ZERO) {
+                Ok(None) => break,
+                Ok(Some(Response::Lease { until, fence })) => self.lease = Some(Lease { until, fence }),
+                Ok(Some(Response::Stop { id })) => {
+                    self.owed = Some(id);
+                    self.revoke();
+                }
+                Ok(Some(_)) => {}
+                Err(Failure::NoDaemon(_)) => {
+                    (self.daemon, self.owed) = (None, None);
+                    self.revoke();
+                }
+                Err(failure) => return Err(failure),
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the lease now.
+    fn revoke(&mut self) {
+        self.lease = self.lease.map(|lease| Lease { until: lease.until.min(sys::now()), ..lease });
+        self.job.iter_mut().for_each(Job::fence);
+    }
+
+    fn handle_signals(&mut self, signals: &SignalFd) {
+        while let Ok(Some(info)) = signals.read_signal() {
+            let Ok(signal @ (Signal::SIGTERM | Signal::SIGINT | Signal::SIGHUP)) =
+                Signal::try_from(info.ssi_signo as i32)
+            else {
+                continue;
+            };
+            self.job.iter().for_each(|job| _ = killpg(job.group, signal));
+            if signal != Signal::SIGHUP {
+                self.ending.get_or_insert((ExitCode::SUCCESS, sys::now() + EXIT_GRACE));
+            }
+        }
+        while let Some((pid, exit)) = reap() {
+            self.child_ended(pid, exit);
+        }
+    }
+
+    fn child_ended(&mut self, pid: Pid, exit: Exit) {
+        let Some(job) = &mut self.job else { return };
+        if pid == job.guard.pid {
+            tell(&format!("the command's guard has ended ({exit}); killing the command"));
+            self.end_job();
+        } else if pid == job.group {
+            // The guard may have fenced on its own, and is slower to say so than the kernel.
+            if !job.fencing && job.guard.is_holding() && self.ending.is_none() {
+                tell(&format!("the command has ended: {exit}"));
+                self.ending = Some((ExitCode::from(exit.code()), sys::now()));
+            }
+            job.fence();
+        }
+    }
+
+    fn advance(&mut self) -> Result<(), Failure> {
+        let now = sys::now();
+        if let Some(job) = &mut self.job {
+            // A guard whose lease ran out has begun to fence, whatever renewals come after.
+            if !job.guard.is_holding() || self.ending.is_some_and(|(_, deadline)| now >= deadline) {
+                job.fence();
+            }
+            job.guard.set_lease(self.lease.filter(|_| !job.fencing));
+            let fenced =
+                std::iter::from_fn(|| job.guard.next_report()).any(|report| matches!(report, Report::Fenced { .. }));
+            if fenced || self.lease.is_none_or(|lease| now >= lease.until + lease.fence / 2) {
+                self.end_job();
+            }
+        }
+        if self.job.is_none() {
+            if let (Some(id), Some(daemon)) = (self.owed.take(), &mut self.daemon) {
+                let _ = daemon.send(&Request::Stopped { id });
+            }
+            if let Some(lease) = self.lease.filter(|lease| now < lease.until && self.ending.is_none()) {
+                self.job = Some(Job::start(self.program, lease).context("cannot start the command")?);
+            }
+        }
+        Ok(())
+    }
+
+    fn end_job(&mut self) {
+        let Some(job) = self.job.take() else { return };
+        let patient_until = sys::now() + RECONNECT_PERIOD;
+        while killpg(job.group, Signal::SIGKILL).is_ok() && sys::now() < patient_until {
+            while reap().is_some() {}
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        job.guard.kill();
+        tell("the command is stopped");
+    }
+}
+
+impl Job {
+    fn start(program: &[OsString], lease: Lease) -> std::io::Result<Job> {
+        let charge = Charge { terminates_gently: true, ..Charge::default() };
+        let guard = Guard::start(&charge, Some(lease), lease.fence, &[Order::Hold { generation: 1 }])?;
+        let mut command = Command::new(&program[0]);
+        command.args(&program[1..]);
+        if std::io::stdin().is_terminal() {
+            // Reading the terminal from another process group would stop the command.
+            command.stdin(Stdio::null());
+        }
+        tell("this node leads; starting the command");
+        Ok(Job { group: launch(command, None, Some(&guard))?, guard, fencing: false })
+    }
+
+    fn fence(&mut self) {
+        self.fencing = true;
+        self.guard.set_lease(None);
+    }
+}

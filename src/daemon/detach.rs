@@ -1,0 +1,70 @@
+//! Going to the background, and telling whoever started the daemon that it is up.
+
+use crate::sys::notify::Supervisor;
+use crate::sys::{Context, logging};
+use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
+use std::fs::File;
+use std::io::{PipeWriter, Read, Write};
+use std::path::PathBuf;
+
+pub struct Launch {
+    /// The parent exits with success when it reads a byte from this, and with failure when it closes.
+    parent: Option<PipeWriter>,
+    pidfile: Option<PathBuf>,
+    complete: bool,
+}
+
+impl Launch {
+    /// With `detach`, returns only in the child.
+    pub fn begin(detach: bool, pidfile: Option<PathBuf>) -> Result<Launch, String> {
+        let mut launch = Launch { parent: None, pidfile, complete: false };
+        if detach {
+            let (mut from_child, to_parent) = std::io::pipe().context("cannot make a pipe")?;
+            // SAFETY: there is one thread, so the child inherits no lock that is held.
+            if let ForkResult::Parent { child } = unsafe { fork() }.context("cannot fork")? {
+                drop(to_parent);
+                let started = from_child.read_exact(&mut [0]).is_ok();
+                if !started {
+                    // Its error message must be out before the shell's prompt.
+                    let _ = nix::sys::wait::waitpid(child, None);
+                }
+                std::process::exit(i32::from(!started));
+            }
+            setsid().and(nix::unistd::chdir("/")).context("cannot detach")?;
+            launch.parent = Some(to_parent);
+        }
+        Ok(launch)
+    }
+
+    /// Call once the sockets are bound, and before any lasting child is started.
+    pub fn succeed(&mut self) -> Result<(), String> {
+        if self.complete {
+            return Ok(());
+        }
+        if let Some(path) = &self.pidfile {
+            std::fs::write(path, format!("{}\n", std::process::id()))
+                .context(format!("cannot write {}", path.display()))?;
+        }
+        self.complete = true;
+        if let Some(mut parent) = self.parent.take() {
+            let null = File::options().read(true).write(true).open("/dev/null").context("cannot open /dev/null")?;
+            // With no syslog, a file that stderr was sent to is the only log there is.
+            let keeps_log = nix::sys::stat::fstat(std::io::stderr())
+                .is_ok_and(|stat| stat.st_mode & nix::libc::S_IFMT == nix::libc::S_IFREG);
+            let errors = if keeps_log { Ok(()) } else { dup2_stderr(&null) };
+            dup2_stdin(&null).and(dup2_stdout(&null)).and(errors).context("cannot detach")?;
+            logging::init();
+            let _ = parent.write_all(&[0]);
+        }
+        Supervisor::from_environment().tell("READY=1");
+        Ok(())
+    }
+}
+
+impl Drop for Launch {
+    fn drop(&mut self) {
+        if let Some(path) = self.pidfile.as_ref().filter(|_| self.complete) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}

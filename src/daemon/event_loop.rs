@@ -1,0 +1,270 @@
+//! The loop: each source and timer is handed to its part, and what comes of it goes to the node.
+
+use super::control::Control;
+use super::files::Files;
+use super::guarding::Guarding;
+use super::listener::Listener;
+use super::notifier::Notifier;
+use super::peers::Peers;
+use super::probes::{Helper, Probes};
+use super::reactor::{Reactor, Source};
+use super::runners::Runners;
+use super::setup::Plan;
+use super::timers::Timer;
+use super::verbs::{self, Call};
+use crate::config::Config;
+use crate::guard::Report;
+use crate::node::{Input, Node, Outcome, Verb};
+use crate::report::{Counters, summary};
+use crate::sys::child::Program;
+use crate::sys::notify::Supervisor;
+use crate::sys::process::{Exit, fork_worker, reap};
+use crate::sys::{self, Context, logging};
+use crate::time::{Time, ms};
+use nix::unistd::Pid;
+use signal_hook::consts::{SIGCHLD, SIGHUP};
+use std::time::Duration;
+
+const MAX_DATAGRAMS_PER_TURN: usize = 128;
+const HOUSEKEEPING_PERIOD: Duration = ms(500);
+/// How long an exit waits for the state file and for `URAFT_NOTIFY`.
+const EXIT_WAIT: Duration = ms(1000);
+/// Strangers are named in the log this often at most, whatever addresses they claim.
+const STRANGER_GAP: Duration = ms(10_000);
+
+pub struct Daemon {
+    pub plan: Plan,
+    pub reactor: Reactor,
+    pub node: Node,
+    pub peers: Peers,
+    pub status: Listener,
+    pub http: Option<Listener>,
+    pub control: Control,
+    pub files: Files,
+    /// An elector has none.
+    pub guarding: Option<Guarding>,
+    pub helper: Option<Program>,
+    pub supervisor: Supervisor,
+    pub work: Work,
+}
+
+/// What is under way.
+#[derive(Default)]
+pub struct Work {
+    pub inputs: Vec<Input>,
+    pub verb: Option<(Verb, Call)>,
+    pub probes: Probes,
+    pub notifier: Notifier,
+    pub runners: Runners,
+    /// The guard has fenced this generation, and the node learns so once the runners have too.
+    pub fenced: Option<u64>,
+    pub counters: Counters,
+    reloader: Option<Pid>,
+    next_stranger: Time,
+    stopping: bool,
+    out_of_patience: bool,
+}
+
+impl Daemon {
+    pub fn run(mut self) -> Result<(), String> {
+        self.peers.wire.set_peers(&self.plan.peer_ids());
+        self.carry_out();
+        if let Some(helper) = &self.helper {
+            self.work.probes.watch.start(&mut self.reactor, helper);
+        }
+        // Whatever became ready during start-up has had its one notification.
+        [Source::Names, Source::Http, Source::Signals].into_iter().for_each(|source| self.reactor.revisit(source));
+        self.reactor.timers.set(Timer::Housekeeping, sys::now());
+        while !self.may_exit() {
+            for source in self.reactor.wait().context("cannot wait for events")? {
+                self.handle_source(source);
+                self.carry_out();
+            }
+            let now = sys::now();
+            while let Some(timer) = self.reactor.timers.pop_expired(now) {
+                self.handle_timer(timer);
+                self.carry_out();
+            }
+        }
+        self.work.probes.stop();
+        log::info!("exiting");
+        Ok(())
+    }
+
+    fn may_exit(&mut self) -> bool {
+        if self.node.has_stopped() {
+            self.files.start_storing(&mut self.reactor);
+            self.reactor.timers.set_no_later_than(Timer::Exit, sys::now() + EXIT_WAIT);
+        }
+        self.work.out_of_patience || (self.node.has_stopped() && self.files.is_stored() && self.work.notifier.is_idle())
+    }
+
+    fn handle_source(&mut self, source: Source) {
+        match source {
+            Source::Guard => self.take_guard_reports(),
+            Source::Peers => self.receive_datagrams(),
+            Source::Signals => self.handle_signals(),
+            Source::Verb => self.work.verb.iter_mut().for_each(|(_, call)| call.read(false)),
+            Source::Probe => self.work.probes.read(&mut self.reactor, &mut self.work.inputs),
+            Source::Notify => self.work.notifier.read(),
+            Source::Names if self.plan.names.advance(&mut self.reactor) => self.apply_plan(),
+            Source::Names => {}
+            Source::Control => self.serve_control(),
+            Source::Status => self.serve_status(),
+            Source::Http => self.serve_http(),
+        }
+    }
+
+    fn handle_timer(&mut self, timer: Timer) {
+        match timer {
+            Timer::Node => self.node.handle_timeout(sys::now()),
+            Timer::Housekeeping => self.keep_house(),
+            Timer::GuardAnswer => {
+                self.take_guard_reports();
+                self.guarding.iter_mut().for_each(|guarding| guarding.answer_is_due(&mut self.reactor));
+            }
+            Timer::Verb => self.work.verb.iter_mut().for_each(|(_, call)| call.time_out()),
+            Timer::Probe => self.work.probes.time_out(),
+            Timer::Watch => {
+                self.helper.iter().for_each(|helper| self.work.probes.watch.timer_expired(&mut self.reactor, helper))
+            }
+            Timer::Notify => self.work.notifier.timer_expired(&mut self.reactor),
+            Timer::Names => self.reactor.revisit(Source::Names),
+            Timer::Connections => {
+                [Source::Status, Source::Http].into_iter().for_each(|source| self.reactor.revisit(source))
+            }
+            // Carrying out, which follows every timer, is all that it needs.
+            Timer::Runners => {}
+            Timer::Store => self.files.start_storing(&mut self.reactor),
+            Timer::Exit => self.work.out_of_patience = true,
+        }
+    }
+
+    fn receive_datagrams(&mut self) {
+        for _ in 0..MAX_DATAGRAMS_PER_TURN {
+            let Some((now, from, received)) = self.peers.receive() else { return };
+            if let Some(trouble) = received.new_trouble {
+                log::warn!("the node at {from} {trouble}");
+            }
+            if received.stranger && now >= self.work.next_stranger {
+                self.work.next_stranger = now + STRANGER_GAP;
+                log::warn!("ignoring {from}, which is not in this node's member list");
+            }
+            if received.new_session {
+                self.node.handle_new_session(now, from);
+            }
+            match received.packet {
+                Some(packet) => self.node.handle_packet(now, from, packet),
+                None if received.new_session || received.greet => {}
+                None => {
+                    self.work.counters.datagrams_dropped += 1;
+                    continue;
+                }
+            }
+            self.carry_out();
+        }
+        self.reactor.revisit(Source::Peers);
+    }
+
+    fn take_guard_reports(&mut self) {
+        while let Some(report) = self.guarding.as_mut().and_then(|guarding| guarding.next_report(&mut self.reactor)) {
+            match report {
+                Report::Fenced { generation } => self.work.fenced = self.work.fenced.max(Some(generation)),
+                Report::Address(state) => self.work.inputs.push(Input::Address(state)),
+                Report::Carrier(up) => self.work.inputs.push(Input::Carrier(up)),
+                Report::Pong => {}
+            }
+        }
+    }
+
+    fn handle_signals(&mut self) {
+        for signal in self.reactor.signals.pending() {
+            match signal {
+                SIGCHLD => {}
+                SIGHUP => self.begin_reload(),
+                _ if self.work.stopping => {
+                    log::info!("already stopping; SIGKILL ends the wait, and the guard still fences")
+                }
+                _ => {
+                    log::info!("stopping on signal {signal}");
+                    self.supervisor.tell("STOPPING=1");
+                    self.work.stopping = true;
+                    self.node.handle_shutdown(sys::now());
+                    self.carry_out();
+                }
+            }
+        }
+        while let Some((pid, exit)) = reap() {
+            self.child_ended(pid, exit);
+        }
+    }
+
+    fn child_ended(&mut self, pid: Pid, exit: Exit) {
+        let (reactor, work) = (&mut self.reactor, &mut self.work);
+        if let Some((verb, call)) = work.verb.take_if(|(_, call)| call.pid() == pid) {
+            let outcome = verbs::outcome(verb, call.end(reactor, exit));
+            work.counters.helper_failures += u64::from(outcome == Outcome::Failure);
+            self.guarding.iter_mut().for_each(|guarding| guarding.set_group(None));
+            work.inputs.push(Input::VerbEnded(outcome));
+        }
+        if let Some(program) = &self.helper {
+            let helper = Helper { program, settings: &self.plan.config.settings };
+            work.probes.child_ended(reactor, &helper, pid, exit, &mut work.inputs);
+        }
+        self.guarding.iter_mut().for_each(|guarding| guarding.child_ended(reactor, pid, exit));
+        self.files.child_ended(reactor, pid, exit);
+        work.notifier.child_ended(reactor, pid, exit);
+        if work.reloader.take_if(|reloader| *reloader == pid).is_some() {
+            match self.reload() {
+                Ok(()) => log::info!(target: logging::DECISION, "reloaded the configuration"),
+                Err(error) => log::error!(target: logging::DECISION, "keeping the old settings: {error}"),
+            }
+        }
+    }
+
+    fn keep_house(&mut self) {
+        let now = sys::now();
+        let period =
+            Supervisor::watchdog_period().map_or(HOUSEKEEPING_PERIOD, |limit| HOUSEKEEPING_PERIOD.min(limit / 3));
+        self.reactor.timers.set(Timer::Housekeeping, now + period.max(ms(10)));
+        self.guarding.iter_mut().for_each(|guarding| guarding.ping(&mut self.reactor));
+        self.node.set_wall_clock(sys::unix_time().as_secs());
+        self.files.retry_note();
+        logging::flush_repeats(now);
+        if self.supervisor.is_present() {
+            self.supervisor.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.node.snapshot())));
+        }
+    }
+
+    /// A worker reads the files first, so that the loop finds them in memory however slow the disk.
+    fn begin_reload(&mut self) {
+        let read = || i32::from(self.read_config().and_then(|config| Ok(config.keys()?)).is_err());
+        self.work.reloader =
+            fork_worker(c"uraft-reload", &[], read).inspect_err(|error| log::error!("cannot reload: {error}")).ok();
+    }
+
+    fn read_config(&self) -> Result<Config, String> {
+        Ok(Config::load(self.plan.config.path.as_deref(), &self.plan.overrides)?)
+    }
+
+    fn reload(&mut self) -> Result<(), String> {
+        let (config, fixed) = self.plan.config.updated_from(&self.read_config()?);
+        let keys = config.keys()?;
+        config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        fixed.iter().for_each(|key| log::warn!("{key} has changed, but keeps its old value until a restart"));
+        (self.plan.config, self.plan.has_keys) = (config, !keys.is_empty());
+        self.peers.wire.set_keys(sys::now(), keys);
+        self.apply_plan();
+        Ok(())
+    }
+
+    fn apply_plan(&mut self) {
+        let charge = self.plan.charge();
+        self.helper = charge.helper.clone();
+        if let Some(guarding) = &mut self.guarding {
+            guarding.set_charge(&mut self.reactor, charge);
+        }
+        self.peers.wire.set_peers(&self.plan.peer_ids());
+        self.node.handle_params(sys::now(), self.plan.params());
+    }
+}

@@ -1,0 +1,207 @@
+//! The state file and the runtime file. The daemon works without either, only more cautiously.
+
+use super::reactor::Reactor;
+use super::timers::Timer;
+use crate::config::{Config, read_text};
+use crate::node::{Lasting, Note};
+use crate::sys::process::{Exit, fork_worker};
+use crate::sys::{self, Context};
+use crate::time::ms;
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use sha2::{Digest, Sha256};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+const STORE_RETRY: Duration = ms(2000);
+
+/// A file's contents, named and versioned by its first line.
+pub trait Sealed: Serialize + DeserializeOwned + Default {
+    const FILE: &str;
+    const FORMAT: u32;
+}
+
+impl Sealed for Lasting {
+    const FILE: &str = "state";
+    const FORMAT: u32 = 1;
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Runtime {
+    boot_id: Option<String>,
+    note: Note,
+}
+
+impl Sealed for Runtime {
+    const FILE: &str = "runtime";
+    const FORMAT: u32 = 1;
+}
+
+pub fn seal<T: Sealed>(value: &T) -> String {
+    let body = serde_json::to_string(value).unwrap_or_default();
+    format!("leil-uraft {} {} {}\n{body}\n", T::FILE, T::FORMAT, hex::encode(Sha256::digest(&body)))
+}
+
+pub fn unseal<T: Sealed>(text: &str) -> Result<T, String> {
+    let (header, body) = text.split_once('\n').unwrap_or((text, ""));
+    match header.split(' ').collect::<Vec<_>>()[..] {
+        ["leil-uraft", file, format, checksum] if file == T::FILE => {
+            if format.parse() != Ok(T::FORMAT) {
+                Err(format!("1: it has format {format:?}, and this release reads format {}", T::FORMAT))
+            } else if checksum != hex::encode(Sha256::digest(body.trim_end())) {
+                Err("2: the contents don't match their checksum".to_owned())
+            } else {
+                serde_json::from_str(body).context("2")
+            }
+        }
+        _ => Err("1: the header is missing".to_owned()),
+    }
+}
+
+/// A folder that no other daemon is using.
+struct Folder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl Folder {
+    fn claim(path: &str) -> Result<Folder, String> {
+        let lock = fs::create_dir_all(path).and_then(|()| File::open(path)).context(format!("cannot use {path}"))?;
+        match lock.try_lock() {
+            Err(fs::TryLockError::WouldBlock) => Err(format!("another daemon is using {path}")),
+            _ => Ok(Folder { path: path.into(), _lock: lock }),
+        }
+    }
+
+    fn load<T: Sealed>(&self) -> T {
+        let file = self.path.join(T::FILE);
+        let cause = match read_text(&file).map(|text| unseal(&text)) {
+            Ok(Ok(value)) => return value,
+            Err(error) if error.kind() == ErrorKind::NotFound => return T::default(),
+            Err(error) => format!(" cannot read it: {error}"),
+            Ok(Err(cause)) => cause,
+        };
+        let aside = file.with_extension(format!("damaged-{}", sys::unix_time().as_secs()));
+        let kept = if fs::rename(&file, &aside).is_ok() { &aside } else { &file };
+        log::error!("{}:{cause}; starting without it, and keeping it as {}", file.display(), kept.display());
+        T::default()
+    }
+}
+
+pub struct Files {
+    state: Option<Folder>,
+    run: Option<Folder>,
+    boot_id: Option<String>,
+    /// The runtime file is out of date, and could be neither replaced nor removed.
+    unwritten_note: Option<Note>,
+    unstored: Option<Box<Lasting>>,
+    storing: Option<(Pid, Box<Lasting>)>,
+    pub warnings: Vec<String>,
+}
+
+impl Files {
+    pub fn open(config: &Config) -> (Files, Note, Lasting) {
+        let mut warnings = Vec::new();
+        let mut claim = |path: &str, loss: &str| {
+            Folder::claim(path).map_err(|error| warnings.push(format!("{error}; running without {loss}"))).ok()
+        };
+        let (state_dir, run_dir) = (&config.settings.uraft_state_dir.0, &config.settings.uraft_run_dir.0);
+        let state = claim(state_dir, "a state file, so a restart forgets the floor");
+        let run = match &state {
+            Some(folder) if Path::new(state_dir) == Path::new(run_dir) => {
+                File::open(run_dir).ok().map(|unlocked| Folder { path: folder.path.clone(), _lock: unlocked })
+            }
+            _ => claim(run_dir, "a runtime file or a control socket"),
+        };
+        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned());
+        let lasting = state.as_ref().map(Folder::load).unwrap_or_default();
+        let Runtime { boot_id: written_in, mut note } = run.as_ref().map(Folder::load).unwrap_or_default();
+        if boot_id.is_none() || written_in != boot_id {
+            note = Note { promise_ms: note.promise_ms, ..Note::default() };
+        }
+        let mut files = Files { state, run, boot_id, unwritten_note: None, unstored: None, storing: None, warnings };
+        files.write_note(note);
+        if files.unwritten_note.is_some() {
+            // The last daemon may have been just as unable to keep it true.
+            note.backed = None;
+        }
+        (files, note, lasting)
+    }
+
+    pub fn has_run_folder(&self) -> bool {
+        self.run.is_some()
+    }
+
+    /// Runs on the loop, so the folder should be in memory. Removing first is safe, since no file
+    /// means "back nobody", and it spares a disk the flush that replacing a file would set off.
+    pub fn write_note(&mut self, note: Note) {
+        let Some(folder) = &self.run else { return };
+        let (file, draft) = (folder.path.join(Runtime::FILE), folder.path.join("runtime.new"));
+        let stuck = fs::remove_file(&file).is_err_and(|error| error.kind() != ErrorKind::NotFound);
+        self.unwritten_note = stuck.then_some(note);
+        let text = seal(&Runtime { boot_id: self.boot_id.clone(), note });
+        if let Err(error) = fs::write(&draft, text).and_then(|()| fs::rename(&draft, &file)) {
+            log::warn!("cannot write {}: {error}; a restart will back nobody for one promise period", file.display());
+        }
+    }
+
+    pub fn retry_note(&mut self) {
+        if let Some(note) = self.unwritten_note {
+            self.write_note(note);
+        }
+    }
+
+    pub fn store(&mut self, reactor: &mut Reactor, lasting: Box<Lasting>) {
+        self.unstored = self.state.as_ref().map(|_| lasting);
+        // A moment later, so that the fork doesn't compete with a promotion.
+        reactor.timers.set_no_later_than(Timer::Store, sys::now() + ms(20));
+    }
+
+    pub fn start_storing(&mut self, reactor: &mut Reactor) {
+        let (Some(folder), None) = (&self.state, &self.storing) else { return };
+        let Some(lasting) = self.unstored.take() else { return };
+        let worker = fork_worker(c"uraft-store", &[], || {
+            let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
+            replace_durably(&folder.path, &*lasting)
+                .map_or_else(|error| error.raw_os_error().unwrap_or(nix::libc::EIO), |()| 0)
+        });
+        match worker {
+            Ok(pid) => self.storing = Some((pid, lasting)),
+            Err(error) => self.store_failed(reactor, lasting, &error),
+        }
+    }
+
+    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) {
+        let Some((_, lasting)) = self.storing.take_if(|(worker, _)| *worker == pid) else { return };
+        match exit {
+            Exit::Status(0) => self.start_storing(reactor),
+            Exit::Status(code) => self.store_failed(reactor, lasting, &io::Error::from_raw_os_error(code)),
+            Exit::Signal(_) => self.store_failed(reactor, lasting, &exit),
+        }
+    }
+
+    fn store_failed(&mut self, reactor: &mut Reactor, lasting: Box<Lasting>, cause: &dyn std::fmt::Display) {
+        if let Some(folder) = &self.state {
+            log::error!("cannot write {}: {cause}; elections go on", folder.path.join(Lasting::FILE).display());
+        }
+        self.unstored.get_or_insert(lasting);
+        reactor.timers.set(Timer::Store, sys::now() + STORE_RETRY);
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.unstored.is_none() && self.storing.is_none()
+    }
+}
+
+fn replace_durably<T: Sealed>(folder: &Path, value: &T) -> io::Result<()> {
+    let (file, draft) = (folder.join(T::FILE), folder.join(T::FILE).with_extension("new"));
+    let _ = fs::remove_file(&draft);
+    let mut output = File::create_new(&draft)?;
+    output.write_all(seal(value).as_bytes())?;
+    output.sync_all()?;
+    fs::rename(&draft, file)?;
+    File::open(folder)?.sync_all()
+}

@@ -1,0 +1,159 @@
+//! Keeping a guard: one that dies or doesn't answer is replaced.
+
+use super::reactor::{Reactor, Source};
+use super::timers::Timer;
+use crate::guard::{Charge, Guard, Order, Report};
+use crate::node::Lease;
+use crate::sys::{self, process::Exit};
+use crate::time::{Time, ms};
+use mio::Interest;
+use nix::unistd::Pid;
+use std::time::Duration;
+
+/// Short enough that the address's lifetime can't run out under a frozen guard.
+const ROUTINE_ANSWER_TIME: Duration = ms(450);
+const SHORTEST_ANSWER_TIME: Duration = ms(5);
+/// Keeps a guard that can't start from being forked in a tight loop.
+const RESTART_GAP: Duration = ms(50);
+
+pub struct Guarding {
+    charge: Charge,
+    guard: Option<Guard>,
+    started: Time,
+    lease: Option<Lease>,
+    fence_time: Duration,
+    /// The hold or fence that a new guard must carry on with.
+    duty: Option<Order>,
+    group: Option<Pid>,
+    unanswered_pings: u32,
+    pub restarts: u64,
+}
+
+impl Guarding {
+    pub fn new(charge: Charge, fence_time: Duration) -> Guarding {
+        let (started, restarts) = (Time::ZERO, 0);
+        Guarding {
+            charge,
+            guard: None,
+            started,
+            lease: None,
+            fence_time,
+            duty: None,
+            group: None,
+            unanswered_pings: 0,
+            restarts,
+        }
+    }
+
+    pub fn guard(&self) -> Option<&Guard> {
+        self.guard.as_ref()
+    }
+
+    pub fn set_charge(&mut self, reactor: &mut Reactor, charge: Charge) {
+        if charge != self.charge {
+            self.charge = charge;
+            self.start(reactor);
+        }
+    }
+
+    pub fn set_lease(&mut self, lease: Option<Lease>) {
+        self.lease = lease;
+        self.fence_time = lease.map_or(self.fence_time, |lease| lease.fence);
+        if let Some(guard) = &mut self.guard {
+            guard.set_lease(lease);
+        }
+    }
+
+    pub fn order(&mut self, reactor: &mut Reactor, order: Order) {
+        if matches!(order, Order::Hold { .. } | Order::Fence { .. }) {
+            self.duty = Some(order);
+        }
+        match &self.guard {
+            None => self.start(reactor),
+            Some(guard) if !guard.order(order) => self.replace(reactor, "takes no orders"),
+            // A frozen guard must be replaced with most of the fence time left.
+            Some(_) if matches!(order, Order::Fence { .. }) => {
+                self.ping_within(reactor, (self.fence_time / 4).max(SHORTEST_ANSWER_TIME))
+            }
+            Some(_) => {}
+        }
+    }
+
+    /// The process group of the running `promote` or `assign-ip`, which reports itself too.
+    pub fn set_group(&mut self, group: Option<Pid>) {
+        if let (Some(old), Some(guard)) = (std::mem::replace(&mut self.group, group), &self.guard) {
+            guard.order(Order::Forget(old.as_raw()));
+        }
+    }
+
+    pub fn ping(&mut self, reactor: &mut Reactor) {
+        self.ping_within(reactor, ROUTINE_ANSWER_TIME);
+    }
+
+    fn ping_within(&mut self, reactor: &mut Reactor, limit: Duration) {
+        self.unanswered_pings += 1;
+        self.guard.iter().for_each(|guard| _ = guard.order(Order::Ping));
+        reactor.timers.set_no_later_than(Timer::GuardAnswer, sys::now() + limit);
+    }
+
+    pub fn next_report(&mut self, reactor: &mut Reactor) -> Option<Report> {
+        let report = self.guard.as_ref()?.next_report()?;
+        match (report, self.duty) {
+            (Report::Pong, _) => {
+                self.unanswered_pings = self.unanswered_pings.saturating_sub(1);
+                if self.unanswered_pings == 0 {
+                    reactor.timers.cancel(Timer::GuardAnswer);
+                }
+            }
+            (
+                Report::Fenced { generation },
+                Some(Order::Hold { generation: due } | Order::Fence { generation: due }),
+            ) => {
+                self.duty = self.duty.filter(|_| generation != due);
+            }
+            _ => {}
+        }
+        Some(report)
+    }
+
+    /// Call after taking the guard's reports.
+    pub fn answer_is_due(&mut self, reactor: &mut Reactor) {
+        match self.guard {
+            None => self.start(reactor),
+            Some(_) if self.unanswered_pings > 0 => self.replace(reactor, "does not answer"),
+            Some(_) => {}
+        }
+    }
+
+    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) {
+        if self.guard.take_if(|guard| guard.pid == pid).is_some() {
+            self.replace(reactor, &format!("has ended ({exit})"));
+        }
+    }
+
+    fn replace(&mut self, reactor: &mut Reactor, why: &str) {
+        log::warn!("the guard {why}; starting another");
+        self.restarts += 1;
+        if self.guard.is_none() && sys::now() < self.started + RESTART_GAP {
+            reactor.timers.set(Timer::GuardAnswer, sys::now() + SHORTEST_ANSWER_TIME.max(self.fence_time / 8));
+        } else {
+            self.start(reactor);
+        }
+    }
+
+    fn start(&mut self, reactor: &mut Reactor) {
+        self.guard.take().iter().for_each(Guard::kill);
+        (self.started, self.unanswered_pings) = (sys::now(), 0);
+        reactor.timers.cancel(Timer::GuardAnswer);
+        let orders: Vec<_> =
+            self.duty.into_iter().chain(self.group.map(|group| Order::Admit(group.as_raw()))).collect();
+        let started = Guard::start(&self.charge, self.lease, self.fence_time, &orders);
+        match started.and_then(|guard| reactor.watch(&guard, Source::Guard, Interest::READABLE).map(|()| guard)) {
+            Ok(guard) => self.guard = Some(guard),
+            Err(error) => {
+                log::error!("cannot start a guard: {error}");
+                reactor.timers.set(Timer::GuardAnswer, self.started + RESTART_GAP);
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! `leil-uraft`: everything that connects a node to the world.
+
+mod arguments;
+mod control;
+mod detach;
+mod event_loop;
+mod files;
+mod guarding;
+mod listener;
+mod names;
+mod notifier;
+mod outputs;
+mod peers;
+mod probes;
+mod reactor;
+mod requests;
+mod runners;
+mod setup;
+mod timers;
+mod verbs;
+mod watch;
+
+pub use files::{Sealed, seal, unseal};
+
+use crate::config::Config;
+use crate::sys::{Context, logging};
+use arguments::{Arguments, Mode};
+use detach::Launch;
+use std::io::Write;
+use std::process::ExitCode;
+
+const USAGE_ERROR: u8 = 2;
+
+pub fn main() -> ExitCode {
+    logging::init();
+    let arguments = match Arguments::parse(std::env::args_os().skip(1)) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            eprintln!("leil-uraft: {error}\nTry 'leil-uraft --help'.");
+            return ExitCode::from(USAGE_ERROR);
+        }
+    };
+    let result = match arguments.mode {
+        Mode::Help => print(arguments::HELP),
+        Mode::Version => print(concat!("leil-uraft ", env!("CARGO_PKG_VERSION"), "\n")),
+        Mode::Check => check(&arguments),
+        Mode::Run => run(&arguments),
+    };
+    log::logger().flush();
+    match result {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(error) if arguments.mode == Mode::Run => logging::fatal(&error),
+        Err(error) => eprintln!("leil-uraft: {error}"),
+    }
+    ExitCode::FAILURE
+}
+
+fn print(text: &str) -> Result<(), String> {
+    std::io::stdout().write_all(text.as_bytes()).context("cannot write")
+}
+
+fn check(arguments: &Arguments) -> Result<(), String> {
+    let mut config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
+    config.keys()?;
+    config.warnings.iter().for_each(|warning| eprintln!("leil-uraft: warning: {warning}"));
+    config.settings.uraft_node_address = config.nodes.iter().map(|node| node.to_string().as_str().into()).collect();
+    print(&toml::to_string(&config.settings).context("cannot print the settings")?)
+}
+
+fn run(arguments: &Arguments) -> Result<(), String> {
+    let config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
+    let keys = config.keys()?;
+    let mut launch = Launch::begin(arguments.detach, arguments.pidfile.clone())?;
+    match setup::start(config, keys, arguments.overrides.clone(), &mut launch)? {
+        Some(daemon) => daemon.run(),
+        None => Ok(()),
+    }
+}

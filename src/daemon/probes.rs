@@ -1,0 +1,113 @@
+//! Looking at the server: through `watch` if it runs, else with `isalive` and `metadata-version`.
+
+use super::reactor::{Reactor, Source};
+use super::timers::Timer;
+use super::verbs::Call;
+use super::watch::Watch;
+use crate::config::Settings;
+use crate::helper_output::{parse_alive, parse_version};
+use crate::node::{Input, Reading, Server, ServerState};
+use crate::sys::child::Program;
+use crate::sys::{self, process::Exit};
+use crate::time::{Time, ms};
+use nix::unistd::Pid;
+use std::time::Duration;
+
+const LONGEST_TIMEOUT: Duration = ms(30_000);
+const IS_ALIVE: &str = "isalive";
+const METADATA_VERSION: &str = "metadata-version";
+
+#[derive(Default)]
+pub struct Probes {
+    pub watch: Watch,
+    call: Option<(Call, Time)>,
+    wants_version: bool,
+    /// Each verb's timeout grows to fit it, so that a slow helper is heard in the end.
+    alive_allowance: Duration,
+    version_allowance: Duration,
+    pub failures: u64,
+}
+
+/// What a probe needs to know.
+pub struct Helper<'a> {
+    pub program: &'a Program,
+    pub settings: &'a Settings,
+}
+
+impl Probes {
+    pub fn probe(&mut self, reactor: &mut Reactor, helper: &Helper, with_version: bool, inputs: &mut Vec<Input>) {
+        if !self.watch.ask(reactor) {
+            self.wants_version = with_version;
+            self.call(reactor, helper, IS_ALIVE, inputs);
+        }
+    }
+
+    fn allowance(&mut self, verb: &str) -> &mut Duration {
+        if verb == IS_ALIVE { &mut self.alive_allowance } else { &mut self.version_allowance }
+    }
+
+    fn call(&mut self, reactor: &mut Reactor, helper: &Helper, verb: &'static str, inputs: &mut Vec<Input>) {
+        let (host, port) =
+            (&helper.settings.local_master_address.0, helper.settings.local_master_matocl_port.0.to_string());
+        let arguments = if verb == IS_ALIVE { vec![verb] } else { vec![verb, host, &port] };
+        let timeout = helper.settings.uraft_getversion_timeout.span().max(*self.allowance(verb));
+        let call = Call::start(
+            reactor,
+            (Source::Probe, Timer::Probe),
+            verb,
+            helper.program.command(&arguments),
+            timeout,
+            None,
+        );
+        self.call = call.map(|call| (call, sys::now()));
+        inputs.extend(self.call.is_none().then_some(Input::Probed(None)));
+    }
+
+    pub fn read(&mut self, reactor: &mut Reactor, inputs: &mut Vec<Input>) {
+        self.watch.read(reactor, inputs);
+        self.call.iter_mut().for_each(|(call, _)| call.read(false));
+    }
+
+    pub fn time_out(&mut self) {
+        self.call.iter_mut().for_each(|(call, _)| call.time_out());
+    }
+
+    pub fn child_ended(
+        &mut self,
+        reactor: &mut Reactor,
+        helper: &Helper,
+        pid: Pid,
+        exit: Exit,
+        inputs: &mut Vec<Input>,
+    ) {
+        self.watch.child_ended(reactor, pid, exit, inputs);
+        let Some((call, started)) = self.call.take_if(|(call, _)| call.pid() == pid) else { return };
+        let verb = call.name;
+        let ended = call.end(reactor, exit);
+        *self.allowance(verb) = (sys::now().since(started) * 2).min(LONGEST_TIMEOUT);
+        let output = ended.exit.map(|_| ended.output.as_str());
+        let server = |state, version| Some(Server { state, version, ..Server::default() });
+        let answer = match (verb, output.and_then(parse_alive)) {
+            (IS_ALIVE, Some(true)) if self.wants_version => {
+                return self.call(reactor, helper, METADATA_VERSION, inputs);
+            }
+            (IS_ALIVE, Some(true)) => server(ServerState::Alive, None),
+            (IS_ALIVE, Some(false)) => server(ServerState::Dead, None),
+            (IS_ALIVE, None) => None,
+            _ => output.and_then(parse_version).and_then(|version| server(ServerState::Alive, Some(version))),
+        };
+        if answer.is_none() {
+            self.failures += 1;
+            let expected = if verb == IS_ALIVE { "\"alive\" or \"dead\"" } else { "a number" };
+            output.into_iter().for_each(|output| log::warn!("{verb} printed {output:?} ({exit}), and not {expected}"));
+        }
+        // The server runs, and the helper could get no version out of it.
+        let answer = answer.or(server(ServerState::Silent, None).filter(|_| verb == METADATA_VERSION));
+        inputs.push(Input::Probed(answer.map(|server| Reading { server, watched: false })));
+    }
+
+    pub fn stop(&self) {
+        self.watch.stop();
+        self.call.iter().for_each(|(call, _)| call.kill());
+    }
+}

@@ -1,0 +1,85 @@
+//! Waiting for descriptors, signals and timers together.
+
+use super::timers::Wheel;
+use crate::sys::{self, child::Child};
+use mio::unix::SourceFd;
+use mio::{Events, Interest, Poll, Token};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook_mio::v1_0::Signals;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+const MAX_EVENTS: usize = 64;
+
+/// The part of the daemon that a descriptor belongs to. That part then tries all that it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Guard,
+    Peers,
+    Signals,
+    Verb,
+    Probe,
+    Notify,
+    Names,
+    Control,
+    Status,
+    Http,
+}
+
+/// In order of urgency.
+const SOURCES: [Source; 10] = {
+    use Source::*;
+    [Guard, Peers, Signals, Verb, Probe, Notify, Names, Control, Status, Http]
+};
+
+pub struct Reactor {
+    poll: Poll,
+    events: Events,
+    ready: [bool; SOURCES.len()],
+    pub signals: Signals,
+    pub timers: Wheel,
+}
+
+impl Reactor {
+    pub fn new() -> io::Result<Reactor> {
+        let (poll, mut signals) = (Poll::new()?, Signals::new([SIGTERM, SIGINT, SIGHUP, SIGCHLD])?);
+        nix::sys::signal::SigSet::empty().thread_set_mask()?;
+        poll.registry().register(&mut signals, Token(Source::Signals as usize), Interest::READABLE)?;
+        let (events, timers) = (Events::with_capacity(MAX_EVENTS), Wheel::new(sys::now()));
+        Ok(Reactor { poll, events, ready: Default::default(), signals, timers })
+    }
+
+    /// Lasts until the descriptor is closed.
+    pub fn watch(&self, descriptor: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
+        self.poll.registry().register(&mut SourceFd(&descriptor.as_fd().as_raw_fd()), Token(source as usize), interest)
+    }
+
+    pub fn watch_output(&self, child: &Child, source: Source) {
+        for pipe in [child.output.source(), child.errors.source()].into_iter().flatten() {
+            // Without this the output is still read when the child ends.
+            let _ = self.watch(pipe, source, Interest::READABLE);
+        }
+    }
+
+    /// Readiness is reported once, so a source that stops at its limit must ask for another turn.
+    pub fn revisit(&mut self, source: Source) {
+        self.ready[source as usize] = true;
+    }
+
+    /// Sleeps until a source is ready or a timer is due.
+    pub fn wait(&mut self) -> io::Result<impl Iterator<Item = Source> + use<>> {
+        let until_timer = || self.timers.next_deadline().map(|deadline| deadline.since(sys::now()));
+        let timeout = if self.ready.contains(&true) { Some(Duration::ZERO) } else { until_timer() };
+        match self.poll.poll(&mut self.events, timeout) {
+            // After SIGCONT, too. What arrived meanwhile is read before any timeout is judged.
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {
+                _ = self.poll.poll(&mut self.events, Some(Duration::ZERO))
+            }
+            result => result?,
+        }
+        self.events.iter().for_each(|event| self.ready[event.token().0] = true);
+        let ready = std::mem::take(&mut self.ready);
+        Ok(SOURCES.into_iter().filter(move |&source| ready[source as usize]))
+    }
+}

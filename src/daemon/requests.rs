@@ -1,0 +1,74 @@
+//! Answering the status port, HTTP and the control socket.
+
+use super::event_loop::Daemon;
+use crate::control::{Request, Response};
+use crate::node::{Event, EventKind, Snapshot};
+use crate::report::{Counters, EventLine, Parsed, parse_request, respond, status_text, summary};
+use crate::sys;
+
+impl Daemon {
+    /// As of now, and with what only the daemon knows.
+    fn snapshot(&mut self) -> Snapshot {
+        let now = sys::now();
+        self.node.handle_timeout(now);
+        self.carry_out();
+        let mut snapshot = self.node.snapshot();
+        for (peer, trouble) in self.peers.wire.troubles(now) {
+            let Some(id) = snapshot.nodes.iter().position(|node| node.address == Some(peer)) else { continue };
+            snapshot.warnings.push(format!("node {id} ({}) {trouble}", snapshot.nodes[id].name));
+            snapshot.mismatched.push(id);
+        }
+        snapshot.warnings.extend(self.files.warnings.iter().cloned());
+        snapshot
+    }
+
+    pub(super) fn serve_status(&mut self) {
+        let text = status_text(&self.snapshot());
+        self.status.serve(&mut self.reactor, |_| Some(text.clone().into_bytes()));
+    }
+
+    pub(super) fn serve_http(&mut self) {
+        let snapshot = self.snapshot();
+        let counters = Counters {
+            helper_failures: self.work.counters.helper_failures + self.work.probes.failures,
+            guard_restarts: self.guarding.as_ref().map_or(0, |guarding| guarding.restarts),
+            ..self.work.counters
+        };
+        let Some(http) = &mut self.http else { return };
+        http.serve(&mut self.reactor, |bytes| match parse_request(bytes) {
+            Parsed::Incomplete => None,
+            request => Some(respond(&request, &snapshot, &counters)),
+        });
+    }
+
+    pub(super) fn serve_control(&mut self) {
+        for (client, request) in self.control.requests(&mut self.reactor) {
+            let response = match request {
+                Request::Status => Response::Status(Box::new(self.snapshot())),
+                Request::Events => {
+                    let snapshot = self.snapshot();
+                    self.control.subscribe(client);
+                    let current = Event { kind: EventKind::Current, text: summary(&snapshot) };
+                    Response::Event(EventLine::new(sys::unix_time(), &current, &snapshot))
+                }
+                Request::Order(order) => {
+                    self.node.handle_order(sys::now(), order);
+                    Response::Status(Box::new(self.snapshot()))
+                }
+                Request::Errand { executor, id, errand } => {
+                    Response::Progress(self.node.handle_errand(sys::now(), executor, id, errand))
+                }
+                Request::Run => {
+                    self.work.runners.add(client);
+                    Response::Status(Box::new(self.snapshot()))
+                }
+                Request::Stopped { id } => {
+                    self.work.runners.stopped(client, id);
+                    continue;
+                }
+            };
+            self.carry_out();
+            self.control.send(client, &response);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Running the helper: one call at a time in each slot, each with a timeout.
+
+use super::reactor::{Reactor, Source};
+use super::timers::Timer;
+use crate::config::Settings;
+use crate::helper_output::{parse_alive, parse_version};
+use crate::node::{Outcome, Verb};
+use crate::sys::child::{Child, Gate};
+use crate::sys::{self, process::Exit};
+use crate::time::{millis, ms};
+use nix::unistd::Pid;
+use std::process::Command;
+use std::time::Duration;
+
+const MAX_OUTPUT_BYTES: usize = 256;
+/// Upstream has no timeout for the verbs that only touch the address, and they are never slow.
+const ADDRESS_VERB_TIMEOUT: Duration = ms(30_000);
+
+/// One run of a program whose output is short.
+pub struct Call {
+    pub name: &'static str,
+    child: Child,
+    output: String,
+    timer: Timer,
+    timeout: Duration,
+    timed_out: bool,
+}
+
+pub struct Ended {
+    /// `None` after a timeout.
+    pub exit: Option<Exit>,
+    pub output: String,
+}
+
+impl Call {
+    pub fn start(
+        reactor: &mut Reactor,
+        (source, timer): (Source, Timer),
+        name: &'static str,
+        command: Command,
+        timeout: Duration,
+        gate: Option<&dyn Gate>,
+    ) -> Option<Call> {
+        let child = Child::spawn_without_input(command, gate)
+            .inspect_err(|error| log::error!("cannot start {name}: {error}"))
+            .ok()?;
+        reactor.watch_output(&child, source);
+        reactor.timers.set(timer, sys::now() + timeout);
+        Some(Call { name, child, output: String::new(), timer, timeout, timed_out: false })
+    }
+
+    pub fn pid(&self) -> Pid {
+        self.child.pid
+    }
+
+    pub fn kill(&self) {
+        self.child.kill_group();
+    }
+
+    pub fn read(&mut self, ended: bool) {
+        self.child.log_errors(self.name, ended);
+        for line in self.child.output.read(ended) {
+            if self.output.len() < MAX_OUTPUT_BYTES {
+                self.output += &(line + "\n");
+            }
+        }
+    }
+
+    pub fn time_out(&mut self) {
+        // Operators search their logs for "Isalive timeout".
+        let name = if self.name == "isalive" { "Isalive" } else { self.name };
+        log::warn!("{name} timeout: no result in {} ms; killing its process group", millis(self.timeout));
+        self.timed_out = true;
+        self.kill();
+    }
+
+    pub fn end(mut self, reactor: &mut Reactor, exit: Exit) -> Ended {
+        reactor.timers.cancel(self.timer);
+        self.read(true);
+        Ended { exit: (!self.timed_out).then_some(exit), output: self.output.trim().to_owned() }
+    }
+}
+
+pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
+    match verb {
+        Verb::Promote => settings.uraft_promote_timeout.span(),
+        Verb::Demote | Verb::QuickStop => settings.uraft_demote_timeout.span(),
+        Verb::Dead | Verb::Cleanup => settings.uraft_dead_handler_timeout.span(),
+        Verb::AssignIp | Verb::IsFloatingIpAlive => settings.uraft_promote_timeout.span().min(ADDRESS_VERB_TIMEOUT),
+    }
+}
+
+pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
+    match (verb, exit) {
+        // Only a clear "dead" counts: a helper that lacks the verb prints its usage.
+        (Verb::IsFloatingIpAlive, _) if parse_alive(&output) == Some(false) => Outcome::Failure,
+        (Verb::IsFloatingIpAlive, _) => Outcome::Success { version: None },
+        (_, Some(Exit::Status(0))) => Outcome::Success { version: parse_version(&output) },
+        (_, Some(exit)) => {
+            let printed = if output.is_empty() { output } else { format!("; it printed {output:?}") };
+            log::error!("{} failed: {exit}{printed}", verb.name());
+            Outcome::Failure
+        }
+        (_, None) => Outcome::Failure,
+    }
+}

@@ -1,0 +1,165 @@
+//! The guard's dealings with the address: watching, renewing, announcing and removing it.
+
+use super::Charge;
+use crate::address::{Addresses, Announcer, End, Interfaces, LEASED_LIFETIME_SECONDS, Monitor, destroy_connections};
+use crate::node::AddressState;
+use crate::time::{Time, ms};
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+const RENEWAL_PERIOD: Duration = ms(500);
+/// Announcements start close together, in case the first are lost, and never stop, in case a
+/// resumed former holder has answered for the address.
+const FIRST_ANNOUNCEMENT_GAP: Duration = ms(25);
+const LONGEST_ANNOUNCEMENT_GAP: Duration = ms(4000);
+
+pub struct Keeper<'a> {
+    charge: &'a Charge,
+    pub monitor: Monitor,
+    addresses: Addresses,
+    interfaces: Interfaces,
+    announcer: Announcer,
+    /// The most addresses that were present at once under the current hold.
+    most_seen: usize,
+    present: usize,
+    next_renewal: Time,
+    next_announcement: Time,
+    announcement_gap: Duration,
+    /// Each missing permission is mentioned once.
+    complained: Vec<&'static str>,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(charge: &'a Charge) -> io::Result<Keeper<'a>> {
+        let mut keeper = Keeper {
+            charge,
+            monitor: Monitor::open()?,
+            addresses: Addresses::open()?,
+            interfaces: Interfaces::read()?,
+            announcer: Announcer::default(),
+            most_seen: 0,
+            present: 0,
+            next_renewal: Time::ZERO,
+            next_announcement: Time::ZERO,
+            announcement_gap: FIRST_ANNOUNCEMENT_GAP,
+            complained: Vec::new(),
+        };
+        keeper.count_present();
+        Ok(keeper)
+    }
+
+    /// Catches up with the kernel, if anything has changed.
+    pub fn refresh(&mut self) {
+        if !self.charge.addresses.is_empty() && self.monitor.drain(self.addresses.port()) {
+            self.reread();
+        }
+    }
+
+    fn reread(&mut self) {
+        match Interfaces::read() {
+            Ok(interfaces) => self.interfaces = interfaces,
+            Err(error) => log::warn!("guard: cannot list the interfaces: {error}"),
+        }
+        self.count_present();
+    }
+
+    fn count_present(&mut self) {
+        let present = self.ips().filter(|&ip| self.interfaces.has(ip)).count();
+        if present > self.present {
+            (self.next_renewal, self.next_announcement) = (Time::ZERO, Time::ZERO);
+            self.announcement_gap = FIRST_ANNOUNCEMENT_GAP;
+        }
+        (self.present, self.most_seen) = (present, self.most_seen.max(present));
+    }
+
+    fn ips(&self) -> impl Iterator<Item = IpAddr> + use<'a> {
+        self.charge.addresses.iter().map(|address| address.ip)
+    }
+
+    pub fn begin_hold(&mut self) {
+        (self.most_seen, self.next_renewal) = (self.present, Time::ZERO);
+    }
+
+    pub fn any_present(&self) -> bool {
+        self.present > 0
+    }
+
+    pub fn was_seen(&self) -> bool {
+        self.most_seen > 0
+    }
+
+    pub fn state_under_hold(&self) -> AddressState {
+        match (self.most_seen, self.present) {
+            (0, _) => AddressState::Unseen,
+            (_, present) if present == self.charge.addresses.len() => AddressState::Present,
+            _ => AddressState::Vanished,
+        }
+    }
+
+    pub fn has_carrier(&self) -> bool {
+        let up = |interface| self.interfaces.link(interface).is_some_and(|link| link.has_carrier);
+        !self.charge.unresolved && self.charge.addresses.iter().all(|address| up(&address.interface))
+    }
+
+    /// Call only while the lease holds. Returns when to call again.
+    pub fn maintain(&mut self, now: Time) -> Time {
+        if self.charge.addresses.is_empty() {
+            return Time::NEVER;
+        }
+        if now >= self.next_renewal {
+            let renewed = self.renew();
+            self.complain(
+                "cannot give the floating IP a lifetime, so it would outlast a killed daemon and guard",
+                renewed,
+            );
+            self.next_renewal = now + RENEWAL_PERIOD;
+        }
+        if now >= self.next_announcement {
+            let mut held = self.ips().flat_map(|ip| self.interfaces.holders(ip));
+            let announced = held.try_for_each(|(link, address)| self.announcer.announce(link, address.ip));
+            drop(held);
+            self.complain("cannot announce the floating IP", announced);
+            self.next_announcement = now + self.announcement_gap;
+            self.announcement_gap = (self.announcement_gap * 2).min(LONGEST_ANNOUNCEMENT_GAP);
+        }
+        self.next_renewal.min(self.next_announcement)
+    }
+
+    fn renew(&mut self) -> io::Result<()> {
+        // With no helper there is nobody else to add it, and no server to wait for.
+        if self.charge.helper.is_none() && self.present < self.charge.addresses.len() {
+            for address in &self.charge.addresses {
+                let link = self.interfaces.link(&address.interface).ok_or(io::ErrorKind::NotFound)?;
+                self.addresses.put(link, address, Some(LEASED_LIFETIME_SECONDS))?;
+            }
+            self.reread();
+        }
+        for (link, address) in self.ips().flat_map(|ip| self.interfaces.holders(ip)) {
+            self.addresses.put(link, address, Some(LEASED_LIFETIME_SECONDS))?;
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self) -> io::Result<()> {
+        let removed = self.ips().try_for_each(|ip| self.addresses.remove(&self.interfaces, ip));
+        self.reread();
+        removed
+    }
+
+    pub fn close_connections(&mut self, end: End) {
+        if !self.charge.addresses.is_empty() && !self.charge.shared_stack {
+            let closed = destroy_connections(&self.ips().collect::<Vec<_>>(), end);
+            self.complain("cannot close dead connections, so shadows will be slow to rejoin", closed);
+        }
+    }
+
+    fn complain(&mut self, consequence: &'static str, result: io::Result<()>) {
+        if let Err(error) = result
+            && !self.complained.contains(&consequence)
+        {
+            self.complained.push(consequence);
+            log::warn!("guard: {consequence}: {error}");
+        }
+    }
+}

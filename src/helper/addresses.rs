@@ -1,0 +1,85 @@
+//! The verbs that add and drop the floating IPs.
+
+use crate::address::{Addresses, Announcer, End, FloatingIp, Interfaces, LEASED_LIFETIME_SECONDS, destroy_connections};
+use crate::config::{Config, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE};
+use crate::sys::process::fork_worker;
+use crate::sys::{Context, resolve::resolve};
+use crate::time::ms;
+use std::io::{self, ErrorKind};
+
+const ANNOUNCEMENTS: u32 = 5;
+
+fn configured(config: &Config) -> Result<Vec<FloatingIp>, String> {
+    config.floating.iter().map(|floating| Ok(FloatingIp::new(floating, resolve(&floating.host)?))).collect()
+}
+
+fn interfaces() -> Result<Interfaces, String> {
+    Interfaces::read().context("cannot list this host's addresses")
+}
+
+fn explain(error: io::Error) -> String {
+    let hint = if error.kind() == ErrorKind::PermissionDenied { "; this needs root or CAP_NET_ADMIN" } else { "" };
+    format!("{error}{hint}")
+}
+
+/// The daemon's guard renews and announces an address, and closes its connections.
+fn has_guard() -> bool {
+    std::env::var_os(SETTINGS_VARIABLE).is_some()
+}
+
+pub fn all_present(config: &Config) -> Result<bool, String> {
+    let interfaces = interfaces()?;
+    Ok(configured(config)?.iter().all(|address| interfaces.has(address.ip)))
+}
+
+pub fn assign(config: &Config) -> Result<(), String> {
+    let (all, interfaces) = (configured(config)?, interfaces()?);
+    let mut addresses = Addresses::open().context("cannot open netlink")?;
+    for address in all.iter().filter(|address| !interfaces.has(address.ip)) {
+        let attempt = format!("cannot add {}/{} to {}", address.ip, address.prefix, address.interface);
+        let link = interfaces.link(&address.interface).ok_or("there is no such interface").context(&attempt)?;
+        addresses
+            .put(link, address, has_guard().then_some(LEASED_LIFETIME_SECONDS))
+            .map_err(explain)
+            .context(&attempt)?;
+    }
+    if !has_guard() && !all.is_empty() {
+        fork_worker(c"uraft-announce", &[], || announce(&all)).context("cannot announce the floating IP")?;
+    }
+    Ok(())
+}
+
+fn announce(all: &[FloatingIp]) -> i32 {
+    // Whoever reads this program's output must not wait for the announcements.
+    if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
+        let _ = nix::unistd::dup2_stdout(&null).and(nix::unistd::dup2_stderr(&null));
+    }
+    let mut announcer = Announcer::default();
+    for round in 0..ANNOUNCEMENTS {
+        std::thread::sleep(ms(100) * round);
+        let interfaces = Interfaces::read().unwrap_or_default();
+        for (link, address) in all.iter().flat_map(|address| interfaces.holders(address.ip)) {
+            let _ = announcer.announce(link, address.ip);
+        }
+    }
+    0
+}
+
+pub fn drop(config: &Config) -> Result<(), String> {
+    let (interfaces, mut addresses) = (interfaces()?, Addresses::open().context("cannot open netlink")?);
+    // One address that fails must not leave the other behind.
+    let results = config.floating.iter().map(|floating| {
+        let ip = resolve(&floating.host)?;
+        addresses.remove(&interfaces, ip).map_err(explain).context(format!("cannot remove {ip}"))?;
+        if !has_guard() {
+            let _ = destroy_connections(&[ip], End::Local);
+        }
+        Ok(())
+    });
+    results.fold(Ok(()), Result::and)
+}
+
+/// On a shared network stack the guard has dropped this member's, and what is there is another's.
+pub fn drop_own(config: &Config) -> Result<(), String> {
+    if std::env::var_os(SHARED_STACK_VARIABLE).is_some() { Ok(()) } else { drop(config) }
+}

@@ -1,0 +1,115 @@
+//! Starting the server from a service of its own.
+//!
+//! A server that the daemon's helper forked would sit in the daemon's control group and sandbox.
+//! So where `run-saunafs-ha-master` runs, every start is handed to it.
+
+use super::server::{MetadataServer, Personality};
+use crate::config::Config;
+use crate::sys::notify::Supervisor;
+use crate::sys::{self, Context};
+use crate::time::{Time, ms};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::low_level::pipe;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+
+const SOCKET_NAME: &str = ".leil-uraft-launcher";
+const REQUESTS: [(u8, Personality); 2] = [(b's', Personality::Shadow), (b'm', Personality::Master)];
+const STARTED: &str = "started";
+const MAX_REPLY_BYTES: u64 = 4096;
+
+/// The socket is in the data folder, which is what identifies a server. It is reached through
+/// a descriptor, since a socket's path can't be as long as a folder's.
+fn socket_path(server: &MetadataServer) -> io::Result<(File, PathBuf)> {
+    let folder = File::open(&server.data_path)?;
+    let path = format!("/proc/self/fd/{}/{SOCKET_NAME}", folder.as_raw_fd()).into();
+    Ok((folder, path))
+}
+
+pub fn start(server: &MetadataServer, personality: Personality) -> Result<(), String> {
+    let mut launcher = match socket_path(server).and_then(|(_folder, path)| UnixStream::connect(path)) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            return server.start_here(personality);
+        }
+        connected => connected.context("cannot reach the server's service")?,
+    };
+    let request: Vec<_> = REQUESTS.iter().filter(|(_, wanted)| *wanted == personality).map(|(byte, _)| *byte).collect();
+    let mut reply = String::new();
+    let exchanged =
+        launcher.write_all(&request).and_then(|()| launcher.take(MAX_REPLY_BYTES).read_to_string(&mut reply));
+    match exchanged.context("the server's service is stopping").map(|_| reply.as_str())? {
+        STARTED => Ok(()),
+        "" => Err("the server's service is stopping".to_owned()),
+        error => Err(error.to_owned()),
+    }
+}
+
+/// On an elector the service has nothing to run, and ends as soon as it has started.
+pub fn report_idle(verb: &str) -> Result<(), String> {
+    if verb.starts_with("run") {
+        Supervisor::from_environment().tell("READY=1\nSTATUS=this node is an elector, and runs no server");
+    }
+    Ok(())
+}
+
+pub fn serve(config: &Config) -> Result<(), String> {
+    let current = || MetadataServer::new(&Config::load(config.path.as_deref(), &[]).unwrap_or_else(|_| config.clone()));
+    let server = current()?;
+    let (stop, mut reload) = (on_signals(&[SIGTERM, SIGINT])?, on_signals(&[SIGHUP])?);
+    let listen = |(_folder, path): (File, PathBuf)| {
+        if UnixStream::connect(&path).is_ok() {
+            return Err(io::Error::other("another such service is running"));
+        }
+        let _ = fs::remove_file(&path);
+        let listener = UnixListener::bind(&path)?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener)
+    };
+    let listener =
+        socket_path(&server).and_then(listen).context(format!("cannot listen in {}", server.data_path.display()))?;
+    if server.process()?.is_none() {
+        // The daemon retries, and says why this node can't lead meanwhile.
+        server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error}"));
+    }
+    Supervisor::from_environment().tell("READY=1");
+    loop {
+        match sys::wait_readable(&[stop.as_fd(), reload.as_fd(), listener.as_fd()], Time::NEVER)[..] {
+            [true, ..] => break,
+            [_, true, _] => {
+                let _ = reload.read(&mut [0; 16]);
+                server.reload().unwrap_or_else(|error| eprintln!("{error}"));
+            }
+            [_, _, true] => _ = listener.accept().and_then(|(client, _)| answer(client, &current)),
+            _ => {}
+        }
+    }
+    // The socket stays until the server is gone, so that no helper starts one behind this one's back.
+    server.stop()?;
+    let _ = fs::remove_file(server.data_path.join(SOCKET_NAME));
+    Ok(())
+}
+
+fn answer(mut client: UnixStream, current: &dyn Fn() -> Result<MetadataServer, String>) -> io::Result<()> {
+    let mut request = [0];
+    client.set_read_timeout(Some(ms(1000)))?;
+    client.read_exact(&mut request)?;
+    // A promotion that was fenced while it queued must not start a master.
+    let abandoned = sys::wait_readable(&[client.as_fd()], Time::ZERO)[0];
+    let Some(&(_, personality)) = REQUESTS.iter().find(|(byte, _)| [*byte] == request && !abandoned) else {
+        return Ok(());
+    };
+    let result = current().and_then(|server| server.start_here(personality));
+    client.write_all(result.err().as_deref().unwrap_or(STARTED).as_bytes())
+}
+
+/// A socket that becomes readable when one of `signals` arrives.
+fn on_signals(signals: &[i32]) -> Result<UnixStream, String> {
+    let (reader, writer) = UnixStream::pair().context("cannot handle signals")?;
+    for &signal in signals {
+        writer.try_clone().and_then(|writer| pipe::register(signal, writer)).context("cannot handle signals")?;
+    }
+    Ok(reader)
+}

@@ -1,0 +1,53 @@
+//! The metadata server's own configuration file, read exactly as the server reads it.
+
+use crate::config::{DEFAULT_FILES, read_text};
+use crate::sys::Context;
+use std::path::{Path, PathBuf};
+
+const FILE_NAMES: [&str; 2] = ["leil-master.cfg", "sfsmaster.cfg"];
+const DEFAULT_DATA_PATH: &str = "/var/lib/saunafs";
+
+/// Not `Debug`, since it holds the admin password.
+pub struct MasterConfig {
+    pub path: PathBuf,
+    text: String,
+}
+
+impl MasterConfig {
+    /// Looks beside the daemon's file. Either default folder stands in for the other.
+    pub fn find(uraft_file: Option<&Path>) -> Result<MasterConfig, String> {
+        let defaults: Vec<_> = DEFAULT_FILES.iter().filter_map(|file| Path::new(file).parent()).collect();
+        let own = uraft_file.and_then(Path::parent).unwrap_or(defaults[0]);
+        let folders = std::iter::once(own).chain(defaults.iter().copied().filter(|_| defaults.contains(&own)));
+        let path = folders.flat_map(|folder| FILE_NAMES.map(|name| folder.join(name))).find(|path| path.exists());
+        let path =
+            path.ok_or_else(|| format!("found neither {} nor {} in {}", FILE_NAMES[0], FILE_NAMES[1], own.display()))?;
+        let text = read_text(&path).context(format!("cannot read {}", path.display()))?;
+        Ok(MasterConfig::new(path, text))
+    }
+
+    pub fn new(path: PathBuf, text: String) -> MasterConfig {
+        MasterConfig { path, text }
+    }
+
+    /// The last line that the server accepts for `key` wins. Quotes and `#` are part of a value,
+    /// which ends at a tab; the server skips a line that has anything but a comment after that.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.text.lines().rev().find_map(|line| {
+            let rest =
+                line.trim_ascii_start().strip_prefix(key)?.trim_ascii_start().strip_prefix('=')?.trim_ascii_start();
+            let (value, after) = rest.split_at(rest.find(|c| !(' '..='~').contains(&c)).unwrap_or(rest.len()));
+            let after = after.trim_ascii_start();
+            Some(value.trim_end()).filter(|value| !value.is_empty() && (after.is_empty() || after.starts_with('#')))
+        })
+    }
+
+    pub fn data_path(&self) -> PathBuf {
+        self.get("DATA_PATH").unwrap_or(DEFAULT_DATA_PATH).into()
+    }
+
+    pub fn password(&self) -> Result<&str, String> {
+        self.get("ADMIN_PASSWORD")
+            .ok_or_else(|| format!("{}: ADMIN_PASSWORD is not set, and promotion needs it", self.path.display()))
+    }
+}

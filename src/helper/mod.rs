@@ -1,0 +1,124 @@
+//! `leil-uraft-helper`: the only part that knows LeilFS.
+
+mod addresses;
+pub mod admin;
+mod disk;
+mod launcher;
+mod master_config;
+mod roles;
+mod server;
+mod watch;
+
+pub use master_config::MasterConfig;
+pub use server::MetadataServer;
+
+use crate::config::Config;
+use crate::node::Kind;
+use crate::sys::Context;
+use server::Personality;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+pub const HELP: &str = "\
+Usage: leil-uraft-helper [-c FILE] VERB
+
+Manages the local LeilFS metadata server and the floating IP for leil-uraft.
+
+  isalive                       print 'alive' or 'dead'
+  metadata-version [HOST PORT]  print the version in memory, or else on disk
+  watch                         stay, and print a line whenever the server changes
+  promote                       make the server master, then add the addresses
+  demote                        drop the addresses, restart the server as a shadow
+  dead                          drop the addresses
+  assign-ip                     add and announce the addresses
+  drop-ip                       drop the addresses
+  is-floating-ip-alive          print 'alive' if every address is here, or 'dead'
+  cleanup                       remove a metadata.sfs.tmp that nothing has open
+  quick-stop                    stop the server without a metadata dump
+  start-saunafs-ha-master       start the server as a shadow
+  stop-saunafs-ha-master        stop the server, however long its dump takes
+  reload-saunafs-ha-master      make the server read its configuration again
+  run-saunafs-ha-master         start the server, and stay to restart it on request
+
+  -c, --config FILE   the daemon's configuration file
+  -h, --help          print this and exit
+      --version       print the version and exit
+";
+
+pub fn main() -> ExitCode {
+    let mut options = getopts::Options::new();
+    options.optopt("c", "config", "", "").optflag("h", "help", "").optflag("", "version", "");
+    let result = match options.parse(std::env::args_os().skip(1)) {
+        Ok(given) if given.opt_present("help") => print(HELP.trim_end()).map(|()| ExitCode::SUCCESS),
+        Ok(given) if given.opt_present("version") => {
+            print(concat!("leil-uraft-helper ", env!("CARGO_PKG_VERSION"))).map(|()| ExitCode::SUCCESS)
+        }
+        Ok(given) => run(given.opt_str("config").map(PathBuf::from), &given.free),
+        Err(error) => Ok(usage_error(&error.to_string())),
+    };
+    result.unwrap_or_else(|error| {
+        // The daemon may be gone, and its pipe with it.
+        let _ = writeln!(std::io::stderr(), "leil-uraft-helper: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+fn usage_error(error: &str) -> ExitCode {
+    eprint!("leil-uraft-helper: {error}\n\n{HELP}");
+    ExitCode::from(2)
+}
+
+fn print(line: impl std::fmt::Display) -> Result<(), String> {
+    writeln!(std::io::stdout(), "{line}").context("cannot write")
+}
+
+/// With no newline: upstream's daemon takes one for junk.
+fn answer(word: impl std::fmt::Display) -> Result<(), String> {
+    let mut stdout = std::io::stdout();
+    let end = if std::io::IsTerminal::is_terminal(&stdout) { "\n" } else { "" };
+    write!(stdout, "{word}{end}").and_then(|()| stdout.flush()).context("cannot write")
+}
+
+fn answer_alive(alive: bool) -> Result<ExitCode, String> {
+    answer(if alive { "alive" } else { "dead" }).map(|()| ExitCode::from(u8::from(!alive)))
+}
+
+fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode, String> {
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let config = || Config::inherit(file.as_deref());
+    let server = || MetadataServer::new(&config()?);
+    let is_elector = || config().map(|config| config.kind() == Kind::Elector);
+    match words[..] {
+        ["isalive"] => return answer_alive(server()?.process()?.is_some()),
+        ["is-floating-ip-alive"] => return answer_alive(addresses::all_present(&config()?)?),
+        ["metadata-version"] => answer(server()?.version()?),
+        ["metadata-version", host, port] => {
+            let port = port.parse().context(format!("{port:?} is not a port"))?;
+            answer(MetadataServer { host: host.to_owned(), port, ..server()? }.version()?)
+        }
+        ["watch"] => watch::run(&config()?),
+        ["promote"] => roles::promote(&config()?),
+        ["demote"] => roles::demote(&config()?),
+        ["dead"] => addresses::drop_own(&config()?),
+        ["assign-ip"] => addresses::assign(&config()?),
+        ["drop-ip"] => addresses::drop(&config()?),
+        ["cleanup"] => disk::remove_unused_draft(&server()?),
+        ["quick-stop"] => roles::quick_stop(&server()?)?.map_or(Ok(()), answer),
+        // An elector needs no server installed, and so may have no file to describe one.
+        ["start-saunafs-ha-master" | "run-saunafs-ha-master"] if is_elector()? => {
+            server().map_or(Ok(()), |server| server.stop()).and_then(|()| launcher::report_idle(words[0]))
+        }
+        ["stop-saunafs-ha-master" | "reload-saunafs-ha-master"] if is_elector()? => Ok(()),
+        ["start-saunafs-ha-master"] => server().and_then(|server| match server.process()? {
+            Some(_) => Ok(()),
+            None => launcher::start(&server, Personality::Shadow),
+        }),
+        ["stop-saunafs-ha-master"] => server()?.stop(),
+        ["reload-saunafs-ha-master"] => server()?.reload(),
+        ["run-saunafs-ha-master"] => launcher::serve(&config()?),
+        [] => return Ok(usage_error("no verb given")),
+        _ => return Ok(usage_error(&format!("{:?} is not a verb with its arguments", words.join(" ")))),
+    }
+    .map(|()| ExitCode::SUCCESS)
+}

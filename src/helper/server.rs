@@ -1,0 +1,192 @@
+//! The local metadata server as a process: finding, starting and stopping it.
+
+use super::admin::Admin;
+use super::disk;
+use super::master_config::MasterConfig;
+use crate::config::Config;
+use crate::sys::process::find_program;
+use crate::sys::{self, Context, notify, privileges};
+use crate::time::ms;
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::libc;
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::fs::File;
+use std::io::{ErrorKind, Read, Seek, Write};
+use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+pub const PROGRAM_NAMES: [&str; 2] = ["leil-master", "sfsmaster"];
+const LOCK_NAMES: [&str; 2] = [".sfsmaster.lock", ".leil-master.lock"];
+/// Long enough for a server that is busy forking for a dump.
+const ADMIN_TIMEOUT: Duration = ms(10_000);
+const MAX_MESSAGE_BYTES: u64 = 16384;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Personality {
+    Shadow,
+    Master,
+}
+
+pub struct MetadataServer {
+    pub config: MasterConfig,
+    pub data_path: PathBuf,
+    pub host: String,
+    pub port: u16,
+    pub hang_timeout: Option<Duration>,
+}
+
+impl MetadataServer {
+    pub fn new(uraft: &Config) -> Result<MetadataServer, String> {
+        let config = MasterConfig::find(uraft.path.as_deref())?;
+        Ok(MetadataServer {
+            data_path: config.data_path(),
+            config,
+            host: uraft.settings.local_master_address.0.clone(),
+            port: uraft.settings.local_master_matocl_port.get(),
+            hang_timeout: uraft.timing().hang_timeout,
+        })
+    }
+
+    pub fn program() -> Result<PathBuf, String> {
+        find_program(&PROGRAM_NAMES).ok_or_else(|| format!("found neither {} on PATH", PROGRAM_NAMES.join(" nor ")))
+    }
+
+    /// The holder of the server's lock. Its id is 0 if it is in another PID namespace.
+    pub fn process(&self) -> Result<Option<Pid>, String> {
+        for path in LOCK_NAMES.map(|name| self.data_path.join(name)) {
+            let file = match File::open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                opened => opened.context(format!("cannot open {}", path.display()))?,
+            };
+            let mut lock = libc::flock {
+                l_type: libc::F_WRLCK as _,
+                l_whence: libc::SEEK_SET as _,
+                l_start: 0,
+                l_len: 0,
+                l_pid: 0,
+            };
+            fcntl(&file, FcntlArg::F_GETLK(&mut lock))
+                .context(format!("cannot test the lock on {}", path.display()))?;
+            if i32::from(lock.l_type) != libc::F_UNLCK {
+                return Ok(Some(Pid::from_raw(lock.l_pid.max(0))));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn address(&self) -> Result<SocketAddr, String> {
+        Ok(SocketAddr::new(sys::resolve::resolve(&self.host)?, self.port))
+    }
+
+    pub fn connect(&self) -> Result<Admin, String> {
+        Admin::connect(self.address()?, ADMIN_TIMEOUT)
+            .context(format!("cannot reach the server at {}:{}", self.host, self.port))
+    }
+
+    pub fn log_in(&self) -> Result<Admin, String> {
+        let (password, mut admin) = (self.config.password()?, self.connect()?);
+        admin.log_in(password).context(format!("cannot log in as {} says", self.config.path.display()))?;
+        Ok(admin)
+    }
+
+    pub fn version(&self) -> Result<u64, String> {
+        match self.connect()?.status().context("cannot get the server's status")?.version {
+            0 => disk::VersionQuery::start(self)?.finish(),
+            version => Ok(version),
+        }
+    }
+
+    /// Returns once the server listens, which for a master is after it has loaded its metadata.
+    pub fn start_here(&self, personality: Personality) -> Result<(), String> {
+        disk::remove_unused_draft(self)?;
+        let options: &[&str] = match personality {
+            Personality::Shadow => &["initial-personality=shadow"],
+            // Without auto-recovery it would start from its last dump, and lose every change since.
+            Personality::Master => &["initial-personality=master", "auto-recovery", "defer-metadata-dump"],
+        };
+        let mut command = Command::new(MetadataServer::program()?);
+        command.arg("-c").arg(&self.config.path).args(["-o", "ha-cluster-managed"]);
+        command.args(options.iter().flat_map(|option| ["-o", option])).arg("start");
+        for variable in notify::VARIABLES.into_iter().chain(crate::config::HELPER_VARIABLES) {
+            command.env_remove(variable);
+        }
+        // A file and not a pipe, since the server may keep it open for good.
+        let mut messages = File::from(memfd_create(c"messages", MFdFlags::MFD_CLOEXEC).context("cannot make a file")?);
+        let writer = || messages.try_clone().context("cannot make a file");
+        command.stdin(Stdio::null()).stdout(writer()?).stderr(writer()?);
+        // SAFETY: the closure makes one system call and allocates nothing.
+        unsafe {
+            command.pre_exec(|| {
+                privileges::drop_ambient_capabilities();
+                Ok(())
+            })
+        };
+        let status = command.status().context(format!("cannot run {}", command.get_program().display()))?;
+        if status.success() {
+            return Ok(());
+        }
+        let mut bytes = Vec::new();
+        let _ = messages.rewind().and_then(|()| messages.take(MAX_MESSAGE_BYTES).read_to_end(&mut bytes));
+        let text = String::from_utf8_lossy(&bytes);
+        let last_words: Vec<_> = text.lines().rev().take(3).collect();
+        Err(format!(
+            "the server did not start ({status}): {}",
+            last_words.into_iter().rev().collect::<Vec<_>>().join("; ")
+        ))
+    }
+
+    fn signal(&self, signal: Signal) -> Result<(), String> {
+        match self.process()? {
+            Some(pid) if pid.as_raw() == 0 => Err("the server runs in another PID namespace, out of reach".to_owned()),
+            Some(pid) => match kill(pid, signal) {
+                Err(nix::errno::Errno::ESRCH) => Ok(()),
+                result => result.context(format!("cannot signal the server, process {pid}")),
+            },
+            None => Ok(()),
+        }
+    }
+
+    pub fn reload(&self) -> Result<(), String> {
+        self.process()?.ok_or("the server is not running")?;
+        self.signal(Signal::SIGHUP)
+    }
+
+    pub fn stop(&self) -> Result<(), String> {
+        self.signal(Signal::SIGTERM)?;
+        self.await_exit()
+    }
+
+    /// A dump may take any time. Only a server that does nothing at all is killed, which loses
+    /// nothing, since its change log is on disk.
+    pub fn await_exit(&self) -> Result<(), String> {
+        let started = sys::now();
+        let (mut last_activity, mut active_at) = (None, started);
+        while let Some(pid) = self.process()? {
+            let (now, activity) = (sys::now(), cpu_ticks_unless_in_io(pid));
+            if activity.is_none() || activity != last_activity {
+                (last_activity, active_at) = (activity, now);
+            } else if self.hang_timeout.is_some_and(|timeout| now.since(active_at) >= timeout) {
+                let _ = writeln!(std::io::stderr(), "the server has done nothing for URAFT_HANG_TIMEOUT; killing it");
+                self.signal(Signal::SIGKILL)?;
+                active_at = now;
+            }
+            std::thread::sleep((now.since(started) / 32).clamp(Duration::from_micros(500), ms(100)));
+        }
+        Ok(())
+    }
+}
+
+/// `None` if it can't be told, or if the process or a child that dumps for it may be at work.
+fn cpu_ticks_unless_in_io(pid: Pid) -> Option<u64> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    // proc_pid_stat(5), counting from the state: user and system time are fields 11 and 12.
+    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
+    let busy = matches!(*fields.first()?, "D" | "R") || (fields[0] == "S" && !children.is_empty());
+    (!busy).then(|| fields.iter().skip(11).take(2).filter_map(|ticks| ticks.parse::<u64>().ok()).sum())
+}

@@ -1,0 +1,83 @@
+//! Which branch this node's own copy of the data is on.
+//!
+//! A shadow attaches to a new master by version number alone. One that was ahead of that master
+//! keeps changes the master never had, and nothing in the server notices.
+
+use super::Election;
+use crate::node::history::Branch;
+use crate::node::turn::{EventKind, Turn};
+use crate::time::Time;
+
+pub struct OwnCopy {
+    pub branch: Branch,
+    /// The cluster's branch, and when this node learned of it.
+    target: (Branch, Time),
+    verdict: Verdict,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Unjudged,
+    Matches,
+    Forked,
+}
+
+impl OwnCopy {
+    pub fn new(now: Time, branch: Branch, target: Branch) -> OwnCopy {
+        OwnCopy { branch, target: (target, now), verdict: Verdict::Unjudged }
+    }
+
+    pub fn unjudged_since(&self) -> Option<Time> {
+        self.since_if(Verdict::Unjudged)
+    }
+
+    pub fn forked_since(&self) -> Option<Time> {
+        self.since_if(Verdict::Forked)
+    }
+
+    fn since_if(&self, verdict: Verdict) -> Option<Time> {
+        (self.branch != self.target.0 && self.verdict == verdict).then_some(self.target.1)
+    }
+}
+
+impl Election {
+    pub(super) fn track_own_copy(&mut self, turn: &mut Turn) {
+        let target = self.history.branch;
+        if self.copy.target.0 != target {
+            self.copy = OwnCopy::new(turn.now, self.copy.branch, target);
+        }
+        if self.copy.branch == target {
+            return;
+        }
+        if self.copy.verdict == Verdict::Unjudged {
+            self.judge_own_copy(turn);
+        }
+        // A server that crashed replays its own change log on top of what it downloads, so a
+        // reload that ends up ahead of the master has brought the fork back.
+        let reloaded = self
+            .standing
+            .reload
+            .is_some_and(|reload| reload.after >= self.copy.target.1 && Some(reload.version) <= self.leader_version());
+        let joins = self.history.served && (self.copy.verdict == Verdict::Matches || reloaded);
+        if joins || target == Branch::default() {
+            self.copy.branch = target;
+        }
+    }
+
+    fn judge_own_copy(&mut self, turn: &mut Turn) {
+        let Some(version) = self.standing.server.version else { return };
+        let credit = self.history.credit(self.copy.branch, version);
+        // An earlier reading may have missed the old master's last changes.
+        let current = self.standing.read_at >= Some(self.copy.target.1);
+        if self.params.kind != crate::node::Kind::Metadata || (current && credit == Some(version)) {
+            self.copy.verdict = Verdict::Matches;
+        } else if current {
+            self.copy.verdict = Verdict::Forked;
+            let text = match credit {
+                Some(shared) => format!("the server is at version {version}, but shares only {shared} with the master"),
+                None => "the server's history is not known to be the master's".to_owned(),
+            };
+            turn.event(EventKind::Warning, text);
+        }
+    }
+}

@@ -1,0 +1,362 @@
+//! Who may lead.
+//!
+//! `backing` keeps two nodes from leading at once. `ranking` and `copy` say who should,
+//! `campaign` and `voting` get that node elected, `leading` and `handover` see it through its time.
+
+mod backing;
+mod campaign;
+mod classic;
+mod copy;
+mod errands;
+mod handover;
+mod leading;
+mod peer;
+mod ranking;
+mod reason;
+mod receive;
+mod view;
+mod voting;
+
+pub use backing::{Backing, Lease, usable_part};
+
+use super::exchange::{Cause, Mandate, Office, Standing};
+use super::history::History;
+use super::message::{Body, Card, Message, Orders, Packet, Profile, Readiness, Release};
+use super::params::{NodeId, Params};
+use super::stored::{KnownPeer, Lasting, Note};
+use super::turn::{EventKind, Output, Turn};
+use crate::time::{Time, millis};
+use copy::OwnCopy;
+use errands::Errands;
+use leading::Reign;
+use peer::{HELLO_PERIOD, Peer};
+use reason::Reason;
+use sha2::{Digest, Sha256};
+use std::time::Duration;
+
+enum Role {
+    Follower,
+    Candidate { since: Time },
+    Leader(Reign),
+}
+
+/// The leader that this node has a promise to.
+#[derive(Clone, Copy)]
+struct Followed {
+    id: NodeId,
+    /// The leader's name for a handover under way, and when this node heard of it.
+    handover: Option<(Time, Time)>,
+}
+
+/// The time without a leader, current or most recent.
+struct Vacancy {
+    since: Time,
+    cause: Cause,
+    former_leader: Option<NodeId>,
+    successor: Option<NodeId>,
+}
+
+pub struct Election {
+    params: Params,
+    member_list: Option<u64>,
+    peers: Vec<Peer>,
+    started: Time,
+    backing: Backing,
+    lease: Option<Lease>,
+    term: u64,
+    voted_for: Option<NodeId>,
+    role: Role,
+    followed: Option<Followed>,
+    vacancy: Vacancy,
+    grace_until: Time,
+    /// Sent once the address is gone, and repeated until there is a leader again.
+    farewell: Option<Release>,
+    release: Option<Release>,
+    history: History,
+    /// The highest version that a master has been heard to have.
+    master_version: u64,
+    copy: OwnCopy,
+    standing: Standing,
+    card: Card,
+    ready_since: Option<Time>,
+    /// When a majority first came within earshot during a cold start.
+    cold_since: Option<Time>,
+    reason: Option<Reason>,
+    logged_reason: Option<Reason>,
+    reason_since: Time,
+    stand_after: Time,
+    canvassing: bool,
+    next_round: Time,
+    next_hello: Time,
+    next_classic_probe: Time,
+    orders: Orders,
+    errands: Errands,
+    stopping: bool,
+    /// A leader that is shutting down stays to vote for its successor.
+    lingering: bool,
+    /// Messages are completed at the end of the turn, so that they carry its final state.
+    queue: Vec<(NodeId, Body)>,
+}
+
+impl Election {
+    pub fn new(turn: &mut Turn, params: Params, note: Note, lasting: Lasting) -> Election {
+        let (now, timing) = (turn.now, params.timing);
+        let mut election = Election {
+            member_list: None,
+            peers: Vec::new(),
+            started: now,
+            backing: Backing::new(now, params.me, turn.rng.u64(..), timing.promise, timing.fence, note),
+            lease: None,
+            term: lasting.history.term,
+            voted_for: None,
+            role: Role::Follower,
+            followed: None,
+            vacancy: Vacancy { since: now, cause: Cause::Start, former_leader: None, successor: None },
+            grace_until: Time::ZERO,
+            farewell: None,
+            release: None,
+            history: lasting.history,
+            master_version: 0,
+            copy: OwnCopy::new(now, lasting.branch, lasting.history.branch),
+            standing: Standing::default(),
+            card: Card {
+                kind: params.kind,
+                priority: params.priority,
+                server: Default::default(),
+                branch: lasting.branch,
+                obstacle: None,
+                readiness: Readiness::Isolated,
+                warm: false,
+                waiver: false,
+            },
+            ready_since: None,
+            cold_since: None,
+            reason: None,
+            logged_reason: None,
+            reason_since: now,
+            stand_after: now,
+            canvassing: false,
+            next_round: now,
+            next_hello: now,
+            next_classic_probe: now,
+            orders: lasting.orders,
+            errands: Errands::default(),
+            stopping: false,
+            lingering: false,
+            queue: Vec::new(),
+            params: params.clone(),
+        };
+        election.set_params(params);
+        for peer in &mut election.peers {
+            peer.kind = lasting.peers.iter().find(|known| known.id == peer.id).map(|known| known.kind);
+        }
+        election
+    }
+
+    pub fn set_params(&mut self, params: Params) {
+        let mut former = std::mem::take(&mut self.peers);
+        let mut digest = Some(Sha256::new());
+        for (index, member) in params.members.iter().enumerate() {
+            digest = digest.zip(member.id).map(|(digest, id)| digest.chain_update(format!("{id}\n")));
+            let Some(id) = member.id.filter(|&id| id != params.me) else { continue };
+            let known = former.iter().position(|peer| peer.id == id).map(|place| former.swap_remove(place));
+            self.peers.push(Peer { index, ..known.unwrap_or_else(|| Peer::new(id, index)) });
+        }
+        self.member_list = digest.and_then(|digest| digest.finalize().first_chunk().copied()).map(u64::from_be_bytes);
+        self.backing.set_timing(params.timing.promise, params.timing.fence);
+        self.card.priority = params.priority;
+        self.params = params;
+        self.next_hello = Time::ZERO;
+    }
+
+    pub fn update(&mut self, turn: &mut Turn, standing: Standing) -> Mandate {
+        self.standing = standing;
+        self.notice_lost_leader(turn);
+        self.track_own_copy(turn);
+        self.expire_errand(turn);
+        self.refresh_card(turn);
+        if matches!(self.role, Role::Follower) {
+            self.seek_leader(turn);
+        }
+        if let Role::Candidate { since } = self.role {
+            self.campaign(turn, since);
+        }
+        if matches!(self.role, Role::Leader(_)) {
+            self.lead(turn);
+        }
+        self.release_once_fenced(turn);
+        self.explain(turn);
+        if turn.due(&mut self.next_hello, HELLO_PERIOD) {
+            self.broadcast(Body::Hello(Box::new(self.profile())));
+        }
+        self.lingering &= self.followed.is_none() && !turn.reached(self.vacancy.since + self.patience());
+        self.mandate(turn)
+    }
+
+    fn mandate(&self, turn: &Turn) -> Mandate {
+        let replaced = self.history.served && self.history.leader() != Some(self.params.me);
+        let office = if self.lease.is_some() {
+            Office::Lead
+        } else if !replaced && !turn.reached(self.grace_until) {
+            Office::Grace
+        } else {
+            Office::Follow
+        };
+        let handover = match &self.role {
+            Role::Leader(reign) => reign.handover.as_ref().map(|handover| handover.since),
+            _ => self.followed.and_then(|leader| leader.handover).map(|(_, heard)| heard),
+        };
+        let vacant_since = self.leader().is_none().then_some(self.vacancy.since);
+        Mandate {
+            office,
+            paused: self.orders.paused,
+            flush: self.wants_flush(),
+            read_after: handover.max(vacant_since).max(self.copy.unjudged_since()),
+            keep_reading: handover.is_some() && self.followed.is_some(),
+            reload_after: self.copy.forked_since().filter(|_| self.history.served && self.followed.is_some()),
+            leader_version: self.leader_version(),
+        }
+    }
+
+    fn leader_version(&self) -> Option<u64> {
+        self.peer(self.followed?.id)?.version()
+    }
+
+    fn notice_lost_leader(&mut self, turn: &mut Turn) {
+        if let Some(leader) = self.followed.filter(|_| turn.reached(self.backing.promise_end())) {
+            let silence = millis(self.params.timing.promise);
+            turn.event(EventKind::LeaderLost, format!("no heartbeat from {} for {silence} ms", self.label(leader.id)));
+            self.begin_vacancy(turn, Cause::LeaderSilent, leader.id, None);
+        }
+    }
+
+    fn begin_vacancy(&mut self, turn: &mut Turn, cause: Cause, former: NodeId, successor: Option<NodeId>) {
+        self.followed = None;
+        self.vacancy = Vacancy { since: turn.now, cause, former_leader: Some(former), successor };
+        // Long enough for a quick reading of the version, which saves a round of messages.
+        self.next_round = turn.now + self.params.timing.heartbeat / 8;
+    }
+
+    fn release_once_fenced(&mut self, turn: &Turn) {
+        if let Some(term) = self.backing.release(self.standing.address_gone) {
+            let farewell = self.farewell.take().unwrap_or(Release { term, cause: None, successor: None });
+            self.release = Some(Release { term, ..farewell });
+            self.refresh_card(turn);
+            self.broadcast(Body::Update);
+        }
+    }
+
+    fn profile(&self) -> Profile {
+        let narrow = |span: Duration| millis(span).try_into().unwrap_or(u32::MAX);
+        Profile {
+            name: self.params.name.clone(),
+            member_list: self.member_list,
+            promise_ms: narrow(self.params.timing.promise),
+            election_max_ms: narrow(self.params.timing.election_max),
+            heartbeat_ms: narrow(self.params.timing.heartbeat),
+            orders: self.orders.clone(),
+        }
+    }
+
+    pub fn greet(&mut self, peer: NodeId) {
+        self.queue.push((peer, Body::Hello(Box::new(self.profile()))));
+    }
+
+    fn broadcast(&mut self, body: Body) {
+        self.queue.extend(self.peers.iter().map(|peer| (peer.id, body.clone())));
+    }
+
+    pub fn send_queued(&mut self, turn: &mut Turn) {
+        for (to, body) in self.queue.drain(..) {
+            let accepts = matches!(body, Body::Ack(reply) if reply.promise_ms.is_ok());
+            let message = Message {
+                start: self.backing.start(),
+                term: self.term,
+                card: self.card,
+                history: (!accepts).then_some(self.history),
+                release: self.release,
+                body,
+            };
+            turn.output(Output::Send { to, packet: Packet::Native(message) });
+        }
+    }
+
+    pub fn stop(&mut self) {
+        self.stopping = true;
+        self.next_hello = Time::ZERO;
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        matches!(self.role, Role::Follower) && !self.lingering
+    }
+
+    pub fn lease(&self) -> Option<Lease> {
+        self.lease
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        self.lease.map(|_| self.params.me).or(self.followed.map(|leader| leader.id))
+    }
+
+    pub fn term(&self) -> u64 {
+        self.term
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.history.floor
+    }
+
+    pub fn note(&self) -> Note {
+        self.backing.note()
+    }
+
+    fn known_peers(&self) -> impl Iterator<Item = KnownPeer> {
+        self.peers.iter().filter_map(|peer| Some(KnownPeer { id: peer.id, kind: peer.kind? }))
+    }
+
+    pub fn lasting(&self) -> Lasting {
+        let peers = self.known_peers().collect();
+        Lasting { history: self.history, branch: self.copy.branch, orders: self.orders.clone(), peers }
+    }
+
+    pub fn differs_from(&self, stored: &Lasting, ignore_floor: bool) -> bool {
+        let floor = if ignore_floor { stored.history.floor } else { self.history.floor };
+        History { floor, ..self.history } != stored.history
+            || self.copy.branch != stored.branch
+            || self.orders != stored.orders
+            || !self.known_peers().eq(stored.peers.iter().copied())
+    }
+
+    fn quorum(&self) -> usize {
+        self.params.members.len() / 2 + 1
+    }
+
+    fn peer(&self, id: NodeId) -> Option<&Peer> {
+        self.peers.iter().find(|peer| peer.id == id)
+    }
+
+    fn index_of(&self, id: NodeId) -> Option<usize> {
+        self.params.members.iter().position(|member| member.id == Some(id))
+    }
+
+    fn name_of(&self, id: NodeId) -> String {
+        let own = (id == self.params.me).then_some(&self.params.name);
+        let announced = self.peer(id).and_then(|peer| peer.profile.as_ref()).map(|profile| &profile.name);
+        let listed = self.index_of(id).map(|index| &self.params.members[index].host);
+        own.or(announced).or(listed).cloned().unwrap_or_else(|| id.to_string())
+    }
+
+    /// How the log refers to a node.
+    fn label(&self, id: NodeId) -> String {
+        match self.index_of(id) {
+            Some(index) => format!("node {index} ({})", self.name_of(id)),
+            None => id.to_string(),
+        }
+    }
+
+    fn adopt_term(&mut self, term: u64) {
+        if term > self.term {
+            (self.term, self.voted_for) = (term, None);
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! The election as reports show it.
+
+use super::peer::{Peer, RECENTLY};
+use super::{Election, Role, usable_part};
+use crate::node::message::Card;
+use crate::node::params::{Kind, Member, NodeId};
+use crate::node::snapshot::{self, Failover, NodeStatus, Protocol, Snapshot};
+use crate::node::turn::Turn;
+use crate::time::{micros, millis, ms};
+
+impl Election {
+    pub fn snapshot(&self, turn: &Turn) -> Snapshot {
+        let me = self.params.me;
+        let nodes: Vec<_> = self.params.members.iter().map(|member| self.node_status(turn, member)).collect();
+        let leader = self.leader().and_then(|id| self.index_of(id));
+        let reachable = || nodes.iter().enumerate().filter(|(_, node)| node.reachable);
+        let able = reachable().filter(|(index, node)| node.cannot_lead.is_none() || Some(*index) == leader).count();
+        let mut warnings: Vec<_> = self.peers.iter().flat_map(|peer| self.disagreements(peer)).collect();
+        let unresolved = self.params.members.iter().filter(|member| member.id.is_none());
+        warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
+        Snapshot {
+            id: self.index_of(me).unwrap_or(0),
+            role: match self.role {
+                Role::Follower => snapshot::Role::Follower,
+                Role::Candidate { .. } => snapshot::Role::Candidate,
+                Role::Leader(_) => snapshot::Role::Leader,
+            },
+            term: self.term,
+            holds_lease: self.lease.is_some(),
+            leader,
+            holder: leader.filter(|_| self.history.served),
+            voted_for: self.voted_for.and_then(|id| self.index_of(id)),
+            promised_to_other: self.backing.may_back(turn.now, me, true).is_err(),
+            uptime_ms: millis(turn.now.since(self.started)),
+            floating_ips: self.params.floating_ips.clone(),
+            heartbeats_since_start: micros(turn.now.since(self.started)) / micros(self.params.timing.heartbeat).max(1),
+            reason: self.reason.map(|reason| self.describe(reason)),
+            quorum: self.quorum(),
+            failures_survivable: reachable().count().checked_sub(self.quorum()).min(able.checked_sub(1)),
+            floor: self.history.floor,
+            paused: self.orders.paused,
+            orders_serial: self.orders.serial,
+            best_copy: self.best_copy(turn).and_then(|id| self.index_of(id)),
+            last_failover: self.history.takeover.map(|takeover| Failover {
+                unix_time: takeover.unix_time,
+                to: self.name_of(takeover.leader),
+                why: takeover.cause.to_string(),
+                changes_lost: takeover.lost,
+            }),
+            nodes,
+            warnings,
+            mismatched: self.peers.iter().filter(|peer| self.has_other_list(peer)).map(|peer| peer.index).collect(),
+        }
+    }
+
+    /// The highest-ranking node in reach whose server works, whatever the floor says.
+    pub(super) fn best_copy(&self, turn: &Turn) -> Option<NodeId> {
+        let others = self.peers.iter().filter_map(|peer| Some((peer.id, peer.card_within(turn, RECENTLY)?)));
+        let working = others.chain([(self.params.me, &self.card)]).filter(|(id, card)| {
+            let works = card.kind == Kind::Plain || card.server.state.answers();
+            works && card.server.version.is_some() && !self.orders.drained.contains(id)
+        });
+        working.max_by_key(|(id, card)| self.rank(*id, card)).map(|(id, _)| id)
+    }
+
+    fn node_status(&self, turn: &Turn, member: &Member) -> NodeStatus {
+        let Some(id) = member.id else {
+            let cannot_lead = Some("its name does not resolve".into());
+            return NodeStatus { name: member.host.clone(), cannot_lead, ..NodeStatus::default() };
+        };
+        let mut status = NodeStatus {
+            name: self.name_of(id),
+            address: Some(id),
+            drained: self.orders.drained.contains(&id),
+            ..NodeStatus::default()
+        };
+        match self.peer(id) {
+            Some(peer) => self.fill_from_peer(turn, &mut status, peer),
+            None => {
+                self.fill_from_card(&mut status, &self.card);
+                (status.reachable, status.last_contact_ms) = (true, Some(0));
+                (status.granted_vote, status.answered_in_term) = (true, true);
+                status.orders_serial = Some(self.orders.serial);
+            }
+        }
+        let leader_version = self.leader_version().or(self.lease.and(self.card.server.version));
+        let comparable = status.reachable && status.kind == Some(Kind::Metadata);
+        status.lag = leader_version.zip(status.version).filter(|_| comparable).map(|(a, b)| a.saturating_sub(b));
+        status
+    }
+
+    fn fill_from_peer(&self, turn: &Turn, status: &mut NodeStatus, peer: &Peer) {
+        let silence = peer.heard_at().map(|at| turn.now.since(at));
+        // Only the leader and its followers talk every heartbeat period.
+        let talks_often = self.followed.is_none_or(|leader| leader.id == peer.id) && !peer.is_classic();
+        let allowed = if talks_often { self.params.timing.promise } else { RECENTLY };
+        status.kind = peer.kind;
+        status.version = peer.version();
+        status.last_contact_ms = silence.map(millis);
+        status.reachable = silence.is_some_and(|silence| silence < allowed);
+        status.orders_serial = peer.profile.as_ref().map(|profile| profile.orders.serial);
+        (status.granted_vote, status.answered_in_term) = (peer.vote == Some(true), peer.vote.is_some());
+        match &peer.card {
+            Some(card) => self.fill_from_card(status, card),
+            None => status.protocol = peer.is_classic().then_some(Protocol::Classic),
+        }
+        if !status.reachable {
+            status.cannot_lead = Some("it is out of reach".into());
+        }
+    }
+
+    fn fill_from_card(&self, status: &mut NodeStatus, card: &Card) {
+        let credit = card.server.version.and_then(|version| self.history.credit(card.branch, version));
+        status.kind = Some(card.kind);
+        status.protocol = Some(Protocol::Native);
+        status.server = card.server.state;
+        status.version = card.server.version;
+        status.below_floor = credit.map(|credit| self.history.floor.saturating_sub(credit));
+        status.up_to_date = status.below_floor == Some(0) && card.branch == self.history.branch && !card.server.on_disk;
+        status.cannot_lead = card.obstacle.map(|obstacle| obstacle.to_string());
+    }
+
+    fn has_other_list(&self, peer: &Peer) -> bool {
+        let theirs = peer.profile.as_ref().and_then(|profile| profile.member_list);
+        theirs.zip(self.member_list).is_some_and(|(theirs, ours)| theirs != ours)
+    }
+
+    /// Where a peer's configuration is at odds with this node's.
+    pub(super) fn disagreements(&self, peer: &Peer) -> Vec<String> {
+        let Some(theirs) = &peer.profile else { return Vec::new() };
+        let (ours, node) = (self.profile(), self.label(peer.id));
+        let mut found = Vec::new();
+        if self.has_other_list(peer) {
+            found.push(format!("{node} has another member list: compare URAFT_NODE_ADDRESS, and its order, on both"));
+        }
+        let timings = [
+            ("ELECTION_TIMEOUT_MIN", theirs.promise_ms, ours.promise_ms),
+            ("ELECTION_TIMEOUT_MAX", theirs.election_max_ms, ours.election_max_ms),
+            ("HEARTBEAT_PERIOD", theirs.heartbeat_ms, ours.heartbeat_ms),
+        ];
+        for (key, theirs, ours) in timings.into_iter().filter(|(_, theirs, ours)| theirs != ours) {
+            found.push(format!("{node} has {key} = {theirs}, and this node has {ours}"));
+        }
+        if usable_part(ms(theirs.promise_ms.into()), self.params.timing.fence) <= self.params.timing.heartbeat {
+            found.push(format!("{node} makes promises too short to keep this node's lease alive"));
+        }
+        if theirs.name == ours.name && peer.id.ip() != self.params.me.ip() {
+            found.push(format!("{node} has the same URAFT_NODE_NAME as this node"));
+        }
+        found
+    }
+}

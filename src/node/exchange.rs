@@ -1,0 +1,203 @@
+//! The states that `election` and `service` show each other.
+
+use crate::time::Time;
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// From `service`: where the server stands.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub server: Server,
+    /// When the latest version was asked for.
+    pub read_at: Option<Time>,
+    /// The last two readings gave the same version.
+    pub steady: bool,
+    pub reload: Option<Reload>,
+    pub obstacle: Option<Obstacle>,
+    /// No address is here, and nothing runs that could add one.
+    pub address_gone: bool,
+    /// `promote` succeeded and the server has been master ever since.
+    pub serving: bool,
+    pub wants_out: Option<Cause>,
+    pub flush: Flush,
+}
+
+/// The server has loaded a master's metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reload {
+    /// It had nothing loaded at this time.
+    pub after: Time,
+    /// The lowest version that it has shown since.
+    pub version: u64,
+}
+
+/// How far a `quick-stop` has come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flush {
+    /// The helper lacks `watch`.
+    #[default]
+    Unsupported,
+    Possible,
+    Running,
+    Done {
+        final_version: u64,
+    },
+    Failed,
+}
+
+/// From `election`: what this node is entitled to.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Mandate {
+    pub office: Office,
+    pub paused: bool,
+    /// Stop the master so that the shadows get its last changes.
+    pub flush: bool,
+    /// A steady version read after this time is needed.
+    pub read_after: Option<Time>,
+    /// Keep reading even once it is steady.
+    pub keep_reading: bool,
+    /// The server's history is not the master's. It must start afresh after this time.
+    pub reload_after: Option<Time>,
+    pub leader_version: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Office {
+    Lead,
+    /// No lease, so no address, but the server need not be demoted yet.
+    Grace,
+    #[default]
+    Follow,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Server {
+    pub state: ServerState,
+    pub version: Option<u64>,
+    /// The version is that of the files: nothing is loaded.
+    pub on_disk: bool,
+    /// A filesystem that has never been written to.
+    pub new: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ServerState {
+    #[default]
+    Unknown,
+    Dead,
+    /// Running, but not answering.
+    Silent,
+    /// Alive, by a helper that doesn't tell the role.
+    Alive,
+    Master,
+    /// A shadow that is connected to a master.
+    Shadow,
+    Disconnected,
+}
+
+impl ServerState {
+    pub fn answers(self) -> bool {
+        !matches!(self, ServerState::Unknown | ServerState::Dead | ServerState::Silent)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            ServerState::Unknown => "unknown",
+            ServerState::Dead => "dead",
+            ServerState::Silent => "silent",
+            ServerState::Alive => "alive",
+            ServerState::Master => "master",
+            ServerState::Shadow => "shadow",
+            ServerState::Disconnected => "disconnected",
+        }
+    }
+}
+
+/// Why a node may not lead, whatever the others do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Obstacle {
+    Elector,
+    Stopping,
+    Paused,
+    Drained,
+    NotChecked,
+    ServerDead,
+    ServerSilent,
+    NoVersion,
+    Demoting,
+    BackingOff,
+    NoCarrier,
+    AddressStuck,
+    OtherBranch,
+    BelowFloor { has: u64, needs: u64 },
+    NoMetadata,
+}
+
+// These texts reach the status port, where scripts search for upstream's field names. So they
+// avoid words such as "server", "version" and "leader".
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const WAY_OUT: &str = "bring back a fresher node, or run 'leil-uraftctl promote --accept-loss'";
+        match self {
+            Obstacle::Elector => f.write_str("it is an elector"),
+            Obstacle::Stopping => f.write_str("it is shutting down"),
+            Obstacle::Paused => f.write_str("the cluster is paused; 'leil-uraftctl resume' ends that"),
+            Obstacle::Drained => f.write_str("it is drained; 'leil-uraftctl undrain' ends that"),
+            Obstacle::NotChecked => f.write_str("the helper has not yet said that its service is alive"),
+            Obstacle::ServerDead => f.write_str("its service is dead"),
+            Obstacle::ServerSilent => f.write_str("its service does not answer, and may be loading"),
+            Obstacle::NoVersion => f.write_str("it is still finding out how fresh its metadata is"),
+            Obstacle::Demoting => f.write_str("its service is being restarted as a shadow"),
+            Obstacle::BackingOff => f.write_str("it is backing off after a failed promotion; the log has the cause"),
+            Obstacle::NoCarrier => f.write_str("its floating IP's link is down or missing, or the name is unresolved"),
+            Obstacle::AddressStuck => f.write_str("its floating IP is not confirmed gone"),
+            Obstacle::OtherBranch => {
+                write!(f, "its metadata is not known to follow the last master's; {WAY_OUT}")
+            }
+            Obstacle::BelowFloor { has, needs } => {
+                write!(f, "its metadata is at change {has} and {needs} is needed; {WAY_OUT}")
+            }
+            Obstacle::NoMetadata => f.write_str("it has no metadata, and another node has"),
+        }
+    }
+}
+
+/// Why leadership ended, and so why the next leader was elected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    #[default]
+    Start,
+    LeaderSilent,
+    QuorumLost,
+    ServerDied,
+    ServerHung,
+    ServerNotMaster,
+    PromotionFailed,
+    AddressFailed,
+    NoCarrier,
+    Shutdown,
+    Switchover,
+    Drain,
+    Forced,
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Cause::Start => "there was no leader at start-up",
+            Cause::LeaderSilent => "the leader fell silent",
+            Cause::QuorumLost => "the leader lost its majority",
+            Cause::ServerDied => "the leader's server died",
+            Cause::ServerHung => "the leader's server stopped answering",
+            Cause::ServerNotMaster => "the leader's server was no longer master",
+            Cause::PromotionFailed => "the leader's promotion failed",
+            Cause::AddressFailed => "the leader could not restore the floating IP",
+            Cause::NoCarrier => "the link of the leader's floating IP went down",
+            Cause::Shutdown => "the leader's daemon was stopped",
+            Cause::Switchover => "a switchover was requested",
+            Cause::Drain => "the leader was drained",
+            Cause::Forced => "a promotion was requested",
+        })
+    }
+}

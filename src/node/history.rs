@@ -1,0 +1,154 @@
+//! The last leader's account of the data: how fresh a copy must be, and which copies match it.
+
+use super::exchange::{Cause, Obstacle};
+use super::params::NodeId;
+use super::rule::Rule;
+use serde::{Deserialize, Serialize};
+
+const ANCESTORS: usize = 4;
+
+/// The promotion whose changes a copy holds. The default means that none is known.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Branch {
+    pub term: u64,
+    /// Random. Votes aren't stored, so after restarts a term can be won a second time.
+    pub tag: u32,
+}
+
+/// A copy on `branch` matches the current history up to version `shared`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ancestor {
+    pub branch: Branch,
+    pub shared: u64,
+    pub served: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Takeover {
+    pub leader: NodeId,
+    pub cause: Cause,
+    pub unix_time: u64,
+    /// Changes that an earlier master is known to have had, and this one lacked.
+    pub lost: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct History {
+    /// The term of the leader that published this.
+    pub term: u64,
+    pub branch: Branch,
+    /// The branch's promotion succeeded.
+    pub served: bool,
+    /// The lowest version that may be promoted.
+    pub floor: u64,
+    /// Newest first.
+    pub ancestors: [Option<Ancestor>; ANCESTORS],
+    pub takeover: Option<Takeover>,
+}
+
+impl History {
+    pub fn supersedes(&self, other: &History) -> bool {
+        let order = |history: &History| (history.term, history.branch, history.served, history.floor);
+        order(self) > order(other)
+    }
+
+    pub fn leader(&self) -> Option<NodeId> {
+        self.takeover.map(|takeover| takeover.leader)
+    }
+
+    /// How much of a copy is part of this history; `None` if nobody can tell.
+    pub fn credit(&self, branch: Branch, version: u64) -> Option<u64> {
+        if branch == self.branch || self.branch == Branch::default() || !Rule::Branch.applies() {
+            return Some(version);
+        }
+        let ancestor = self.ancestors.iter().flatten().find(|ancestor| ancestor.branch == branch)?;
+        Some(version.min(ancestor.shared))
+    }
+
+    /// Whether a copy may be promoted unasked.
+    pub fn admits(&self, branch: Branch, version: u64) -> Result<(), Obstacle> {
+        match self.credit(branch, version) {
+            None => Err(Obstacle::OtherBranch),
+            Some(has) if has < self.floor && Rule::Floor.applies() => {
+                Err(Obstacle::BelowFloor { has, needs: self.floor })
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// The history that starts when a copy on `former` at `version` is promoted.
+    pub fn fork(&self, branch: Branch, former: Branch, version: u64, takeover: Takeover) -> History {
+        let mut ancestors = Vec::new();
+        let credit = self.credit(former, version);
+        if let Some(credit) = credit {
+            // Copies may rest on the unnamed branch although nobody announced it as served.
+            let served = self.served || self.branch == Branch::default();
+            ancestors.push(Ancestor { branch: self.branch, shared: credit, served });
+            let older = self.ancestors.iter().flatten();
+            ancestors.extend(older.map(|old| Ancestor { shared: old.shared.min(credit), ..*old }));
+        }
+        if ancestors.len() > ANCESTORS {
+            // Only its own leader is ever on a branch that never served. Forgetting those first
+            // keeps a run of failed promotions from disowning every other copy.
+            let unserved = ancestors[1..].iter().rposition(|ancestor| !ancestor.served);
+            ancestors.remove(unserved.map_or(ANCESTORS, |position| position + 1));
+        }
+        History {
+            term: branch.term,
+            branch,
+            served: false,
+            floor: self.floor.min(credit.unwrap_or(version)),
+            ancestors: std::array::from_fn(|position| ancestors.get(position).copied()),
+            takeover: Some(takeover),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn branch(term: u64) -> Branch {
+        Branch { term, tag: 7 }
+    }
+
+    fn fork(history: &History, term: u64, former: u64, version: u64, served: bool) -> History {
+        let leader = "127.0.0.1:1".parse().unwrap();
+        let takeover = Takeover { leader, cause: Cause::Start, unix_time: 0, lost: 0 };
+        History { served, ..history.fork(branch(term), branch(former), version, takeover) }
+    }
+
+    fn first() -> History {
+        fork(&History::default(), 1, 0, 10, true)
+    }
+
+    #[test]
+    fn a_tail_beyond_the_takeover_earns_no_credit() {
+        let history = fork(&first(), 2, 1, 100, true);
+        assert_eq!(history.credit(branch(1), 90), Some(90));
+        assert_eq!(history.credit(branch(1), 120), Some(100));
+        assert_eq!(history.credit(branch(2), 120), Some(120));
+        assert_eq!(history.admits(branch(9), 120), Err(Obstacle::OtherBranch));
+    }
+
+    #[test]
+    fn promoting_a_forked_copy_limits_every_ancestor() {
+        let history = fork(&fork(&first(), 2, 1, 100, true), 3, 1, 120, true);
+        assert_eq!(history.credit(branch(2), 110), Some(100));
+        assert_eq!(history.credit(branch(1), 120), Some(100));
+    }
+
+    #[test]
+    fn failed_promotions_do_not_disown_an_absent_copy() {
+        let history = (2..20).fold(first(), |history, term| fork(&history, term, term - 1, 50, false));
+        assert_eq!(history.credit(branch(1), 50), Some(50));
+    }
+
+    #[test]
+    fn the_floor_is_inherited_unless_the_promoted_copy_is_below_it() {
+        let history = History { floor: 80, ..first() };
+        assert_eq!(history.admits(branch(1), 79), Err(Obstacle::BelowFloor { has: 79, needs: 80 }));
+        assert_eq!(fork(&history, 2, 1, 100, true).floor, 80);
+        assert_eq!(fork(&history, 2, 1, 60, true).floor, 60);
+    }
+}

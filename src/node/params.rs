@@ -1,0 +1,64 @@
+//! What a node is told about itself and its cluster.
+
+use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+/// A member is known by its UDP address, never by its place in a list.
+pub type NodeId = SocketAddr;
+
+pub const MAX_MEMBERS: usize = 31;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// Manages a server that holds data.
+    Metadata,
+    /// Votes and never leads.
+    Elector,
+    /// May lead, but has no helper and so no data.
+    Plain,
+}
+
+/// One entry of the member list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// As the configuration spells it, without the port.
+    pub host: String,
+    /// Unknown until the name resolves. The member counts toward the quorum's size regardless.
+    pub id: Option<NodeId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Params {
+    pub me: NodeId,
+    pub name: String,
+    pub members: Vec<Member>,
+    pub kind: Kind,
+    pub priority: u32,
+    pub floating_ips: Vec<String>,
+    pub speaks_classic: bool,
+    pub timing: Timing,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Timing {
+    /// `ELECTION_TIMEOUT_MIN`.
+    pub promise: Duration,
+    pub election_max: Duration,
+    pub heartbeat: Duration,
+    pub grace: Duration,
+    /// `None` is a quarter of each promise.
+    pub fence: Option<Duration>,
+    pub max_lag: Duration,
+    pub startup_wait: Duration,
+    pub hang_timeout: Option<Duration>,
+    pub check_period: Duration,
+    pub address_check_period: Option<Duration>,
+}
+
+impl Timing {
+    pub fn fence_time(&self) -> Duration {
+        self.fence.unwrap_or(self.promise / 4)
+    }
+}

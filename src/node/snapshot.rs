@@ -1,0 +1,100 @@
+//! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
+
+use super::exchange::ServerState;
+use super::params::{Kind, NodeId};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// This node's place in `nodes`.
+    pub id: usize,
+    pub role: Role,
+    pub term: u64,
+    pub holds_lease: bool,
+    pub leader: Option<usize>,
+    /// The leader, once its promotion has succeeded.
+    pub holder: Option<usize>,
+    pub voted_for: Option<usize>,
+    pub promised_to_other: bool,
+    pub uptime_ms: u64,
+    pub heartbeats_since_start: u64,
+    pub floating_ips: Vec<String>,
+    /// Why this node is blocked, or why there is no leader.
+    pub reason: Option<String>,
+    pub quorum: usize,
+    /// How many more nodes can fail with a master still possible; `None` if it isn't now.
+    pub failures_survivable: Option<usize>,
+    pub floor: u64,
+    pub paused: bool,
+    pub orders_serial: u64,
+    /// The node that `promote` would choose.
+    pub best_copy: Option<usize>,
+    pub last_failover: Option<Failover>,
+    pub nodes: Vec<NodeStatus>,
+    pub warnings: Vec<String>,
+    /// Nodes whose key or member list is not this node's.
+    pub mismatched: Vec<usize>,
+}
+
+impl Snapshot {
+    pub fn me(&self) -> &NodeStatus {
+        &self.nodes[self.id]
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    #[default]
+    Follower,
+    Candidate,
+    Leader,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Role::Follower => "follower",
+            Role::Candidate => "candidate",
+            Role::Leader => "leader",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Protocol {
+    Native,
+    Classic,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeStatus {
+    pub name: String,
+    pub address: Option<NodeId>,
+    pub kind: Option<Kind>,
+    pub protocol: Option<Protocol>,
+    pub reachable: bool,
+    pub last_contact_ms: Option<u64>,
+    pub server: ServerState,
+    pub version: Option<u64>,
+    /// Changes behind the leader's last report.
+    pub lag: Option<u64>,
+    /// Changes short of the floor; `None` if the version or its branch is unknown.
+    pub below_floor: Option<u64>,
+    /// On the master's branch, and not below the floor.
+    pub up_to_date: bool,
+    pub cannot_lead: Option<String>,
+    pub drained: bool,
+    pub orders_serial: Option<u64>,
+    pub granted_vote: bool,
+    pub answered_in_term: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failover {
+    pub unix_time: u64,
+    pub to: String,
+    pub why: String,
+    pub changes_lost: u64,
+}

@@ -1,0 +1,33 @@
+//! What a node remembers across restarts.
+
+use super::history::{Branch, History};
+use super::message::Orders;
+use super::params::{Kind, NodeId};
+use serde::{Deserialize, Serialize};
+
+/// The runtime file. Losing it costs one promise period of silence.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Note {
+    /// The only node to which a promise may still run.
+    pub backed: Option<NodeId>,
+    pub promise_ms: u32,
+    /// The server may be in master mode.
+    pub promoted: bool,
+}
+
+/// The state file.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lasting {
+    pub history: History,
+    /// The branch of this node's own copy.
+    pub branch: Branch,
+    pub orders: Orders,
+    /// Peers that were last heard in native frames.
+    pub peers: Vec<KnownPeer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KnownPeer {
+    pub id: NodeId,
+    pub kind: Kind,
+}

@@ -1,0 +1,46 @@
+//! The status port's text, as upstream's manual shows it.
+
+use crate::node::{NodeStatus, Role, Snapshot};
+
+pub fn status_text(snapshot: &Snapshot) -> String {
+    let id_or_none = |id: Option<usize>| id.map_or(-1, |id| id as i64);
+    let mut text = format!(
+        "SERVER ID {}\npresident={}\nstate={}\nterm={}\nvoted_for={}\nleader_id={}\ndata_version={}\n\
+         loyalty_agreement={}\nlocal_time={}\nblocked_promote={}\n",
+        id_or_none(Some(snapshot.id).filter(|&id| id < snapshot.nodes.len())),
+        u8::from(snapshot.holds_lease),
+        snapshot.role.name().to_uppercase(),
+        snapshot.term,
+        id_or_none(snapshot.voted_for),
+        id_or_none(snapshot.leader),
+        snapshot.nodes.get(snapshot.id).and_then(|me| me.version).unwrap_or(0),
+        u8::from(snapshot.promised_to_other),
+        snapshot.heartbeats_since_start,
+        u8::from(snapshot.nodes.get(snapshot.id).is_none_or(|me| me.cannot_lead.is_some())),
+    );
+    if snapshot.role != Role::Follower {
+        let mut row = |name: &str, cell: &dyn Fn(&NodeStatus) -> String| {
+            let cells: Vec<_> = snapshot.nodes.iter().map(|node| format!("{:>8}", cell(node))).collect();
+            text.push_str(&format!("{name:5}=[{}]\n", cells.join("|")));
+        };
+        row("votes", &|node| u8::from(node.granted_vote).to_string());
+        row("heart", &|node| {
+            let silence_ms = node.last_contact_ms.unwrap_or(snapshot.uptime_ms);
+            format!("{}.{:02}", silence_ms / 1000, silence_ms % 1000 / 10)
+        });
+        row("recv", &|node| u8::from(node.answered_in_term).to_string());
+        row("ver", &|node| node.version.unwrap_or(0).to_string());
+    }
+    let mismatches = snapshot.mismatched.iter().map(|id| format!("node {id} has another key or member list"));
+    let reasons: Vec<_> = snapshot.reason.iter().cloned().chain(mismatches).collect();
+    if !reasons.is_empty() {
+        text.push_str(&format!("reason={}\n", reasons.join("; ")));
+    }
+    text
+}
+
+/// For a daemon that doesn't know yet which member it is.
+pub fn waiting_text() -> String {
+    let reason = Some("waiting for this node's own address to resolve and come up".to_owned());
+    status_text(&Snapshot { reason, ..Snapshot::default() })
+}

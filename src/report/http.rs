@@ -1,0 +1,62 @@
+//! The read-only HTTP endpoints.
+
+use super::{Counters, metrics, summary};
+use crate::node::{Kind, ServerState, Snapshot};
+
+const MAX_HEADERS: usize = 64;
+const TEXT: &str = "text/plain; charset=utf-8";
+
+pub enum Parsed<'a> {
+    Incomplete,
+    Malformed,
+    Request { method: &'a str, path: &'a str },
+}
+
+pub fn parse_request(bytes: &[u8]) -> Parsed<'_> {
+    let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let mut request = httparse::Request::new(&mut headers);
+    match (request.parse(bytes), request.method, request.path) {
+        (Ok(httparse::Status::Partial), ..) => Parsed::Incomplete,
+        (Ok(_), Some(method), Some(target)) => {
+            Parsed::Request { method, path: target.split('?').next().unwrap_or(target) }
+        }
+        _ => Parsed::Malformed,
+    }
+}
+
+pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Vec<u8> {
+    let verdict = |good| (if good { "200 OK" } else { "503 Service Unavailable" }, TEXT, summary(snapshot) + "\n");
+    let (status, content_type, body) = match *request {
+        // HAProxy checks with OPTIONS unless told otherwise.
+        Parsed::Request { method: "GET" | "HEAD" | "OPTIONS", path } => match path {
+            "/metrics" => ("200 OK", "text/plain; version=0.0.4; charset=utf-8", metrics(snapshot, counters)),
+            "/status" => ("200 OK", "application/json", serde_json::to_string(snapshot).unwrap_or_default() + "\n"),
+            "/leader" => verdict(snapshot.holds_lease && snapshot.holder == Some(snapshot.id)),
+            "/follower" => verdict(serves_reads(snapshot)),
+            "/health" => verdict(is_healthy(snapshot)),
+            _ => ("404 Not Found", TEXT, "try /metrics, /status, /leader, /follower or /health\n".to_owned()),
+        },
+        Parsed::Request { .. } => ("405 Method Not Allowed", TEXT, "nothing can be changed here\n".to_owned()),
+        _ => ("400 Bad Request", TEXT, "malformed request\n".to_owned()),
+    };
+    let length = body.len();
+    let body = if matches!(request, Parsed::Request { method: "HEAD", .. }) { "" } else { &body };
+    format!(
+        "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {length}\r\n\
+         Allow: GET, HEAD, OPTIONS\r\nCache-Control: no-store\r\nConnection: close\r\n\r\n{body}"
+    )
+    .into_bytes()
+}
+
+/// A follower of a working master, with a copy that is no more than `URAFT_MAX_LAG` behind it.
+fn serves_reads(snapshot: &Snapshot) -> bool {
+    let me = snapshot.me();
+    let replicates = matches!(me.server, ServerState::Shadow | ServerState::Alive) && me.up_to_date;
+    let follows = snapshot.holder.is_some_and(|holder| holder != snapshot.id);
+    follows && !me.drained && (replicates || me.kind == Some(Kind::Plain))
+}
+
+/// There is a master, and this node's own server, if it has one, answers.
+fn is_healthy(snapshot: &Snapshot) -> bool {
+    snapshot.holder.is_some() && (snapshot.me().kind != Some(Kind::Metadata) || snapshot.me().server.answers())
+}

@@ -1,0 +1,102 @@
+//! The cluster on one screen, for `leil-uraftctl status`.
+
+use super::{printable, utc};
+use crate::node::{Kind, NodeStatus, Protocol, Snapshot};
+use std::time::Duration;
+
+const HEADINGS: [&str; 10] =
+    ["ID", "NODE", "KIND", "ROLE", "SERVER", "VERSION", "LAG", "CONTACT", "PROTOCOL", "CANNOT LEAD BECAUSE"];
+
+pub fn table(snapshot: &Snapshot) -> String {
+    let mut lines = overview(snapshot);
+    lines.push(String::new());
+    let mut rows = vec![HEADINGS.map(str::to_owned)];
+    rows.extend(
+        snapshot.nodes.iter().enumerate().map(|(id, node)| row(snapshot, id, node).map(|cell| printable(&cell))),
+    );
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    for row in &rows {
+        lines.push(row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column))).collect());
+    }
+    lines.extend(snapshot.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()
+}
+
+fn overview(snapshot: &Snapshot) -> Vec<String> {
+    let name = |id: usize| &snapshot.nodes[id].name;
+    let holding = match snapshot.floating_ips.as_slice() {
+        [] => String::new(),
+        ips => format!(", holding {}", ips.join(" and ")),
+    };
+    let master = match (snapshot.holder, snapshot.leader) {
+        (Some(holder), _) => format!("{}{holding}, in term {}", name(holder), snapshot.term),
+        (None, Some(leader)) => format!("none yet: {} is being promoted", name(leader)),
+        (None, None) => format!("none: {}", snapshot.reason.as_deref().unwrap_or("an election is under way")),
+    };
+    let margin = match snapshot.failures_survivable {
+        None => "too few can lead or vote".to_owned(),
+        Some(0) => "no more can safely fail".to_owned(),
+        Some(count) => format!("any {count} more can fail"),
+    };
+    let reachable = snapshot.nodes.iter().filter(|node| node.reachable).count();
+    let mut lines = vec![
+        format!("Master:         {master}"),
+        format!(
+            "Quorum:         {reachable} of {} in reach, {} needed; {margin}",
+            snapshot.nodes.len(),
+            snapshot.quorum
+        ),
+    ];
+    if let Some(failover) = &snapshot.last_failover {
+        let when = utc(Duration::from_secs(failover.unix_time), false);
+        let lost = match failover.changes_lost {
+            0 => "no change is known to be lost".to_owned(),
+            count => format!("at least {count} changes were lost"),
+        };
+        lines.push(format!("Last failover:  {when} to {}, because {}; {lost}", failover.to, failover.why));
+    }
+    if snapshot.paused {
+        lines.push("Paused:         no automatic failover until 'leil-uraftctl resume'".to_owned());
+    }
+    lines
+}
+
+fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
+    let or_dash = |value: Option<u64>| value.map_or_else(|| "-".to_owned(), |value| value.to_string());
+    let role = match () {
+        () if snapshot.leader == Some(id) => "leader",
+        () if id == snapshot.id => snapshot.role.name(),
+        () if node.reachable => "follower",
+        () => "-",
+    };
+    let kind = match node.kind {
+        Some(Kind::Metadata) => "metadata",
+        Some(Kind::Elector) => "elector",
+        Some(Kind::Plain) => "plain",
+        None => "-",
+    };
+    let has_server = node.kind == Some(Kind::Metadata);
+    let contact = match node.last_contact_ms {
+        _ if id == snapshot.id => "this node".to_owned(),
+        None => "never".to_owned(),
+        Some(silence) if silence < 10_000 => format!("{silence} ms"),
+        Some(silence) => format!("{} s", silence / 1000),
+    };
+    let protocol = match node.protocol {
+        Some(Protocol::Native) => "native",
+        Some(Protocol::Classic) => "classic",
+        None => "-",
+    };
+    [
+        id.to_string(),
+        node.name.clone(),
+        kind.to_owned(),
+        if node.drained { format!("{role} (drained)") } else { role.to_owned() },
+        if has_server && node.reachable { node.server.name() } else { "-" }.to_owned(),
+        or_dash(node.version.filter(|_| has_server || node.kind.is_none())),
+        or_dash(node.lag),
+        contact,
+        protocol.to_owned(),
+        node.cannot_lead.clone().unwrap_or_default(),
+    ]
+}

@@ -1,0 +1,148 @@
+//! A program in its own process group, with its output read without ever waiting for it.
+
+use super::process::fork_worker;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid};
+use std::io::{self, PipeReader, PipeWriter, Read};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+const MAX_LINE_BYTES: usize = 512;
+/// A default pipe's capacity, so one turn takes all that a finished child left.
+const MAX_BYTES_PER_TURN: usize = 65536;
+const MAX_LOGGED_LINES: usize = 100;
+pub const CANNOT_RUN: i32 = 127;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Program {
+    pub path: PathBuf,
+    pub environment: Vec<(&'static str, String)>,
+}
+
+impl Program {
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(&self.path);
+        command.args(arguments).envs(self.environment.iter().cloned());
+        command
+    }
+}
+
+/// A last check, made in the child once its process group exists.
+pub trait Gate {
+    fn descriptors(&self) -> Vec<RawFd>;
+    fn admit(&self, group: Pid) -> bool;
+}
+
+/// Starts `command` in a new process group. Unlike `Command::spawn`, it doesn't wait for the
+/// program to be loaded, which a busy disk can make slow.
+pub fn launch(mut command: Command, pipes: Option<[BorrowedFd; 3]>, gate: Option<&dyn Gate>) -> io::Result<Pid> {
+    let mut keep: Vec<_> = pipes.iter().flatten().map(AsRawFd::as_raw_fd).collect();
+    keep.extend(gate.map(Gate::descriptors).unwrap_or_default());
+    let pid = fork_worker(c"uraft-launch", &keep, || {
+        let own_group = setpgid(Pid::from_raw(0), Pid::from_raw(0));
+        let redirected = pipes.map_or(Ok(()), |[input, output, errors]| {
+            dup2_stdin(input).and(dup2_stdout(output)).and(dup2_stderr(errors))
+        });
+        if own_group.and(redirected).is_err() || gate.is_some_and(|gate| !gate.admit(Pid::this())) {
+            return CANNOT_RUN - 1;
+        }
+        let _ = SigSet::empty().thread_set_mask();
+        for variable in super::notify::VARIABLES {
+            command.env_remove(variable);
+        }
+        let error = command.exec();
+        eprintln!("cannot run {}: {error}", command.get_program().display());
+        CANNOT_RUN
+    })?;
+    // Both sides set it, so the group exists whichever runs first.
+    let _ = setpgid(pid, pid);
+    Ok(pid)
+}
+
+pub struct Child {
+    pub pid: Pid,
+    /// Drop it to give the program an empty input.
+    pub input: Option<PipeWriter>,
+    pub output: Lines,
+    pub errors: Lines,
+    logged_lines: usize,
+}
+
+impl Child {
+    pub fn spawn(command: Command, gate: Option<&dyn Gate>) -> io::Result<Child> {
+        let ((stdin, input), (output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
+        let (output, errors) = (Lines::new(output)?, Lines::new(errors)?);
+        fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        let pid = launch(command, Some([stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]), gate)?;
+        Ok(Child { pid, input: Some(input), output, errors, logged_lines: 0 })
+    }
+
+    pub fn spawn_without_input(command: Command, gate: Option<&dyn Gate>) -> io::Result<Child> {
+        Child::spawn(command, gate).map(|child| Child { input: None, ..child })
+    }
+
+    pub fn kill_group(&self) {
+        let _ = killpg(self.pid, Signal::SIGKILL);
+    }
+
+    /// Passes what the program wrote to stderr on to the log.
+    pub fn log_errors(&mut self, name: &str, ended: bool) {
+        for line in self.errors.read(ended).into_iter().filter(|line| !line.is_empty()) {
+            self.logged_lines += 1;
+            if self.logged_lines <= MAX_LOGGED_LINES {
+                log::warn!("{name}: {line}");
+            } else if self.logged_lines == MAX_LOGGED_LINES + 1 {
+                log::warn!("{name}: leaving out what it prints after {MAX_LOGGED_LINES} lines");
+            }
+        }
+    }
+}
+
+/// The lines from a pipe, each cut to a bounded length.
+pub struct Lines {
+    pipe: PipeReader,
+    partial: Vec<u8>,
+    closed: bool,
+}
+
+impl Lines {
+    pub fn new(pipe: PipeReader) -> io::Result<Lines> {
+        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(Lines { pipe, partial: Vec::new(), closed: false })
+    }
+
+    /// `None` once every writer is gone.
+    pub fn source(&self) -> Option<BorrowedFd<'_>> {
+        (!self.closed).then(|| self.pipe.as_fd())
+    }
+
+    /// With `ended`, a last line needs no newline.
+    pub fn read(&mut self, ended: bool) -> Vec<String> {
+        let (mut lines, mut buffer) = (Vec::new(), [0; 4096]);
+        let mut finish = |partial: &mut Vec<u8>| {
+            lines.push(String::from_utf8_lossy(partial).trim().to_owned());
+            partial.clear();
+        };
+        for _ in 0..MAX_BYTES_PER_TURN / buffer.len() {
+            let Ok(count) = self.pipe.read(&mut buffer) else { break };
+            for &byte in &buffer[..count] {
+                if byte == b'\n' {
+                    finish(&mut self.partial);
+                } else if self.partial.len() < MAX_LINE_BYTES {
+                    self.partial.push(byte);
+                }
+            }
+            self.closed = count == 0;
+            if count < buffer.len() {
+                break;
+            }
+        }
+        if ended && !self.partial.is_empty() {
+            finish(&mut self.partial);
+        }
+        lines
+    }
+}

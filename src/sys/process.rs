@@ -1,0 +1,112 @@
+//! Forking. Work that can block goes to a process, because there is only one thread.
+
+use super::{logging, privileges};
+use nix::libc;
+use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+use std::ffi::CStr;
+use std::io;
+use std::os::fd::RawFd;
+use std::path::{Path, PathBuf};
+
+/// Above anything that the daemon's own limits let it open.
+const HIGHEST_DESCRIPTOR: RawFd = 1023;
+const HANDLED: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Status(i32),
+    Signal(Signal),
+}
+
+impl Exit {
+    pub fn succeeded(self) -> bool {
+        self == Exit::Status(0)
+    }
+
+    /// As a shell reports it.
+    pub fn code(self) -> u8 {
+        match self {
+            Exit::Status(status) => status as u8,
+            Exit::Signal(signal) => 128 + signal as u8,
+        }
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Exit::Status(status) => write!(f, "exit status {status}"),
+            Exit::Signal(signal) => write!(f, "killed by {signal}"),
+        }
+    }
+}
+
+/// The next child that has ended, if any.
+pub fn reap() -> Option<(Pid, Exit)> {
+    match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+        Ok(WaitStatus::Exited(pid, status)) => Some((pid, Exit::Status(status))),
+        Ok(WaitStatus::Signaled(pid, signal, _)) => Some((pid, Exit::Signal(signal))),
+        _ => None,
+    }
+}
+
+/// Runs `body` in a copy of this process that has only the standard descriptors, the log's and
+/// `keep`. It starts with every signal blocked and no handler, and must not touch other
+/// descriptors' owners.
+pub fn fork_worker(name: &CStr, keep: &[RawFd], body: impl FnOnce() -> i32) -> io::Result<Pid> {
+    // A signal that arrived now would run this process's handlers in the child.
+    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
+    // SAFETY: every program here has one thread, so the child inherits no lock that is held.
+    let forked = unsafe { fork() };
+    if let Ok(ForkResult::Child) = forked {
+        for handled in HANDLED {
+            // SAFETY: the default action runs no code of ours.
+            let _ = unsafe { signal(handled, SigHandler::SigDfl) };
+        }
+        let _ = nix::sys::prctl::set_name(name);
+        privileges::reset_oom_score();
+        close_all_but(keep.iter().copied().chain(logging::after_fork()).collect());
+        // Unwinding would drop the parent's objects, whose descriptors are closed here.
+        let status = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or(101);
+        // SAFETY: ends the process without running the parent's exit handlers or flushing its buffers.
+        unsafe { libc::_exit(status) }
+    }
+    mask.thread_set_mask()?;
+    match forked? {
+        ForkResult::Parent { child } => Ok(child),
+        ForkResult::Child => unreachable!("the child has exited"),
+    }
+}
+
+fn close_all_but(mut keep: Vec<RawFd>) {
+    keep.extend([RawFd::MAX]);
+    keep.sort_unstable();
+    let mut first = 3;
+    for kept in keep {
+        // SAFETY: the objects that own these descriptors are never used or dropped in this process.
+        unsafe {
+            if first < kept && libc::syscall(libc::SYS_close_range, first, kept - 1, 0) != 0 {
+                // Before Linux 5.9.
+                (first..kept.min(HIGHEST_DESCRIPTOR + 1)).for_each(|descriptor| _ = libc::close(descriptor));
+            }
+        }
+        first = first.max(kept.saturating_add(1));
+    }
+}
+
+/// Looks on `PATH`, then beside this program, then where system programs are installed.
+pub fn find_program(names: &[&str]) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let beside = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
+    let system = ["/usr/local/sbin", "/usr/sbin", "/sbin"].map(PathBuf::from);
+    let folders = std::env::split_paths(&path).chain(beside).chain(system);
+    let found =
+        folders.flat_map(|folder| names.iter().map(move |name| folder.join(name))).find(|file| is_executable(file));
+    std::path::absolute(found?).ok()
+}
+
+pub fn is_executable(file: &Path) -> bool {
+    file.is_file() && nix::unistd::access(file, nix::unistd::AccessFlags::X_OK).is_ok()
+}

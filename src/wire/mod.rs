@@ -1,0 +1,214 @@
+//! Datagrams to packets and back, with no I/O: formats, sessions and keys.
+//!
+//! Pass each datagram to [`Wire::receive`] and send back the greeting that it may ask for. Pass
+//! each outgoing packet to [`Wire::encode`].
+
+pub mod classic;
+mod keys;
+mod native;
+
+pub use keys::{KEY_LENGTH, Key, MAX_KEYS};
+
+use crate::node::{Message, NodeId, Obstacle, Packet};
+use crate::time::{Time, ms};
+use keys::{Keyring, Verdict};
+use native::{Frame, Header, Unreadable};
+use std::fmt;
+use std::time::Duration;
+
+/// No frame is longer, and a longer datagram is junk.
+pub const MAX_DATAGRAM: usize = 1400;
+/// Starts of one peer whose counters are remembered.
+const MAX_SESSIONS: usize = 8;
+/// Covers a lost hello between two followers.
+const NATIVE_HOLD: Duration = ms(2500);
+/// Bounds what forged datagrams can make this node send.
+const GREETING_GAP: Duration = ms(2);
+const TROUBLE_MEMORY: Duration = ms(5000);
+
+#[derive(Default)]
+pub struct Received {
+    pub packet: Option<Packet>,
+    /// The peer has not heard this start's nonce: send it [`Wire::greeting`].
+    pub greet: bool,
+    pub new_session: bool,
+    pub new_trouble: Option<Trouble>,
+    pub stranger: bool,
+}
+
+/// Why a peer and this node can't talk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trouble {
+    WrongKey,
+    NoKey,
+    OnlyPeerHasKey,
+    Version(u8),
+}
+
+impl fmt::Display for Trouble {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Trouble::WrongKey => f.write_str("has the wrong key: compare URAFT_KEY_FILE on both nodes"),
+            Trouble::NoKey => f.write_str("has no key, or runs upstream's daemon, and this node requires a key"),
+            Trouble::OnlyPeerHasKey => f.write_str("has a key, and this node has no URAFT_KEY_FILE"),
+            Trouble::Version(version) => {
+                write!(f, "sends frames of format {version}, and this node reads format {}", native::VERSION)
+            }
+        }
+    }
+}
+
+struct Link {
+    peer: NodeId,
+    nonce: u64,
+    counter: u64,
+    /// Each start of the peer as (nonce, highest counter), the latest heard first.
+    sessions: Vec<(u64, u64)>,
+    native_until: Time,
+    next_greeting: Time,
+    has_current_key: bool,
+    trouble: Option<(Trouble, Time)>,
+}
+
+pub struct Wire {
+    links: Vec<Link>,
+    keys: Keyring,
+    /// Must be unpredictable: nonces are all that stops blind forgery without a key.
+    random: Box<dyn FnMut() -> u64>,
+    buffer: Vec<u8>,
+}
+
+impl Wire {
+    pub fn new(keys: Vec<Key>, random: Box<dyn FnMut() -> u64>) -> Wire {
+        Wire { links: Vec::new(), keys: Keyring::new(keys), random, buffer: Vec::new() }
+    }
+
+    pub fn set_peers(&mut self, peers: &[NodeId]) {
+        self.links.retain(|link| peers.contains(&link.peer));
+        for &peer in peers {
+            if self.links.iter().all(|link| link.peer != peer) {
+                self.links.push(Link {
+                    peer,
+                    nonce: (self.random)(),
+                    counter: 0,
+                    sessions: Vec::new(),
+                    native_until: Time::ZERO,
+                    next_greeting: Time::ZERO,
+                    has_current_key: false,
+                    trouble: None,
+                });
+            }
+        }
+    }
+
+    pub fn set_keys(&mut self, now: Time, keys: Vec<Key>) {
+        if self.keys.replace(now, keys) {
+            self.links.iter_mut().for_each(|link| link.has_current_key = false);
+        }
+    }
+
+    pub fn troubles(&self, now: Time) -> impl Iterator<Item = (NodeId, Trouble)> {
+        self.links
+            .iter()
+            .filter_map(move |link| link.trouble.filter(|(_, until)| now < *until).map(|(t, _)| (link.peer, t)))
+    }
+
+    /// `None` if `to` is not a peer.
+    pub fn encode(&mut self, now: Time, to: NodeId, packet: &Packet) -> Option<&[u8]> {
+        match packet {
+            Packet::Native(message) => self.frame(now, to, None, Some(message)),
+            Packet::Classic(frame) => {
+                self.buffer.clear();
+                self.buffer.extend(classic::encode(frame));
+                Some(&self.buffer)
+            }
+        }
+    }
+
+    /// The answer to `datagram`, for which [`Received::greet`] was set.
+    pub fn greeting(&mut self, now: Time, to: NodeId, datagram: &[u8]) -> Option<&[u8]> {
+        self.frame(now, to, Some(native::decode(datagram).ok()?.header.nonce), None)
+    }
+
+    fn frame(&mut self, now: Time, to: NodeId, echo: Option<u64>, message: Option<&Message>) -> Option<&[u8]> {
+        let link = self.links.iter_mut().find(|link| link.peer == to)?;
+        link.counter += 1;
+        let echo = echo.or(link.sessions.first().map(|(nonce, _)| *nonce)).unwrap_or(0);
+        let header = Header { nonce: link.nonce, echo, counter: link.counter };
+        native::encode(header, message, self.keys.signing_keys(now, link.has_current_key), &mut self.buffer);
+        Some(&self.buffer)
+    }
+
+    pub fn receive(&mut self, now: Time, from: NodeId, datagram: &[u8]) -> Received {
+        let mut received = Received::default();
+        let Some(link) = self.links.iter_mut().find(|link| link.peer == from) else {
+            received.stranger = native::decode(datagram).is_ok() || classic::decode(datagram).is_some();
+            return received;
+        };
+        let trouble = match native::decode(datagram) {
+            Ok(frame) => link.receive_native(now, &frame, &self.keys, &mut self.random, &mut received),
+            Err(Unreadable::Version(version)) => Some(Trouble::Version(version)),
+            Err(Unreadable::NotNative) => {
+                let frame = classic::decode(datagram).filter(|_| now >= link.native_until);
+                received.packet = frame.filter(|_| self.keys.is_empty()).map(Packet::Classic);
+                (frame.is_some() && !self.keys.is_empty() && link.trouble.is_none()).then_some(Trouble::NoKey)
+            }
+        };
+        // Rejected frames say nothing about a peer whose own frames are getting through.
+        if let Some(trouble) = trouble.filter(|&trouble| now >= link.native_until || trouble == Trouble::OnlyPeerHasKey)
+        {
+            let known = link.trouble.is_some_and(|(known, until)| known == trouble && now < until);
+            received.new_trouble = (!known).then_some(trouble);
+            link.trouble = Some((trouble, now + TROUBLE_MEMORY));
+        } else if link.trouble.is_some_and(|(_, until)| now >= until) {
+            link.trouble = None;
+        }
+        received
+    }
+}
+
+impl Link {
+    fn receive_native(
+        &mut self,
+        now: Time,
+        frame: &Frame,
+        keys: &Keyring,
+        random: &mut dyn FnMut() -> u64,
+        received: &mut Received,
+    ) -> Option<Trouble> {
+        let verdict = keys.check(now, frame, self.has_current_key);
+        let trouble = match verdict {
+            Verdict::WrongKey => return Some(Trouble::WrongKey),
+            Verdict::Unsigned => return Some(Trouble::NoKey),
+            Verdict::NeedlesslySigned => Some(Trouble::OnlyPeerHasKey),
+            Verdict::CurrentKey | Verdict::Tolerated => None,
+        };
+        if frame.header.echo != self.nonce {
+            received.greet = now >= self.next_greeting;
+            if received.greet {
+                self.next_greeting = now + GREETING_GAP;
+            }
+            return trouble;
+        }
+        match self.sessions.iter().position(|(nonce, _)| *nonce == frame.header.nonce) {
+            Some(known) if self.sessions[known].1 >= frame.header.counter => return trouble,
+            Some(known) => drop(self.sessions.remove(known)),
+            None => received.new_session = true,
+        }
+        if self.sessions.len() == MAX_SESSIONS {
+            // A forgotten counter would let old frames be replayed; a new nonce voids them all.
+            self.sessions.clear();
+            self.nonce = random();
+        }
+        self.sessions.insert(0, (frame.header.nonce, frame.header.counter));
+        self.has_current_key |= verdict == Verdict::CurrentKey;
+        self.trouble = self.trouble.filter(|_| trouble.is_some());
+        if let Some(message) = native::message(frame.payload) {
+            // Upstream's daemon may take the address over the moment this one has exited.
+            let leaving = message.card.obstacle == Some(Obstacle::Stopping);
+            self.native_until = if leaving { now } else { now + NATIVE_HOLD };
+            received.packet = Some(Packet::Native(message));
+        }
+        trouble
+    }
+}
