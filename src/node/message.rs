@@ -92,6 +92,13 @@ pub struct Card {
     pub waiver: bool,
 }
 
+impl Card {
+    /// A version below the floor may only be an old reading.
+    pub fn may_contend(&self) -> bool {
+        matches!(self.obstacle, None | Some(Obstacle::BelowFloor { .. }))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Readiness {
     Leading,
@@ -120,6 +127,7 @@ pub enum Refusal {
     AlreadyVoted,
     Unfit(Obstacle),
     Outranked(NodeId),
+    Unsettled,
 }
 
 /// What changes seldom, sent once a second.

@@ -31,7 +31,7 @@ pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Ve
         Parsed::Request { method: "GET" | "HEAD" | "OPTIONS", path } => match path {
             "/metrics" => ("200 OK", "text/plain; version=0.0.4; charset=utf-8", metrics(snapshot, counters)),
             "/status" => ("200 OK", "application/json", serde_json::to_string(snapshot).unwrap_or_default() + "\n"),
-            "/leader" => verdict(snapshot.holds_lease && snapshot.holder == Some(snapshot.id)),
+            "/leader" => verdict(snapshot.holder == Some(snapshot.id) && snapshot.me().server != ServerState::Dead),
             "/follower" => verdict(serves_reads(snapshot)),
             "/health" => verdict(is_healthy(snapshot)),
             _ => ("404 Not Found", TEXT, "try /metrics, /status, /leader, /follower or /health\n".to_owned()),

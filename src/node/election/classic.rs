@@ -132,11 +132,11 @@ impl Election {
         let in_the_running = self.params.kind == Kind::Metadata
             && self.card.obstacle.is_none()
             && turn.within(self.patience(), self.ready_since.max(Some(self.vacancy.since)));
-        let settled = self.standing.steady && self.standing.read_at >= Some(self.vacancy.since);
+
         if in_the_running && self.card.server.version > Some(version) {
             Some(Err(Refusal::Outranked(self.params.me)))
         } else {
-            (settled || !in_the_running).then_some(Ok(()))
+            (self.is_settled() || !in_the_running).then_some(Ok(()))
         }
     }
 }

@@ -46,6 +46,10 @@ impl Election {
         if self.copy.target.0 != target {
             self.copy = OwnCopy::new(turn.now, self.copy.branch, target);
         }
+        // A crash may have come before this node stored that it led.
+        if self.history.served && self.history.leader() == Some(self.params.me) {
+            self.copy.branch = target;
+        }
         if self.copy.branch == target {
             return;
         }

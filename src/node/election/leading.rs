@@ -97,7 +97,7 @@ impl Election {
         self.errands.finish();
         if self.standing.serving && self.history.leader() == Some(me) {
             // The server never stopped being master, so its history simply goes on.
-            self.history.term = self.term;
+            (self.history.term, self.copy.branch) = (self.term, self.history.branch);
             return;
         }
         let credit = self.history.credit(self.copy.branch, version).unwrap_or(version);

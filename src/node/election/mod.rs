@@ -67,6 +67,8 @@ pub struct Election {
     voted_for: Option<NodeId>,
     role: Role,
     followed: Option<Followed>,
+    /// A leader that this node has heard but may not back yet, and when.
+    overheard: Option<(NodeId, Time)>,
     vacancy: Vacancy,
     grace_until: Time,
     /// Sent once the address is gone, and repeated until there is a leader again.
@@ -111,6 +113,7 @@ impl Election {
             voted_for: None,
             role: Role::Follower,
             followed: None,
+            overheard: None,
             vacancy: Vacancy { since: now, cause: Cause::Start, former_leader: None, successor: None },
             grace_until: Time::ZERO,
             farewell: None,
@@ -223,15 +226,19 @@ impl Election {
     }
 
     fn notice_lost_leader(&mut self, turn: &mut Turn) {
+        let promise = self.params.timing.promise;
+        if let Some((leader, _)) = self.overheard.filter(|(_, heard)| turn.reached(*heard + promise)) {
+            self.begin_vacancy(turn, Cause::LeaderSilent, leader, None);
+        }
         if let Some(leader) = self.followed.filter(|_| turn.reached(self.backing.promise_end())) {
-            let silence = millis(self.params.timing.promise);
+            let silence = millis(promise);
             turn.event(EventKind::LeaderLost, format!("no heartbeat from {} for {silence} ms", self.label(leader.id)));
             self.begin_vacancy(turn, Cause::LeaderSilent, leader.id, None);
         }
     }
 
     fn begin_vacancy(&mut self, turn: &mut Turn, cause: Cause, former: NodeId, successor: Option<NodeId>) {
-        self.followed = None;
+        (self.followed, self.overheard) = (None, None);
         self.vacancy = Vacancy { since: turn.now, cause, former_leader: Some(former), successor };
         // Long enough for a quick reading of the version, which saves a round of messages.
         self.next_round = turn.now + self.params.timing.heartbeat / 8;

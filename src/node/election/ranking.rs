@@ -131,7 +131,7 @@ impl Election {
     /// What keeps this node from standing for now, other than an obstacle or a better node.
     fn hindrance(&self, turn: &Turn) -> Option<Reason> {
         let (present, needed) = (self.voters_present(turn), self.quorum());
-        let settled = self.standing.steady && self.standing.read_at >= Some(self.vacancy.since);
+
         let has_data = self.params.kind == Kind::Metadata && !self.errands.is_forcing();
         let missing = || self.first_missing_server(turn);
         if present < needed {
@@ -139,11 +139,11 @@ impl Election {
         } else if let Err(refusal) = self.backing.may_back(turn.now, self.params.me, true) {
             turn.reached(self.backing.promise_end());
             Some(Reason::Bound(refusal))
-        } else if self.card.obstacle.is_some() {
+        } else if !self.card.may_contend() {
             None
         } else if self.classic_leader_may_linger(turn) {
             Some(Reason::ClassicGrace)
-        } else if !settled {
+        } else if !self.is_settled() {
             Some(Reason::Settling)
         } else if has_data && !self.card.warm && Rule::ColdStart.applies() {
             missing().map(|node| Reason::ColdStart { node })
@@ -152,6 +152,11 @@ impl Election {
         } else {
             None
         }
+    }
+
+    /// The version was read after the last leader went, and no longer moves.
+    pub(super) fn is_settled(&self) -> bool {
+        self.overheard.is_none() && self.standing.steady && self.standing.read_at >= Some(self.vacancy.since)
     }
 
     /// The first member that may hold data and has not said how much.
@@ -187,7 +192,7 @@ impl Election {
             && self.peers.iter().filter(|peer| peer.may_hold_data()).all(|peer| {
                 peer.card_within(turn, self.earshot()).is_some_and(|card| {
                     let (theirs, ours) = (self.rank(peer.id, card), self.rank(self.params.me, &self.card));
-                    let at_rest = card.readiness == Readiness::Ready && card.obstacle != Some(Obstacle::Demoting);
+                    let at_rest = !card.readiness.has_leader() && card.obstacle != Some(Obstacle::Demoting);
                     at_rest && inadequate(card) && (theirs.credit, theirs.uncredited) <= (ours.credit, ours.uncredited)
                 })
             })
@@ -210,21 +215,36 @@ impl Election {
         others.chain([own]).filter(outranks).max_by_key(|&(id, card, _)| self.rank(id, card)).map(|(id, ..)| id)
     }
 
-    /// A peer that may turn out to be better, and deserves a moment to say so.
+    /// A peer that may turn out to be better than this node.
     pub(super) fn awaited_peer(&self, turn: &Turn) -> Option<usize> {
-        if self.vacancy.successor == Some(self.params.me) || !Rule::Ranking.applies() {
-            return None;
+        let own = (self.params.me, &self.card);
+        let awaited = |peer: &&Peer| {
+            // A card from before the vacancy may be a second old, and proves only the version.
+            let outdated = |card: &Card| Card { obstacle: None, readiness: Readiness::Following, ..*card };
+            let card = peer.card.filter(|card| card.kind != Kind::Elector);
+            let card = card.map(|card| if peer.native_at < Some(self.vacancy.since) { outdated(&card) } else { card });
+            card.is_some_and(|card| self.deserves_wait(turn, (peer.id, &card), own, self.ready_since))
+                && self.is_present(turn, peer)
+        };
+        self.peers.iter().find(awaited).map(|peer| peer.index)
+    }
+
+    /// Whether `rival` isn't ready yet, and should still get the chance to outrank `candidate`.
+    pub(super) fn deserves_wait(
+        &self,
+        turn: &Turn,
+        (rival, theirs): (NodeId, &Card),
+        (candidate, card): (NodeId, &Card),
+        waiting_since: Option<Time>,
+    ) -> bool {
+        let pending = theirs.may_contend() && theirs.readiness != Readiness::Ready;
+        // The last leader named its successor with every version in view.
+        if !pending || self.vacancy.successor == Some(candidate) || !Rule::Ranking.applies() {
+            return false;
         }
-        let own = self.rank(self.params.me, &self.card);
-        let awaited = self.peers.iter().find(|peer| {
-            let Some(card) = peer.card.filter(|card| card.obstacle.is_none() && self.is_present(turn, peer)) else {
-                return false;
-            };
-            // Versions only grow, so one that is ahead while still moving is ahead for good.
-            let ahead = card.readiness != Readiness::Isolated && self.rank(peer.id, &card).credit > own.credit;
-            let wait = if ahead { self.patience() } else { self.params.timing.promise / 4 };
-            card.readiness != Readiness::Ready && turn.within(wait, self.ready_since)
-        });
-        awaited.map(|peer| peer.index)
+        // Versions only grow, so one that is ahead while still moving is ahead for good.
+        let ahead = self.rank(rival, theirs).credit > self.rank(candidate, card).credit;
+        let long_wait = ahead && theirs.readiness != Readiness::Isolated;
+        turn.within(if long_wait { self.patience() } else { self.params.timing.promise / 4 }, waiting_since)
     }
 }

@@ -109,6 +109,7 @@ impl Election {
             Refusal::JustStarted => "the voter has just started, and an earlier promise may still run".to_owned(),
             Refusal::Promised(id) => format!("the voter has a promise to {}", self.number(id)),
             Refusal::AddressNotGone => "the voter's floating IP is not confirmed gone".to_owned(),
+            Refusal::Unsettled => "the voter may be fresher, and is finding out".to_owned(),
             Refusal::OldTerm => "the voter knows of a later election".to_owned(),
             Refusal::AlreadyVoted => "the voter chose another node in this election".to_owned(),
             Refusal::Unfit(obstacle) => obstacle.to_string(),

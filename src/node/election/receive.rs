@@ -70,7 +70,8 @@ impl Election {
     fn take_release(&mut self, turn: &mut Turn, from: NodeId, start: u64, release: Release) {
         let ended = self.backing.accept_release(from, start, release.term);
         let was_leader = self.followed.is_some_and(|leader| leader.id == from);
-        if let Some(cause) = release.cause.filter(|_| ended && (was_leader || self.followed.is_none())) {
+        let overheard = self.overheard.is_some_and(|(leader, _)| leader == from);
+        if let Some(cause) = release.cause.filter(|_| overheard || ended && (was_leader || self.followed.is_none())) {
             turn.event(EventKind::LeaderLost, format!("{} has stepped down: {cause}", self.label(from)));
             self.begin_vacancy(turn, cause, from, release.successor);
         }

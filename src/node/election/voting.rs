@@ -13,6 +13,14 @@ impl Election {
     pub(super) fn consider(&self, turn: &Turn, candidate: NodeId, card: &Card) -> Result<(), Refusal> {
         self.backing.may_back(turn.now, candidate, self.standing.address_gone)?;
         self.judge(candidate, card).map_err(Refusal::Unfit)?;
+        if self.deserves_wait(
+            turn,
+            (self.params.me, &self.card),
+            (candidate, card),
+            Some(self.overheard.map_or(self.vacancy.since, |(_, heard)| heard)),
+        ) {
+            return Err(Refusal::Unsettled);
+        }
         self.better_node(turn, candidate, card).map_or(Ok(()), |better| Err(Refusal::Outranked(better)))
     }
 
@@ -62,7 +70,9 @@ impl Election {
             self.give_way(turn, leader, "leads");
             self.release_once_fenced(turn);
         }
-        let length = self.backing.grant(turn.now, leader, ticket, self.standing.address_gone)?;
+        let granted = self.backing.grant(turn.now, leader, ticket, self.standing.address_gone);
+        self.overheard = (granted.is_err() && self.leader().is_none()).then_some((leader, turn.now));
+        let length = granted?;
         self.adopt_term(ticket.term);
         if self.followed.is_none_or(|followed| followed.id != leader) {
             turn.event(EventKind::NewLeader, format!("{} is the leader, in term {}", self.label(leader), self.term));

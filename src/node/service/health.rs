@@ -8,6 +8,8 @@ use std::time::Duration;
 
 /// A helper without `watch` needs a second process for the version, so it is asked less often.
 const POLLED_VERSION_PERIOD: Duration = ms(1000);
+/// A busy master passes every version, so only a lasting match shows that a copy is the same.
+const LEVEL_TIME: Duration = ms(5000);
 const SHORTEST_PROBE_GAP: Duration = ms(1);
 
 /// One look at the server.
@@ -30,6 +32,8 @@ pub struct Health {
     pub empty_at: Option<Time>,
     /// The first version since then, which is what the old files held.
     version_when_empty: Option<u64>,
+    /// Since when the version has been the leader's.
+    level_since: Option<Time>,
     silent_since: Option<Time>,
     announced: ServerState,
     asked_at: Option<Time>,
@@ -128,10 +132,13 @@ impl Health {
             return;
         };
         let old_files = *self.version_when_empty.get_or_insert(version);
+        self.level_since = (Some(version) == leader_version).then(|| self.level_since.unwrap_or(asked));
         let reloaded = match server.state {
             ServerState::Shadow => true,
             // Such a helper doesn't say whether a version is from memory or from the old files.
-            ServerState::Alive => version != old_files || Some(version) == leader_version,
+            ServerState::Alive => {
+                version != old_files || self.level_since.is_some_and(|since| asked.since(since) >= LEVEL_TIME)
+            }
             _ => false,
         };
         if reloaded {
@@ -142,6 +149,7 @@ impl Health {
 
     fn note_empty(&mut self, at: Time) {
         (self.empty_at, self.version_when_empty, self.reload) = (Some(at), None, None);
+        self.level_since = None;
     }
 
     /// Judged by the server's own silence, so that a stuck helper never counts as a hung server.

@@ -17,6 +17,7 @@ impl Service {
             return;
         }
         match self.hold {
+            Hold::Clear if self.tenure == Tenure::Spent => self.wants_out = Some(Cause::ServerNotMaster),
             Hold::Clear => self.take_hold(turn),
             Hold::Held if self.tenure != Tenure::Serving || self.kind == Kind::Plain => {}
             Hold::Held if self.mandate.flush && self.flush == Flush::Possible => {

@@ -107,7 +107,7 @@ impl Service {
             has_floating_ip,
             mandate: Mandate::default(),
             health: Health::default(),
-            tenure: if was_promoted { Tenure::Serving } else { Tenure::Shadow },
+            tenure: if was_promoted { Tenure::Spent } else { Tenure::Shadow },
             hold: Hold::Clear,
             // Generation 0 asks the guard only to confirm that no address was left behind.
             generation: was_promoted.into(),
@@ -212,6 +212,9 @@ impl Service {
 
     pub fn update(&mut self, turn: &mut Turn, mandate: Mandate) {
         self.mandate = mandate;
+        if mandate.paused && !self.server_is_in_flux() && self.flush == Flush::Possible {
+            self.follow_operators_changes();
+        }
         if mandate.office == Office::Lead {
             self.lead(turn);
         } else {
@@ -226,6 +229,17 @@ impl Service {
         }
         if self.kind == Kind::Metadata && !self.server_is_in_flux() {
             self.health.probe_when_due(turn, &self.timing, &mandate);
+        }
+    }
+
+    /// During a pause the operator may stop and start a master, or the daemon beside it.
+    fn follow_operators_changes(&mut self) {
+        match (self.tenure, self.health.server.state) {
+            (Tenure::Serving, ServerState::Dead | ServerState::Shadow | ServerState::Disconnected) => {
+                self.tenure = Tenure::Spent
+            }
+            (Tenure::Spent, ServerState::Master) if self.wants_out.is_none() => self.tenure = Tenure::Serving,
+            _ => {}
         }
     }
 

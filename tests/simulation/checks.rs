@@ -1,0 +1,142 @@
+//! The guarantees, judged from the true state of the world and never from a node's own opinion.
+
+use crate::data::Data;
+use crate::world::{MS, World, address};
+use leil_uraft::node::{Branch, Kind};
+use leil_uraft::time::micros;
+use std::collections::BTreeMap;
+
+/// After everything is healed: the longest back-off that a schedule can earn, and a cold start.
+pub const RECOVERY_BOUND: u64 = 20_000 * MS;
+
+#[derive(Default)]
+pub struct Checks {
+    pub violation: Option<String>,
+    pub faults: u64,
+    pub promotions: u64,
+    pub address_losses: u64,
+    /// The latest data of each branch's master.
+    written: BTreeMap<Branch, Data>,
+    /// Changes that no later master may lack: those below a floor that a majority has on disk.
+    protected: Option<(Data, u64)>,
+    /// Files were lost, an operator accepted a loss, or upstream's daemon has a say.
+    pub freshness_is_waived: bool,
+    /// Upstream's daemon has led, and it keeps no account of branches.
+    pub forks_went_unrecorded: bool,
+    /// Nothing else is wrong, so the next promotion must pick the best copy there is.
+    pub expects_freshest: bool,
+    /// The next promotion must have everything that this host's server has.
+    pub hands_over: Option<usize>,
+}
+
+impl World {
+    pub fn require(&mut self, holds: bool, violation: impl FnOnce() -> String) {
+        if !holds && self.checks.violation.is_none() {
+            self.checks.violation = Some(format!("at {} ms: {}", self.now / MS, violation()));
+        }
+    }
+
+    /// Two of upstream's daemons may overlap each other; none may overlap one of ours.
+    pub fn check_new_holder(&mut self, host: usize) {
+        let is_upstream = |host: usize| self.hosts[host].classic.is_some();
+        let other = self.all().find(|&other| {
+            other != host && self.hosts[other].has_address && !(is_upstream(host) && is_upstream(other))
+        });
+        self.require(other.is_none(), || format!("two holders: {host} and {other:?}"));
+    }
+
+    pub fn record_masters_data(&mut self, master: usize) {
+        let machine = &self.hosts[master];
+        if machine.intended.history.leader() == Some(address(master)) {
+            self.checks.written.insert(machine.intended.history.branch, machine.server.data.clone());
+        }
+    }
+
+    pub fn review_protection(&mut self) {
+        let mut floors: Vec<_> =
+            self.hosts.iter().map(|host| (host.lasting.history.branch, host.lasting.history.floor)).collect();
+        floors.sort_unstable();
+        let quorum = self.hosts.len() / 2 + 1;
+        if let Some(agreed) = floors.windows(quorum).rfind(|group| group[0].0 == group[quorum - 1].0)
+            && let Some(data) = self.checks.written.get(&agreed[0].0)
+            && self.checks.protected.as_ref().is_none_or(|(_, floor)| agreed[0].1 > *floor)
+        {
+            self.checks.protected = Some((data.clone(), agreed[0].1.min(data.version())));
+        }
+    }
+
+    pub fn check_promotion(&mut self, host: usize) {
+        self.checks.promotions += 1;
+        let data = self.hosts[host].server.data.clone();
+        self.note(host, format!("* promoted with {data:?}"));
+        if let Some((protected, floor)) = self.checks.protected.clone().filter(|_| !self.checks.freshness_is_waived) {
+            let shared = data.shared_with(&protected);
+            self.require(shared >= floor, || format!("stale master: {host} has {shared} of {floor} protected changes"));
+        }
+        if let Some(former) = self.checks.hands_over.take() {
+            let had = self.hosts[former].server.data.clone();
+            self.require(data.shared_with(&had) == had.version(), || {
+                format!("the handover lost changes: {had:?} became {data:?}")
+            });
+        }
+        if std::mem::take(&mut self.checks.expects_freshest) {
+            let best = self
+                .hosts
+                .iter()
+                .filter(|other| other.server.running || other.starts == 0)
+                .filter(|other| other.setup.kind == Kind::Metadata);
+            let best = best.map(|other| other.server.data.version()).max().unwrap_or(0);
+            self.require(data.version() >= best, || {
+                format!("not the freshest: {host} has {}, and {best} exists", data.version())
+            });
+        }
+    }
+
+    pub fn check_says_why(&mut self) {
+        for host in self.all() {
+            let Some(snapshot) = self.snapshot(host) else { continue };
+            let needs_reason =
+                snapshot.leader.is_none() || (snapshot.me().cannot_lead.is_some() && !snapshot.holds_lease);
+            self.require(!needs_reason || snapshot.reason.is_some(), || {
+                format!("{host} gives no reason: {snapshot:?}")
+            });
+            let reason = snapshot.reason.unwrap_or_default().to_lowercase();
+            let searched =
+                ["ver", "term", "state", "votes", "heart", "recv", "leader", "follower", "candidate", "president"];
+            self.require(!searched.iter().any(|word| reason.contains(word)), || {
+                format!("a script's search would match {reason:?}")
+            });
+        }
+    }
+
+    /// With every fault healed: a master appears, every shadow ends up with its history, and
+    /// the floor keeps up.
+    pub fn check_recovery(&mut self) {
+        let recovered = self.run_until(RECOVERY_BOUND, |world| world.master().is_some());
+        self.require(recovered, || "no master after healing".into());
+        let in_step = |world: &World| {
+            world.master().is_some_and(|master| {
+                let history = &world.hosts[master].server.data;
+                let mut servers = world.hosts.iter().filter(|host| host.setup.kind == Kind::Metadata);
+                servers.all(|host| {
+                    let branch_is_known = host.intended.branch == world.hosts[master].intended.branch;
+                    let matches = host.server.data.shared_with(history) == host.server.data.version();
+                    host.server.loaded && branch_is_known && (matches || world.checks.forks_went_unrecorded)
+                })
+            })
+        };
+        let converged = self.run_until(RECOVERY_BOUND, in_step);
+        let copies: Vec<_> =
+            self.hosts.iter().map(|host| (host.intended.branch.term, host.server.data.clone())).collect();
+        self.require(converged, || format!("a shadow stays forked or unloaded: {copies:?}"));
+    }
+
+    pub fn check_floor_keeps_up(&mut self) {
+        let Some(master) = self.master() else { return };
+        let (version, setup) = (self.hosts[master].server.data.version(), self.hosts[master].setup);
+        let (readings, storing) = (if setup.has_watch { 2 * 260 * MS } else { 2 * 1300 * MS }, 1100 * MS);
+        self.run(micros(setup.timing.max_lag) + readings + storing);
+        let lowest = self.hosts.iter().map(|host| host.lasting.history.floor).min().unwrap();
+        self.require(lowest >= version, || format!("a stored floor is {lowest}, long after version {version}"));
+    }
+}

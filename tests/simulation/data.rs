@@ -1,0 +1,180 @@
+//! Metadata servers and their asynchronous replication.
+
+use crate::world::{Micros, World};
+use leil_uraft::node::{Input, Outcome, ServerState};
+
+/// A copy of the metadata: runs of changes, as (the promotion that wrote them, the last version).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Data(Vec<(u64, u64)>);
+
+impl Default for Data {
+    fn default() -> Data {
+        Data::at(100)
+    }
+}
+
+impl Data {
+    pub fn at(version: u64) -> Data {
+        Data(vec![(0, version)])
+    }
+
+    pub fn version(&self) -> u64 {
+        self.0.last().unwrap().1
+    }
+
+    fn extend_to(&mut self, writer: u64, version: u64) {
+        match self.0.last_mut() {
+            Some((_, end)) if *end >= version => {}
+            Some((last, end)) if *last == writer => *end = version,
+            _ => self.0.push((writer, version)),
+        }
+    }
+
+    /// Takes whatever is numbered after its own last change, as a real shadow does.
+    fn follow(&mut self, master: &Data) {
+        master.0.iter().for_each(|&(writer, end)| self.extend_to(writer, end));
+    }
+
+    /// The version up to which both hold the same changes.
+    pub fn shared_with(&self, other: &Data) -> u64 {
+        let mut shared = 0;
+        for (ours, theirs) in self.0.iter().zip(&other.0) {
+            if ours.0 == theirs.0 {
+                shared = ours.1.min(theirs.1);
+            }
+            if ours != theirs {
+                break;
+            }
+        }
+        shared
+    }
+}
+
+#[derive(Default)]
+pub struct Server {
+    pub data: Data,
+    pub running: bool,
+    pub loaded: bool,
+    /// The number of the promotion that made it master.
+    pub master_of: Option<u64>,
+    /// The host and promotion that it believes itself connected to.
+    upstream: Option<(usize, u64)>,
+    pub frozen: bool,
+    pub loading_until: Micros,
+    /// Its connection delivers nothing.
+    pub stalled: bool,
+    pub keeps_dying: bool,
+}
+
+impl Server {
+    pub fn stop(&mut self) {
+        (self.running, self.loaded, self.frozen, self.master_of, self.upstream) = (false, false, false, None, None);
+    }
+
+    pub fn is_working_master(&self) -> bool {
+        self.master_of.is_some() && !self.frozen
+    }
+
+    pub fn is_unresponsive(&self, now: Micros) -> bool {
+        self.running && (self.frozen || now < self.loading_until)
+    }
+
+    pub fn role(&self) -> ServerState {
+        match (self.master_of, self.upstream) {
+            (Some(_), _) => ServerState::Master,
+            (_, Some(_)) => ServerState::Shadow,
+            _ => ServerState::Disconnected,
+        }
+    }
+}
+
+impl World {
+    fn reaches(&self, one: usize, other: usize) -> bool {
+        self.network.passes(one, other)
+            && self.network.passes(other, one)
+            && self.hosts[one].carrier
+            && self.hosts[other].carrier
+    }
+
+    /// Shadows that get what `master` sends now.
+    fn listeners(&self, master: usize) -> Vec<usize> {
+        let link = self.hosts[master].server.master_of.map(|promotion| (master, promotion));
+        let listens = |&host: &usize| {
+            let server = &self.hosts[host].server;
+            link.is_some() && server.upstream == link && !server.stalled && !server.is_unresponsive(self.now)
+        };
+        self.all()
+            .filter(listens)
+            .filter(|&host| self.hosts[master].has_address && self.reaches(host, master))
+            .collect()
+    }
+
+    /// Shadows get the earlier changes before clients make more, so they always trail a busy master.
+    pub fn write_and_replicate(&mut self) {
+        let Some(master) = self.master() else { return };
+        let (data, promotion) = (self.hosts[master].server.data.clone(), self.hosts[master].server.master_of.unwrap());
+        for host in self.all().filter(|&host| host != master) {
+            let connects = self.reaches(host, master) && self.rng.u8(..4) == 0;
+            let server = &mut self.hosts[host].server;
+            let able =
+                server.running && server.master_of.is_none() && !server.is_unresponsive(self.now) && !server.stalled;
+            // A dead connection lasts a while before it times out.
+            let free =
+                server.upstream.is_none() || (server.upstream != Some((master, promotion)) && self.rng.u8(..8) == 0);
+            if connects && able && free {
+                if !server.loaded || server.data.version() > data.version() {
+                    (server.data, server.loaded) = (data.clone(), true);
+                }
+                server.upstream = Some((master, promotion));
+            }
+        }
+        for host in self.listeners(master) {
+            self.hosts[host].server.data.follow(&data);
+        }
+        if self.busy {
+            self.hosts[master].server.data.extend_to(promotion, data.version() + self.rng.u64(1..10));
+        }
+        self.record_masters_data(master);
+    }
+
+    pub fn promote_server(&mut self, host: usize) {
+        if self.hosts[host].server.master_of.is_none() {
+            self.check_promotion(host);
+            let server = &mut self.hosts[host].server;
+            (server.running, server.loaded, server.upstream) = (true, true, None);
+            server.master_of = Some(self.checks.promotions);
+        }
+    }
+
+    /// Shadows in reach see the connection close. What was not yet sent is lost.
+    pub fn stop_server(&mut self, host: usize) {
+        for shadow in self.listeners(host) {
+            self.hosts[shadow].server.upstream = None;
+        }
+        self.hosts[host].server.stop();
+        if self.hosts[host].setup.has_watch {
+            self.tell(host, 5000, Input::ServerChanged);
+        }
+    }
+
+    pub fn restart_server(&mut self, host: usize) {
+        self.stop_server(host);
+        let machine = &mut self.hosts[host];
+        machine.server.running = !machine.server.keeps_dying && machine.setup.kind == leil_uraft::node::Kind::Metadata;
+    }
+
+    pub fn quick_stop(&mut self, host: usize) -> Outcome {
+        let (listeners, data) = (self.listeners(host), self.hosts[host].server.data.clone());
+        let connected = self.hosts.iter().any(|other| other.server.upstream.is_some_and(|(master, _)| master == host));
+        if !connected || !self.hosts[host].server.is_working_master() {
+            return Outcome::Failure;
+        }
+        listeners.into_iter().for_each(|shadow| self.hosts[shadow].server.data.follow(&data));
+        self.stop_server(host);
+        Outcome::Success { version: Some(data.version()) }
+    }
+
+    pub fn close_stale_connection(&mut self, host: usize) {
+        self.hosts[host].server.upstream = None;
+    }
+}

@@ -1,0 +1,102 @@
+//! The helper's verbs, which may be slow or fail.
+
+use crate::world::{Happening, MS, Micros, World};
+use leil_uraft::node::{Input, Outcome, Reading, Server, ServerState, Verb};
+
+#[derive(Default)]
+pub struct Helper {
+    /// The verb, the number of this run, and the daemon start that asked for it.
+    pub running: Option<(Verb, u64, u64)>,
+    runs: u64,
+    /// Added to every verb and probe, at most.
+    pub slowness: Micros,
+    pub promote_fails: bool,
+    pub demote_fails: bool,
+    pub prints_junk: bool,
+    pub log: Vec<Verb>,
+}
+
+impl World {
+    fn helper_delay(&mut self, host: usize) -> Micros {
+        500 + self.rng.u64(..=self.hosts[host].helper.slowness)
+    }
+
+    pub fn start_verb(&mut self, host: usize, verb: Verb) {
+        let machine = &mut self.hosts[host];
+        let overlaps = machine.helper.running.is_some_and(|(.., start)| start == machine.starts);
+        machine.helper.runs += 1;
+        machine.helper.running = Some((verb, machine.helper.runs, machine.starts));
+        machine.helper.log.push(verb);
+        let (run, admitted) = (machine.helper.runs, machine.guard.admits(self.now));
+        self.require(!overlaps, || format!("{verb:?} started while another verb ran"));
+        if verb.adds_address() && !admitted {
+            return self.kill_promotion(host);
+        }
+        let delay = self.helper_delay(host);
+        self.schedule(delay, host, Happening::VerbStep { run, last: false });
+    }
+
+    pub fn kill_promotion(&mut self, host: usize) {
+        if self.hosts[host].helper.running.is_some_and(|(verb, ..)| verb.adds_address()) {
+            self.end_verb(host, Outcome::Failure);
+        }
+    }
+
+    fn end_verb(&mut self, host: usize, outcome: Outcome) {
+        let (.., start) = self.hosts[host].helper.running.take().unwrap();
+        self.schedule(100, host, Happening::Input { start, input: Input::VerbEnded(outcome) });
+    }
+
+    /// `promote` and `demote` have two steps, so that a fault can fall between them.
+    pub fn verb_step(&mut self, host: usize, run: u64, last: bool) {
+        let machine = &self.hosts[host];
+        let Some((verb, ..)) = machine.helper.running.filter(|(_, current, _)| *current == run) else { return };
+        let mut outcome = Outcome::Success { version: None };
+        match verb {
+            Verb::Promote if machine.helper.promote_fails || machine.server.is_unresponsive(self.now) => {
+                outcome = Outcome::Failure
+            }
+            Verb::Demote if machine.helper.demote_fails => outcome = Outcome::Failure,
+            Verb::Promote | Verb::Demote if !last => {
+                if verb == Verb::Promote {
+                    self.promote_server(host)
+                } else {
+                    self.stop_server(host)
+                }
+                let delay = self.helper_delay(host);
+                return self.schedule(delay, host, Happening::VerbStep { run, last: true });
+            }
+            Verb::Promote if !machine.server.is_working_master() => outcome = Outcome::Failure,
+            Verb::Promote | Verb::AssignIp => self.add_address(host),
+            Verb::Demote => self.restart_server(host),
+            Verb::IsFloatingIpAlive if !machine.has_address => outcome = Outcome::Failure,
+            Verb::QuickStop => outcome = self.quick_stop(host),
+            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup => {}
+        }
+        self.end_verb(host, outcome);
+    }
+
+    pub fn start_probe(&mut self, host: usize, with_version: bool) {
+        let machine = &self.hosts[host];
+        let waiting = if machine.server.is_unresponsive(self.now) { 200 * MS } else { 0 };
+        let (start, spawning) = (machine.starts, if machine.setup.has_watch { 0 } else { 10 * MS });
+        let delay = waiting + spawning + self.helper_delay(host) / 4;
+        self.schedule(delay, host, Happening::Probe { start, with_version });
+    }
+
+    pub fn answer_probe(&mut self, host: usize, with_version: bool) {
+        let machine = &self.hosts[host];
+        let (server, watched) = (&machine.server, machine.setup.has_watch);
+        let version = Some(server.data.version());
+        let bare = |state| Server { state, ..Server::default() };
+        let seen = match () {
+            () if !server.running => bare(ServerState::Dead),
+            () if !watched && !with_version => bare(ServerState::Alive),
+            () if server.is_unresponsive(self.now) => bare(ServerState::Silent),
+            () if !watched => Server { version, ..bare(ServerState::Alive) },
+            () => Server { state: server.role(), version, on_disk: !server.loaded, new: version == Some(1) },
+        };
+        let reading = (!machine.helper.prints_junk).then_some(Reading { server: seen, watched });
+        self.tell(host, 50, Input::Probed(reading));
+    }
+}

@@ -1,0 +1,304 @@
+//! One machine, and the daemon on it.
+
+use crate::classic_peer::ClassicPeer;
+use crate::data::Server;
+use crate::guard::Guard;
+use crate::helper::Helper;
+use crate::world::{Happening, MS, Micros, World, address, host_of};
+use leil_uraft::node::{EventKind, Input, Kind, Lasting, Member, Node, Note, Output, Params, Snapshot, Timing};
+use leil_uraft::time::{Time, ms};
+use leil_uraft::wire::Wire;
+
+const MILLION: u64 = 1_000_000;
+const SOCKET_BUFFER_DATAGRAMS: usize = 64;
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub kind: Kind,
+    pub timing: Timing,
+    pub priority: u32,
+    pub has_watch: bool,
+    /// Clock ticks per million true ones.
+    pub clock_rate: u64,
+    pub upstream: Option<Upstream>,
+    /// How many of the hosts its file lists; `None` is all.
+    pub listed: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Upstream {
+    V4,
+    V5,
+}
+
+impl Default for Setup {
+    fn default() -> Setup {
+        let config = leil_uraft::config::Config::parse("sim.cfg".as_ref(), "URAFT_NODE_ADDRESS = a", &[]).unwrap();
+        let timing = config.timing();
+        Setup {
+            kind: Kind::Metadata,
+            timing,
+            priority: 100,
+            has_watch: true,
+            clock_rate: MILLION,
+            upstream: None,
+            listed: None,
+        }
+    }
+}
+
+pub struct Daemon {
+    pub node: Node,
+    wire: Wire,
+    /// While it is frozen: what has piled up for it.
+    backlog: Option<Vec<Happening>>,
+}
+
+pub struct Host {
+    pub setup: Setup,
+    pub daemon: Option<Daemon>,
+    pub classic: Option<ClassicPeer>,
+    pub starts: u64,
+    wake: Micros,
+    pub has_address: bool,
+    pub carrier: bool,
+    pub guard: Guard,
+    pub helper: Helper,
+    pub server: Server,
+    pub note: Note,
+    pub lasting: Lasting,
+    /// What the daemon last asked to have stored.
+    pub intended: Lasting,
+    pub disk_delay: Micros,
+    disk_free_at: Micros,
+}
+
+impl Host {
+    pub fn new(setup: Setup) -> Host {
+        Host {
+            setup,
+            daemon: None,
+            classic: None,
+            starts: 0,
+            wake: Micros::MAX,
+            has_address: false,
+            carrier: true,
+            guard: Guard::default(),
+            helper: Helper::default(),
+            server: Server::default(),
+            note: Note::default(),
+            lasting: Lasting::default(),
+            intended: Lasting::default(),
+            disk_delay: 5 * MS,
+            disk_free_at: 0,
+        }
+    }
+
+    pub fn clock(&self, now: Micros) -> Time {
+        Time::from_micros(now * self.setup.clock_rate / MILLION) + ms(5000)
+    }
+
+    /// The first true instant at which this host's clock shows `time`.
+    pub fn true_time(&self, time: Time) -> Micros {
+        let ticks = (time - ms(5000)).as_micros();
+        ticks.checked_mul(MILLION).map_or(Micros::MAX, |scaled| scaled.div_ceil(self.setup.clock_rate))
+    }
+
+    pub fn next_timer(&self) -> Micros {
+        self.wake.min(self.guard.expiry()).min(self.classic.as_ref().map_or(Micros::MAX, ClassicPeer::next_tick))
+    }
+
+    pub fn is_frozen(&self) -> bool {
+        self.daemon.as_ref().is_some_and(|daemon| daemon.backlog.is_some())
+    }
+}
+
+impl World {
+    /// Boots the server too, if it is down.
+    pub fn boot(&mut self, host: usize) {
+        if self.hosts[host].setup.kind == Kind::Metadata && !self.hosts[host].server.running {
+            self.restart_server(host);
+        }
+        self.start_daemon(host);
+    }
+
+    pub fn boot_all(&mut self) {
+        self.all().for_each(|host| self.boot(host));
+    }
+
+    pub fn start_daemon(&mut self, host: usize) {
+        let Host { setup, note, .. } = self.hosts[host];
+        if self.hosts[host].daemon.is_some() || self.hosts[host].classic.is_some() {
+            return;
+        }
+        self.note(host, "* daemon starts");
+        self.hosts[host].starts += 1;
+        if let Some(upstream) = setup.upstream {
+            return self.hosts[host].classic = Some(ClassicPeer::new(self.now, upstream, &setup.timing));
+        }
+        let listed = 0..setup.listed.unwrap_or(self.hosts.len());
+        let params = Params {
+            me: address(host),
+            name: format!("host{host}"),
+            members: listed.clone().map(|id| Member { host: format!("host{id}"), id: Some(address(id)) }).collect(),
+            kind: setup.kind,
+            priority: setup.priority,
+            floating_ips: vec!["192.0.2.100".into()],
+            speaks_classic: true,
+            timing: setup.timing,
+        };
+        let mut nonces = self.rng.fork();
+        let mut wire = Wire::new(Vec::new(), Box::new(move || nonces.u64(..)));
+        wire.set_peers(&listed.filter(|&id| id != host).map(address).collect::<Vec<_>>());
+        let now = self.hosts[host].clock(self.now);
+        let node = Node::new(now, self.rng.fork(), params, note, self.hosts[host].lasting.clone());
+        self.hosts[host].daemon = Some(Daemon { node, wire, backlog: None });
+        self.tell(host, 200, Input::Carrier(self.hosts[host].carrier));
+        self.carry_out(host);
+    }
+
+    pub fn kill_daemon(&mut self, host: usize) {
+        if self.hosts[host].classic.take().is_some() {
+            // Upstream's unit runs `demote` after any stop.
+            self.drop_address(host);
+            self.restart_server(host);
+        } else if self.hosts[host].daemon.take().is_some() {
+            self.hosts[host].wake = Micros::MAX;
+            self.fence_if_holding(host);
+        }
+        self.note(host, "* daemon ends");
+    }
+
+    pub fn power_off(&mut self, host: usize) {
+        self.note(host, "* host vanishes");
+        self.drop_address(host);
+        let machine = &mut self.hosts[host];
+        (machine.daemon, machine.classic, machine.wake, machine.note) = (None, None, Micros::MAX, Note::default());
+        machine.guard.vanish();
+        machine.helper.running = None;
+        machine.server.stop();
+    }
+
+    pub fn freeze_daemon(&mut self, host: usize) {
+        if let Some(daemon) = &mut self.hosts[host].daemon {
+            daemon.backlog.get_or_insert_default();
+            self.hosts[host].wake = Micros::MAX;
+            self.note(host, "* daemon freezes");
+        }
+    }
+
+    pub fn thaw_daemon(&mut self, host: usize) {
+        if let Some(backlog) = self.hosts[host].daemon.as_mut().and_then(|daemon| daemon.backlog.take()) {
+            self.note(host, "* daemon thaws");
+            backlog.into_iter().for_each(|happening| self.happen(host, happening));
+            self.drive(host, Node::handle_timeout);
+        }
+    }
+
+    pub fn tell(&mut self, host: usize, delay: Micros, input: Input) {
+        self.schedule(delay, host, Happening::Input { start: self.hosts[host].starts, input });
+    }
+
+    /// Calls into the node, if its daemon runs.
+    pub fn drive<T>(&mut self, host: usize, call: impl FnOnce(&mut Node, Time) -> T) -> Option<T> {
+        let now = self.hosts[host].clock(self.now);
+        let result = call(&mut self.hosts[host].daemon.as_mut().filter(|daemon| daemon.backlog.is_none())?.node, now);
+        self.carry_out(host);
+        Some(result)
+    }
+
+    pub fn snapshot(&mut self, host: usize) -> Option<Snapshot> {
+        self.drive(host, Node::handle_timeout);
+        self.drive(host, |node, _| node.snapshot())
+    }
+
+    pub fn timer_expired(&mut self, host: usize) {
+        if self.hosts[host].guard.expiry() <= self.now {
+            self.fence_if_holding(host);
+        } else if self.hosts[host].classic.is_some() {
+            self.classic_tick(host);
+        } else {
+            self.drive(host, Node::handle_timeout);
+        }
+    }
+
+    pub fn happen(&mut self, host: usize, happening: Happening) {
+        let machine = &mut self.hosts[host];
+        let runs = machine.daemon.is_some();
+        let backlog = machine.daemon.as_mut().and_then(|daemon| daemon.backlog.as_mut());
+        match (happening, backlog) {
+            (Happening::Datagram { .. }, Some(backlog)) if backlog.len() >= SOCKET_BUFFER_DATAGRAMS => {}
+            (waiting @ (Happening::Datagram { .. } | Happening::Input { .. }), Some(backlog)) => backlog.push(waiting),
+            (Happening::Datagram { from, bytes }, _) if machine.classic.is_some() => {
+                self.classic_receive(host, from, &bytes)
+            }
+            (Happening::Datagram { from, bytes }, _) => self.receive(host, from, &bytes),
+            (Happening::Input { start, input }, _) if start == machine.starts => {
+                self.drive(host, |node, now| node.handle_input(now, input));
+            }
+            (Happening::Probe { start, with_version }, _) if start == machine.starts => {
+                self.answer_probe(host, with_version)
+            }
+            (Happening::Input { .. } | Happening::Probe { .. }, _) => {}
+            (Happening::Stored(lasting), _) if runs => {
+                machine.lasting = *lasting;
+                self.review_protection();
+            }
+            (Happening::Stored(_), _) => {}
+            (Happening::VerbStep { run, last }, _) => self.verb_step(host, run, last),
+            (Happening::FenceDone { fence }, _) => self.fence_done(host, fence),
+        }
+    }
+
+    fn receive(&mut self, host: usize, from: usize, bytes: &[u8]) {
+        let (now, sender) = (self.hosts[host].clock(self.now), address(from));
+        let Some(daemon) = &mut self.hosts[host].daemon else { return };
+        let received = daemon.wire.receive(now, sender, bytes);
+        if received.greet {
+            let greeting = daemon.wire.greeting(now, sender, bytes).unwrap().to_vec();
+            self.transmit(host, from, greeting);
+        }
+        if received.new_session {
+            self.drive(host, |node, now| node.handle_new_session(now, sender));
+        }
+        if let Some(packet) = received.packet {
+            self.drive(host, |node, now| node.handle_packet(now, sender, packet));
+        }
+    }
+
+    fn carry_out(&mut self, host: usize) {
+        let machine = &mut self.hosts[host];
+        let now = machine.clock(self.now);
+        let node = &machine.daemon.as_ref().unwrap().node;
+        let (lease, deadline, stopped) = (node.lease(), node.poll_deadline(), node.has_stopped());
+        machine.wake = machine.true_time(deadline);
+        self.arm_guard(host, lease);
+        while let Some(output) = self.hosts[host].daemon.as_mut().unwrap().node.poll_output() {
+            let machine = &mut self.hosts[host];
+            match output {
+                Output::Note(note) => machine.note = note,
+                Output::Store(lasting) => {
+                    machine.intended = (*lasting).clone();
+                    machine.disk_free_at = machine.disk_free_at.max(self.now + machine.disk_delay);
+                    let delay = machine.disk_free_at - self.now;
+                    self.schedule(delay, host, Happening::Stored(lasting));
+                }
+                Output::Send { to, packet } => {
+                    let bytes = machine.daemon.as_mut().unwrap().wire.encode(now, to, &packet).unwrap().to_vec();
+                    self.transmit(host, host_of(to), bytes);
+                }
+                Output::Run(verb) => self.start_verb(host, verb),
+                Output::Probe { with_version } => self.start_probe(host, with_version),
+                Output::Hold { generation } => self.hold(host, generation),
+                Output::Fence { generation } => self.order_fence(host, generation),
+                Output::CloseStaleConnections => self.close_stale_connection(host),
+                Output::Event(event) if event.kind == EventKind::Version => {}
+                Output::Event(event) => self.note(host, event.text),
+            }
+        }
+        if stopped {
+            self.hosts[host].lasting = self.hosts[host].intended.clone();
+            self.kill_daemon(host);
+        }
+    }
+}

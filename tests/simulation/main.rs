@@ -1,0 +1,79 @@
+//! A deterministic simulation of whole clusters, around the production `node` and `wire` code.
+//!
+//! `SIM_SEEDS=FIRST..END` chooses the random schedules, and `SIM_TRACE=1` prints their transcripts.
+
+mod checks;
+mod classic_peer;
+mod data;
+mod faults;
+mod guard;
+mod helper;
+mod host;
+mod scenarios;
+mod schedules;
+mod world;
+
+use leil_uraft::node::Rule;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const CI_SEEDS: Range<u64> = 0..6000;
+
+fn seeds() -> Range<u64> {
+    let Ok(text) = std::env::var("SIM_SEEDS") else { return CI_SEEDS };
+    let (first, end) = text.split_once("..").expect("SIM_SEEDS is FIRST..END");
+    first.parse().expect("a number")..end.parse().expect("a number")
+}
+
+#[test]
+fn random_schedules_keep_every_guarantee() {
+    let seeds = seeds();
+    let (next, promotions, faults) = (AtomicU64::new(seeds.start), AtomicU64::new(0), AtomicU64::new(0));
+    let run = || {
+        let mine =
+            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
+        let failure = |seed| match schedules::run(seed) {
+            Ok(world) => {
+                promotions.fetch_add(world.checks.promotions, Ordering::Relaxed);
+                faults.fetch_add(world.checks.faults, Ordering::Relaxed);
+                None
+            }
+            Err(violation) => Some(format!("SIM_SEEDS={seed}..{} SIM_TRACE=1 replays: {violation}", seed + 1)),
+        };
+        mine.filter_map(failure).take(10).collect::<Vec<_>>()
+    };
+    let failures: Vec<_> = std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            (0..std::thread::available_parallelism().map_or(1, usize::from)).map(|_| scope.spawn(run)).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+    println!("{} schedules, {faults:?} faults, {promotions:?} promotions, no violation", seeds.count());
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let transcript = |seed| schedules::run(seed).map(|world| world.transcript).unwrap();
+    assert_eq!(transcript(3), transcript(3));
+    assert_ne!(transcript(3), transcript(4));
+}
+
+/// The rules that `tests/exhaustive.rs` doesn't switch off are all here.
+#[test]
+fn switching_off_a_rule_is_caught() {
+    let expected = [
+        (Rule::OnePromise, "two holders"),
+        (Rule::FenceTime, "two holders"),
+        (Rule::ReleaseAfterFence, "two holders"),
+        (Rule::Floor, "stale master"),
+        (Rule::Branch, "forked"),
+        (Rule::Ranking, "not the freshest"),
+        (Rule::ColdStart, "not the freshest"),
+        (Rule::FlushBeforeHandover, "handover lost"),
+        (Rule::PreVote, "needless"),
+    ];
+    for (rule, symptom) in expected {
+        let shows = |seed: &u64| schedules::run(*seed).is_err_and(|violation| violation.contains(symptom));
+        assert!(rule.switched_off(|| CI_SEEDS.into_iter().find(shows)).is_some(), "no schedule misses {rule:?}");
+    }
+}

@@ -1,0 +1,171 @@
+//! Random clusters and what happens to them. Each kind of schedule has its own expectations.
+
+use crate::data::Data;
+use crate::host::{Setup, Upstream};
+use crate::world::{MS, World, address};
+use leil_uraft::node::{Errand, Kind};
+use leil_uraft::time::ms;
+
+pub fn run(seed: u64) -> Result<World, String> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut world = match seed % 20 {
+        0 => harmless_faults(&mut rng),
+        1 | 2 => planned_handover(&mut rng),
+        3 | 4 => one_failure(&mut rng),
+        5 => cold_start(&mut rng),
+        6 => mixed_cluster(&mut rng),
+        _ => anything(&mut rng),
+    };
+    world.check_says_why();
+    world.heal_everything();
+    world.check_recovery();
+    world.checks.violation.take().map_or(Ok(world), Err)
+}
+
+/// Waits are shorter than the defaults, so that more happens in each simulated second.
+fn cluster(rng: &mut fastrand::Rng, fewest: usize) -> Vec<Setup> {
+    let size = rng.choice([1, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]).unwrap().max(fewest);
+    let (electors, staggered, base) = (rng.usize(..=size / 2) * rng.usize(..2), rng.u8(..3) == 0, Setup::default());
+    let mut setups: Vec<_> = (0..size)
+        .map(|host| {
+            let mut setup = Setup { priority: 100 + rng.u32(..2), has_watch: rng.u8(..4) > 0, ..base };
+            setup.kind = if host < electors { Kind::Elector } else { Kind::Metadata };
+            setup.clock_rate = rng.choice([990_000, 1_000_000, 1_010_000]).unwrap();
+            let timing = &mut setup.timing;
+            timing.promise = ms(if staggered { rng.u64(300..900) } else { 400 });
+            (timing.election_max, timing.heartbeat, timing.grace) =
+                (timing.promise + ms(200), ms(60), ms(rng.u64(..400)));
+            (timing.max_lag, timing.startup_wait, timing.hang_timeout) = (ms(300), ms(1500), Some(ms(1500)));
+            setup
+        })
+        .collect();
+    rng.shuffle(&mut setups);
+    setups
+}
+
+fn established(rng: &mut fastrand::Rng, setups: Vec<Setup>) -> (World, usize) {
+    let mut world = World::new(rng.u64(..), setups);
+    world.hosts.iter_mut().for_each(|host| host.guard.slow = rng.bool());
+    world.boot_all();
+    world.check_recovery();
+    let master = world.master().unwrap_or(0);
+    (world, master)
+}
+
+fn anything(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 1);
+    let (mut world, _) = established(rng, setups);
+    for _ in 0..rng.u8(4..24) {
+        world.checks.faults += 1;
+        world.any_fault();
+        let longest = rng.choice([5, 100, 500, 500, 1500]).unwrap();
+        world.run(rng.u64(..longest * MS));
+    }
+    world
+}
+
+fn harmless_faults(rng: &mut fastrand::Rng) -> World {
+    let mut setups = cluster(rng, 3);
+    setups
+        .iter_mut()
+        .for_each(|setup| (setup.timing.heartbeat, setup.timing.promise) = (ms(20), setup.timing.promise.max(ms(400))));
+    let (mut world, master) = established(rng, setups);
+    world.check_floor_keeps_up();
+    let (losses, term) = (world.checks.address_losses, world.snapshot(master).map(|snapshot| snapshot.term));
+    for _ in 0..3 {
+        let other = (master + rng.usize(1..world.hosts.len())) % world.hosts.len();
+        world.checks.faults += 1;
+        match rng.u8(..8) {
+            0 => (world.network.loss_percent, world.network.duplicate_percent, world.network.jitter) = (20, 20, 5 * MS),
+            1 => world.network.isolate(other),
+            2 => world.network.cut[master] = 1 << other,
+            3 => world.power_off(other),
+            4 => world.kill_daemon(other),
+            5 => world.freeze_daemon(other),
+            6 => world.hosts[master].helper.prints_junk = true,
+            _ => (world.hosts[master].helper.slowness, world.hosts[master].disk_delay) = (3000 * MS, 3000 * MS),
+        }
+        world.run(rng.u64(..1500 * MS));
+        world.heal_everything();
+        world.run(1000 * MS);
+    }
+    let undisturbed =
+        world.checks.address_losses == losses && world.snapshot(master).map(|snapshot| snapshot.term) == term;
+    world.require(undisturbed, || "a needless failover or election".into());
+    world
+}
+
+fn planned_handover(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3).into_iter().map(|setup| Setup { has_watch: true, ..setup }).collect();
+    let (mut world, master) = established(rng, setups);
+    world.run(rng.u64(300..600) * MS);
+    (world.checks.hands_over, world.checks.faults) = (Some(master), 1);
+    let asker = rng.usize(world.all());
+    match rng.u8(..3) {
+        0 => world.terminate(master),
+        1 => world.order(asker, leil_uraft::node::Order::Drain(address(master))),
+        _ => _ = world.ask(asker, master, 1, Errand::Switchover { to: None }),
+    }
+    let moved = world.run_until(1000 * MS, |world| world.master().is_some_and(|now| now != master));
+    world.require(moved, || "the handover did not happen".into());
+    world
+}
+
+fn one_failure(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3);
+    let (mut world, master) = established(rng, setups);
+    for host in world.all() {
+        world.hosts[host].server.stalled = rng.bool();
+        world.run(rng.u64(..(250 / world.hosts.len() as u64)) * MS);
+    }
+    (world.checks.expects_freshest, world.checks.faults) = (true, 1);
+    world.power_off(master);
+    let replaced = world.run_until(1500 * MS, |world| world.master().is_some());
+    world.require(replaced, || "no successor in time".into());
+    world
+}
+
+fn cold_start(rng: &mut fastrand::Rng) -> World {
+    let mut world = World::new(rng.u64(..), cluster(rng, 2));
+    world.hosts.iter_mut().for_each(|host| host.server.data = Data::at(rng.u64(2..1000)));
+    (world.checks.expects_freshest, world.checks.faults) = (true, 1);
+    let mut order: Vec<_> = world.all().collect();
+    rng.shuffle(&mut order);
+    for host in order {
+        world.boot(host);
+        world.run(rng.u64(..1400 / world.hosts.len() as u64) * MS);
+    }
+    world
+}
+
+/// A live conversion in either direction, with failures at each stage. Upstream's timings must be
+/// the same on every node.
+fn mixed_cluster(rng: &mut fastrand::Rng) -> World {
+    let (release, timing) = (rng.choice([Upstream::V4, Upstream::V5]), cluster(rng, 1)[0].timing);
+    let timing = leil_uraft::node::Timing { promise: ms(400), heartbeat: ms(40), grace: ms(200), ..timing };
+    let setups =
+        cluster(rng, 3).into_iter().map(|setup| Setup { timing, clock_rate: 1_000_000, upstream: release, ..setup });
+    let mut world = World::new(rng.u64(..), setups.collect());
+    (world.checks.freshness_is_waived, world.checks.forks_went_unrecorded) = (true, true);
+    world.boot_all();
+    for _ in 0..5 {
+        let host = rng.usize(world.all());
+        world.checks.faults += 2;
+        world.kill_daemon(host);
+        world.run(110 * MS);
+        world.hosts[host].setup.upstream = release.filter(|_| rng.u8(..4) == 0);
+        world.boot(host);
+        let has_master = world.run_until(crate::checks::RECOVERY_BOUND, |world| world.master().is_some());
+        world.require(has_master, || "no master in a mixed cluster".into());
+        world.run(500 * MS);
+        world.holder().into_iter().for_each(|holder| world.network.isolate(holder));
+        world.run(rng.u64(..1500 * MS));
+        world.heal_network();
+        world.run(500 * MS);
+    }
+    for host in world.all().filter(|&host| world.hosts[host].classic.is_some()).collect::<Vec<_>>() {
+        world.kill_daemon(host);
+        world.hosts[host].setup.upstream = None;
+    }
+    world
+}
