@@ -1,7 +1,7 @@
 //! Help text.
 
 /// Each command's usage, summary and details.
-pub const COMMANDS: [(&str, &str, &str); 11] = [
+pub const COMMANDS: [(&str, &str, &str); 12] = [
     ("status [--json]", "show the whole cluster", "Exits with 4 if there is no master."),
     (
         "doctor",
@@ -34,6 +34,15 @@ pub const COMMANDS: [(&str, &str, &str); 11] = [
         "promote [--accept-loss]",
         "elect the freshest node now",
         "Ends the wait of a cold start. With --accept-loss it also promotes a copy that is known\nto lack changes, which are then lost for good. It never overrides the quorum.",
+    ),
+    (
+        "members [add|remove|set ...]",
+        "list or change the members",
+        "  members add ADDRESS         first start it with a file that lists the members and itself\n  \
+         members remove NODE         a leader hands over first\n  \
+         members set ADDRESS...      add, and then remove, one node at a time\n  \
+         members set --force NODE... carry on with these survivors of a lost majority; if the\n                              \
+         others ever run again, there may be two masters",
     ),
     (
         "run -- COMMAND [ARGUMENT...]",

@@ -3,7 +3,7 @@
 use super::client::{Client, POLL_PERIOD, find_node};
 use super::{Failure, Outcome, say};
 use crate::control::{Request, Response};
-use crate::node::{Errand, Progress, Snapshot};
+use crate::node::{Errand, INTERRUPTED, NodeStatus, Progress, Snapshot};
 use crate::sys;
 use crate::time::{millis, ms};
 use std::process::ExitCode;
@@ -18,7 +18,7 @@ pub fn no_leader(snapshot: &Snapshot) -> String {
     format!("there is no leader: {}", snapshot.reason.as_deref().unwrap_or("an election is under way"))
 }
 
-pub fn switchover(mut client: Client, target: Option<&str>) -> Outcome {
+pub fn switchover(client: &mut Client, target: Option<&str>) -> Outcome {
     let before = client.status()?;
     let target = target.map(|target| find_node(&before, target)).transpose()?;
     let leader = before.leader.ok_or_else(|| no_leader(&before))?;
@@ -31,8 +31,8 @@ pub fn switchover(mut client: Client, target: Option<&str>) -> Outcome {
     }
     say(format!("Asking {name} to hand over."));
     let started = sys::now();
-    run_errand(&mut client, &before, leader, Errand::Switchover { to: target.map(|(_, address)| address) })?;
-    let after = await_new_master(&mut client, &before)?;
+    run_errand(client, &before, leader, Errand::Switchover { to: target.map(|(_, address)| address) })?;
+    let after = await_new_master(client, &before)?;
     report_master(&after, sys::now().since(started));
     if after.holder == Some(leader) || target.is_some_and(|(id, _)| after.holder != Some(id)) {
         return Err("that is not the node that was meant to take over; its log says why".to_owned().into());
@@ -49,11 +49,11 @@ pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
         )
         .into());
     }
-    let reachable = before.nodes.iter().filter(|node| node.reachable).count();
+    let reachable = before.members_in_reach();
     if reachable < before.quorum {
         let quorum = before.quorum;
         return Err(format!(
-            "{quorum} nodes are needed and {reachable} in reach; nothing overrides that, so bring a node back"
+            "{quorum} nodes are needed and {reachable} in reach; bring a node back, or see 'members --help' if they are gone for good"
         )
         .into());
     }
@@ -82,7 +82,7 @@ pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, errand: Errand) -> Result<(), Failure> {
+pub fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, errand: Errand) -> Result<(), Failure> {
     let node = &snapshot.nodes[executor];
     let request = Request::Errand {
         executor: node.address.ok_or_else(|| format!("{} has no address", node.name))?,
@@ -91,6 +91,10 @@ fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, errand:
     };
     let (deadline, mut last_said) = (sys::now() + ERRAND_TIMEOUT, String::new());
     while sys::now() < deadline {
+        // Whoever leads now knows nothing of a change that the last leader was making.
+        if matches!(errand, Errand::ChangeMembers(_)) && !leads(&client.status()?, node) {
+            return Err(INTERRUPTED.to_owned().into());
+        }
         match client.ask(&request)? {
             Response::Progress(Some(Progress::Done)) => return Ok(()),
             Response::Progress(Some(Progress::Refused(why))) => return Err(format!("{}: {why}", node.name).into()),
@@ -103,6 +107,11 @@ fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, errand:
         std::thread::sleep(POLL_PERIOD / 4);
     }
     Err(format!("{} has stopped answering; 'leil-uraftctl status' shows what came of it", node.name).into())
+}
+
+fn leads(snapshot: &Snapshot, node: &NodeStatus) -> bool {
+    // A node that has just been removed follows nobody, and is still owed its answer.
+    snapshot.id >= snapshot.members || snapshot.leader.is_some_and(|id| snapshot.nodes[id].address == node.address)
 }
 
 /// Waits for as long as a promotion runs, since loading from disk may take minutes.

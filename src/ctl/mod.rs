@@ -4,6 +4,7 @@ mod client;
 mod doctor;
 mod help;
 mod leadership;
+mod members;
 mod orders;
 mod run;
 
@@ -65,7 +66,7 @@ fn dispatch() -> Outcome {
     };
     let mut options = getopts::Options::new();
     options.optopt("c", "config", "", "").optflag("h", "help", "").optflag("", "version", "");
-    options.optflag("", "json", "").optflag("", "accept-loss", "");
+    options.optflag("", "json", "").optflag("", "accept-loss", "").optflag("", "force", "");
     let given = options.parse(own).map_err(|error| Failure::Usage(error.to_string()))?;
     let words: Vec<_> = given.free.iter().map(String::as_str).collect();
     if given.opt_present("version") {
@@ -73,8 +74,8 @@ fn dispatch() -> Outcome {
     } else if given.opt_present("help") || words.first() == Some(&"help") {
         return print(&help::text(words.iter().find(|&&word| word != "help").copied()));
     }
-    for (flag, command) in [("json", "status"), ("accept-loss", "promote")] {
-        if given.opt_present(flag) && words.first() != Some(&command) {
+    for (flag, command) in [("json", "status"), ("accept-loss", "promote"), ("force", "members set")] {
+        if given.opt_present(flag) && !words.join(" ").starts_with(command) {
             return Err(Failure::Usage(format!("--{flag} goes only with '{command}'")));
         }
     }
@@ -87,11 +88,16 @@ fn dispatch() -> Outcome {
         ["status"] => status(client()?, given.opt_present("json")),
         ["events"] => events(client()?),
         ["doctor"] => Ok(doctor::run(file.as_deref())),
-        ["switchover"] | ["switchover", _] => leadership::switchover(client()?, words.get(1).copied()),
+        ["switchover"] | ["switchover", _] => leadership::switchover(&mut client()?, words.get(1).copied()),
         ["promote"] => leadership::promote(client()?, given.opt_present("accept-loss")),
         ["pause" | "resume"] => orders::set_paused(client()?, words[0] == "pause"),
         ["drain"] | ["drain", _] => orders::drain(client()?, words.get(1).copied()),
         ["undrain"] | ["undrain", _] => orders::undrain(client()?, words.get(1).copied()),
+        ["members"] => members::list(client()?),
+        ["members", "add", address] => members::add(client()?, &config()?, address),
+        ["members", "remove", node] => members::remove(client()?, node),
+        ["members", "set", _, ..] if given.opt_present("force") => members::force(client()?, &config()?, &words[2..]),
+        ["members", "set", _, ..] => members::set(client()?, &config()?, &words[2..]),
         ["keygen"] | ["keygen", _] => keygen(words.get(1).copied()),
         _ => Err(Failure::Usage(help::usage_error(words.first().copied()))),
     }

@@ -56,7 +56,7 @@ fn issue(client: &mut Client, order: Order, in_force: impl Fn(&Snapshot) -> bool
     let before = client.status()?;
     if let Some(node) = before.nodes.iter().find(|node| node.reachable && node.protocol == Some(Protocol::Classic)) {
         return Err(format!("{} runs upstream's daemon, which would not obey; convert it first", node.name).into());
-    } else if before.nodes.iter().filter(|node| node.reachable).count() < before.quorum {
+    } else if before.members_in_reach() < before.quorum {
         return Err("this node cannot reach a majority, so it may not know the current orders; try another node"
             .to_owned()
             .into());

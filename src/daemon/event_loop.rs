@@ -67,7 +67,6 @@ pub struct Work {
 
 impl Daemon {
     pub fn run(mut self) -> Result<(), String> {
-        self.peers.wire.set_peers(&self.plan.peer_ids());
         self.carry_out();
         if let Some(helper) = &self.helper {
             self.work.probes.watch.start(&mut self.reactor, helper);
@@ -212,7 +211,9 @@ impl Daemon {
             work.probes.child_ended(reactor, &helper, pid, exit, &mut work.inputs);
         }
         self.guarding.iter_mut().for_each(|guarding| guarding.child_ended(reactor, pid, exit));
-        self.files.child_ended(reactor, pid, exit);
+        if let Some(mark) = self.files.child_ended(reactor, pid, exit) {
+            self.node.handle_stored(sys::now(), mark);
+        }
         work.notifier.child_ended(reactor, pid, exit);
         if work.reloader.take_if(|reloader| *reloader == pid).is_some() {
             match self.reload() {
@@ -264,7 +265,6 @@ impl Daemon {
         if let Some(guarding) = &mut self.guarding {
             guarding.set_charge(&mut self.reactor, charge);
         }
-        self.peers.wire.set_peers(&self.plan.peer_ids());
         self.node.handle_params(sys::now(), self.plan.params());
     }
 }

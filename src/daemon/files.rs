@@ -3,7 +3,7 @@
 use super::reactor::Reactor;
 use super::timers::Timer;
 use crate::config::{Config, read_text};
-use crate::node::{Lasting, Note};
+use crate::node::{Lasting, Mark, Note};
 use crate::sys::process::{Exit, fork_worker};
 use crate::sys::{self, Context};
 use crate::time::ms;
@@ -174,13 +174,16 @@ impl Files {
         }
     }
 
-    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) {
-        let Some((_, lasting)) = self.storing.take_if(|(worker, _)| *worker == pid) else { return };
+    /// Returns what has reached the disk, if anything.
+    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Mark> {
+        let (_, lasting) = self.storing.take_if(|(worker, _)| *worker == pid)?;
+        let mark = lasting.mark();
         match exit {
             Exit::Status(0) => self.start_storing(reactor),
             Exit::Status(code) => self.store_failed(reactor, lasting, &io::Error::from_raw_os_error(code)),
             Exit::Signal(_) => self.store_failed(reactor, lasting, &exit),
         }
+        exit.succeeded().then_some(mark)
     }
 
     fn store_failed(&mut self, reactor: &mut Reactor, lasting: Box<Lasting>, cause: &dyn std::fmt::Display) {

@@ -24,6 +24,7 @@ impl Daemon {
             while let Some(output) = self.node.poll_output() {
                 match output {
                     Output::Note(note) => self.files.write_note(note),
+                    Output::Contacts(nodes) => self.peers.wire.set_peers(&nodes),
                     Output::Store(lasting) => self.files.store(&mut self.reactor, lasting),
                     Output::Send { to, packet } => self.peers.send(now, to, &packet),
                     Output::Run(verb) => self.run_verb(verb),

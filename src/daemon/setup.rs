@@ -193,7 +193,7 @@ impl Plan {
         }
     }
 
-    pub fn peer_ids(&self) -> Vec<NodeId> {
+    fn peer_ids(&self) -> Vec<NodeId> {
         self.params().members.iter().filter_map(|member| member.id).filter(|&id| id != self.me).collect()
     }
 

@@ -132,6 +132,7 @@ pub enum Obstacle {
     OtherBranch,
     BelowFloor { has: u64, needs: u64 },
     NoMetadata,
+    NotMember,
 }
 
 // These texts reach the status port, where scripts search for upstream's field names. So they
@@ -157,6 +158,9 @@ impl fmt::Display for Obstacle {
             }
             Obstacle::BelowFloor { has, needs } => {
                 write!(f, "its metadata is at change {has} and {needs} is needed; {WAY_OUT}")
+            }
+            Obstacle::NotMember => {
+                f.write_str("it is not a member: it was removed, or 'leil-uraftctl members add' has yet to add it")
             }
             Obstacle::NoMetadata => f.write_str("it has no metadata, and another node has"),
         }

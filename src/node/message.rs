@@ -3,6 +3,7 @@
 use super::exchange::{Cause, Obstacle, Server};
 use super::history::{Branch, History};
 use super::params::{Kind, NodeId};
+use super::roster::{Change, Mark, Roster};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +24,9 @@ pub struct Message {
     /// Left out of acknowledgements, whose receiver wrote it.
     pub history: Option<History>,
     pub release: Option<Release>,
+    /// The sender's member list in memory, and on disk.
+    pub held: Mark,
+    pub stored: Mark,
     pub body: Body,
 }
 
@@ -52,6 +56,8 @@ pub enum Body {
         id: u64,
         progress: Progress,
     },
+    /// For a node whose member list is older.
+    Roster(Box<Roster>),
 }
 
 /// Identifies a request for a promise.
@@ -128,14 +134,16 @@ pub enum Refusal {
     Unfit(Obstacle),
     Outranked(NodeId),
     Unsettled,
+    OldList,
 }
 
 /// What changes seldom, sent once a second.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
-    /// A digest of the member list, once every name in it has resolved.
-    pub member_list: Option<u64>,
+    /// A digest of its file's member list, once every name in it has resolved.
+    pub file_list: Option<u64>,
+    pub changing: Option<Change>,
     pub promise_ms: u32,
     pub election_max_ms: u32,
     pub heartbeat_ms: u32,
@@ -153,8 +161,17 @@ pub struct Orders {
 /// An operator's request to one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Errand {
-    Switchover { to: Option<NodeId> },
-    Promote { accept_loss: bool },
+    Switchover {
+        to: Option<NodeId>,
+    },
+    Promote {
+        accept_loss: bool,
+    },
+    ChangeMembers(Change),
+    /// Bit N stands for member N.
+    ForceMembers {
+        survivors: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,17 +10,19 @@ mod exchange;
 mod history;
 mod message;
 mod params;
+mod roster;
 mod rule;
 mod service;
 mod snapshot;
 mod stored;
 mod turn;
 
-pub use election::{Backing, Lease, usable_part};
+pub use election::{Backing, INTERRUPTED, Lease, Ledger, usable_part};
 pub use exchange::{Cause, Obstacle, Server, ServerState};
 pub use history::{Ancestor, Branch, History, Takeover};
 pub use message::*;
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
+pub use roster::{Change, Mark, Roster, Stamp};
 pub use rule::Rule;
 pub use service::{AddressState, Input, Outcome, Reading};
 pub use snapshot::*;
@@ -79,8 +81,13 @@ impl Node {
     pub fn handle_params(&mut self, now: Time, params: Params) {
         self.step(now, |node| {
             node.service.set_timing(params.timing);
-            node.election.set_params(params);
+            node.election.set_params(&mut node.turn, params);
         });
+    }
+
+    /// The state file with this [`Lasting::mark`] is on disk.
+    pub fn handle_stored(&mut self, now: Time, mark: Mark) {
+        self.step(now, |node| node.election.note_stored(mark));
     }
 
     /// Starts an orderly exit; see [`Node::has_stopped`].

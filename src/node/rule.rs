@@ -20,6 +20,10 @@ pub enum Rule {
     ColdStart,
     FlushBeforeHandover,
     PreVote,
+    NewestList,
+    BallotFirst,
+    OneChange,
+    ListOnDisk,
 }
 
 #[cfg(feature = "sabotage")]

@@ -8,6 +8,13 @@ use serde::{Deserialize, Serialize};
 pub struct Snapshot {
     /// This node's place in `nodes`.
     pub id: usize,
+    /// How many of `nodes` are members. A node that is none comes after them.
+    pub members: usize,
+    pub member_list_is_stored: bool,
+    /// Changes of members that this node has on disk.
+    pub member_changes: u64,
+    /// The one under way.
+    pub member_change: Option<String>,
     pub role: Role,
     pub term: u64,
     pub holds_lease: bool,
@@ -39,6 +46,14 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn me(&self) -> &NodeStatus {
         &self.nodes[self.id]
+    }
+
+    pub fn member_nodes(&self) -> &[NodeStatus] {
+        &self.nodes[..self.members]
+    }
+
+    pub fn members_in_reach(&self) -> usize {
+        self.member_nodes().iter().filter(|node| node.reachable).count()
     }
 }
 

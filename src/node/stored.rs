@@ -3,6 +3,7 @@
 use super::history::{Branch, History};
 use super::message::Orders;
 use super::params::{Kind, NodeId};
+use super::roster::{Mark, Roster};
 use serde::{Deserialize, Serialize};
 
 /// The runtime file. Losing it costs one promise period of silence.
@@ -24,6 +25,16 @@ pub struct Lasting {
     pub orders: Orders,
     /// Peers that were last heard in native frames.
     pub peers: Vec<KnownPeer>,
+    /// This node's own, when it stored `roster`.
+    pub address: Option<NodeId>,
+    pub ballot: u64,
+    pub roster: Roster,
+}
+
+impl Lasting {
+    pub fn mark(&self) -> Mark {
+        Mark { ballot: self.ballot, stamp: self.roster.stamp }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

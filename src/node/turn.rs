@@ -15,7 +15,9 @@ use std::time::Duration;
 pub enum Output {
     /// Replace or else remove the runtime file, before any later output.
     Note(Note),
-    /// Write the state file, off the loop.
+    /// The nodes that frames may now come from and go to.
+    Contacts(Vec<NodeId>),
+    /// Write the state file, off the loop, and then call [`super::Node::handle_stored`].
     Store(Box<Lasting>),
     Send {
         to: NodeId,
@@ -92,6 +94,7 @@ pub enum EventKind {
     Promoted,
     Health,
     Version,
+    Members,
     Blocked,
     Notice,
     Warning,

@@ -7,7 +7,7 @@ pub fn status_text(snapshot: &Snapshot) -> String {
     let mut text = format!(
         "SERVER ID {}\npresident={}\nstate={}\nterm={}\nvoted_for={}\nleader_id={}\ndata_version={}\n\
          loyalty_agreement={}\nlocal_time={}\nblocked_promote={}\n",
-        id_or_none(Some(snapshot.id).filter(|&id| id < snapshot.nodes.len())),
+        id_or_none(Some(snapshot.id).filter(|&id| id < snapshot.members)),
         u8::from(snapshot.holds_lease),
         snapshot.role.name().to_uppercase(),
         snapshot.term,

@@ -53,7 +53,7 @@ fn serves_reads(snapshot: &Snapshot) -> bool {
     let me = snapshot.me();
     let replicates = matches!(me.server, ServerState::Shadow | ServerState::Alive) && me.up_to_date;
     let follows = snapshot.holder.is_some_and(|holder| holder != snapshot.id);
-    follows && !me.drained && (replicates || me.kind == Some(Kind::Plain))
+    follows && !me.drained && snapshot.id < snapshot.members && (replicates || me.kind == Some(Kind::Plain))
 }
 
 /// There is a master, and this node's own server, if it has one, answers.

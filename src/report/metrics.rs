@@ -35,7 +35,7 @@ pub fn metrics(snapshot: &Snapshot, counters: &Counters) -> String {
         ("elector", "Whether this node only votes.", Some((me.kind == Some(crate::node::Kind::Elector)).into())),
         ("term", "The current election term.", Some(s.term)),
         ("paused", "Whether automatic failover is paused.", Some(s.paused.into())),
-        ("members", "Nodes in the member list.", Some(s.nodes.len() as u64)),
+        ("members", "Nodes in the member list.", Some(s.members as u64)),
         ("quorum", "Nodes that make a majority.", Some(s.quorum as u64)),
         (
             "failures_survivable",

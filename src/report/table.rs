@@ -38,14 +38,10 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         Some(0) => "no more can safely fail".to_owned(),
         Some(count) => format!("any {count} more can fail"),
     };
-    let reachable = snapshot.nodes.iter().filter(|node| node.reachable).count();
+    let reachable = snapshot.members_in_reach();
     let mut lines = vec![
         format!("Master:         {master}"),
-        format!(
-            "Quorum:         {reachable} of {} in reach, {} needed; {margin}",
-            snapshot.nodes.len(),
-            snapshot.quorum
-        ),
+        format!("Quorum:         {reachable} of {} in reach, {} needed; {margin}", snapshot.members, snapshot.quorum),
     ];
     if let Some(failover) = &snapshot.last_failover {
         let when = utc(Duration::from_secs(failover.unix_time), false);
@@ -55,6 +51,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         };
         lines.push(format!("Last failover:  {when} to {}, because {}; {lost}", failover.to, failover.why));
     }
+    lines.extend(snapshot.member_change.iter().map(|change| format!("Under way:      {change}")));
     if snapshot.paused {
         lines.push("Paused:         no automatic failover until 'leil-uraftctl resume'".to_owned());
     }
@@ -88,7 +85,7 @@ fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
         None => "-",
     };
     [
-        id.to_string(),
+        or_dash((id < snapshot.members).then_some(id as u64)),
         node.name.clone(),
         kind.to_owned(),
         if node.drained { format!("{role} (drained)") } else { role.to_owned() },

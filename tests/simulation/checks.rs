@@ -2,7 +2,7 @@
 
 use crate::data::Data;
 use crate::world::{MS, World, address};
-use leil_uraft::node::{Branch, Kind};
+use leil_uraft::node::{Branch, Kind, Roster};
 use leil_uraft::time::micros;
 use std::collections::BTreeMap;
 
@@ -15,6 +15,8 @@ pub struct Checks {
     pub faults: u64,
     pub promotions: u64,
     pub address_losses: u64,
+    pub member_changes: u64,
+    pub acknowledged: Roster,
     /// The latest data of each branch's master.
     written: BTreeMap<Branch, Data>,
     /// Changes that no later master may lack: those below a floor that a majority has on disk.
@@ -43,6 +45,7 @@ impl World {
             other != host && self.hosts[other].has_address && !(is_upstream(host) && is_upstream(other))
         });
         self.require(other.is_none(), || format!("two holders: {host} and {other:?}"));
+        self.check_list_of_leader(host);
     }
 
     pub fn record_masters_data(&mut self, master: usize) {
@@ -53,10 +56,11 @@ impl World {
     }
 
     pub fn review_protection(&mut self) {
-        let mut floors: Vec<_> =
-            self.hosts.iter().map(|host| (host.lasting.history.branch, host.lasting.history.floor)).collect();
+        let Some(master) = self.holder() else { return };
+        let histories = self.members_of(master).into_iter().map(|host| self.hosts[host].lasting.history);
+        let mut floors: Vec<_> = histories.map(|history| (history.branch, history.floor)).collect();
         floors.sort_unstable();
-        let quorum = self.hosts.len() / 2 + 1;
+        let quorum = floors.len() / 2 + 1;
         if let Some(agreed) = floors.windows(quorum).rfind(|group| group[0].0 == group[quorum - 1].0)
             && let Some(data) = self.checks.written.get(&agreed[0].0)
             && self.checks.protected.as_ref().is_none_or(|(_, floor)| agreed[0].1 > *floor)
@@ -117,7 +121,8 @@ impl World {
         let in_step = |world: &World| {
             world.master().is_some_and(|master| {
                 let history = &world.hosts[master].server.data;
-                let mut servers = world.hosts.iter().filter(|host| host.setup.kind == Kind::Metadata);
+                let members = world.members_of(master).into_iter().map(|host| &world.hosts[host]);
+                let mut servers = members.filter(|host| host.setup.kind == Kind::Metadata);
                 servers.all(|host| {
                     let branch_is_known = host.intended.branch == world.hosts[master].intended.branch;
                     let matches = host.server.data.shared_with(history) == host.server.data.version();

@@ -113,7 +113,8 @@ impl World {
 
     fn rare_loss(&mut self, host: usize, other: usize) {
         self.checks.freshness_is_waived = true;
-        if self.rng.bool() {
+        // A stored member list is safe only as long as state files last.
+        if self.rng.bool() || self.hosts.iter().any(|host| host.setup.listed != u16::MAX) {
             self.ask(other, host, self.now, Errand::Promote { accept_loss: true });
         } else {
             self.note(host, "* state file is lost");
@@ -154,8 +155,10 @@ impl World {
         self.all().for_each(|host| self.repair(host));
         if self.hosts.iter().any(|host| host.intended.orders.serial > 0 || host.lasting.orders.serial > 0) {
             self.run(1100 * MS);
-            self.order(0, Order::Resume);
-            self.all().for_each(|host| self.order(0, Order::Undrain(address(host))));
+            for host in self.all() {
+                self.order(host, Order::Resume);
+                self.all().for_each(|drained| self.order(host, Order::Undrain(address(drained))));
+            }
         }
     }
 }

@@ -21,8 +21,8 @@ pub struct Setup {
     /// Clock ticks per million true ones.
     pub clock_rate: u64,
     pub upstream: Option<Upstream>,
-    /// How many of the hosts its file lists; `None` is all.
-    pub listed: Option<usize>,
+    /// A bit for each host that its file lists.
+    pub listed: u16,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -42,7 +42,7 @@ impl Default for Setup {
             has_watch: true,
             clock_rate: MILLION,
             upstream: None,
-            listed: None,
+            listed: u16::MAX,
         }
     }
 }
@@ -136,11 +136,14 @@ impl World {
         if let Some(upstream) = setup.upstream {
             return self.hosts[host].classic = Some(ClassicPeer::new(self.now, upstream, &setup.timing));
         }
-        let listed = 0..setup.listed.unwrap_or(self.hosts.len());
         let params = Params {
             me: address(host),
             name: format!("host{host}"),
-            members: listed.clone().map(|id| Member { host: format!("host{id}"), id: Some(address(id)) }).collect(),
+            members: self
+                .file_list(host)
+                .into_iter()
+                .map(|id| Member { host: format!("host{id}"), id: Some(address(id)) })
+                .collect(),
             kind: setup.kind,
             priority: setup.priority,
             floating_ips: vec!["192.0.2.100".into()],
@@ -148,11 +151,11 @@ impl World {
             timing: setup.timing,
         };
         let mut nonces = self.rng.fork();
-        let mut wire = Wire::new(Vec::new(), Box::new(move || nonces.u64(..)));
-        wire.set_peers(&listed.filter(|&id| id != host).map(address).collect::<Vec<_>>());
+        let wire = Wire::new(Vec::new(), Box::new(move || nonces.u64(..)));
         let now = self.hosts[host].clock(self.now);
         let node = Node::new(now, self.rng.fork(), params, note, self.hosts[host].lasting.clone());
         self.hosts[host].daemon = Some(Daemon { node, wire, backlog: None });
+        self.hosts[host].intended = self.hosts[host].lasting.clone();
         self.tell(host, 200, Input::Carrier(self.hosts[host].carrier));
         self.carry_out(host);
     }
@@ -228,7 +231,10 @@ impl World {
         let backlog = machine.daemon.as_mut().and_then(|daemon| daemon.backlog.as_mut());
         match (happening, backlog) {
             (Happening::Datagram { .. }, Some(backlog)) if backlog.len() >= SOCKET_BUFFER_DATAGRAMS => {}
-            (waiting @ (Happening::Datagram { .. } | Happening::Input { .. }), Some(backlog)) => backlog.push(waiting),
+            (
+                waiting @ (Happening::Datagram { .. } | Happening::Input { .. } | Happening::StoreEnded(_)),
+                Some(backlog),
+            ) => backlog.push(waiting),
             (Happening::Datagram { from, bytes }, _) if machine.classic.is_some() => {
                 self.classic_receive(host, from, &bytes)
             }
@@ -240,11 +246,14 @@ impl World {
                 self.answer_probe(host, with_version)
             }
             (Happening::Input { .. } | Happening::Probe { .. }, _) => {}
-            (Happening::Stored(lasting), _) if runs => {
+            (Happening::Stored { start, lasting }, _) if runs && start == machine.starts => {
+                let mark = lasting.mark();
                 machine.lasting = *lasting;
                 self.review_protection();
+                self.happen(host, Happening::StoreEnded(mark));
             }
-            (Happening::Stored(_), _) => {}
+            (Happening::Stored { .. }, _) => {}
+            (Happening::StoreEnded(mark), _) => _ = self.drive(host, |node, now| node.handle_stored(now, mark)),
             (Happening::VerbStep { run, last }, _) => self.verb_step(host, run, last),
             (Happening::FenceDone { fence }, _) => self.fence_done(host, fence),
         }
@@ -273,19 +282,22 @@ impl World {
         let (lease, deadline, stopped) = (node.lease(), node.poll_deadline(), node.has_stopped());
         machine.wake = machine.true_time(deadline);
         self.arm_guard(host, lease);
+        let mut acknowledged = false;
         while let Some(output) = self.hosts[host].daemon.as_mut().unwrap().node.poll_output() {
             let machine = &mut self.hosts[host];
             match output {
                 Output::Note(note) => machine.note = note,
+                Output::Contacts(nodes) => machine.daemon.as_mut().unwrap().wire.set_peers(&nodes),
                 Output::Store(lasting) => {
                     machine.intended = (*lasting).clone();
                     machine.disk_free_at = machine.disk_free_at.max(self.now + machine.disk_delay);
                     let delay = machine.disk_free_at - self.now;
-                    self.schedule(delay, host, Happening::Stored(lasting));
+                    let start = machine.starts;
+                    self.schedule(delay, host, Happening::Stored { start, lasting });
                 }
                 Output::Send { to, packet } => {
-                    let bytes = machine.daemon.as_mut().unwrap().wire.encode(now, to, &packet).unwrap().to_vec();
-                    self.transmit(host, host_of(to), bytes);
+                    let bytes = machine.daemon.as_mut().unwrap().wire.encode(now, to, &packet).map(<[u8]>::to_vec);
+                    bytes.into_iter().for_each(|bytes| self.transmit(host, host_of(to), bytes));
                 }
                 Output::Run(verb) => self.start_verb(host, verb),
                 Output::Probe { with_version } => self.start_probe(host, with_version),
@@ -293,8 +305,14 @@ impl World {
                 Output::Fence { generation } => self.order_fence(host, generation),
                 Output::CloseStaleConnections => self.close_stale_connection(host),
                 Output::Event(event) if event.kind == EventKind::Version => {}
-                Output::Event(event) => self.note(host, event.text),
+                Output::Event(event) => {
+                    acknowledged |= event.text.ends_with("stored on a majority");
+                    self.note(host, event.text);
+                }
             }
+        }
+        if acknowledged {
+            self.record_acknowledged_list(host);
         }
         if stopped {
             self.hosts[host].lasting = self.hosts[host].intended.clone();

@@ -9,6 +9,7 @@ mod faults;
 mod guard;
 mod helper;
 mod host;
+mod membership;
 mod scenarios;
 mod schedules;
 mod world;
@@ -17,7 +18,7 @@ use leil_uraft::node::Rule;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-const CI_SEEDS: Range<u64> = 0..6000;
+const CI_SEEDS: Range<u64> = 0..20_000;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SIM_SEEDS") else { return CI_SEEDS };
@@ -28,7 +29,7 @@ fn seeds() -> Range<u64> {
 #[test]
 fn random_schedules_keep_every_guarantee() {
     let seeds = seeds();
-    let (next, promotions, faults) = (AtomicU64::new(seeds.start), AtomicU64::new(0), AtomicU64::new(0));
+    let [next, promotions, faults, changes] = [seeds.start, 0, 0, 0].map(AtomicU64::new);
     let run = || {
         let mine =
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| seeds.contains(seed));
@@ -36,6 +37,7 @@ fn random_schedules_keep_every_guarantee() {
             Ok(world) => {
                 promotions.fetch_add(world.checks.promotions, Ordering::Relaxed);
                 faults.fetch_add(world.checks.faults, Ordering::Relaxed);
+                changes.fetch_add(world.checks.member_changes, Ordering::Relaxed);
                 None
             }
             Err(violation) => Some(format!("SIM_SEEDS={seed}..{} SIM_TRACE=1 replays: {violation}", seed + 1)),
@@ -48,7 +50,10 @@ fn random_schedules_keep_every_guarantee() {
         threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
     });
     assert!(failures.is_empty(), "{}", failures.join("\n"));
-    println!("{} schedules, {faults:?} faults, {promotions:?} promotions, no violation", seeds.count());
+    println!(
+        "{} schedules, {faults:?} faults, {promotions:?} promotions, {changes:?} changes of members, no violation",
+        seeds.count()
+    );
 }
 
 #[test]
@@ -58,7 +63,7 @@ fn a_seed_replays_exactly() {
     assert_ne!(transcript(3), transcript(4));
 }
 
-/// The rules that `tests/exhaustive.rs` doesn't switch off are all here.
+/// The rules that `tests/exhaustive` doesn't switch off are all here.
 #[test]
 fn switching_off_a_rule_is_caught() {
     let expected = [
@@ -71,6 +76,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::ColdStart, "not the freshest"),
         (Rule::FlushBeforeHandover, "handover lost"),
         (Rule::PreVote, "needless"),
+        (Rule::ListOnDisk, "acknowledged with"),
     ];
     for (rule, symptom) in expected {
         let shows = |seed: &u64| schedules::run(*seed).is_err_and(|violation| violation.contains(symptom));

@@ -1,1 +1,118 @@
-//! x
+//! Runs the files in `scenarios/`: prose after `#`, commands, and the log that they must produce.
+//!
+//! Indented lines are the expected log. `SIM_REWRITE=1` replaces them with the actual one.
+
+use crate::data::Data;
+use crate::host::{Setup, Upstream};
+use crate::world::{MS, World, address};
+use leil_uraft::node::{Change, Errand, Kind, Order};
+use leil_uraft::time::ms;
+use std::path::Path;
+
+const INDENT: &str = "    ";
+
+#[test]
+fn scenarios_produce_their_logs() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/simulation/scenarios");
+    let files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!files.is_empty());
+    for file in files {
+        let expected = std::fs::read_to_string(&file).unwrap();
+        let actual = play(&expected).unwrap_or_else(|error| panic!("{}: {error}", file.display()));
+        if std::env::var_os("SIM_REWRITE").is_some() {
+            std::fs::write(&file, &actual).unwrap();
+        } else if let Some(line) = (0..=actual.len()).find(|&n| expected.lines().nth(n) != actual.lines().nth(n)) {
+            panic!("{}:{}: the log now has {:?}", file.display(), line + 1, actual.lines().nth(line));
+        }
+    }
+}
+
+fn play(script: &str) -> Result<String, String> {
+    let (mut world, mut output) = (World::new(1, Vec::new()), String::new());
+    for line in script.lines().filter(|line| !line.starts_with(INDENT)) {
+        output += &format!("{line}\n");
+        let words: Vec<_> = line.split('#').next().unwrap().split_whitespace().collect();
+        obey(&mut world, &words);
+        let log = std::mem::take(&mut world.transcript);
+        for (_, host, text) in
+            log.iter().filter(|(.., text)| !text.starts_with('*') && words.first() != Some(&"establish"))
+        {
+            output += &format!("{INDENT}{host}: {text}\n");
+        }
+        if let Some(violation) = world.checks.violation.take() {
+            return Err(format!("{line}: {violation}\n{output}"));
+        }
+    }
+    Ok(output)
+}
+
+fn obey(world: &mut World, words: &[&str]) {
+    let number = |place: usize| words[place].parse::<usize>().unwrap();
+    match words {
+        [] => {}
+        ["hosts", kinds @ ..] => *world = World::new(1, kinds.iter().map(|kind| setup(kind)).collect()),
+        ["establish"] => {
+            world.boot_all();
+            world.check_recovery();
+            world.run(1000 * MS);
+        }
+        ["wait", _] => world.run(number(1) as u64 * MS),
+        ["expect", "master", host] => {
+            let master = world.master();
+            world.require(master == host.parse().ok(), || format!("the master is {master:?}"));
+        }
+        ["reason", _] => {
+            let reason = world.snapshot(number(1)).and_then(|snapshot| snapshot.reason);
+            world.note(number(1), format!("reason={}", reason.unwrap_or_default()));
+        }
+        ["idle"] => world.busy = false,
+        ["heal"] => world.heal_network(),
+        ["loss", _] => world.network.loss_percent = number(1) as u8,
+        ["version", _, _] => world.hosts[number(1)].server.data = Data::at(number(2) as u64),
+        ["timeout", _, _] => {
+            let timing = &mut world.hosts[number(1)].setup.timing;
+            (timing.promise, timing.election_max) = (ms(number(2) as u64), ms(number(2) as u64 + 200));
+        }
+        ["file", _, listed @ ..] => {
+            world.hosts[number(1)].setup.listed = (0..listed.len()).map(|place| 1 << number(place + 2)).sum()
+        }
+        ["wall-clock", _, _] => _ = world.drive(number(1), |node, _| node.set_wall_clock(number(2) as u64)),
+        ["add", _, _] => _ = world.ask_for_change(number(1), number(2)),
+        [verb, _, rest @ ..] => {
+            obey_on_host(world, verb, number(1), rest.iter().map(|word| word.parse().unwrap()).collect())
+        }
+        _ => panic!("unknown command {words:?}"),
+    }
+}
+
+fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) {
+    let mut ask = |errand| _ = world.ask(host, host, world.now, errand);
+    match verb {
+        "switchover" => ask(Errand::Switchover { to: Some(address(others[0])) }),
+        "promote" => ask(Errand::Promote { accept_loss: false }),
+        "accept-loss" => ask(Errand::Promote { accept_loss: true }),
+        "remove" => ask(Errand::ChangeMembers(Change::Remove(address(others[0])))),
+        "force" => ask(Errand::ForceMembers { survivors: others.iter().map(|id| 1 << id).sum() }),
+        "pause" => world.order(host, Order::Pause),
+        "resume" => world.order(host, Order::Resume),
+        "boot" => world.boot(host),
+        "power-off" => world.power_off(host),
+        "terminate" => world.terminate(host),
+        "kill-daemon" => world.kill_daemon(host),
+        "kill-server" => world.kill_server(host),
+        "isolate" => world.network.isolate(host),
+        "stall" => world.hosts[host].server.stalled = true,
+        "unstall" => world.hosts[host].server.stalled = false,
+        "fail-promote" => world.hosts[host].helper.promote_fails = true,
+        _ => panic!("unknown command {verb}"),
+    }
+}
+
+fn setup(kind: &str) -> Setup {
+    match kind {
+        "server" => Setup::default(),
+        "elector" => Setup { kind: Kind::Elector, ..Setup::default() },
+        "upstream" => Setup { upstream: Some(Upstream::V4), ..Setup::default() },
+        _ => panic!("unknown kind {kind}"),
+    }
+}

@@ -14,11 +14,13 @@ pub fn run(seed: u64) -> Result<World, String> {
         3 | 4 => one_failure(&mut rng),
         5 => cold_start(&mut rng),
         6 => mixed_cluster(&mut rng),
+        7..=11 => changing_members(&mut rng),
         _ => anything(&mut rng),
     };
     world.check_says_why();
     world.heal_everything();
     world.check_recovery();
+    world.check_lists_agree();
     world.checks.violation.take().map_or(Ok(world), Err)
 }
 
@@ -60,6 +62,33 @@ fn anything(rng: &mut fastrand::Rng) -> World {
         world.any_fault();
         let longest = rng.choice([5, 100, 500, 500, 1500]).unwrap();
         world.run(rng.u64(..longest * MS));
+    }
+    world
+}
+
+fn changing_members(rng: &mut fastrand::Rng) -> World {
+    let mut setups = cluster(rng, 5);
+    let first_members = rng.usize(1..=setups.len());
+    setups[0].kind = Kind::Metadata;
+    for (host, setup) in setups.iter_mut().enumerate() {
+        setup.listed = ((1 << first_members) - 1) | 1 << host;
+    }
+    let (mut world, _) = established(rng, setups);
+    for _ in 0..rng.u8(3..=8) {
+        let leader = world.victim();
+        world.ask_for_change(world.holder().unwrap_or(leader), rng.usize(world.all()));
+        // Short waits put the fault between the steps of the change.
+        for _ in 0..rng.u8(1..4) {
+            let longest = rng.choice([5, 200, 500, 1000]).unwrap();
+            world.run(rng.u64(..longest * MS));
+            world.checks.faults += 1;
+            world.any_fault();
+        }
+        if rng.bool() {
+            world.heal_network();
+            world.all().for_each(|host| world.repair(host));
+        }
+        world.run(rng.u64(..1000 * MS));
     }
     world
 }

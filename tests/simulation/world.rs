@@ -2,7 +2,7 @@
 
 use crate::checks::Checks;
 use crate::host::{Host, Setup};
-use leil_uraft::node::{Input, NodeId};
+use leil_uraft::node::{Input, Lasting, Mark, NodeId};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -21,7 +21,11 @@ pub enum Happening {
         start: u64,
         input: Input,
     },
-    Stored(Box<leil_uraft::node::Lasting>),
+    Stored {
+        start: u64,
+        lasting: Box<Lasting>,
+    },
+    StoreEnded(Mark),
     VerbStep {
         run: u64,
         last: bool,

@@ -158,18 +158,20 @@ impl Backing {
         true
     }
 
-    /// The lease that `quorum` promises give, this node's own among them. It may have run out.
-    pub fn lease(&self, quorum: usize) -> Option<Lease> {
-        let own = self.backers.iter().find(|(node, _)| *node == self.me)?.1;
+    /// The lease that `quorum` members' promises give, this node's among them. It may have run out.
+    pub fn lease(&self, members: &[NodeId], quorum: usize) -> Option<Lease> {
+        let backers = || self.backers.iter().filter(|(node, _)| members.contains(node));
+        let own = backers().find(|(node, _)| *node == self.me)?.1;
         let mut ends = [Time::ZERO; MAX_MEMBERS];
-        let count = self.backers.len().min(MAX_MEMBERS);
-        for (end, (_, lease)) in ends.iter_mut().zip(&self.backers) {
-            *end = lease.until;
-        }
+        let count = ends.iter_mut().zip(backers()).map(|(end, (_, lease))| *end = lease.until).count();
         ends[..count].sort_unstable();
         let until = ends[count.checked_sub(quorum)?].min(own.until);
-        let counted = self.backers.iter().filter(|(_, lease)| lease.until >= until);
+        let counted = backers().filter(|(_, lease)| lease.until >= until);
         Some(Lease { until, fence: counted.map(|(_, lease)| lease.fence).min()? })
+    }
+
+    pub fn forget_all_but(&mut self, keep: impl Fn(NodeId) -> bool) {
+        self.backers.retain(|(node, _)| keep(*node));
     }
 
     /// Gives up the lease, or the attempt at one, for this term and all before it.

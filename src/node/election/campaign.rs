@@ -21,7 +21,7 @@ impl Election {
 
     pub(super) fn seek_leader(&mut self, turn: &mut Turn) {
         let was_canvassing = std::mem::take(&mut self.canvassing);
-        if self.followed.is_some() {
+        if self.followed.is_some() || !self.is_member() {
             return;
         }
         if self.ready_since.is_some() {
@@ -82,7 +82,7 @@ impl Election {
         let count = |answer| self.peers.iter().filter(|peer| peer.vote == Some(answer)).count();
         if 1 + count(true) >= self.quorum() {
             self.take_office(turn);
-        } else if self.params.members.len() - count(false) < self.quorum() {
+        } else if self.members.len() - count(false) < self.quorum() {
             self.withdraw(turn, "too many nodes refused");
         } else if turn.reached(since + self.params.timing.promise) {
             self.withdraw(turn, "no majority answered");

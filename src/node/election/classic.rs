@@ -79,6 +79,7 @@ impl Election {
         let peer = &mut self.peers[place];
         let from = peer.id;
         (peer.kind, peer.card, peer.profile, peer.ready_since) = (None, None, None, None);
+        peer.held = Default::default();
         (peer.term, peer.classic_at, peer.classic_version) = (frame.term, Some(turn.now), Some(frame.version));
         self.see_term(turn, from, frame.term);
         let ticket = Ticket { start: 0, term: frame.term, sent: Time::ZERO };

@@ -1,4 +1,4 @@
-//! What operators ask for: standing orders, switchovers and forced promotions.
+//! What operators ask for: standing orders, and errands for one node.
 
 use super::Election;
 use crate::node::Order;
@@ -103,28 +103,45 @@ impl Election {
                 turn.event(EventKind::Notice, format!("refusing an operator's request: {why}"));
                 Progress::Refused(why)
             }
-            None => {
-                self.errands.current = Some((id, errand, turn.now));
-                match errand {
-                    Errand::Switchover { to } => {
-                        self.begin_handover(turn, Cause::Switchover, to);
-                        Progress::Working("waiting for the successor to catch up".into())
-                    }
-                    Errand::Promote { .. } => Progress::Working("standing for election".into()),
-                }
-            }
+            None => self.begin_errand(turn, id, errand),
         };
         self.errands.record(id, progress.clone());
         progress
     }
 
+    fn begin_errand(&mut self, turn: &mut Turn, id: u64, errand: Errand) -> Progress {
+        match errand {
+            Errand::Switchover { to } => {
+                self.errands.current = Some((id, errand, turn.now));
+                self.begin_handover(turn, Cause::Switchover, to);
+                Progress::Working("waiting for the successor to catch up".into())
+            }
+            Errand::Promote { .. } => {
+                self.errands.current = Some((id, errand, turn.now));
+                Progress::Working("standing for election".into())
+            }
+            Errand::ChangeMembers(change) => {
+                self.begin_change(turn, Some(id), change);
+                Progress::Working("waiting for a majority to store the present list".into())
+            }
+            Errand::ForceMembers { survivors } => {
+                self.force_members(turn, survivors).map_or_else(Progress::Refused, |()| Progress::Done)
+            }
+        }
+    }
+
     fn objection(&self, turn: &Turn, errand: Errand) -> Option<String> {
-        if self.orders.paused {
+        if self.orders.paused && matches!(errand, Errand::Switchover { .. } | Errand::Promote { .. }) {
             return Some(Obstacle::Paused.to_string());
-        } else if self.errands.current.is_some() || self.handover().is_some() {
+        } else if self.errands.current.is_some() || self.handover().is_some() || self.changing.is_some() {
             return Some("another request is under way; try again when it has ended".into());
         }
         match errand {
+            Errand::ChangeMembers(change) => self.objection_to_change(turn, change),
+            Errand::ForceMembers { .. } if self.list.is_none() => {
+                Some("a member's name does not resolve; write its address in the file and restart".into())
+            }
+            Errand::ForceMembers { .. } => None,
             Errand::Promote { .. } => {
                 self.leader().map(|leader| format!("{} is already the leader", self.label(leader)))
             }

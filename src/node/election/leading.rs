@@ -40,6 +40,7 @@ impl Election {
                 self.history.served = true;
                 self.next_round = turn.now;
             }
+            self.keep_roster(turn);
         }
         if matches!(self.role, Role::Leader(_)) {
             self.hand_over(turn);
@@ -57,7 +58,11 @@ impl Election {
     }
 
     fn review_lease(&mut self, turn: &mut Turn) {
-        let lease = self.backing.lease(self.quorum()).filter(|lease| !turn.reached(lease.until));
+        let lease = self.backing.lease(&self.ledger.roster().members, self.quorum());
+        let lease = lease.filter(|lease| !turn.reached(lease.until));
+        if lease.is_none() {
+            self.abandon_roster(turn);
+        }
         let Role::Leader(reign) = &mut self.role else { return };
         let timing = self.params.timing;
         let had = std::mem::replace(&mut self.lease, lease).is_some();
@@ -89,7 +94,7 @@ impl Election {
         let (me, version) = (self.params.me, self.card.server.version.unwrap_or(0));
         let votes = 1 + self.peers.iter().filter(|peer| peer.vote == Some(true)).count();
         let cause = if self.errands.is_forcing() { Cause::Forced } else { self.vacancy.cause };
-        let members = self.params.members.len();
+        let members = self.members.len();
         let text =
             format!("leading in term {} with {votes} of {members} votes and version {version}: {cause}", self.term);
         turn.event(EventKind::Leader, text);
@@ -147,6 +152,7 @@ impl Election {
             self.grace_until = turn.now + successor.map_or(Default::default(), |_| self.params.timing.promise / 2);
         }
         self.backing.resign();
+        self.abandon_roster(turn);
         self.role = Role::Follower;
         self.farewell = Some(Release { term: self.term, cause: Some(cause), successor });
         self.lingering = self.stopping && successor.is_some();

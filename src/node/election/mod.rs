@@ -2,14 +2,18 @@
 //!
 //! `backing` keeps two nodes from leading at once. `ranking` and `copy` say who should,
 //! `campaign` and `voting` get that node elected, `leading` and `handover` see it through its time.
+//! `ledger` keeps changes to the `members` safe, and `changing` makes them.
 
 mod backing;
 mod campaign;
+mod changing;
 mod classic;
 mod copy;
 mod errands;
 mod handover;
 mod leading;
+mod ledger;
+mod members;
 mod peer;
 mod ranking;
 mod reason;
@@ -18,20 +22,23 @@ mod view;
 mod voting;
 
 pub use backing::{Backing, Lease, usable_part};
+pub use changing::INTERRUPTED;
+pub use ledger::Ledger;
 
 use super::exchange::{Cause, Mandate, Office, Standing};
 use super::history::History;
 use super::message::{Body, Card, Message, Orders, Packet, Profile, Readiness, Release};
-use super::params::{NodeId, Params};
+use super::params::{Member, NodeId, Params};
+use super::roster::{Mark, Roster};
 use super::stored::{KnownPeer, Lasting, Note};
 use super::turn::{EventKind, Output, Turn};
 use crate::time::{Time, millis};
+use changing::Changing;
 use copy::OwnCopy;
 use errands::Errands;
 use leading::Reign;
 use peer::{HELLO_PERIOD, Peer};
 use reason::Reason;
-use sha2::{Digest, Sha256};
 use std::time::Duration;
 
 enum Role {
@@ -58,8 +65,18 @@ struct Vacancy {
 
 pub struct Election {
     params: Params,
-    member_list: Option<u64>,
+    ledger: Ledger,
+    /// The list in force, which may not be the file's.
+    members: Vec<Member>,
+    /// Digests of the two lists, once every name in them has resolved.
+    list: Option<u64>,
+    file_list: Option<u64>,
+    /// The other members.
     peers: Vec<Peer>,
+    /// A node that gets heartbeats but does not count yet.
+    joiner: Option<Peer>,
+    changing: Option<Changing>,
+    follow_files_after: Time,
     started: Time,
     backing: Backing,
     lease: Option<Lease>,
@@ -103,8 +120,16 @@ pub struct Election {
 impl Election {
     pub fn new(turn: &mut Turn, params: Params, note: Note, lasting: Lasting) -> Election {
         let (now, timing) = (turn.now, params.timing);
+        // A list kept under another address describes a cluster that this node has left.
+        let roster = if lasting.address == Some(params.me) { lasting.roster } else { Roster::default() };
         let mut election = Election {
-            member_list: None,
+            ledger: Ledger::new(lasting.ballot, roster),
+            members: Vec::new(),
+            list: None,
+            file_list: None,
+            joiner: None,
+            changing: None,
+            follow_files_after: now,
             peers: Vec::new(),
             started: now,
             backing: Backing::new(now, params.me, turn.rng.u64(..), timing.promise, timing.fence, note),
@@ -149,27 +174,11 @@ impl Election {
             queue: Vec::new(),
             params: params.clone(),
         };
-        election.set_params(params);
+        election.set_params(turn, params);
         for peer in &mut election.peers {
             peer.kind = lasting.peers.iter().find(|known| known.id == peer.id).map(|known| known.kind);
         }
         election
-    }
-
-    pub fn set_params(&mut self, params: Params) {
-        let mut former = std::mem::take(&mut self.peers);
-        let mut digest = Some(Sha256::new());
-        for (index, member) in params.members.iter().enumerate() {
-            digest = digest.zip(member.id).map(|(digest, id)| digest.chain_update(format!("{id}\n")));
-            let Some(id) = member.id.filter(|&id| id != params.me) else { continue };
-            let known = former.iter().position(|peer| peer.id == id).map(|place| former.swap_remove(place));
-            self.peers.push(Peer { index, ..known.unwrap_or_else(|| Peer::new(id, index)) });
-        }
-        self.member_list = digest.and_then(|digest| digest.finalize().first_chunk().copied()).map(u64::from_be_bytes);
-        self.backing.set_timing(params.timing.promise, params.timing.fence);
-        self.card.priority = params.priority;
-        self.params = params;
-        self.next_hello = Time::ZERO;
     }
 
     pub fn update(&mut self, turn: &mut Turn, standing: Standing) -> Mandate {
@@ -257,7 +266,8 @@ impl Election {
         let narrow = |span: Duration| millis(span).try_into().unwrap_or(u32::MAX);
         Profile {
             name: self.params.name.clone(),
-            member_list: self.member_list,
+            file_list: self.file_list,
+            changing: self.changing.map(|changing| changing.change),
             promise_ms: narrow(self.params.timing.promise),
             election_max_ms: narrow(self.params.timing.election_max),
             heartbeat_ms: narrow(self.params.timing.heartbeat),
@@ -270,7 +280,7 @@ impl Election {
     }
 
     fn broadcast(&mut self, body: Body) {
-        self.queue.extend(self.peers.iter().map(|peer| (peer.id, body.clone())));
+        self.queue.extend(self.peers.iter().chain(&self.joiner).map(|peer| (peer.id, body.clone())));
     }
 
     pub fn send_queued(&mut self, turn: &mut Turn) {
@@ -282,6 +292,8 @@ impl Election {
                 card: self.card,
                 history: (!accepts).then_some(self.history),
                 release: self.release,
+                held: self.ledger.held(),
+                stored: self.ledger.stored(),
                 body,
             };
             turn.output(Output::Send { to, packet: Packet::Native(message) });
@@ -323,7 +335,20 @@ impl Election {
 
     pub fn lasting(&self) -> Lasting {
         let peers = self.known_peers().collect();
-        Lasting { history: self.history, branch: self.copy.branch, orders: self.orders.clone(), peers }
+        let roster = Some(self.ledger.roster()).filter(|roster| roster.is_stored()).cloned().unwrap_or_default();
+        Lasting {
+            history: self.history,
+            branch: self.copy.branch,
+            orders: self.orders.clone(),
+            peers,
+            address: Some(self.params.me),
+            ballot: self.ledger.held().ballot,
+            roster,
+        }
+    }
+
+    pub fn note_stored(&mut self, mark: Mark) {
+        self.ledger.note_stored(mark);
     }
 
     pub fn differs_from(&self, stored: &Lasting, ignore_floor: bool) -> bool {
@@ -331,34 +356,8 @@ impl Election {
         History { floor, ..self.history } != stored.history
             || self.copy.branch != stored.branch
             || self.orders != stored.orders
+            || self.ledger.held() != stored.mark()
             || !self.known_peers().eq(stored.peers.iter().copied())
-    }
-
-    fn quorum(&self) -> usize {
-        self.params.members.len() / 2 + 1
-    }
-
-    fn peer(&self, id: NodeId) -> Option<&Peer> {
-        self.peers.iter().find(|peer| peer.id == id)
-    }
-
-    fn index_of(&self, id: NodeId) -> Option<usize> {
-        self.params.members.iter().position(|member| member.id == Some(id))
-    }
-
-    fn name_of(&self, id: NodeId) -> String {
-        let own = (id == self.params.me).then_some(&self.params.name);
-        let announced = self.peer(id).and_then(|peer| peer.profile.as_ref()).map(|profile| &profile.name);
-        let listed = self.index_of(id).map(|index| &self.params.members[index].host);
-        own.or(announced).or(listed).cloned().unwrap_or_else(|| id.to_string())
-    }
-
-    /// How the log refers to a node.
-    fn label(&self, id: NodeId) -> String {
-        match self.index_of(id) {
-            Some(index) => format!("node {index} ({})", self.name_of(id)),
-            None => id.to_string(),
-        }
     }
 
     fn adopt_term(&mut self, term: u64) {

@@ -1,7 +1,8 @@
 //! What this node knows of each other member.
 
-use crate::node::message::{Card, Profile, Refusal};
+use crate::node::message::{Card, Message, Profile, Refusal};
 use crate::node::params::{Kind, NodeId};
+use crate::node::roster::Mark;
 use crate::node::turn::Turn;
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -19,6 +20,7 @@ pub struct Peer {
     pub start: u64,
     pub term: u64,
     pub card: Option<Card>,
+    pub held: Mark,
     pub profile: Option<Box<Profile>>,
     pub ready_since: Option<Time>,
     pub native_at: Option<Time>,
@@ -40,6 +42,7 @@ impl Peer {
             start: 0,
             term: 0,
             card: None,
+            held: Mark::default(),
             profile: None,
             ready_since: None,
             native_at: None,
@@ -50,6 +53,11 @@ impl Peer {
             refused_us: None,
             refused_by_us: None,
         }
+    }
+
+    pub fn absorb(&mut self, turn: &Turn, message: &Message) {
+        (self.start, self.term, self.held) = (message.start, message.term, message.held);
+        (self.kind, self.card, self.native_at) = (Some(message.card.kind), Some(message.card), Some(turn.now));
     }
 
     pub fn heard_at(&self) -> Option<Time> {

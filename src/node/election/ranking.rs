@@ -100,7 +100,9 @@ impl Election {
     fn own_obstacle(&self, turn: &Turn) -> Option<Obstacle> {
         let incumbent = self.standing.serving && self.history.leader() == Some(self.params.me);
         let version = self.standing.server.version.unwrap_or(0);
-        if self.standing.obstacle.is_some() {
+        if !self.is_member() && !self.stopping {
+            Some(Obstacle::NotMember)
+        } else if self.standing.obstacle.is_some() {
             self.standing.obstacle
         } else if self.standing.serving && !incumbent {
             Some(Obstacle::Demoting)
@@ -161,7 +163,7 @@ impl Election {
 
     /// The first member that may hold data and has not said how much.
     fn first_missing_server(&self, turn: &Turn) -> Option<usize> {
-        let unresolved = self.params.members.iter().position(|member| member.id.is_none());
+        let unresolved = self.members.iter().position(|member| member.id.is_none());
         let missing = self.peers.iter().find(|peer| {
             let told = turn.within(self.earshot().max(self.params.timing.election_max), peer.heard_at());
             peer.may_hold_data() && !(told && peer.version().is_some())
@@ -188,7 +190,7 @@ impl Election {
             card.server.state.answers() && version.is_some_and(|v| self.history.admits(card.branch, v).is_err())
         };
         inadequate(&self.card)
-            && self.peers.len() + 1 == self.params.members.len()
+            && self.peers.len() + 1 == self.members.len()
             && self.peers.iter().filter(|peer| peer.may_hold_data()).all(|peer| {
                 peer.card_within(turn, self.earshot()).is_some_and(|card| {
                     let (theirs, ours) = (self.rank(peer.id, card), self.rank(self.params.me, &self.card));

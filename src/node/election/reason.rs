@@ -47,6 +47,7 @@ impl Election {
         self.reason = match (&self.role, self.reason, self.card.obstacle) {
             _ if self.lease.is_some() => None,
             (Role::Leader(_), ..) => Some(Reason::NoLease),
+            (_, _, Some(Obstacle::NotMember)) => Some(Reason::Blocked(Obstacle::NotMember)),
             (_, Some(reason @ Reason::NoMajority { .. }), _) => Some(reason),
             (_, _, Some(Obstacle::Elector)) if self.followed.is_none() => {
                 self.blocked_peer(turn).or(Some(Reason::Electing))
@@ -79,7 +80,7 @@ impl Election {
         const FORCE: &str = "'leil-uraftctl promote' goes ahead without it";
         match reason {
             Reason::NoMajority { present, needed } => {
-                format!("no majority: {present} of {} nodes in reach, {needed} needed", self.params.members.len())
+                format!("no majority: {present} of {} nodes in reach, {needed} needed", self.members.len())
             }
             Reason::Bound(refusal) => format!("this node cannot stand yet: {}", self.describe_refusal(refusal)),
             Reason::ClassicGrace => "the last master ran upstream's daemon, and may stay for its grace".to_owned(),
@@ -110,6 +111,7 @@ impl Election {
             Refusal::Promised(id) => format!("the voter has a promise to {}", self.number(id)),
             Refusal::AddressNotGone => "the voter's floating IP is not confirmed gone".to_owned(),
             Refusal::Unsettled => "the voter may be fresher, and is finding out".to_owned(),
+            Refusal::OldList => "the voter knows of a later member list".to_owned(),
             Refusal::OldTerm => "the voter knows of a later election".to_owned(),
             Refusal::AlreadyVoted => "the voter chose another node in this election".to_owned(),
             Refusal::Unfit(obstacle) => obstacle.to_string(),

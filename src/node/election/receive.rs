@@ -11,13 +11,17 @@ use std::time::Duration;
 
 impl Election {
     pub fn receive(&mut self, turn: &mut Turn, from: NodeId, packet: Packet) {
-        let Some(place) = self.peers.iter().position(|peer| peer.id == from) else { return };
-        match packet {
-            Packet::Classic(frame) => self.receive_classic(turn, place, frame),
-            Packet::Native(message) => {
+        if let Packet::Native(message) = &packet {
+            self.compare_rosters(turn, from, message);
+        }
+        match (packet, self.peers.iter().position(|peer| peer.id == from)) {
+            (Packet::Native(message), Some(place)) => {
                 self.absorb(turn, place, &message);
                 self.respond(turn, place, message);
             }
+            (Packet::Native(message), None) => self.hear_outsider(turn, from, message),
+            (Packet::Classic(frame), Some(place)) => self.receive_classic(turn, place, frame),
+            (Packet::Classic(_), None) => {}
         }
     }
 
@@ -32,8 +36,7 @@ impl Election {
             // It may have refused a moment too early.
             self.queue.push((from, Body::Seek { pre_vote: true }));
         }
-        (peer.start, peer.term, peer.kind) = (message.start, message.term, Some(card.kind));
-        (peer.card, peer.native_at) = (Some(card), Some(turn.now));
+        peer.absorb(turn, message);
         if let Some(history) = &message.history {
             // A follower listens to its leader alone, who outbids any newer history it meets.
             if self.leader().is_none_or(|leader| leader == from) {
@@ -83,14 +86,15 @@ impl Election {
             ticket,
             promise_ms: promise.map(|length| millis(length).try_into().unwrap_or(u32::MAX)),
         };
+        let up_to_date = if self.ledger.may_back(message.held.stamp) { Ok(()) } else { Err(Refusal::OldList) };
         let answer = match message.body {
-            Body::Update => return,
+            Body::Update | Body::Roster(_) => return,
             Body::Hello(profile) => return self.take_profile(turn, place, profile),
             // A node that is seeking too will speak soon enough.
             Body::Seek { pre_vote: false } if self.followed.is_none() => return,
             Body::Seek { pre_vote: false } => Body::Update,
             Body::Seek { pre_vote: true } => {
-                let verdict = self.consider(turn, from, &message.card);
+                let verdict = up_to_date.and_then(|()| self.consider(turn, from, &message.card));
                 self.log_refusal(turn, place, verdict.err());
                 Body::PreVoteReply(verdict)
             }
@@ -101,33 +105,34 @@ impl Election {
             }
             Body::Vote(ticket) => {
                 let merit = self.consider(turn, from, &message.card);
-                let promise = self.vote(turn, from, ticket, merit);
+                let promise = up_to_date.and_then(|()| self.vote(turn, from, ticket, merit));
                 self.log_refusal(turn, place, promise.err());
                 Body::VoteReply(reply(ticket, promise))
             }
             Body::Heartbeat { ticket, handover } => {
-                let promise = self.accept_heartbeat(turn, from, ticket, handover);
+                let promise = up_to_date.and_then(|()| self.accept_heartbeat(turn, from, ticket, handover));
                 self.log_refusal(turn, place, promise.err());
                 Body::Ack(reply(ticket, promise))
             }
-            Body::VoteReply(reply) | Body::Ack(reply) => return self.take_reply(turn, place, reply, message.term),
+            Body::VoteReply(reply) | Body::Ack(reply) => return self.take_reply(turn, place, reply, &message),
             Body::Ask { id, errand } => Body::Answer { id, progress: self.execute(turn, id, errand) },
             Body::Answer { id, progress } => return self.errands.record(id, progress),
         };
         self.queue.push((from, answer));
     }
 
-    fn take_reply(&mut self, turn: &mut Turn, place: usize, reply: Reply, their_term: u64) {
+    fn take_reply(&mut self, turn: &mut Turn, place: usize, reply: Reply, message: &Message) {
         let peer = &mut self.peers[place];
         peer.refused_us = reply.promise_ms.err();
         match reply.promise_ms {
             Ok(length) if self.backing.count(turn.now, peer.id, reply.ticket, ms(length.into())) => {
-                peer.vote = Some(true)
+                peer.vote = Some(true);
+                self.ledger.count(peer.id, message.stored);
             }
             Err(_) if (reply.ticket.start, reply.ticket.term) == (self.backing.start(), self.term) => {
                 peer.vote = peer.vote.or(Some(false));
                 let from = peer.id;
-                self.see_term(turn, from, their_term);
+                self.see_term(turn, from, message.term);
             }
             _ => {}
         }

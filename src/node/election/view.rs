@@ -11,15 +11,23 @@ use crate::time::{micros, millis, ms};
 impl Election {
     pub fn snapshot(&self, turn: &Turn) -> Snapshot {
         let me = self.params.me;
-        let nodes: Vec<_> = self.params.members.iter().map(|member| self.node_status(turn, member)).collect();
+        let outsider = (!self.is_member()).then(|| Member { host: self.params.name.clone(), id: Some(me) });
+        let nodes: Vec<_> = self.members.iter().chain(&outsider).map(|member| self.node_status(turn, member)).collect();
         let leader = self.leader().and_then(|id| self.index_of(id));
-        let reachable = || nodes.iter().enumerate().filter(|(_, node)| node.reachable);
+        let reachable = || nodes.iter().take(self.members.len()).enumerate().filter(|(_, node)| node.reachable);
         let able = reachable().filter(|(index, node)| node.cannot_lead.is_none() || Some(*index) == leader).count();
         let mut warnings: Vec<_> = self.peers.iter().flat_map(|peer| self.disagreements(peer)).collect();
-        let unresolved = self.params.members.iter().filter(|member| member.id.is_none());
+        let unresolved = self.members.iter().filter(|member| member.id.is_none());
         warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
+        warnings.extend(self.file_warning());
+        let leaders_change = self.followed.and_then(|leader| self.peer(leader.id)?.profile.as_ref()?.changing);
+        let change = self.changing.map(|changing| changing.change).or(leaders_change);
         Snapshot {
-            id: self.index_of(me).unwrap_or(0),
+            id: self.index_of(me).unwrap_or(self.members.len()),
+            members: self.members.len(),
+            member_list_is_stored: self.ledger.roster().is_stored() && self.ledger.stored().stamp != Default::default(),
+            member_changes: self.ledger.stored().stamp.version,
+            member_change: change.map(|change| self.describe_change(change)),
             role: match self.role {
                 Role::Follower => snapshot::Role::Follower,
                 Role::Candidate { .. } => snapshot::Role::Candidate,
@@ -49,7 +57,12 @@ impl Election {
             }),
             nodes,
             warnings,
-            mismatched: self.peers.iter().filter(|peer| self.has_other_list(peer)).map(|peer| peer.index).collect(),
+            mismatched: self
+                .peers
+                .iter()
+                .filter(|peer| !self.ledger.roster().is_stored() && self.has_other_list(peer))
+                .map(|peer| peer.index)
+                .collect(),
         }
     }
 
@@ -120,9 +133,19 @@ impl Election {
         status.cannot_lead = card.obstacle.map(|obstacle| obstacle.to_string());
     }
 
-    fn has_other_list(&self, peer: &Peer) -> bool {
-        let theirs = peer.profile.as_ref().and_then(|profile| profile.member_list);
-        theirs.zip(self.member_list).is_some_and(|(theirs, ours)| theirs != ours)
+    pub(super) fn has_other_list(&self, peer: &Peer) -> bool {
+        let theirs = peer.profile.as_ref().and_then(|profile| profile.file_list);
+        theirs.zip(self.list).is_some_and(|(theirs, ours)| theirs != ours)
+    }
+
+    fn file_warning(&self) -> Option<String> {
+        let consequence = if self.file_is_edited() {
+            "it takes effect once the leader and a majority have been restarted with it"
+        } else {
+            "the stored list is in force, and 'leil-uraftctl members' prints it for the file"
+        };
+        (self.file_list != self.list && self.is_member())
+            .then(|| format!("this node's URAFT_NODE_ADDRESS list differs from the stored one; {consequence}"))
     }
 
     /// Where a peer's configuration is at odds with this node's.
@@ -130,7 +153,7 @@ impl Election {
         let Some(theirs) = &peer.profile else { return Vec::new() };
         let (ours, node) = (self.profile(), self.label(peer.id));
         let mut found = Vec::new();
-        if self.has_other_list(peer) {
+        if self.has_other_list(peer) && !self.ledger.roster().is_stored() {
             found.push(format!("{node} has another member list: compare URAFT_NODE_ADDRESS, and its order, on both"));
         }
         let timings = [

@@ -1,0 +1,85 @@
+//! The member list that the cluster itself keeps, once an operator has changed it.
+
+use super::params::NodeId;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// Removed nodes that are still told so when they call.
+pub const MAX_FORMER: usize = 8;
+pub const MAX_OUTDATED: usize = 24;
+
+/// Orders rosters. The default belongs to a list that comes from the configuration file.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    /// Counts forced changes, which outrank whatever the abandoned nodes go on to do.
+    pub era: u64,
+    pub ballot: u64,
+    /// Counts changes.
+    pub version: u64,
+}
+
+/// How far a node has come, in memory or on disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mark {
+    /// The highest ballot that it has heard of.
+    pub ballot: u64,
+    pub stamp: Stamp,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Roster {
+    pub stamp: Stamp,
+    pub members: Vec<NodeId>,
+    /// Newest first.
+    pub former: Vec<NodeId>,
+    /// Digests of lists that a file may still hold, and that must not come back. Newest first.
+    pub outdated: Vec<u64>,
+}
+
+/// One step from a list to the next. Any majority before it shares a node with any majority after.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Change {
+    Add(NodeId),
+    Remove(NodeId),
+    Swap(NodeId, NodeId),
+}
+
+impl Roster {
+    pub fn is_stored(&self) -> bool {
+        self.stamp != Stamp::default()
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        self.outdate(digest(&self.members));
+        let place = |node| self.members.iter().position(|&member| member == node);
+        match change {
+            Change::Add(node) if place(node).is_none() => {
+                self.former.retain(|&former| former != node);
+                self.members.push(node);
+            }
+            // The last member fills the gap, so every other keeps its id.
+            Change::Remove(node) if let Some(place) = place(node) => {
+                self.members.swap_remove(place);
+                self.former.insert(0, node);
+                self.former.truncate(MAX_FORMER);
+            }
+            Change::Swap(one, other) if let Some((one, other)) = place(one).zip(place(other)) => {
+                self.members.swap(one, other)
+            }
+            _ => {}
+        }
+        self.stamp.version = self.stamp.version.saturating_add(1);
+    }
+
+    pub fn outdate(&mut self, list: u64) {
+        self.outdated.retain(|&known| known != list);
+        self.outdated.insert(0, list);
+        self.outdated.truncate(MAX_OUTDATED);
+    }
+}
+
+/// Identifies a list, its order included.
+pub fn digest(members: &[NodeId]) -> u64 {
+    let digest = members.iter().fold(Sha256::new(), |digest, id| digest.chain_update(format!("{id}\n"))).finalize();
+    digest.first_chunk().copied().map_or(0, u64::from_be_bytes)
+}

@@ -1,0 +1,164 @@
+//! The nodes' `Ledger`s, with promises reduced to what `promises` shows of them: a node backs one
+//! other at a time, and a lease ends no later than the promises behind it.
+
+use crate::search::{Model, address};
+use leil_uraft::node::{Change, Ledger, Roster};
+
+/// Nodes 0 and 1 stand for election. The others only vote.
+const CONTENDERS: usize = 2;
+
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Bounds {
+    hosts: usize,
+    first_members: usize,
+    ballots: u64,
+    changes: u8,
+    /// With none, a write reaches the disk at once.
+    crashes: u8,
+}
+
+pub fn bounds(deep: bool) -> Vec<Bounds> {
+    let more = u8::from(deep);
+    vec![
+        Bounds { hosts: 3, first_members: 2, ballots: 2, changes: 2, crashes: 1 + more },
+        Bounds { hosts: 4, first_members: 4, ballots: 2 + u64::from(more), changes: 2, crashes: 0 },
+        Bounds { hosts: 4, first_members: 3, ballots: 2 + u64::from(more), changes: 2, crashes: 0 },
+    ]
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Back { voter: usize, leader: usize },
+    Adopt { node: usize, from: usize },
+    Seal(usize),
+    Toggle { leader: usize, node: usize },
+    Store(usize),
+    Crash(usize),
+}
+
+#[derive(Clone, Hash)]
+struct Host {
+    ledger: Ledger,
+    disk: Ledger,
+    backs: Option<usize>,
+}
+
+#[derive(Clone, Hash)]
+pub struct Cluster {
+    left: Bounds,
+    hosts: Vec<Host>,
+    acknowledged: Roster,
+}
+
+impl Cluster {
+    pub fn new(bounds: Bounds) -> Cluster {
+        let host = |node: usize| {
+            let mut ledger = Ledger::new(0, Roster::default());
+            // A new node's file lists the members and itself.
+            let listed = (0..bounds.hosts).filter(|&other| other < bounds.first_members || other == node);
+            ledger.use_file_list(listed.map(address).collect());
+            Host { disk: ledger.clone(), ledger, backs: None }
+        };
+        let hosts: Vec<_> = (0..bounds.hosts).map(host).collect();
+        Cluster { left: bounds, acknowledged: hosts[0].ledger.roster().clone(), hosts }
+    }
+
+    fn has_lease(&self, leader: usize) -> bool {
+        let members = &self.hosts[leader].ledger.roster().members;
+        let backs = |node: usize| self.hosts[node].backs == Some(leader) && members.contains(&address(node));
+        backs(leader) && (0..self.hosts.len()).filter(|&node| backs(node)).count() > members.len() / 2
+    }
+
+    fn seal(&mut self, leader: usize) -> bool {
+        let ledger = &mut self.hosts[leader].ledger;
+        let settled = ledger.seal(address(leader));
+        if settled {
+            self.acknowledged =
+                Roster { stamp: ledger.roster().stamp, members: ledger.roster().members.clone(), ..Roster::default() };
+        }
+        settled
+    }
+
+    fn store(&mut self, node: usize) {
+        let host = &mut self.hosts[node];
+        host.disk = Ledger::new(host.ledger.held().ballot, host.ledger.roster().clone());
+        host.ledger.note_stored(host.ledger.held());
+    }
+}
+
+impl Model for Cluster {
+    type Step = Step;
+
+    fn steps(&self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        if self.hosts.iter().any(|host| host.ledger.held().ballot > self.left.ballots) {
+            return steps;
+        }
+        for (node, host) in self.hosts.iter().enumerate() {
+            steps.extend((0..CONTENDERS).map(|leader| Step::Back { voter: node, leader }));
+            let newer =
+                (0..self.hosts.len()).filter(|&from| self.hosts[from].ledger.held().stamp > host.ledger.held().stamp);
+            steps.extend(newer.map(|from| Step::Adopt { node, from }));
+            steps.extend((host.disk.held() != host.ledger.held()).then_some(Step::Store(node)));
+            steps.extend((self.left.crashes > 0).then_some(Step::Crash(node)));
+        }
+        for leader in (0..CONTENDERS).filter(|&leader| self.has_lease(leader)) {
+            steps.push(Step::Seal(leader));
+            let others = (0..self.hosts.len()).filter(|&node| node != leader && self.left.changes > 0);
+            steps.extend(others.map(|node| Step::Toggle { leader, node }));
+        }
+        steps
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Back { voter, leader } => {
+                let asking = self.hosts[leader].ledger.held();
+                let host = &mut self.hosts[voter];
+                host.ledger.hear(asking);
+                let (held, stored, grants) =
+                    (host.ledger.held(), host.ledger.stored(), host.ledger.may_back(asking.stamp));
+                host.backs = grants.then_some(leader);
+                self.hosts[leader].ledger.hear(held);
+                if grants {
+                    self.hosts[leader].ledger.count(address(voter), stored);
+                }
+            }
+            Step::Adopt { node, from } => {
+                let source = self.hosts[from].ledger.clone();
+                self.hosts[node].ledger.hear(source.held());
+                self.hosts[node].ledger.adopt(source.roster());
+            }
+            Step::Seal(leader) => _ = self.seal(leader),
+            Step::Toggle { leader, node } if self.seal(leader) => {
+                let (ledger, node) = (&mut self.hosts[leader].ledger, address(node));
+                let is_member = ledger.roster().members.contains(&node);
+                ledger.change(if is_member { Change::Remove(node) } else { Change::Add(node) }, [].into_iter());
+                self.left.changes -= 1;
+            }
+            Step::Toggle { .. } => {}
+            Step::Store(node) => self.store(node),
+            Step::Crash(node) => {
+                self.left.crashes -= 1;
+                self.hosts[node].ledger = self.hosts[node].disk.clone();
+                // Its own promise outlasts the crash. Those made to it no longer count.
+                self.hosts.iter_mut().for_each(|host| host.backs = host.backs.filter(|&leader| leader != node));
+            }
+        }
+        for node in 0..self.hosts.len() {
+            if self.left.crashes == 0 {
+                self.store(node);
+            }
+            if !self.has_lease(node) {
+                self.hosts[node].ledger.lease_ended();
+            }
+        }
+    }
+
+    fn violation(&self) -> Option<&'static str> {
+        let mut leaders = (0..CONTENDERS).filter(|&leader| self.has_lease(leader));
+        let held = self.hosts[leaders.next()?].ledger.roster();
+        let keeps = held.stamp.version > self.acknowledged.stamp.version || held.members == self.acknowledged.members;
+        leaders.next().map(|_| "two leases").or((!keeps).then_some("an acknowledged change is undone"))
+    }
+}

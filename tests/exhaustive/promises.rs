@@ -1,0 +1,166 @@
+//! Three nodes' `Backing`, under any policy of asking and granting.
+//!
+//! A message stays deliverable for ever, which covers loss, delay, duplication and reordering.
+//! A node takes the address the instant it has a lease, and keeps it for the whole fence time.
+
+use crate::search::{Model, address};
+use leil_uraft::node::{Backing, Note, Ticket};
+use leil_uraft::time::{Time, ms};
+use std::time::Duration;
+
+const FENCE: Duration = ms(100);
+const PROMISE_TICKS: u64 = 2;
+const PROMISE: Duration = ms(100 * PROMISE_TICKS);
+/// Microseconds per tick on each node's clock: the extremes that the guarantee allows.
+const TICK: [u64; 3] = [99_000, 101_000, 101_000];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Message {
+    Request { from: usize, ticket: Ticket },
+    Promise { from: usize, to: usize, ticket: Ticket },
+    Release { from: usize, start: u64, term: u64 },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Step {
+    Tick,
+    Solicit { node: usize, term: u64 },
+    Deliver { to: usize, message: Message },
+    Resign(usize),
+    FenceEarly(usize),
+    Restart { node: usize, keeps_note: bool },
+}
+
+#[derive(Clone, Hash)]
+struct Host {
+    backing: Backing,
+    address_until: Option<Time>,
+}
+
+#[derive(Clone, Hash)]
+pub struct Cluster {
+    tick: u64,
+    hosts: [Host; 3],
+    /// Sorted.
+    sent: Vec<Message>,
+    ticks_left: u8,
+    requests_left: u8,
+    resignations_left: u8,
+    restarts_left: u8,
+}
+
+impl Cluster {
+    pub fn new(deep: bool) -> Cluster {
+        let host = |node| Host { backing: start(Time::ZERO, node, 0, Note::default()), address_until: None };
+        Cluster {
+            // After the silence of the first start.
+            tick: PROMISE_TICKS + 1,
+            hosts: [0, 1, 2].map(host),
+            sent: Vec::new(),
+            ticks_left: 2 + u8::from(deep),
+            requests_left: 3,
+            resignations_left: 1 + u8::from(deep),
+            restarts_left: 1,
+        }
+    }
+
+    fn clock(&self, node: usize) -> Time {
+        Time::from_micros(self.tick * TICK[node])
+    }
+
+    fn send(&mut self, message: Message) {
+        if let Err(place) = self.sent.binary_search(&message) {
+            self.sent.insert(place, message);
+        }
+    }
+
+    fn lease_end(&self, node: usize) -> Option<Time> {
+        let lease = self.hosts[node].backing.lease(&[0, 1, 2].map(address), 2)?;
+        (self.clock(node) < lease.until).then_some(lease.until)
+    }
+
+    fn deliver(&mut self, to: usize, message: Message) {
+        let (now, host) = (self.clock(to), &mut self.hosts[to]);
+        match message {
+            Message::Request { from, ticket } => {
+                if host.backing.grant(now, address(from), ticket, host.address_until.is_none()).is_ok() {
+                    self.send(Message::Promise { from: to, to: from, ticket });
+                }
+            }
+            Message::Promise { from, ticket, .. } => _ = host.backing.count(now, address(from), ticket, PROMISE),
+            Message::Release { from, start, term } => _ = host.backing.accept_release(address(from), start, term),
+        }
+    }
+
+    /// What the guard and the daemon do without being asked.
+    fn settle(&mut self, node: usize) {
+        let (now, lease_end) = (self.clock(node), self.lease_end(node));
+        let host = &mut self.hosts[node];
+        host.address_until = host.address_until.max(lease_end.map(|end| end + FENCE)).filter(|&end| now < end);
+        if let Some(term) = host.backing.release(host.address_until.is_none()) {
+            let start = host.backing.start();
+            self.send(Message::Release { from: node, start, term });
+        }
+    }
+}
+
+fn start(now: Time, node: usize, number: u64, note: Note) -> Backing {
+    Backing::new(now, address(node), number, PROMISE, Some(FENCE), note)
+}
+
+impl Model for Cluster {
+    type Step = Step;
+
+    fn steps(&self) -> Vec<Step> {
+        let mut steps = Vec::new();
+        steps.extend((self.ticks_left > 0).then_some(Step::Tick));
+        for node in 0..3 {
+            if self.requests_left > 0 {
+                steps.extend([1, 2].map(|term| Step::Solicit { node, term }));
+            }
+            if self.restarts_left > 0 {
+                steps.extend([false, true].map(|keeps_note| Step::Restart { node, keeps_note }));
+            }
+            let asked = self.sent.iter().any(|sent| matches!(sent, Message::Request { from, .. } if *from == node));
+            steps.extend((asked && self.resignations_left > 0).then_some(Step::Resign(node)));
+            let fencing = self.hosts[node].address_until.is_some() && self.lease_end(node).is_none();
+            steps.extend(fencing.then_some(Step::FenceEarly(node)));
+            let is_for_node = |message: &&Message| match **message {
+                Message::Request { from, .. } | Message::Release { from, .. } => from != node,
+                Message::Promise { to, .. } => to == node,
+            };
+            steps.extend(self.sent.iter().filter(is_for_node).map(|&message| Step::Deliver { to: node, message }));
+        }
+        steps
+    }
+
+    fn take(&mut self, step: Step) {
+        match step {
+            Step::Tick => (self.tick, self.ticks_left) = (self.tick + 1, self.ticks_left - 1),
+            Step::Solicit { node, term } => {
+                let now = self.clock(node);
+                if let Some(ticket) = self.hosts[node].backing.solicit(now, term) {
+                    self.requests_left -= 1;
+                    self.send(Message::Request { from: node, ticket });
+                }
+            }
+            Step::Deliver { to, message } => self.deliver(to, message),
+            Step::Resign(node) => {
+                self.resignations_left -= 1;
+                self.hosts[node].backing.resign();
+            }
+            Step::FenceEarly(node) => self.hosts[node].address_until = None,
+            Step::Restart { node, keeps_note } => {
+                self.restarts_left -= 1;
+                let old = &self.hosts[node].backing;
+                let note = if keeps_note { old.note() } else { Note::default() };
+                self.hosts[node].backing = start(self.clock(node), node, old.start() + 1, note);
+            }
+        }
+        (0..3).for_each(|node| self.settle(node));
+    }
+
+    fn violation(&self) -> Option<&'static str> {
+        (self.hosts.iter().filter(|host| host.address_until.is_some()).count() > 1).then_some("two holders")
+    }
+}
