@@ -78,7 +78,7 @@ pub struct Config {
 impl Config {
     /// Reads `path`, or else the first default file that exists. `overrides` win over the file.
     pub fn load(path: Option<&Path>, overrides: &[Entry]) -> Result<Config, Error> {
-        let Some(path) = path.or_else(|| DEFAULT_FILES.iter().map(Path::new).find(|path| path.exists())) else {
+        let Some(path) = path.or_else(default_file) else {
             if overrides.iter().any(|entry| entry.key == NODE_ADDRESS) {
                 return Config::from_entries(None, Vec::new(), overrides);
             }
@@ -107,6 +107,18 @@ impl Config {
             }
             _ => Config::load(path.or(daemons_file.as_deref()), &[]),
         }
+    }
+
+    /// Needs only `URAFT_RUN_DIR` to be right, since a daemon runs on after its file was broken.
+    pub fn find_control_socket(path: Option<&Path>) -> Result<PathBuf, Error> {
+        let salvage = || {
+            let path = path.or_else(default_file)?;
+            let mut entries = source::parse(path, &read_text(path).ok()?).ok()?;
+            anchor_paths(&mut entries, std::path::absolute(path).ok()?.parent()?);
+            entries.retain(|entry| entry.key == "URAFT_RUN_DIR");
+            Some(deserialize(&entries).ok()?.control_socket()).filter(|socket| socket.exists())
+        };
+        Config::inherit(path).map(|config| config.settings.control_socket()).or_else(|error| salvage().ok_or(error))
     }
 
     fn from_entries(path: Option<PathBuf>, mut entries: Vec<Entry>, overrides: &[Entry]) -> Result<Config, Error> {
@@ -176,10 +188,10 @@ impl Config {
     pub fn notify_program(&self) -> Option<&str> {
         self.settings.uraft_notify.get().filter(|&program| program != "none")
     }
+}
 
-    pub fn control_socket(&self) -> PathBuf {
-        Path::new(&self.settings.uraft_run_dir.0).join("control.sock")
-    }
+fn default_file<'a>() -> Option<&'a Path> {
+    DEFAULT_FILES.into_iter().map(Path::new).find(|path| path.exists())
 }
 
 /// Makes relative paths start at `folder`, since the daemon leaves its working directory.

@@ -2,6 +2,7 @@
 
 use super::value::{Millis, MillisOrZero, Number, Port, Text};
 use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
 
 pub const NODE_ADDRESS: &str = "URAFT_NODE_ADDRESS";
 const EFFECTIVELY_NEVER: Millis = Number(1_000_000_000);
@@ -94,6 +95,10 @@ impl Default for Settings {
 impl Settings {
     pub fn keys() -> Vec<String> {
         Settings::default().table().into_iter().map(|(key, _)| key).collect()
+    }
+
+    pub fn control_socket(&self) -> PathBuf {
+        Path::new(&self.uraft_run_dir.0).join("control.sock")
     }
 
     /// Every key with its value, which is null where the default depends on other settings.

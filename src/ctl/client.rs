@@ -1,7 +1,7 @@
 //! A connection to the local daemon.
 
 use super::Failure;
-use crate::config::{Config, Endpoint};
+use crate::config::Endpoint;
 use crate::control::{Request, Response, line};
 use crate::node::{NodeId, Snapshot};
 use crate::sys;
@@ -9,6 +9,7 @@ use crate::time::{Time, ms};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
 const ANSWER_TIME: Duration = ms(5000);
@@ -22,10 +23,9 @@ fn gone() -> Failure {
 }
 
 impl Client {
-    pub fn connect(config: &Config) -> Result<Client, Failure> {
-        let path = config.control_socket();
+    pub fn connect(path: &Path) -> Result<Client, Failure> {
         let stream =
-            UnixStream::connect(&path).and_then(|stream| stream.set_read_timeout(Some(ANSWER_TIME)).map(|()| stream));
+            UnixStream::connect(path).and_then(|stream| stream.set_read_timeout(Some(ANSWER_TIME)).map(|()| stream));
         stream.map(|stream| Client(BufReader::new(stream))).map_err(|error| {
             Failure::NoDaemon(format!(
                 "cannot reach the daemon at {}: {error}; is it running, with this configuration?",

@@ -47,7 +47,8 @@ pub fn run(file: Option<&Path>) -> ExitCode {
 }
 
 fn examine(found: &mut Findings, config: &Config) {
-    let (interfaces, mut client) = (Interfaces::read().unwrap_or_default(), Client::connect(config).ok());
+    let (interfaces, mut client) =
+        (Interfaces::read().unwrap_or_default(), Client::connect(&config.settings.control_socket()).ok());
     let snapshot = client.as_mut().and_then(|client| client.status().ok());
     check_settings(found, config);
     check_addresses(found, config, &interfaces, snapshot.is_none());
@@ -55,7 +56,7 @@ fn examine(found: &mut Findings, config: &Config) {
         Some(snapshot) => check_cluster(found, snapshot),
         None => found.warning(format!(
             "no daemon answers at {}, so lists and timings were not compared",
-            config.control_socket().display()
+            config.settings.control_socket().display()
         )),
     }
     if config.kind() != Kind::Elector {

@@ -81,7 +81,7 @@ fn dispatch() -> Outcome {
     }
     let file = given.opt_str("config").map(PathBuf::from);
     let config = || Config::inherit(file.as_deref()).map_err(|error| Failure::Refused(error.0));
-    let client = || Client::connect(&config()?);
+    let client = || Client::connect(&Config::find_control_socket(file.as_deref()).map_err(String::from)?);
     match words[..] {
         ["run"] if !program.is_empty() => run::run(&config()?, program),
         _ if !program.is_empty() => Err(Failure::Usage("only 'run' takes a command after --".to_owned())),

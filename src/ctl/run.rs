@@ -62,7 +62,9 @@ pub fn run(config: &Config, program: &[OsString]) -> Outcome {
     let mut announced_wait = false;
     loop {
         if runner.daemon.is_none() && runner.ending.is_none() {
-            match Client::connect(config).and_then(|mut daemon| daemon.send(&Request::Run).map(|()| daemon)) {
+            match Client::connect(&config.settings.control_socket())
+                .and_then(|mut daemon| daemon.send(&Request::Run).map(|()| daemon))
+            {
                 Ok(daemon) => (runner.daemon, announced_wait) = (Some(daemon), false),
                 Err(Failure::NoDaemon(_)) if std::mem::replace(&mut announced_wait, true) => {}
                 Err(Failure::NoDaemon(why)) => tell(&format!("waiting: {why}")),

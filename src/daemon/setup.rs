@@ -72,7 +72,7 @@ pub fn start(
     let (version, members) = (env!("CARGO_PKG_VERSION"), config.nodes.len());
     log::info!("leil-uraft {version} is node {id} ({}) of {members}, at {me}, configured by {source}", params.name);
     let (mut files, note, lasting) = Files::open(config);
-    let socket = config.control_socket();
+    let socket = config.settings.control_socket();
     let control =
         files.has_run_folder().then(|| Control::bind(&reactor, &socket)).transpose().unwrap_or_else(|error| {
             let warning = format!("cannot listen on {}: {error}; leil-uraftctl will not work here", socket.display());

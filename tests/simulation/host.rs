@@ -156,7 +156,7 @@ impl World {
         let node = Node::new(now, self.rng.fork(), params, note, self.hosts[host].lasting.clone());
         self.hosts[host].daemon = Some(Daemon { node, wire, backlog: None });
         self.hosts[host].intended = self.hosts[host].lasting.clone();
-        self.tell(host, 200, Input::Carrier(self.hosts[host].carrier));
+        self.tell(host, 100, Input::Carrier(self.hosts[host].carrier));
         self.carry_out(host);
     }
 

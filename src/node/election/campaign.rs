@@ -5,6 +5,11 @@ use super::{Election, Role};
 use crate::node::message::{Body, Card, ClassicBody, Readiness};
 use crate::node::rule::Rule;
 use crate::node::turn::{EventKind, Turn};
+use crate::time::{Time, ms};
+use std::time::Duration;
+
+/// Silent peers may be upstream's, and only a real vote finds those. This keeps such votes rare.
+const UNANSWERED_PAUSE: Duration = ms(5000);
 
 impl Election {
     /// Tells the others at once when it matters to an election or a handover.
@@ -27,7 +32,10 @@ impl Election {
         if self.ready_since.is_some() {
             let better = self.better_node(turn, self.params.me, &self.card).map(Reason::Yielding);
             self.reason = better.or_else(|| self.awaited_peer(turn).map(|node| Reason::Awaiting { node }));
-            self.canvassing = self.reason.is_none() && turn.reached(self.stand_after);
+            self.unanswered &= self.peers.iter().all(|peer| !turn.within(self.earshot(), peer.heard_at()));
+            let pause = if self.unanswered { UNANSWERED_PAUSE } else { Duration::ZERO };
+            self.canvassing = self.reason.is_none() && turn.reached(self.stand_after + pause);
+            self.reason = self.reason.or(self.unanswered.then_some(Reason::Unanswered));
         }
         if self.canvassing && !was_canvassing {
             self.peers.iter_mut().for_each(|peer| (peer.pre_vote_at, peer.refused_us) = (None, None));
@@ -67,7 +75,7 @@ impl Election {
         turn.event(EventKind::Candidate, text);
     }
 
-    pub(super) fn campaign(&mut self, turn: &mut Turn, since: crate::time::Time) {
+    pub(super) fn campaign(&mut self, turn: &mut Turn, since: Time) {
         if let Some(obstacle) = self.card.obstacle {
             return self.withdraw(turn, &obstacle.to_string());
         }
@@ -86,6 +94,7 @@ impl Election {
             self.withdraw(turn, "too many nodes refused");
         } else if turn.reached(since + self.params.timing.promise) {
             self.withdraw(turn, "no majority answered");
+            self.unanswered = true;
         }
     }
 

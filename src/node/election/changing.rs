@@ -137,7 +137,7 @@ impl Election {
         self.joiner.as_ref().is_some_and(ready)
     }
 
-    pub(super) fn hear_outsider(&mut self, turn: &Turn, from: NodeId, message: Message) {
+    pub(super) fn hear_outsider(&mut self, turn: &mut Turn, from: NodeId, message: Message) {
         // A node may have asked for its own removal, and wants to know how that ended.
         if let Body::Ask { id, .. } = message.body {
             let refusal = || Progress::Refused("ask from a node that is a member".into());
@@ -151,6 +151,8 @@ impl Election {
             Body::Ack(reply) => {
                 let counts = |length: u32| self.backing.count(turn.now, from, reply.ticket, ms(length.into()));
                 joiner.vote = Some(reply.promise_ms.is_ok_and(counts) && message.stored.stamp == stamp);
+                // Standing in vain until now may have raised its term.
+                self.see_term(turn, from, message.term);
             }
             _ => {}
         }

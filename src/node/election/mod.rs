@@ -104,6 +104,8 @@ pub struct Election {
     logged_reason: Option<Reason>,
     reason_since: Time,
     stand_after: Time,
+    /// Nobody has been heard since a candidacy that nobody answered.
+    unanswered: bool,
     canvassing: bool,
     next_round: Time,
     next_hello: Time,
@@ -163,6 +165,7 @@ impl Election {
             logged_reason: None,
             reason_since: now,
             stand_after: now,
+            unanswered: false,
             canvassing: false,
             next_round: now,
             next_hello: now,
@@ -236,7 +239,7 @@ impl Election {
 
     fn notice_lost_leader(&mut self, turn: &mut Turn) {
         let promise = self.params.timing.promise;
-        if let Some((leader, _)) = self.overheard.filter(|(_, heard)| turn.reached(*heard + promise)) {
+        if let Some((leader, _)) = self.overheard.filter(|(_, heard)| turn.reached(*heard + self.earshot())) {
             self.begin_vacancy(turn, Cause::LeaderSilent, leader, None);
         }
         if let Some(leader) = self.followed.filter(|_| turn.reached(self.backing.promise_end())) {

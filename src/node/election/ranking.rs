@@ -133,7 +133,8 @@ impl Election {
     /// What keeps this node from standing for now, other than an obstacle or a better node.
     fn hindrance(&self, turn: &Turn) -> Option<Reason> {
         let (present, needed) = (self.voters_present(turn), self.quorum());
-
+        let copied_a_master =
+            self.history.served && self.history.takeover.is_some() && self.copy.branch == self.history.branch;
         let has_data = self.params.kind == Kind::Metadata && !self.errands.is_forcing();
         let missing = || self.first_missing_server(turn);
         if present < needed {
@@ -149,7 +150,7 @@ impl Election {
             Some(Reason::Settling)
         } else if has_data && !self.card.warm && Rule::ColdStart.applies() {
             missing().map(|node| Reason::ColdStart { node })
-        } else if has_data && self.standing.server.new && self.history.floor == 0 {
+        } else if has_data && self.standing.server.new && self.history.floor == 0 && !copied_a_master {
             missing().map(|node| Reason::NewFilesystem { node })
         } else {
             None

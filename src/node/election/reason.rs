@@ -15,6 +15,7 @@ pub enum Reason {
         needed: usize,
     },
     Bound(Refusal),
+    Unanswered,
     Settling,
     ClassicGrace,
     ColdStart {
@@ -84,6 +85,7 @@ impl Election {
             }
             Reason::Bound(refusal) => format!("this node cannot stand yet: {}", self.describe_refusal(refusal)),
             Reason::ClassicGrace => "the last master ran upstream's daemon, and may stay for its grace".to_owned(),
+            Reason::Unanswered => "no other node answers: they are down, or this one has yet to be added".to_owned(),
             Reason::Settling => "waiting for this node's metadata to stop changing".to_owned(),
             Reason::ColdStart { node } => {
                 format!("cold start: waiting for node {node}, which may have fresher metadata; {FORCE}")

@@ -13,12 +13,9 @@ impl Election {
     pub(super) fn consider(&self, turn: &Turn, candidate: NodeId, card: &Card) -> Result<(), Refusal> {
         self.backing.may_back(turn.now, candidate, self.standing.address_gone)?;
         self.judge(candidate, card).map_err(Refusal::Unfit)?;
-        if self.deserves_wait(
-            turn,
-            (self.params.me, &self.card),
-            (candidate, card),
-            Some(self.overheard.map_or(self.vacancy.since, |(_, heard)| heard)),
-        ) {
+        let leader_may_live = self.overheard.is_some_and(|(leader, _)| leader != candidate);
+        let own = (self.params.me, &self.card);
+        if leader_may_live || self.deserves_wait(turn, own, (candidate, card), Some(self.vacancy.since)) {
             return Err(Refusal::Unsettled);
         }
         self.better_node(turn, candidate, card).map_or(Ok(()), |better| Err(Refusal::Outranked(better)))

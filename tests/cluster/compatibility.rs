@@ -1,0 +1,154 @@
+//! What sites that run upstream's daemon rely on.
+
+use crate::failover::GENTLY;
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::lan::Family;
+use crate::rig::{pause, run, upstream, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::io::Read;
+use std::net::TcpStream;
+
+crate::tests! {
+    the_status_port_has_the_documented_lines: StandIn,
+    going_to_the_background_reports_the_result: StandIn,
+    the_helper_works_by_hand: Both,
+    a_node_is_added_by_a_rolling_restart: StandIn,
+    upstream_is_converted_and_back_with_failovers: Real + "sudo" + "arping",
+}
+
+fn the_status_port_has_the_documented_lines(server: Server) {
+    let (cluster, master) = Cluster::running(server);
+    let names =
+        |text: &str| text.lines().map(|line| line.split('=').next().unwrap().to_owned()).collect::<Vec<_>>().join(",");
+    let common = "president,state,term,voted_for,leader_id,data_version,loyalty_agreement,local_time,blocked_promote";
+    let (leading, follower) = (cluster[master].status_port(), cluster.others(master)[0]);
+    assert_eq!(names(&leading), format!("SERVER ID {master},{common},votes,heart,recv ,ver  "));
+    assert!(leading.contains("president=1\nstate=LEADER\n") && leading.ends_with("=[       1|       1|       1]\n"));
+    // A client that sends its newline late, and reads later still, gets the whole text.
+    let mut slow = TcpStream::connect((cluster[follower].ip, 9428)).unwrap();
+    pause(200);
+    std::io::Write::write_all(&mut slow, b"\n").unwrap();
+    pause(200);
+    let mut following = String::new();
+    slow.read_to_string(&mut following).unwrap();
+    assert_eq!(names(&following), format!("SERVER ID {follower},{common}"));
+    assert!(following.contains(&format!("leader_id={master}\ndata_version=1\nloyalty_agreement=1\n")), "{following}");
+}
+
+fn going_to_the_background_reports_the_result(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let (host, pidfile) = (&cluster[0], cluster[0].folder.join("pid"));
+    host.start_server();
+    let start = || host.tool("leil-uraft", "-d --id 0 -p").arg(&pidfile).output().unwrap();
+    assert!(start().status.success());
+    let pid = Pid::from_raw(host.read("pid").trim().parse().unwrap());
+    let second = start();
+    assert!(!second.status.success() && String::from_utf8_lossy(&second.stderr).contains("running already"));
+    cluster.await_master();
+    kill(pid, Signal::SIGTERM).unwrap();
+    wait_until("the pid file to go", || !pidfile.exists());
+    cluster.await_no_holder();
+}
+
+fn the_helper_works_by_hand(server: Server) {
+    let cluster = Cluster::new(1, server);
+    cluster[0].write_config();
+    let helper = |verb: &str| {
+        let output = cluster[0].tool("leil-uraft-helper", verb).output().unwrap();
+        (String::from_utf8(output.stdout).unwrap(), output.status.code().unwrap())
+    };
+    let steps = [
+        ("isalive", "dead", 1),
+        ("start-saunafs-ha-master", "", 0),
+        ("isalive", "alive", 0),
+        ("metadata-version localhost 9421", "1", 0),
+        ("is-floating-ip-alive", "dead", 1),
+        ("promote", "", 0),
+        ("assign-ip", "", 0),
+        ("is-floating-ip-alive", "alive", 0),
+        ("quick-stop", "", 1),
+        ("dead", "", 0),
+        ("drop-ip", "", 0),
+        ("is-floating-ip-alive", "dead", 1),
+        ("demote", "", 0),
+        ("stop-saunafs-ha-master", "", 0),
+        ("reload-saunafs-ha-master", "", 1),
+        ("no-such-verb", "", 2),
+    ];
+    for (verb, printed, status) in steps {
+        assert_eq!(helper(verb), (printed.to_owned(), status), "{verb}");
+    }
+    let draft = cluster[0].data("metadata.sfs.tmp");
+    let open = std::fs::File::create(&draft).unwrap();
+    run(&mut cluster[0].tool("leil-uraft-helper", "cleanup"));
+    assert!(draft.exists());
+    drop(open);
+    run(&mut cluster[0].tool("leil-uraft-helper", "cleanup"));
+    assert!(!draft.exists());
+}
+
+fn a_node_is_added_by_a_rolling_restart(server: Server) {
+    let mut cluster = Cluster::new(4, server);
+    let all = cluster[0].listed.clone();
+    for host in &mut cluster.hosts[..3] {
+        host.listed.truncate(3);
+        host.boot();
+    }
+    cluster.await_settled();
+    let client = Client::start(&cluster, GENTLY);
+    cluster[3].boot();
+    for id in 0..3 {
+        cluster[id].listed = all.clone();
+        cluster[id].restart_daemon();
+        cluster[id].await_status("a leader", |status| status.holder.is_some());
+        cluster.await_settled();
+    }
+    let status =
+        cluster[3].await_status("agreement", |status| status.warnings.is_empty() && status.members_in_reach() == 4);
+    assert_eq!((status.quorum, client.stop()), (3, 0));
+}
+
+/// Upstream's daemons overlap each other at times, so only each stage's end is judged.
+fn upstream_is_converted_and_back_with_failovers(server: Server) {
+    let mut cluster = Cluster::with_defaults(3, server, Family::V4);
+    cluster.tolerates_overlap = true;
+    for host in &mut cluster.hosts {
+        host.start_server();
+        upstream::start_daemon(host);
+    }
+    cluster.await_master();
+    let client = Client::start(&cluster, GENTLY);
+    let mut converted = [false; 3];
+    for stage in [None, Some(0), Some(1), Some(2), Some(1)] {
+        if let Some(id) = stage {
+            converted[id] ^= true;
+            if converted[id] {
+                upstream::stop_daemon(&mut cluster[id]);
+                cluster[id].start_daemon();
+            } else {
+                cluster[id].end_daemon(Signal::SIGTERM);
+                upstream::start_daemon(&mut cluster[id]);
+            }
+        }
+        for _ in 0..2 {
+            let is_loaded = |host: &crate::rig::host::Host| {
+                host.server_status().is_some_and(|status| {
+                    status.version > 0 && status.state != leil_uraft::node::ServerState::Disconnected
+                })
+            };
+            wait_until("every shadow", || cluster.master().is_some() && cluster.hosts.iter().all(is_loaded));
+            pause(1500);
+            let old = cluster.await_master();
+            cluster[old].signal_server(Signal::SIGKILL);
+            let new = cluster.await_other_master(old);
+            client.await_progress();
+            println!("converted {converted:?}: from {old} to {new}, {} overlaps so far", cluster.record().overlaps);
+            if !converted[old] {
+                // Upstream 4.7 leaves a dead server to the operator.
+                cluster[old].start_server();
+            }
+        }
+    }
+}

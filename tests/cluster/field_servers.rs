@@ -1,0 +1,165 @@
+//! Faults that operators have met: the metadata server and its files.
+
+use crate::failover::GENTLY;
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::{pause, run, stand_in, wait_until};
+use nix::sys::signal::Signal;
+
+crate::tests! {
+    a_server_that_is_dead_at_the_start_is_started_with_back_off: StandIn,
+    a_wrong_password_lets_another_node_take_over: Both,
+    a_stale_shadow_is_refused_until_the_loss_is_accepted: StandIn,
+    the_freshest_wins_a_cold_start_despite_a_slow_disk: StandIn,
+    fresh_installs_do_not_outvote_the_node_with_the_data: StandIn,
+    a_loading_shadow_is_neither_restarted_nor_elected: StandIn,
+    the_daemon_restarts_after_a_query_and_beside_its_server: Both,
+    a_cluster_shut_down_in_order_starts_clean: Both,
+    a_cluster_shut_down_at_once_starts_clean: Both,
+    a_cluster_that_lost_power_keeps_its_changes: Both,
+}
+
+fn a_server_that_is_dead_at_the_start_is_started_with_back_off(server: Server) {
+    let mut cluster = Cluster::new(1, server);
+    cluster[0].fault(stand_in::CRASHES, true);
+    cluster[0].start_daemon();
+    cluster[0].await_log("the next try is in 1 s");
+    cluster[0].await_log("the next try is in 2 s");
+    cluster[0].await_reason("its service is");
+    cluster[0].fault(stand_in::CRASHES, false);
+    cluster.await_master();
+}
+
+fn a_wrong_password_lets_another_node_take_over(server: Server) {
+    let (cluster, old) = Cluster::running(server);
+    let next = cluster.others(old)[0];
+    cluster[next].write_master_config("not-the-running-one");
+    cluster[old].signal_server(Signal::SIGKILL);
+    cluster[next].await_log("wrong password");
+    cluster.await_other_master(next);
+    assert!(!cluster.record().gains.contains(&next));
+    assert!(!cluster[next].log().contains("not-the-running-one"));
+}
+
+fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster[2].set("URAFT_ELECTOR_MODE", 1);
+    let old = cluster.set("URAFT_MAX_LAG", 200).boot();
+    let stale = 1 - old;
+    cluster[stale].fault(stand_in::STALLED, true);
+    Client::start(&cluster, GENTLY).stop();
+    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    cluster[2].await_status("the floor", |status| status.floor == version);
+    cluster[old].power_off();
+    for host in [stale, 2] {
+        cluster[host].await_reason(&format!("is at change 1 and {version} is needed"));
+        cluster[host].await_reason("promote --accept-loss");
+    }
+    // The floor is on disk, so restarting changes nothing.
+    [stale, 2].into_iter().for_each(|host| cluster[host].restart_daemon());
+    cluster[stale].await_reason("is needed");
+    cluster[2].await_reason("is needed");
+    cluster[2].expect_ctl("promote", 1, &format!("at least {} changes would be lost", version - 1));
+    assert_eq!(cluster.record().gains, [old]);
+    cluster[2].expect_ctl("promote --accept-loss", 0, &format!("host{stale} is master"));
+    cluster[2].expect_ctl("status", 0, &format!("at least {} changes were lost", version - 1));
+}
+
+fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    for (host, version) in cluster.hosts.iter().zip(["50", "70", "90"]) {
+        std::fs::write(host.data("changelog.sfs"), version).unwrap();
+    }
+    cluster.set("URAFT_STARTUP_WAIT", 80_000)[2].fault(stand_in::SLOW_DISK, true);
+    cluster.hosts[..2].iter_mut().for_each(Host::boot);
+    cluster[1].await_reason("cold start: waiting for node 2");
+    cluster[2].boot();
+    assert_eq!(cluster.await_master(), 2);
+    assert_eq!(cluster.ask_master(GENTLY * 1000).unwrap().version, 90);
+}
+
+fn fresh_installs_do_not_outvote_the_node_with_the_data(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    std::fs::write(cluster[2].data("metadata.sfs"), "90").unwrap();
+    cluster.set("URAFT_STARTUP_WAIT", 0).hosts[..2].iter_mut().for_each(Host::boot);
+    cluster[0].await_reason("new and empty");
+    cluster[2].boot();
+    assert_eq!(cluster.await_master(), 2);
+}
+
+fn a_loading_shadow_is_neither_restarted_nor_elected(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let old = cluster.set("URAFT_HANG_TIMEOUT", 2000).boot();
+    let [loading, other] = cluster.others(old)[..] else { unreachable!() };
+    let process = cluster[loading].server_pid();
+    cluster[loading].fault(stand_in::LOADING, true);
+    cluster[loading].await_reason("may be loading");
+    pause(4000);
+    cluster[old].power_off();
+    assert_eq!(cluster.await_other_master(old), other);
+    assert_eq!(cluster[loading].server_pid(), process);
+}
+
+fn the_daemon_restarts_after_a_query_and_beside_its_server(server: Server) {
+    let (mut cluster, old) = Cluster::running(server);
+    // The server that this daemon restarts must not keep its sockets.
+    cluster[old].signal_server(Signal::SIGKILL);
+    cluster.await_other_master(old);
+    cluster.await_settled();
+    let process = cluster[old].server_pid();
+    assert!(cluster[old].status_port().contains("state=FOLLOWER"));
+    cluster[old].end_daemon(Signal::SIGKILL);
+    cluster[old].start_daemon();
+    cluster[old].await_status("a leader", |status| status.leader.is_some());
+    assert_eq!(cluster[old].server_pid(), process);
+}
+
+/// Writes, runs `shut_down`, boots again, and expects every change to be there.
+fn restart_everything(server: Server, shut_down: impl FnOnce(&mut Cluster)) {
+    let (mut cluster, _) = Cluster::running(server);
+    Client::start(&cluster, GENTLY).stop();
+    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    shut_down(&mut cluster);
+    cluster.await_no_holder();
+    cluster.boot();
+    assert!(cluster.ask_master(GENTLY * 1000).unwrap().version >= version);
+}
+
+fn stop_server(host: &Host) {
+    run(&mut host.tool("leil-uraft-helper", "stop-saunafs-ha-master"));
+}
+
+fn expect_a_dump(cluster: &Cluster) {
+    let dumped = |host: &Host| !["1", "SFSM NEW"].contains(&host.read("data/metadata.sfs").as_str());
+    assert!(cluster.hosts.iter().all(dumped));
+}
+
+fn a_cluster_shut_down_in_order_starts_clean(server: Server) {
+    restart_everything(server, |cluster| {
+        for host in &mut cluster.hosts {
+            assert!(host.end_daemon(Signal::SIGTERM).success());
+            stop_server(host);
+        }
+        expect_a_dump(cluster);
+    });
+}
+
+fn a_cluster_shut_down_at_once_starts_clean(server: Server) {
+    restart_everything(server, |cluster| {
+        cluster.hosts.iter().for_each(|host| host.signal_daemon(Signal::SIGTERM));
+        for host in &mut cluster.hosts {
+            assert!(host.end_daemon(Signal::SIGCONT).success());
+            stop_server(host);
+        }
+        expect_a_dump(cluster);
+    });
+}
+
+fn a_cluster_that_lost_power_keeps_its_changes(server: Server) {
+    restart_everything(server, |cluster| {
+        cluster.hosts.iter_mut().for_each(Host::power_off);
+        wait_until("every server to die", || cluster.hosts.iter().all(|host| host.server_pid().is_none()));
+        cluster.hosts.iter().for_each(Host::plug);
+    });
+}

@@ -1,0 +1,123 @@
+//! The real programs, on hosts made of network namespaces. Each test has a sandbox of its own.
+//!
+//! Every test also fails if the kernel ever shows the floating IP on two hosts.
+
+mod chaos;
+mod commands;
+mod compatibility;
+mod failover;
+mod fencing;
+mod field_helpers;
+mod field_network;
+mod field_servers;
+mod hardening;
+mod members;
+mod monitoring;
+#[path = "../rig/mod.rs"]
+mod rig;
+mod services;
+
+use leil_uraft::sys::process::find_program;
+use libtest_mimic::{Arguments, Trial};
+use rig::cluster::Server;
+use rig::{sandbox, stand_in, upstream};
+
+/// The tests mostly wait.
+const TESTS_PER_CORE: usize = 3;
+const PROBE: &str = "probe";
+const REAL: &str = "real::";
+/// Stands among a test's needs for the user id that a user namespace can't give.
+const ROOT: &str = "root";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum On {
+    StandIn,
+    Real,
+    Both,
+}
+
+struct Test {
+    name: &'static str,
+    body: fn(Server),
+    on: On,
+    /// Programs beyond `ip`.
+    needs: &'static [&'static str],
+}
+
+/// Lists a module's tests, each with its servers and what else it needs.
+macro_rules! tests {
+    ($($name:ident: $on:ident $(+ $need:literal)*,)*) => {
+        pub(crate) const TESTS: &[crate::Test] = &[$(crate::Test {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            body: $name,
+            on: crate::On::$on,
+            needs: &[$($need),*],
+        }),*];
+    };
+}
+use tests;
+
+fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
+    let modules = [
+        chaos::TESTS,
+        field_servers::TESTS,
+        field_network::TESTS,
+        field_helpers::TESTS,
+        failover::TESTS,
+        fencing::TESTS,
+        hardening::TESTS,
+        compatibility::TESTS,
+        commands::TESTS,
+        members::TESTS,
+        monitoring::TESTS,
+        services::TESTS,
+    ];
+    modules.into_iter().flatten().flat_map(|test| {
+        let name = test.name.trim_start_matches("cluster::");
+        let stand_in = (test.on != On::Real).then(|| (name.to_owned(), test, Server::StandIn));
+        stand_in.into_iter().chain((test.on != On::StandIn).then(|| (format!("{REAL}{name}"), test, Server::Real)))
+    })
+}
+
+fn main() {
+    stand_in::run_if_named();
+    match sandbox::enter() {
+        Some(name) if name == PROBE => return drop(rig::cluster::Cluster::new(1, Server::StandIn)),
+        Some(name) => {
+            return all().filter(|(known, ..)| *known == name).for_each(|(_, test, server)| (test.body)(server));
+        }
+        None => {}
+    }
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(TESTS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from));
+    let (has_sandbox, shows_output) = (in_sandbox(PROBE).is_ok(), arguments.nocapture);
+    let trial = |(name, test, server): (String, &Test, Server)| {
+        let lacks = missing(test, server, has_sandbox);
+        // CI installs everything but the real server, so there a skipped test would hide a fault.
+        let skipped = lacks.filter(|_| server == Server::Real || std::env::var_os("CI").is_none());
+        let run = {
+            let name = name.clone();
+            move || Ok(in_sandbox(&name).map(|output| print!("{}", if shows_output { &output } else { "" }))?)
+        };
+        let kind = skipped.map(|need| format!("needs {need}"));
+        Trial::test(name, run).with_ignored_flag(kind.is_some()).with_kind(kind.unwrap_or_default())
+    };
+    libtest_mimic::run(&arguments, all().map(trial).collect()).exit();
+}
+
+fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static str> {
+    let lacks =
+        |need: &&str| if *need == ROOT { !nix::unistd::geteuid().is_root() } else { find_program(&[need]).is_none() };
+    let real = server == Server::Real;
+    (real && upstream::prefix().is_none())
+        .then_some("LEILFS_PREFIX")
+        .or(["ip"].iter().chain(test.needs).chain(real.then_some(&ROOT)).copied().find(lacks))
+        .or((!has_sandbox).then_some("namespaces"))
+}
+
+fn in_sandbox(name: &str) -> Result<String, String> {
+    let folder = tempfile::tempdir().unwrap();
+    let output = sandbox::command(name, folder.path()).output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(text) } else { Err(text) }
+}

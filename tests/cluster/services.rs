@@ -1,0 +1,117 @@
+//! Services other than LeilFS: `run`, Redis, and the demonstration.
+
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::{lan, pause, program, run, sandbox, source_file, wait_for, wait_until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::process::Command;
+
+crate::tests! {
+    run_never_has_two_commands: StandIn + "flock",
+    run_ends_with_its_command: StandIn,
+    redis_fails_over_and_refuses_a_stale_replica: StandIn + "redis-server" + "redis-cli" + "nft",
+    the_demonstration_shows_a_takeover: StandIn,
+}
+
+fn plain(size: usize, server: Server) -> Cluster {
+    let mut cluster = Cluster::new(size, server);
+    for host in &mut cluster.hosts {
+        host.settings.retain(|key, _| !key.starts_with("URAFT_FLOATING"));
+        host.set("URAFT_HELPER", "none").start_daemon();
+    }
+    cluster
+}
+
+fn run_never_has_two_commands(server: Server) {
+    let mut cluster = plain(3, server);
+    // The lock outlives the shell in a grandchild that ignores SIGTERM.
+    let script = "trap '' TERM; exec 9>../lock; flock -n 9 || echo overlap >>../starts; echo \"$0\" >>../starts; sleep 600 & wait";
+    let start = |host: &Host| {
+        let mut command = host.tool("leil-uraftctl", "run -- sh -c");
+        command.arg(script).arg(host.id.to_string()).current_dir(&host.folder).stderr(host.log_file()).spawn().unwrap()
+    };
+    let mut runners: Vec<_> = cluster.hosts.iter().map(start).collect();
+    let starts = || std::fs::read_to_string(sandbox::folder().join("starts")).unwrap_or_default();
+    let await_start = |count: usize| -> usize {
+        wait_for("a start", || Some(starts().lines().nth(count)?.parse().expect("no overlap")))
+    };
+    for (count, fault) in ["kill", "freeze", "unplug", "freeze both", "switchover", "stop"].into_iter().enumerate() {
+        let old = await_start(count);
+        cluster[old].await_status("every node", |status| status.nodes.iter().all(|node| node.cannot_lead.is_none()));
+        let (host, runner) = (&mut cluster[old], Pid::from_raw(runners[old].id() as i32));
+        match fault {
+            "kill" => _ = host.end_daemon(Signal::SIGKILL),
+            "stop" => _ = host.end_daemon(Signal::SIGTERM),
+            "freeze" => host.signal_daemon(Signal::SIGSTOP),
+            "freeze both" => kill(runner, Signal::SIGSTOP).map(|()| host.signal_daemon(Signal::SIGSTOP)).unwrap(),
+            "unplug" => host.unplug(),
+            _ => _ = host.expect_ctl("switchover", 0, "is master"),
+        }
+        assert_ne!(await_start(count + 1), old, "after {fault}");
+        kill(runner, Signal::SIGCONT).map(|()| host.plug()).unwrap();
+        if host.daemon.is_some() { host.signal_daemon(Signal::SIGCONT) } else { host.start_daemon() }
+    }
+    let last = await_start(6);
+    runners.iter_mut().for_each(|runner| runner.kill().and_then(|()| runner.wait()).map(drop).unwrap());
+    wait_until("the command to end with its runner", || cluster[last].processes_named("sleep").is_empty());
+    assert!(!starts().contains("overlap"));
+}
+
+fn run_ends_with_its_command(server: Server) {
+    let cluster = plain(1, server);
+    let output =
+        cluster[0].tool("leil-uraftctl", "run -- sh -c").arg("echo $0; exit 7").arg("--json").output().unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"--json\n"[..]));
+}
+
+fn redis(address: impl ToString, command: &str) -> String {
+    let mut client = Command::new("timeout");
+    let output = client.args(["1", "redis-cli", "-h", &address.to_string()]).args(command.split(' ')).output().unwrap();
+    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+}
+
+fn redis_fails_over_and_refuses_a_stale_replica(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster.set("URAFT_HELPER", source_file("conf/redis-helper.sh").display()).set("URAFT_MAX_LAG", 1500);
+    cluster[2].set("URAFT_ELECTOR_MODE", 1);
+    for host in &mut cluster.hosts {
+        host.path = format!("{}:{}", program("").display(), host.path);
+        let options = "--daemonize yes --protected-mode no --repl-diskless-sync-delay 0 --replicaof 192.0.2.100 6379";
+        let start = format!("redis-server {options} --dir {0} --pidfile {0}/pid", host.folder.display());
+        host.set("REDIS_START", start).start_daemon();
+    }
+    let await_primary = |cluster: &Cluster, key: &str| {
+        wait_until("a writable primary", || redis(cluster.floating, &format!("SET {key} 1")) == "OK");
+        let primary = cluster.record().holding[0];
+        wait_until("the replica", || redis(cluster[1 - primary].ip, &format!("GET {key}")) == "1");
+        cluster[primary].await_status("a fit replica", |status| {
+            status.nodes[1 - primary].up_to_date && status.nodes[1 - primary].cannot_lead.is_none()
+        });
+        primary
+    };
+    let first = await_primary(&cluster, "a");
+    kill(cluster[first].processes_named("redis-server")[0], Signal::SIGKILL).unwrap();
+    wait_until("a failover", || cluster.record().holding == [1 - first]);
+    assert_eq!(await_primary(&cluster, "b"), 1 - first);
+    cluster[2].expect_ctl("switchover", 0, "is master");
+    assert_eq!(await_primary(&cluster, "c"), first);
+    lan::drop_matching(&[format!("{} tcp sport 6379", lan::to(1 - first))]);
+    assert_eq!(redis(cluster.floating, "SET d 1"), "OK");
+    cluster[1 - first].await_reason("is needed");
+    cluster[first].power_off();
+    cluster[2].await_reason("is needed");
+    pause(3000);
+    assert!(cluster.record().holding.is_empty());
+    assert_eq!(redis(cluster[1 - first].ip, "MGET a b c d"), "1\n1\n1");
+}
+
+fn the_demonstration_shows_a_takeover(_: Server) {
+    lan::ip("link set lo up");
+    let printed = run(Command::new(source_file("conf/demo/demo.sh")).arg(program("")));
+    assert!(printed.contains("took over after"), "{printed}");
+    let runs = |pid: &std::fs::DirEntry| {
+        std::fs::read_to_string(pid.path().join("comm")).is_ok_and(|name| name.contains("uraft"))
+    };
+    wait_until("its processes to end", || !std::fs::read_dir("/proc").unwrap().flatten().any(|pid| runs(&pid)));
+}

@@ -1,0 +1,104 @@
+//! A client that writes through the floating IP, and remembers what was acknowledged.
+
+use super::cluster::{Cluster, Server};
+use super::{pause, run, sandbox, stand_in, upstream, wait_until};
+use leil_uraft::helper::admin::Admin;
+use std::io::{self, Write};
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::{Arc, Mutex};
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+const FOLDER_SIZE: u64 = 1000;
+
+#[derive(Default)]
+struct Tally {
+    /// Directories' numbers, or the stand-in's versions.
+    acknowledged: Vec<u64>,
+    longest_stall: Duration,
+    stopping: bool,
+}
+
+pub struct Client {
+    tally: Arc<Mutex<Tally>>,
+    thread: JoinHandle<()>,
+    /// With the real server, a FUSE mount in which the client makes directories.
+    mount: Option<PathBuf>,
+}
+
+impl Client {
+    pub fn start(cluster: &Cluster, gap: Duration) -> Client {
+        let mount = (cluster.server == Server::Real).then(|| mount(cluster.floating));
+        let tally = Arc::new(Mutex::new(Tally::default()));
+        let (shared, folder, floating) = (tally.clone(), mount.clone(), cluster.floating);
+        let thread = std::thread::spawn(move || {
+            let mut last = Instant::now();
+            for number in (0..).take_while(|_| !shared.lock().unwrap().stopping) {
+                let written = match &folder {
+                    Some(folder) => std::fs::create_dir_all(folder.join(directory(number))).map(|()| number),
+                    None => write_to_stand_in(floating),
+                };
+                if let Ok(written) = written {
+                    let mut tally = shared.lock().unwrap();
+                    tally.acknowledged.push(written);
+                    tally.longest_stall = tally.longest_stall.max(last.elapsed());
+                    last = Instant::now();
+                }
+                std::thread::sleep(gap);
+            }
+        });
+        let client = Client { tally, thread, mount };
+        client.await_progress();
+        client
+    }
+
+    pub fn writes(&self) -> usize {
+        self.tally.lock().unwrap().acknowledged.len()
+    }
+
+    #[track_caller]
+    pub fn await_progress(&self) {
+        let before = self.writes();
+        wait_until("the client to write", || self.writes() > before + 10);
+    }
+
+    /// Since the last call.
+    pub fn take_longest_stall(&self) -> Duration {
+        std::mem::take(&mut self.tally.lock().unwrap().longest_stall)
+    }
+
+    /// Returns how many acknowledged writes are gone.
+    pub fn stop(self) -> usize {
+        self.tally.lock().unwrap().stopping = true;
+        self.thread.join().unwrap();
+        let acknowledged = &self.tally.lock().unwrap().acknowledged;
+        match self.mount {
+            Some(mount) => {
+                // Outlasts the kernel's and the client's caches of names.
+                pause(1500);
+                acknowledged.iter().filter(|&&number| !mount.join(directory(number)).exists()).count()
+            }
+            // A version that is given out twice was lost the first time.
+            None => acknowledged.windows(2).map(|pair| (pair[0] + 1).saturating_sub(pair[1]) as usize).sum(),
+        }
+    }
+}
+
+fn directory(number: u64) -> String {
+    format!("{}/{number}", number / FOLDER_SIZE)
+}
+
+fn mount(floating: IpAddr) -> PathBuf {
+    let folder = sandbox::folder().join("mount");
+    std::fs::create_dir(&folder).unwrap();
+    run(Command::new(upstream::program(["leil-mount", "sfsmount"])).arg(&folder).args(["-H", &floating.to_string()]));
+    folder
+}
+
+fn write_to_stand_in(floating: IpAddr) -> io::Result<u64> {
+    let mut admin = Admin::connect((floating, 9421).into(), Duration::from_millis(200))?;
+    admin.0.write_all([stand_in::WRITE, 4, 0].map(u32::to_be_bytes).as_flattened())?;
+    Ok(u64::from_be_bytes(admin.read_frame()?.1[4..].try_into().unwrap()))
+}

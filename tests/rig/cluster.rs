@@ -1,0 +1,171 @@
+//! A set of hosts with one floating IP, which two of them must never hold.
+
+use super::holders::{Holders, Record};
+use super::host::Host;
+use super::lan::{self, FLOATING, Family};
+use super::{sandbox, upstream, wait_for, wait_until};
+use leil_uraft::helper::admin::{Admin, Status};
+use leil_uraft::node::ServerState;
+use std::net::IpAddr;
+use std::ops::{Index, IndexMut};
+use std::time::Duration;
+
+const LOG_TAIL_LINES: usize = 60;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Server {
+    StandIn,
+    /// From `LEILFS_PREFIX`.
+    Real,
+}
+
+pub struct Cluster {
+    pub hosts: Vec<Host>,
+    pub floating: IpAddr,
+    pub server: Server,
+    /// Other programs than ours are under test.
+    pub tolerates_overlap: bool,
+    holders: Holders,
+}
+
+impl Cluster {
+    /// Nothing runs yet. The timings are the defaults.
+    pub fn with_defaults(size: usize, server: Server, family: Family) -> Cluster {
+        lan::create(family);
+        let floating = family.ip(FLOATING);
+        sandbox::define_name("floating.test", floating);
+        let holders = Holders::watch(floating);
+        let (path, metadata) = match server {
+            Server::Real => (upstream::search_path(), "SFSM NEW"),
+            Server::StandIn => {
+                let link =
+                    |name| std::os::unix::fs::symlink(std::env::current_exe().unwrap(), sandbox::folder().join(name));
+                link("sfsmaster").and(link("sfsmetarestore")).unwrap();
+                (sandbox::folder().display().to_string(), "1")
+            }
+        };
+        let listed: Vec<_> = (1..=size).map(|last| family.ip(last as u8).to_string()).collect();
+        let hosts: Vec<_> = (0..size).map(|id| Host::new(id, family, listed.clone(), &path)).collect();
+        hosts.iter().for_each(|host| std::fs::write(host.data("metadata.sfs"), metadata).unwrap());
+        Cluster { hosts, floating, server, tolerates_overlap: false, holders }
+    }
+
+    /// With a timeout that a busy test machine doesn't run into.
+    pub fn new(size: usize, server: Server) -> Cluster {
+        let mut cluster = Cluster::with_defaults(size, server, Family::V4);
+        cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700);
+        cluster
+    }
+
+    /// Three hosts at work, and the master.
+    pub fn running(server: Server) -> (Cluster, usize) {
+        let mut cluster = Cluster::new(3, server);
+        let master = cluster.boot();
+        (cluster, master)
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Cluster {
+        self.hosts.iter_mut().for_each(|host| _ = host.set(key, value.to_string()));
+        self
+    }
+
+    pub fn boot(&mut self) -> usize {
+        self.hosts.iter_mut().for_each(Host::boot);
+        self.await_settled()
+    }
+
+    pub fn record(&self) -> Record {
+        self.holders.record()
+    }
+
+    /// What a client gets from the floating IP.
+    pub fn ask_master(&self, timeout: Duration) -> Option<Status> {
+        let status = Admin::connect((self.floating, 9421).into(), timeout).and_then(|mut admin| admin.status());
+        status.ok().filter(|status| status.state == ServerState::Master)
+    }
+
+    pub fn master(&self) -> Option<usize> {
+        let [holder] = self.record().holding[..] else { return None };
+        self.ask_master(Duration::from_millis(200)).filter(|_| self.record().holding == [holder]).map(|_| holder)
+    }
+
+    #[track_caller]
+    pub fn await_master(&self) -> usize {
+        wait_for("a master", || self.master())
+    }
+
+    #[track_caller]
+    pub fn await_other_master(&self, old: usize) -> usize {
+        wait_for("another master", || self.master().filter(|&master| master != old))
+    }
+
+    #[track_caller]
+    pub fn await_no_holder(&self) {
+        wait_until("the address to go", || self.record().holding.is_empty());
+    }
+
+    /// A master, and every other running member ready to take over from it.
+    pub fn settled(&self) -> Option<usize> {
+        let master = self.master()?;
+        let status = self[master].status().filter(|status| status.holder == Some(status.id))?;
+        let mut others = self.hosts.iter().filter(|host| host.id != master && host.daemon.is_some());
+        let is_ready = |host: &Host| {
+            let node = status.nodes.iter().find(|node| node.address.is_some_and(|address| address.ip() == host.ip));
+            node.is_none_or(|node| {
+                let follows = matches!(node.server, ServerState::Shadow | ServerState::Alive) && node.up_to_date;
+                node.reachable && (!host.has_server() || follows && (node.cannot_lead.is_none() || node.drained))
+            })
+        };
+        others.all(is_ready).then_some(master)
+    }
+
+    #[track_caller]
+    pub fn await_settled(&self) -> usize {
+        wait_for("a master with all its shadows", || self.settled())
+    }
+
+    /// Runs `disturb`, after which the address and the term must be as they were.
+    #[track_caller]
+    pub fn expect_no_failover(&mut self, disturb: impl FnOnce(&mut Cluster)) {
+        let master = self.await_master();
+        let state = |cluster: &Cluster| {
+            (cluster.record().gains, cluster.record().holding, cluster[master].status().unwrap().term)
+        };
+        let before = state(self);
+        disturb(self);
+        assert_eq!(state(self), before, "the address moved, or there was an election");
+    }
+
+    pub fn others(&self, host: usize) -> Vec<usize> {
+        (0..self.hosts.len()).filter(|&other| other != host).collect()
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let overlaps = !self.tolerates_overlap && self.record().overlaps > 0;
+        if std::thread::panicking() || overlaps {
+            for host in &self.hosts {
+                let log = host.log();
+                let lines: Vec<_> = log.lines().collect();
+                eprintln!("--- host {}\n{}", host.id, lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"));
+            }
+            eprintln!("--- {:?}", self.record());
+        }
+        assert!(!overlaps || std::thread::panicking(), "two hosts held the address");
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = Host;
+
+    fn index(&self, id: usize) -> &Host {
+        &self.hosts[id]
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, id: usize) -> &mut Host {
+        &mut self.hosts[id]
+    }
+}

@@ -1,0 +1,75 @@
+//! Who holds the floating IP, from the kernel's own notifications.
+//!
+//! One socket hears every host's namespace, so the order of its messages is the order of events.
+
+use super::lan::host_of_link;
+use netlink_packet_core::NetlinkBuffer;
+use nix::libc;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Debug, Default)]
+pub struct Record {
+    pub holding: Vec<usize>,
+    /// Each host that gained the address, in order.
+    pub gains: Vec<usize>,
+    pub overlaps: usize,
+    pub overlap_time: Duration,
+    pub last_change: Option<Instant>,
+}
+
+pub struct Holders(Arc<Mutex<Record>>);
+
+impl Holders {
+    pub fn watch(floating: IpAddr) -> Holders {
+        let mut socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_ROUTE).unwrap();
+        socket.bind_auto().unwrap();
+        socket.set_listen_all_namespaces(true).unwrap();
+        socket.set_rx_buf_sz(4 << 20).unwrap();
+        socket
+            .add_membership(if floating.is_ipv4() { libc::RTNLGRP_IPV4_IFADDR } else { libc::RTNLGRP_IPV6_IFADDR })
+            .unwrap();
+        let record = Arc::new(Mutex::new(Record::default()));
+        let shared = record.clone();
+        std::thread::spawn(move || {
+            let mut buffer = [0; 8192];
+            loop {
+                let received = socket.recv(&mut &mut buffer[..], 0);
+                // A lost notification poisons the lock, and so fails the test.
+                let mut record = shared.lock().unwrap();
+                record.note(floating, &NetlinkBuffer::new(&buffer[..received.unwrap()]));
+            }
+        });
+        Holders(record)
+    }
+
+    pub fn record(&self) -> Record {
+        self.0.lock().unwrap().clone()
+    }
+}
+
+impl Record {
+    fn note(&mut self, floating: IpAddr, message: &NetlinkBuffer<&[u8]>) {
+        // An ifaddrmsg of 8 bytes, and then IFA_ADDRESS as the first attribute.
+        let payload = message.payload();
+        let is_floating = match floating {
+            IpAddr::V4(ip) => payload[12..].starts_with(&ip.octets()),
+            IpAddr::V6(ip) => payload[12..].starts_with(&ip.octets()),
+        };
+        let Some(host) = host_of_link(u32::from_ne_bytes(payload[4..8].try_into().unwrap())) else { return };
+        let added = message.message_type() == libc::RTM_NEWADDR;
+        if !is_floating || added == self.holding.contains(&host) {
+            return;
+        }
+        if let (Some(since), 2..) = (self.last_change.replace(Instant::now()), self.holding.len()) {
+            self.overlap_time += since.elapsed();
+        }
+        self.holding.retain(|&holder| holder != host);
+        if added {
+            self.overlaps += usize::from(!self.holding.is_empty());
+            self.holding.push(host);
+            self.gains.push(host);
+        }
+    }
+}

@@ -1,0 +1,291 @@
+//! One host: its files, its daemon and its metadata server.
+
+use super::lan::{FLOATING, Family, Namespace, ip};
+use super::{program, run, sandbox, wait_for, wait_until};
+use leil_uraft::config::Config;
+use leil_uraft::helper::MetadataServer;
+use leil_uraft::helper::admin::{Admin, Status};
+use leil_uraft::node::Snapshot;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::{IpAddr, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+pub const PASSWORD: &str = "open-sesame";
+
+pub struct Host {
+    pub id: usize,
+    pub ip: IpAddr,
+    pub folder: PathBuf,
+    pub net: Namespace,
+    /// The lines of its file, which is written at each start and reload.
+    pub settings: BTreeMap<String, String>,
+    pub listed: Vec<String>,
+    pub daemon: Option<Child>,
+    /// Searched for programs first.
+    pub path: String,
+    family: Family,
+}
+
+impl Host {
+    pub fn new(id: usize, family: Family, listed: Vec<String>, path: &str) -> Host {
+        let (folder, net) = (sandbox::folder().join(format!("host{id}")), Namespace::new());
+        ["data", "bin"].iter().for_each(|part| fs::create_dir_all(folder.join(part)).unwrap());
+        sandbox::mount_tmpfs(&folder.join("run"), "mode=755");
+        net.plug_in(id, 0);
+        net.ip(&format!("address add {}", family.address_arguments(id as u8 + 1, "eth0")));
+        let path = format!("{}:{path}:{}", folder.join("bin").display(), std::env::var("PATH").unwrap());
+        let mut host = Host {
+            id,
+            ip: family.ip(id as u8 + 1),
+            folder,
+            net,
+            settings: BTreeMap::new(),
+            listed,
+            daemon: None,
+            path,
+            family,
+        };
+        host.set("URAFT_FLOATING_IP", family.ip(FLOATING)).set("URAFT_FLOATING_NETMASK", family.prefix());
+        host.set("URAFT_FLOATING_IFACE", "eth0").set("URAFT_NODE_NAME", format!("host{id}"));
+        let [state, run] = ["state", "run"].map(|name| host.folder.join(name).display().to_string());
+        host.set("URAFT_STATE_DIR", state).set("URAFT_RUN_DIR", run);
+        host.write_master_config(PASSWORD);
+        host
+    }
+
+    pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Host {
+        self.settings.insert(key.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn config_file(&self) -> PathBuf {
+        self.folder.join("leil-uraft.cfg")
+    }
+
+    pub fn write_config(&self) {
+        let nodes = self.listed.iter().map(|node| format!("URAFT_NODE_ADDRESS = {node}\n"));
+        let lines = self.settings.iter().map(|(key, value)| format!("{key} = {value}\n"));
+        let draft = self.folder.join("draft.cfg");
+        fs::write(&draft, nodes.chain(lines).collect::<String>())
+            .and_then(|()| fs::rename(draft, self.config_file()))
+            .unwrap();
+    }
+
+    pub fn write_master_config(&self, password: &str) {
+        let (folder, floating) = (self.folder.display(), self.family.ip(FLOATING));
+        fs::write(self.folder.join("exports.cfg"), "* / rw,alldirs,maproot=0\n").unwrap();
+        let text = format!(
+            "PERSONALITY = ha-cluster-managed\nADMIN_PASSWORD = {password}\nDATA_PATH = {folder}/data\n\
+             MASTER_HOST = {floating}\nWORKING_USER = root\nWORKING_GROUP = root\nEXPORTS_FILENAME = {folder}/exports.cfg\n"
+        );
+        fs::write(self.folder.join("sfsmaster.cfg"), text).unwrap();
+    }
+
+    pub fn data(&self, file: &str) -> PathBuf {
+        self.folder.join("data").join(file)
+    }
+
+    /// Switches one of the stand-in server's faults.
+    pub fn fault(&self, name: &str, on: bool) {
+        if on { fs::write(self.data(name), "") } else { fs::remove_file(self.data(name)) }.unwrap();
+    }
+
+    pub fn install(&self, name: &str, text: &str) -> PathBuf {
+        let (draft, file) = (self.folder.join("draft.sh"), self.folder.join("bin").join(name));
+        fs::write(&draft, text).unwrap();
+        fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
+        // Copied by another process, so that no child of this one holds the program open for writing.
+        run(Command::new("cp").arg("-p").arg(draft).arg(&file));
+        file
+    }
+
+    /// A site's helper: `cases` of a shell `case` on the verb, and our helper for the rest.
+    pub fn use_helper(&mut self, cases: &str) {
+        let (folder, ours) = (self.folder.display(), program("leil-uraft-helper"));
+        let text = format!(
+            "#!/bin/sh\ncd '{folder}'\nours='{}'\ncase $1 in\n{cases}\nesac\nexec \"$ours\" \"$@\"\n",
+            ours.display()
+        );
+        let file = self.install("site-helper", &text);
+        self.set("URAFT_HELPER", file.display());
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = self.net.command(program);
+        command.env("PATH", &self.path).stdin(Stdio::null());
+        command
+    }
+
+    /// One of our programs, with this host's file.
+    pub fn tool(&self, name: &str, arguments: &str) -> Command {
+        let mut command = self.command(program(name));
+        command.arg("-c").arg(self.config_file()).args(arguments.split_whitespace());
+        command
+    }
+
+    pub fn log_file(&self) -> File {
+        File::options().create(true).append(true).open(self.folder.join("log")).unwrap()
+    }
+
+    pub fn log(&self) -> String {
+        self.read("log")
+    }
+
+    pub fn read(&self, file: &str) -> String {
+        String::from_utf8_lossy(&fs::read(self.folder.join(file)).unwrap_or_default()).into_owned()
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, text: &str) {
+        wait_until(&format!("host {} to log {text:?}", self.id), || self.log().contains(text));
+    }
+
+    pub fn start_server(&self) {
+        self.write_config();
+        run(&mut self.tool("leil-uraft-helper", "start-saunafs-ha-master"));
+    }
+
+    pub fn start_daemon(&mut self) {
+        self.write_config();
+        self.spawn_daemon(self.tool("leil-uraft", ""));
+    }
+
+    pub fn spawn_daemon(&mut self, mut command: Command) {
+        assert!(self.daemon.is_none());
+        self.daemon = Some(command.stdout(self.log_file()).stderr(self.log_file()).spawn().unwrap());
+    }
+
+    pub fn boot(&mut self) {
+        if self.has_server() {
+            self.start_server();
+        }
+        self.start_daemon();
+    }
+
+    pub fn has_server(&self) -> bool {
+        !self.settings.contains_key("URAFT_ELECTOR_MODE")
+            && self.settings.get("URAFT_HELPER").is_none_or(|helper| helper != "none")
+    }
+
+    pub fn daemon_pid(&self) -> Pid {
+        Pid::from_raw(self.daemon.as_ref().unwrap().id() as i32)
+    }
+
+    pub fn signal_daemon(&self, signal: Signal) {
+        kill(self.daemon_pid(), signal).unwrap();
+    }
+
+    pub fn end_daemon(&mut self, signal: Signal) -> ExitStatus {
+        self.signal_daemon(signal);
+        let mut daemon = self.daemon.take().unwrap();
+        wait_for("the daemon to exit", || daemon.try_wait().unwrap())
+    }
+
+    pub fn restart_daemon(&mut self) {
+        assert!(self.end_daemon(Signal::SIGTERM).success());
+        self.start_daemon();
+    }
+
+    pub fn reload(&self) {
+        let reloads =
+            || self.log().matches("reloaded the conf").count() + self.log().matches("keeping the old").count();
+        let before = reloads();
+        self.write_config();
+        self.signal_daemon(Signal::SIGHUP);
+        wait_until("a reload", || reloads() > before);
+    }
+
+    pub fn processes_named(&self, name: &str) -> Vec<Pid> {
+        let named = |pid: &i32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim() == name);
+        self.net.processes().into_iter().filter(named).map(Pid::from_raw).collect()
+    }
+
+    pub fn guard_pid(&self) -> Pid {
+        wait_for("a guard", || self.processes_named("uraft-guard").pop())
+    }
+
+    pub fn server_pid(&self) -> Option<Pid> {
+        MetadataServer::new(&Config::load(Some(&self.config_file()), &[]).unwrap()).unwrap().process().unwrap()
+    }
+
+    pub fn signal_server(&self, signal: Signal) {
+        kill(self.server_pid().expect("a running server"), signal).unwrap();
+    }
+
+    pub fn server_status(&self) -> Option<Status> {
+        let ask = || Admin::connect(([127, 0, 0, 1], 9421).into(), Duration::from_secs(1))?.status();
+        self.net.inside(ask).ok()
+    }
+
+    /// As a cut cable does: silently, with the carrier still up.
+    pub fn unplug(&self) {
+        ip(&format!("link set port{}-0 nomaster", self.id));
+    }
+
+    pub fn plug(&self) {
+        ip(&format!("link set port{}-0 master br0", self.id));
+    }
+
+    /// The host falls silent at once, and then forgets all that is not on its disk.
+    pub fn power_off(&mut self) {
+        let signal_all =
+            |signal| self.net.processes().into_iter().filter(|&pid| kill(Pid::from_raw(pid), signal).is_ok()).count();
+        signal_all(Signal::SIGSTOP);
+        self.unplug();
+        while signal_all(Signal::SIGKILL) > 0 {
+            super::pause(1);
+        }
+        self.net.ip(&format!("address flush to {}", self.family.ip(FLOATING)));
+        self.daemon.take().iter_mut().for_each(|daemon| _ = daemon.wait());
+        let _ = fs::remove_file(self.folder.join("run/runtime"));
+    }
+
+    /// The exit status, and all that it printed.
+    pub fn ctl(&self, arguments: &str) -> (i32, String) {
+        let output = self.tool("leil-uraftctl", arguments).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+    }
+
+    #[track_caller]
+    pub fn expect_ctl(&self, arguments: &str, status: i32, text: &str) -> String {
+        let (actual, printed) = self.ctl(arguments);
+        assert!(actual == status && printed.contains(text), "'{arguments}' exited with {actual}:\n{printed}");
+        printed
+    }
+
+    pub fn status(&self) -> Option<Snapshot> {
+        serde_json::from_str(&self.ctl("status --json").1).ok()
+    }
+
+    #[track_caller]
+    pub fn await_status(&self, what: &str, wanted: impl Fn(&Snapshot) -> bool) -> Snapshot {
+        wait_for(what, || self.status().filter(&wanted))
+    }
+
+    /// Everything that the port answers to `request`; nothing if it can't be reached.
+    pub fn exchange(&self, port: u16, request: &str) -> String {
+        let mut text = String::new();
+        if let Ok(mut stream) = TcpStream::connect((self.ip, port)) {
+            stream.write_all(request.as_bytes()).and_then(|()| stream.read_to_string(&mut text)).unwrap();
+        }
+        text
+    }
+
+    pub fn status_port(&self) -> String {
+        self.exchange(9428, "\n")
+    }
+
+    #[track_caller]
+    pub fn await_reason(&self, text: &str) {
+        wait_until(&format!("host {} to give the reason {text:?}", self.id), || {
+            self.status_port().lines().any(|line| line.starts_with("reason=") && line.contains(text))
+        });
+    }
+}

@@ -1,0 +1,127 @@
+//! A bridge in the sandbox's own namespace, where the test is a client, and hosts plugged into it.
+
+use super::run;
+use nix::sched::{CloneFlags, setns, unshare};
+use std::fs::File;
+use std::io::Write;
+use std::net::{IpAddr, Ipv6Addr};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+pub const FLOATING: u8 = 100;
+pub const CLIENT: u8 = 200;
+/// Each link's index is this times one more than its host's number, plus its own.
+const INDEX_STEP: u32 = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    V4,
+    V6,
+}
+
+impl Family {
+    pub fn ip(self, last: u8) -> IpAddr {
+        match self {
+            Family::V4 => [192, 0, 2, last].into(),
+            Family::V6 => Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, last.into()).into(),
+        }
+    }
+
+    pub fn prefix(self) -> u8 {
+        if self == Family::V4 { 24 } else { 64 }
+    }
+
+    pub fn address_arguments(self, last: u8, link: &str) -> String {
+        format!("{}/{} dev {link}{}", self.ip(last), self.prefix(), if self == Family::V6 { " nodad" } else { "" })
+    }
+}
+
+pub fn ip(arguments: &str) -> String {
+    run(Command::new("ip").args(arguments.split(' ')))
+}
+
+pub fn create(family: Family) {
+    ip("link set lo up");
+    // A fixed hardware address, or the bridge would take a new one whenever a port leaves.
+    ip("link add br0 address 02:00:00:00:ff:00 up type bridge mcast_snooping 0");
+    ip(&format!("address add {}", family.address_arguments(CLIENT, "br0")));
+}
+
+pub fn hardware_address(host: usize, link: u32) -> String {
+    format!("02:00:00:00:{host:02x}:{link:02x}")
+}
+
+pub fn host_of_link(index: u32) -> Option<usize> {
+    (index / INDEX_STEP).checked_sub(1).map(|host| host as usize)
+}
+
+pub struct Namespace(File);
+
+impl Namespace {
+    pub fn new() -> Namespace {
+        let create = || unshare(CloneFlags::CLONE_NEWNET).map(|()| File::open("/proc/thread-self/ns/net"));
+        let namespace = Namespace(std::thread::spawn(create).join().unwrap().unwrap().unwrap());
+        namespace.ip("link set lo up");
+        namespace
+    }
+
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let (mut command, namespace) = (Command::new(program), self.0.try_clone().unwrap());
+        // SAFETY: the closure makes one system call and allocates nothing.
+        unsafe { command.pre_exec(move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?)) };
+        command
+    }
+
+    /// Sockets that `body` opens stay in the namespace.
+    pub fn inside<T: Send>(&self, body: impl FnOnce() -> T + Send) -> T {
+        let enter = || setns(&self.0, CloneFlags::CLONE_NEWNET).map(|()| body()).unwrap();
+        std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
+    }
+
+    pub fn ip(&self, arguments: &str) -> String {
+        run(self.command("ip").args(arguments.split(' ')))
+    }
+
+    /// Gives the host `ethLINK`, whose other end is the bridge's port `portHOST-LINK`.
+    pub fn plug_in(&self, host: usize, link: u32) {
+        let (index, mac) = (INDEX_STEP * (host as u32 + 1) + link, hardware_address(host, link));
+        let path = format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd());
+        ip(&format!("link add eth{link} index {index} address {mac} type veth peer name port{host}-{link}"));
+        ip(&format!("link set eth{link} netns {path}"));
+        ip(&format!("link set port{host}-{link} master br0 up"));
+        self.ip(&format!("link set eth{link} up"));
+    }
+
+    /// Everything that the process list shows in this namespace, but the test itself.
+    pub fn processes(&self) -> Vec<i32> {
+        let own = std::fs::read_link(format!("/proc/self/fd/{}", self.0.as_raw_fd())).unwrap();
+        let all =
+            std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        all.filter(|pid: &i32| std::fs::read_link(format!("/proc/{pid}/ns/net")).is_ok_and(|theirs| theirs == own))
+            .collect()
+    }
+}
+
+/// Drops what crosses the bridge and matches any of `matches`, in nftables' syntax.
+pub fn drop_matching(matches: &[String]) {
+    let rules: String = matches.iter().map(|rule| format!("{rule} drop\n")).collect();
+    let chains =
+        ["forward", "input"].map(|hook| format!("chain {hook} {{ type filter hook {hook} priority 0;\n{rules}}}\n"));
+    let script = format!("flush ruleset\ntable bridge faults {{\n{}}}\n", chains.concat());
+    let mut nft = Command::new("nft").args(["-f", "-"]).stdin(Stdio::piped()).spawn().unwrap();
+    nft.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
+    assert!(nft.wait().unwrap().success(), "nft refused {script}");
+}
+
+pub fn from(host: usize) -> String {
+    format!("iifname \"port{host}-0\"")
+}
+
+pub fn to(host: usize) -> String {
+    format!("oifname \"port{host}-0\"")
+}
+
+pub fn at_random(percent: u8) -> String {
+    format!("numgen random mod 100 < {percent}")
+}

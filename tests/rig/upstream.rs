@@ -1,0 +1,50 @@
+//! The installation that `LEILFS_PREFIX` names: the real server, its client and upstream's daemon.
+
+use super::host::Host;
+use std::path::PathBuf;
+
+pub fn prefix() -> Option<PathBuf> {
+    std::env::var_os("LEILFS_PREFIX").filter(|prefix| !prefix.is_empty()).map(PathBuf::from)
+}
+
+pub fn search_path() -> String {
+    format!("{0}/sbin:{0}/bin", prefix().unwrap().display())
+}
+
+pub fn program(names: [&str; 2]) -> PathBuf {
+    let places =
+        ["sbin", "bin"].into_iter().flat_map(|folder| names.map(|name| prefix().unwrap().join(folder).join(name)));
+    places.into_iter().find(|file| file.exists()).unwrap_or_else(|| panic!("LEILFS_PREFIX has no {names:?}"))
+}
+
+/// Upstream's helper has its files' paths built in, so each host gets a copy with its own.
+pub fn install_helper(host: &Host) -> PathBuf {
+    let original = program(["leil-uraft-helper", "saunafs-uraft-helper"]);
+    let paths = [
+        ("URAFT_CONFIG=", host.config_file()),
+        ("MASTER_CONFIG=", host.folder.join("sfsmaster.cfg")),
+        ("METADATA_LOCK=", host.data("metadata.sfs.lock")),
+        ("DATA_DIR=", host.data("")),
+    ];
+    let own_file = format!("-c '{}' -o ha-cluster-managed", paths[1].1.display());
+    let localise = |line: &str| match paths.iter().find(|(name, _)| line.contains(name) && !line.starts_with('\t')) {
+        Some((_, path)) => format!("{}='{}'\n", line.split('=').next().unwrap(), path.display()),
+        None => line.replace("-o ha-cluster-managed", &own_file) + "\n",
+    };
+    let text: String = std::fs::read_to_string(&original).unwrap().lines().map(localise).collect();
+    host.install(original.file_name().unwrap().to_str().unwrap(), &text)
+}
+
+pub fn start_daemon(host: &mut Host) {
+    host.set("URAFT_ID", host.id).write_config();
+    install_helper(host);
+    let mut command = host.command(program(["leil-uraft", "saunafs-uraft"]));
+    command.arg("-c").arg(host.config_file());
+    host.spawn_daemon(command);
+}
+
+/// As upstream's unit does it.
+pub fn stop_daemon(host: &mut Host) {
+    host.end_daemon(nix::sys::signal::Signal::SIGTERM);
+    host.command(install_helper(host)).arg("demote").stdout(host.log_file()).stderr(host.log_file()).status().unwrap();
+}
