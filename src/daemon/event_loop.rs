@@ -67,10 +67,10 @@ pub struct Work {
 
 impl Daemon {
     pub fn run(mut self) -> Result<(), String> {
-        self.carry_out();
         if let Some(helper) = &self.helper {
             self.work.probes.watch.start(&mut self.reactor, helper);
         }
+        self.carry_out();
         // Whatever became ready during start-up has had its one notification.
         [Source::Names, Source::Http, Source::Signals].into_iter().for_each(|source| self.reactor.revisit(source));
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
@@ -239,6 +239,7 @@ impl Daemon {
 
     /// A worker reads the files first, so that the loop finds them in memory however slow the disk.
     fn begin_reload(&mut self) {
+        log::info!(target: logging::DECISION, "reloading on SIGHUP");
         let read = || i32::from(self.read_config().and_then(|config| Ok(config.keys()?)).is_err());
         self.work.reloader =
             fork_worker(c"uraft-reload", &[], read).inspect_err(|error| log::error!("cannot reload: {error}")).ok();

@@ -39,9 +39,7 @@ impl Watch {
 
     /// False if the probe must be made some other way.
     pub fn ask(&mut self, reactor: &mut Reactor) -> bool {
-        let Some(input) = self.child.as_mut().filter(|_| self.greeted).and_then(|child| child.input.as_mut()) else {
-            return false;
-        };
+        let Some(input) = self.child.as_mut().and_then(|child| child.input.as_mut()) else { return false };
         self.asks += 1;
         self.awaiting = input.write_all(format!("{}\n", self.asks).as_bytes()).is_ok();
         reactor.timers.set(Timer::Watch, sys::now() + ANSWER_TIMEOUT);
@@ -57,7 +55,9 @@ impl Watch {
                     return child.kill_group();
                 }
                 (self.greeted, self.supported, changed) = (true, true, true);
-                reactor.timers.cancel(Timer::Watch);
+                if !self.awaiting {
+                    reactor.timers.cancel(Timer::Watch);
+                }
                 continue;
             }
             match parse_watch_line(&line) {
@@ -92,7 +92,9 @@ impl Watch {
         }
         self.read(reactor, inputs);
         self.child = None;
-        inputs.extend(std::mem::take(&mut self.awaiting).then_some(Input::Probed(None)));
+        if std::mem::take(&mut self.awaiting) {
+            inputs.extend([Input::Probed(None), Input::ServerChanged]);
+        }
         if self.supported || exit == Exit::Status(CANNOT_RUN) {
             log::warn!("watch has ended ({exit}); polling until it runs again");
             reactor.timers.set(Timer::Watch, sys::now() + RESTART_DELAY);

@@ -141,8 +141,11 @@ fn upstream_is_converted_and_back_with_failovers(server: Server) {
             wait_until("every shadow", || cluster.master().is_some() && cluster.hosts.iter().all(is_loaded));
             pause(1500);
             let old = cluster.await_master();
+            let gains = cluster.record().gains.len();
             cluster[old].signal_server(Signal::SIGKILL);
-            let new = cluster.await_other_master(old);
+            // Upstream's daemons wait out a timeout, by when ours may be back from its own disk.
+            wait_until("a promotion", || cluster.record().gains.len() > gains);
+            let new = cluster.await_master();
             client.await_progress();
             println!("converted {converted:?}: from {old} to {new}, {} overlaps so far", cluster.record().overlaps);
             if !converted[old] {

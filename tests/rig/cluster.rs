@@ -34,6 +34,9 @@ impl Cluster {
         lan::create(family);
         let floating = family.ip(FLOATING);
         sandbox::define_name("floating.test", floating);
+        // Upstream's helper runs sudo, which looks this up.
+        let own_name = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+        sandbox::define_name(own_name.trim(), [127, 0, 1, 1].into());
         let holders = Holders::watch(floating);
         let (path, metadata) = match server {
             Server::Real => (upstream::search_path(), "SFSM NEW"),
@@ -113,7 +116,9 @@ impl Cluster {
             let node = status.nodes.iter().find(|node| node.address.is_some_and(|address| address.ip() == host.ip));
             node.is_none_or(|node| {
                 let follows = matches!(node.server, ServerState::Shadow | ServerState::Alive) && node.up_to_date;
-                node.reachable && (!host.has_server() || follows && (node.cannot_lead.is_none() || node.drained))
+                node.reachable
+                    && node.granted_vote
+                    && (!host.has_server() || follows && (node.cannot_lead.is_none() || node.drained))
             })
         };
         others.all(is_ready).then_some(master)

@@ -50,6 +50,13 @@ impl Election {
             (Role::Leader(_), ..) => Some(Reason::NoLease),
             (_, _, Some(Obstacle::NotMember)) => Some(Reason::Blocked(Obstacle::NotMember)),
             (_, Some(reason @ Reason::NoMajority { .. }), _) => Some(reason),
+            (
+                _,
+                Some(Reason::Settling | Reason::ColdStart { .. } | Reason::NewFilesystem { .. }) | None,
+                None | Some(Obstacle::Elector),
+            ) if !self.peers.is_empty() && self.peers.iter().all(|peer| peer.heard_at().is_none()) => {
+                Some(Reason::Unanswered)
+            }
             (_, _, Some(Obstacle::Elector)) if self.followed.is_none() => {
                 self.blocked_peer(turn).or(Some(Reason::Electing))
             }
@@ -83,7 +90,8 @@ impl Election {
             Reason::NoMajority { present, needed } => {
                 format!("no majority: {present} of {} nodes in reach, {needed} needed", self.members.len())
             }
-            Reason::Bound(refusal) => format!("this node cannot stand yet: {}", self.describe_refusal(refusal)),
+            Reason::Bound(Refusal::Promised(id)) => format!("this node has a promise to {}", self.number(id)),
+            Reason::Bound(_) => "this node has just started, and waits out any promise that it made before".to_owned(),
             Reason::ClassicGrace => "the last master ran upstream's daemon, and may stay for its grace".to_owned(),
             Reason::Unanswered => "no other node answers: they are down, or this one has yet to be added".to_owned(),
             Reason::Settling => "waiting for this node's metadata to stop changing".to_owned(),

@@ -1,0 +1,58 @@
+PREFIX ?= /usr/local
+SYSCONFDIR ?= /etc
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+
+PROGRAMS := leil-uraft leil-uraft-helper leil-uraftctl
+HOST := $(shell rustc -vV 2>/dev/null | sed -n 's/^host: //p')
+OUT := $(abspath $(CARGO_TARGET_DIR))
+RELEASE := $(OUT)/release
+BUILT := $(addprefix $(RELEASE)/,$(PROGRAMS))
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+SOAK_SEEDS ?= 0..1000000
+
+.PHONY: all test lint demo soak chaos fuzz bench install deb rpm test-packages clean
+
+# Naming the target keeps the flag away from build scripts and macros, which can't be static.
+all:
+	RUSTFLAGS="$(RUSTFLAGS) -C target-feature=+crt-static" $(CARGO) build --locked --release --target $(HOST)
+	install -m 755 $(addprefix $(OUT)/$(HOST)/release/,$(PROGRAMS)) $(RELEASE)
+
+# Lets 'sudo make install' follow 'make' where root has no Rust.
+$(BUILT):
+	$(MAKE) all
+
+test:
+	$(CARGO) test --locked
+
+lint:
+	$(CARGO) fmt --check
+	$(CARGO) clippy --locked --all-targets --test bench -- -D warnings
+	shellcheck -x $$(grep -rlE '^#!/bin/(ba)?sh|shellcheck shell=' .ci conf tests/packages)
+	mandoc -Tlint -W style man/*
+
+demo: all
+	conf/demo/demo.sh $(RELEASE)
+
+soak:
+	SIM_SEEDS=$(SOAK_SEEDS) $(CARGO) test --profile soak --test simulation random_schedules -- --nocapture
+	EXHAUSTIVE_DEEP=1 $(CARGO) test --profile soak --test exhaustive never -- --nocapture
+
+chaos: all
+	LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 \
+		$(CARGO) test --test cluster chaos -- --nocapture
+
+bench: all
+	LEIL_URAFT_BIN=$(RELEASE) BENCH_PLOT=$(OUT)/failover.svg $(CARGO) test -q --test bench -- $(PARTS)
+
+install: $(BUILT)
+	conf/package/install.sh $(RELEASE) "$(DESTDIR)" "$(PREFIX)"
+
+deb rpm: all
+	conf/package/build-$@.sh $(RELEASE) $(VERSION) $(OUT)/packages
+
+test-packages: deb rpm
+	tests/packages/run.sh $(OUT)
+
+clean:
+	$(CARGO) clean

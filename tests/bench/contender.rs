@@ -1,0 +1,80 @@
+//! The programs that are compared, each set up as its users would.
+
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::{program, upstream};
+use nix::sys::signal::Signal;
+use serde::{Deserialize, Serialize};
+
+/// Three missed advertisements and the skew come to about the others' default timeout.
+const DEFAULT_ADVERT_MILLIS: u64 = 120;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Contender {
+    Ours,
+    Upstream,
+    Keepalived,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Timing {
+    pub timeout: u64,
+    pub heartbeat: u64,
+}
+
+impl std::fmt::Display for Contender {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(["leil-uraft", "upstream", "keepalived"][*self as usize])
+    }
+}
+
+impl Contender {
+    pub fn boot(self, cluster: &mut Cluster, timing: Option<Timing>) {
+        cluster.tolerates_overlap = self != Contender::Ours;
+        if let Some(Timing { timeout, heartbeat }) = timing {
+            cluster.set("ELECTION_TIMEOUT_MIN", timeout).set("ELECTION_TIMEOUT_MAX", timeout * 3 / 2);
+            cluster.set("HEARTBEAT_PERIOD", heartbeat);
+        }
+        cluster.hosts.iter().for_each(Host::start_server);
+        for host in &mut cluster.hosts {
+            match self {
+                Contender::Ours => host.start_daemon(),
+                Contender::Upstream => upstream::start_daemon(host),
+                Contender::Keepalived => start_keepalived(host, cluster.server, timing),
+            }
+        }
+    }
+
+    /// Returns at once, having done all that stopping the program's unit does.
+    pub fn stop(self, host: &Host, helper: &std::path::Path) {
+        host.signal_daemon(Signal::SIGTERM);
+        if self == Contender::Upstream {
+            let mut demote = host.command(helper);
+            demote.arg("demote").stdout(host.log_file()).stderr(host.log_file());
+            std::thread::spawn(move || demote.status());
+        }
+    }
+}
+
+fn start_keepalived(host: &mut Host, server: Server, timing: Option<Timing>) {
+    let ours = format!("{} -c {}", program("leil-uraft-helper").display(), host.config_file().display());
+    let promoter =
+        if server == Server::Real { upstream::install_helper(host).display().to_string() } else { ours.clone() };
+    // VRRP counts in hundredths of a second.
+    let advert = timing.map_or(DEFAULT_ADVERT_MILLIS, |timing| (timing.timeout / 30).max(1) * 10) as f64 / 1000.0;
+    let text = format!(
+        "global_defs {{\n vrrp_version 3\n script_user root\n}}\n\
+         vrrp_script alive {{\n script \"{ours} isalive\"\n interval 1\n}}\n\
+         vrrp_instance master {{\n state BACKUP\n nopreempt\n interface eth0\n virtual_router_id 1\n priority {}\n\
+         advert_int {advert}\n virtual_ipaddress {{\n 192.0.2.100/24\n }}\n track_script {{\n alive\n }}\n\
+         notify_master \"{promoter} promote\"\n}}\n",
+        250 - 10 * host.id
+    );
+    std::fs::write(host.folder.join("keepalived.conf"), text).unwrap();
+    let mut command = host.command("keepalived");
+    command.args(["--dont-fork", "--log-console", "--vrrp"]);
+    for (option, file) in [("-f", "keepalived.conf"), ("-p", "run/keepalived.pid"), ("-r", "run/vrrp.pid")] {
+        command.arg(option).arg(host.folder.join(file));
+    }
+    host.spawn_daemon(command);
+}

@@ -1,0 +1,168 @@
+//! One measurement, on a cluster of its own.
+
+use crate::contender::{Contender, Timing};
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::lan::Family;
+use crate::rig::{pause, upstream, wait_until};
+use crate::usage::Sample;
+use leil_uraft::helper::admin::Admin;
+use leil_uraft::node::ServerState;
+use nix::sys::signal::{Signal, kill};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+/// By when every cluster of a test under load has a master.
+pub const START_UP_MILLIS: u64 = 15_000;
+const IDLE_MILLIS: u64 = 10_000;
+
+pub type Figures = BTreeMap<String, f64>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    Kill,
+    Stop,
+    Vanish,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Task {
+    Failover(Fault),
+    Idle,
+    Handovers(u64),
+    /// Seconds.
+    Endure(u64),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub contender: Contender,
+    pub task: Task,
+    pub size: usize,
+    pub timing: Option<Timing>,
+}
+
+fn millis(span: Duration) -> f64 {
+    span.as_secs_f64() * 1000.0
+}
+
+impl Job {
+    pub fn run(self) -> Figures {
+        let (started, server) = (Instant::now(), upstream::prefix().map_or(Server::StandIn, |_| Server::Real));
+        let mut cluster = Cluster::with_defaults(self.size, server, Family::V4);
+        self.contender.boot(&mut cluster, self.timing);
+        let figures = match self.task {
+            Task::Failover(fault) => self.fail_over(&mut cluster, fault),
+            Task::Idle => idle(&cluster),
+            Task::Handovers(count) => hand_over(&mut cluster, count),
+            Task::Endure(seconds) => {
+                pause(START_UP_MILLIS.saturating_sub(millis(started.elapsed()) as u64));
+                endure(&cluster, seconds)
+            }
+        };
+        figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    }
+
+    fn fail_over(self, cluster: &mut Cluster, fault: Fault) -> Vec<(&'static str, f64)> {
+        let old = await_redundancy(cluster, None);
+        let helper =
+            if self.contender == Contender::Upstream { upstream::install_helper(&cluster[old]) } else { "".into() };
+        // Lands the fault anywhere in every polling period.
+        pause(1000 + leil_uraft::sys::random() % 1000);
+        let (before, server, all) =
+            (cluster.record(), cluster[old].server_pid().unwrap(), cluster[old].net.processes());
+        let started = Instant::now();
+        match fault {
+            Fault::Kill => kill(server, Signal::SIGKILL).unwrap(),
+            Fault::Stop => self.contender.stop(&cluster[old], &helper),
+            Fault::Vanish => {
+                all.into_iter().for_each(|pid| _ = kill(nix::unistd::Pid::from_raw(pid), Signal::SIGSTOP));
+                cluster[old].power_off();
+            }
+        }
+        while cluster.record().gains.len() == before.gains.len() || !is_served(cluster) {
+            assert!(started.elapsed().as_secs() < 60, "no master");
+            std::thread::sleep(Duration::from_micros(250));
+        }
+        let failover = millis(started.elapsed());
+        if self.contender == Contender::Ours {
+            await_redundancy(cluster, (fault == Fault::Vanish).then_some(old));
+        }
+        let overlaps = (cluster.record().overlaps - before.overlaps) as f64;
+        vec![("failover", failover), ("redundancy", millis(started.elapsed())), ("overlaps", overlaps)]
+    }
+}
+
+/// A connection that goes to the old host is given up quickly, as it would never be answered.
+fn is_served(cluster: &Cluster) -> bool {
+    let ask = || {
+        let mut admin = Admin::connect((cluster.floating, 9421).into(), Duration::from_millis(1))?;
+        admin.0.set_read_timeout(Some(Duration::from_millis(100)))?;
+        admin.status()
+    };
+    ask().is_ok_and(|status| status.state == ServerState::Master)
+}
+
+/// Until every other server is loaded and connected, by its own word and by the master's sockets.
+fn await_redundancy(cluster: &Cluster, absent: Option<usize>) -> usize {
+    let follows = |host: &Host| {
+        host.server_status().is_some_and(|status| status.state == ServerState::Shadow && status.version > 0)
+    };
+    crate::rig::wait_for("every shadow", || {
+        let master = cluster.master()?;
+        let sockets = std::fs::read_to_string(format!("/proc/{}/net/tcp", cluster[master].server_pid()?)).ok()?;
+        // Port 9419, established.
+        let is_shadow = |line: &&str| matches!(line.split_whitespace().collect::<Vec<_>>()[..], [_, local, _, "01", ..] if local.ends_with(":24CB"));
+        let shadows: Vec<_> =
+            cluster.hosts.iter().filter(|host| host.id != master && Some(host.id) != absent).collect();
+        (sockets.lines().filter(is_shadow).count() >= shadows.len() && shadows.into_iter().all(follows))
+            .then_some(master)
+    })
+}
+
+fn idle(cluster: &Cluster) -> Vec<(&'static str, f64)> {
+    let master = await_redundancy(cluster, None);
+    let sample = || [master, cluster.others(master)[0]].map(|host| Sample::take(&cluster[host]));
+    pause(2000);
+    let before = sample();
+    pause(IDLE_MILLIS);
+    let after = sample();
+    vec![
+        ("leader_cpu", after[0].cpu_percent_since(&before[0])),
+        ("follower_cpu", after[1].cpu_percent_since(&before[1])),
+        ("datagrams", after[0].datagram_rate_since(&before[0])),
+        ("resident", after[0].mebibytes(&before[0], "Rss:")),
+        ("anonymous", after[0].mebibytes(&before[0], "Anonymous:")),
+    ]
+}
+
+/// By SIGTERM and by `switchover`, in turn.
+fn hand_over(cluster: &mut Cluster, count: u64) -> Vec<(&'static str, f64)> {
+    cluster.await_settled();
+    let (client, mut stalls) = (Client::start(cluster, Duration::ZERO), Vec::new());
+    for round in 0..count {
+        let old = cluster.await_settled();
+        client.take_longest_stall();
+        if round % 2 == 0 {
+            cluster[old].restart_daemon();
+        } else {
+            cluster[old].expect_ctl("switchover", 0, "is master");
+        }
+        wait_until("another master", || cluster.master().is_some_and(|master| master != old));
+        client.await_progress();
+        stalls.push(millis(client.take_longest_stall()));
+    }
+    let ((stall, worst), writes) = (crate::median_and_worst(stalls), client.writes() as f64);
+    vec![("writes", writes), ("lost", client.stop() as f64), ("stall", stall), ("worst_stall", worst)]
+}
+
+fn endure(cluster: &Cluster, seconds: u64) -> Vec<(&'static str, f64)> {
+    let (gains, first) = (cluster.record().gains.len(), Sample::take(&cluster[0]));
+    assert!(gains > 0, "no master before the load");
+    let before = Sample::take(&cluster[0]).mebibytes(&first, "Rss:");
+    pause(seconds * 1000);
+    let moves = cluster.record().gains.len() - gains + usize::from(cluster.record().holding.is_empty());
+    vec![("moves", moves as f64), ("before", before), ("after", Sample::take(&cluster[0]).mebibytes(&first, "Rss:"))]
+}

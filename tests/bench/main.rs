@@ -1,0 +1,214 @@
+//! `make bench`: this daemon beside keepalived, and beside upstream's if `LEILFS_PREFIX` is set.
+//!
+//! Arguments choose among the parts. Tables go to stdout, and the plot to `BENCH_PLOT` if it is set.
+
+mod contender;
+mod jobs;
+mod plot;
+#[path = "../rig/mod.rs"]
+mod rig;
+mod usage;
+
+use contender::{Contender, Timing};
+use jobs::{Fault, Figures, Job, Task};
+use rig::{number_from_environment, sandbox, stand_in, upstream};
+use std::process::{Child, Command, Stdio};
+
+const PARTS: [(&str, fn()); 5] =
+    [("failover", failover), ("idle", idle), ("handover", handover), ("growth", growth), ("load", load)];
+const FAULTS: [(Fault, &str); 3] = [
+    (Fault::Kill, "Master process killed"),
+    (Fault::Stop, "Leader's daemon stopped"),
+    (Fault::Vanish, "Host vanishes"),
+];
+const FAST_PROFILE: Timing = Timing { timeout: 80, heartbeat: 10 };
+
+fn main() {
+    stand_in::run_if_named();
+    if let Some(job) = sandbox::enter() {
+        let figures = serde_json::from_str::<Job>(&job).unwrap().run();
+        return println!("{}", serde_json::to_string(&figures).unwrap());
+    }
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    assert!(
+        wanted.iter().all(|word| PARTS.iter().any(|(name, _)| name == word)),
+        "the parts are {:?}",
+        PARTS.map(|part| part.0)
+    );
+    let server = upstream::prefix().map_or("a stand-in; set LEILFS_PREFIX for the real one", |_| "the real one");
+    let size = std::fs::metadata(rig::program("leil-uraft")).unwrap().len() as f64;
+    println!("The server is {server}. The daemon's binary has {:.2} MiB.", size / 1048576.0);
+    println!("Where a cell has two figures, they are the median and the worst.");
+    for (name, part) in
+        PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
+    {
+        println!("\n## {name}\n");
+        part();
+    }
+}
+
+fn contenders() -> Vec<Contender> {
+    let all = [Contender::Ours, Contender::Upstream, Contender::Keepalived];
+    all.into_iter().filter(|&contender| contender != Contender::Upstream || upstream::prefix().is_some()).collect()
+}
+
+fn job(contender: Contender, task: Task) -> Job {
+    Job { contender, task, size: 3, timing: None }
+}
+
+fn measure(job: Job) -> Figures {
+    let folder = tempfile::tempdir().unwrap();
+    let output = sandbox::command(&serde_json::to_string(&job).unwrap(), folder.path()).output().unwrap();
+    serde_json::from_slice(&output.stdout)
+        .unwrap_or_else(|_| panic!("{job:?}: {}", String::from_utf8_lossy(&output.stderr)))
+}
+
+fn repeat(job: Job) -> Vec<Figures> {
+    (0..number_from_environment("BENCH_RUNS", 7)).map(|_| measure(job)).collect()
+}
+
+fn median_and_worst(mut values: Vec<f64>) -> (f64, f64) {
+    values.sort_by(f64::total_cmp);
+    (values[values.len() / 2], values[values.len() - 1])
+}
+
+fn spread(runs: &[Figures], name: &str) -> (f64, f64) {
+    median_and_worst(runs.iter().map(|figures| figures[name]).collect())
+}
+
+fn millis((median, worst): (f64, f64)) -> String {
+    format!("{median:.0} / {worst:.0} ms")
+}
+
+fn print_heading(cells: &[&str]) {
+    println!("| {} |\n|{}", cells.join(" | "), "---|".repeat(cells.len()));
+}
+
+fn failover() {
+    print_heading(&[
+        "Fault",
+        "Program",
+        "Until a client finds a master",
+        "Runs with two holders",
+        "Until all shadows follow",
+    ]);
+    let mut bars = Vec::new();
+    for (fault, title) in FAULTS {
+        for contender in contenders() {
+            let runs = repeat(job(contender, Task::Failover(fault)));
+            let overlaps = runs.iter().filter(|figures| figures["overlaps"] > 0.0).count();
+            let rejoin =
+                if contender == Contender::Ours { millis(spread(&runs, "redundancy")) } else { "not measured".into() };
+            println!(
+                "| {title} | {contender} | {} | {overlaps} of {} | {rejoin} |",
+                millis(spread(&runs, "failover")),
+                runs.len()
+            );
+            bars.push((title, contender, spread(&runs, "failover")));
+        }
+    }
+    std::env::var_os("BENCH_PLOT").into_iter().for_each(|file| std::fs::write(file, plot::svg(&bars)).unwrap());
+}
+
+fn idle() {
+    print_heading(&["Program", "Leader's CPU", "Follower's CPU", "Leader's resident memory", "Of that, anonymous"]);
+    for contender in contenders() {
+        let runs: Vec<_> = (0..3).map(|_| measure(job(contender, Task::Idle))).collect();
+        let [leader, follower, memory, own] = ["leader_cpu", "follower_cpu", "resident", "anonymous"].map(|name| {
+            let (median, worst) = spread(&runs, name);
+            format!("{median:.2} / {worst:.2}")
+        });
+        println!("| {contender} | {leader} % | {follower} % | {memory} MiB | {own} MiB |");
+    }
+}
+
+fn handover() {
+    let count = number_from_environment("BENCH_HANDOVERS", 100);
+    let figures = measure(job(Contender::Ours, Task::Handovers(count)));
+    print_heading(&["Handovers", "Acknowledged writes", "Lost", "Client's longest stall in each"]);
+    println!(
+        "| {count} | {} | {} | {} |",
+        figures["writes"],
+        figures["lost"],
+        millis((figures["stall"], figures["worst_stall"]))
+    );
+}
+
+fn growth() {
+    print_heading(&[
+        "Nodes",
+        FAULTS[0].1,
+        FAULTS[2].1,
+        "Leader's CPU",
+        "Follower's CPU",
+        "Datagrams that the leader sends",
+    ]);
+    for size in [3, 7, 15] {
+        let sized = |task| Job { size, ..job(Contender::Ours, task) };
+        let [kill, vanish] =
+            [Fault::Kill, Fault::Vanish].map(|fault| millis(spread(&repeat(sized(Task::Failover(fault))), "failover")));
+        let idle = measure(sized(Task::Idle));
+        let [leader, follower, sent] = ["leader_cpu", "follower_cpu", "datagrams"].map(|name| idle[name]);
+        println!("| {size} | {kill} | {vanish} | {leader:.2} % | {follower:.2} % | {sent:.0} a second |");
+    }
+}
+
+/// Every cluster runs at the same time, so all meet the same load.
+fn load() {
+    let seconds = number_from_environment("BENCH_LOAD_SECONDS", 600);
+    let timings = [(20, 3), (30, 5), (50, 5)].map(|(timeout, heartbeat)| Some(Timing { timeout, heartbeat }));
+    let mut jobs = Vec::new();
+    for contender in contenders() {
+        let tried =
+            timings.into_iter().chain([Some(FAST_PROFILE), None]).skip(usize::from(contender != Contender::Ours));
+        jobs.extend(tried.map(|timing| Job { timing, ..job(contender, Task::Endure(seconds)) }));
+    }
+    let (folder, results) =
+        (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), std::sync::Mutex::new(Vec::new()));
+    std::thread::scope(|scope| {
+        let results = &results;
+        jobs.iter().enumerate().for_each(|(place, &job)| {
+            _ = scope.spawn(move || {
+                let figures = measure(job);
+                results.lock().unwrap().push((place, figures));
+            })
+        });
+        rig::pause(jobs::START_UP_MILLIS);
+        saturate(seconds, folder.path()).iter_mut().for_each(|child| _ = child.wait());
+    });
+    let mut results = results.into_inner().unwrap();
+    results.sort_by_key(|(place, _)| *place);
+    print_heading(&[
+        "Program",
+        "Timeout / heartbeat",
+        &format!("False failovers in {seconds} s"),
+        "Resident memory before and after",
+    ]);
+    for (job, (_, figures)) in jobs.iter().zip(results) {
+        let timing =
+            job.timing.map_or("defaults".into(), |timing| format!("{} / {} ms", timing.timeout, timing.heartbeat));
+        println!(
+            "| {} | {timing} | {} | {:.2}, {:.2} MiB |",
+            job.contender, figures["moves"], figures["before"], figures["after"]
+        );
+    }
+    let runs = repeat(Job { timing: Some(FAST_PROFILE), ..job(Contender::Ours, Task::Failover(Fault::Vanish)) });
+    println!("\nWith {FAST_PROFILE:?}, a vanished host is replaced in {}.", millis(spread(&runs, "failover")));
+}
+
+fn saturate(seconds: u64, folder: &std::path::Path) -> Vec<Child> {
+    let spin = "while :; do :; done";
+    let write = "while :; do dd if=/dev/zero of=$$ bs=1M count=256 conv=fsync; done";
+    let scripts =
+        [spin].repeat(2 * std::thread::available_parallelism().map_or(1, usize::from)).into_iter().chain([write; 2]);
+    let start = |script| {
+        let mut command = Command::new("timeout");
+        command
+            .args([&seconds.to_string(), "sh", "-c", script])
+            .current_dir(folder)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap()
+    };
+    scripts.map(start).collect()
+}
