@@ -9,13 +9,14 @@ OUT := $(abspath $(CARGO_TARGET_DIR))
 RELEASE := $(OUT)/release
 BUILT := $(addprefix $(RELEASE)/,$(PROGRAMS))
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
+STATIC := -C target-feature=+crt-static -C link-arg=-Tconf/package/static.ld -C link-arg=-Wl,--no-eh-frame-hdr
 SOAK_SEEDS ?= 0..1000000
 
 .PHONY: all test lint demo soak chaos fuzz bench install deb rpm test-packages clean
 
 # Naming the target keeps the flag away from build scripts and macros, which can't be static.
 all:
-	RUSTFLAGS="$(RUSTFLAGS) -C target-feature=+crt-static" $(CARGO) build --locked --release --target $(HOST)
+	RUSTFLAGS="$(RUSTFLAGS) $(STATIC)" $(CARGO) build --locked --release --target $(HOST)
 	install -m 755 $(addprefix $(OUT)/$(HOST)/release/,$(PROGRAMS)) $(RELEASE)
 
 # Lets 'sudo make install' follow 'make' where root has no Rust.

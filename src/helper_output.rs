@@ -4,6 +4,8 @@ use crate::node::{Server, ServerState};
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
 pub const WATCH_GREETING: &str = "watching 1";
+/// In its place, from a helper that reports a crash unasked and so needs fewer questions.
+pub const ALERT_GREETING: &str = "watching 1 alert";
 const ROLES: [(&str, ServerState); 3] =
     [("master", ServerState::Master), ("shadow", ServerState::Shadow), ("disconnected", ServerState::Disconnected)];
 

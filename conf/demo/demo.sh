@@ -41,12 +41,12 @@ show() {
 	echo
 }
 
-echo "Starting three daemons. birch has the freshest data."
+echo "Starting three daemons."
 id=0
 for name in $names; do
 	mkdir "$work/$name"
 	echo shadow >"$work/$name/role"
-	echo $((100 + id % 2)) >"$work/$name/version"
+	echo 100 >"$work/$name/version"
 	cat >"$work/$name/leil-uraft.cfg" <<-END
 		URAFT_NODE_ADDRESS = 127.0.0.1:$first_port
 		URAFT_NODE_ADDRESS = 127.0.0.1:$((first_port + 1))

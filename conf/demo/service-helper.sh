@@ -1,6 +1,6 @@
 #!/bin/sh
 # The smallest useful helper. Its "service" is a file that names the role, and a
-# counter that stands for the data. Both are beside the node's configuration file.
+# number that stands for the data. Both are beside the node's configuration file.
 set -eu
 cd "$(dirname "$LEIL_URAFT_CONFIG")"
 

@@ -103,7 +103,7 @@ impl Probes {
         }
         // The server runs, and the helper could get no version out of it.
         let answer = answer.or(server(ServerState::Silent, None).filter(|_| verb == METADATA_VERSION));
-        inputs.push(Input::Probed(answer.map(|server| Reading { server, watched: false })));
+        inputs.push(Input::Probed(answer.map(|server| Reading { server, watched: false, alert: false })));
     }
 
     pub fn stop(&self) {

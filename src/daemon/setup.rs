@@ -82,7 +82,8 @@ pub fn start(
         });
     let charge = plan.charge();
     let guarding = (params.kind != Kind::Elector).then(|| Guarding::new(charge.clone(), params.timing.fence_time()));
-    let missing = privileges::resist_load(PRIORITY);
+    // The guard is the same program, so this keeps its fence in memory too.
+    let missing = privileges::resist_load(PRIORITY, true);
     if !missing.is_empty() {
         log::info!("not permitted to have {}; heavy load may delay this node", missing.join(", "));
     }

@@ -2,7 +2,7 @@
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
-use crate::helper_output::{WATCH_GREETING, parse_watch_line};
+use crate::helper_output::{ALERT_GREETING, WATCH_GREETING, parse_watch_line};
 use crate::node::{Input, Reading};
 use crate::sys::child::{CANNOT_RUN, Child, Program};
 use crate::sys::{self, process::Exit};
@@ -19,6 +19,7 @@ const RESTART_DELAY: Duration = ms(1000);
 pub struct Watch {
     child: Option<Child>,
     greeted: bool,
+    alert: bool,
     /// The helper has shown that it knows the verb.
     supported: bool,
     asks: u64,
@@ -51,7 +52,8 @@ impl Watch {
         let mut changed = false;
         for line in child.output.read(false) {
             if !self.greeted {
-                if line != WATCH_GREETING {
+                self.alert = line == ALERT_GREETING;
+                if line != WATCH_GREETING && !self.alert {
                     return child.kill_group();
                 }
                 (self.greeted, self.supported, changed) = (true, true, true);
@@ -64,7 +66,7 @@ impl Watch {
                 Some((server, ask)) if self.awaiting && ask == Some(self.asks) => {
                     self.awaiting = false;
                     reactor.timers.cancel(Timer::Watch);
-                    inputs.push(Input::Probed(Some(Reading { server, watched: true })));
+                    inputs.push(Input::Probed(Some(Reading { server, watched: true, alert: self.alert })));
                 }
                 Some(_) => changed = true,
                 None => log::warn!("watch printed {line:?}, which is not a status line"),

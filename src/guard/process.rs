@@ -6,7 +6,7 @@ use super::fence::Fence;
 use super::keeper::Keeper;
 use crate::address::End;
 use crate::node::AddressState;
-use crate::sys::{self, logging, privileges, process::reap};
+use crate::sys::{self, logging, memory, privileges, process::reap};
 use crate::time::Time;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -18,6 +18,7 @@ use std::time::Duration;
 /// One above the daemon's, so that a busy daemon can't delay a fence.
 const PRIORITY: i32 = 2;
 const MAX_GROUPS: usize = 64;
+const SHED_DELAY: Duration = Duration::from_secs(1);
 
 enum Phase {
     Idle,
@@ -38,6 +39,8 @@ struct Process<'a> {
     straggler: Option<Fence>,
     reported: Option<(AddressState, bool)>,
     orphaned: bool,
+    /// Set after work that is seldom done.
+    shed_at: Time,
 }
 
 /// Every signal stays blocked: stopping a whole service must not end the guard before its fence.
@@ -49,7 +52,7 @@ pub fn run(charge: &Charge, channel: &Channel, timer: &LeaseTimer) -> i32 {
         let children =
             SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
         let keeper = Keeper::new(charge)?;
-        privileges::resist_load(PRIORITY);
+        privileges::resist_load(PRIORITY, false);
         let mut process = Process {
             charge,
             channel,
@@ -62,6 +65,7 @@ pub fn run(charge: &Charge, channel: &Channel, timer: &LeaseTimer) -> i32 {
             straggler: None,
             reported: None,
             orphaned: false,
+            shed_at: sys::now() + SHED_DELAY,
         };
         while let Some(wake) = process.turn() {
             process.sleep(&children, wake);
@@ -121,6 +125,10 @@ impl Process<'_> {
         }
         self.report_address();
         logging::flush_repeats(now);
+        if now >= self.shed_at && !matches!(self.phase, Phase::Fencing(_)) {
+            self.shed_at = Time::NEVER;
+            memory::shed_code();
+        }
         (!self.orphaned || !matches!(self.phase, Phase::Idle)).then_some(wake.unwrap_or(Time::NEVER))
     }
 
@@ -135,6 +143,9 @@ impl Process<'_> {
     }
 
     fn obey(&mut self, order: Order) {
+        if order != Order::Ping {
+            self.shed_at = sys::now() + SHED_DELAY;
+        }
         match order {
             Order::Hold { generation } => {
                 self.end_stragglers();

@@ -5,7 +5,7 @@ use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
 use super::print;
 use super::server::MetadataServer;
 use crate::config::Config;
-use crate::helper_output::{WATCH_GREETING, watch_line};
+use crate::helper_output::{ALERT_GREETING, watch_line};
 use crate::node::{Server, ServerState};
 use crate::sys;
 use crate::time::{Time, ms};
@@ -18,7 +18,7 @@ const ANSWER_TIME: Duration = ms(1000);
 /// How long it waits for the version on disk before it answers without.
 const DISK_WAIT: Duration = ms(50);
 /// Unasked looks, which also keep the server from closing a silent connection.
-const IDLE_PERIOD: Duration = ms(1000);
+const IDLE_PERIOD: Duration = ms(1200);
 /// A server that has closed its port is about to let go of its lock, or is writing a dump.
 const EXIT_WAIT: Duration = ms(5);
 
@@ -35,8 +35,8 @@ pub fn run(config: &Config) -> Result<(), String> {
     let mut watcher =
         Watcher { config, server: None, admin: None, on_disk: None, query: None, complaint: String::new() };
     let (mut stdin, mut told) = (std::io::stdin().lock(), None);
-    let mut next_look = sys::now();
-    print(WATCH_GREETING)?;
+    let (mut next_look, mut shed_at) = (sys::now(), Time::NEVER);
+    print(ALERT_GREETING)?;
     loop {
         let sources: Vec<_> =
             [Some(stdin.as_fd()), watcher.admin.as_ref().map(AsFd::as_fd)].into_iter().flatten().collect();
@@ -59,6 +59,13 @@ pub fn run(config: &Config) -> Result<(), String> {
             Server { state: ServerState::Silent, ..Server::default() }
         });
         next_look = sys::now() + if watcher.query.is_some() { DISK_WAIT } else { IDLE_PERIOD };
+        let changed_role = told.is_none_or(|told: Server| told.state != server.state);
+        if changed_role {
+            shed_at = sys::now() + IDLE_PERIOD / 2;
+        } else if sys::now() >= shed_at {
+            shed_at = Time::NEVER;
+            sys::memory::shed_code();
+        }
         if ask.is_some() || told != Some(server) {
             print(watch_line(&server, ask))?;
             told = Some(server);

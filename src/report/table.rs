@@ -47,6 +47,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         let when = utc(Duration::from_secs(failover.unix_time), false);
         let lost = match failover.changes_lost {
             0 => "no change is known to be lost".to_owned(),
+            1 => "at least 1 change was lost".to_owned(),
             count => format!("at least {count} changes were lost"),
         };
         lines.push(format!("Last failover:  {when} to {}, because {}; {lost}", failover.to, failover.why));

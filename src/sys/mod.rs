@@ -2,6 +2,7 @@
 
 pub mod child;
 pub mod logging;
+pub mod memory;
 pub mod notify;
 pub mod privileges;
 pub mod process;

@@ -1,7 +1,6 @@
 //! Keeping a process running under load, as far as it is permitted to, and no child likewise.
 
 use nix::libc;
-use nix::sys::mman::{MlockAllFlags, mlockall};
 use std::sync::atomic::{AtomicBool, Ordering};
 
 const OOM_SCORE_FILE: &str = "/proc/self/oom_score_adj";
@@ -12,7 +11,7 @@ pub const CAP_NET_RAW: u32 = 13;
 static OOM_PROTECTED: AtomicBool = AtomicBool::new(false);
 
 /// Returns what could not be had. `priority` is a real-time one, from 1 up.
-pub fn resist_load(priority: i32) -> Vec<&'static str> {
+pub fn resist_load(priority: i32, locks_all_code: bool) -> Vec<&'static str> {
     let set_policy = |policy: i32, sched_priority| {
         let parameters = libc::sched_param { sched_priority };
         // SAFETY: the pointer is to a live value, which the call only reads.
@@ -26,8 +25,7 @@ pub fn resist_load(priority: i32) -> Vec<&'static str> {
             unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, FALLBACK_NICENESS) };
         }
     }
-    // Not MCL_FUTURE: under a small RLIMIT_MEMLOCK that would make allocations fail.
-    if mlockall(MlockAllFlags::from_bits_retain(libc::MCL_CURRENT | libc::MCL_ONFAULT)).is_err() {
+    if !super::memory::lock(locks_all_code) {
         missing.push("locked memory");
     }
     let _ = std::fs::write(OOM_SCORE_FILE, "-900");

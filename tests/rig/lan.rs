@@ -43,6 +43,8 @@ pub fn ip(arguments: &str) -> String {
 
 pub fn create(family: Family) {
     ip("link set lo up");
+    // A switch doesn't run the host's IP filters, which would count as the sender's CPU time.
+    let _ = std::fs::write("/proc/sys/net/bridge/bridge-nf-call-iptables", "0");
     // A fixed hardware address, or the bridge would take a new one whenever a port leaves.
     ip("link add br0 address 02:00:00:00:ff:00 up type bridge mcast_snooping 0");
     ip(&format!("address add {}", family.address_arguments(CLIENT, "br0")));

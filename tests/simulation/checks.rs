@@ -139,7 +139,7 @@ impl World {
     pub fn check_floor_keeps_up(&mut self) {
         let Some(master) = self.master() else { return };
         let (version, setup) = (self.hosts[master].server.data.version(), self.hosts[master].setup);
-        let (readings, storing) = (if setup.has_watch { 2 * 260 * MS } else { 2 * 1300 * MS }, 1100 * MS);
+        let (readings, storing) = (if setup.has_watch { 1300 * MS } else { 2 * 1300 * MS }, 1100 * MS);
         self.run(micros(setup.timing.max_lag) + readings + storing);
         let lowest = self.hosts.iter().map(|host| host.lasting.history.floor).min().unwrap();
         self.require(lowest >= version, || format!("a stored floor is {lowest}, long after version {version}"));

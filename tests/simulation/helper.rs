@@ -96,7 +96,7 @@ impl World {
             () if !watched => Server { version, ..bare(ServerState::Alive) },
             () => Server { state: server.role(), version, on_disk: !server.loaded, new: version == Some(1) },
         };
-        let reading = (!machine.helper.prints_junk).then_some(Reading { server: seen, watched });
+        let reading = (!machine.helper.prints_junk).then_some(Reading { server: seen, watched, alert: watched });
         self.tell(host, 50, Input::Probed(reading));
     }
 }

@@ -10,6 +10,8 @@ use std::time::Duration;
 const POLLED_VERSION_PERIOD: Duration = ms(1000);
 /// A busy master passes every version, so only a lasting match shows that a copy is the same.
 const LEVEL_TIME: Duration = ms(5000);
+/// For a working server whose version stands still, under a helper that reports a crash by itself.
+const AT_REST_PERIOD: Duration = ms(1000);
 const SHORTEST_PROBE_GAP: Duration = ms(1);
 
 /// One look at the server.
@@ -18,12 +20,15 @@ pub struct Reading {
     pub server: Server,
     /// It came from `watch`, which always tells the role, and the version if there is one.
     pub watched: bool,
+    /// The helper will speak unasked if the server dies.
+    pub alert: bool,
 }
 
 #[derive(Default)]
 pub struct Health {
     pub server: Server,
     pub watched: bool,
+    alert: bool,
     pub read_at: Option<Time>,
     pub steady: bool,
     pub dead_since: Option<Time>,
@@ -52,9 +57,12 @@ impl Health {
             let unanswered = !self.steady || self.read_at < Some(after);
             self.server.state != ServerState::Dead && (unanswered || mandate.keep_reading)
         });
+        let at_rest =
+            self.alert && self.steady && matches!(self.server.state, ServerState::Master | ServerState::Shadow);
         let due = match (self.asked_at, urgent_since) {
             (Some(_), _) if self.look_again => turn.now,
             (None, _) => turn.now,
+            (Some(asked), None) if at_rest => asked + timing.check_period.max(AT_REST_PERIOD),
             (Some(asked), None) => asked + timing.check_period,
             (Some(asked), Some(since)) if asked < since => turn.now,
             // Quick at first, then ever slower, in case the version never comes to rest.
@@ -91,11 +99,12 @@ impl Health {
     /// `None` is a timeout or junk, which keeps the last answer.
     pub fn record(&mut self, turn: &mut Turn, reading: Option<Reading>, leader_version: Option<u64>) {
         self.awaiting_answer = false;
-        let (Some(Reading { server, watched }), Some(asked), false) = (reading, self.asked_at, self.answer_is_void)
+        let (Some(Reading { server, watched, alert }), Some(asked), false) =
+            (reading, self.asked_at, self.answer_is_void)
         else {
             return;
         };
-        self.watched = watched;
+        (self.watched, self.alert) = (watched, alert);
         match server.state {
             ServerState::Silent => {
                 self.server.state = ServerState::Silent;
