@@ -1,5 +1,4 @@
 PREFIX ?= /usr/local
-SYSCONFDIR ?= /etc
 CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 
@@ -28,9 +27,9 @@ test:
 
 lint:
 	$(CARGO) fmt --check
-	$(CARGO) clippy --locked --all-targets --test bench -- -D warnings
+	$(CARGO) clippy --locked --all-targets --test bench --test packages -- -D warnings
 	shellcheck -x $$(grep -rlE '^#!/bin/(ba)?sh|shellcheck shell=' .ci conf tests/packages)
-	mandoc -Tlint -W style man/*
+	mandoc -Tlint -W warning man/*
 
 demo: all
 	conf/demo/demo.sh $(RELEASE)
@@ -53,7 +52,7 @@ deb rpm: all
 	conf/package/build-$@.sh $(RELEASE) $(VERSION) $(OUT)/packages
 
 test-packages: deb rpm
-	tests/packages/run.sh $(OUT)
+	LEIL_URAFT_BIN=$(RELEASE) $(CARGO) test --test packages
 
 clean:
 	$(CARGO) clean

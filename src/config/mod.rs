@@ -2,20 +2,26 @@
 
 mod endpoint;
 mod key_file;
+mod paths;
 mod settings;
 mod source;
+mod typos;
 mod validate;
 mod value;
 
 pub use endpoint::{Endpoint, Floating};
 pub use key_file::read_keys;
+pub use paths::anchor_paths;
 pub use settings::{NODE_ADDRESS, Settings};
 pub use source::{Entry, read_text};
+pub use typos::nearest_key;
 
 use crate::node::{Kind, Timing};
 use crate::wire::Key;
+use paths::add_group_folders;
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
+use typos::typo_warning;
 use validate::Blame;
 
 pub const DEFAULT_HELPER: &str = "leil-uraft-helper";
@@ -46,8 +52,6 @@ const FIXED_KEYS: [&str; 11] = [
     "LOCAL_MASTER_ADDRESS",
     "LOCAL_MASTER_MATOCL_PORT",
 ];
-const FOLDER_KEYS: [&str; 3] = ["URAFT_STATE_DIR", "URAFT_RUN_DIR", "URAFT_KEY_FILE"];
-const PROGRAM_KEYS: [&str; 2] = ["URAFT_HELPER", "URAFT_NOTIFY"];
 
 /// Names the file, the line and the cause.
 #[derive(Debug, PartialEq, Eq)]
@@ -92,6 +96,7 @@ impl Config {
         let mut entries = source::parse(path, text)?;
         let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
         anchor_paths(&mut entries, path.parent().unwrap_or(&path));
+        add_group_folders(&mut entries, &path);
         Config::from_entries(Some(path), entries, overrides)
     }
 
@@ -115,6 +120,7 @@ impl Config {
             let path = path.or_else(default_file)?;
             let mut entries = source::parse(path, &read_text(path).ok()?).ok()?;
             anchor_paths(&mut entries, std::path::absolute(path).ok()?.parent()?);
+            add_group_folders(&mut entries, path);
             entries.retain(|entry| entry.key == "URAFT_RUN_DIR");
             Some(deserialize(&entries).ok()?.control_socket()).filter(|socket| socket.exists())
         };
@@ -194,17 +200,6 @@ fn default_file<'a>() -> Option<&'a Path> {
     DEFAULT_FILES.into_iter().map(Path::new).find(|path| path.exists())
 }
 
-/// Makes relative paths start at `folder`, since the daemon leaves its working directory.
-pub fn anchor_paths(entries: &mut [Entry], folder: &Path) {
-    for entry in entries {
-        let Some(text) = entry.value.as_str().filter(|&text| !text.is_empty() && text != "none") else { continue };
-        let key = entry.key.as_str();
-        if FOLDER_KEYS.contains(&key) || (PROGRAM_KEYS.contains(&key) && text.contains('/')) {
-            entry.value = folder.join(text).to_string_lossy().into();
-        }
-    }
-}
-
 fn deserialize(entries: &[Entry]) -> Result<Settings, Error> {
     let read = |table| serde_json::from_value::<Settings>(Value::Object(table));
     let (mut table, mut nodes) = (Map::new(), Vec::new());
@@ -222,24 +217,4 @@ fn deserialize(entries: &[Entry]) -> Result<Settings, Error> {
     }
     table.insert(NODE_ADDRESS.to_owned(), nodes.into());
     read(table).map_err(|cause| Error(cause.to_string()))
-}
-
-/// The setting that `key` was probably meant to be.
-pub fn nearest_key<'a>(key: &str, keys: &'a [String]) -> Option<&'a String> {
-    let key = key.split_whitespace().last()?.to_ascii_uppercase().replace('-', "_");
-    let distance = |known: &String| {
-        let unprefixed = known.strip_prefix("URAFT_") == Some(&key) || key.strip_prefix("URAFT_") == Some(known);
-        if unprefixed { 1 } else { strsim::damerau_levenshtein(&key, known) }
-    };
-    keys.iter().filter(|known| key.len() < 64 && distance(known) <= 2).min_by_key(|known| distance(known))
-}
-
-fn typo_warning(entry: &Entry, keys: &[String]) -> Option<String> {
-    let cause = match entry.value.as_object() {
-        Some(table) if table.keys().any(|key| keys.contains(key)) => {
-            "ignored; settings belong above any [table]".into()
-        }
-        _ => format!("not a setting, so it is ignored; did you mean {}?", nearest_key(&entry.key, keys)?),
-    };
-    Some(entry.error(cause).0)
 }

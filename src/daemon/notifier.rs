@@ -26,7 +26,7 @@ pub struct Notifier {
 impl Notifier {
     pub fn wants(kind: EventKind) -> bool {
         use EventKind::*;
-        matches!(kind, Leader | Follower | Candidate | NewLeader | QuorumLost | Promoted | Health)
+        matches!(kind, Leader | Follower | Candidate | NewLeader | QuorumLost | Promoted | Health | Members)
     }
 
     pub fn push(&mut self, reactor: &mut Reactor, program: &str, line: &EventLine) {
@@ -38,6 +38,7 @@ impl Notifier {
             line.leader.as_deref().unwrap_or_default(),
         ]);
         command.env("LEIL_URAFT_EVENT", serde_json::to_string(line).unwrap_or_default());
+        sys::privileges::withhold_capabilities(&mut command);
         if self.queue.len() == MAX_QUEUED {
             log::warn!("URAFT_NOTIFY is {MAX_QUEUED} events behind; dropping the oldest");
             self.queue.pop_front();

@@ -5,6 +5,7 @@
 
 use super::server::{MetadataServer, Personality};
 use crate::config::Config;
+use crate::node::Kind;
 use crate::sys::notify::Supervisor;
 use crate::sys::{self, Context};
 use crate::time::{Time, ms};
@@ -18,6 +19,8 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
 const SOCKET_NAME: &str = ".leil-uraft-launcher";
+/// Set by a unit whose sandbox the server must not inherit.
+const REQUIRED_VARIABLE: &str = "LEIL_URAFT_LAUNCHER";
 const REQUESTS: [(u8, Personality); 2] = [(b's', Personality::Shadow), (b'm', Personality::Master)];
 const STARTED: &str = "started";
 const MAX_REPLY_BYTES: u64 = 4096;
@@ -33,6 +36,9 @@ fn socket_path(server: &MetadataServer) -> io::Result<(File, PathBuf)> {
 pub fn start(server: &MetadataServer, personality: Personality) -> Result<(), String> {
     let mut launcher = match socket_path(server).and_then(|(_folder, path)| UnixStream::connect(path)) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
+            if std::env::var_os(REQUIRED_VARIABLE).is_some_and(|value| value == "required") {
+                return Err("leil-ha-master.service is not running, and only it may start the server".to_owned());
+            }
             return server.start_here(personality);
         }
         connected => connected.context("cannot reach the server's service")?,
@@ -48,15 +54,11 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<(), St
     }
 }
 
-/// On an elector the service has nothing to run, and ends as soon as it has started.
-pub fn report_idle(verb: &str) -> Result<(), String> {
-    if verb.starts_with("run") {
-        Supervisor::from_environment().tell("READY=1\nSTATUS=this node is an elector, and runs no server");
-    }
-    Ok(())
-}
-
 pub fn serve(config: &Config) -> Result<(), String> {
+    if config.kind() != Kind::Metadata {
+        Supervisor::from_environment().tell("READY=1\nSTATUS=this node runs no metadata server");
+        return Ok(());
+    }
     let current = || MetadataServer::new(&Config::load(config.path.as_deref(), &[]).unwrap_or_else(|_| config.clone()));
     let server = current()?;
     let (stop, mut reload) = (on_signals(&[SIGTERM, SIGINT])?, on_signals(&[SIGHUP])?);

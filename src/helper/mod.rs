@@ -106,9 +106,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode, String> {
         ["cleanup"] => disk::remove_unused_draft(&server()?),
         ["quick-stop"] => roles::quick_stop(&server()?)?.map_or(Ok(()), answer),
         // An elector needs no server installed, and so may have no file to describe one.
-        ["start-saunafs-ha-master" | "run-saunafs-ha-master"] if is_elector()? => {
-            server().map_or(Ok(()), |server| server.stop()).and_then(|()| launcher::report_idle(words[0]))
-        }
+        ["start-saunafs-ha-master"] if is_elector()? => server().map_or(Ok(()), |server| server.stop()),
         ["stop-saunafs-ha-master" | "reload-saunafs-ha-master"] if is_elector()? => Ok(()),
         ["start-saunafs-ha-master"] => server().and_then(|server| match server.process()? {
             Some(_) => Ok(()),

@@ -15,7 +15,6 @@ use nix::unistd::Pid;
 use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, Write};
 use std::net::SocketAddr;
-use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -119,13 +118,7 @@ impl MetadataServer {
         let mut messages = File::from(memfd_create(c"messages", MFdFlags::MFD_CLOEXEC).context("cannot make a file")?);
         let writer = || messages.try_clone().context("cannot make a file");
         command.stdin(Stdio::null()).stdout(writer()?).stderr(writer()?);
-        // SAFETY: the closure makes one system call and allocates nothing.
-        unsafe {
-            command.pre_exec(|| {
-                privileges::drop_ambient_capabilities();
-                Ok(())
-            })
-        };
+        privileges::withhold_capabilities(&mut command);
         let status = command.status().context(format!("cannot run {}", command.get_program().display()))?;
         if status.success() {
             return Ok(());

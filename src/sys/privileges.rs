@@ -1,6 +1,8 @@
 //! Keeping a process running under load, as far as it is permitted to, and no child likewise.
 
 use nix::libc;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 const OOM_SCORE_FILE: &str = "/proc/self/oom_score_adj";
@@ -42,10 +44,15 @@ pub(super) fn reset_oom_score() {
     }
 }
 
-/// Keeps capabilities that a service manager granted from passing to the programs started next.
-pub fn drop_ambient_capabilities() {
-    // SAFETY: the call takes plain integers.
-    unsafe { libc::prctl(libc::PR_CAP_AMBIENT, libc::PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0) };
+/// Keeps capabilities that a service manager granted from passing to `command`.
+pub fn withhold_capabilities(command: &mut Command) {
+    // SAFETY: the closure makes one system call, with plain integers, and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_CAP_AMBIENT, libc::PR_CAP_AMBIENT_CLEAR_ALL, 0, 0, 0);
+            Ok(())
+        })
+    };
 }
 
 /// Of another process, or else of this one.

@@ -1,0 +1,17 @@
+# shellcheck shell=bash
+_leil_uraftctl() {
+	local current=${COMP_WORDS[COMP_CWORD]} choices
+	case ${COMP_WORDS[COMP_CWORD - 1]} in
+	-c | --config | keygen | --) return ;;
+	status) choices=--json ;;
+	promote) choices=--accept-loss ;;
+	run) choices=-- ;;
+	members) choices="add remove set" ;;
+	switchover | drain | undrain | remove | set)
+		choices=$(leil-uraftctl members 2>/dev/null | sed -n 's/.*# id [0-9]*, \([[:alnum:]._-]*\).*/\1/p')
+		;;
+	*) choices="status doctor events switchover pause resume drain undrain promote members run keygen --config --help" ;;
+	esac
+	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")
+}
+complete -o default -F _leil_uraftctl leil-uraftctl

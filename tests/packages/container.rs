@@ -1,0 +1,142 @@
+//! A Debian tree for one of the rig's hosts.
+
+use crate::rig::cluster::Server;
+use crate::rig::host::Host;
+use crate::rig::{program, run, upstream, wait_for, wait_until};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+const TREE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/debian");
+const HIERARCHIES: [&str; 3] = ["/sys/fs/cgroup", "/sys/fs/cgroup/systemd", "/sys/fs/cgroup/unified"];
+const CONTROL_GROUP: &str = "leil-uraft-test";
+
+pub fn shell(script: &str) -> String {
+    run(Command::new("sh").args(["-ec", script]))
+}
+
+/// This machine's own release and mirror, so that programs built here run in it.
+pub fn prepare_tree() {
+    if !Path::new(TREE).exists() {
+        shell(&format!(
+            ". /etc/os-release; mirror=$(apt-get indextargets --format '$(REPO_URI)' | grep -v security | head -n 1)
+             debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps $VERSION_CODENAME {TREE}.new $mirror
+             mv {TREE}.new {TREE}"
+        ));
+    }
+}
+
+pub fn remove_control_groups() {
+    for hierarchy in HIERARCHIES {
+        shell(&format!("find {hierarchy}/{CONTROL_GROUP}-* -depth -type d -exec rmdir {{}} + 2>/dev/null || true"));
+    }
+}
+
+pub struct Container {
+    pub root: PathBuf,
+    nspawn: Option<Child>,
+}
+
+impl Container {
+    /// With the server and the packages at hand, and nothing configured.
+    pub fn new(host: &Host, server: Server) -> Container {
+        let root = host.folder.join("root");
+        let programs = match server {
+            Server::StandIn => [0; 2].map(|_| std::env::current_exe().unwrap()),
+            Server::Real => {
+                [["leil-master", "sfsmaster"], ["leil-metarestore", "sfsmetarestore"]].map(upstream::program)
+            }
+        };
+        let ([master, restore], tree) = (programs.each_ref().map(|program| program.display()), root.display());
+        let packages = program("../packages");
+        shell(&format!(
+            "cp -a {TREE} {tree}; cp {master} {tree}/usr/sbin/sfsmaster; cp {restore} {tree}/usr/sbin/sfsmetarestore
+             ldd {master} | grep -o '/[^ ]*' | while read -r file; do [ -e {tree}$file ] || cp $file {tree}$file; done
+             cp {}/leil-uraft_{}_*.deb {tree}/ours.deb; echo host{} >{tree}/etc/hostname",
+            packages.display(),
+            env!("CARGO_PKG_VERSION"),
+            host.id
+        ));
+        Container { root, nspawn: None }
+    }
+
+    /// Under upstream's file names. Needs the `saunafs` user.
+    pub fn configure(&self, host: &mut Host) {
+        host.settings.retain(|key, _| !key.ends_with("_DIR"));
+        host.write_config();
+        let master = host.read("sfsmaster.cfg").replace("= root", "= saunafs");
+        let master = master.replace(&format!("{}/data", host.folder.display()), "/var/lib/saunafs");
+        self.write("etc/saunafs/sfsmaster.cfg", &master.replace(&host.folder.display().to_string(), "/etc/saunafs"));
+        self.write("etc/saunafs/saunafs-uraft.cfg", &host.read("leil-uraft.cfg"));
+        self.write("etc/saunafs/exports.cfg", &host.read("exports.cfg"));
+        self.write("var/lib/saunafs/metadata.sfs", &host.read("data/metadata.sfs"));
+        run(Command::new("chroot").arg(&self.root).args(["chown", "-R", "saunafs:", "/var/lib/saunafs"]));
+    }
+
+    pub fn write(&self, path: &str, text: &str) {
+        let file = self.root.join(path);
+        fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, text)).unwrap();
+    }
+
+    /// Starts `arguments`, or `--boot`, on the host's network and in a control group of its own.
+    pub fn start(&mut self, host: &Host, arguments: &[&str]) {
+        let groups = HIERARCHIES.map(|hierarchy| {
+            let group = format!("{hierarchy}/{CONTROL_GROUP}-{}", host.id);
+            format!("if [ -e {hierarchy}/cgroup.procs ]; then mkdir -p {group}; echo $$ >{group}/cgroup.procs; fi; ")
+        });
+        let nspawn =
+            "exec systemd-nspawn -q --register=no --keep-unit --console=pipe --link-journal=no --resolv-conf=off";
+        let mut command = host.command("sh");
+        command.args([
+            "-ec",
+            &format!("{}{nspawn} --network-namespace-path=/proc/self/ns/net \"$@\"", groups.concat()),
+            "sh",
+        ]);
+        command.args(["-M", &format!("host{}", host.id), "-D"]).arg(&self.root).args(arguments);
+        self.nspawn = Some(command.stdout(host.log_file()).stderr(host.log_file()).spawn().unwrap());
+    }
+
+    pub fn boot(&mut self, host: &Host) {
+        self.start(host, &["--boot"]);
+        wait_until("the boot", || {
+            ["running", "degraded"].contains(&self.try_sh("systemctl is-system-running").1.trim())
+        });
+    }
+
+    pub fn await_exit(&mut self) -> i32 {
+        let mut nspawn = self.nspawn.take().unwrap();
+        wait_for("the container to stop", || nspawn.try_wait().unwrap()).code().unwrap()
+    }
+
+    pub fn init_pid(&self) -> Option<String> {
+        let pid = self.nspawn.as_ref()?.id();
+        let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
+        let is_inside = |child: &&str| Path::new(&format!("/proc/{child}/root/ours.deb")).exists();
+        children.split_whitespace().find(is_inside).map(str::to_owned)
+    }
+
+    pub fn try_sh(&self, script: &str) -> (i32, String) {
+        let mut command = Command::new("nsenter");
+        command.args(["-a", "-t", &wait_for("the container's init", || self.init_pid()), "sh", "-ec", script]);
+        let output = command.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin").output().unwrap();
+        (
+            output.status.code().unwrap_or(-1),
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned(),
+        )
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let (status, printed) = self.try_sh(script);
+        assert_eq!(status, 0, "{script}\n{printed}");
+        printed.trim().to_owned()
+    }
+}
+
+impl Drop for Container {
+    fn drop(&mut self) {
+        if std::thread::panicking() && self.init_pid().is_some() {
+            eprintln!("--- {}\n{}", self.root.display(), self.try_sh("journalctl -n 50 -o short-precise").1);
+        }
+    }
+}
