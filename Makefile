@@ -9,6 +9,9 @@ RELEASE := $(OUT)/release
 BUILT := $(addprefix $(RELEASE)/,$(PROGRAMS))
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 STATIC := -C target-feature=+crt-static -C link-arg=-Tconf/package/static.ld -C link-arg=-Wl,--no-eh-frame-hdr
+# A static program can't look the system call up, and would need /dev/urandom instead.
+STATIC += --cfg getrandom_backend=\"linux_getrandom\"
+FUZZ_SECONDS ?= 300
 SOAK_SEEDS ?= 0..1000000
 
 .PHONY: all test lint demo soak chaos fuzz bench install deb rpm test-packages clean
@@ -41,6 +44,13 @@ soak:
 chaos: all
 	LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 \
 		$(CARGO) test --test cluster chaos -- --nocapture
+
+# Coverage instrumentation that the stable compiler accepts.
+fuzz:
+	mkdir -p $(OUT)/fuzz/corpus && cp conf/leil-uraft.cfg $(OUT)/fuzz/corpus
+	RUSTFLAGS="-Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=3 inline-8bit-counters pc-table trace-compares)" \
+		$(CARGO) run --release --manifest-path tests/fuzz/Cargo.toml --target $(HOST) --target-dir $(OUT)/fuzz -- \
+		-max_total_time=$(FUZZ_SECONDS) -max_len=2000 -timeout=10 -artifact_prefix=$(OUT)/fuzz/ $(OUT)/fuzz/corpus
 
 bench: all
 	LEIL_URAFT_BIN=$(RELEASE) BENCH_PLOT=$(OUT)/failover.svg $(CARGO) test -q --test bench -- $(PARTS)

@@ -1,6 +1,7 @@
 //! Settings whose meaning depends on where their file is.
 
 use super::Entry;
+use super::value::Text;
 use std::path::Path;
 
 const FOLDER_KEYS: [&str; 3] = ["URAFT_STATE_DIR", "URAFT_RUN_DIR", "URAFT_KEY_FILE"];
@@ -10,7 +11,8 @@ const GROUPS_FOLDER: &str = "/etc/leil";
 /// Makes relative paths start at `folder`, since the daemon leaves its working directory.
 pub fn anchor_paths(entries: &mut [Entry], folder: &Path) {
     for entry in entries {
-        let Some(text) = entry.value.as_str().filter(|&text| !text.is_empty() && text != "none") else { continue };
+        let value = serde_json::from_value::<Text>(entry.value.clone()).unwrap_or_default();
+        let Some(text) = value.get().filter(|&text| text != "none") else { continue };
         let key = entry.key.as_str();
         if FOLDER_KEYS.contains(&key) || (PROGRAM_KEYS.contains(&key) && text.contains('/')) {
             entry.value = folder.join(text).to_string_lossy().into();

@@ -22,7 +22,7 @@ pub use exchange::{Cause, Obstacle, Server, ServerState};
 pub use history::{Ancestor, Branch, History, Takeover};
 pub use message::*;
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
-pub use roster::{Change, Mark, Roster, Stamp};
+pub use roster::{Change, MAX_FORMER, MAX_OUTDATED, Mark, Roster, Stamp};
 pub use rule::Rule;
 pub use service::{AddressState, Input, Outcome, Reading};
 pub use snapshot::*;

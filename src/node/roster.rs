@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 
 /// Removed nodes that are still told so when they call.
 pub const MAX_FORMER: usize = 8;
-pub const MAX_OUTDATED: usize = 24;
+pub const MAX_OUTDATED: usize = 20;
 
 /// Orders rosters. The default belongs to a list that comes from the configuration file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

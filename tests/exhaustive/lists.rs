@@ -11,19 +11,21 @@ const CONTENDERS: usize = 2;
 pub struct Bounds {
     hosts: usize,
     first_members: usize,
-    ballots: u64,
-    changes: u8,
+    ballots: usize,
+    changes: usize,
     /// With none, a write reaches the disk at once.
-    crashes: u8,
+    crashes: usize,
 }
 
+pub const GROWING: Bounds = Bounds { hosts: 3, first_members: 2, ballots: 2, changes: 2, crashes: 0 };
+pub const SHRINKING: Bounds = Bounds { first_members: 3, ..GROWING };
+pub const CRASHING: Bounds = Bounds { ballots: 1, changes: 1, crashes: 1, ..SHRINKING };
+/// The fewest nodes on which two leaders' single changes can have disjoint majorities.
+pub const FOUR: Bounds = Bounds { hosts: 4, first_members: 4, ..GROWING };
+
 pub fn bounds(deep: bool) -> Vec<Bounds> {
-    let more = u8::from(deep);
-    vec![
-        Bounds { hosts: 3, first_members: 2, ballots: 2, changes: 2, crashes: 1 + more },
-        Bounds { hosts: 4, first_members: 4, ballots: 2 + u64::from(more), changes: 2, crashes: 0 },
-        Bounds { hosts: 4, first_members: 3, ballots: 2 + u64::from(more), changes: 2, crashes: 0 },
-    ]
+    let more = [Bounds { crashes: 1, ..GROWING }, Bounds { ballots: 3, changes: 3, ..SHRINKING }, FOUR];
+    [GROWING, SHRINKING, CRASHING].into_iter().chain(more.into_iter().filter(|_| deep)).collect()
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -91,7 +93,7 @@ impl Model for Cluster {
 
     fn steps(&self) -> Vec<Step> {
         let mut steps = Vec::new();
-        if self.hosts.iter().any(|host| host.ledger.held().ballot > self.left.ballots) {
+        if self.hosts.iter().any(|host| host.ledger.held().ballot > self.left.ballots as u64) {
             return steps;
         }
         for (node, host) in self.hosts.iter().enumerate() {

@@ -15,8 +15,10 @@ fn deep() -> bool {
 
 #[test]
 fn promises_never_allow_two_holders() {
-    let visited = explore(promises::Cluster::new(deep())).unwrap_or_else(|trace| panic!("{trace}"));
-    println!("promises: {visited} states");
+    for bounds in promises::bounds(deep()) {
+        let visited = explore(promises::Cluster::new(bounds)).unwrap_or_else(|trace| panic!("{trace}"));
+        println!("promises: {visited} states within {bounds:?}");
+    }
 }
 
 #[test]
@@ -25,7 +27,8 @@ fn each_promise_rule_is_needed() {
     let releases = [ReleaseAfterFence, ReleaseNamesTerm, ReleaseNamesStart, ReleaseIsFinal];
     let leases = [StartupSilence, OnePromise, FenceTime, DriftAllowance, LeaseFromSending, ReplyEchoesStartAndTerm];
     for rule in leases.into_iter().chain(releases) {
-        assert!(rule.switched_off(|| explore(promises::Cluster::new(false))).is_err(), "{rule:?} is not missed");
+        let fails = |bounds| explore(promises::Cluster::new(bounds)).is_err();
+        assert!(rule.switched_off(|| promises::bounds(false).into_iter().any(fails)), "{rule:?} is not missed");
     }
 }
 
@@ -39,8 +42,11 @@ fn changes_of_members_never_allow_two_leases_or_undo_a_change() {
 
 #[test]
 fn each_membership_rule_is_needed() {
-    for rule in [Rule::NewestList, Rule::BallotFirst, Rule::OneChange, Rule::ListOnDisk] {
-        let fails = |bounds| explore(lists::Cluster::new(bounds)).is_err();
-        assert!(rule.switched_off(|| lists::bounds(false).into_iter().any(fails)), "{rule:?} is not missed");
+    use {Rule::*, lists::*};
+    for (rule, bounds) in
+        [(NewestList, SHRINKING), (OneChange, SHRINKING), (ListOnDisk, CRASHING), (BallotFirst, SHRINKING)]
+    {
+        let trace = rule.switched_off(|| explore(Cluster::new(bounds))).expect_err(&format!("{rule:?} is not missed"));
+        println!("without {rule:?}: {}", trace.split(" after ").next().unwrap());
     }
 }

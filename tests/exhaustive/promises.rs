@@ -43,24 +43,35 @@ pub struct Cluster {
     hosts: [Host; 3],
     /// Sorted.
     sent: Vec<Message>,
-    ticks_left: u8,
-    requests_left: u8,
-    resignations_left: u8,
-    restarts_left: u8,
+    left: Bounds,
+}
+
+#[derive(Clone, Copy, Debug, Hash)]
+pub struct Bounds {
+    ticks: u8,
+    requests: u8,
+    resignations: u8,
+    restarts: u8,
+}
+
+pub fn bounds(deep: bool) -> Vec<Bounds> {
+    let tables = if deep {
+        [[3, 2, 2, 2], [1, 3, 1, 1], [3, 3, 0, 0], [0, 4, 2, 1]]
+    } else {
+        [[0, 3, 2, 0], [0, 3, 1, 1], [2, 3, 0, 0], [3, 2, 1, 1]]
+    };
+    tables.map(|[ticks, requests, resignations, restarts]| Bounds { ticks, requests, resignations, restarts }).into()
 }
 
 impl Cluster {
-    pub fn new(deep: bool) -> Cluster {
+    pub fn new(bounds: Bounds) -> Cluster {
         let host = |node| Host { backing: start(Time::ZERO, node, 0, Note::default()), address_until: None };
         Cluster {
             // After the silence of the first start.
             tick: PROMISE_TICKS + 1,
             hosts: [0, 1, 2].map(host),
             sent: Vec::new(),
-            ticks_left: 2 + u8::from(deep),
-            requests_left: 3,
-            resignations_left: 1 + u8::from(deep),
-            restarts_left: 1,
+            left: bounds,
         }
     }
 
@@ -113,16 +124,18 @@ impl Model for Cluster {
 
     fn steps(&self) -> Vec<Step> {
         let mut steps = Vec::new();
-        steps.extend((self.ticks_left > 0).then_some(Step::Tick));
+        let begun = !self.sent.is_empty();
+        steps.extend((begun && self.left.ticks > 0).then_some(Step::Tick));
         for node in 0..3 {
-            if self.requests_left > 0 {
-                steps.extend([1, 2].map(|term| Step::Solicit { node, term }));
+            let asked = self.sent.iter().any(|sent| matches!(sent, Message::Request { from, .. } if *from == node));
+            // An overlap takes two nodes, and a third that stood would only refuse them more.
+            if node < 2 && self.left.requests > 0 {
+                steps.extend((1..=1 + u64::from(asked)).map(|term| Step::Solicit { node, term }));
             }
-            if self.restarts_left > 0 {
+            if begun && self.left.restarts > 0 {
                 steps.extend([false, true].map(|keeps_note| Step::Restart { node, keeps_note }));
             }
-            let asked = self.sent.iter().any(|sent| matches!(sent, Message::Request { from, .. } if *from == node));
-            steps.extend((asked && self.resignations_left > 0).then_some(Step::Resign(node)));
+            steps.extend((asked && self.left.resignations > 0).then_some(Step::Resign(node)));
             let fencing = self.hosts[node].address_until.is_some() && self.lease_end(node).is_none();
             steps.extend(fencing.then_some(Step::FenceEarly(node)));
             let is_for_node = |message: &&Message| match **message {
@@ -136,22 +149,22 @@ impl Model for Cluster {
 
     fn take(&mut self, step: Step) {
         match step {
-            Step::Tick => (self.tick, self.ticks_left) = (self.tick + 1, self.ticks_left - 1),
+            Step::Tick => (self.tick, self.left.ticks) = (self.tick + 1, self.left.ticks - 1),
             Step::Solicit { node, term } => {
                 let now = self.clock(node);
                 if let Some(ticket) = self.hosts[node].backing.solicit(now, term) {
-                    self.requests_left -= 1;
+                    self.left.requests -= 1;
                     self.send(Message::Request { from: node, ticket });
                 }
             }
             Step::Deliver { to, message } => self.deliver(to, message),
             Step::Resign(node) => {
-                self.resignations_left -= 1;
+                self.left.resignations -= 1;
                 self.hosts[node].backing.resign();
             }
             Step::FenceEarly(node) => self.hosts[node].address_until = None,
             Step::Restart { node, keeps_note } => {
-                self.restarts_left -= 1;
+                self.left.restarts -= 1;
                 let old = &self.hosts[node].backing;
                 let note = if keeps_note { old.note() } else { Note::default() };
                 self.hosts[node].backing = start(self.clock(node), node, old.start() + 1, note);

@@ -1,8 +1,9 @@
 //! A depth-first search of a model's states.
 
-use std::collections::HashSet;
+use foldhash::quality::FixedState;
+use foldhash::{HashSet, HashSetExt};
 use std::fmt::Debug;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, Hash};
 
 pub trait Model: Clone + Hash {
     type Step: Copy + Debug;
@@ -25,7 +26,7 @@ fn visit<M: Model>(state: &M, seen: &mut HashSet<u64>, path: &mut Vec<M::Step>) 
     for step in state.steps() {
         let mut next = state.clone();
         next.take(step);
-        if seen.insert(BuildHasherDefault::<DefaultHasher>::new().hash_one(&next)) {
+        if seen.insert(FixedState::default().hash_one(&next)) {
             path.push(step);
             if let violation @ Some(_) = next.violation().or_else(|| visit(&next, seen, path)) {
                 return violation;

@@ -92,7 +92,10 @@ impl Container {
             &format!("{}{nspawn} --network-namespace-path=/proc/self/ns/net \"$@\"", groups.concat()),
             "sh",
         ]);
-        command.args(["-M", &format!("host{}", host.id), "-D"]).arg(&self.root).args(arguments);
+        command
+            .args(["--capability=CAP_NET_ADMIN", "-M", &format!("host{}", host.id), "-D"])
+            .arg(&self.root)
+            .args(arguments);
         self.nspawn = Some(command.stdout(host.log_file()).stderr(host.log_file()).spawn().unwrap());
     }
 
@@ -136,7 +139,11 @@ impl Container {
 impl Drop for Container {
     fn drop(&mut self) {
         if std::thread::panicking() && self.init_pid().is_some() {
-            eprintln!("--- {}\n{}", self.root.display(), self.try_sh("journalctl -n 50 -o short-precise").1);
+            eprintln!(
+                "--- {}\n{}",
+                self.root.display(),
+                self.try_sh("journalctl -n 30 -o short-precise -u 'leil*' -u 'saunafs*'").1
+            );
         }
     }
 }

@@ -24,6 +24,8 @@ const PARTS: [Part; 4] = [
 fn main() {
     stand_in::run_if_named();
     if let Some(name) = sandbox::enter() {
+        // systemd-nspawn keeps its files there.
+        sandbox::mount_tmpfs("/run".as_ref(), "mode=755");
         let server = upstream::prefix().map_or(Server::StandIn, |_| Server::Real);
         let cluster = Cluster::with_defaults(if name == "systemd" { 3 } else { 1 }, server, Family::V4);
         return PARTS.into_iter().find(|(known, _)| *known == name).unwrap().1(cluster);

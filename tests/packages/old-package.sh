@@ -18,6 +18,7 @@ echo SAUNAFSURAFT_ENABLE=false >etc/default/saunafs-uraft
 for program in usr/sbin/saunafs-uraft usr/sbin/saunafs-uraft-helper etc/init.d/saunafs-uraft; do
 	printf '#!/bin/sh\nexec sleep 1000\n' >$program
 done
+printf '### BEGIN INIT INFO\n# Provides: saunafs-uraft\n# Default-Start: 2 3 4 5\n### END INIT INFO\n' >>etc/init.d/saunafs-uraft
 for unit in uraft ha-master; do
 	printf '[Unit]\nWants=saunafs-ha-master.service\n[Service]\nExecStart=/usr/sbin/saunafs-uraft\n[Install]\nWantedBy=multi-user.target\n' \
 		>lib/systemd/system/saunafs-$unit.service

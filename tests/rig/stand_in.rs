@@ -69,7 +69,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
         std::process::exit(if started.read_exact(&mut [0]).is_ok() { 0 } else { 2 });
     }
     nix::unistd::setsid().unwrap();
-    let mut signals = signal_hook::iterator::Signals::new([libc::SIGTERM]).unwrap();
+    let mut signals = signal_hook::iterator::Signals::new([libc::SIGTERM, libc::SIGHUP]).unwrap();
     let lock = File::create(folder.join(".sfsmaster.lock")).unwrap();
     let whole = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
     if fcntl(&lock, FcntlArg::F_SETLK(&whole)).is_err()
@@ -99,7 +99,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
         }
     });
     report.write_all(&[0]).unwrap();
-    signals.forever().find(|_| !server.has(IGNORES_SIGTERM));
+    signals.forever().find(|&signal| signal == libc::SIGTERM && !server.has(IGNORES_SIGTERM));
     let state = server.state.lock().unwrap();
     if state.version > 0 {
         server.replace("metadata.sfs", state.version);

@@ -13,7 +13,6 @@ pub struct Helper {
     pub promote_fails: bool,
     pub demote_fails: bool,
     pub prints_junk: bool,
-    pub log: Vec<Verb>,
 }
 
 impl World {
@@ -26,7 +25,6 @@ impl World {
         let overlaps = machine.helper.running.is_some_and(|(.., start)| start == machine.starts);
         machine.helper.runs += 1;
         machine.helper.running = Some((verb, machine.helper.runs, machine.starts));
-        machine.helper.log.push(verb);
         let (run, admitted) = (machine.helper.runs, machine.guard.admits(self.now));
         self.require(!overlaps, || format!("{verb:?} started while another verb ran"));
         if verb.adds_address() && !admitted {

@@ -107,10 +107,6 @@ impl Host {
     pub fn next_timer(&self) -> Micros {
         self.wake.min(self.guard.expiry()).min(self.classic.as_ref().map_or(Micros::MAX, ClassicPeer::next_tick))
     }
-
-    pub fn is_frozen(&self) -> bool {
-        self.daemon.as_ref().is_some_and(|daemon| daemon.backlog.is_some())
-    }
 }
 
 impl World {

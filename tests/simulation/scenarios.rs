@@ -67,7 +67,6 @@ fn obey(world: &mut World, words: &[&str]) {
         }
         ["idle"] => world.busy = false,
         ["heal"] => world.heal_network(),
-        ["loss", _] => world.network.loss_percent = number(1) as u8,
         ["version", _, _] => world.hosts[number(1)].server.data = Data::at(number(2) as u64),
         ["timeout", _, _] => {
             let timing = &mut world.hosts[number(1)].setup.timing;
@@ -86,10 +85,10 @@ fn obey(world: &mut World, words: &[&str]) {
 }
 
 fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) {
+    world.checks.freshness_is_waived |= verb == "accept-loss";
     let mut ask = |errand| _ = world.ask(host, host, world.now, errand);
     match verb {
         "switchover" => ask(Errand::Switchover { to: Some(address(others[0])) }),
-        "promote" => ask(Errand::Promote { accept_loss: false }),
         "accept-loss" => ask(Errand::Promote { accept_loss: true }),
         "remove" => ask(Errand::ChangeMembers(Change::Remove(address(others[0])))),
         "force" => ask(Errand::ForceMembers { survivors: others.iter().map(|id| 1 << id).sum() }),
@@ -102,7 +101,6 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
         "kill-server" => world.kill_server(host),
         "isolate" => world.network.isolate(host),
         "stall" => world.hosts[host].server.stalled = true,
-        "unstall" => world.hosts[host].server.stalled = false,
         "fail-promote" => world.hosts[host].helper.promote_fails = true,
         _ => panic!("unknown command {verb}"),
     }

@@ -59,10 +59,6 @@ impl Network {
         self.cut.iter_mut().for_each(|row| *row |= 1 << host);
         self.cut[host] = u16::MAX;
     }
-
-    pub fn heal(&mut self) {
-        self.cut = [0; 16];
-    }
 }
 
 pub struct World {

@@ -53,22 +53,23 @@ impl Election {
         if self.copy.branch == target {
             return;
         }
-        if self.copy.verdict == Verdict::Unjudged {
-            self.judge_own_copy(turn);
-        }
         // A server that crashed replays its own change log on top of what it downloads, so a
         // reload that ends up ahead of the master has brought the fork back.
         let reloaded = self
             .standing
             .reload
             .is_some_and(|reload| reload.after >= self.copy.target.1 && Some(reload.version) <= self.leader_version());
+        if self.copy.verdict == Verdict::Unjudged {
+            self.judge_own_copy(turn, self.standing.reload.is_some_and(|reload| reload.after >= self.copy.target.1));
+        }
         let joins = self.history.served && (self.copy.verdict == Verdict::Matches || reloaded);
         if joins || target == Branch::default() {
             self.copy.branch = target;
         }
     }
 
-    fn judge_own_copy(&mut self, turn: &mut Turn) {
+    /// After a `restart`, a version beyond the shared one is most likely the new master's own.
+    fn judge_own_copy(&mut self, turn: &mut Turn, restart: bool) {
         let Some(version) = self.standing.server.version else { return };
         let credit = self.history.credit(self.copy.branch, version);
         // An earlier reading may have missed the old master's last changes.
@@ -81,7 +82,9 @@ impl Election {
                 Some(shared) => format!("the server is at version {version}, but shares only {shared} with the master"),
                 None => "the server's history is not known to be the master's".to_owned(),
             };
-            turn.event(EventKind::Warning, text);
+            if !restart {
+                turn.event(EventKind::Warning, text);
+            }
         }
     }
 }

@@ -1,0 +1,76 @@
+//! The admin protocol, against a recorded exchange with SaunaFS 4.7, and the server's own file.
+
+use leil_uraft::helper::MasterConfig;
+use leil_uraft::helper::admin::{Admin, Status};
+use leil_uraft::node::ServerState;
+use std::io::{Cursor, Read, Result, Write};
+
+const KEEP_ALIVE: &str = "00000000 00000004 00000000";
+const CHALLENGE: &str = "00000612 00000024 00000000 f47b97e00e42b0a5a86213e603075cc9f29bf414482c6cc91ab761ca375ff5ab";
+
+pub fn bytes(digits: &str) -> Vec<u8> {
+    hex::decode(digits.replace([' ', '\n'], "")).unwrap()
+}
+
+struct Recording {
+    replies: Cursor<Vec<u8>>,
+    sent: Vec<u8>,
+}
+
+impl Read for Recording {
+    /// One byte at a time, as TCP is free to deliver them.
+    fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
+        self.replies.read(&mut buffer[..1])
+    }
+}
+
+impl Write for Recording {
+    fn write(&mut self, buffer: &[u8]) -> Result<usize> {
+        self.sent.write(buffer)
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn server_that_says(replies: &[&str]) -> Admin<Recording> {
+    Admin(Recording { replies: Cursor::new(bytes(&replies.join(KEEP_ALIVE))), sent: Vec::new() })
+}
+
+#[test]
+fn the_recorded_exchange_is_reproduced() {
+    let mut admin = server_that_says(&[
+        "0000060a 00000011 00000000 00000001 02 0000000000000035",
+        CHALLENGE,
+        "00000614 00000005 00000000 00",
+        "00000616 00000005 00000000 00",
+        "00000618 00000005 00000000 00",
+    ]);
+    assert_eq!(admin.status().unwrap(), Status { state: ServerState::Shadow, version: 0x35 });
+    admin.log_in("opensesame").and_then(|()| admin.promote()).and_then(|()| admin.quick_stop()).unwrap();
+    let requests = "00000609 00000008 00000000 00000001 00000611 00000004 00000000
+        00000613 00000014 00000000 4386e4affb2580160280f68dd8123934 00000615 00000004 00000000 00000617 00000004 00000000";
+    assert_eq!(admin.0.sent, bytes(requests));
+}
+
+#[test]
+fn refusals_and_strange_answers_are_named() {
+    let error =
+        server_that_says(&[CHALLENGE, "00000614 00000005 00000000 19"]).log_in("secret").unwrap_err().to_string();
+    assert!(error.contains("wrong password") && !error.contains("secret"));
+    let quick_stop = |reply| server_that_says(&[reply]).quick_stop().unwrap_err().to_string();
+    assert!(quick_stop("00000618 00000005 00000000 01").contains("no shadow"));
+    assert!(quick_stop("").contains("closed the connection"));
+    assert!(quick_stop("48545450 2f312e31").contains("not in the admin protocol"));
+}
+
+#[test]
+fn the_servers_file_is_read_as_the_server_reads_it() {
+    let text = "# ADMIN_PASSWORD = no\nADMIN_PASSWORD = old\r\n ADMIN_PASSWORD=a#b c \r\nDATA_PATH_X = /x\nDATA_PATH = /srv/m\t# here\n";
+    let config = MasterConfig::new("m.cfg".into(), text.to_owned());
+    assert_eq!((config.password(), config.data_path()), (Ok("a#b c"), "/srv/m".into()));
+    let empty = MasterConfig::new("m.cfg".into(), String::new());
+    assert_eq!(empty.data_path(), std::path::Path::new("/var/lib/saunafs"));
+    assert!(empty.password().unwrap_err().starts_with("m.cfg: ADMIN_PASSWORD is not set"));
+}

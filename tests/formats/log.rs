@@ -1,0 +1,33 @@
+//! Syslog lines.
+
+use leil_uraft::sys::logging::Journal;
+use leil_uraft::time::{Time, ms};
+use log::Level;
+use std::os::unix::net::UnixDatagram;
+
+fn lines(socket: &UnixDatagram) -> Vec<String> {
+    let mut buffer = [0; 2048];
+    let next = || socket.recv(&mut buffer).ok().map(|length| String::from_utf8_lossy(&buffer[..length]).into_owned());
+    std::iter::from_fn(next).collect()
+}
+
+#[test]
+fn lines_are_tagged_escaped_counted_and_never_wait() {
+    let folder = tempfile::tempdir().unwrap();
+    let socket = UnixDatagram::bind(folder.path().join("log")).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let mut journal = Journal::new(folder.path().join("log"), false);
+    (0..5).for_each(|_| journal.record(Time::ZERO, Level::Warn, false, "one\ntwo"));
+    journal.flush_repeats(Time::ZERO + ms(30_000));
+    let [first, count] = &lines(&socket)[..] else { panic!("not two lines") };
+    // Facility daemon, severity warning.
+    assert!(
+        first.starts_with("<28>") && first.ends_with(&format!(" leil-uraft[{}]: one\\ntwo", std::process::id())),
+        "{first}"
+    );
+    assert!(count.ends_with("(repeated 4 times)"));
+    (0..100_000).for_each(|number| journal.record(Time::ZERO, Level::Info, false, &number.to_string()));
+    assert!(lines(&socket).len() < 100_000);
+    journal.record(Time::ZERO, Level::Info, false, "read again");
+    assert!(lines(&socket)[0].contains("lines were lost"));
+}

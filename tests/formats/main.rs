@@ -1,0 +1,10 @@
+//! What the programs read and write: files, frames, helper output and the manual.
+
+mod admin;
+mod config;
+mod frames;
+mod log;
+mod manual;
+mod parsers;
+mod properties;
+mod state;

@@ -1,0 +1,78 @@
+//! Every parser on arbitrary bytes, with what must hold of its result. The fuzzer runs these too.
+
+use leil_uraft::config::Config;
+use leil_uraft::helper::MasterConfig;
+use leil_uraft::helper_output::{parse_watch_line, watch_line};
+use leil_uraft::node::{Input, Lasting, Member, Node, NodeId, Note, Output, Params};
+use leil_uraft::report;
+use leil_uraft::time::{Time, ms};
+use leil_uraft::wire::Wire;
+
+/// Whatever loads also survives being printed by `--check`, and being passed to a helper.
+pub fn config(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    MasterConfig::new("m.cfg".into(), text.to_string()).data_path();
+    for name in ["/a.cfg", "/a.toml"] {
+        match Config::parse(name.as_ref(), &text, &[]) {
+            Ok(config) => {
+                let again =
+                    Config::parse("/a.toml".as_ref(), &toml::to_string(&config.settings).unwrap(), &[]).unwrap();
+                assert_eq!(again.settings, config.settings);
+                assert!(config.settings.lines().lines().all(|line| line.contains('=')));
+            }
+            Err(error) => assert!(error.0.starts_with(name), "{error}"),
+        }
+    }
+}
+
+pub fn helper_output(bytes: &[u8]) {
+    if let Some((server, ask)) = parse_watch_line(&String::from_utf8_lossy(bytes)) {
+        assert_eq!(parse_watch_line(&watch_line(&server, ask)), Some((server, ask)));
+    }
+}
+
+/// A member's datagrams: each is a length, a pause and a payload, under a header that is accepted.
+/// The node must neither panic nor spin, and must stay able to report.
+pub fn frames(mut bytes: &[u8]) {
+    let ids: [NodeId; 3] = [1, 2, 3].map(|last| ([192, 0, 2, last], 9427).into());
+    let config = Config::parse("a.cfg".as_ref(), "URAFT_NODE_ADDRESS = a\nURAFT_HELPER = none", &[]).unwrap();
+    let members = ids.map(|id| Member { host: String::new(), id: Some(id) }).into();
+    let (kind, timing) = (config.kind(), config.timing());
+    let params = Params {
+        me: ids[0],
+        name: "a".into(),
+        members,
+        kind,
+        priority: 1,
+        floating_ips: Vec::new(),
+        speaks_classic: true,
+        timing,
+    };
+    let (mut now, mut wire) = (Time::ZERO, Wire::new(Vec::new(), Box::new(|| 0)));
+    let mut node = Node::new(now, fastrand::Rng::with_seed(1), params, Note::default(), Lasting::default());
+    node.handle_input(now, Input::Fenced { generation: 0 });
+    for counter in 1u64.. {
+        while let Some(output) = node.poll_output() {
+            match output {
+                Output::Contacts(nodes) => wire.set_peers(&nodes),
+                Output::Send { to, packet } => _ = wire.encode(now, to, &packet),
+                _ => {}
+            }
+        }
+        let snapshot = node.snapshot();
+        assert!(report::status_text(&snapshot).lines().count() <= 15 && !report::table(&snapshot).contains('\u{1b}'));
+        report::respond(&report::parse_request(bytes), &snapshot, &Default::default());
+        let [length, pause, rest @ ..] = bytes else { return };
+        let (payload, from) = (&rest[..rest.len().min(usize::from(*length))], ids[1 + usize::from(pause % 2)]);
+        (bytes, now) = (&rest[payload.len()..], now + ms(u64::from(*pause) * 4));
+        let framed = [&b"LURF\x01\0"[..], &[0; 16], &counter.to_be_bytes(), payload].concat();
+        node.handle_timeout(now);
+        assert!(node.poll_deadline() > now, "the node spins");
+        for datagram in [payload, &framed] {
+            wire.receive(now, from, datagram)
+                .packet
+                .into_iter()
+                .for_each(|packet| node.handle_packet(now, from, packet));
+        }
+    }
+}

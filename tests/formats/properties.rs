@@ -1,0 +1,69 @@
+//! The checks of `parsers` on generated input, from a fixed seed.
+
+use crate::frames::{message, node};
+use crate::parsers;
+use leil_uraft::config::Settings;
+use leil_uraft::node::{Body, Change, Errand, Roster, Stamp, Ticket};
+use leil_uraft::time::Time;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::RngSeed;
+
+fn setting() -> impl Strategy<Value = String> {
+    let value =
+        prop_oneof!["-?[0-9]{1,4}", "[a-c]{1,3}(:[0-9]{1,5})?", "\"[ -~]{0,8}\"", "192\\.0\\.2\\.[0-9]", "\\PC{0,6}"];
+    (select(Settings::keys()), "[ \t]?=[ \t]?", value, "( #.{0,5})?\r?\n")
+        .prop_map(|parts| <[String; 4]>::from(parts).concat())
+}
+
+/// A valid message with a few bytes changed, since random bytes would seldom get past the decoder.
+fn datagram() -> impl Strategy<Value = Vec<u8>> {
+    let ticket = Ticket { start: 9, term: 3, sent: Time::ZERO };
+    let roster = Roster {
+        stamp: Stamp { era: 0, ballot: 1, version: 1 },
+        members: vec![node(2), node(1)],
+        former: vec![node(3)],
+        outdated: vec![1],
+    };
+    let bodies = vec![
+        Body::Seek { pre_vote: true },
+        Body::PreVoteReply(Ok(())),
+        Body::Vote(ticket),
+        Body::Heartbeat { ticket, handover: None },
+        Body::Roster(Box::new(roster)),
+        Body::Ask { id: 1, errand: Errand::ChangeMembers(Change::Remove(node(3))) },
+        Body::Ask { id: 2, errand: Errand::Promote { accept_loss: true } },
+    ];
+    (select(bodies), any::<u8>(), prop::collection::vec(any::<(usize, u8)>(), 0..3)).prop_map(
+        |(body, pause, changes)| {
+            let mut bytes = postcard::to_allocvec(&message(body)).unwrap();
+            let length = bytes.len();
+            changes.into_iter().for_each(|(place, byte)| bytes[place % length] = byte);
+            [&[length as u8, pause], &bytes[..]].concat()
+        },
+    )
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn settings(lines in prop::collection::vec(setting(), 0..4)) {
+        parsers::config(format!("URAFT_NODE_ADDRESS = \"a\"\n{}", lines.concat()).as_bytes());
+    }
+
+    #[test]
+    fn watch_lines(line in "(alive|dead|silent|x)( (role=(master|shadow|x)|version=[0-9]{0,21}|ask=[0-9x]|on-disk|new|\\PC{0,4})){0,5}") {
+        parsers::helper_output(line.as_bytes());
+    }
+
+    #[test]
+    fn datagrams(datagrams in prop::collection::vec(datagram(), 1..12)) {
+        parsers::frames(&datagrams.concat());
+    }
+
+    #[test]
+    fn any_bytes(bytes in prop::collection::vec(any::<u8>(), 0..200)) {
+        [parsers::config, parsers::helper_output, parsers::frames].iter().for_each(|parser| parser(&bytes));
+    }
+}

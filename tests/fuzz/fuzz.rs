@@ -1,0 +1,13 @@
+//! `make fuzz`: libFuzzer on the parsers. The first byte chooses one.
+
+#![no_main]
+
+#[path = "../formats/parsers.rs"]
+mod parsers;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
+    [b'#', ..] => parsers::config(input),
+    [b'w', rest @ ..] => parsers::helper_output(rest),
+    [_, rest @ ..] => parsers::frames(rest),
+    [] => {}
+});
