@@ -4,7 +4,7 @@ use super::client::{Client, find_node};
 use super::leadership::{no_leader, run_errand, switchover};
 use super::{Failure, Outcome, say};
 use crate::config::{Config, Endpoint, NODE_ADDRESS};
-use crate::node::{Change, Errand, INTERRUPTED, Kind, NodeId, Snapshot};
+use crate::node::{Change, Errand, INTERRUPTED, Kind, NodeId, NodeStatus, Snapshot};
 use crate::sys::resolve::resolve;
 use crate::time::ms;
 use std::process::ExitCode;
@@ -136,6 +136,9 @@ fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
     } else if in_reach <= size / 2 {
         return Err(format!("that would lose the quorum: {in_reach} of the {size} nodes left would be in reach").into());
     }
+    for absent in staying().filter(|node| !node.reachable && added > 0) {
+        say(format!("Warning: {} is out of reach. Put the new list in its file before it returns.", absent.name));
+    }
     let survived = |size: usize, servers: usize| ((size - 1) / 2).min(servers.saturating_sub(1));
     let servers_now = before.member_nodes().iter().filter(|node| node.kind != Some(Kind::Elector)).count();
     let (now, then) = (survived(before.members, servers_now), survived(size, servers));
@@ -162,7 +165,7 @@ fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<()
     run_errand(client, &now, leader, Errand::ChangeMembers(change))
 }
 
-pub fn force(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
+pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: bool) -> Outcome {
     let before = client.status()?;
     let mut survivors = 0;
     for text in texts {
@@ -175,6 +178,12 @@ pub fn force(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
     };
     if listed(true).all(|(_, node)| node.kind == Some(Kind::Elector)) {
         return Err("that would leave no metadata node".to_owned().into());
+    }
+    // With the others gone every copy is present, and the best would be promoted whatever it lacks.
+    let adequate = |node: &NodeStatus| node.kind != Some(Kind::Elector) && node.below_floor == Some(0);
+    if !accept_loss && !listed(true).any(|(_, node)| adequate(node)) {
+        let floor = before.floor;
+        return Err(format!("no survivor is known to have the last master's {floor} changes; 'status' shows what they have, and --accept-loss goes ahead").into());
     }
     run_errand(&mut client, &before, before.id, Errand::ForceMembers { survivors })?;
     let after = client.await_status(STORE_WAIT, |now| now.member_changes > before.member_changes)?;

@@ -75,7 +75,8 @@ fn dispatch() -> Outcome {
         return print(&help::text(words.iter().find(|&&word| word != "help").copied()));
     }
     for (flag, command) in [("json", "status"), ("accept-loss", "promote"), ("force", "members set")] {
-        if given.opt_present(flag) && !words.join(" ").starts_with(command) {
+        let with_force = flag == "accept-loss" && given.opt_present("force");
+        if given.opt_present(flag) && !words.join(" ").starts_with(command) && !with_force {
             return Err(Failure::Usage(format!("--{flag} goes only with '{command}'")));
         }
     }
@@ -96,7 +97,9 @@ fn dispatch() -> Outcome {
         ["members"] => members::list(client()?),
         ["members", "add", address] => members::add(client()?, &config()?, address),
         ["members", "remove", node] => members::remove(client()?, node),
-        ["members", "set", _, ..] if given.opt_present("force") => members::force(client()?, &config()?, &words[2..]),
+        ["members", "set", _, ..] if given.opt_present("force") => {
+            members::force(client()?, &config()?, &words[2..], given.opt_present("accept-loss"))
+        }
         ["members", "set", _, ..] => members::set(client()?, &config()?, &words[2..]),
         ["keygen"] | ["keygen", _] => keygen(words.get(1).copied()),
         _ => Err(Failure::Usage(help::usage_error(words.first().copied()))),

@@ -22,6 +22,10 @@ pub struct Watch {
     alert: bool,
     /// The helper has shown that it knows the verb.
     supported: bool,
+    /// It printed something else than the greeting.
+    declined: bool,
+    /// Only the first start is waited for, so that a helper that hangs on the verb is still polled.
+    restarted: bool,
     asks: u64,
     awaiting: bool,
 }
@@ -40,7 +44,8 @@ impl Watch {
 
     /// False if the probe must be made some other way.
     pub fn ask(&mut self, reactor: &mut Reactor) -> bool {
-        let Some(input) = self.child.as_mut().and_then(|child| child.input.as_mut()) else { return false };
+        let child = self.child.as_mut().filter(|_| self.greeted || !self.restarted);
+        let Some(input) = child.and_then(|child| child.input.as_mut()) else { return false };
         self.asks += 1;
         self.awaiting = input.write_all(format!("{}\n", self.asks).as_bytes()).is_ok();
         reactor.timers.set(Timer::Watch, sys::now() + ANSWER_TIMEOUT);
@@ -54,6 +59,7 @@ impl Watch {
             if !self.greeted {
                 self.alert = line == ALERT_GREETING;
                 if line != WATCH_GREETING && !self.alert {
+                    self.declined = true;
                     return child.kill_group();
                 }
                 (self.greeted, self.supported, changed) = (true, true, true);
@@ -93,11 +99,13 @@ impl Watch {
             return;
         }
         self.read(reactor, inputs);
-        self.child = None;
+        (self.child, self.restarted) = (None, true);
         if std::mem::take(&mut self.awaiting) {
             inputs.extend([Input::Probed(None), Input::ServerChanged]);
         }
-        if self.supported || exit == Exit::Status(CANNOT_RUN) {
+        // A timeout or a signal says nothing of whether the helper has the verb.
+        let lacks_verb = self.declined || matches!(exit, Exit::Status(status) if status != CANNOT_RUN);
+        if self.supported || !lacks_verb {
             log::warn!("watch has ended ({exit}); polling until it runs again");
             reactor.timers.set(Timer::Watch, sys::now() + RESTART_DELAY);
         } else {

@@ -23,7 +23,7 @@ fn explain(error: io::Error) -> String {
 }
 
 /// The daemon's guard renews and announces an address, and closes its connections.
-fn has_guard() -> bool {
+pub fn has_guard() -> bool {
     std::env::var_os(SETTINGS_VARIABLE).is_some()
 }
 

@@ -14,6 +14,9 @@ pub fn promote(config: &Config) -> Result<(), String> {
     server.config.password()?;
     // Logging in comes first on every path: a master that can't be stopped gently is no use.
     let mut running = server.process()?.map(|_| server.log_in()).transpose()?;
+    if running.is_none() && addresses::has_guard() {
+        return Err("the server has died since the election, and its disk may have less than it had".to_owned());
+    }
     let status = running.as_mut().map(|admin| admin.status()).transpose().context("cannot get the server's status")?;
     let mut admin = match running.zip(status) {
         Some((admin, status)) if status.state == ServerState::Master => admin,

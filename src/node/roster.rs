@@ -71,6 +71,13 @@ impl Roster {
         self.stamp.version = self.stamp.version.saturating_add(1);
     }
 
+    /// Earlier members stay out of date in any order. The present ones may be put in a new order.
+    pub fn is_outdated(&self, list: u64) -> bool {
+        let same_members = |other: u64| other >> 32 == list >> 32;
+        let reorders = same_members(digest(&self.members));
+        self.outdated.iter().any(|&old| old == list || (same_members(old) && !reorders))
+    }
+
     pub fn outdate(&mut self, list: u64) {
         self.outdated.retain(|&known| known != list);
         self.outdated.insert(0, list);
@@ -78,8 +85,13 @@ impl Roster {
     }
 }
 
-/// Identifies a list, its order included.
+/// Identifies a list: the upper half its members, and the lower half their order.
 pub fn digest(members: &[NodeId]) -> u64 {
-    let digest = members.iter().fold(Sha256::new(), |digest, id| digest.chain_update(format!("{id}\n"))).finalize();
-    digest.first_chunk().copied().map_or(0, u64::from_be_bytes)
+    let half = |members: &[NodeId]| {
+        let digest = members.iter().fold(Sha256::new(), |digest, id| digest.chain_update(format!("{id}\n"))).finalize();
+        u64::from(digest.first_chunk().copied().map_or(0, u32::from_be_bytes))
+    };
+    let mut sorted = members.to_vec();
+    sorted.sort_unstable();
+    half(&sorted) << 32 | half(members)
 }

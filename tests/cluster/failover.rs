@@ -45,9 +45,11 @@ fn a_stopped_leader_hands_over_without_loss(server: Server) {
         assert!(cluster[master].end_daemon(Signal::SIGTERM).success());
         assert!(!cluster.record().holding.contains(&master));
         assert_ne!(cluster[master].server_status().unwrap().state, ServerState::Master);
-        cluster[master].start_daemon();
-        master = cluster.await_settled();
+        let (old, shadow) = (master, cluster[master].server_pid());
         client.await_progress();
+        cluster[old].start_daemon();
+        master = cluster.await_settled();
+        assert_eq!(cluster[old].server_pid(), shadow, "the shadow was restarted a second time");
     }
     assert_eq!((client.stop(), cluster.record().gains.len()), (0, 4));
     let follower = cluster.others(master)[0];

@@ -11,6 +11,7 @@ crate::tests! {
     the_helper_gets_the_daemons_file_and_overrides: StandIn,
     junk_from_isalive_is_logged_once_and_counted: StandIn,
     a_slow_isalive_is_no_failure: StandIn,
+    a_watch_that_is_killed_at_its_start_is_tried_again: StandIn,
     a_hung_promote_is_killed_with_its_grandchild: StandIn,
     a_hung_drop_ip_does_not_delay_the_fence: StandIn,
     a_master_that_ignores_sigterm_loses_the_address: StandIn,
@@ -119,4 +120,11 @@ fn a_cloud_helper_moves_the_address_its_own_way(server: Server) {
     cluster[old].signal_server(Signal::SIGKILL);
     cluster.await_other_master(old);
     assert!(routed_to(&cluster, cluster.await_settled()));
+}
+
+fn a_watch_that_is_killed_at_its_start_is_tried_again(server: Server) {
+    let mut cluster = Cluster::new(1, server);
+    cluster[0].use_helper("watch) mkdir tried 2>/dev/null && kill -KILL $$ ;;");
+    cluster.boot();
+    cluster[0].await_log("the server is alive, as master");
 }

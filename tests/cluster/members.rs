@@ -13,6 +13,7 @@ crate::tests! {
     harmful_changes_are_refused: StandIn,
     a_change_needs_a_majority_of_disks: StandIn,
     a_survivor_carries_on_by_force: StandIn,
+    new_nodes_that_list_each_other_do_not_elect: StandIn,
 }
 
 /// The first three of `size` hosts run, and know nothing of the others.
@@ -141,4 +142,16 @@ fn a_survivor_carries_on_by_force(server: Server) {
     cluster[0].boot();
     cluster[0].await_reason("not a member");
     cluster[2].expect_ctl("members add 192.0.2.1", 0, "Members: 2");
+}
+
+fn new_nodes_that_list_each_other_do_not_elect(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    boot_with(&mut cluster.set("URAFT_STARTUP_WAIT", 0)[0], &[0]);
+    cluster.await_master();
+    Client::start(&cluster, GENTLY).stop();
+    cluster.hosts[1..].iter_mut().for_each(Host::boot);
+    cluster.hosts[1..].iter().for_each(|host| host.await_reason("follows a master that it has not heard from"));
+    pause(3000);
+    cluster[0].expect_ctl("members set 0 192.0.2.2 192.0.2.3", 0, "Members: 3");
+    assert_eq!(cluster.record().gains, [0]);
 }

@@ -27,5 +27,5 @@ elects "$work/rpm/usr/sbin"
 make -s install DESTDIR="$work/staged" PREFIX=/opt/uraft
 elects "$work/staged/opt/uraft/sbin"
 
-cargo install --quiet --locked --git "file://$PWD" --root "$work/cargo" --target-dir "$packages/../installed" leil-uraft
+cargo install --quiet --locked --git "file://$PWD" --root "$work/cargo" --target-dir "$packages/../installed"
 elects "$work/cargo/bin"

@@ -199,7 +199,7 @@ impl Election {
 
     /// This node's file holds a list that is neither the cluster's nor an earlier one.
     pub(super) fn file_is_edited(&self) -> bool {
-        self.file_list != self.list && self.file_list.is_some_and(|list| !self.ledger.roster().outdated.contains(&list))
+        self.file_list != self.list && self.file_list.is_some_and(|list| !self.ledger.roster().is_outdated(list))
     }
 
     /// Takes one step toward the list in this node's file, if a majority has been restarted with it.
@@ -222,8 +222,12 @@ impl Election {
     pub(super) fn force_members(&mut self, turn: &mut Turn, survivors: u32) -> Result<(), String> {
         let survives = |peer: &Peer| survivors >> peer.index & 1 == 1;
         let answers = |peer: &Peer| turn.within(self.params.timing.promise, peer.heard_at());
-        if self.leader().is_some() || 1 + self.peers.iter().filter(|peer| answers(peer)).count() >= self.quorum() {
-            return Err("a majority is in reach, so nothing needs forcing; leave out --force".into());
+        let has_leader = |peer: &Peer| answers(peer) && peer.card.is_some_and(|card| card.readiness.has_leader());
+        if self.leader().is_some()
+            || self.peers.iter().any(has_leader)
+            || 1 + self.peers.iter().filter(|peer| answers(peer)).count() >= self.quorum()
+        {
+            return Err("a majority is still at work, so nothing needs forcing; leave out --force".into());
         } else if self.index_of(self.params.me).is_none_or(|index| survivors >> index & 1 == 0) {
             return Err("run this on one of the surviving members".into());
         } else if let Some(peer) = self.peers.iter().find(|peer| survives(peer) != answers(peer)) {

@@ -4,7 +4,8 @@
 //! keeps changes the master never had, and nothing in the server notices.
 
 use super::Election;
-use crate::node::history::Branch;
+use crate::node::history::{Ancestor, Branch};
+use crate::node::params::{Kind, NodeId};
 use crate::node::turn::{EventKind, Turn};
 use crate::time::Time;
 
@@ -13,6 +14,8 @@ pub struct OwnCopy {
     /// The cluster's branch, and when this node learned of it.
     target: (Branch, Time),
     verdict: Verdict,
+    /// The successor and the final version of a handover that this node has just made.
+    pub handed_over: Option<(NodeId, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +27,7 @@ enum Verdict {
 
 impl OwnCopy {
     pub fn new(now: Time, branch: Branch, target: Branch) -> OwnCopy {
-        OwnCopy { branch, target: (target, now), verdict: Verdict::Unjudged }
+        OwnCopy { branch, target: (target, now), verdict: Verdict::Unjudged, handed_over: None }
     }
 
     pub fn unjudged_since(&self) -> Option<Time> {
@@ -44,7 +47,13 @@ impl Election {
     pub(super) fn track_own_copy(&mut self, turn: &mut Turn) {
         let target = self.history.branch;
         if self.copy.target.0 != target {
-            self.copy = OwnCopy::new(turn.now, self.copy.branch, target);
+            // The server is down and can't be asked, and this daemon may exit before it is back.
+            let inherited = self.copy.handed_over.is_some_and(|(successor, version)| {
+                let parent = Ancestor { branch: self.copy.branch, shared: version, served: true };
+                self.history.leader() == Some(successor) && self.history.ancestors[0] == Some(parent)
+            });
+            let verdict = if inherited { Verdict::Matches } else { Verdict::Unjudged };
+            self.copy = OwnCopy { verdict, ..OwnCopy::new(turn.now, self.copy.branch, target) };
         }
         // A crash may have come before this node stored that it led.
         if self.history.served && self.history.leader() == Some(self.params.me) {
@@ -74,7 +83,7 @@ impl Election {
         let credit = self.history.credit(self.copy.branch, version);
         // An earlier reading may have missed the old master's last changes.
         let current = self.standing.read_at >= Some(self.copy.target.1);
-        if self.params.kind != crate::node::Kind::Metadata || (current && credit == Some(version)) {
+        if self.params.kind != Kind::Metadata || (current && credit == Some(version)) {
             self.copy.verdict = Verdict::Matches;
         } else if current {
             self.copy.verdict = Verdict::Forked;

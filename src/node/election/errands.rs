@@ -98,13 +98,11 @@ impl Election {
         if let Some(progress) = self.progress(id) {
             return progress;
         }
-        let progress = match self.objection(turn, errand) {
-            Some(why) => {
-                turn.event(EventKind::Notice, format!("refusing an operator's request: {why}"));
-                Progress::Refused(why)
-            }
-            None => self.begin_errand(turn, id, errand),
-        };
+        let progress =
+            self.objection(turn, errand).map_or_else(|| self.begin_errand(turn, id, errand), Progress::Refused);
+        if let Progress::Refused(why) = &progress {
+            turn.event(EventKind::Notice, format!("refusing an operator's request: {why}"));
+        }
         self.errands.record(id, progress.clone());
         progress
     }

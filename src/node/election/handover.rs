@@ -145,6 +145,7 @@ impl Election {
                 } else if successor.is_some() || overdue {
                     // With no successor, this floor leaves only this node's own disk eligible.
                     self.history.floor = self.history.floor.max(version);
+                    self.copy.handed_over = successor.map(|successor| (successor, version));
                     self.complete(turn, cause, successor);
                 }
             }

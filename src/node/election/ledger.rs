@@ -1,6 +1,6 @@
 //! Changing the member list so that all lists that can still elect have overlapping majorities.
 //!
-//! This is logless reconfiguration (Schultz et al., 2021). Terms here aren't durable, so ballots
+//! This is MongoDB's logless reconfiguration. Terms here aren't durable, so ballots
 //! take their place. Within one unbroken lease, a leader gets onto a majority's disks first a new
 //! ballot, then its list stamped with that ballot, and only then each change in turn. Nobody backs
 //! a node whose stamp is below their own. The exhaustive check drives this type.

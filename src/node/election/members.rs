@@ -38,6 +38,7 @@ impl Election {
         }
         let mut contacts: Vec<_> = file.iter().filter_map(|member| member.id).collect();
         contacts.extend(roster.members.iter().chain(&roster.former).chain(self.joiner.iter().map(|peer| &peer.id)));
+        contacts.extend(&self.dropped);
         contacts.retain(|&id| id != self.params.me);
         self.backing.forget_all_but(|id| id == self.params.me || contacts.contains(&id));
         turn.output(Output::Contacts(contacts));
@@ -93,7 +94,8 @@ impl Election {
             && roster.former.len() <= MAX_FORMER
             && roster.outdated.len() <= MAX_OUTDATED;
         // Anything else is the list of some other cluster that the sender was once in.
-        let concerns_us = from_leader || roster.members.contains(&me) || roster.former.contains(&me);
+        let from_fellow = self.ledger.roster().is_stored() && self.is_member() && self.peer(from).is_some();
+        let concerns_us = from_leader || from_fellow || roster.members.contains(&me) || roster.former.contains(&me);
         // A leader outbids a change that its predecessor left unfinished.
         let may_switch = from_leader || self.leader().is_none() || roster.stamp.era > self.ledger.held().stamp.era;
         let before = self.ledger.roster().members.clone();
@@ -111,6 +113,10 @@ impl Election {
     }
 
     pub(super) fn announce_members(&mut self, turn: &mut Turn, before: &[NodeId]) {
+        let members = &self.ledger.roster().members;
+        if members != before {
+            self.dropped = before.iter().copied().filter(|node| !members.contains(node)).collect();
+        }
         self.seat_members(turn);
         let (me, roster) = (self.params.me, self.ledger.roster());
         if roster.members == before {
@@ -124,7 +130,7 @@ impl Election {
                 "this node has been removed from the cluster, and no longer stands or counts",
             );
         }
-        for &removed in roster.former.iter().filter(|&&node| node != me && before.contains(&node)) {
+        for &removed in self.dropped.iter().filter(|&&node| node != me) {
             self.queue.push((removed, Body::Roster(Box::new(roster.clone()))));
         }
         if self.followed.is_some_and(|leader| !roster.members.contains(&leader.id)) {

@@ -71,6 +71,10 @@ pub struct Election {
     /// Digests of the two lists, once every name in them has resolved.
     list: Option<u64>,
     file_list: Option<u64>,
+    /// The one under which the list was stored, if it is not this node's now.
+    former_address: Option<NodeId>,
+    /// Nodes that the last list had and this one lacks.
+    dropped: Vec<NodeId>,
     /// The other members.
     peers: Vec<Peer>,
     /// A node that gets heartbeats but does not count yet.
@@ -122,11 +126,15 @@ pub struct Election {
 impl Election {
     pub fn new(turn: &mut Turn, params: Params, note: Note, lasting: Lasting) -> Election {
         let (now, timing) = (turn.now, params.timing);
-        // A list kept under another address describes a cluster that this node has left.
-        let roster = if lasting.address == Some(params.me) { lasting.roster } else { Roster::default() };
+        // Under a new address only the file can be right, unless it is too short to be up to date.
+        let renumbered = lasting.address != Some(params.me) && !lasting.roster.members.contains(&params.me);
+        let discards = renumbered && params.members.len() >= lasting.roster.members.len();
+        let roster = if discards { Roster::default() } else { lasting.roster };
         let mut election = Election {
             ledger: Ledger::new(lasting.ballot, roster),
             members: Vec::new(),
+            former_address: lasting.address.filter(|_| renumbered && !discards),
+            dropped: Vec::new(),
             list: None,
             file_list: None,
             joiner: None,
@@ -344,7 +352,7 @@ impl Election {
             branch: self.copy.branch,
             orders: self.orders.clone(),
             peers,
-            address: Some(self.params.me),
+            address: self.former_address.filter(|_| !self.is_member()).or(Some(self.params.me)),
             ballot: self.ledger.held().ballot,
             roster,
         }

@@ -3,7 +3,7 @@
 use super::peer::{Peer, RECENTLY};
 use super::reason::Reason;
 use super::{Election, Role};
-use crate::node::exchange::Obstacle;
+use crate::node::exchange::{Obstacle, ServerState};
 use crate::node::message::{Card, Readiness};
 use crate::node::params::{Kind, NodeId};
 use crate::node::rule::Rule;
@@ -146,6 +146,9 @@ impl Election {
             None
         } else if self.classic_leader_may_linger(turn) {
             Some(Reason::ClassicGrace)
+        } else if has_data && self.history.term == 0 && self.standing.server.state == ServerState::Shadow {
+            // New nodes whose files list each other could be a majority of that list.
+            Some(Reason::MasterElsewhere)
         } else if !self.is_settled() {
             Some(Reason::Settling)
         } else if has_data && !self.card.warm && Rule::ColdStart.applies() {

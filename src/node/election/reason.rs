@@ -16,6 +16,7 @@ pub enum Reason {
     },
     Bound(Refusal),
     Unanswered,
+    MasterElsewhere,
     Settling,
     ClassicGrace,
     ColdStart {
@@ -94,6 +95,9 @@ impl Election {
             Reason::Bound(_) => "this node has just started, and waits out any promise that it made before".to_owned(),
             Reason::ClassicGrace => "the last master ran upstream's daemon, and may stay for its grace".to_owned(),
             Reason::Unanswered => "no other node answers: they are down, or this one has yet to be added".to_owned(),
+            Reason::MasterElsewhere => {
+                "this node's service follows a master that it has not heard from; it has yet to be added".to_owned()
+            }
             Reason::Settling => "waiting for this node's metadata to stop changing".to_owned(),
             Reason::ColdStart { node } => {
                 format!("cold start: waiting for node {node}, which may have fresher metadata; {FORCE}")

@@ -20,6 +20,9 @@ impl Election {
         let unresolved = self.members.iter().filter(|member| member.id.is_none());
         warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
         warnings.extend(self.file_warning());
+        warnings.extend(self.former_address.filter(|_| !self.is_member()).map(|former| {
+            format!("this node was {former} in the stored list, and its file has too few members to replace that list")
+        }));
         let leaders_change = self.followed.and_then(|leader| self.peer(leader.id)?.profile.as_ref()?.changing);
         let change = self.changing.map(|changing| changing.change).or(leaders_change);
         Snapshot {
@@ -139,7 +142,10 @@ impl Election {
     }
 
     fn file_warning(&self) -> Option<String> {
-        let consequence = if self.file_is_edited() {
+        let kept = self.params.members.iter().filter(|member| member.id.and_then(|id| self.index_of(id)).is_some());
+        let consequence = if self.file_is_edited() && kept.count() < self.quorum() {
+            "it keeps too few of the members to take effect by itself, so run 'leil-uraftctl members set'"
+        } else if self.file_is_edited() {
             "it takes effect once the leader and a majority have been restarted with it"
         } else {
             "the stored list is in force, and 'leil-uraftctl members' prints it for the file"

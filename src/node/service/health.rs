@@ -39,7 +39,8 @@ pub struct Health {
     version_when_empty: Option<u64>,
     /// Since when the version has been the leader's.
     level_since: Option<Time>,
-    silent_since: Option<Time>,
+    /// When the first and the latest of a run of silent answers were asked for.
+    silence: Option<(Time, Time)>,
     announced: ServerState,
     asked_at: Option<Time>,
     awaiting_answer: bool,
@@ -86,7 +87,7 @@ impl Health {
     pub fn distrust_pending_answer(&mut self) {
         self.answer_is_void = true;
         self.look_again = true;
-        self.silent_since = None;
+        self.silence = None;
     }
 
     pub fn note_restart(&mut self, now: Time) {
@@ -120,7 +121,7 @@ impl Health {
         }
         let state = self.server.state;
         self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(turn.now));
-        self.silent_since = (state == ServerState::Silent).then(|| self.silent_since.unwrap_or(asked));
+        self.silence = (state == ServerState::Silent).then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
         if state != self.announced {
             self.announced = state;
             turn.event(EventKind::Health, describe(state));
@@ -133,7 +134,8 @@ impl Health {
         if let (Some(version), false) = (server.version, self.steady) {
             turn.event(EventKind::Version, format!("the server's version is {version}"));
         }
-        self.server = server;
+        // Only `watch` can tell, and it may just be restarting.
+        self.server = Server { new: server.new || (self.steady && self.server.new), ..server };
         let Some(version) = server.version.filter(|_| !server.on_disk) else {
             if server.on_disk || server.state == ServerState::Dead {
                 self.note_empty(asked);
@@ -163,10 +165,7 @@ impl Health {
 
     /// Judged by the server's own silence, so that a stuck helper never counts as a hung server.
     pub fn is_hung(&self, timeout: Option<Duration>) -> bool {
-        match (timeout, self.silent_since, self.asked_at) {
-            (Some(timeout), Some(since), Some(asked)) => !self.awaiting_answer && asked.since(since) >= timeout,
-            _ => false,
-        }
+        timeout.zip(self.silence).is_some_and(|(timeout, (first, latest))| latest.since(first) >= timeout)
     }
 
     pub fn obstacle(&self) -> Option<Obstacle> {
