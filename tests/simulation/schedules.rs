@@ -75,8 +75,8 @@ fn changing_members(rng: &mut fastrand::Rng) -> World {
     }
     let (mut world, _) = established(rng, setups);
     for _ in 0..rng.u8(3..=8) {
-        let leader = world.victim();
-        world.ask_for_change(world.holder().unwrap_or(leader), rng.usize(world.all()));
+        world.run_until(1000 * MS, |world| world.holder().is_some());
+        world.holder().into_iter().for_each(|leader| _ = world.ask_for_change(leader, rng.usize(world.all())));
         // Short waits put the fault between the steps of the change.
         for _ in 0..rng.u8(1..4) {
             let longest = rng.choice([5, 200, 500, 1000]).unwrap();

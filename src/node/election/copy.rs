@@ -52,12 +52,10 @@ impl Election {
                 let parent = Ancestor { branch: self.copy.branch, shared: version, served: true };
                 self.history.leader() == Some(successor) && self.history.ancestors[0] == Some(parent)
             });
-            let verdict = if inherited { Verdict::Matches } else { Verdict::Unjudged };
+            // A crash may have come before this node stored that it led.
+            let led = self.history.leader() == Some(self.params.me) && self.copy.target.0.term < target.term;
+            let verdict = if inherited || led { Verdict::Matches } else { Verdict::Unjudged };
             self.copy = OwnCopy { verdict, ..OwnCopy::new(turn.now, self.copy.branch, target) };
-        }
-        // A crash may have come before this node stored that it led.
-        if self.history.served && self.history.leader() == Some(self.params.me) {
-            self.copy.branch = target;
         }
         if self.copy.branch == target {
             return;

@@ -17,6 +17,7 @@ const SAMPLES_PER_MAX_LAG: u32 = 64;
 pub struct Reign {
     since: Time,
     had_lease: bool,
+    pub act_after: Time,
     /// Versions that are too young to be the floor, oldest first.
     samples: VecDeque<(Time, u64)>,
     pub handover: Option<Handover>,
@@ -26,7 +27,11 @@ pub struct Reign {
 
 impl Election {
     pub(super) fn take_office(&mut self, turn: &Turn) {
-        self.role = Role::Leader(Reign { since: turn.now, ..Reign::default() });
+        // Upstream's voters are free while a leader of theirs, which this node may never have heard, is in its grace.
+        let by_classic = self.peers.iter().any(|peer| peer.vote == Some(true) && peer.is_classic());
+        let timing = self.params.timing;
+        let act_after = if by_classic { turn.now + timing.grace + timing.heartbeat * 2 } else { turn.now };
+        self.role = Role::Leader(Reign { since: turn.now, act_after, ..Reign::default() });
         self.next_round = turn.now;
     }
 

@@ -41,6 +41,8 @@ use peer::{HELLO_PERIOD, Peer};
 use reason::Reason;
 use std::time::Duration;
 
+const DOUBT_HEARTBEATS: u32 = 3;
+
 enum Role {
     Follower,
     Candidate { since: Time },
@@ -51,6 +53,7 @@ enum Role {
 #[derive(Clone, Copy)]
 struct Followed {
     id: NodeId,
+    heard: Time,
     /// The leader's name for a handover under way, and when this node heard of it.
     handover: Option<(Time, Time)>,
 }
@@ -218,7 +221,8 @@ impl Election {
 
     fn mandate(&self, turn: &Turn) -> Mandate {
         let replaced = self.history.served && self.history.leader() != Some(self.params.me);
-        let office = if self.lease.is_some() {
+        let may_act = matches!(&self.role, Role::Leader(reign) if turn.reached(reign.act_after));
+        let office = if self.lease.is_some() && may_act {
             Office::Lead
         } else if !replaced && !turn.reached(self.grace_until) {
             Office::Grace
@@ -230,11 +234,14 @@ impl Election {
             _ => self.followed.and_then(|leader| leader.handover).map(|(_, heard)| heard),
         };
         let vacant_since = self.leader().is_none().then_some(self.vacancy.since);
+        // A node with a shorter timeout may soon ask how fresh this one is.
+        let heard = self.followed.map(|leader| leader.heard).or(self.overheard.map(|(_, heard)| heard));
+        let doubt = heard.map(|at| at + self.params.timing.heartbeat * DOUBT_HEARTBEATS).filter(|&at| turn.reached(at));
         Mandate {
             office,
             paused: self.orders.paused,
             flush: self.wants_flush(),
-            read_after: handover.max(vacant_since).max(self.copy.unjudged_since()),
+            read_after: handover.max(vacant_since).max(doubt).max(self.copy.unjudged_since()),
             keep_reading: handover.is_some() && self.followed.is_some(),
             reload_after: self.copy.forked_since().filter(|_| self.history.served && self.followed.is_some()),
             leader_version: self.leader_version(),

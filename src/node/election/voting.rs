@@ -76,7 +76,8 @@ impl Election {
             (self.release, self.vacancy.successor) = (None, None);
         }
         let known = self.followed.and_then(|followed| followed.handover).filter(|&(id, _)| Some(id) == handover);
-        self.followed = Some(Followed { id: leader, handover: known.or(handover.map(|id| (id, turn.now))) });
+        self.followed =
+            Some(Followed { id: leader, heard: turn.now, handover: known.or(handover.map(|id| (id, turn.now))) });
         Ok(length)
     }
 
