@@ -109,7 +109,7 @@ impl Card {
 pub enum Readiness {
     Leading,
     Following,
-    /// Following, with a version read since the leader announced a handover.
+    /// Following, with a version read since the leader announced a handover, and free once released.
     Attentive,
     /// No leader, and no majority in earshot.
     Isolated,

@@ -71,7 +71,7 @@ fn a_slow_promotion_dies_with_its_daemon(server: Server) {
     let slow = cluster.others(old)[0];
     cluster[slow].fault(stand_in::SLOW_PROMOTE, true);
     cluster[old].signal_server(Signal::SIGKILL);
-    cluster[slow].await_log("running promote");
+    wait_until("the promotion to begin", || cluster[slow].data(stand_in::ASKED_TO_PROMOTE).exists());
     cluster[slow].end_daemon(Signal::SIGKILL);
     cluster.await_other_master(slow);
     cluster[slow].fault(stand_in::SLOW_PROMOTE, false);

@@ -116,11 +116,11 @@ fn the_daemon_restarts_after_a_query_and_beside_its_server(server: Server) {
 }
 
 /// Writes, runs `shut_down`, boots again, and expects every change to be there.
-fn restart_everything(server: Server, shut_down: impl FnOnce(&mut Cluster)) {
+fn restart_everything(server: Server, shut_down: impl FnOnce(&mut Cluster, u64)) {
     let (mut cluster, _) = Cluster::running(server);
     Client::start(&cluster, GENTLY).stop();
     let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
-    shut_down(&mut cluster);
+    shut_down(&mut cluster, version);
     cluster.await_no_holder();
     cluster.boot();
     assert!(cluster.ask_master(GENTLY * 1000).unwrap().version >= version);
@@ -130,34 +130,41 @@ fn stop_server(host: &Host) {
     run(&mut host.tool("leil-uraft-helper", "stop-saunafs-ha-master"));
 }
 
-fn expect_a_dump(cluster: &Cluster) {
-    let dumped = |host: &Host| !["1", "SFSM NEW"].contains(&host.read("data/metadata.sfs").as_str());
-    assert!(cluster.hosts.iter().all(dumped));
+/// Some server has written every change to its metadata file.
+fn expect_a_dump(cluster: &Cluster, version: u64) {
+    let dumped = |host: &Host| match cluster.server {
+        Server::StandIn => host.read("data/metadata.sfs").parse().ok(),
+        // After the signature and the highest inode number.
+        Server::Real => {
+            Some(u64::from_be_bytes(*std::fs::read(host.data("metadata.sfs")).ok()?.get(12..)?.first_chunk()?))
+        }
+    };
+    assert!(cluster.hosts.iter().filter_map(dumped).any(|dumped| (version..version + 100).contains(&dumped)));
 }
 
 fn a_cluster_shut_down_in_order_starts_clean(server: Server) {
-    restart_everything(server, |cluster| {
+    restart_everything(server, |cluster, version| {
         for host in &mut cluster.hosts {
             assert!(host.end_daemon(Signal::SIGTERM).success());
             stop_server(host);
         }
-        expect_a_dump(cluster);
+        expect_a_dump(cluster, version);
     });
 }
 
 fn a_cluster_shut_down_at_once_starts_clean(server: Server) {
-    restart_everything(server, |cluster| {
+    restart_everything(server, |cluster, version| {
         cluster.hosts.iter().for_each(|host| host.signal_daemon(Signal::SIGTERM));
         for host in &mut cluster.hosts {
             assert!(host.end_daemon(Signal::SIGCONT).success());
             stop_server(host);
         }
-        expect_a_dump(cluster);
+        expect_a_dump(cluster, version);
     });
 }
 
 fn a_cluster_that_lost_power_keeps_its_changes(server: Server) {
-    restart_everything(server, |cluster| {
+    restart_everything(server, |cluster, _| {
         cluster.hosts.iter_mut().for_each(Host::power_off);
         wait_until("every server to die", || cluster.hosts.iter().all(|host| host.server_pid().is_none()));
         cluster.hosts.iter().for_each(Host::plug);

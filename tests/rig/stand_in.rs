@@ -20,6 +20,7 @@ pub const IGNORES_SIGTERM: &str = "fault-ignores-sigterm";
 pub const SLOW_DISK: &str = "fault-slow-disk";
 pub const SLOW_PROMOTE: &str = "fault-slow-promote";
 pub const STALLED: &str = "fault-stalled";
+pub const ASKED_TO_PROMOTE: &str = "asked-to-promote";
 const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 
 #[derive(Default)]
@@ -152,8 +153,11 @@ impl Server {
             if state.master {
                 return Ok(());
             } else if !self.has(STALLED) && !self.has(LOADING) {
-                (state.version, state.connected) = (u64::from_be_bytes(bytes), true);
-                self.replace("metadata.sfs", state.version);
+                let downloads = !std::mem::replace(&mut state.connected, true);
+                state.version = u64::from_be_bytes(bytes);
+                if downloads {
+                    self.replace("metadata.sfs", state.version);
+                }
                 self.replace("changelog.sfs", state.version);
             }
         }
@@ -165,6 +169,7 @@ impl Server {
             let (kind, body) = leil_uraft::helper::admin::Admin(&client).read_frame()?;
             self.wait_out(LOADING);
             if kind == 0x615 {
+                fs::write(self.folder.join(ASKED_TO_PROMOTE), "")?;
                 self.wait_out(SLOW_PROMOTE);
             }
             let mut state = self.state.lock().unwrap();

@@ -91,6 +91,11 @@ impl Backing {
         self.promise.until
     }
 
+    /// Until when a release would not free this node.
+    pub fn firm_until(&self) -> Time {
+        self.promise.firm_until
+    }
+
     pub fn is_promised_to(&self, now: Time, node: NodeId) -> bool {
         now < self.promise.until && self.promise.holder == Some(node)
     }

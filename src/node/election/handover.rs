@@ -178,7 +178,10 @@ impl Election {
     }
 
     fn leave(&mut self, turn: &mut Turn, cause: Cause) {
-        let best = self.heirs(turn).max_by_key(|(peer, card)| self.rank(peer.id, card));
+        let best = self.heirs(turn).max_by_key(|(peer, card)| {
+            let rank = self.rank(peer.id, card);
+            (rank.credit, card.readiness == Readiness::Attentive, rank)
+        });
         self.step_down(turn, cause, best.map(|(peer, _)| peer.id));
     }
 

@@ -18,7 +18,7 @@ const SLOW_DISK_FACTOR: u32 = 6;
 /// Greater is better; the fields are in order of weight.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
-    credit: Option<u64>,
+    pub credit: Option<u64>,
     /// Orders the copies that get no credit.
     uncredited: (u64, u64),
     named: bool,
@@ -80,11 +80,10 @@ impl Election {
         self.card.waiver = leaderless && (self.errands.accepts_loss() || self.is_best_copy_left(turn));
         self.card.obstacle = self.own_obstacle(turn);
         self.reason = if leaderless { self.hindrance(turn) } else { None };
+        let is_attentive = |(_, heard)| self.standing.read_at >= Some(heard) && turn.reached(self.backing.firm_until());
         self.card.readiness = match (self.followed, self.reason) {
             _ if self.lease.is_some() => Readiness::Leading,
-            (Some(leader), _) if leader.handover.is_some_and(|(_, heard)| self.standing.read_at >= Some(heard)) => {
-                Readiness::Attentive
-            }
+            (Some(leader), _) if leader.handover.is_some_and(is_attentive) => Readiness::Attentive,
             (Some(_), _) => Readiness::Following,
             (None, Some(Reason::NoMajority { .. })) => Readiness::Isolated,
             (None, Some(_)) => Readiness::Waiting,
