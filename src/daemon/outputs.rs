@@ -32,6 +32,7 @@ impl Daemon {
                     Output::Hold { generation } => self.order_guard(Order::Hold { generation }),
                     Output::Fence { generation } => self.order_guard(Order::Fence { generation }),
                     Output::CloseStaleConnections => self.order_guard(Order::CloseStaleConnections),
+                    Output::CloseServedConnections => self.order_guard(Order::CloseServedConnections),
                     // Last, because nothing is waiting for them.
                     Output::Event(event) => events.push(event),
                 }

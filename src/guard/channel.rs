@@ -26,6 +26,7 @@ pub enum Order {
     Admit(i32),
     Forget(i32),
     CloseStaleConnections,
+    CloseServedConnections,
     Ping,
 }
 

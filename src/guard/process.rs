@@ -171,6 +171,7 @@ impl Process<'_> {
             }
             Order::Forget(group) => self.groups.retain(|known| known.as_raw() != group),
             Order::CloseStaleConnections => self.keeper.close_connections(End::Remote),
+            Order::CloseServedConnections => self.keeper.close_connections(End::Local),
             Order::Ping => _ = self.channel.send(&Report::Pong),
         }
     }
@@ -199,7 +200,6 @@ impl Process<'_> {
         self.report_fenced();
         if self.keeper.was_seen() {
             log::info!(target: logging::DECISION, "guard: the floating IP is gone from this node");
-            self.keeper.close_connections(End::Local);
             self.keeper.begin_hold();
         }
     }

@@ -96,6 +96,8 @@ pub struct Card {
     pub warm: bool,
     /// It may stand below the floor or off the branch.
     pub waiver: bool,
+    /// It has just started, and no release frees it to back another node yet.
+    pub bound: bool,
 }
 
 impl Card {
@@ -109,7 +111,7 @@ impl Card {
 pub enum Readiness {
     Leading,
     Following,
-    /// Following, with a version read since the leader announced a handover, and free once released.
+    /// Following, with a version read since the leader announced a handover.
     Attentive,
     /// No leader, and no majority in earshot.
     Isolated,

@@ -39,6 +39,8 @@ pub enum Output {
     },
     /// The address has changed hands, so connections to it lead nowhere.
     CloseStaleConnections,
+    /// The address is not coming back to this server, whose end of them would hold up its exit.
+    CloseServedConnections,
     Event(Event),
 }
 

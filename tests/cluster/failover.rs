@@ -13,6 +13,7 @@ crate::tests! {
     a_stopped_leader_hands_over_without_loss: Both,
     a_vanished_host_is_replaced_and_rejoins: Both,
     an_elector_makes_the_majority_and_calls_no_helper: Both,
+    a_leader_that_returns_within_its_grace_keeps_its_shadows: Both,
     one_node_leads_alone: Both,
     fifteen_nodes_survive_seven_failures: StandIn,
     ipv6_works: StandIn,
@@ -79,6 +80,23 @@ fn an_elector_makes_the_majority_and_calls_no_helper(server: Server) {
     assert_eq!(cluster.await_other_master(master), 3 - master);
     assert!(cluster[0].status_port().contains("blocked_promote=1\n"));
     assert!(!cluster[0].folder.join("called").exists());
+}
+
+fn a_leader_that_returns_within_its_grace_keeps_its_shadows(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let master = cluster.set("QUORUM_LOSS_GRACE_HEARTBEATS", 3000).boot();
+    let (client, process) = (Client::start(&cluster, GENTLY), cluster[master].server_pid());
+    // One at a time on the way back, so that the two cannot elect each other.
+    let [first, second] = cluster.others(master)[..] else { unreachable!() };
+    [first, second].into_iter().for_each(|host| cluster[host].unplug());
+    cluster.await_no_holder();
+    cluster[first].plug();
+    assert_eq!(cluster.await_master(), master);
+    cluster[second].plug();
+    client.await_progress();
+    let version = cluster[master].server_status().unwrap().version;
+    wait_until("the shadows", || cluster.hosts.iter().all(|host| host.server_status().unwrap().version >= version));
+    assert_eq!((cluster[master].server_pid(), client.stop()), (process, 0));
 }
 
 fn one_node_leads_alone(server: Server) {

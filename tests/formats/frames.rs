@@ -57,6 +57,7 @@ pub fn message(body: Body) -> Message {
         readiness: Readiness::Leading,
         warm: true,
         waiver: false,
+        bound: false,
     };
     let history = Some(History { term: 3, branch, served: true, floor: 300, ..History::default() });
     Message { start: 9, term: 3, card, history, release: None, held: Mark::default(), stored: Mark::default(), body }

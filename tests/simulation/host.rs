@@ -300,6 +300,7 @@ impl World {
                 Output::Hold { generation } => self.hold(host, generation),
                 Output::Fence { generation } => self.order_fence(host, generation),
                 Output::CloseStaleConnections => self.close_stale_connection(host),
+                Output::CloseServedConnections => {}
                 Output::Event(event) if event.kind == EventKind::Version => {}
                 Output::Event(event) => {
                     acknowledged |= event.text.ends_with("stored on a majority");

@@ -128,6 +128,13 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
     let setups = cluster(rng, 3).into_iter().map(|setup| Setup { has_watch: true, ..setup }).collect();
     let (mut world, master) = established(rng, setups);
     world.run(rng.u64(300..600) * MS);
+    if rng.bool() {
+        // A rolling restart that doesn't pause between its nodes.
+        let follower = (master + 1) % world.hosts.len();
+        world.kill_daemon(follower);
+        world.start_daemon(follower);
+        world.run(70 * MS);
+    }
     (world.checks.hands_over, world.checks.faults) = (Some(master), 1);
     let asker = rng.usize(world.all());
     match rng.u8(..3) {
@@ -135,8 +142,11 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
         1 => world.order(asker, leil_uraft::node::Order::Drain(address(master))),
         _ => _ = world.ask(asker, master, 1, Errand::Switchover { to: None }),
     }
-    let moved = world.run_until(1000 * MS, |world| world.master().is_some_and(|now| now != master));
+    let moved = world.run_until(2000 * MS, |world| world.master().is_some_and(|now| now != master));
     world.require(moved, || "the handover did not happen".into());
+    let losses = world.checks.address_losses;
+    world.run(1000 * MS);
+    world.require(world.checks.address_losses == losses, || "the successor lost its lease".into());
     world
 }
 

@@ -117,6 +117,8 @@ impl Election {
                 let phase = Phase::CatchingUp(self.standing.server.version);
                 self.advance_to(turn, Some(Handover { phase, ..handover }));
             }
+            // The successor will need such a node's promise, above all if this one exits.
+            (Phase::CatchingUp(_), _) if !overdue && self.live_cards(turn).any(|(_, card)| card.bound) => {}
             (Phase::CatchingUp(Some(version)), flush) if self.caught_up(turn, target, version).is_some() => {
                 if flush == Flush::Unsupported || !Rule::FlushBeforeHandover.applies() {
                     self.complete(turn, cause, self.caught_up(turn, target, version));
@@ -180,15 +182,14 @@ impl Election {
     fn leave(&mut self, turn: &mut Turn, cause: Cause) {
         let best = self.heirs(turn).max_by_key(|(peer, card)| {
             let rank = self.rank(peer.id, card);
-            (rank.credit, card.readiness == Readiness::Attentive, rank)
+            (rank.credit, !card.bound, rank)
         });
         self.step_down(turn, cause, best.map(|(peer, _)| peer.id));
     }
 
     /// The followers that could lead.
     pub(super) fn heirs<'a>(&'a self, turn: &'a Turn) -> impl Iterator<Item = (&'a Peer, &'a Card)> {
-        let cards = self.peers.iter().filter_map(|peer| Some((peer, peer.card_within(turn, self.earshot())?)));
-        cards.filter(|(peer, card)| card.obstacle.is_none() && self.judge(peer.id, card).is_ok())
+        self.live_cards(turn).filter(|(peer, card)| card.obstacle.is_none() && self.judge(peer.id, card).is_ok())
     }
 
     fn caught_up(&self, turn: &Turn, target: Option<NodeId>, version: u64) -> Option<NodeId> {

@@ -169,6 +169,7 @@ impl Election {
                 readiness: Readiness::Isolated,
                 warm: false,
                 waiver: false,
+                bound: true,
             },
             ready_since: None,
             cold_since: None,

@@ -65,7 +65,7 @@ impl Election {
         1 + self.peers.iter().filter(|peer| assumed(peer) || self.is_present(turn, peer)).count()
     }
 
-    fn live_cards<'a>(&'a self, turn: &'a Turn) -> impl Iterator<Item = (&'a Peer, &'a Card)> {
+    pub(super) fn live_cards<'a>(&'a self, turn: &'a Turn) -> impl Iterator<Item = (&'a Peer, &'a Card)> {
         self.peers.iter().filter_map(|peer| Some((peer, peer.card_within(turn, self.earshot())?)))
     }
 
@@ -80,7 +80,8 @@ impl Election {
         self.card.waiver = leaderless && (self.errands.accepts_loss() || self.is_best_copy_left(turn));
         self.card.obstacle = self.own_obstacle(turn);
         self.reason = if leaderless { self.hindrance(turn) } else { None };
-        let is_attentive = |(_, heard)| self.standing.read_at >= Some(heard) && turn.reached(self.backing.firm_until());
+        self.card.bound = !turn.reached(self.backing.firm_until());
+        let is_attentive = |(_, heard)| self.standing.read_at >= Some(heard);
         self.card.readiness = match (self.followed, self.reason) {
             _ if self.lease.is_some() => Readiness::Leading,
             (Some(leader), _) if leader.handover.is_some_and(is_attentive) => Readiness::Attentive,

@@ -36,6 +36,10 @@ impl Election {
             // It may have refused a moment too early.
             self.queue.push((from, Body::Seek { pre_vote: true }));
         }
+        if peer.native_at.is_some() && peer.start != message.start && self.history.leader() == Some(from) {
+            // Its service manager has closed the master's end, and a pause lets that master resume.
+            turn.output(Output::CloseStaleConnections);
+        }
         peer.absorb(turn, message);
         if let Some(history) = &message.history {
             // A follower listens to its leader alone, who outbids any newer history it meets.

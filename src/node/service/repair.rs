@@ -3,7 +3,7 @@
 use super::{Service, Tenure};
 use crate::node::exchange::{Office, ServerState};
 use crate::node::params::Kind;
-use crate::node::turn::{EventKind, Turn, Verb};
+use crate::node::turn::{EventKind, Output, Turn, Verb};
 use crate::time::ms;
 use std::time::Duration;
 
@@ -32,6 +32,7 @@ impl Service {
         } else if let Some(why) = self.reason_to_demote(turn) {
             if self.may_be_master() {
                 self.tenure = Tenure::Spent;
+                turn.output(Output::CloseServedConnections);
             }
             self.run(turn, Verb::Demote, why);
         }
