@@ -13,6 +13,8 @@ const MAX_CONNECTIONS: usize = 65536;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum End {
     Local,
+    /// The local end, and only on this port.
+    Listener(u16),
     Remote,
 }
 
@@ -32,7 +34,11 @@ pub fn destroy_connections(ips: &[IpAddr], end: End) -> io::Result<()> {
         let mut doomed = Vec::new();
         netlink.request(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request(family, any), |reply| {
             let Ok(InetResponseHeader { socket_id: id, .. }) = InetResponseHeader::parse(reply) else { return };
-            let ip = if end == End::Local { id.source_address } else { id.destination_address };
+            let ip = match end {
+                End::Listener(port) if port != id.source_port => return,
+                End::Local | End::Listener(_) => id.source_address,
+                End::Remote => id.destination_address,
+            };
             if ips.contains(&ip.to_canonical()) && doomed.len() < MAX_CONNECTIONS {
                 doomed.push(id);
             }

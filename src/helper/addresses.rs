@@ -83,3 +83,9 @@ pub fn drop(config: &Config) -> Result<(), String> {
 pub fn drop_own(config: &Config) -> Result<(), String> {
     if std::env::var_os(SHARED_STACK_VARIABLE).is_some() { Ok(()) } else { drop(config) }
 }
+
+/// An exiting server closes its sockets last. Once the address is gone, no reset would reach the clients.
+pub fn reset_clients(config: &Config, port: u16) {
+    let ips: Vec<_> = configured(config).unwrap_or_default().iter().map(|address| address.ip).collect();
+    let _ = destroy_connections(&ips, End::Listener(port));
+}

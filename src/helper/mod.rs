@@ -104,7 +104,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode, String> {
         ["assign-ip"] => addresses::assign(&config()?),
         ["drop-ip"] => addresses::drop(&config()?),
         ["cleanup"] => disk::remove_unused_draft(&server()?),
-        ["quick-stop"] => roles::quick_stop(&server()?)?.map_or(Ok(()), answer),
+        ["quick-stop"] => roles::quick_stop(&config()?)?.map_or(Ok(()), answer),
         // An elector needs no server installed, and so may have no file to describe one.
         ["start-saunafs-ha-master"] if is_elector()? => server().map_or(Ok(()), |server| server.stop()),
         ["stop-saunafs-ha-master" | "reload-saunafs-ha-master"] if is_elector()? => Ok(()),

@@ -49,11 +49,13 @@ pub fn demote(config: &Config) -> Result<(), String> {
 }
 
 /// Returns the server's final version, if it noted one.
-pub fn quick_stop(server: &MetadataServer) -> Result<Option<u64>, String> {
+pub fn quick_stop(config: &Config) -> Result<Option<u64>, String> {
+    let server = &MetadataServer::new(config)?;
     let mut admin = server.log_in()?;
     let before = admin.status().context("cannot get the server's status")?.version;
     admin.quick_stop().context("cannot stop the server")?;
     drop(admin);
     server.await_exit()?;
+    addresses::reset_clients(config, server.port);
     Ok(disk::quick_stop_version(server).filter(|&version| version >= before))
 }

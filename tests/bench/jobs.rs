@@ -144,6 +144,7 @@ fn hand_over(cluster: &mut Cluster, count: u64) -> Vec<(&'static str, f64)> {
     let (client, mut stalls) = (Client::start(cluster, Duration::ZERO), Vec::new());
     for round in 0..count {
         let old = cluster.await_settled();
+        pause(100);
         client.take_longest_stall();
         if round % 2 == 0 {
             cluster[old].restart_daemon();

@@ -138,6 +138,8 @@ impl Server {
 
     fn adopt_shadow(&self, mut shadow: TcpStream) {
         let mut state = self.state.lock().unwrap();
+        // A shadow that has vanished must not stall the master.
+        shadow.set_nonblocking(true).unwrap();
         if state.master && shadow.write_all(&state.version.to_be_bytes()).is_ok() {
             state.shadows.push(shadow);
         }
