@@ -49,7 +49,7 @@ chaos: all
 fuzz:
 	mkdir -p $(OUT)/fuzz/corpus && cp conf/leil-uraft.cfg $(OUT)/fuzz/corpus
 	RUSTFLAGS="-Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=3 inline-8bit-counters pc-table trace-compares)" \
-		$(CARGO) test --features fuzz --test fuzz --target $(HOST) --target-dir $(OUT)/fuzz -- \
+		$(CARGO) run --features fuzz --example fuzz --target $(HOST) --target-dir $(OUT)/fuzz -- \
 		-max_total_time=$(FUZZ_SECONDS) -max_len=2000 -timeout=10 -artifact_prefix=$(OUT)/fuzz/ $(OUT)/fuzz/corpus
 
 bench: all

@@ -191,6 +191,12 @@ impl Config {
         file.map_or(Ok(Vec::new()), |file| read_keys(Path::new(file)))
     }
 
+    /// The programs that the daemon will run, each with its setting.
+    pub fn programs(&self) -> impl Iterator<Item = (&str, &str)> {
+        let helper = (self.kind() == Kind::Metadata).then_some(("URAFT_HELPER", self.settings.uraft_helper.0.as_str()));
+        helper.into_iter().chain(self.notify_program().map(|program| ("URAFT_NOTIFY", program)))
+    }
+
     pub fn notify_program(&self) -> Option<&str> {
         self.settings.uraft_notify.get().filter(|&program| program != "none")
     }

@@ -7,7 +7,7 @@ use crate::config::{Config, DEFAULT_HELPER};
 use crate::helper::MetadataServer;
 use crate::node::{Kind, Protocol, Snapshot};
 use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
-use crate::sys::process::{find_program, is_executable};
+use crate::sys::process::missing_programs;
 use crate::sys::resolve::resolve;
 use crate::time::ms;
 use std::net::{SocketAddr, TcpStream};
@@ -50,9 +50,12 @@ fn examine(found: &mut Findings, config: &Config) {
     let (interfaces, mut client) =
         (Interfaces::read().unwrap_or_default(), Client::connect(&config.settings.control_socket()).ok());
     let snapshot = client.as_mut().and_then(|client| client.status().ok());
-    check_settings(found, config);
+    check_settings(found, config, snapshot.as_ref().map_or(config.nodes.len(), |snapshot| snapshot.members));
     check_addresses(found, config, &interfaces, snapshot.is_none());
     match &snapshot {
+        Some(snapshot) if snapshot.id >= snapshot.members => {
+            found.problem("this node is not a member; 'members add' on one that is adds it")
+        }
         Some(snapshot) => check_cluster(found, snapshot),
         None => found.warning(format!(
             "no daemon answers at {}, so lists and timings were not compared",
@@ -65,11 +68,6 @@ fn examine(found: &mut Findings, config: &Config) {
     }
     let helper = &config.settings.uraft_helper.0;
     if config.kind() == Kind::Metadata {
-        let path = if helper.contains('/') { Some(helper.into()) } else { find_program(&[helper]) };
-        match path.filter(|path| is_executable(path)) {
-            Some(path) => found.fine(format!("the helper is {}", path.display())),
-            None => found.problem(format!("URAFT_HELPER: {helper} is missing or not executable")),
-        }
         match MetadataServer::new(config) {
             Ok(server) => check_server(found, config, &server),
             Err(error) if helper == DEFAULT_HELPER => found.problem(error),
@@ -79,10 +77,11 @@ fn examine(found: &mut Findings, config: &Config) {
     }
 }
 
-fn check_settings(found: &mut Findings, config: &Config) {
+fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
     found.fine(format!("{} is valid", config.path.as_deref().unwrap_or(Path::new("the configuration")).display()));
     config.warnings.iter().for_each(|warning| found.warning(warning));
-    match config.nodes.len() {
+    missing_programs(config.programs()).iter().for_each(|missing| found.problem(missing));
+    match voters {
         1 => found.warning("one node has nothing to fail over to; three are the fewest that survive a failure"),
         count if count % 2 == 0 => {
             found.warning(format!("{count} voters survive no more failures than {} would; add an elector", count - 1));
@@ -112,7 +111,7 @@ fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interface
         (Ok(id), _) if !is_own(id) => {
             found.problem(format!("URAFT_ID is {id}, but {} is not an address of this host", config.nodes[id].host))
         }
-        (Ok(id), _) | (Err(_), &[id]) => found.fine(format!("this is node {id}")),
+        (Ok(id), _) | (Err(_), &[id]) => found.fine(format!("this is node {id} of the file")),
         (Err(_), []) => found.problem("no URAFT_NODE_ADDRESS is an address of this host"),
         (Err(_), _) => found.problem(format!("the nodes {own:?} are all on this host; set URAFT_ID")),
     }
@@ -185,6 +184,9 @@ fn check_floating(
         match resolve(&floating.host) {
             Ok(ip) if interfaces.has(ip) && !is_leader => {
                 found.warning(format!("{ip} is on this host, whose daemon holds no lease"))
+            }
+            Ok(ip) if !interfaces.has(ip) && is_leader => {
+                found.warning(format!("this node leads, but {ip} is on no interface; its helper must route it here"))
             }
             Ok(_) => {}
             Err(error) => found.problem(error),

@@ -21,7 +21,7 @@ pub const COMMANDS: [(&str, &str, &str); 12] = [
     (
         "pause",
         "stop automatic failover, for maintenance",
-        "No server is promoted, demoted or restarted until 'resume'. A leader that loses its\nmajority still gives up the floating IP.",
+        "No server is promoted, demoted or restarted until 'resume'. A leader that loses its\nmajority, or whose daemon stops, still gives up the floating IP, and nobody takes over.",
     ),
     ("resume", "end a pause", "Whatever needs repair is then repaired at once."),
     (

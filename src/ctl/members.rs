@@ -10,6 +10,7 @@ use crate::time::ms;
 use std::process::ExitCode;
 use std::time::Duration;
 
+const UPDATE_FILES: &str = "Done. Put this list in every member's file; no restart is needed.";
 const LEADER_WAIT: Duration = ms(5000);
 const STORE_WAIT: Duration = ms(5000);
 /// How often one step is asked for again after its leader went.
@@ -55,7 +56,11 @@ fn locate(snapshot: &Snapshot, config: &Config, text: &str) -> Result<NodeId, Fa
 
 pub fn add(mut client: Client, config: &Config, text: &str) -> Outcome {
     let before = client.status()?;
-    carry_out(&mut client, &before, &[Change::Add(locate(&before, config, text)?)])
+    let node = locate(&before, config, text)?;
+    if addresses(&before).contains(&node) {
+        say(format!("{node} is a member already; making sure that a majority has stored that."));
+    }
+    carry_out(&mut client, &before, &[Change::Add(node)])
 }
 
 pub fn remove(mut client: Client, node: &str) -> Outcome {
@@ -109,7 +114,7 @@ fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change]) -> Outcom
             .into_iter()
             .for_each(|was| say(format!("{} had id {was}, and has {id}.", node.name)));
     }
-    say("Done. Put this list in every member's file; no restart is needed.");
+    say(UPDATE_FILES);
     print_list(&after);
     Ok(ExitCode::SUCCESS)
 }
@@ -191,6 +196,7 @@ pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: b
     for (_, node) in listed(false) {
         say(format!("{} is abandoned. Never start it again: out of this node's reach, it may lead too.", node.name));
     }
+    say(UPDATE_FILES);
     print_list(&after);
     Ok(ExitCode::SUCCESS)
 }

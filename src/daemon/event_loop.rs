@@ -12,13 +12,12 @@ use super::runners::Runners;
 use super::setup::Plan;
 use super::timers::Timer;
 use super::verbs::{self, Call};
-use crate::config::Config;
 use crate::guard::Report;
 use crate::node::{Input, Node, Outcome, Verb};
 use crate::report::{Counters, summary};
 use crate::sys::child::Program;
 use crate::sys::notify::Supervisor;
-use crate::sys::process::{Exit, fork_worker, reap};
+use crate::sys::process::{Exit, missing_programs, reap};
 use crate::sys::{self, Context, logging};
 use crate::time::{Time, ms};
 use nix::unistd::Pid;
@@ -59,7 +58,9 @@ pub struct Work {
     /// The guard has fenced this generation, and the node learns so once the runners have too.
     pub fenced: Option<u64>,
     pub counters: Counters,
-    reloader: Option<Pid>,
+    pub reloader: Option<Pid>,
+    /// What the start or the last reload found wrong.
+    pub config_warnings: Vec<String>,
     next_stranger: Time,
     stopping: bool,
     out_of_patience: bool,
@@ -67,6 +68,8 @@ pub struct Work {
 
 impl Daemon {
     pub fn run(mut self) -> Result<(), String> {
+        self.work.config_warnings = missing_programs(self.plan.config.programs());
+        self.work.config_warnings.iter().for_each(|warning| log::error!("{warning}"));
         if let Some(helper) = &self.helper {
             self.work.probes.watch.start(&mut self.reactor, helper);
         }
@@ -216,10 +219,7 @@ impl Daemon {
         }
         work.notifier.child_ended(reactor, pid, exit);
         if work.reloader.take_if(|reloader| *reloader == pid).is_some() {
-            match self.reload() {
-                Ok(()) => log::info!(target: logging::DECISION, "reloaded the configuration"),
-                Err(error) => log::error!(target: logging::DECISION, "keeping the old settings: {error}"),
-            }
+            self.finish_reload();
         }
     }
 
@@ -235,37 +235,5 @@ impl Daemon {
         if self.supervisor.is_present() {
             self.supervisor.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.node.snapshot())));
         }
-    }
-
-    /// A worker reads the files first, so that the loop finds them in memory however slow the disk.
-    fn begin_reload(&mut self) {
-        log::info!(target: logging::DECISION, "reloading on SIGHUP");
-        let read = || i32::from(self.read_config().and_then(|config| Ok(config.keys()?)).is_err());
-        self.work.reloader =
-            fork_worker(c"uraft-reload", &[], read).inspect_err(|error| log::error!("cannot reload: {error}")).ok();
-    }
-
-    fn read_config(&self) -> Result<Config, String> {
-        Ok(Config::load(self.plan.config.path.as_deref(), &self.plan.overrides)?)
-    }
-
-    fn reload(&mut self) -> Result<(), String> {
-        let (config, fixed) = self.plan.config.updated_from(&self.read_config()?);
-        let keys = config.keys()?;
-        config.warnings.iter().for_each(|warning| log::warn!("{warning}"));
-        fixed.iter().for_each(|key| log::warn!("{key} has changed, but keeps its old value until a restart"));
-        (self.plan.config, self.plan.has_keys) = (config, !keys.is_empty());
-        self.peers.wire.set_keys(sys::now(), keys);
-        self.apply_plan();
-        Ok(())
-    }
-
-    fn apply_plan(&mut self) {
-        let charge = self.plan.charge();
-        self.helper = charge.helper.clone();
-        if let Some(guarding) = &mut self.guarding {
-            guarding.set_charge(&mut self.reactor, charge);
-        }
-        self.node.handle_params(sys::now(), self.plan.params());
     }
 }

@@ -13,6 +13,7 @@ mod outputs;
 mod peers;
 mod probes;
 mod reactor;
+mod reload;
 mod requests;
 mod runners;
 mod setup;
@@ -23,6 +24,7 @@ mod watch;
 pub use files::{Sealed, seal, unseal};
 
 use crate::config::Config;
+use crate::sys::process::missing_programs;
 use crate::sys::{Context, logging};
 use arguments::{Arguments, Mode};
 use detach::Launch;
@@ -62,6 +64,7 @@ fn print(text: &str) -> Result<(), String> {
 fn check(arguments: &Arguments) -> Result<(), String> {
     let mut config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
     config.keys()?;
+    config.warnings.extend(missing_programs(config.programs()));
     config.warnings.iter().for_each(|warning| eprintln!("leil-uraft: warning: {warning}"));
     config.settings.uraft_node_address = config.nodes.iter().map(|node| node.to_string().as_str().into()).collect();
     print(&toml::to_string(&config.settings).context("cannot print the settings")?)

@@ -3,12 +3,14 @@
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
 use super::verbs::Call;
+use crate::config::CONFIG_VARIABLE;
 use crate::node::EventKind;
 use crate::report::EventLine;
 use crate::sys::{self, process::Exit};
 use crate::time::ms;
 use nix::unistd::Pid;
 use std::collections::VecDeque;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
@@ -29,7 +31,7 @@ impl Notifier {
         matches!(kind, Leader | Follower | Candidate | NewLeader | QuorumLost | Promoted | Health | Members)
     }
 
-    pub fn push(&mut self, reactor: &mut Reactor, program: &str, line: &EventLine) {
+    pub fn push(&mut self, reactor: &mut Reactor, program: &str, config: Option<&Path>, line: &EventLine) {
         let event = serde_json::to_value(line.event).unwrap_or_default();
         let mut command = Command::new(program);
         command.args([
@@ -38,6 +40,7 @@ impl Notifier {
             line.leader.as_deref().unwrap_or_default(),
         ]);
         command.env("LEIL_URAFT_EVENT", serde_json::to_string(line).unwrap_or_default());
+        command.envs(config.map(|path| (CONFIG_VARIABLE, path)));
         sys::privileges::withhold_capabilities(&mut command);
         if self.queue.len() == MAX_QUEUED {
             log::warn!("URAFT_NOTIFY is {MAX_QUEUED} events behind; dropping the oldest");

@@ -93,7 +93,9 @@ impl Daemon {
         let program = self.plan.config.notify_program().filter(|_| Notifier::wants(event.kind));
         if program.is_some() || self.control.has_subscribers() {
             let line = EventLine::new(sys::unix_time(), event, &self.node.snapshot());
-            program.into_iter().for_each(|program| self.work.notifier.push(&mut self.reactor, program, &line));
+            program.into_iter().for_each(|program| {
+                self.work.notifier.push(&mut self.reactor, program, self.plan.config.path.as_deref(), &line)
+            });
             self.control.publish(&Response::Event(line));
         }
     }

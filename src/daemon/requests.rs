@@ -18,7 +18,7 @@ impl Daemon {
             snapshot.warnings.push(format!("node {id} ({}) {trouble}", snapshot.nodes[id].name));
             snapshot.mismatched.push(id);
         }
-        snapshot.warnings.extend(self.files.warnings.iter().cloned());
+        snapshot.warnings.extend(self.files.warnings.iter().chain(&self.work.config_warnings).cloned());
         snapshot
     }
 

@@ -34,6 +34,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         (None, None) => format!("none: {}", snapshot.reason.as_deref().unwrap_or("an election is under way")),
     };
     let margin = match snapshot.failures_survivable {
+        _ if snapshot.paused => "no failover while paused".to_owned(),
         None => "too few can lead or vote".to_owned(),
         Some(0) => "no more can safely fail".to_owned(),
         Some(count) => format!("any {count} more can fail"),

@@ -107,6 +107,14 @@ pub fn find_program(names: &[&str]) -> Option<PathBuf> {
     std::path::absolute(found?).ok()
 }
 
-pub fn is_executable(file: &Path) -> bool {
+/// Those of `programs`, each with its setting, that could not be run now.
+pub fn missing_programs<'a>(programs: impl Iterator<Item = (&'a str, &'a str)>) -> Vec<String> {
+    let exists =
+        |name: &str| if name.contains('/') { is_executable(name.as_ref()) } else { find_program(&[name]).is_some() };
+    let missing = programs.filter(|(_, name)| !exists(name));
+    missing.map(|(key, name)| format!("{key}: {name:?} is missing, or is not one executable file")).collect()
+}
+
+fn is_executable(file: &Path) -> bool {
     file.is_file() && nix::unistd::access(file, nix::unistd::AccessFlags::X_OK).is_ok()
 }

@@ -42,6 +42,7 @@ pub enum Trouble {
     WrongKey,
     NoKey,
     OnlyPeerHasKey,
+    OldKey,
     Version(u8),
 }
 
@@ -51,6 +52,9 @@ impl fmt::Display for Trouble {
             Trouble::WrongKey => f.write_str("has the wrong key: compare URAFT_KEY_FILE on both nodes"),
             Trouble::NoKey => f.write_str("has no key, or runs upstream's daemon, and this node requires a key"),
             Trouble::OnlyPeerHasKey => f.write_str("has a key, and this node has no URAFT_KEY_FILE"),
+            Trouble::OldKey => {
+                f.write_str("lacks the new key, and will be ignored 10 minutes after this node's reload")
+            }
             Trouble::Version(version) => {
                 write!(f, "sends frames of format {version}, and this node reads format {}", native::VERSION)
             }
@@ -155,7 +159,8 @@ impl Wire {
             }
         };
         // Rejected frames say nothing about a peer whose own frames are getting through.
-        if let Some(trouble) = trouble.filter(|&trouble| now >= link.native_until || trouble == Trouble::OnlyPeerHasKey)
+        if let Some(trouble) = trouble
+            .filter(|&trouble| now >= link.native_until || matches!(trouble, Trouble::OnlyPeerHasKey | Trouble::OldKey))
         {
             let known = link.trouble.is_some_and(|(known, until)| known == trouble && now < until);
             received.new_trouble = (!known).then_some(trouble);
@@ -181,6 +186,7 @@ impl Link {
             Verdict::WrongKey => return Some(Trouble::WrongKey),
             Verdict::Unsigned => return Some(Trouble::NoKey),
             Verdict::NeedlesslySigned => Some(Trouble::OnlyPeerHasKey),
+            Verdict::Tolerated if !keys.is_empty() => Some(Trouble::OldKey),
             Verdict::CurrentKey | Verdict::Tolerated => None,
         };
         if frame.header.echo != self.nonce {

@@ -187,7 +187,7 @@ fn a_reload_applies_what_it_can_and_keeps_what_it_must(server: Server) {
         host.set("HEARTBEAT_PERIOD", "soon").reload();
         host.await_log("HEARTBEAT_PERIOD: \"soon\" is not a whole number");
         // The file is broken, and the operator still needs the daemon's word.
-        host.expect_ctl("status", 0, "Master:");
+        host.expect_ctl("status", 0, "Warning: keeping the old settings");
         host.set("HEARTBEAT_PERIOD", 25).set("URAFT_NODE_NAME", "renamed").set("URAFT_STATUS_PORT", 9999).reload();
         host.await_log("URAFT_STATUS_PORT has changed, but keeps its old value until a restart");
         host.expect_ctl("status", 0, "Master:         renamed");

@@ -52,6 +52,8 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
     let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
     cluster[2].await_status("the floor", |status| status.floor == version);
     cluster[old].power_off();
+    cluster[2].await_status("no leader", |status| status.leader.is_none());
+    cluster[2].expect_ctl("promote", 1, &format!("The freshest node in reach is host{stale}"));
     for host in [stale, 2] {
         cluster[host].await_reason(&format!("is at change 1 and {version} is needed"));
         cluster[host].await_reason("promote --accept-loss");

@@ -33,6 +33,11 @@ fn a_key_is_introduced_and_rotated_with_no_failover(server: Server) {
             for host in &mut cluster.hosts {
                 write_key(host, digit);
                 host.reload();
+                if host.id == 0 {
+                    host.await_status("a warning", |status| {
+                        status.warnings.iter().any(|text| text.contains("lacks the new key"))
+                    });
+                }
                 // Longer than a lease.
                 pause(1300);
             }

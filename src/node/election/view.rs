@@ -7,6 +7,7 @@ use crate::node::params::{Kind, Member, NodeId};
 use crate::node::snapshot::{self, Failover, NodeStatus, Protocol, Snapshot};
 use crate::node::turn::Turn;
 use crate::time::{micros, millis, ms};
+use std::time::Duration;
 
 impl Election {
     pub fn snapshot(&self, turn: &Turn) -> Snapshot {
@@ -71,7 +72,8 @@ impl Election {
 
     /// The highest-ranking node in reach whose server works, whatever the floor says.
     pub(super) fn best_copy(&self, turn: &Turn) -> Option<NodeId> {
-        let others = self.peers.iter().filter_map(|peer| Some((peer.id, peer.card_within(turn, RECENTLY)?)));
+        let others =
+            self.peers.iter().filter_map(|peer| Some((peer.id, peer.card_within(turn, self.allowed_silence(peer))?)));
         let working = others.chain([(self.params.me, &self.card)]).filter(|(id, card)| {
             let works = card.kind == Kind::Plain || card.server.state.answers();
             works && card.server.version.is_some() && !self.orders.drained.contains(id)
@@ -105,15 +107,18 @@ impl Election {
         status
     }
 
+    /// Only the leader and its followers talk every heartbeat period.
+    fn allowed_silence(&self, peer: &Peer) -> Duration {
+        let talks_often = self.followed.is_none_or(|leader| leader.id == peer.id) && !peer.is_classic();
+        if talks_often { self.params.timing.promise } else { RECENTLY }
+    }
+
     fn fill_from_peer(&self, turn: &Turn, status: &mut NodeStatus, peer: &Peer) {
         let silence = peer.heard_at().map(|at| turn.now.since(at));
-        // Only the leader and its followers talk every heartbeat period.
-        let talks_often = self.followed.is_none_or(|leader| leader.id == peer.id) && !peer.is_classic();
-        let allowed = if talks_often { self.params.timing.promise } else { RECENTLY };
         status.kind = peer.kind;
         status.version = peer.version();
         status.last_contact_ms = silence.map(millis);
-        status.reachable = silence.is_some_and(|silence| silence < allowed);
+        status.reachable = silence.is_some_and(|silence| silence < self.allowed_silence(peer));
         status.orders_serial = peer.profile.as_ref().map(|profile| profile.orders.serial);
         (status.granted_vote, status.answered_in_term) = (peer.vote == Some(true), peer.vote.is_some());
         match &peer.card {
