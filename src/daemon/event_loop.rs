@@ -25,7 +25,9 @@ use signal_hook::consts::{SIGCHLD, SIGHUP};
 use std::time::Duration;
 
 const MAX_DATAGRAMS_PER_TURN: usize = 128;
-const HOUSEKEEPING_PERIOD: Duration = ms(500);
+const HOUSEKEEPING_PERIOD: Duration = ms(2000);
+/// Finds a frozen guard before the address's lifetime runs out.
+const LEADING_HOUSEKEEPING_PERIOD: Duration = ms(500);
 /// How long an exit waits for the state file and for `URAFT_NOTIFY`.
 const EXIT_WAIT: Duration = ms(1000);
 /// Strangers are named in the log this often at most, whatever addresses they claim.
@@ -78,7 +80,10 @@ impl Daemon {
         [Source::Names, Source::Http, Source::Signals].into_iter().for_each(|source| self.reactor.revisit(source));
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
         while !self.may_exit() {
-            for source in self.reactor.wait().context("cannot wait for events")? {
+            self.peers.set_wakes(&mut self.reactor, !self.node.is_at_ease());
+            let sources = self.reactor.wait().context("cannot wait for events")?;
+            self.node.set_wall_clock(sys::unix_time().as_secs());
+            for source in sources {
                 self.handle_source(source);
                 self.carry_out();
             }
@@ -225,11 +230,10 @@ impl Daemon {
 
     fn keep_house(&mut self) {
         let now = sys::now();
-        let period =
-            Supervisor::watchdog_period().map_or(HOUSEKEEPING_PERIOD, |limit| HOUSEKEEPING_PERIOD.min(limit / 3));
+        let usual = if self.node.lease().is_some() { LEADING_HOUSEKEEPING_PERIOD } else { HOUSEKEEPING_PERIOD };
+        let period = Supervisor::watchdog_period().map_or(usual, |limit| usual.min(limit / 3));
         self.reactor.timers.set(Timer::Housekeeping, now + period.max(ms(10)));
         self.guarding.iter_mut().for_each(|guarding| guarding.ping(&mut self.reactor));
-        self.node.set_wall_clock(sys::unix_time().as_secs());
         self.files.retry_note();
         logging::flush_repeats(now);
         if self.supervisor.is_present() {

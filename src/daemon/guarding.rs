@@ -12,8 +12,6 @@ use std::time::Duration;
 
 /// Short enough that the address's lifetime can't run out under a frozen guard.
 const ROUTINE_ANSWER_TIME: Duration = ms(450);
-/// For a guard that holds nothing.
-const IDLE_PING_PERIOD: Duration = ms(2000);
 const SHORTEST_ANSWER_TIME: Duration = ms(5);
 /// Keeps a guard that can't start from being forked in a tight loop.
 const RESTART_GAP: Duration = ms(50);
@@ -28,7 +26,6 @@ pub struct Guarding {
     duty: Option<Order>,
     group: Option<Pid>,
     unanswered_pings: u32,
-    next_idle_ping: Time,
     pub restarts: u64,
 }
 
@@ -44,7 +41,6 @@ impl Guarding {
             duty: None,
             group: None,
             unanswered_pings: 0,
-            next_idle_ping: started,
             restarts,
         }
     }
@@ -91,10 +87,7 @@ impl Guarding {
     }
 
     pub fn ping(&mut self, reactor: &mut Reactor) {
-        if self.duty.is_some() || sys::now() >= self.next_idle_ping {
-            self.next_idle_ping = sys::now() + IDLE_PING_PERIOD;
-            self.ping_within(reactor, ROUTINE_ANSWER_TIME);
-        }
+        self.ping_within(reactor, ROUTINE_ANSWER_TIME);
     }
 
     fn ping_within(&mut self, reactor: &mut Reactor, limit: Duration) {

@@ -90,6 +90,10 @@ impl Daemon {
         };
         log::log!(target: DECISION, level, "{}", event.text);
         self.work.counters.count(event.kind);
+        if matches!(event.kind, EventKind::Leader | EventKind::NewLeader | EventKind::LeaderLost) {
+            // The service manager's status line, and the pace of the guard's checks, depend on the role.
+            self.reactor.timers.set_no_later_than(Timer::Housekeeping, sys::now() + crate::time::ms(100));
+        }
         let program = self.plan.config.notify_program().filter(|_| Notifier::wants(event.kind));
         if program.is_some() || self.control.has_subscribers() {
             let line = EventLine::new(sys::unix_time(), event, &self.node.snapshot());

@@ -37,6 +37,8 @@ pub struct Reactor {
     poll: Poll,
     events: Events,
     ready: [bool; SOURCES.len()],
+    /// Gets a turn after every wait, though it ends none.
+    pub unwatched: Option<Source>,
     pub signals: Signals,
     pub timers: Wheel,
 }
@@ -47,12 +49,16 @@ impl Reactor {
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
         poll.registry().register(&mut signals, Token(Source::Signals as usize), Interest::READABLE)?;
         let (events, timers) = (Events::with_capacity(MAX_EVENTS), Wheel::new(sys::now()));
-        Ok(Reactor { poll, events, ready: Default::default(), signals, timers })
+        Ok(Reactor { poll, events, ready: Default::default(), unwatched: None, signals, timers })
     }
 
     /// Lasts until the descriptor is closed.
     pub fn watch(&self, descriptor: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
         self.poll.registry().register(&mut SourceFd(&descriptor.as_fd().as_raw_fd()), Token(source as usize), interest)
+    }
+
+    pub fn unwatch(&self, descriptor: impl AsFd) -> io::Result<()> {
+        self.poll.registry().deregister(&mut SourceFd(&descriptor.as_fd().as_raw_fd()))
     }
 
     pub fn watch_output(&self, child: &Child, source: Source) {
@@ -79,6 +85,7 @@ impl Reactor {
             result => result?,
         }
         self.events.iter().for_each(|event| self.ready[event.token().0] = true);
+        self.unwatched.into_iter().for_each(|source| self.revisit(source));
         let ready = std::mem::take(&mut self.ready);
         Ok(SOURCES.into_iter().filter(move |&source| ready[source as usize]))
     }

@@ -124,6 +124,11 @@ impl Node {
         self.election.lease()
     }
 
+    /// Nothing that a peer may send is urgent before [`Node::poll_deadline`], so the driver need not wake for it.
+    pub fn is_at_ease(&self) -> bool {
+        self.election.is_at_ease(self.turn.now)
+    }
+
     pub fn leader(&self) -> Option<NodeId> {
         self.election.leader()
     }

@@ -3,7 +3,6 @@
 use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::lan::Family;
 use crate::rig::{pause, run, upstream, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -112,7 +111,9 @@ fn a_node_is_added_by_a_rolling_restart(server: Server) {
 
 /// Upstream's daemons overlap each other at times, so only each stage's end is judged.
 fn upstream_is_converted_and_back_with_failovers(server: Server) {
-    let mut cluster = Cluster::with_defaults(3, server, Family::V4);
+    let mut cluster = Cluster::new(3, server);
+    // On a busy machine, upstream's own helper misses the default.
+    cluster.set("URAFT_GETVERSION_TIMEOUT", 1000);
     cluster.tolerates_overlap = true;
     for host in &mut cluster.hosts {
         host.start_server();

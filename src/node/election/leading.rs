@@ -13,6 +13,9 @@ use std::collections::VecDeque;
 /// Bounds the versions remembered for the floor, whatever the check period.
 const SAMPLES_PER_MAX_LAG: u32 = 64;
 
+/// With this much of its lease left, a leader can afford to read each reply one heartbeat late.
+const EASY_HEARTBEATS: u32 = 10;
+
 #[derive(Default)]
 pub struct Reign {
     since: Time,
@@ -60,6 +63,12 @@ impl Election {
             self.send_classic_requests(turn, |sender| ClassicBody::Heartbeat { sender }, self.history.floor);
             self.review_lease(turn);
         }
+    }
+
+    pub fn is_at_ease(&self, now: Time) -> bool {
+        let margin = self.params.timing.heartbeat * EASY_HEARTBEATS;
+        let has_time = self.lease.is_some_and(|lease| lease.until > now + margin);
+        has_time && self.history.served && self.handover().is_none() && self.changing.is_none()
     }
 
     fn review_lease(&mut self, turn: &mut Turn) {
