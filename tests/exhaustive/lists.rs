@@ -97,7 +97,9 @@ impl Model for Cluster {
             return steps;
         }
         for (node, host) in self.hosts.iter().enumerate() {
-            steps.extend((0..CONTENDERS).map(|leader| Step::Back { voter: node, leader }));
+            // With four nodes the search ends only if the contenders never back each other.
+            let may_back = |leader: &usize| self.hosts.len() < 4 || node >= CONTENDERS || node == *leader;
+            steps.extend((0..CONTENDERS).filter(may_back).map(|leader| Step::Back { voter: node, leader }));
             let newer =
                 (0..self.hosts.len()).filter(|&from| self.hosts[from].ledger.held().stamp > host.ledger.held().stamp);
             steps.extend(newer.map(|from| Step::Adopt { node, from }));
