@@ -137,6 +137,7 @@ pub enum Refusal {
     Outranked(NodeId),
     Unsettled,
     OldList,
+    ClassicGrace,
 }
 
 /// What changes seldom, sent once a second.

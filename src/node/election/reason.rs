@@ -126,6 +126,7 @@ impl Election {
             Refusal::AddressNotGone => "the voter's floating IP is not confirmed gone".to_owned(),
             Refusal::Unsettled => "the voter may be fresher, and is finding out".to_owned(),
             Refusal::OldList => "the voter knows of a later member list".to_owned(),
+            Refusal::ClassicGrace => self.describe(Reason::ClassicGrace),
             Refusal::OldTerm => "the voter knows of a later election".to_owned(),
             Refusal::AlreadyVoted => "the voter chose another node in this election".to_owned(),
             Refusal::Unfit(obstacle) => obstacle.to_string(),

@@ -13,6 +13,9 @@ impl Election {
     pub(super) fn consider(&self, turn: &Turn, candidate: NodeId, card: &Card) -> Result<(), Refusal> {
         self.backing.may_back(turn.now, candidate, self.standing.address_gone)?;
         self.judge(candidate, card).map_err(Refusal::Unfit)?;
+        if self.classic_leader_may_linger(turn) {
+            return Err(Refusal::ClassicGrace);
+        }
         let leader_may_live = self.overheard.is_some_and(|(leader, _)| leader != candidate);
         let own = (self.params.me, &self.card);
         if leader_may_live || self.deserves_wait(turn, own, (candidate, card), Some(self.vacancy.since)) {
