@@ -36,11 +36,17 @@ impl Contender {
             cluster.set("HEARTBEAT_PERIOD", heartbeat);
         }
         cluster.hosts.iter().for_each(Host::start_server);
-        for host in &mut cluster.hosts {
+        let server = cluster.server;
+        for id in 0..cluster.hosts.len() {
+            let host = &mut cluster[id];
             match self {
                 Contender::Ours => host.start_daemon(),
                 Contender::Upstream => upstream::start_daemon(host),
-                Contender::Keepalived => start_keepalived(host, cluster.server, timing),
+                Contender::Keepalived => {
+                    start_keepalived(host, server, timing);
+                    // Started together, two of them may each promote their server.
+                    cluster.await_master();
+                }
             }
         }
     }
