@@ -3,6 +3,7 @@
 use crate::contender::{Contender, Timing};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::holders::Record;
 use crate::rig::host::Host;
 use crate::rig::lan::Family;
 use crate::rig::{pause, upstream, wait_until};
@@ -59,6 +60,8 @@ impl Job {
             Task::Handovers(count) => hand_over(&mut cluster, count),
             Task::Endure(seconds) => {
                 pause(START_UP_MILLIS.saturating_sub(millis(started.elapsed()) as u64));
+                // A timing too short for the machine is a result here, not a failure.
+                cluster.tolerates_overlap = true;
                 endure(&cluster, seconds)
             }
         };
@@ -160,10 +163,14 @@ fn hand_over(cluster: &mut Cluster, count: u64) -> Vec<(&'static str, f64)> {
 }
 
 fn endure(cluster: &Cluster, seconds: u64) -> Vec<(&'static str, f64)> {
-    let (gains, first) = (cluster.record().gains.len(), Sample::take(&cluster[0]));
-    assert!(gains > 0, "no master before the load");
+    let (Record { gains, overlaps, .. }, first) = (cluster.record(), Sample::take(&cluster[0]));
     let before = Sample::take(&cluster[0]).mebibytes(&first, "Rss:");
     pause(seconds * 1000);
-    let moves = cluster.record().gains.len() - gains + usize::from(cluster.record().holding.is_empty());
-    vec![("moves", moves as f64), ("before", before), ("after", Sample::take(&cluster[0]).mebibytes(&first, "Rss:"))]
+    let moves = cluster.record().gains.len() - gains.len() + usize::from(cluster.record().holding.is_empty());
+    vec![
+        ("moves", moves as f64),
+        ("overlaps", (cluster.record().overlaps - overlaps) as f64),
+        ("before", before),
+        ("after", Sample::take(&cluster[0]).mebibytes(&first, "Rss:")),
+    ]
 }

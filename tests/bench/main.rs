@@ -163,34 +163,28 @@ fn load() {
             timings.into_iter().chain([Some(FAST_PROFILE), None]).skip(usize::from(contender != Contender::Ours));
         jobs.extend(tried.map(|timing| Job { timing, ..job(contender, Task::Endure(seconds)) }));
     }
-    let (folder, results) =
-        (tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), std::sync::Mutex::new(Vec::new()));
-    std::thread::scope(|scope| {
-        let results = &results;
-        jobs.iter().enumerate().for_each(|(place, &job)| {
-            _ = scope.spawn(move || {
-                let figures = measure(job);
-                results.lock().unwrap().push((place, figures));
-            })
-        });
-        rig::pause(jobs::START_UP_MILLIS);
-        saturate(seconds, folder.path()).iter_mut().for_each(|child| _ = child.wait());
-    });
-    let mut results = results.into_inner().unwrap();
-    results.sort_by_key(|(place, _)| *place);
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let running: Vec<_> = jobs.iter().map(|&job| std::thread::spawn(move || measure(job))).collect();
+    rig::pause(jobs::START_UP_MILLIS);
+    saturate(seconds, folder.path()).iter_mut().for_each(|child| _ = child.wait());
+    let moves = format!("False failovers in {seconds} s");
     print_heading(&[
         "Program",
         "Timeout / heartbeat",
-        &format!("False failovers in {seconds} s"),
+        &moves,
+        "Times with two holders",
         "Resident memory before and after",
     ]);
-    for (job, (_, figures)) in jobs.iter().zip(results) {
+    for (job, figures) in jobs.iter().zip(running) {
         let timing =
             job.timing.map_or("defaults".into(), |timing| format!("{} / {} ms", timing.timeout, timing.heartbeat));
-        println!(
-            "| {} | {timing} | {} | {:.2}, {:.2} MiB |",
-            job.contender, figures["moves"], figures["before"], figures["after"]
-        );
+        let cells = figures.join().map_or("found no master | |".into(), |figures| {
+            format!(
+                "{} | {} | {:.2}, {:.2} MiB",
+                figures["moves"], figures["overlaps"], figures["before"], figures["after"]
+            )
+        });
+        println!("| {} | {timing} | {cells} |", job.contender);
     }
     let runs = repeat(Job { timing: Some(FAST_PROFILE), ..job(Contender::Ours, Task::Failover(Fault::Vanish)) });
     println!("\nWith {FAST_PROFILE:?}, a vanished host is replaced in {}.", millis(spread(&runs, "failover")));
