@@ -128,8 +128,12 @@ fn restart_everything(server: Server, shut_down: impl FnOnce(&mut Cluster, u64))
     assert!(cluster.ask_master(GENTLY * 1000).unwrap().version >= version);
 }
 
-fn stop_server(host: &Host) {
-    run(&mut host.tool("leil-uraft-helper", "stop-saunafs-ha-master"));
+fn stop_each_host(cluster: &mut Cluster, signal: Signal, version: u64) {
+    for host in &mut cluster.hosts {
+        assert!(host.end_daemon(signal).success());
+        run(&mut host.tool("leil-uraft-helper", "stop-saunafs-ha-master"));
+    }
+    expect_a_dump(cluster, version);
 }
 
 /// Some server has written every change to its metadata file.
@@ -146,22 +150,14 @@ fn expect_a_dump(cluster: &Cluster, version: u64) {
 
 fn a_cluster_shut_down_in_order_starts_clean(server: Server) {
     restart_everything(server, |cluster, version| {
-        for host in &mut cluster.hosts {
-            assert!(host.end_daemon(Signal::SIGTERM).success());
-            stop_server(host);
-        }
-        expect_a_dump(cluster, version);
+        stop_each_host(cluster, Signal::SIGTERM, version);
     });
 }
 
 fn a_cluster_shut_down_at_once_starts_clean(server: Server) {
     restart_everything(server, |cluster, version| {
         cluster.hosts.iter().for_each(|host| host.signal_daemon(Signal::SIGTERM));
-        for host in &mut cluster.hosts {
-            assert!(host.end_daemon(Signal::SIGCONT).success());
-            stop_server(host);
-        }
-        expect_a_dump(cluster, version);
+        stop_each_host(cluster, Signal::SIGCONT, version);
     });
 }
 
