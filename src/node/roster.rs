@@ -72,9 +72,10 @@ impl Roster {
     }
 
     /// Earlier members stay out of date in any order. The present ones may be put in a new order.
-    pub fn is_outdated(&self, list: u64) -> bool {
+    /// `present` is the digest of `members`.
+    pub fn is_outdated(&self, list: u64, present: u64) -> bool {
         let same_members = |other: u64| other >> 32 == list >> 32;
-        let reorders = same_members(digest(&self.members));
+        let reorders = same_members(present);
         self.outdated.iter().any(|&old| old == list || (same_members(old) && !reorders))
     }
 

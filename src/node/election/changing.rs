@@ -199,7 +199,8 @@ impl Election {
 
     /// This node's file holds a list that is neither the cluster's nor an earlier one.
     pub(super) fn file_is_edited(&self) -> bool {
-        self.file_list != self.list && self.file_list.is_some_and(|list| !self.ledger.roster().is_outdated(list))
+        let lists = self.file_list.zip(self.list);
+        lists.is_some_and(|(file, present)| file != present && !self.ledger.roster().is_outdated(file, present))
     }
 
     /// Takes one step toward the list in this node's file, if a majority has been restarted with it.
