@@ -7,58 +7,14 @@ use crate::node::{Lasting, Mark, Note};
 use crate::sys::process::{Exit, fork_worker};
 use crate::sys::{self, Context};
 use crate::time::ms;
+use crate::wire::{Runtime, Sealed, seal, unseal};
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use sha2::{Digest, Sha256};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 const STORE_RETRY: Duration = ms(2000);
-
-/// A file's contents, named and versioned by its first line.
-pub trait Sealed: Serialize + DeserializeOwned + Default {
-    const FILE: &str;
-    const FORMAT: u32;
-}
-
-impl Sealed for Lasting {
-    const FILE: &str = "state";
-    const FORMAT: u32 = 1;
-}
-
-#[derive(Default, Serialize, Deserialize)]
-struct Runtime {
-    boot_id: Option<String>,
-    note: Note,
-}
-
-impl Sealed for Runtime {
-    const FILE: &str = "runtime";
-    const FORMAT: u32 = 1;
-}
-
-pub fn seal<T: Sealed>(value: &T) -> String {
-    let body = serde_json::to_string(value).unwrap_or_default();
-    format!("leil-uraft {} {} {}\n{body}\n", T::FILE, T::FORMAT, hex::encode(Sha256::digest(&body)))
-}
-
-pub fn unseal<T: Sealed>(text: &str) -> Result<T, String> {
-    let (header, body) = text.split_once('\n').unwrap_or((text, ""));
-    match header.split(' ').collect::<Vec<_>>()[..] {
-        ["leil-uraft", file, format, checksum] if file == T::FILE => {
-            if format.parse() != Ok(T::FORMAT) {
-                Err(format!("1: it has format {format:?}, and this release reads format {}", T::FORMAT))
-            } else if checksum != hex::encode(Sha256::digest(body.trim_end())) {
-                Err("2: the contents don't match their checksum".to_owned())
-            } else {
-                serde_json::from_str(body).context("2")
-            }
-        }
-        _ => Err("1: the header is missing".to_owned()),
-    }
-}
 
 /// A folder that no other daemon is using.
 struct Folder {
@@ -81,7 +37,7 @@ impl Folder {
             Ok(Ok(value)) => return value,
             Err(error) if error.kind() == ErrorKind::NotFound => return T::default(),
             Err(error) => format!(" cannot read it: {error}"),
-            Ok(Err(cause)) => cause,
+            Ok(Err(cause)) => cause.to_string(),
         };
         let aside = file.with_extension(format!("damaged-{}", sys::unix_time().as_secs()));
         let kept = if fs::rename(&file, &aside).is_ok() { &aside } else { &file };

@@ -21,8 +21,6 @@ mod timers;
 mod verbs;
 mod watch;
 
-pub use files::{Sealed, seal, unseal};
-
 use crate::config::Config;
 use crate::sys::process::missing_programs;
 use crate::sys::{Context, logging};

@@ -1,13 +1,12 @@
 //! Cluster keys, and the overlap that lets them change one node at a time.
 
-use super::native::Frame;
 use crate::time::Time;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use std::time::Duration;
 
 pub const KEY_LENGTH: usize = 32;
-pub const TAG_LENGTH: usize = 32;
+pub const MAC_LENGTH: usize = 32;
 pub const MAX_KEYS: usize = 2;
 /// How long after a reload the former keys still serve peers that lack the new ones.
 pub const OVERLAP: Duration = Duration::from_secs(600);
@@ -32,14 +31,20 @@ impl Key {
         Key { secret, mac: Hmac::new(&block.into()) }
     }
 
-    pub fn sign(&self, bytes: &[u8]) -> [u8; TAG_LENGTH] {
+    pub fn sign(&self, bytes: &[u8]) -> [u8; MAC_LENGTH] {
         self.mac.clone().chain_update(bytes).finalize().into_bytes().into()
     }
 
-    fn signed(&self, frame: &Frame) -> bool {
-        let mac = self.mac.clone().chain_update(frame.signed);
-        frame.tags.iter().any(|tag| mac.clone().verify_slice(tag).is_ok())
+    fn signed(&self, frame: &Signed) -> bool {
+        let mac = self.mac.clone().chain_update(frame.bytes);
+        frame.macs.iter().any(|claimed| mac.clone().verify_slice(claimed).is_ok())
     }
+}
+
+/// A frame's bytes, and the MACs that came with them.
+pub struct Signed<'a> {
+    pub bytes: &'a [u8],
+    pub macs: &'a [[u8; MAC_LENGTH]],
 }
 
 #[derive(Default)]
@@ -76,7 +81,8 @@ impl Keyring {
             return false;
         }
         if now >= self.overlap_until {
-            (self.former, self.formerly_unsigned) = (Vec::new(), false);
+            self.former.clear();
+            self.formerly_unsigned = false;
         }
         self.formerly_unsigned |= self.current.is_empty();
         self.former.splice(0..0, std::mem::replace(&mut self.current, keys));
@@ -92,14 +98,14 @@ impl Keyring {
         self.current.iter().chain(self.former.iter().filter(move |_| overlaps))
     }
 
-    pub fn check(&self, now: Time, frame: &Frame, moved_on: bool) -> Verdict {
+    pub fn check(&self, now: Time, frame: &Signed, moved_on: bool) -> Verdict {
         let overlaps = now < self.overlap_until && !moved_on;
         if self.current.iter().any(|key| key.signed(frame)) {
             Verdict::CurrentKey
         } else if overlaps && (self.formerly_unsigned || self.former.iter().any(|key| key.signed(frame))) {
             Verdict::Tolerated
         } else {
-            match (self.current.is_empty(), frame.tags.is_empty()) {
+            match (self.current.is_empty(), frame.macs.is_empty()) {
                 (true, true) => Verdict::Tolerated,
                 (true, false) => Verdict::NeedlesslySigned,
                 (false, true) => Verdict::Unsigned,

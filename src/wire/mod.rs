@@ -1,13 +1,21 @@
-//! Datagrams to packets and back, with no I/O: formats, sessions and keys.
+//! What is sent and stored, with no I/O: formats, sessions and keys. `docs/formats.md` has the layouts.
 //!
 //! Pass each datagram to [`Wire::receive`] and send back the greeting that it may ask for. Pass
 //! each outgoing packet to [`Wire::encode`].
 
 pub mod classic;
+mod convert;
+pub mod fields;
 mod keys;
+mod later;
+mod mapping;
 mod native;
+mod sealed;
+mod v1;
 
 pub use keys::{KEY_LENGTH, Key, MAX_KEYS};
+pub use native::{MAX_DATAGRAM, decode_message, encode_message};
+pub use sealed::{Runtime, Sealed, UnsealError, seal, unseal};
 
 use crate::node::{Message, NodeId, Obstacle, Packet};
 use crate::time::{Time, ms};
@@ -16,8 +24,6 @@ use native::{Frame, Header, Unreadable};
 use std::fmt;
 use std::time::Duration;
 
-/// No frame is longer, and a longer datagram is junk.
-pub const MAX_DATAGRAM: usize = 1400;
 /// Starts of one peer whose counters are remembered.
 const MAX_SESSIONS: usize = 8;
 /// Covers a lost hello between two followers.
@@ -107,7 +113,9 @@ impl Wire {
 
     pub fn set_keys(&mut self, now: Time, keys: Vec<Key>) {
         if self.keys.replace(now, keys) {
-            self.links.iter_mut().for_each(|link| link.has_current_key = false);
+            for link in &mut self.links {
+                link.has_current_key = false;
+            }
         }
     }
 
@@ -181,7 +189,7 @@ impl Link {
         random: &mut dyn FnMut() -> u64,
         received: &mut Received,
     ) -> Option<Trouble> {
-        let verdict = keys.check(now, frame, self.has_current_key);
+        let verdict = keys.check(now, &frame.signed, self.has_current_key);
         let trouble = match verdict {
             Verdict::WrongKey => return Some(Trouble::WrongKey),
             Verdict::Unsigned => return Some(Trouble::NoKey),
@@ -209,7 +217,7 @@ impl Link {
         self.sessions.insert(0, (frame.header.nonce, frame.header.counter));
         self.has_current_key |= verdict == Verdict::CurrentKey;
         self.trouble = self.trouble.filter(|_| trouble.is_some());
-        if let Some(message) = native::message(frame.payload) {
+        if let Some(message) = decode_message(frame.payload) {
             // Upstream's daemon may take the address over the moment this one has exited.
             let leaving = message.card.obstacle == Some(Obstacle::Stopping);
             self.native_until = if leaving { now } else { now + NATIVE_HOLD };

@@ -1,12 +1,17 @@
-//! The native frame: a header, a message, and a tag for each key in use.
+//! The native frame: a header, a message, and a MAC for each key in use.
 
-use super::keys::{Key, TAG_LENGTH};
+use super::convert::Convert;
+use super::fields::{FrameReader, FrameWriter};
+use super::keys::{Key, MAC_LENGTH, Signed};
+use super::later;
 use crate::node::Message;
 
+/// No frame is longer, and a longer datagram is junk.
+pub const MAX_DATAGRAM: usize = 1400;
 const MAGIC: [u8; 4] = *b"LURF";
 pub const VERSION: u8 = 1;
 const HEADER_LENGTH: usize = 30;
-const MAX_TAGS: usize = 4;
+const MAX_MACS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
@@ -21,8 +26,7 @@ pub struct Frame<'a> {
     pub header: Header,
     /// Empty in a greeting, which only tells the sender's nonce.
     pub payload: &'a [u8],
-    pub signed: &'a [u8],
-    pub tags: &'a [[u8; TAG_LENGTH]],
+    pub signed: Signed<'a>,
 }
 
 pub enum Unreadable {
@@ -36,43 +40,52 @@ pub fn encode<'k>(
     keys: impl Iterator<Item = &'k Key> + Clone,
     out: &mut Vec<u8>,
 ) {
-    let keys = keys.take(MAX_TAGS);
+    let keys = keys.take(MAX_MACS);
+    let mac_count = keys.clone().count();
     out.clear();
     out.extend(MAGIC);
-    out.extend([VERSION, keys.clone().count() as u8]);
+    out.extend([VERSION, mac_count as u8]);
     for field in [header.nonce, header.echo, header.counter] {
         out.extend(field.to_be_bytes());
     }
     if let Some(message) = message {
-        // Appending to a vector can't fail; if it did, the frame would be dropped as too short.
-        *out = postcard::to_extend(message, std::mem::take(out)).unwrap_or_default();
+        encode_message(message, out, MAX_DATAGRAM - mac_count * MAC_LENGTH);
     }
     let signed = out.len();
     for key in keys {
-        let tag = key.sign(&out[..signed]);
-        out.extend(tag);
+        let mac = key.sign(&out[..signed]);
+        out.extend(mac);
     }
 }
 
 pub fn decode(bytes: &[u8]) -> Result<Frame<'_>, Unreadable> {
-    let Some(&[version, tag_count, ..]) = bytes.strip_prefix(&MAGIC) else { return Err(Unreadable::NotNative) };
+    let Some(&[version, mac_count, ..]) = bytes.strip_prefix(&MAGIC) else { return Err(Unreadable::NotNative) };
     if version != VERSION {
         return Err(Unreadable::Version(version));
     }
-    let signed_length = bytes.len().checked_sub(usize::from(tag_count) * TAG_LENGTH);
-    let signed_length = signed_length.filter(|&length| length >= HEADER_LENGTH && usize::from(tag_count) <= MAX_TAGS);
-    let (signed, tags) = bytes.split_at(signed_length.ok_or(Unreadable::NotNative)?);
+    let signed_length = bytes.len().checked_sub(usize::from(mac_count) * MAC_LENGTH);
+    let signed_length = signed_length.filter(|&length| length >= HEADER_LENGTH && usize::from(mac_count) <= MAX_MACS);
+    let (signed, macs) = bytes.split_at(signed_length.ok_or(Unreadable::NotNative)?);
     let (fields, _) = signed[6..HEADER_LENGTH].as_chunks::<8>();
     let [nonce, echo, counter] = [0, 1, 2].map(|place| u64::from_be_bytes(fields[place]));
     Ok(Frame {
         header: Header { nonce, echo, counter },
         payload: &signed[HEADER_LENGTH..],
-        signed,
-        tags: tags.as_chunks().0,
+        signed: Signed { bytes: signed, macs: macs.as_chunks().0 },
     })
 }
 
-/// Bytes after the message are ignored, so a later release can append fields.
-pub fn message(payload: &[u8]) -> Option<Message> {
-    postcard::from_bytes(payload).ok()
+/// Appends the version-1 message, and those of its tagged fields that keep `out` within `limit`.
+pub fn encode_message(message: &Message, out: &mut Vec<u8>, limit: usize) {
+    // Appending to a vector can't fail; if it did, the frame would be dropped as too short.
+    *out = postcard::to_extend(&message.to_wire(), std::mem::take(out)).unwrap_or_default();
+    later::message(&mut message.clone(), &mut FrameWriter { out, limit });
+}
+
+/// Nothing that follows the version-1 message can make this fail.
+pub fn decode_message(payload: &[u8]) -> Option<Message> {
+    let (v1, fields) = postcard::take_from_bytes(payload).ok()?;
+    let mut message = Message::from_wire(v1);
+    later::message(&mut message, &mut FrameReader(fields));
+    Some(message)
 }

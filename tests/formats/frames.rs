@@ -1,9 +1,10 @@
 //! Classic frames as recorded from upstream, and native frames with their sessions and keys.
 
 use crate::admin::bytes;
+use crate::samples;
 use leil_uraft::node::*;
 use leil_uraft::time::{Time, ms};
-use leil_uraft::wire::{Key, MAX_DATAGRAM, Received, Trouble, Wire, classic};
+use leil_uraft::wire::{Key, MAX_DATAGRAM, MAX_KEYS, Received, Trouble, Wire, classic};
 
 const RECORDED: [(&str, ClassicBody, u64); 4] = [
     (
@@ -145,38 +146,98 @@ fn a_replaced_key_is_accepted_only_for_the_overlap() {
     }
 }
 
-#[test]
-fn the_longest_messages_fit_a_datagram() {
-    let far = NodeId::new([0xff; 16].into(), u16::MAX);
-    let (big, branch) = (u64::from(u32::MAX), Branch { term: u32::MAX.into(), tag: u32::MAX });
-    let mark = Mark { ballot: big, stamp: Stamp { era: 100, ballot: big, version: 10_000 } };
+/// The longest frame with these members and this many MACs, while no term, ballot or serial exceeds `count`.
+fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize {
+    let branch = Branch { term: count, tag: u32::MAX };
+    let mark = Mark { ballot: count, stamp: Stamp { era: count, ballot: count, version: count } };
     let roster = Roster {
         stamp: mark.stamp,
-        members: vec![far; MAX_MEMBERS],
-        former: vec![far; MAX_FORMER],
+        members: vec![member; members],
+        former: vec![member; MAX_FORMER],
         outdated: vec![u64::MAX; MAX_OUTDATED],
     };
-    let orders = Orders { serial: big, paused: true, drained: vec![far; MAX_MEMBERS] };
-    let (name, changing) = ("n".repeat(253), Some(Change::Swap(far, far)));
     let profile = Profile {
-        name,
+        name: "n".repeat(253),
         file_list: Some(u64::MAX),
-        changing,
+        changing: Some(Change::Swap(member, member)),
         promise_ms: u32::MAX,
         election_max_ms: u32::MAX,
         heartbeat_ms: u32::MAX,
-        orders,
+        orders: Orders { serial: count, paused: true, drained: vec![member; members] },
     };
-    for body in [Body::Roster(Box::new(roster)), Body::Hello(Box::new(profile))] {
-        let takeover = Some(Takeover { leader: far, cause: Cause::Start, unix_time: big, lost: u64::MAX });
-        let ancestors = [Some(Ancestor { branch, shared: u64::MAX, served: true }); 4];
-        let history = Some(History { term: big, branch, served: true, floor: u64::MAX, ancestors, takeover });
-        let release = Some(Release { term: big, cause: Some(Cause::Start), successor: Some(far) });
-        let mut link = Link::established(Some(1));
-        link.0.set_keys(Time::ZERO, [2, 3].map(|byte| Key::new([byte; 32])).into());
-        link.0.set_keys(Time::ZERO, [4, 5].map(|byte| Key::new([byte; 32])).into());
-        let longest = Message { start: u64::MAX, history, release, held: mark, stored: mark, ..message(body) };
-        let length = link.encode(Time::ZERO, &Packet::Native(longest)).len();
-        assert!(length <= MAX_DATAGRAM, "{length}");
+    let mut longest = Message { start: u64::MAX, term: count, held: mark, stored: mark, ..message(Body::Update) };
+    longest.card.priority = u32::MAX;
+    longest.card.server.version = Some(u64::MAX);
+    longest.card.branch = branch;
+    longest.card.obstacle = Some(Obstacle::BelowFloor { has: u64::MAX, needs: u64::MAX });
+    longest.release = Some(Release { term: count, cause: Some(Cause::Start), successor: Some(member) });
+    longest.history = Some(History {
+        term: count,
+        branch,
+        served: true,
+        floor: u64::MAX,
+        ancestors: [Some(Ancestor { branch, shared: u64::MAX, served: true }); 4],
+        takeover: Some(Takeover { leader: member, cause: Cause::Start, unix_time: u64::MAX, lost: u64::MAX }),
+    });
+    let mut wire = wire(2, 0x11, None);
+    let keys: Vec<_> = (0..macs).map(|byte| Key::new([byte; 32])).collect();
+    for file in keys.chunks(MAX_KEYS) {
+        wire.set_keys(Time::ZERO, file.into());
+    }
+    let length = |body| {
+        let frame = wire.encode(Time::ZERO, node(2), &Packet::Native(Message { body, ..longest.clone() })).unwrap();
+        assert_eq!(frame[5], macs);
+        frame.len()
+    };
+    let lengths = [Body::Roster(Box::new(roster)), Body::Hello(Box::new(profile))].map(length);
+    lengths[0].max(lengths[1])
+}
+
+/// These are the limits that `docs/formats.md` states.
+#[test]
+fn the_longest_messages_fit_a_datagram() {
+    const ROOM_FOR_FIELDS: usize = 64;
+    let (v4, v6) = (NodeId::new([0xff; 4].into(), u16::MAX), NodeId::new([0xff; 16].into(), u16::MAX));
+    let cases = [
+        (v4, MAX_MEMBERS, 4, u64::MAX, ROOM_FOR_FIELDS),
+        (v6, 20, 4, u64::MAX, ROOM_FOR_FIELDS),
+        (v6, MAX_MEMBERS, 2, 16_000, ROOM_FOR_FIELDS),
+        (v6, MAX_MEMBERS, 4, 16_000, 6),
+    ];
+    for (member, members, macs, count, room) in cases {
+        let length = longest_frame(member, members, macs, count);
+        assert!(length + room <= MAX_DATAGRAM, "{members} like {member}, with {macs} MACs: {length}");
+    }
+}
+
+#[test]
+fn recorded_frames_of_every_body_are_read_and_written() {
+    let recorded: Vec<_> = include_str!("../data/frames-1.hex").lines().collect();
+    assert_eq!(recorded.len(), samples::messages().len());
+    let mut link = Link::established(Some(1));
+    for (digits, message) in recorded.into_iter().zip(samples::messages()) {
+        let packet = Packet::Native(message);
+        assert_eq!(hex::encode(link.encode(Time::ZERO, &packet)), digits, "{packet:?}");
+        assert_eq!(link.deliver(Time::ZERO, &bytes(digits)).packet, Some(packet));
+    }
+}
+
+#[test]
+fn unknown_and_damaged_fields_never_cost_the_message() {
+    let tails = [
+        ("an unknown tag", "f0 03 010203"),
+        ("empty fields", "f0 00 01 00 02 00 03 00 04 00 05 00"),
+        ("unknown variants", "01 01 7f 02 01 7f 03 01 7f 04 01 7f 05 01 7f"),
+        ("no length", "01"),
+        ("a length beyond the end", "01 7f 00"),
+        ("the greatest length", "01 ffffffffffffffffff01"),
+        ("a length that overflows", "01 ffffffffffffffffffffff"),
+    ];
+    for (what, tail) in tails {
+        let mut link = Link::established(None);
+        for packet in samples::messages().into_iter().map(Packet::Native) {
+            let frame = [link.encode(Time::ZERO, &packet), bytes(tail)].concat();
+            assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(packet), "{what}");
+        }
     }
 }

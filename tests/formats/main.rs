@@ -7,4 +7,5 @@ mod log;
 mod manual;
 mod parsers;
 mod properties;
+mod samples;
 mod state;

@@ -5,6 +5,7 @@ use crate::parsers;
 use leil_uraft::config::Settings;
 use leil_uraft::node::{Body, Change, Errand, Roster, Stamp, Ticket};
 use leil_uraft::time::Time;
+use leil_uraft::wire::{MAX_DATAGRAM, encode_message};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -36,7 +37,8 @@ fn datagram() -> impl Strategy<Value = Vec<u8>> {
     ];
     (select(bodies), any::<u8>(), prop::collection::vec(any::<(usize, u8)>(), 0..3)).prop_map(
         |(body, pause, changes)| {
-            let mut bytes = postcard::to_allocvec(&message(body)).unwrap();
+            let mut bytes = Vec::new();
+            encode_message(&message(body), &mut bytes, MAX_DATAGRAM);
             let length = bytes.len();
             changes.into_iter().for_each(|(place, byte)| bytes[place % length] = byte);
             [&[length as u8, pause], &bytes[..]].concat()

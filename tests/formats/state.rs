@@ -1,7 +1,9 @@
-//! The state file.
+//! The state file and the runtime file.
 
-use leil_uraft::daemon::{seal, unseal};
+use crate::samples;
 use leil_uraft::node::Lasting;
+use leil_uraft::wire::{Runtime, seal, unseal};
+use sha2::{Digest, Sha256};
 
 const FORMAT_ONE: &str = include_str!("../data/state-1");
 
@@ -22,5 +24,34 @@ fn any_damage_is_noticed() {
         assert!(unseal::<Lasting>(&FORMAT_ONE[..place]).is_err(), "cut at {place}");
     }
     let newer = FORMAT_ONE.replacen("state 1", "state 2", 1);
-    assert!(unseal::<Lasting>(&newer).unwrap_err().contains("this release reads format 1"));
+    assert!(unseal::<Lasting>(&newer).unwrap_err().to_string().contains("this release reads format 1"));
+}
+
+#[test]
+fn recorded_state_files_are_read_and_written() {
+    let lines: Vec<_> = include_str!("../data/states-1").split_inclusive('\n').collect();
+    assert_eq!(lines.len(), 2 * samples::states().len());
+    for (file, state) in lines.chunks(2).zip(samples::states()) {
+        assert_eq!(seal(&state), file.concat());
+        assert_eq!(unseal::<Lasting>(&file.concat()).unwrap(), state);
+    }
+}
+
+#[test]
+fn the_recorded_runtime_file_is_read_and_written() {
+    let recorded = include_str!("../data/runtime-1");
+    let runtime = Runtime { boot_id: Some(samples::BOOT_ID.into()), note: samples::note() };
+    assert_eq!(seal(&runtime), recorded);
+    assert_eq!(unseal::<Runtime>(recorded).unwrap(), runtime);
+    assert!(unseal::<Lasting>(recorded).is_err());
+}
+
+#[test]
+fn unknown_and_unreadable_keys_never_cost_the_file() {
+    let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
+    for keys in [r#""from_the_future":{"a":[1]}"#, r#""takeover_cause":"Meteor""#, r#""takeover_cause":[]"#] {
+        let body = format!("{open},{keys}}}");
+        let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
+        assert_eq!(seal(&unseal::<Lasting>(&file).unwrap()), FORMAT_ONE, "{keys}");
+    }
 }

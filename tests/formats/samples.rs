@@ -1,0 +1,189 @@
+//! The values behind the recordings in `tests/data`, which the code of commit 2a7d43b made from them.
+//!
+//! Every variant of version 1 appears, and neighbouring fields differ, so that a swap shows.
+//! What was added to a type since must be at its default here.
+
+use leil_uraft::node::*;
+use leil_uraft::time::Time;
+
+fn member(last: u8) -> NodeId {
+    ([192, 0, 2, last], 9427).into()
+}
+
+fn far_member() -> NodeId {
+    "[2001:db8::4]:9500".parse().unwrap()
+}
+
+const CAUSES: [Cause; 13] = {
+    use Cause::*;
+    [
+        Start,
+        LeaderSilent,
+        QuorumLost,
+        ServerDied,
+        ServerHung,
+        ServerNotMaster,
+        PromotionFailed,
+        AddressFailed,
+        NoCarrier,
+        Shutdown,
+        Switchover,
+        Drain,
+        Forced,
+    ]
+};
+
+fn history(cause: Cause) -> History {
+    let ancestor = |term, served| Some(Ancestor { branch: Branch { term, tag: 5 }, shared: 250 + term, served });
+    History {
+        term: 4,
+        branch: Branch { term: 3, tag: 7 },
+        served: true,
+        floor: 300,
+        ancestors: [ancestor(2, false), ancestor(1, true), None, None],
+        takeover: Some(Takeover { leader: member(1), cause, unix_time: 1_798_700_000, lost: 2 }),
+    }
+}
+
+fn orders() -> Orders {
+    Orders { serial: 2, paused: true, drained: vec![member(2)] }
+}
+
+fn roster() -> Roster {
+    Roster {
+        stamp: Stamp { era: 1, ballot: 2, version: 3 },
+        members: vec![member(1), member(2), far_member()],
+        former: vec![member(3)],
+        outdated: vec![12_345_678_901_234_567_890],
+    }
+}
+
+fn bodies() -> Vec<Body> {
+    let ticket = Ticket { start: 9, term: 3, sent: Time::from_micros(5_000_000) };
+    let profile = Profile {
+        name: "mds1".into(),
+        file_list: Some(0xfeed_0000_beef),
+        changing: Some(Change::Add(member(5))),
+        promise_ms: 400,
+        election_max_ms: 600,
+        heartbeat_ms: 20,
+        orders: orders(),
+    };
+    let mut bodies = vec![
+        Body::Update,
+        Body::Hello(Box::new(profile)),
+        Body::Seek { pre_vote: true },
+        Body::PreVoteReply(Ok(())),
+        Body::Vote(ticket),
+        Body::VoteReply(Reply { ticket, promise_ms: Ok(400) }),
+        Body::VoteReply(Reply { ticket, promise_ms: Err(Refusal::Unfit(Obstacle::Drained)) }),
+        Body::Heartbeat { ticket, handover: Some(Time::from_micros(6_000_000)) },
+        Body::Ack(Reply { ticket, promise_ms: Ok(400) }),
+        Body::Ack(Reply { ticket, promise_ms: Err(Refusal::OldTerm) }),
+        Body::Roster(Box::new(roster())),
+    ];
+    let refusals = [
+        Refusal::JustStarted,
+        Refusal::Promised(member(2)),
+        Refusal::AddressNotGone,
+        Refusal::OldTerm,
+        Refusal::AlreadyVoted,
+        Refusal::Unfit(Obstacle::OtherBranch),
+        Refusal::Outranked(far_member()),
+        Refusal::Unsettled,
+        Refusal::OldList,
+        Refusal::ClassicGrace,
+    ];
+    bodies.extend(refusals.map(|refusal| Body::PreVoteReply(Err(refusal))));
+    let errands = [
+        Errand::Switchover { to: Some(member(2)) },
+        Errand::Promote { accept_loss: true },
+        Errand::ChangeMembers(Change::Remove(member(3))),
+        Errand::ChangeMembers(Change::Swap(member(1), member(2))),
+        Errand::ForceMembers { survivors: 0b101 },
+    ];
+    bodies.extend(errands.map(|errand| Body::Ask { id: 77, errand }));
+    let steps = [Progress::Working("wait".into()), Progress::Done, Progress::Refused("no".into())];
+    bodies.extend(steps.map(|progress| Body::Answer { id: 77, progress }));
+    bodies
+}
+
+/// The sender's state goes through its variants alongside the bodies.
+pub fn messages() -> Vec<Message> {
+    let kinds = [Kind::Metadata, Kind::Elector, Kind::Plain];
+    let states = {
+        use ServerState::*;
+        [Unknown, Dead, Silent, Alive, Master, Shadow, Disconnected]
+    };
+    let readiness = {
+        use Readiness::*;
+        [Leading, Following, Attentive, Isolated, Waiting, Ready]
+    };
+    let obstacles = {
+        use Obstacle::*;
+        [
+            Elector,
+            Stopping,
+            Paused,
+            Drained,
+            NotChecked,
+            ServerDead,
+            ServerSilent,
+            NoVersion,
+            Demoting,
+            BackingOff,
+            NoCarrier,
+            AddressStuck,
+            OtherBranch,
+            BelowFloor { has: 290, needs: 300 },
+            NoMetadata,
+            NotMember,
+        ]
+    };
+    let message = |(n, body): (usize, Body)| {
+        let bit = |place: usize| n >> place & 1 == 1;
+        let card = Card {
+            kind: kinds[n % kinds.len()],
+            priority: 100,
+            server: Server { state: states[n % states.len()], version: Some(334), on_disk: bit(0), new: bit(1) },
+            branch: Branch { term: 2, tag: 5 },
+            obstacle: obstacles.get(n).copied(),
+            readiness: readiness[n % readiness.len()],
+            warm: bit(2),
+            waiver: bit(3),
+            bound: bit(4),
+        };
+        Message {
+            start: 0x0123_4567_89ab_cdef,
+            term: 6,
+            card,
+            history: (n != 8).then(|| history(CAUSES[(n + 1) % CAUSES.len()])),
+            release: (n < 20).then(|| Release { term: 5, cause: CAUSES.get(n).copied(), successor: Some(member(2)) }),
+            held: Mark { ballot: 14, stamp: Stamp { era: 1, ballot: 12, version: 13 } },
+            stored: Mark { ballot: 11, stamp: Stamp { era: 0, ballot: 9, version: 10 } },
+            body,
+        }
+    };
+    bodies().into_iter().enumerate().map(message).collect()
+}
+
+/// A node that knows nothing, and then one for each cause, since a file spells out its name.
+pub fn states() -> Vec<Lasting> {
+    let peers = [(member(2), Kind::Metadata), (member(3), Kind::Elector), (far_member(), Kind::Plain)];
+    let state = |cause| Lasting {
+        history: history(cause),
+        branch: Branch { term: 2, tag: 5 },
+        orders: orders(),
+        peers: peers.map(|(id, kind)| KnownPeer { id, kind }).into(),
+        address: Some(member(1)),
+        ballot: 8,
+        roster: roster(),
+    };
+    [Lasting::default()].into_iter().chain(CAUSES.map(state)).collect()
+}
+
+pub const BOOT_ID: &str = "3f0c8a52-7d1e-4b69-9a40-5c2e6f81d7b3";
+
+pub fn note() -> Note {
+    Note { backed: Some(member(2)), promise_ms: 400, promoted: true }
+}
