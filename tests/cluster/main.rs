@@ -16,6 +16,7 @@ mod monitoring;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod services;
+mod upgrade;
 
 use leil_uraft::sys::process::find_program;
 use libtest_mimic::{Arguments, Trial};
@@ -71,6 +72,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         members::TESTS,
         monitoring::TESTS,
         services::TESTS,
+        upgrade::TESTS,
     ];
     modules.into_iter().flatten().flat_map(|test| {
         let name = test.name.trim_start_matches("cluster::");
@@ -97,7 +99,13 @@ fn main() {
         let skipped = lacks.filter(|_| server == Server::Real || std::env::var_os("CI").is_none());
         let run = {
             let name = name.clone();
-            move || Ok(in_sandbox(&name).map(|output| print!("{}", if shows_output { &output } else { "" }))?)
+            let needs_old_programs = test.needs.contains(&upgrade::HISTORY);
+            move || {
+                if needs_old_programs {
+                    upgrade::build_old_programs();
+                }
+                Ok(in_sandbox(&name).map(|output| print!("{}", if shows_output { &output } else { "" }))?)
+            }
         };
         let kind = skipped.map(|need| format!("needs {need}"));
         Trial::test(name, run).with_ignored_flag(kind.is_some()).with_kind(kind.unwrap_or_default())
@@ -106,8 +114,11 @@ fn main() {
 }
 
 fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static str> {
-    let lacks =
-        |need: &&str| if *need == ROOT { !nix::unistd::geteuid().is_root() } else { find_program(&[need]).is_none() };
+    let lacks = |need: &&str| match *need {
+        ROOT => !nix::unistd::geteuid().is_root(),
+        upgrade::HISTORY => !upgrade::has_history(),
+        program => find_program(&[program]).is_none(),
+    };
     let real = server == Server::Real;
     (real && upstream::prefix().is_none())
         .then_some("LEILFS_PREFIX")

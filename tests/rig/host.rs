@@ -30,6 +30,8 @@ pub struct Host {
     pub daemon: Option<Child>,
     /// Searched for programs first.
     pub path: String,
+    /// A folder with another release of our programs, to run instead.
+    pub programs: Option<PathBuf>,
     family: Family,
 }
 
@@ -50,6 +52,7 @@ impl Host {
             listed,
             daemon: None,
             path,
+            programs: None,
             family,
         };
         host.set("URAFT_FLOATING_IP", family.ip(FLOATING)).set("URAFT_FLOATING_NETMASK", family.prefix());
@@ -125,7 +128,7 @@ impl Host {
 
     /// One of our programs, with this host's file.
     pub fn tool(&self, name: &str, arguments: &str) -> Command {
-        let mut command = self.command(program(name));
+        let mut command = self.command(self.programs.as_ref().map_or(program(name), |folder| folder.join(name)));
         command.arg("-c").arg(self.config_file()).args(arguments.split_whitespace());
         command
     }

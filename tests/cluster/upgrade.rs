@@ -1,0 +1,162 @@
+//! Upgrading a running cluster from an earlier commit's programs, which are built from git history.
+
+use crate::failover::GENTLY;
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::{pause, program, run, source_file};
+use leil_uraft::node::Snapshot;
+use nix::sys::signal::Signal;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+crate::tests! {
+    nodes_are_upgraded_one_at_a_time_with_failovers: Both + "tar" + "git history",
+}
+
+/// Stands among a test's needs for [`OLD_COMMIT`], which a shallow clone or a tarball lacks.
+pub const HISTORY: &str = "git history";
+const OLD_COMMIT: &str = "2a7d43b4dde6d961405dafc9f41ab38166e7e19f";
+/// No other host's file lists this one, so only the stored list makes it a member.
+const ADDED: usize = 3;
+const DRAINED: usize = 1;
+/// Twice the rig's longest election timeout, and three rounds of hellos.
+const REST_MS: u64 = 3400;
+
+fn git() -> Command {
+    let mut command = Command::new("git");
+    command.current_dir(source_file(""));
+    command
+}
+
+pub fn has_history() -> bool {
+    git().args(["cat-file", "-e", OLD_COMMIT]).output().is_ok_and(|output| output.status.success())
+}
+
+fn old_programs() -> PathBuf {
+    Path::new(env!("CARGO_TARGET_TMPDIR")).join(OLD_COMMIT)
+}
+
+/// Call outside the sandbox, since cargo may have crates to fetch.
+pub fn build_old_programs() {
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    fs::create_dir_all(cache).unwrap();
+    let lock = fs::File::create(old_programs().with_extension("lock")).unwrap();
+    lock.lock().unwrap();
+    if old_programs().exists() {
+        return;
+    }
+    let scratch = tempfile::tempdir_in(cache).unwrap();
+    let source = scratch.path();
+    run(git().args(["archive", OLD_COMMIT, "--output"]).arg(source.join("source.tar")));
+    run(Command::new("tar").args(["-xf", "source.tar"]).current_dir(source));
+    // Unoptimised and on one core, since other tests are running.
+    run(Command::new(env!("CARGO"))
+        .args("install --debug --locked --jobs 1 --path . --root . --target-dir target".split(' '))
+        .envs([("CARGO_PROFILE_DEV_OPT_LEVEL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "0"), ("CARGO_INCREMENTAL", "0")])
+        .current_dir(source));
+    fs::rename(source.join("bin"), old_programs()).unwrap();
+}
+
+fn nodes_are_upgraded_one_at_a_time_with_failovers(server: Server) {
+    let mut cluster = old_cluster(server);
+    let client = Client::start(&cluster, GENTLY);
+    for host in &cluster.hosts {
+        host.await_status("the client's writes to raise the floor", |status| status.floor > 1);
+    }
+    rest_and_fail_over(&mut cluster, &client);
+    for id in [0, DRAINED, ADDED, 2] {
+        upgrade(&mut cluster[id]);
+        rest_and_fail_over(&mut cluster, &client);
+    }
+    client.stop();
+    // The nodes would have agreed just as well had they all ignored the key.
+    let master = cluster.await_master();
+    cluster[DRAINED].settings.remove("URAFT_KEY_FILE");
+    cluster[DRAINED].restart_daemon();
+    cluster[master].await_status("a node with no key", |status| status.mismatched == [DRAINED]);
+}
+
+/// Four hosts on the old programs, with a key, a stored member list and a drained node.
+fn old_cluster(server: Server) -> Cluster {
+    let mut cluster = Cluster::new(4, server);
+    for host in &mut cluster.hosts {
+        let key = host.folder.join("key");
+        fs::write(&key, "5a".repeat(32)).unwrap();
+        fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
+        host.set("URAFT_KEY_FILE", key.display());
+        host.programs = Some(old_programs());
+    }
+    for host in &mut cluster.hosts[..ADDED] {
+        host.listed.truncate(ADDED);
+        host.boot();
+        assert_runs(host, &old_programs().join("leil-uraft"));
+    }
+    cluster.await_settled();
+    cluster[ADDED].boot();
+    cluster[0].expect_ctl(&format!("members add {}", cluster[ADDED].ip), 0, "Members: 4");
+    cluster.await_settled();
+    cluster[0].expect_ctl(&format!("drain host{DRAINED}"), 0, "is drained");
+    cluster.await_settled();
+    cluster
+}
+
+/// The new daemon starts cut off from the others, so what it knows can only come from the old one's file.
+fn upgrade(host: &mut Host) {
+    assert!(host.end_daemon(Signal::SIGTERM).success());
+    let file: serde_json::Value = serde_json::from_str(host.read("state/state").lines().nth(1).unwrap()).unwrap();
+    let floor = file["history"]["floor"].as_u64().unwrap();
+    assert!(floor > 1, "the old daemon has not stored its floor");
+    host.unplug();
+    host.programs = None;
+    host.start_daemon();
+    assert_runs(host, &program("leil-uraft"));
+    let status = host.await_status("the new daemon", |_| true);
+    assert!(has_list_and_drain(&status), "{status:#?}");
+    assert_eq!((status.floor, status.members_in_reach()), (floor, 1));
+    host.plug();
+}
+
+/// Under an old master and under a new one, as far as there are both.
+fn rest_and_fail_over(cluster: &mut Cluster, client: &Client) {
+    for is_old in [true, false] {
+        let suits = |host: &&Host| host.id != DRAINED && host.programs.is_some() == is_old;
+        let Some(master) = cluster.hosts.iter().find(suits).map(|host| host.id) else { continue };
+        if cluster.await_settled() != master {
+            cluster[DRAINED].expect_ctl(&format!("switchover host{master}"), 0, &format!("host{master} is"));
+        }
+        assert_eq!(cluster.await_settled(), master);
+        client.await_progress();
+        cluster.expect_no_failover(|_| {
+            pause(REST_MS);
+            client.await_progress();
+        });
+        let floor = cluster[master].status().unwrap().floor;
+        cluster[master].signal_server(Signal::SIGKILL);
+        assert_ne!(cluster.await_other_master(master), DRAINED);
+        client.await_progress();
+        cluster.await_settled();
+        for host in &cluster.hosts {
+            host.await_status("the list, the drain, the floor and every peer", |status| {
+                let hears_all = status.members_in_reach() == 4 && status.mismatched.is_empty();
+                hears_all && has_list_and_drain(status) && status.floor >= floor
+            });
+        }
+    }
+}
+
+fn has_list_and_drain(status: &Snapshot) -> bool {
+    let members = status.member_nodes().iter().map(|node| (node.address, node.drained));
+    let wanted = (0..4).map(|id| (Some(([192, 0, 2, id as u8 + 1], 9427).into()), id == DRAINED));
+    status.member_list_is_stored && members.eq(wanted)
+}
+
+/// The guard is a fork of the daemon, so once there is one, the daemon's program has been loaded.
+#[track_caller]
+fn assert_runs(host: &Host, daemon: &Path) {
+    host.guard_pid();
+    let running = fs::read_link(format!("/proc/{}/exe", host.daemon_pid())).unwrap();
+    assert_eq!(running, daemon.canonicalize().unwrap());
+}
