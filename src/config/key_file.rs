@@ -2,11 +2,11 @@
 
 use super::Error;
 use super::source::read_text;
-use crate::wire::{KEY_LENGTH, Key, MAX_KEYS};
+use crate::wire::{KEY_LENGTH, MAX_KEYS};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-pub fn read_keys(path: &Path) -> Result<Vec<Key>, Error> {
+pub fn read_secrets(path: &Path) -> Result<Vec<[u8; KEY_LENGTH]>, Error> {
     let name = path.display();
     let unreadable = |error| Error(format!("{name}: cannot read the key file: {error}"));
     if std::fs::metadata(path).map_err(unreadable)?.permissions().mode() & 0o027 != 0 {
@@ -17,7 +17,7 @@ pub fn read_keys(path: &Path) -> Result<Vec<Key>, Error> {
         let digits = line.split('#').next().unwrap_or_default().trim();
         let mut secret = [0; KEY_LENGTH];
         match hex::decode_to_slice(digits, &mut secret) {
-            Ok(()) => keys.push(Key::new(secret)),
+            Ok(()) => keys.push(secret),
             Err(_) if digits.is_empty() => {}
             // The line may be most of a secret, so it is not quoted.
             Err(_) => {

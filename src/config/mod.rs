@@ -10,18 +10,19 @@ mod validate;
 mod value;
 
 pub use endpoint::{Endpoint, Floating};
-pub use key_file::read_keys;
 pub use paths::anchor_paths;
 pub use settings::{NODE_ADDRESS, Settings};
 pub use source::{Entry, read_text};
 pub use typos::nearest_key;
 
 use crate::node::{Kind, Timing};
-use crate::wire::Key;
+use crate::wire::{KEY_LENGTH, Key};
+use key_file::read_secrets;
 use paths::add_group_folders;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
-use typos::typo_warning;
+use typos::typo_warnings;
 use validate::Blame;
 
 pub const DEFAULT_HELPER: &str = "leil-uraft-helper";
@@ -54,7 +55,7 @@ const FIXED_KEYS: [&str; 11] = [
 ];
 
 /// Names the file, the line and the cause.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error(pub String);
 
 impl std::fmt::Display for Error {
@@ -93,10 +94,7 @@ impl Config {
     }
 
     pub fn parse(path: &Path, text: &str, overrides: &[Entry]) -> Result<Config, Error> {
-        let mut entries = source::parse(path, text)?;
-        let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        anchor_paths(&mut entries, path.parent().unwrap_or(&path));
-        add_group_folders(&mut entries, &path);
+        let (path, entries) = file_entries(path, text)?;
         Config::from_entries(Some(path), entries, overrides)
     }
 
@@ -118,9 +116,7 @@ impl Config {
     pub fn find_control_socket(path: Option<&Path>) -> Result<PathBuf, Error> {
         let salvage = || {
             let path = path.or_else(default_file)?;
-            let mut entries = source::parse(path, &read_text(path).ok()?).ok()?;
-            anchor_paths(&mut entries, std::path::absolute(path).ok()?.parent()?);
-            add_group_folders(&mut entries, path);
+            let (_, mut entries) = file_entries(path, &read_text(path).ok()?).ok()?;
             entries.retain(|entry| entry.key == "URAFT_RUN_DIR");
             Some(deserialize(&entries).ok()?.control_socket()).filter(|socket| socket.exists())
         };
@@ -132,7 +128,7 @@ impl Config {
         entries.extend_from_slice(overrides);
         let keys = Settings::keys();
         let (entries, unknown): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| keys.contains(&entry.key));
-        let warnings: Vec<_> = unknown.iter().filter_map(|entry| typo_warning(entry, &keys)).collect();
+        let warnings = typo_warnings(&unknown, &keys);
         let file = path.as_ref().map_or_else(|| "the command line".to_owned(), |path| path.display().to_string());
         let blame = Blame { entries: &entries, file: &file };
         let checked = (|| {
@@ -187,8 +183,13 @@ impl Config {
     }
 
     pub fn keys(&self) -> Result<Vec<Key>, Error> {
+        Ok(self.secrets()?.into_iter().map(Key::new).collect())
+    }
+
+    /// The keys as the key file has them.
+    pub fn secrets(&self) -> Result<Vec<[u8; KEY_LENGTH]>, Error> {
         let file = self.settings.uraft_key_file.get().filter(|&file| file != "none");
-        file.map_or(Ok(Vec::new()), |file| read_keys(Path::new(file)))
+        file.map_or(Ok(Vec::new()), |file| read_secrets(Path::new(file)))
     }
 
     /// The programs that the daemon will run, each with its setting.
@@ -200,6 +201,15 @@ impl Config {
     pub fn notify_program(&self) -> Option<&str> {
         self.settings.uraft_notify.get().filter(|&program| program != "none")
     }
+}
+
+/// The file's absolute path, and its entries with all that follows from where it is.
+fn file_entries(path: &Path, text: &str) -> Result<(PathBuf, Vec<Entry>), Error> {
+    let mut entries = source::parse(path, text)?;
+    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    anchor_paths(&mut entries, path.parent().unwrap_or(&path));
+    add_group_folders(&mut entries, &path);
+    Ok((path, entries))
 }
 
 fn default_file<'a>() -> Option<&'a Path> {

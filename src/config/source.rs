@@ -5,10 +5,12 @@ use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+/// Of a key, a line or a parser's message in an error, which goes to the log and the status.
+const MAX_QUOTED_BYTES: usize = 200;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Entry {
@@ -24,16 +26,24 @@ impl Entry {
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
-        Error(format!("{}: {}: {cause}", self.origin, self.key))
+        Error(format!("{}: {}: {cause}", self.origin, excerpt(&self.key)))
     }
+}
+
+fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(MAX_QUOTED_BYTES)]
 }
 
 /// Reads a small file. Comments may be in any encoding, and a pipe doesn't make this wait.
 pub fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path)?;
-    if file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
+    if (&file).take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_FILE_BYTES {
         return Err(io::Error::other("the file is larger than 1 MiB"));
+    }
+    // With no writer it reads as an empty file, which would put every setting back to its default.
+    if bytes.is_empty() && file.metadata()?.file_type().is_fifo() {
+        return Err(io::Error::other("it is an empty pipe"));
     }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -64,7 +74,10 @@ fn parse_line(line: &str) -> Result<Option<(&str, &str)>, String> {
         return Ok(None);
     }
     let (true, Some((key, rest))) = (uncommented.contains('='), line.split_once('=')) else {
-        return Err(format!("expected KEY = VALUE, or a comment that starts with #, but found {uncommented:?}"));
+        return Err(format!(
+            "expected KEY = VALUE, or a comment that starts with #, but found {:?}",
+            excerpt(uncommented)
+        ));
     };
     let rest = rest.trim();
     let quoted = ['"', '\''].into_iter().find_map(|quote| rest.strip_prefix(quote)?.split_once(quote));
@@ -76,12 +89,17 @@ fn parse_line(line: &str) -> Result<Option<(&str, &str)>, String> {
 }
 
 fn parse_toml(path: &Path, text: &str) -> Result<Vec<Entry>, Error> {
+    let line_ends: Vec<_> = text.match_indices('\n').map(|(offset, _)| offset).collect();
     let origin = |offset: usize| {
-        let line = text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+        let line = line_ends.partition_point(|&end| end < offset) + 1;
         format!("{}:{line}", path.display())
     };
     let table: BTreeMap<toml::Spanned<String>, Value> = toml::from_str(text).map_err(|error| {
-        Error(format!("{}: not valid TOML: {}", origin(error.span().map_or(0, |span| span.start)), error.message()))
+        Error(format!(
+            "{}: not valid TOML: {}",
+            origin(error.span().map_or(0, |span| span.start)),
+            excerpt(error.message())
+        ))
     })?;
     let mut entries = Vec::new();
     for (key, value) in table {

@@ -4,6 +4,9 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize};
 use std::time::Duration;
 
+/// `PATH_MAX`. Helpers get every setting in one variable, and the kernel runs no program with one of 128 KiB.
+const MAX_TEXT_BYTES: usize = 4096;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Text(pub String);
 
@@ -23,6 +26,9 @@ impl<'de> Deserialize<'de> for Text {
         };
         if text.contains(|c: char| c.is_control() || c == char::REPLACEMENT_CHARACTER) {
             return Err(D::Error::custom("the value holds a control character, or is not UTF-8"));
+        }
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(D::Error::custom(format!("the value is longer than {MAX_TEXT_BYTES} bytes")));
         }
         Ok(Text(text))
     }

@@ -8,6 +8,7 @@ use super::notifier::Notifier;
 use super::peers::Peers;
 use super::probes::{Helper, Probes};
 use super::reactor::{Reactor, Source};
+use super::reload::Reloader;
 use super::runners::Runners;
 use super::setup::Plan;
 use super::timers::Timer;
@@ -60,7 +61,7 @@ pub struct Work {
     /// The guard has fenced this generation, and the node learns so once the runners have too.
     pub fenced: Option<u64>,
     pub counters: Counters,
-    pub reloader: Option<Pid>,
+    pub reloader: Reloader,
     /// What the start or the last reload found wrong.
     pub config_warnings: Vec<String>,
     next_stranger: Time,
@@ -188,7 +189,7 @@ impl Daemon {
         for signal in self.reactor.signals.pending() {
             match signal {
                 SIGCHLD => {}
-                SIGHUP => self.begin_reload(),
+                SIGHUP => self.request_reload(),
                 _ if self.work.stopping => {
                     log::info!("already stopping; SIGKILL ends the wait, and the guard still fences")
                 }
@@ -223,9 +224,7 @@ impl Daemon {
             self.node.handle_stored(sys::now(), mark);
         }
         work.notifier.child_ended(reactor, pid, exit);
-        if work.reloader.take_if(|reloader| *reloader == pid).is_some() {
-            self.finish_reload();
-        }
+        self.reload_worker_ended(pid, exit);
     }
 
     fn keep_house(&mut self) {
@@ -235,6 +234,7 @@ impl Daemon {
         self.reactor.timers.set(Timer::Housekeeping, now + period.max(ms(10)));
         self.guarding.iter_mut().for_each(|guarding| guarding.ping(&mut self.reactor));
         self.files.retry_note();
+        self.advance_reload();
         logging::flush_repeats(now);
         if self.supervisor.is_present() {
             self.supervisor.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.node.snapshot())));

@@ -75,6 +75,31 @@ fn a_near_miss_of_a_key_gets_a_warning() {
 }
 
 #[test]
+fn a_file_of_many_keys_loads_and_gets_few_warnings() {
+    for name in ["a.cfg", "a.toml"] {
+        let site_keys: String = (0..36_000).map(|number| format!("SITE_HELPER_OPTION_{number} = 1\n")).collect();
+        let typos: String = (10..60).map(|number| format!("URAFT_PORT{number} = 1\n")).collect();
+        let (status, printed, errors) = check(name, format!("{site_keys}{typos}URAFT_NODE_ADDRESS = \"a\""), &[]);
+        assert!(status == 0 && printed.contains("\"a:9427\""), "{errors}");
+        assert!(errors.contains(&format!("{name}:36001: URAFT_PORT10: not a setting")), "{errors}");
+        assert!(errors.lines().count() == 21 && errors.contains(":36021: more keys look misspelt"), "{errors}");
+    }
+}
+
+#[test]
+fn a_huge_line_is_refused_in_a_short_message() {
+    let huge = "é".repeat(100_000);
+    let mistakes = [
+        (format!("URAFT_NOTIFY = /{huge}"), "URAFT_NOTIFY: the value is longer than 4096 bytes"),
+        (format!("x{huge}"), "expected KEY = VALUE"),
+    ];
+    for (line, cause) in mistakes {
+        let (status, _, errors) = check("a.cfg", format!("{CLEAN}{line}\n"), &[]);
+        assert!(status == 1 && errors.contains(&format!("a.cfg:7: {cause}")) && errors.len() < 400);
+    }
+}
+
+#[test]
 fn the_command_line_wins_over_the_file() {
     let arguments = ["--HEARTBEAT_PERIOD=30", "--URAFT_PORT", "1000", "--id", "2", "a.test", "b.test", "c.test"];
     let (_, printed, _) = check("a.cfg", CLEAN, &arguments);
