@@ -8,17 +8,101 @@ pub const WATCH_GREETING: &str = "watching 1";
 pub const ALERT_GREETING: &str = "watching 1 alert";
 const ROLES: [(&str, ServerState); 3] =
     [("master", ServerState::Master), ("shadow", ServerState::Shadow), ("disconnected", ServerState::Disconnected)];
+const MAX_OPENING_LINES: usize = 4;
 
-pub fn parse_alive(output: &str) -> Option<bool> {
-    match output.trim() {
-        "alive" => Some(true),
-        "dead" => Some(false),
-        _ => None,
+/// The output of a verb that answers with one word, taken in line by line and kept small.
+///
+/// The answer is a line of its own, among any others. Two different answers are none.
+#[derive(Default)]
+pub struct Printout {
+    alive: Answer<bool>,
+    version: Answer<u64>,
+    is_usage: bool,
+    opening: Vec<String>,
+    remark: Option<String>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum Answer<T> {
+    #[default]
+    Missing,
+    Given(T),
+    Ambiguous,
+}
+
+impl<T: Copy + PartialEq> Answer<T> {
+    fn add(&mut self, value: T) {
+        *self = match *self {
+            Answer::Missing => Answer::Given(value),
+            Answer::Given(earlier) if earlier == value => Answer::Given(value),
+            _ => Answer::Ambiguous,
+        };
+    }
+
+    fn get(self) -> Option<T> {
+        if let Answer::Given(value) = self { Some(value) } else { None }
     }
 }
 
+impl Printout {
+    fn of(output: &str) -> Printout {
+        let mut printout = Printout::default();
+        for line in output.lines() {
+            printout.add(line);
+        }
+        printout
+    }
+
+    pub fn add(&mut self, line: &str) {
+        let line = line.trim();
+        match (line, line.parse()) {
+            ("", _) => return,
+            ("alive" | "dead", _) => self.alive.add(line == "alive"),
+            (_, Ok(version)) => self.version.add(version),
+            _ => {
+                self.is_usage |= is_usage(line);
+                self.remark.get_or_insert_with(|| line.to_owned());
+            }
+        }
+        if self.opening.len() < MAX_OPENING_LINES {
+            self.opening.push(line.to_owned());
+        }
+    }
+
+    pub fn alive(&self) -> Option<bool> {
+        self.alive.get().filter(|_| !self.is_usage)
+    }
+
+    pub fn version(&self) -> Option<u64> {
+        self.version.get().filter(|_| !self.is_usage)
+    }
+
+    /// The first line that is no answer.
+    pub fn remark(&self) -> Option<&str> {
+        self.remark.as_deref()
+    }
+
+    /// The first few lines, to quote in the log.
+    pub fn opening(&self) -> String {
+        self.opening.join("\n")
+    }
+}
+
+/// Whether the line shows a helper's usage text. Upstream's has no heading of that name, and lists
+/// one verb a line, `dead` among them.
+pub fn is_usage(line: &str) -> bool {
+    let word = line.split([' ', '\t', ':']).next().unwrap_or_default();
+    word.eq_ignore_ascii_case("usage") || line.split_whitespace().next() == Some("demote")
+}
+
+/// The answer in a program's whole output.
+pub fn parse_alive(output: &str) -> Option<bool> {
+    Printout::of(output).alive()
+}
+
+/// The answer in a program's whole output.
 pub fn parse_version(output: &str) -> Option<u64> {
-    output.trim().parse().ok()
+    Printout::of(output).version()
 }
 
 /// `ask` repeats the request that the line answers, if it answers one.
@@ -44,7 +128,7 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
     for word in words {
         match word.split_once('=').unwrap_or((word, "")) {
             ("role", role) => server.state = ROLES.iter().find(|(name, _)| *name == role)?.1,
-            ("version", version) => server.version = Some(parse_version(version)?),
+            ("version", version) => server.version = Some(version.parse().ok()?),
             ("ask", number) => ask = Some(number.parse().ok()?),
             ("on-disk", _) => server.on_disk = true,
             ("new", _) => server.new = true,
@@ -54,7 +138,7 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
     match health {
         "alive" => Some((server, ask)),
         "dead" => Some((Server { state: ServerState::Dead, ..Server::default() }, ask)),
-        "silent" => Some((Server { state: ServerState::Silent, ..Server::default() }, ask)),
+        "silent" => Some((Server { state: ServerState::Silent, version: server.version, ..Server::default() }, ask)),
         _ => None,
     }
 }

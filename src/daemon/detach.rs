@@ -1,5 +1,6 @@
 //! Going to the background, and telling whoever started the daemon that it is up.
 
+use crate::sys::log_writer::is_regular_file;
 use crate::sys::notify::Supervisor;
 use crate::sys::{Context, logging};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
@@ -49,13 +50,12 @@ impl Launch {
         if let Some(mut parent) = self.parent.take() {
             let null = File::options().read(true).write(true).open("/dev/null").context("cannot open /dev/null")?;
             // With no syslog, a file that stderr was sent to is the only log there is.
-            let keeps_log = nix::sys::stat::fstat(std::io::stderr())
-                .is_ok_and(|stat| stat.st_mode & nix::libc::S_IFMT == nix::libc::S_IFREG);
-            let errors = if keeps_log { Ok(()) } else { dup2_stderr(&null) };
+            let errors = if is_regular_file(std::io::stderr()) { Ok(()) } else { dup2_stderr(&null) };
             dup2_stdin(&null).and(dup2_stdout(&null)).and(errors).context("cannot detach")?;
             logging::init();
             let _ = parent.write_all(&[0]);
         }
+        logging::stop_waiting_for_disk();
         Supervisor::from_environment().tell("READY=1");
         Ok(())
     }

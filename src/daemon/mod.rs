@@ -47,12 +47,13 @@ pub fn main() -> ExitCode {
         Mode::Run => run(&arguments),
     };
     log::logger().flush();
-    match result {
-        Ok(()) => return ExitCode::SUCCESS,
-        Err(error) if arguments.mode == Mode::Run => logging::fatal(&error),
+    match &result {
+        Ok(()) => {}
+        Err(error) if arguments.mode == Mode::Run => logging::fatal(error),
         Err(error) => eprintln!("leil-uraft: {error}"),
     }
-    ExitCode::FAILURE
+    logging::finish();
+    if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
 fn print(text: &str) -> Result<(), String> {

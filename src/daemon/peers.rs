@@ -17,7 +17,6 @@ const RECEIVE_BUFFER_BYTES: usize = 1 << 20;
 pub struct Peers {
     socket: UdpSocket,
     pub wire: Wire,
-    wakes: bool,
 }
 
 impl Peers {
@@ -32,20 +31,18 @@ impl Peers {
             setsockopt(&socket, sockopt::SndBuf, &(4 * RECEIVE_BUFFER_BYTES))?;
         }
         reactor.watch(&socket, Source::Peers, Interest::READABLE)?;
-        Ok(Peers { socket, wakes: true, wire: Wire::new(keys, Box::new(sys::random)) })
+        Ok(Peers { socket, wire: Wire::new(keys, Box::new(sys::random)) })
     }
 
     /// Whether a datagram ends the loop's sleep. If not, the socket is read whenever something else does.
     pub fn set_wakes(&mut self, reactor: &mut Reactor, wakes: bool) {
-        if wakes != self.wakes {
-            let changed = if wakes {
-                reactor.watch(&self.socket, Source::Peers, Interest::READABLE)
-            } else {
-                reactor.unwatch(&self.socket)
-            };
-            self.wakes ^= changed.is_ok();
+        match (wakes, reactor.unwatched) {
+            (true, Some(_)) if reactor.watch(&self.socket, Source::Peers, Interest::READABLE).is_ok() => {
+                reactor.unwatched = None;
+            }
+            (false, None) if reactor.unwatch(&self.socket).is_ok() => reactor.unwatched = Some(Source::Peers),
+            _ => {}
         }
-        reactor.unwatched = (!self.wakes).then_some(Source::Peers);
     }
 
     /// The next datagram with its sender, and the time just after its arrival.

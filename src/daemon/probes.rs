@@ -2,13 +2,12 @@
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
-use super::verbs::Call;
+use super::verbs::{Call, with_remark};
 use super::watch::Watch;
 use crate::config::Settings;
-use crate::helper_output::{parse_alive, parse_version};
 use crate::node::{Input, Reading, Server, ServerState};
 use crate::sys::child::Program;
-use crate::sys::{self, process::Exit};
+use crate::sys::{self, logging, process::Exit};
 use crate::time::{Time, ms};
 use nix::unistd::Pid;
 use std::time::Duration;
@@ -85,21 +84,29 @@ impl Probes {
         let verb = call.name;
         let ended = call.end(reactor, exit);
         *self.allowance(verb) = (sys::now().since(started) * 2).min(LONGEST_TIMEOUT);
-        let output = ended.exit.map(|_| ended.output.as_str());
+        let output = ended.exit.map(|_| &ended.output);
         let server = |state, version| Some(Server { state, version, ..Server::default() });
-        let answer = match (verb, output.and_then(parse_alive)) {
+        let alive = output.filter(|_| verb == IS_ALIVE).and_then(|output| with_remark(verb, output, output.alive()));
+        let answer = match (verb, alive) {
             (IS_ALIVE, Some(true)) if self.wants_version => {
                 return self.call(reactor, helper, METADATA_VERSION, inputs);
             }
             (IS_ALIVE, Some(true)) => server(ServerState::Alive, None),
             (IS_ALIVE, Some(false)) => server(ServerState::Dead, None),
             (IS_ALIVE, None) => None,
-            _ => output.and_then(parse_version).and_then(|version| server(ServerState::Alive, Some(version))),
+            _ => output
+                .and_then(|output| with_remark(verb, output, output.version()))
+                .and_then(|version| server(ServerState::Alive, Some(version))),
         };
         if answer.is_none() {
             self.failures += 1;
             let expected = if verb == IS_ALIVE { "\"alive\" or \"dead\"" } else { "a number" };
-            output.into_iter().for_each(|output| log::warn!("{verb} printed {output:?} ({exit}), and not {expected}"));
+            if let Some(output) = output {
+                logging::warn_about(
+                    verb,
+                    &format!("{verb} printed {:?} ({exit}), and not {expected}", output.opening()),
+                );
+            }
         }
         // The server runs, and the helper could get no version out of it.
         let answer = answer.or(server(ServerState::Silent, None).filter(|_| verb == METADATA_VERSION));

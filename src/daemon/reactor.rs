@@ -62,9 +62,9 @@ impl Reactor {
     }
 
     pub fn watch_output(&self, child: &Child, source: Source) {
-        for pipe in [child.output.source(), child.errors.source()].into_iter().flatten() {
+        for descriptor in [child.output.sources(), child.errors.sources()].into_iter().flatten() {
             // Without this the output is still read when the child ends.
-            let _ = self.watch(pipe, source, Interest::READABLE);
+            let _ = self.watch(descriptor, source, Interest::READABLE);
         }
     }
 

@@ -3,24 +3,23 @@
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
 use crate::config::Settings;
-use crate::helper_output::{parse_alive, parse_version};
+use crate::helper_output::Printout;
 use crate::node::{Outcome, Verb};
 use crate::sys::child::{Child, Gate};
-use crate::sys::{self, process::Exit};
+use crate::sys::{self, logging, process::Exit};
 use crate::time::{millis, ms};
 use nix::unistd::Pid;
 use std::process::Command;
 use std::time::Duration;
 
-const MAX_OUTPUT_BYTES: usize = 256;
 /// Upstream has no timeout for the verbs that only touch the address, and they are never slow.
 const ADDRESS_VERB_TIMEOUT: Duration = ms(30_000);
 
-/// One run of a program whose output is short.
+/// One run of a program that may answer with a word.
 pub struct Call {
     pub name: &'static str,
     child: Child,
-    output: String,
+    output: Printout,
     timer: Timer,
     timeout: Duration,
     timed_out: bool,
@@ -29,7 +28,7 @@ pub struct Call {
 pub struct Ended {
     /// `None` after a timeout.
     pub exit: Option<Exit>,
-    pub output: String,
+    pub output: Printout,
 }
 
 impl Call {
@@ -46,7 +45,7 @@ impl Call {
             .ok()?;
         reactor.watch_output(&child, source);
         reactor.timers.set(timer, sys::now() + timeout);
-        Some(Call { name, child, output: String::new(), timer, timeout, timed_out: false })
+        Some(Call { name, child, output: Printout::default(), timer, timeout, timed_out: false })
     }
 
     pub fn pid(&self) -> Pid {
@@ -60,9 +59,7 @@ impl Call {
     pub fn read(&mut self, ended: bool) {
         self.child.log_errors(self.name, ended);
         for line in self.child.output.read(ended) {
-            if self.output.len() < MAX_OUTPUT_BYTES {
-                self.output += &(line + "\n");
-            }
+            self.output.add(&line);
         }
     }
 
@@ -77,7 +74,7 @@ impl Call {
     pub fn end(mut self, reactor: &mut Reactor, exit: Exit) -> Ended {
         reactor.timers.cancel(self.timer);
         self.read(true);
-        Ended { exit: (!self.timed_out).then_some(exit), output: self.output.trim().to_owned() }
+        Ended { exit: (!self.timed_out).then_some(exit), output: self.output }
     }
 }
 
@@ -90,13 +87,27 @@ pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
     }
 }
 
+/// Passes an answer through, and logs what was printed beside it.
+pub fn with_remark<T>(name: &str, output: &Printout, answer: Option<T>) -> Option<T> {
+    if let (Some(_), Some(remark)) = (&answer, output.remark()) {
+        logging::remark(name, remark);
+    }
+    answer
+}
+
 pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
     match (verb, exit) {
         // Only a clear "dead" counts: a helper that lacks the verb prints its usage.
-        (Verb::IsFloatingIpAlive, _) if parse_alive(&output) == Some(false) => Outcome::Failure,
-        (Verb::IsFloatingIpAlive, _) => Outcome::Success { version: None },
-        (_, Some(Exit::Status(0))) => Outcome::Success { version: parse_version(&output) },
+        (Verb::IsFloatingIpAlive, _) => match with_remark(verb.name(), &output, output.alive()) {
+            Some(false) => Outcome::Failure,
+            _ => Outcome::Success { version: None },
+        },
+        (Verb::QuickStop, Some(Exit::Status(0))) => {
+            Outcome::Success { version: with_remark(verb.name(), &output, output.version()) }
+        }
+        (_, Some(Exit::Status(0))) => Outcome::Success { version: None },
         (_, Some(exit)) => {
+            let output = output.opening();
             let printed = if output.is_empty() { output } else { format!("; it printed {output:?}") };
             log::error!("{} failed: {exit}{printed}", verb.name());
             Outcome::Failure

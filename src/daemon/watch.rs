@@ -2,10 +2,10 @@
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
-use crate::helper_output::{ALERT_GREETING, WATCH_GREETING, parse_watch_line};
+use crate::helper_output::{ALERT_GREETING, WATCH_GREETING, is_usage, parse_watch_line};
 use crate::node::{Input, Reading};
 use crate::sys::child::{CANNOT_RUN, Child, Program};
-use crate::sys::{self, process::Exit};
+use crate::sys::{self, logging, process::Exit};
 use crate::time::ms;
 use nix::unistd::Pid;
 use std::io::Write;
@@ -14,28 +14,42 @@ use std::time::Duration;
 /// For the greeting and for each answer. A helper says `silent` long before this.
 const ANSWER_TIMEOUT: Duration = ms(10_000);
 const RESTART_DELAY: Duration = ms(1000);
+const VERB: &str = "watch";
+const MAX_EARLY_ERRORS: usize = 10;
+
+/// What is known of the helper. Unless it is `Expected` or `Greeted`, probes are polled.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Stage {
+    /// The first start. Only this one is waited for, so that a helper that hangs on the verb is still polled.
+    #[default]
+    Expected,
+    /// It has ended or printed something else, and has never greeted.
+    Doubted,
+    /// It printed its usage.
+    Declined,
+    Greeted {
+        alert: bool,
+    },
+    /// It has greeted in an earlier run, so it knows the verb.
+    Restarting,
+}
 
 #[derive(Default)]
 pub struct Watch {
     child: Option<Child>,
-    greeted: bool,
-    alert: bool,
-    /// The helper has shown that it knows the verb.
-    supported: bool,
-    /// It printed something else than the greeting.
-    declined: bool,
-    /// Only the first start is waited for, so that a helper that hangs on the verb is still polled.
-    restarted: bool,
+    stage: Stage,
+    /// The first line before the greeting, and stderr until then. They may turn out to be usage text.
+    early_remark: Option<String>,
+    early_errors: Vec<String>,
     asks: u64,
     awaiting: bool,
 }
 
 impl Watch {
     pub fn start(&mut self, reactor: &mut Reactor, helper: &Program) {
-        self.child = Child::spawn(helper.command(&["watch"]), None)
+        self.child = Child::spawn(helper.command(&[VERB]), None)
             .inspect_err(|error| log::error!("cannot start watch: {error}"))
             .ok();
-        self.greeted = false;
         self.child.iter().for_each(|child| reactor.watch_output(child, Source::Probe));
         reactor
             .timers
@@ -44,7 +58,7 @@ impl Watch {
 
     /// False if the probe must be made some other way.
     pub fn ask(&mut self, reactor: &mut Reactor) -> bool {
-        let child = self.child.as_mut().filter(|_| self.greeted || !self.restarted);
+        let child = self.child.as_mut().filter(|_| matches!(self.stage, Stage::Expected | Stage::Greeted { .. }));
         let Some(input) = child.and_then(|child| child.input.as_mut()) else { return false };
         self.asks += 1;
         self.awaiting = input.write_all(format!("{}\n", self.asks).as_bytes()).is_ok();
@@ -54,33 +68,70 @@ impl Watch {
 
     pub fn read(&mut self, reactor: &mut Reactor, inputs: &mut Vec<Input>) {
         let Some(child) = &mut self.child else { return };
+        let lines = child.output.read(false);
+        let errors = child.errors.read(false);
         let mut changed = false;
-        for line in child.output.read(false) {
-            if !self.greeted {
-                self.alert = line == ALERT_GREETING;
-                if line != WATCH_GREETING && !self.alert {
-                    self.declined = true;
-                    return child.kill_group();
-                }
-                (self.greeted, self.supported, changed) = (true, true, true);
-                if !self.awaiting {
-                    reactor.timers.cancel(Timer::Watch);
-                }
+        let mut junk = None;
+        for line in lines.into_iter().filter(|line| !line.is_empty()) {
+            let Stage::Greeted { alert } = self.stage else {
+                changed |= self.await_greeting(reactor, inputs, line);
                 continue;
-            }
+            };
             match parse_watch_line(&line) {
                 Some((server, ask)) if self.awaiting && ask == Some(self.asks) => {
                     self.awaiting = false;
                     reactor.timers.cancel(Timer::Watch);
-                    inputs.push(Input::Probed(Some(Reading { server, watched: true, alert: self.alert })));
+                    inputs.push(Input::Probed(Some(Reading { server, watched: true, alert })));
                 }
                 Some(_) => changed = true,
-                None => log::warn!("watch printed {line:?}, which is not a status line"),
+                None => junk = junk.or(Some(line)),
             }
         }
         inputs.extend(changed.then_some(Input::ServerChanged));
-        if self.greeted {
-            child.log_errors("watch", false);
+        if let Some(line) = junk {
+            logging::warn_about(VERB, &format!("watch printed {line:?}, which is not a status line"));
+        }
+        if matches!(self.stage, Stage::Greeted { .. }) {
+            logging::relay(VERB, &errors);
+        } else {
+            self.early_errors.extend(errors);
+            self.early_errors.truncate(MAX_EARLY_ERRORS);
+        }
+    }
+
+    /// Returns whether `line` is the greeting.
+    fn await_greeting(&mut self, reactor: &mut Reactor, inputs: &mut Vec<Input>, line: String) -> bool {
+        if line == WATCH_GREETING || line == ALERT_GREETING {
+            self.stage = Stage::Greeted { alert: line == ALERT_GREETING };
+            self.log_early_output();
+            if !self.awaiting {
+                reactor.timers.cancel(Timer::Watch);
+            }
+            return true;
+        }
+        match self.stage {
+            Stage::Expected | Stage::Doubted if is_usage(&line) => {
+                self.stage = Stage::Declined;
+                self.stop();
+            }
+            Stage::Expected => self.stage = Stage::Doubted,
+            _ => {}
+        }
+        self.early_remark.get_or_insert(line);
+        self.give_up_asking(inputs);
+        false
+    }
+
+    fn log_early_output(&mut self) {
+        if let Some(line) = self.early_remark.take() {
+            logging::remark(VERB, &line);
+        }
+        logging::relay(VERB, &std::mem::take(&mut self.early_errors));
+    }
+
+    fn give_up_asking(&mut self, inputs: &mut Vec<Input>) {
+        if std::mem::take(&mut self.awaiting) {
+            inputs.extend([Input::Probed(None), Input::ServerChanged]);
         }
     }
 
@@ -99,13 +150,17 @@ impl Watch {
             return;
         }
         self.read(reactor, inputs);
-        (self.child, self.restarted) = (None, true);
-        if std::mem::take(&mut self.awaiting) {
-            inputs.extend([Input::Probed(None), Input::ServerChanged]);
-        }
+        self.child = None;
+        self.give_up_asking(inputs);
         // A timeout or a signal says nothing of whether the helper has the verb.
-        let lacks_verb = self.declined || matches!(exit, Exit::Status(status) if status != CANNOT_RUN);
-        if self.supported || !lacks_verb {
+        let refused = matches!(exit, Exit::Status(status) if status != CANNOT_RUN);
+        self.stage = match self.stage {
+            Stage::Greeted { .. } | Stage::Restarting => Stage::Restarting,
+            Stage::Expected | Stage::Doubted if !refused => Stage::Doubted,
+            _ => Stage::Declined,
+        };
+        if self.stage != Stage::Declined {
+            self.log_early_output();
             log::warn!("watch has ended ({exit}); polling until it runs again");
             reactor.timers.set(Timer::Watch, sys::now() + RESTART_DELAY);
         } else {

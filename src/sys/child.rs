@@ -1,19 +1,17 @@
 //! A program in its own process group, with its output read without ever waiting for it.
 
+pub use super::lines::Lines;
+
 use super::process::fork_worker;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid};
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
 
-const MAX_LINE_BYTES: usize = 512;
-/// A default pipe's capacity, so one turn takes all that a finished child left.
-const MAX_BYTES_PER_TURN: usize = 65536;
-const MAX_LOGGED_LINES: usize = 100;
 pub const CANNOT_RUN: i32 = 127;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,7 +66,6 @@ pub struct Child {
     pub input: Option<PipeWriter>,
     pub output: Lines,
     pub errors: Lines,
-    logged_lines: usize,
 }
 
 impl Child {
@@ -77,7 +74,7 @@ impl Child {
         let (output, errors) = (Lines::new(output)?, Lines::new(errors)?);
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let pid = launch(command, Some([stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]), gate)?;
-        Ok(Child { pid, input: Some(input), output, errors, logged_lines: 0 })
+        Ok(Child { pid, input: Some(input), output, errors })
     }
 
     pub fn spawn_without_input(command: Command, gate: Option<&dyn Gate>) -> io::Result<Child> {
@@ -90,59 +87,6 @@ impl Child {
 
     /// Passes what the program wrote to stderr on to the log.
     pub fn log_errors(&mut self, name: &str, ended: bool) {
-        for line in self.errors.read(ended).into_iter().filter(|line| !line.is_empty()) {
-            self.logged_lines += 1;
-            if self.logged_lines <= MAX_LOGGED_LINES {
-                log::warn!("{name}: {line}");
-            } else if self.logged_lines == MAX_LOGGED_LINES + 1 {
-                log::warn!("{name}: leaving out what it prints after {MAX_LOGGED_LINES} lines");
-            }
-        }
-    }
-}
-
-/// The lines from a pipe, each cut to a bounded length.
-pub struct Lines {
-    pipe: PipeReader,
-    partial: Vec<u8>,
-    closed: bool,
-}
-
-impl Lines {
-    pub fn new(pipe: PipeReader) -> io::Result<Lines> {
-        fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(Lines { pipe, partial: Vec::new(), closed: false })
-    }
-
-    /// `None` once every writer is gone.
-    pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        (!self.closed).then(|| self.pipe.as_fd())
-    }
-
-    /// With `ended`, a last line needs no newline.
-    pub fn read(&mut self, ended: bool) -> Vec<String> {
-        let (mut lines, mut buffer) = (Vec::new(), [0; 4096]);
-        let mut finish = |partial: &mut Vec<u8>| {
-            lines.push(String::from_utf8_lossy(partial).trim().to_owned());
-            partial.clear();
-        };
-        for _ in 0..MAX_BYTES_PER_TURN / buffer.len() {
-            let Ok(count) = self.pipe.read(&mut buffer) else { break };
-            for &byte in &buffer[..count] {
-                if byte == b'\n' {
-                    finish(&mut self.partial);
-                } else if self.partial.len() < MAX_LINE_BYTES {
-                    self.partial.push(byte);
-                }
-            }
-            self.closed = count == 0;
-            if count < buffer.len() {
-                break;
-            }
-        }
-        if ended && !self.partial.is_empty() {
-            finish(&mut self.partial);
-        }
-        lines
+        super::logging::relay(name, &self.errors.read(ended));
     }
 }

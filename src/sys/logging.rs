@@ -1,10 +1,11 @@
 //! The log: syslog, and stderr on a terminal or when there is no syslog. It never waits.
 
+use super::log_writer::{LogWriter, is_regular_file};
 use crate::report::printable;
 use crate::time::{Time, ms};
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::io::{ErrorKind, IsTerminal, Write};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::net::UnixDatagram;
@@ -19,9 +20,13 @@ const TAG: &str = "leil-uraft";
 const REPEAT_WINDOW: Duration = ms(30_000);
 const MAX_REMEMBERED: usize = 32;
 /// Below `PIPE_BUF`, so that a write to a pipe that has room can't block.
-const MAX_LINE_CHARACTERS: usize = 900;
+const MAX_LINE_BYTES: usize = 900;
+/// How many lines each verb or program may add to the log in one window. Repeats are free.
+const MAX_RELAYED_LINES: usize = 100;
+const RELAY_WINDOW: Duration = ms(600_000);
 
 static LOG: Mutex<Option<Journal>> = Mutex::new(None);
+static WRITER: Mutex<Option<LogWriter>> = Mutex::new(None);
 
 struct Recent {
     text: String,
@@ -30,23 +35,34 @@ struct Recent {
     repeats: u64,
 }
 
+/// What one verb or program has put in the log.
+#[derive(Default)]
+struct Relayed {
+    window_end: Time,
+    lines: usize,
+    /// What it last printed beside an answer, less any digits, such as a time or a process id.
+    remark: String,
+}
+
 pub struct Journal {
     socket: Option<UnixDatagram>,
     syslog_path: PathBuf,
     on_terminal: bool,
     /// Newest last.
     recent: VecDeque<Recent>,
+    /// The names are the daemon's own, and so are few.
+    relayed: BTreeMap<String, Relayed>,
     dropped: u64,
 }
 
 impl Journal {
     pub fn new(syslog_path: PathBuf, on_terminal: bool) -> Journal {
         let socket = UnixDatagram::unbound().ok().filter(|socket| socket.set_nonblocking(true).is_ok());
-        Journal { socket, syslog_path, on_terminal, recent: VecDeque::new(), dropped: 0 }
+        Journal { socket, syslog_path, on_terminal, recent: VecDeque::new(), relayed: BTreeMap::new(), dropped: 0 }
     }
 
     pub fn record(&mut self, now: Time, level: Level, ordered: bool, text: &str) {
-        let text: String = printable(text).chars().take(MAX_LINE_CHARACTERS).collect();
+        let text = tidy(text);
         match self.recent.iter().position(|recent| recent.text == text) {
             Some(place) if !ordered || place + 1 == self.recent.len() => return self.recent[place].repeats += 1,
             Some(place) => self.forget(place),
@@ -57,8 +73,41 @@ impl Journal {
         self.recent.push_back(Recent { text, level, since: now, repeats: 0 });
     }
 
-    /// Reports the repeats of lines whose window has ended.
+    /// Records a warning whose text `name`, a verb or a program, has a say in.
+    pub fn relay(&mut self, now: Time, name: &str, text: &str) {
+        let text = tidy(text);
+        if let Some(recent) = self.recent.iter_mut().find(|recent| recent.text == text) {
+            recent.repeats += 1;
+            return;
+        }
+        let relayed = self.relayed.entry(name.to_owned()).or_default();
+        if now >= relayed.window_end {
+            relayed.window_end = now + RELAY_WINDOW;
+            relayed.lines = 0;
+        }
+        relayed.lines = relayed.lines.saturating_add(1);
+        if relayed.lines <= MAX_RELAYED_LINES {
+            self.record(now, Level::Warn, false, &text);
+        } else if relayed.lines == MAX_RELAYED_LINES + 1 {
+            let seconds = relayed.window_end.since(now).as_secs();
+            let notice = format!("leaving out what {name} prints for {seconds} s, after {MAX_RELAYED_LINES} lines");
+            self.record(now, Level::Warn, false, &notice);
+        }
+    }
+
+    /// Records what `name` printed beside its answer, unless it did so the last time too.
+    pub fn remark(&mut self, now: Time, name: &str, line: &str) {
+        let last = &mut self.relayed.entry(name.to_owned()).or_default().remark;
+        let without_digits = line.replace(|c: char| c.is_ascii_digit(), "");
+        if *last != without_digits {
+            *last = without_digits;
+            self.relay(now, name, &format!("{name} also printed {line:?}"));
+        }
+    }
+
+    /// Reports the repeats of lines whose window has ended, and any lines that were lost.
     pub fn flush_repeats(&mut self, now: Time) {
+        self.report_dropped();
         while let Some(mut old) = self.recent.pop_front_if(|recent| recent.since + REPEAT_WINDOW <= now) {
             if self.report_repeats(&mut old) && now != Time::NEVER {
                 self.recent.push_back(Recent { since: now, ..old });
@@ -80,13 +129,17 @@ impl Journal {
         repeats > 0
     }
 
-    fn write(&mut self, level: Level, text: &str) {
+    fn report_dropped(&mut self) {
         let dropped = self.dropped;
         if dropped > 0
             && self.deliver(Level::Warn, &format!("{dropped} lines were lost because the log was not being read"))
         {
             self.dropped = 0;
         }
+    }
+
+    fn write(&mut self, level: Level, text: &str) {
+        self.report_dropped();
         self.dropped += u64::from(!self.deliver(level, text));
     }
 
@@ -111,6 +164,12 @@ impl Journal {
             _ => write_to_stderr(&format!("{} {TAG}[{pid}]: {text}\n", crate::report::utc(super::unix_time(), true))),
         }
     }
+}
+
+fn tidy(text: &str) -> String {
+    let mut text = printable(text);
+    text.truncate(text.floor_char_boundary(MAX_LINE_BYTES));
+    text
 }
 
 fn write_to_stderr(line: &str) -> bool {
@@ -152,13 +211,49 @@ pub fn init() {
     log::set_max_level(LevelFilter::Info);
 }
 
+/// From here on, a stderr that is a regular file is written by another process. Call [`finish`] at exit.
+pub fn stop_waiting_for_disk() {
+    if is_regular_file(std::io::stderr()) {
+        match (LogWriter::start(), WRITER.lock()) {
+            (Ok(started), Ok(mut writer)) => *writer = Some(started),
+            (Err(error), _) => log::warn!("cannot start the log's writer: {error}; a slow disk may delay this node"),
+            (Ok(_), Err(_)) => {}
+        }
+    }
+}
+
+/// Lets that process write the last lines.
+pub fn finish() {
+    if let Some(writer) = WRITER.lock().ok().and_then(|mut writer| writer.take()) {
+        let _ = writer.finish();
+    }
+}
+
 /// Logs a start-up failure, and makes sure that whoever started the program sees it once.
 pub fn fatal(text: &str) {
     let has_syslog = |journal: &mut Journal| !journal.on_terminal && journal.syslog_path.exists();
     if with_journal(has_syslog) == Some(true) && std::env::var_os("JOURNAL_STREAM").is_none() {
         text.lines().for_each(|line| log::error!("{line}"));
     }
-    eprintln!("{TAG}: {text}");
+    let _ = writeln!(std::io::stderr(), "{TAG}: {text}");
+}
+
+/// Passes on lines that `name` wrote to stderr.
+pub fn relay(name: &str, lines: &[String]) {
+    // No more could be logged, and looking for repeats among thousands takes time.
+    for line in lines.iter().filter(|line| !line.is_empty()).take(MAX_RELAYED_LINES + 1) {
+        warn_about(name, &format!("{name}: {line}"));
+    }
+}
+
+/// See [`Journal::relay`].
+pub fn warn_about(name: &str, text: &str) {
+    with_journal(|journal| journal.relay(super::now(), name, text));
+}
+
+/// See [`Journal::remark`].
+pub fn remark(name: &str, line: &str) {
+    with_journal(|journal| journal.remark(super::now(), name, line));
 }
 
 pub fn flush_repeats(now: Time) {
@@ -169,6 +264,7 @@ pub fn flush_repeats(now: Time) {
 pub(super) fn after_fork() -> Option<RawFd> {
     with_journal(|journal| {
         journal.recent.clear();
+        journal.relayed.clear();
         journal.dropped = 0;
         journal.socket.as_ref().map(AsRawFd::as_raw_fd)
     })?

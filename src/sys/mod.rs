@@ -1,6 +1,8 @@
 //! The operating system, as the programs that do I/O share it.
 
 pub mod child;
+pub mod lines;
+pub mod log_writer;
 pub mod logging;
 pub mod memory;
 pub mod notify;

@@ -10,6 +10,7 @@ mod fencing;
 mod field_helpers;
 mod field_network;
 mod field_servers;
+mod field_stalls;
 mod hardening;
 mod members;
 mod monitoring;
@@ -41,7 +42,7 @@ struct Test {
     name: &'static str,
     body: fn(Server),
     on: On,
-    /// Programs beyond `ip`.
+    /// Programs beyond `ip`, and devices.
     needs: &'static [&'static str],
 }
 
@@ -64,6 +65,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         field_servers::TESTS,
         field_network::TESTS,
         field_helpers::TESTS,
+        field_stalls::TESTS,
         failover::TESTS,
         fencing::TESTS,
         hardening::TESTS,
@@ -117,6 +119,7 @@ fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static st
     let lacks = |need: &&str| match *need {
         ROOT => !nix::unistd::geteuid().is_root(),
         upgrade::HISTORY => !upgrade::has_history(),
+        device if device.starts_with("/dev/") => std::fs::File::options().write(true).open(device).is_err(),
         program => find_program(&[program]).is_none(),
     };
     let real = server == Server::Real;

@@ -31,3 +31,24 @@ fn lines_are_tagged_escaped_counted_and_never_wait() {
     journal.record(Time::ZERO, Level::Info, false, "read again");
     assert!(lines(&socket)[0].contains("lines were lost"));
 }
+
+#[test]
+fn a_program_has_a_share_of_the_log() {
+    let folder = tempfile::tempdir().unwrap();
+    let socket = UnixDatagram::bind(folder.path().join("log")).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    let mut journal = Journal::new(folder.path().join("log"), false);
+    let mut logged = Vec::new();
+    for number in 0..1000 {
+        journal.relay(Time::ZERO, "watch", &format!("junk {number}"));
+        journal.remark(Time::ZERO, "isalive", &format!("warning from process {number}"));
+        logged.extend(lines(&socket));
+    }
+    let count = |text| logged.iter().filter(|line| line.contains(text)).count();
+    assert_eq!([count("junk"), count("leaving out what watch prints"), count("isalive also printed")], [100, 1, 1]);
+    journal.relay(Time::ZERO + ms(599_000), "watch", "too soon");
+    journal.relay(Time::ZERO + ms(599_000), "promote", "from another");
+    journal.relay(Time::ZERO + ms(600_000), "watch", "heard again");
+    let [first, second] = &lines(&socket)[..] else { panic!("not two lines") };
+    assert!(first.ends_with("from another") && second.ends_with("heard again"));
+}

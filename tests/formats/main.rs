@@ -3,6 +3,7 @@
 mod admin;
 mod config;
 mod frames;
+mod helper_output;
 mod log;
 mod manual;
 mod parsers;

@@ -2,7 +2,7 @@
 
 use leil_uraft::config::Config;
 use leil_uraft::helper::MasterConfig;
-use leil_uraft::helper_output::{parse_watch_line, watch_line};
+use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Input, Lasting, Member, Node, NodeId, Note, Output, Params};
 use leil_uraft::report;
 use leil_uraft::time::{Time, ms};
@@ -26,7 +26,10 @@ pub fn config(bytes: &[u8]) {
 }
 
 pub fn helper_output(bytes: &[u8]) {
-    if let Some((server, ask)) = parse_watch_line(&String::from_utf8_lossy(bytes)) {
+    let text = String::from_utf8_lossy(bytes);
+    let noisy = format!("a warning\n{text}\nanother");
+    assert_eq!((parse_alive(&noisy), parse_version(&noisy)), (parse_alive(&text), parse_version(&text)));
+    if let Some((server, ask)) = parse_watch_line(&text) {
         assert_eq!(parse_watch_line(&watch_line(&server, ask)), Some((server, ask)));
     }
 }

@@ -1,0 +1,46 @@
+//! What helpers print.
+
+use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line};
+use leil_uraft::node::ServerState;
+
+#[test]
+fn an_answer_counts_among_other_lines() {
+    let many = "warning: 3 retries\n".repeat(1000);
+    let noises = ["", "\n", "sudo: unable to resolve host a\r\n", "disk usage: 95\n", "the peer is dead\n", &many];
+    for before in noises {
+        for after in noises {
+            assert_eq!(parse_version(&format!("{before} 334\n{after}")), Some(334));
+            assert_eq!(parse_alive(&format!("{before}alive\r\n{after}")), Some(true));
+            assert_eq!(parse_alive(&format!("{before}dead\n{after}")), Some(false));
+        }
+        assert_eq!((parse_alive(before), parse_version(before)), (None, None));
+        assert_eq!(parse_version(&format!("{before}334")), Some(334));
+    }
+}
+
+#[test]
+fn two_different_answers_are_none() {
+    assert_eq!(parse_version("4711\n334\n334"), None);
+    assert_eq!(parse_alive("alive\ndead"), None);
+    assert_eq!(parse_version("334\n334"), Some(334));
+}
+
+#[test]
+fn usage_text_is_no_answer_though_it_lists_the_verb_dead() {
+    let texts = [
+        "Verbs:\nisalive\npromote\ndemote\ndead\n",
+        "  dead\n  demote   restart as a shadow\n",
+        "Usage: helper VERB\n\tdead\n\t1\n",
+        "usage:\nalive\n",
+    ];
+    for text in texts {
+        assert_eq!((parse_alive(text), parse_version(text)), (None, None), "{text}");
+    }
+}
+
+#[test]
+fn a_silent_server_keeps_its_version() {
+    let (server, ask) = parse_watch_line("silent version=334 ask=2").unwrap();
+    assert_eq!((server.state, server.version, ask), (ServerState::Silent, Some(334), Some(2)));
+    assert_eq!(parse_watch_line("dead version=334").unwrap().0.version, None);
+}
