@@ -1,11 +1,16 @@
 //! This host's links and addresses at one moment.
 
-use super::FloatingIp;
-use nix::ifaddrs::getifaddrs;
-use nix::net::if_::InterfaceFlags;
-use nix::sys::socket::SockaddrStorage;
+use super::LEASED_LIFETIME_SECONDS;
+use super::netlink::{Netlink, attribute, attributes};
+use super::secondaries;
+use netlink_packet_core::{Emitable, NLM_F_DUMP};
+use netlink_packet_route::address::{AddressHeader, AddressHeaderFlags, AddressMessage};
+use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkMessage};
+use nix::libc;
 use std::io;
 use std::net::IpAddr;
+
+const IFA_RT_PRIORITY: u16 = 9;
 
 #[derive(Clone, Debug)]
 pub struct Link {
@@ -14,56 +19,80 @@ pub struct Link {
     pub has_carrier: bool,
     /// `None` where there are no neighbours to tell, as on `lo` or a tunnel.
     pub ethernet: Option<[u8; 6]>,
+    alternative_names: Vec<String>,
+    pub(super) promotes_secondaries: bool,
+}
+
+/// An address as it is on a link. The kernel needs all of this to find it again and leave it as it is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assigned {
+    pub ip: IpAddr,
+    pub prefix: u8,
+    pub(super) link: u32,
+    /// What the prefix applies to: the address itself, or the far end of a point-to-point link.
+    pub(super) peer: IpAddr,
+    pub(super) scope: u8,
+    pub(super) label: Option<String>,
+    pub(super) metric: Option<u32>,
+    pub(super) secondary: bool,
+    /// Its lifetime is as short as a floating IP's, so it may be another daemon's.
+    pub(super) leased: bool,
 }
 
 #[derive(Default)]
 pub struct Interfaces {
     links: Vec<Link>,
-    addresses: Vec<FloatingIp>,
+    addresses: Vec<Assigned>,
 }
 
 impl Interfaces {
     pub fn read() -> io::Result<Interfaces> {
+        let mut netlink = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?;
         let mut interfaces = Interfaces::default();
-        for entry in getifaddrs()? {
-            let (name, flags) = (entry.interface_name, entry.flags);
-            if let Some((ip, netmask)) = entry.address.and_then(ip_of).zip(entry.netmask.and_then(ip_of)) {
-                let prefix = match netmask {
-                    IpAddr::V4(mask) => mask.to_bits().count_ones(),
-                    IpAddr::V6(mask) => mask.to_bits().count_ones(),
-                };
-                interfaces.addresses.push(FloatingIp { ip, prefix: prefix as u8, interface: name });
-                continue;
-            }
-            let hardware = entry.address.as_ref().and_then(SockaddrStorage::as_link_addr);
-            // A tunnel has no hardware address, and so no index in this list.
-            let index = hardware
-                .map(|link| link.ifindex() as u32)
-                .or_else(|| nix::net::if_::if_nametoindex(name.as_str()).ok());
-            let uses_arp = !flags.intersects(InterfaceFlags::IFF_NOARP | InterfaceFlags::IFF_LOOPBACK);
-            interfaces.links.extend(index.map(|index| Link {
-                name,
-                index,
-                has_carrier: flags.contains(InterfaceFlags::IFF_UP | InterfaceFlags::IFF_LOWER_UP),
-                ethernet: hardware.filter(|link| uses_arp && link.halen() == 6).and_then(|link| link.addr()),
-            }));
-        }
+        netlink.request(libc::RTM_GETLINK, NLM_F_DUMP, &LinkMessage::default(), |reply| {
+            interfaces.links.extend(Link::parse(reply));
+        })?;
+        netlink.request(libc::RTM_GETADDR, NLM_F_DUMP, &AddressMessage::default(), |reply| {
+            interfaces.addresses.extend(Assigned::parse(reply));
+        })?;
         Ok(interfaces)
     }
 
-    /// The link behind an interface name or alias.
+    /// The link behind an interface's name, alternative name or alias.
     pub fn link(&self, interface: &str) -> Option<&Link> {
-        self.links.iter().find(|link| Some(link.name.as_str()) == interface.split(':').next())
+        let named = |name: &str| {
+            self.links.iter().find(|link| link.name == name || link.alternative_names.iter().any(|other| other == name))
+        };
+        named(interface).or_else(|| named(interface.split_once(':')?.0))
     }
 
-    /// Every place where `ip` is assigned, as it is assigned there.
-    pub fn holders(&self, ip: IpAddr) -> impl Iterator<Item = (&Link, &FloatingIp)> {
-        let assigned = self.addresses.iter().filter(move |address| address.ip == ip);
-        assigned.filter_map(|address| Some((self.link(&address.interface)?, address)))
+    pub(super) fn link_at(&self, index: u32) -> Option<&Link> {
+        self.links.iter().find(|link| link.index == index)
+    }
+
+    /// Every place where `ip` is assigned.
+    pub(super) fn assigned(&self, ip: IpAddr) -> impl Iterator<Item = &Assigned> {
+        self.addresses.iter().filter(move |address| address.ip == ip)
+    }
+
+    /// The same, each with its link.
+    pub fn holders(&self, ip: IpAddr) -> impl Iterator<Item = (&Link, &Assigned)> {
+        self.assigned(ip).filter_map(|address| Some((self.link_at(address.link)?, address)))
+    }
+
+    /// The host's own address in the subnet of `ip`/`prefix`: one on `link` if possible, and the narrowest.
+    pub fn own_subnet(&self, link: u32, ip: IpAddr, prefix: u8, floating: &[IpAddr]) -> Option<&Assigned> {
+        // A wider subnet on another link, such as a VPN's, is a different network.
+        let is_same_network = |own: &Assigned| {
+            let is_up = self.link_at(own.link).is_some_and(|link| link.has_carrier);
+            own.link == link || is_up && subnet(own.ip, prefix) == subnet(ip, prefix)
+        };
+        let own = self.addresses.iter().filter(|address| !address.leased && !floating.contains(&address.ip));
+        own.filter(|own| own.covers(ip) && is_same_network(own)).max_by_key(|own| (own.link == link, own.prefix))
     }
 
     pub fn has(&self, ip: IpAddr) -> bool {
-        self.addresses.iter().any(|address| address.ip == ip)
+        self.assigned(ip).next().is_some()
     }
 
     /// All of 127.0.0.0/8 is local, though only one address of it is assigned.
@@ -72,7 +101,68 @@ impl Interfaces {
     }
 }
 
-fn ip_of(address: SockaddrStorage) -> Option<IpAddr> {
-    let v4 = address.as_sockaddr_in().map(|v4| v4.ip().into());
-    v4.or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
+impl Link {
+    fn parse(message: &[u8]) -> Option<Link> {
+        let header = LinkHeader::parse(message).ok()?;
+        let body = message.get(header.buffer_len()..)?;
+        let uses_arp = !header.flags.intersects(LinkFlags::Noarp | LinkFlags::Loopback);
+        let properties = attribute(body, libc::IFLA_PROP_LIST).unwrap_or_default();
+        Some(Link {
+            name: text(attribute(body, libc::IFLA_IFNAME)?),
+            index: header.index,
+            has_carrier: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
+            ethernet: attribute(body, libc::IFLA_ADDRESS).filter(|_| uses_arp).and_then(|mac| mac.try_into().ok()),
+            alternative_names: attributes(properties, libc::IFLA_ALT_IFNAME).map(text).collect(),
+            promotes_secondaries: secondaries::are_promoted(body),
+        })
+    }
+}
+
+impl Assigned {
+    fn parse(message: &[u8]) -> Option<Assigned> {
+        let header = AddressHeader::parse(message).ok()?;
+        let body = message.get(header.buffer_len()..)?;
+        let ip_in = |kind| {
+            let bytes = attribute(body, kind)?;
+            <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+        };
+        let number_in = |kind, offset| Some(u32::from_ne_bytes(*attribute(body, kind)?.get(offset..)?.first_chunk()?));
+        let ip = ip_in(libc::IFA_LOCAL).or(ip_in(libc::IFA_ADDRESS))?;
+        let valid_seconds = number_in(libc::IFA_CACHEINFO, 4);
+        Some(Assigned {
+            ip,
+            prefix: header.prefix_len,
+            link: header.index,
+            peer: ip_in(libc::IFA_ADDRESS).unwrap_or(ip),
+            scope: header.scope.into(),
+            label: attribute(body, libc::IFA_LABEL).map(text),
+            metric: number_in(IFA_RT_PRIORITY, 0),
+            secondary: header.flags.contains(AddressHeaderFlags::Secondary),
+            leased: valid_seconds.is_some_and(|seconds| seconds <= LEASED_LIFETIME_SECONDS),
+        })
+    }
+
+    pub(super) fn subnet(&self) -> IpAddr {
+        subnet(self.peer, self.prefix)
+    }
+
+    fn covers(&self, ip: IpAddr) -> bool {
+        subnet(ip, self.prefix) == self.subnet()
+    }
+
+    /// In IPv4 a subnet's first address on a link has the subnet's routes, and later ones depend on it.
+    pub(super) fn is_primary(&self) -> bool {
+        self.ip.is_ipv4() && self.prefix < 32 && !self.secondary
+    }
+}
+
+fn subnet(ip: IpAddr, prefix: u8) -> IpAddr {
+    match ip {
+        IpAddr::V4(ip) => IpAddr::V4((ip.to_bits() & !u32::MAX.unbounded_shr(prefix.into())).into()),
+        IpAddr::V6(ip) => IpAddr::V6((ip.to_bits() & !u128::MAX.unbounded_shr(prefix.into())).into()),
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
 }

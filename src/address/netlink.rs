@@ -1,14 +1,16 @@
-//! Netlink requests and notifications. Only headers are parsed here, so newer kernels can't confuse it.
+//! Netlink requests and notifications. Only what is asked for is parsed, so newer kernels can't confuse it.
 
-use netlink_packet_core::{Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer};
+use netlink_packet_core::{Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer};
 use netlink_sys::Socket;
 use nix::libc;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 const HEADER_LENGTH: usize = 16;
-/// The kernel fits a dump's parts to the reader's buffer, down to this size.
-const BUFFER_LENGTH: usize = 8192;
+/// The most that the kernel puts into one part of a dump.
+const BUFFER_LENGTH: usize = 32768;
+/// A longer one is cut short, and counts as a change.
+const NOTIFICATION_LENGTH: usize = 8192;
 const MAX_NOTIFICATIONS_PER_TURN: usize = 256;
 
 pub struct Netlink {
@@ -69,6 +71,22 @@ fn messages(mut bytes: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
     })
 }
 
+/// The values of the attributes of one kind.
+pub fn attributes(mut bytes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
+    let all = std::iter::from_fn(move || {
+        let header = NlaBuffer::new_checked(bytes).ok()?;
+        let length = usize::from(header.length());
+        let value = bytes.get(length - header.value_length()..length)?;
+        bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
+        Some((header.kind(), value))
+    });
+    all.filter(move |(found, _)| *found == kind).map(|(_, value)| value)
+}
+
+pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    attributes(bytes, kind).next()
+}
+
 /// Readable whenever a link or an address has changed.
 pub struct Monitor(Socket);
 
@@ -83,7 +101,7 @@ impl Monitor {
 
     /// Returns whether anything happened other than renewals made through `own_port`.
     pub fn drain(&self, own_port: u32) -> bool {
-        let (mut changed, mut buffer) = (false, [0; BUFFER_LENGTH]);
+        let (mut changed, mut buffer) = (false, [0; NOTIFICATION_LENGTH]);
         for _ in 0..MAX_NOTIFICATIONS_PER_TURN {
             match self.0.recv(&mut &mut buffer[..], 0) {
                 Ok(length) => {

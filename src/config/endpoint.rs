@@ -1,9 +1,10 @@
 //! Hosts, ports and netmasks as a configuration spells them.
 
 use std::fmt;
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-const MAX_INTERFACE_NAME: usize = 15;
+/// The kernel's limit for an alternative name.
+const MAX_INTERFACE_NAME: usize = 127;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
@@ -64,8 +65,40 @@ pub struct Floating {
     pub interface: String,
 }
 
+impl Floating {
+    /// Whether `ip`, which the name resolved to, is free to be added and removed.
+    pub fn check(&self, ip: IpAddr, members: &[IpAddr]) -> Result<(), Refusal> {
+        let cause = if members.contains(&ip) {
+            "is a member's own address"
+        } else if ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST {
+            "is every host's loopback address"
+        } else if ip.is_unspecified() || ip.is_multicast() {
+            "is not the address of one host"
+        } else if ip.is_ipv4() && self.prefix > 32 {
+            "is an IPv4 address with an IPv6 netmask"
+        } else {
+            return Ok(());
+        };
+        Err(Refusal { host: self.host.clone(), ip, cause })
+    }
+}
+
+/// Why a floating IP is neither added nor removed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub host: String,
+    pub ip: IpAddr,
+    cause: &'static str,
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the floating IP {} is refused, because {} {}", self.host, self.ip, self.cause)
+    }
+}
+
 pub fn parse_netmask(text: &str, host: &str) -> Result<u8, String> {
-    let longest = if host.parse::<std::net::Ipv4Addr>().is_ok() { 32 } else { 128 };
+    let longest = if host.parse::<Ipv4Addr>().is_ok() { 32 } else { 128 };
     let from_mask = |bits: u128| (bits.leading_ones() == bits.count_ones()).then_some(bits.count_ones() as u8);
     let prefix = match text.parse() {
         Ok(IpAddr::V4(mask)) => from_mask(u128::from(mask.to_bits()) << 96),

@@ -9,7 +9,7 @@ mod typos;
 mod validate;
 mod value;
 
-pub use endpoint::{Endpoint, Floating};
+pub use endpoint::{Endpoint, Floating, Refusal, parse_host};
 pub use paths::anchor_paths;
 pub use settings::{NODE_ADDRESS, Settings};
 pub use source::{Entry, read_text};

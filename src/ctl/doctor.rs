@@ -10,7 +10,7 @@ use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
 use crate::sys::resolve::resolve;
 use crate::time::ms;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -51,7 +51,7 @@ fn examine(found: &mut Findings, config: &Config) {
         (Interfaces::read().unwrap_or_default(), Client::connect(&config.settings.control_socket()).ok());
     let snapshot = client.as_mut().and_then(|client| client.status().ok());
     check_settings(found, config, snapshot.as_ref().map_or(config.nodes.len(), |snapshot| snapshot.members));
-    check_addresses(found, config, &interfaces, snapshot.is_none());
+    let members = check_addresses(found, config, &interfaces, snapshot.is_none());
     match &snapshot {
         Some(snapshot) if snapshot.id >= snapshot.members => {
             found.problem("this node is not a member; 'members add' on one that is adds it")
@@ -63,8 +63,10 @@ fn examine(found: &mut Findings, config: &Config) {
         )),
     }
     if config.kind() != Kind::Elector {
-        let is_leader = snapshot.as_ref().is_some_and(|snapshot| snapshot.holds_lease);
-        check_floating(found, config, &interfaces, is_leader, client.and_then(|client| client.daemon_pid()));
+        check_floating(found, config, &interfaces, &members, snapshot.as_ref());
+        if !config.floating.is_empty() {
+            check_capabilities(found, client.and_then(|client| client.daemon_pid()));
+        }
     }
     let helper = &config.settings.uraft_helper.0;
     if config.kind() == Kind::Metadata {
@@ -102,7 +104,8 @@ fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
     }
 }
 
-fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interfaces, try_peers: bool) {
+/// Returns the members' addresses.
+fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interfaces, try_peers: bool) -> Vec<IpAddr> {
     let resolved: Vec<_> =
         config.nodes.iter().map(|node| resolve(&node.host).map_err(|error| found.problem(error)).ok()).collect();
     let is_own = |id: usize| resolved[id].is_some_and(|ip| interfaces.is_local(ip));
@@ -131,6 +134,7 @@ fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interface
             }
         }
     }
+    resolved.into_iter().flatten().collect()
 }
 
 fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
@@ -169,9 +173,10 @@ fn check_floating(
     found: &mut Findings,
     config: &Config,
     interfaces: &Interfaces,
-    is_leader: bool,
-    daemon: Option<i32>,
+    members: &[IpAddr],
+    snapshot: Option<&Snapshot>,
 ) {
+    let is_leader = snapshot.is_some_and(|snapshot| snapshot.holds_lease);
     for floating in &config.floating {
         match interfaces.link(&floating.interface) {
             None => found
@@ -181,20 +186,31 @@ fn check_floating(
             }
             Some(link) => found.fine(format!("{} is up", link.name)),
         }
-        match resolve(&floating.host) {
-            Ok(ip) if interfaces.has(ip) && !is_leader => {
-                found.warning(format!("{ip} is on this host, whose daemon holds no lease"))
+        let Ok(ip) = resolve(&floating.host).map_err(|error| found.problem(error)) else { continue };
+        if let Err(refusal) = floating.check(ip, members) {
+            // The daemon's warnings have been shown already.
+            if !snapshot.is_some_and(|snapshot| snapshot.warnings.contains(&refusal.to_string())) {
+                found.problem(refusal);
             }
-            Ok(ip) if !interfaces.has(ip) && is_leader => {
-                found.warning(format!("this node leads, but {ip} is on no interface; its helper must route it here"))
-            }
-            Ok(_) => {}
-            Err(error) => found.problem(error),
+            continue;
+        }
+        if interfaces.has(ip) && !is_leader {
+            found.warning(format!("{ip} is on this host, whose daemon holds no lease"));
+        } else if !interfaces.has(ip) && is_leader {
+            found.warning(format!("this node leads, but {ip} is on no interface; its helper must route it here"));
+        }
+        let link = interfaces.link(&floating.interface);
+        let own = link.and_then(|link| interfaces.own_subnet(link.index, ip, floating.prefix, &[ip]));
+        if let Some(own) = own.filter(|own| own.prefix > floating.prefix) {
+            found.warning(format!(
+                "{ip}/{} is wider than this host's {}/{}; clients beyond that are answered by the host's routes",
+                floating.prefix, own.ip, own.prefix
+            ));
         }
     }
-    if config.floating.is_empty() {
-        return;
-    }
+}
+
+fn check_capabilities(found: &mut Findings, daemon: Option<i32>) {
     for (number, name, purpose) in
         [(CAP_NET_ADMIN, "CAP_NET_ADMIN", "add or fence"), (CAP_NET_RAW, "CAP_NET_RAW", "announce")]
     {

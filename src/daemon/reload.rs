@@ -150,6 +150,7 @@ impl Daemon {
     }
 
     pub(super) fn apply_plan(&mut self) {
+        self.plan.check_floating(&self.node);
         let charge = self.plan.charge();
         self.helper = charge.helper.clone();
         if let Some(guarding) = &mut self.guarding {

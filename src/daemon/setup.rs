@@ -11,7 +11,10 @@ use super::peers::Peers;
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
 use crate::address::{FloatingIp, Interfaces};
-use crate::config::{CONFIG_VARIABLE, Config, DEFAULT_HELPER, Entry, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE};
+use crate::config::{
+    CONFIG_VARIABLE, Config, DEFAULT_HELPER, Entry, Floating, Refusal, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE,
+    parse_host,
+};
 use crate::guard::Charge;
 use crate::node::{Kind, Member, Node, NodeId, Params};
 use crate::report::waiting_text;
@@ -39,6 +42,8 @@ pub struct Plan {
     pub id: usize,
     pub me: NodeId,
     pub has_keys: bool,
+    /// Floating IPs that this node leaves alone, and so cannot lead with.
+    pub refusals: Vec<Refusal>,
 }
 
 /// `None` if a signal ended the wait for this node's address.
@@ -66,7 +71,7 @@ pub fn start(
         return Ok(None);
     };
     launch.succeed()?;
-    let plan = Plan { config, overrides, names, id, me, has_keys: !keys.is_empty() };
+    let mut plan = Plan { config, overrides, names, id, me, has_keys: !keys.is_empty(), refusals: Vec::new() };
     let (params, config) = (plan.params(), &plan.config);
     let source = config.path.as_ref().map_or_else(|| "the command line".into(), |path| path.display().to_string());
     let (version, members) = (env!("CARGO_PKG_VERSION"), config.nodes.len());
@@ -80,14 +85,16 @@ pub fn start(
             files.warnings.push(warning);
             None
         });
-    let charge = plan.charge();
-    let guarding = (params.kind != Kind::Elector).then(|| Guarding::new(charge.clone(), params.timing.fence_time()));
     // The guard is the same program, so this keeps its fence in memory too.
     let missing = privileges::resist_load(PRIORITY, true);
     if !missing.is_empty() {
         log::info!("not permitted to have {}; heavy load may delay this node", missing.join(", "));
     }
+    let (kind, fence_time) = (params.kind, params.timing.fence_time());
     let node = Node::new(sys::now(), fastrand::Rng::with_seed(sys::random()), params, note, lasting);
+    plan.check_floating(&node);
+    let charge = plan.charge();
+    let guarding = (kind != Kind::Elector).then(|| Guarding::new(charge.clone(), fence_time));
     Ok(Some(Daemon {
         helper: charge.helper,
         control: control.unwrap_or_default(),
@@ -198,18 +205,41 @@ impl Plan {
         self.params().members.iter().filter_map(|member| member.id).filter(|&id| id != self.me).collect()
     }
 
+    /// Call before [`Plan::charge`]. The node may know of members that the file doesn't list.
+    pub fn check_floating(&mut self, node: &Node) {
+        let listed = self.config.nodes.iter().filter_map(|node| self.names.get(&node.host));
+        let stored = node.snapshot().nodes.into_iter().filter_map(|node| Some(node.address?.ip()));
+        let members: Vec<_> = listed.chain(stored).collect();
+        let refuse = |floating: &Floating| floating.check(self.names.get(&floating.host)?, &members).err();
+        self.refusals = self.config.floating.iter().filter_map(refuse).collect();
+        for refusal in &self.refusals {
+            log::error!("{refusal}; this node will not lead");
+        }
+    }
+
+    fn is_refused(&self, host: &str) -> bool {
+        self.refusals.iter().any(|refusal| refusal.host == host)
+    }
+
     pub fn charge(&self) -> Charge {
         let resolve = |floating| Some(FloatingIp::new(floating, self.names.get(&floating.host)?));
-        let addresses: Vec<_> = self.config.floating.iter().filter_map(resolve).collect();
+        let accepted = self.config.floating.iter().filter(|floating| !self.is_refused(&floating.host));
+        let addresses: Vec<_> = accepted.filter_map(resolve).collect();
         let interfaces = Interfaces::read().unwrap_or_default();
         // A peer's name that resolves to loopback by mistake must not turn the guard off.
         let shared_stack = self
             .peer_ids()
             .iter()
             .any(|peer| interfaces.is_local(peer.ip()) && peer.ip().is_loopback() == self.me.ip().is_loopback());
+        // A site's helper may read the file itself, and then most of its verbs would drop this host's address.
+        let helper_would_harm = self.config.settings.uraft_helper.0 != DEFAULT_HELPER
+            && self.refusals.iter().any(|refusal| refusal.ip == self.me.ip() || refusal.ip.is_loopback());
+        if helper_would_harm {
+            log::error!("not running URAFT_HELPER, which would take this host's own address for the floating IP");
+        }
         Charge {
             unresolved: addresses.len() < self.config.floating.len(),
-            helper: (self.config.kind() == Kind::Metadata).then(|| self.helper(shared_stack)),
+            helper: (self.config.kind() == Kind::Metadata && !helper_would_harm).then(|| self.helper(shared_stack)),
             addresses,
             demote_timeout: self.config.settings.uraft_demote_timeout.span(),
             shared_stack,
@@ -219,9 +249,22 @@ impl Plan {
 
     fn helper(&self, shared_stack: bool) -> Program {
         let mut settings = self.config.settings.clone();
-        // The fence must not wait for a resolver.
-        for floating in [&mut settings.uraft_floating_ip, &mut settings.uraft_floating_ip_secondary] {
-            if let Some(ip) = self.names.get(&floating.0.to_ascii_lowercase()) {
+        let s = &mut settings;
+        for [floating, netmask, interface] in [
+            [&mut s.uraft_floating_ip, &mut s.uraft_floating_netmask, &mut s.uraft_floating_iface],
+            [
+                &mut s.uraft_floating_ip_secondary,
+                &mut s.uraft_floating_netmask_secondary,
+                &mut s.uraft_floating_iface_secondary,
+            ],
+        ] {
+            let host = parse_host(&floating.0).unwrap_or_default();
+            if self.is_refused(&host) {
+                for setting in [floating, netmask, interface] {
+                    setting.0.clear();
+                }
+            } else if let Some(ip) = self.names.get(&host) {
+                // The fence must not wait for a resolver.
                 floating.0 = ip.to_string();
             }
         }

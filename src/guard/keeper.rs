@@ -1,7 +1,7 @@
 //! The guard's dealings with the address: watching, renewing, announcing and removing it.
 
 use super::Charge;
-use crate::address::{Addresses, Announcer, End, Interfaces, LEASED_LIFETIME_SECONDS, Monitor, destroy_connections};
+use crate::address::{Addresses, Announcer, End, Interfaces, Monitor, destroy_connections};
 use crate::node::AddressState;
 use crate::time::{Time, ms};
 use std::io;
@@ -35,7 +35,7 @@ impl<'a> Keeper<'a> {
         let mut keeper = Keeper {
             charge,
             monitor: Monitor::open()?,
-            addresses: Addresses::open()?,
+            addresses: Addresses::open(&charge.addresses)?,
             interfaces: Interfaces::read()?,
             announcer: Announcer::default(),
             most_seen: 0,
@@ -45,7 +45,7 @@ impl<'a> Keeper<'a> {
             announcement_gap: FIRST_ANNOUNCEMENT_GAP,
             complained: Vec::new(),
         };
-        keeper.count_present();
+        keeper.follow_interfaces();
         Ok(keeper)
     }
 
@@ -61,13 +61,20 @@ impl<'a> Keeper<'a> {
             Ok(interfaces) => self.interfaces = interfaces,
             Err(error) => log::warn!("guard: cannot list the interfaces: {error}"),
         }
+        self.follow_interfaces();
+    }
+
+    fn follow_interfaces(&mut self) {
+        let followed = self.addresses.follow(&self.interfaces);
+        self.complain("cannot turn on promote_secondaries, so other addresses may go with the floating IP", followed);
         self.count_present();
     }
 
     fn count_present(&mut self) {
         let present = self.ips().filter(|&ip| self.interfaces.has(ip)).count();
         if present > self.present {
-            (self.next_renewal, self.next_announcement) = (Time::ZERO, Time::ZERO);
+            self.next_renewal = Time::ZERO;
+            self.next_announcement = Time::ZERO;
             self.announcement_gap = FIRST_ANNOUNCEMENT_GAP;
         }
         (self.present, self.most_seen) = (present, self.most_seen.max(present));
@@ -107,6 +114,8 @@ impl<'a> Keeper<'a> {
         if self.charge.addresses.is_empty() {
             return Time::NEVER;
         }
+        let refitted = self.refit();
+        self.complain("cannot keep the floating IP from being the source of the host's own traffic", refitted);
         if now >= self.next_renewal {
             let renewed = self.renew();
             self.complain(
@@ -129,20 +138,26 @@ impl<'a> Keeper<'a> {
     fn renew(&mut self) -> io::Result<()> {
         // With no helper there is nobody else to add it, and no server to wait for.
         if self.charge.helper.is_none() && self.present < self.charge.addresses.len() {
-            for address in &self.charge.addresses {
-                let link = self.interfaces.link(&address.interface).ok_or(io::ErrorKind::NotFound)?;
-                self.addresses.put(link, address, Some(LEASED_LIFETIME_SECONDS))?;
+            for address in self.charge.addresses.iter().filter(|address| !self.interfaces.has(address.ip)) {
+                self.addresses.add(&self.interfaces, address, true)?;
             }
             self.reread();
         }
-        for (link, address) in self.ips().flat_map(|ip| self.interfaces.holders(ip)) {
-            self.addresses.put(link, address, Some(LEASED_LIFETIME_SECONDS))?;
+        self.addresses.renew(&self.interfaces)
+    }
+
+    fn refit(&mut self) -> io::Result<()> {
+        for _ in self.ips() {
+            let Some(new) = self.addresses.refit(&self.interfaces)? else { break };
+            log::info!("guard: the floating IP is now {}/{}, so that the host keeps its routes", new.ip, new.prefix);
+            self.reread();
         }
         Ok(())
     }
 
     pub fn remove(&mut self) -> io::Result<()> {
-        let removed = self.ips().try_for_each(|ip| self.addresses.remove(&self.interfaces, ip));
+        self.refresh();
+        let removed = self.addresses.remove(&self.interfaces);
         self.reread();
         removed
     }

@@ -1,16 +1,27 @@
 //! The verbs that add and drop the floating IPs.
 
-use crate::address::{Addresses, Announcer, End, FloatingIp, Interfaces, LEASED_LIFETIME_SECONDS, destroy_connections};
-use crate::config::{Config, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE};
+use crate::address::{Addresses, Announcer, End, FloatingIp, Interfaces, destroy_connections};
+use crate::config::{Config, Floating, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE};
+use crate::sys::Context;
 use crate::sys::process::fork_worker;
-use crate::sys::{Context, resolve::resolve};
+use crate::sys::resolve::{literal, resolve};
 use crate::time::ms;
 use std::io::{self, ErrorKind};
 
 const ANNOUNCEMENTS: u32 = 5;
 
+fn checked(config: &Config, floating: &Floating) -> Result<FloatingIp, String> {
+    let ip = resolve(&floating.host)?;
+    // The daemon has checked any address that it passes on, and its fence must not wait for a resolver.
+    if !has_guard() || literal(&floating.host).is_none() {
+        let members: Vec<_> = config.nodes.iter().filter_map(|node| resolve(&node.host).ok()).collect();
+        floating.check(ip, &members).map_err(|refusal| refusal.to_string())?;
+    }
+    Ok(FloatingIp::new(floating, ip))
+}
+
 fn configured(config: &Config) -> Result<Vec<FloatingIp>, String> {
-    config.floating.iter().map(|floating| Ok(FloatingIp::new(floating, resolve(&floating.host)?))).collect()
+    config.floating.iter().map(|floating| checked(config, floating)).collect()
 }
 
 fn interfaces() -> Result<Interfaces, String> {
@@ -34,14 +45,10 @@ pub fn all_present(config: &Config) -> Result<bool, String> {
 
 pub fn assign(config: &Config) -> Result<(), String> {
     let (all, interfaces) = (configured(config)?, interfaces()?);
-    let mut addresses = Addresses::open().context("cannot open netlink")?;
+    let mut addresses = Addresses::open(&all).context("cannot open netlink")?;
     for address in all.iter().filter(|address| !interfaces.has(address.ip)) {
         let attempt = format!("cannot add {}/{} to {}", address.ip, address.prefix, address.interface);
-        let link = interfaces.link(&address.interface).ok_or("there is no such interface").context(&attempt)?;
-        addresses
-            .put(link, address, has_guard().then_some(LEASED_LIFETIME_SECONDS))
-            .map_err(explain)
-            .context(&attempt)?;
+        addresses.add(&interfaces, address, has_guard()).map_err(explain).context(&attempt)?;
     }
     if !has_guard() && !all.is_empty() {
         fork_worker(c"uraft-announce", &[], || announce(&all)).context("cannot announce the floating IP")?;
@@ -66,11 +73,12 @@ fn announce(all: &[FloatingIp]) -> i32 {
 }
 
 pub fn drop(config: &Config) -> Result<(), String> {
-    let (interfaces, mut addresses) = (interfaces()?, Addresses::open().context("cannot open netlink")?);
     // One address that fails must not leave the other behind.
     let results = config.floating.iter().map(|floating| {
-        let ip = resolve(&floating.host)?;
-        addresses.remove(&interfaces, ip).map_err(explain).context(format!("cannot remove {ip}"))?;
+        let address = checked(config, floating)?;
+        let ip = address.ip;
+        let mut addresses = Addresses::open(&[address]).context("cannot open netlink")?;
+        addresses.remove(&interfaces()?).map_err(explain).context(format!("cannot remove {ip}"))?;
         if !has_guard() {
             let _ = destroy_connections(&[ip], End::Local);
         }

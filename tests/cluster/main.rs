@@ -1,6 +1,7 @@
 //! The real programs, on hosts made of network namespaces. Each test has a sandbox of its own.
 //!
-//! Every test also fails if the kernel ever shows the floating IP on two hosts.
+//! Every test also fails if the kernel ever shows the floating IP on two hosts, or a change to a
+//! host's own addresses, routes or source address that the test did not make.
 
 mod chaos;
 mod commands;
@@ -8,6 +9,7 @@ mod compatibility;
 mod failover;
 mod fencing;
 mod field_helpers;
+mod field_host;
 mod field_network;
 mod field_servers;
 mod field_stalls;
@@ -66,6 +68,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         field_network::TESTS,
         field_helpers::TESTS,
         field_stalls::TESTS,
+        field_host::TESTS,
         failover::TESTS,
         fencing::TESTS,
         hardening::TESTS,

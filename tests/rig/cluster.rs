@@ -1,4 +1,5 @@
-//! A set of hosts with one floating IP, which two of them must never hold.
+//! A set of hosts with one floating IP, which two of them must never hold,
+//! and for which none may lose or change anything of its own network.
 
 use super::holders::{Holders, Record};
 use super::host::Host;
@@ -149,15 +150,18 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         let overlaps = !self.tolerates_overlap && self.record().overlaps > 0;
-        if std::thread::panicking() || overlaps {
+        let harm = |host: &Host| (host.id, host.net.own.take_harm());
+        let harmed: Vec<_> = self.hosts.iter().map(harm).filter(|(_, harm)| !harm.is_empty()).collect();
+        if std::thread::panicking() || overlaps || !harmed.is_empty() {
             for host in &self.hosts {
                 let log = host.log();
                 let lines: Vec<_> = log.lines().collect();
                 eprintln!("--- host {}\n{}", host.id, lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"));
             }
-            eprintln!("--- {:?}", self.record());
+            eprintln!("--- {:?}\n--- harm to hosts: {harmed:#?}", self.record());
         }
         assert!(!overlaps || std::thread::panicking(), "two hosts held the address");
+        assert!(harmed.is_empty() || std::thread::panicking(), "a host's own network changed");
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Record {
     pub overlaps: usize,
     pub overlap_time: Duration,
     pub last_change: Option<Instant>,
+    /// Each link and prefix length with which the address is assigned. A host may have several.
+    assigned: Vec<(u32, u8)>,
 }
 
 pub struct Holders(Arc<Mutex<Record>>);
@@ -57,9 +59,12 @@ impl Record {
             IpAddr::V4(ip) => payload[12..].starts_with(&ip.octets()),
             IpAddr::V6(ip) => payload[12..].starts_with(&ip.octets()),
         };
-        let Some(host) = host_of_link(u32::from_ne_bytes(payload[4..8].try_into().unwrap())) else { return };
-        let added = message.message_type() == libc::RTM_NEWADDR;
-        if !is_floating || added == self.holding.contains(&host) {
+        let place = (u32::from_ne_bytes(payload[4..8].try_into().unwrap()), payload[1]);
+        let Some(host) = host_of_link(place.0).filter(|_| is_floating) else { return };
+        self.assigned.retain(|&known| known != place);
+        self.assigned.extend((message.message_type() == libc::RTM_NEWADDR).then_some(place));
+        let added = self.assigned.iter().any(|&(link, _)| host_of_link(link) == Some(host));
+        if added == self.holding.contains(&host) {
             return;
         }
         if let (Some(since), 2..) = (self.last_change.replace(Instant::now()), self.holding.len()) {

@@ -73,6 +73,13 @@ impl Host {
     }
 
     pub fn write_config(&self) {
+        for key in ["URAFT_FLOATING_IP", "URAFT_FLOATING_IP_SECONDARY"] {
+            if let Some(Ok(ip)) = self.settings.get(key).map(|text| text.parse::<IpAddr>())
+                && ip != self.ip
+            {
+                self.net.own.exclude(ip, if ip.is_ipv4() { 32 } else { 128 });
+            }
+        }
         let nodes = self.listed.iter().map(|node| format!("URAFT_NODE_ADDRESS = {node}\n"));
         let lines = self.settings.iter().map(|(key, value)| format!("{key} = {value}\n"));
         let draft = self.folder.join("draft.cfg");

@@ -1,5 +1,6 @@
 //! A bridge in the sandbox's own namespace, where the test is a client, and hosts plugged into it.
 
+use super::own_network::OwnNetwork;
 use super::run;
 use nix::sched::{CloneFlags, setns, unshare};
 use std::fs::File;
@@ -58,18 +59,24 @@ pub fn host_of_link(index: u32) -> Option<usize> {
     (index / INDEX_STEP).checked_sub(1).map(|host| host as usize)
 }
 
-pub struct Namespace(File);
+pub struct Namespace {
+    file: File,
+    pub own: OwnNetwork,
+}
 
 impl Namespace {
     pub fn new() -> Namespace {
-        let create = || unshare(CloneFlags::CLONE_NEWNET).map(|()| File::open("/proc/thread-self/ns/net"));
-        let namespace = Namespace(std::thread::spawn(create).join().unwrap().unwrap().unwrap());
+        let create = || {
+            unshare(CloneFlags::CLONE_NEWNET).unwrap();
+            Namespace { file: File::open("/proc/thread-self/ns/net").unwrap(), own: OwnNetwork::watch() }
+        };
+        let namespace = std::thread::spawn(create).join().unwrap();
         namespace.ip("link set lo up");
         namespace
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let (mut command, namespace) = (Command::new(program), self.0.try_clone().unwrap());
+        let (mut command, namespace) = (Command::new(program), self.file.try_clone().unwrap());
         // SAFETY: the closure makes one system call and allocates nothing.
         unsafe { command.pre_exec(move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?)) };
         command
@@ -77,18 +84,18 @@ impl Namespace {
 
     /// Sockets that `body` opens stay in the namespace.
     pub fn inside<T: Send>(&self, body: impl FnOnce() -> T + Send) -> T {
-        let enter = || setns(&self.0, CloneFlags::CLONE_NEWNET).map(|()| body()).unwrap();
-        std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
+        inside(&self.file, body)
     }
 
+    /// What this changes is changed on purpose, and counts as the host's own from then on.
     pub fn ip(&self, arguments: &str) -> String {
-        run(self.command("ip").args(arguments.split(' ')))
+        self.own.change(|| run(self.command("ip").args(arguments.split(' '))))
     }
 
     /// Gives the host `ethLINK`, whose other end is the bridge's port `portHOST-LINK`.
     pub fn plug_in(&self, host: usize, link: u32) {
         let (index, mac) = (INDEX_STEP * (host as u32 + 1) + link, hardware_address(host, link));
-        let path = format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd());
+        let path = format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd());
         ip(&format!("link add eth{link} index {index} address {mac} type veth peer name port{host}-{link}"));
         ip(&format!("link set eth{link} netns {path}"));
         ip(&format!("link set port{host}-{link} master br0 up"));
@@ -97,12 +104,17 @@ impl Namespace {
 
     /// Everything that the process list shows in this namespace, but the test itself.
     pub fn processes(&self) -> Vec<i32> {
-        let own = std::fs::read_link(format!("/proc/self/fd/{}", self.0.as_raw_fd())).unwrap();
+        let own = std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).unwrap();
         let all =
             std::fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         all.filter(|pid: &i32| std::fs::read_link(format!("/proc/{pid}/ns/net")).is_ok_and(|theirs| theirs == own))
             .collect()
     }
+}
+
+pub fn inside<T: Send>(namespace: &File, body: impl FnOnce() -> T + Send) -> T {
+    let enter = || setns(namespace, CloneFlags::CLONE_NEWNET).map(|()| body()).unwrap();
+    std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
 }
 
 /// Drops what crosses the bridge and matches any of `matches`, in nftables' syntax.

@@ -8,6 +8,7 @@ pub mod disk;
 pub mod holders;
 pub mod host;
 pub mod lan;
+pub mod own_network;
 pub mod sandbox;
 pub mod stand_in;
 pub mod upstream;
