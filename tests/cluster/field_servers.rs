@@ -70,8 +70,9 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
 
 fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    for (host, version) in cluster.hosts.iter().zip(["50", "70", "90"]) {
-        std::fs::write(host.data("changelog.sfs"), version).unwrap();
+    for (host, version) in cluster.hosts.iter().zip([50, 70, 90]) {
+        let changes: String = (1..version).map(|number| format!("{number}: 0|WRITE(host0)\n")).collect();
+        std::fs::write(host.data("changelog.sfs"), changes).unwrap();
     }
     cluster.set("URAFT_STARTUP_WAIT", 80_000)[2].fault(stand_in::SLOW_DISK, true);
     cluster.hosts[..2].iter_mut().for_each(Host::boot);

@@ -1,12 +1,13 @@
 //! A stand-in for the metadata server and `sfsmetarestore`, which behaves as the real ones were
-//! measured to. Its whole metadata is a version number. Files in its folder switch faults on.
+//! measured to. Its whole metadata is a version number, and each change in its logs names the host
+//! that made it. Files in its folder switch faults on.
 
 use leil_uraft::helper::MasterConfig;
 use md5::{Digest, Md5};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -19,9 +20,18 @@ pub const CRASHES: &str = "fault-crashes";
 pub const IGNORES_SIGTERM: &str = "fault-ignores-sigterm";
 pub const SLOW_DISK: &str = "fault-slow-disk";
 pub const SLOW_PROMOTE: &str = "fault-slow-promote";
+/// Holds up a stop of either kind.
+pub const SLOW_STOP: &str = "fault-slow-stop";
+/// A quick stop leaves no version in the lock file.
+pub const NO_NOTE: &str = "fault-no-note";
 pub const STALLED: &str = "fault-stalled";
 pub const ASKED_TO_PROMOTE: &str = "asked-to-promote";
 const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
+/// Newest first.
+const LOGS: [&str; 3] = ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"];
+
+/// The master's version, and its two newest logs.
+type Download = (u64, [String; 2]);
 
 #[derive(Default)]
 struct State {
@@ -29,6 +39,16 @@ struct State {
     connected: bool,
     version: u64,
     shadows: Vec<TcpStream>,
+    log: Option<File>,
+    /// The changes since the last load, which a shadow can have without a download.
+    recent: Vec<String>,
+}
+
+impl State {
+    fn changes_from(&self, version: u64) -> Option<String> {
+        let count = self.version.checked_sub(version)? as usize;
+        Some(self.recent[self.recent.len().checked_sub(count)?..].concat())
+    }
 }
 
 struct Server {
@@ -45,7 +65,7 @@ pub fn run_if_named() {
     if arguments[0].ends_with("sfsmetarestore") {
         let folder = Path::new(after("-d"));
         super::pause(if folder.join(SLOW_DISK).exists() { 2000 } else { 0 });
-        println!("{}", version_on_disk(folder));
+        println!("{}", recoverable_version(folder).expect("a change log is cut short"));
         std::process::exit(0);
     } else if arguments[0].ends_with("sfsmaster") {
         let config = MasterConfig::new(PathBuf::new(), fs::read_to_string(after("-c")).unwrap());
@@ -59,7 +79,20 @@ fn read_version(file: PathBuf) -> Option<u64> {
 }
 
 pub fn version_on_disk(folder: &Path) -> u64 {
-    read_version(folder.join("changelog.sfs")).max(read_version(folder.join("metadata.sfs"))).unwrap_or(0)
+    recoverable_version(folder).unwrap_or(0)
+}
+
+/// `None` if a log doesn't end with a whole line. A change bears the version that it was made to.
+fn recoverable_version(folder: &Path) -> Option<u64> {
+    let mut version = read_version(folder.join("metadata.sfs")).unwrap_or(0);
+    for log in LOGS {
+        let text = fs::read_to_string(folder.join(log)).unwrap_or_default();
+        if !text.is_empty() {
+            let (number, _) = text.strip_suffix('\n')?.lines().last()?.split_once(": ")?;
+            version = version.max(number.parse::<u64>().ok()? + 1);
+        }
+    }
+    Some(version)
 }
 
 fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
@@ -76,6 +109,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     if fcntl(&lock, FcntlArg::F_SETLK(&whole)).is_err()
         || folder.join(CRASHES).exists()
         || (master && folder.join("metadata.sfs.tmp").exists())
+        || (recovers && recoverable_version(&folder).is_none())
     {
         eprintln!("cannot start");
         std::process::exit(2);
@@ -89,8 +123,11 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
         state: Mutex::new(State { master, version: if master { loaded } else { 0 }, ..State::default() }),
         folder,
     });
+    if recovers {
+        server.dump(&mut server.state.lock().unwrap()).unwrap();
+    }
     server.clone().listen(9421, |server, client| _ = server.serve_admin(client));
-    server.clone().listen(9419, Server::adopt_shadow);
+    server.clone().listen(9419, |server, shadow| _ = server.adopt_shadow(shadow));
     let follower = server.clone();
     std::thread::spawn(move || {
         while !follower.state.lock().unwrap().master {
@@ -101,9 +138,10 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     });
     report.write_all(&[0]).unwrap();
     signals.forever().find(|&signal| signal == libc::SIGTERM && !server.has(IGNORES_SIGTERM));
-    let state = server.state.lock().unwrap();
-    if state.version > 0 {
-        server.replace("metadata.sfs", state.version);
+    let mut state = server.state.lock().unwrap();
+    server.wait_out(SLOW_STOP);
+    while state.version > 0 && server.dump(&mut state).is_err() {
+        super::pause(100);
     }
     fs::remove_file(server.folder.join("metadata.sfs.lock")).unwrap();
     std::process::exit(0)
@@ -120,9 +158,30 @@ impl Server {
         }
     }
 
-    fn replace(&self, file: &str, version: u64) {
-        fs::write(self.folder.join("draft"), version.to_string()).unwrap();
-        fs::rename(self.folder.join("draft"), self.folder.join(file)).unwrap();
+    fn replace(&self, file: &str, text: &str) -> io::Result<()> {
+        fs::write(self.folder.join("draft"), text)?;
+        fs::rename(self.folder.join("draft"), self.folder.join(file))
+    }
+
+    fn dump(&self, state: &mut State) -> io::Result<()> {
+        self.replace("metadata.sfs", &state.version.to_string())?;
+        state.log = None;
+        for pair in LOGS.windows(2).rev() {
+            let _ = fs::rename(self.folder.join(pair[0]), self.folder.join(pair[1]));
+        }
+        Ok(())
+    }
+
+    /// A log that can't be written doesn't stop the server.
+    fn apply(&self, state: &mut State, change: String) {
+        if state.log.is_none() {
+            state.log = File::options().create(true).append(true).open(self.folder.join(LOGS[0])).ok();
+        }
+        if let Some(log) = &mut state.log {
+            let _ = log.write_all(change.as_bytes());
+        }
+        state.version += 1;
+        state.recent.push(change);
     }
 
     fn listen(self: Arc<Server>, port: u16, serve: fn(&Server, TcpStream)) {
@@ -136,33 +195,67 @@ impl Server {
         });
     }
 
-    fn adopt_shadow(&self, mut shadow: TcpStream) {
+    /// Sends a line of JSON with the `Download`, if one is needed, and then each change.
+    /// Only its version tells whether the shadow needs one.
+    fn adopt_shadow(&self, mut shadow: TcpStream) -> io::Result<()> {
+        let mut bytes = [0; 8];
+        shadow.read_exact(&mut bytes)?;
+        let theirs = u64::from_be_bytes(bytes);
+        let state = self.state.lock().unwrap();
+        if !state.master {
+            return Ok(());
+        }
+        let read = |log| fs::read_to_string(self.folder.join(log)).unwrap_or_default();
+        let missed = state.changes_from(theirs).filter(|_| theirs > 0);
+        let download: Option<Download> = missed.is_none().then(|| (state.version, [LOGS[0], LOGS[1]].map(read)));
+        let sent = state.version;
+        drop(state);
+        shadow
+            .write_all(format!("{}\n{}", serde_json::to_string(&download)?, missed.unwrap_or_default()).as_bytes())?;
         let mut state = self.state.lock().unwrap();
         // A shadow that has vanished must not stall the master.
-        shadow.set_nonblocking(true).unwrap();
-        if state.master && shadow.write_all(&state.version.to_be_bytes()).is_ok() {
-            state.shadows.push(shadow);
-        }
+        shadow.set_nonblocking(true)?;
+        shadow.write_all(state.changes_from(sent).unwrap().as_bytes())?;
+        state.shadows.push(shadow);
+        Ok(())
     }
 
     fn follow(&self) -> io::Result<()> {
         let mut master =
             TcpStream::connect_timeout(&SocketAddr::new(self.master_host, 9419), Duration::from_millis(200))?;
+        master.write_all(&self.state.lock().unwrap().version.to_be_bytes())?;
+        let (mut master, mut pending) = (BufReader::new(master), Vec::new());
         loop {
-            let mut bytes = [0; 8];
-            master.read_exact(&mut bytes)?;
+            let mut line = String::new();
+            master.read_line(&mut line)?;
             let mut state = self.state.lock().unwrap();
-            if state.master {
+            if state.master || !line.ends_with('\n') {
                 return Ok(());
-            } else if !self.has(STALLED) && !self.has(LOADING) {
-                let downloads = !std::mem::replace(&mut state.connected, true);
-                state.version = u64::from_be_bytes(bytes);
-                if downloads {
-                    self.replace("metadata.sfs", state.version);
+            }
+            pending.push(line);
+            if self.has(STALLED) || self.has(LOADING) {
+                continue;
+            }
+            for line in pending.drain(..) {
+                if std::mem::replace(&mut state.connected, true) {
+                    self.apply(&mut state, line);
+                } else if let Some(download) = serde_json::from_str(&line)? {
+                    self.load(&mut state, download)?;
                 }
-                self.replace("changelog.sfs", state.version);
             }
         }
+    }
+
+    /// The master's logs take the place of this server's own.
+    fn load(&self, state: &mut State, (version, logs): Download) -> io::Result<()> {
+        self.replace("metadata.sfs", &version.to_string())?;
+        self.replace(LOGS[1], &logs[0])?;
+        self.replace(LOGS[2], &logs[1])?;
+        let _ = fs::remove_file(self.folder.join(LOGS[0]));
+        state.log = None;
+        state.recent.clear();
+        state.version = version;
+        Ok(())
     }
 
     fn serve_admin(&self, mut client: TcpStream) -> io::Result<()> {
@@ -191,22 +284,31 @@ impl Server {
                     state.master = true;
                     vec![0]
                 }
-                0x617 if logged_in => vec![u8::from(state.shadows.is_empty())],
+                0x617 if logged_in && state.shadows.is_empty() => vec![1],
+                0x617 if logged_in => {
+                    self.wait_out(SLOW_STOP);
+                    vec![0]
+                }
                 WRITE if state.master => {
-                    state.version += 1;
-                    let version = state.version;
-                    self.replace("changelog.sfs", version);
-                    state.shadows.retain_mut(|shadow| shadow.write_all(&version.to_be_bytes()).is_ok());
-                    version.to_be_bytes().to_vec()
+                    let host = self.folder.parent().and_then(Path::file_name).unwrap_or_default().display();
+                    let change =
+                        format!("{}: {}|WRITE({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
+                    self.apply(&mut state, change.clone());
+                    state.shadows.retain_mut(|shadow| shadow.write_all(change.as_bytes()).is_ok());
+                    state.version.to_be_bytes().to_vec()
                 }
                 _ => return Ok(()),
             };
             let header = [kind + 1, 4 + reply.len() as u32, 0].map(u32::to_be_bytes);
-            client.write_all(&[header.as_flattened(), &reply].concat())?;
+            let sent = client.write_all(&[header.as_flattened(), &reply].concat());
             if kind == 0x617 && reply == [0] {
-                fs::write(self.folder.join("metadata.sfs.lock"), format!("quick_stop: {}\n", state.version))?;
+                if !self.has(NO_NOTE) {
+                    let _ =
+                        fs::write(self.folder.join("metadata.sfs.lock"), format!("quick_stop: {}\n", state.version));
+                }
                 std::process::exit(0);
             }
+            sent?;
         }
     }
 }
