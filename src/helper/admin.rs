@@ -37,6 +37,11 @@ impl Admin {
         stream.set_write_timeout(Some(timeout))?;
         Ok(Admin(stream))
     }
+
+    /// From now on, only the end of the connection ends a wait for the server.
+    pub fn remove_timeout(&self) -> io::Result<()> {
+        self.0.set_read_timeout(None)
+    }
 }
 
 impl AsFd for Admin {

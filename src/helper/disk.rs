@@ -1,20 +1,24 @@
 //! The server's data folder.
 
-use super::server::MetadataServer;
+use super::changelog;
 use crate::helper_output::parse_version;
 use crate::sys::process::find_program;
 use crate::sys::{self, Context};
 use crate::time::Time;
-use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use nix::sys::statvfs::{FsFlags, statvfs};
+use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
+const LOCK_NAMES: [&str; 2] = [".sfsmaster.lock", ".leil-master.lock"];
 const RESTORE_NAMES: [&str; 2] = ["leil-metarestore", "sfsmetarestore"];
-const METADATA: &str = "metadata.sfs";
+pub const METADATA: &str = "metadata.sfs";
 pub const DRAFT: &str = "metadata.sfs.tmp";
 const MAX_OUTPUT_BYTES: u64 = 65536;
 /// The version of a filesystem that has never been written to.
@@ -24,16 +28,11 @@ pub const NEW_FILESYSTEM: u64 = 1;
 pub struct VersionQuery(Child);
 
 impl VersionQuery {
-    pub fn start(server: &MetadataServer) -> Result<VersionQuery, String> {
+    pub fn start(folder: &Path) -> Result<VersionQuery, String> {
         let program = find_program(&RESTORE_NAMES)
             .ok_or_else(|| format!("found neither {} on PATH", RESTORE_NAMES.join(" nor ")))?;
         let mut command = Command::new(&program);
-        command
-            .args(["-g", "-d"])
-            .arg(&server.data_path)
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null());
+        command.args(["-g", "-d"]).arg(folder).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         command.spawn().map(VersionQuery).context(format!("cannot run {}", program.display()))
     }
 
@@ -69,41 +68,52 @@ impl Drop for VersionQuery {
 /// Differs whenever the version on disk may.
 pub type Fingerprint = [Option<(u64, SystemTime)>; 4];
 
-pub fn fingerprint(server: &MetadataServer) -> Fingerprint {
-    [METADATA, "changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"].map(|name| {
-        let metadata = fs::metadata(server.data_path.join(name)).ok()?;
+pub fn fingerprint(folder: &Path) -> Fingerprint {
+    let [current, previous, oldest] = changelog::NAMES;
+    [METADATA, current, previous, oldest].map(|name| {
+        let metadata = fs::metadata(folder.join(name)).ok()?;
         Some((metadata.len(), metadata.modified().ok()?))
     })
 }
 
 /// What the server noted when it last stopped without a dump.
-pub fn quick_stop_version(server: &MetadataServer) -> Option<u64> {
-    let note = fs::read_to_string(server.data_path.join("metadata.sfs.lock")).ok()?;
+pub fn quick_stop_version(folder: &Path) -> Option<u64> {
+    let note = fs::read_to_string(folder.join("metadata.sfs.lock")).ok()?;
     note.lines().rev().find_map(|line| parse_version(line.trim_start_matches('\0').strip_prefix("quick_stop:")?))
 }
 
-/// An interrupted dump leaves a file that keeps the server from loading any metadata.
-pub fn remove_unused_draft(server: &MetadataServer) -> Result<(), String> {
-    let path = server.data_path.join(DRAFT);
-    let draft = match File::open(&path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
-        opened => opened.context(format!("cannot open {}", path.display()))?,
-    };
-    // The kernel grants a write lease only on a file that nobody else has open, whoever they are.
-    // SAFETY: the call takes plain integers, and the descriptor is open.
-    let in_use = match Errno::result(unsafe { libc::fcntl(draft.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK) }) {
-        Ok(_) => false,
-        Err(Errno::EAGAIN) => true,
-        Err(_) => server.process()?.is_some(),
-    };
-    drop(draft);
-    if in_use {
-        Ok(())
-    } else if server.data_path.join(METADATA).exists() {
-        fs::remove_file(&path).context(format!("cannot remove {}", path.display()))
-    } else {
-        // A crash between a dump's two renames leaves this as the newest copy.
-        let aside = path.with_extension(format!("tmp.kept-{}", sys::unix_time().as_secs()));
-        fs::rename(&path, aside).context(format!("cannot move {} aside", path.display()))
+/// The running server. Its id is 0 if it is in another PID namespace.
+pub fn lock_holder(folder: &Path) -> Result<Option<Pid>, String> {
+    for path in LOCK_NAMES.map(|name| folder.join(name)) {
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => continue,
+            opened => opened.context(format!("cannot open {}", path.display()))?,
+        };
+        let mut lock =
+            libc::flock { l_type: libc::F_WRLCK as _, l_whence: libc::SEEK_SET as _, l_start: 0, l_len: 0, l_pid: 0 };
+        fcntl(&file, FcntlArg::F_GETLK(&mut lock)).context(format!("cannot test the lock on {}", path.display()))?;
+        if i32::from(lock.l_type) != libc::F_UNLCK {
+            return Ok(Some(Pid::from_raw(lock.l_pid.max(0))));
+        }
     }
+    Ok(None)
+}
+
+/// `None` if the filesystem doesn't say.
+fn free_bytes(folder: &Path) -> Option<u64> {
+    let space = statvfs(folder).ok().filter(|space| space.blocks() > 0)?;
+    let read_only = space.flags().contains(FsFlags::ST_RDONLY);
+    #[allow(clippy::useless_conversion, reason = "the types are narrower on 32-bit targets")]
+    Some(if read_only { 0 } else { u64::from(space.blocks_available()).saturating_mul(space.fragment_size().into()) })
+}
+
+/// Then the server goes on without a change log.
+pub fn is_full(folder: &Path) -> bool {
+    free_bytes(folder) == Some(0)
+}
+
+/// Goes by the size of the last dump, since the server deletes one that didn't fit.
+pub fn has_room_for_dump(folder: &Path) -> bool {
+    let size = |name| fs::metadata(folder.join(name)).map_or(0, |file| file.len());
+    free_bytes(folder).is_none_or(|free| free > size(METADATA).saturating_sub(size(DRAFT)))
 }

@@ -2,11 +2,16 @@
 
 mod addresses;
 pub mod admin;
+mod archive;
+mod changelog;
 mod disk;
 mod launcher;
+mod lost_changes;
 mod master_config;
+mod repair;
 mod roles;
 mod server;
+mod snapshots;
 mod watch;
 
 pub use master_config::MasterConfig;
@@ -36,6 +41,7 @@ Manages the local LeilFS metadata server and the floating IP for leil-uraft.
   is-floating-ip-alive          print 'alive' if every address is here, or 'dead'
   cleanup                       remove a metadata.sfs.tmp that nothing has open
   quick-stop                    stop the server without a metadata dump
+  save-changes VERSION          save this copy's changes since VERSION as text
   start-saunafs-ha-master       start the server as a shadow
   stop-saunafs-ha-master        stop the server, however long its dump takes
   reload-saunafs-ha-master      make the server read its configuration again
@@ -58,8 +64,7 @@ pub fn main() -> ExitCode {
         Err(error) => Ok(usage_error(&error.to_string())),
     };
     result.unwrap_or_else(|error| {
-        // The daemon may be gone, and its pipe with it.
-        let _ = writeln!(std::io::stderr(), "leil-uraft-helper: {error}");
+        say(format_args!("leil-uraft-helper: {error}"));
         ExitCode::FAILURE
     })
 }
@@ -67,6 +72,11 @@ pub fn main() -> ExitCode {
 fn usage_error(error: &str) -> ExitCode {
     eprint!("leil-uraft-helper: {error}\n\n{HELP}");
     ExitCode::from(2)
+}
+
+/// For the daemon's log. The daemon may be gone, and its pipe with it.
+fn say(line: impl std::fmt::Display) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 fn print(line: impl std::fmt::Display) -> Result<(), String> {
@@ -103,8 +113,13 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode, String> {
         ["dead"] => addresses::drop_own(&config()?),
         ["assign-ip"] => addresses::assign(&config()?),
         ["drop-ip"] => addresses::drop(&config()?),
-        ["cleanup"] => disk::remove_unused_draft(&server()?),
-        ["quick-stop"] => roles::quick_stop(&config()?)?.map_or(Ok(()), answer),
+        ["cleanup"] => repair::remove_unused_draft(&server()?.data_path),
+        ["quick-stop"] => answer(roles::quick_stop(&config()?)?),
+        ["save-changes", _] if is_elector()? => Ok(()),
+        ["save-changes", version] => {
+            let version = version.parse().context(format!("{version:?} is not a version"))?;
+            lost_changes::save(&server()?, version)
+        }
         // An elector needs no server installed, and so may have no file to describe one.
         ["start-saunafs-ha-master"] if is_elector()? => server().map_or(Ok(()), |server| server.stop()),
         ["stop-saunafs-ha-master" | "reload-saunafs-ha-master"] if is_elector()? => Ok(()),

@@ -1,10 +1,11 @@
 //! Changing the server's role.
 
 use super::server::{MetadataServer, Personality};
-use super::{addresses, disk, launcher};
+use super::{addresses, disk, launcher, say};
 use crate::config::Config;
 use crate::node::{Kind, ServerState};
 use crate::sys::Context;
+use std::fs::{File, TryLockError};
 
 pub fn promote(config: &Config) -> Result<(), String> {
     if config.kind() == Kind::Elector {
@@ -42,20 +43,49 @@ pub fn demote(config: &Config) -> Result<(), String> {
     let dropped = addresses::drop_own(config);
     if config.kind() != Kind::Elector {
         let server = MetadataServer::new(config)?;
+        let _turn = await_other_demote(&server);
         server.stop()?;
         launcher::start(&server, Personality::Shadow)?;
     }
     dropped
 }
 
-/// Returns the server's final version, if it noted one.
-pub fn quick_stop(config: &Config) -> Result<Option<u64>, String> {
+/// Two at once would both start a server. Where the folder can't be locked, a master must still be stopped.
+fn await_other_demote(server: &MetadataServer) -> Option<File> {
+    let folder = File::open(&server.data_path).ok()?;
+    if let Err(TryLockError::WouldBlock) = folder.try_lock() {
+        say("waiting for another demote, which is still restarting the server");
+        folder.lock().ok()?;
+    }
+    Some(folder)
+}
+
+/// Returns the server's final version.
+pub fn quick_stop(config: &Config) -> Result<u64, String> {
     let server = &MetadataServer::new(config)?;
-    let mut admin = server.log_in()?;
+    let pid = server.process()?.ok_or("the server is not running")?;
+    // The server replies only once its slowest shadow has every change.
+    let admin = server.connect()?;
+    admin.remove_timeout().context("cannot wait for the server")?;
+    let mut admin = server.log_in_on(admin)?;
     let before = admin.status().context("cannot get the server's status")?.version;
     admin.quick_stop().context("cannot stop the server")?;
     drop(admin);
-    server.await_exit()?;
+    server.await_exit(pid)?;
     addresses::reset_clients(config, server.port);
-    Ok(disk::quick_stop_version(server).filter(|&version| version >= before))
+    final_version(server, before).context("the server has stopped, but its final version is unknown")
+}
+
+fn final_version(server: &MetadataServer, at_least: u64) -> Result<u64, String> {
+    let folder = &server.data_path;
+    if let Some(noted) = disk::quick_stop_version(folder).filter(|&noted| noted >= at_least) {
+        return Ok(noted);
+    }
+    if disk::is_full(folder) {
+        return Err(format!("{} is full or read-only, so the change log may lack the last changes", folder.display()));
+    }
+    match server.query_disk()?.finish()? {
+        logged if logged >= at_least => Ok(logged),
+        logged => Err(format!("{} holds version {logged}, and the server had reached {at_least}", folder.display())),
+    }
 }

@@ -1,28 +1,29 @@
 //! The local metadata server as a process: finding, starting and stopping it.
 
 use super::admin::Admin;
-use super::disk;
 use super::master_config::MasterConfig;
+use super::repair::{self, Depth};
+use super::snapshots::Snapshots;
+use super::{disk, say};
 use crate::config::Config;
 use crate::sys::process::find_program;
 use crate::sys::{self, Context, notify, privileges};
 use crate::time::ms;
-use nix::fcntl::{FcntlArg, fcntl};
-use nix::libc;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::File;
-use std::io::{ErrorKind, Read, Seek, Write};
+use std::io::{Read, Seek};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 pub const PROGRAM_NAMES: [&str; 2] = ["leil-master", "sfsmaster"];
-const LOCK_NAMES: [&str; 2] = [".sfsmaster.lock", ".leil-master.lock"];
 /// Long enough for a server that is busy forking for a dump.
 const ADMIN_TIMEOUT: Duration = ms(10_000);
+/// A stop that takes longer is explained.
+const QUIET_WAIT: Duration = ms(2000);
 const MAX_MESSAGE_BYTES: u64 = 16384;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,27 +56,9 @@ impl MetadataServer {
         find_program(&PROGRAM_NAMES).ok_or_else(|| format!("found neither {} on PATH", PROGRAM_NAMES.join(" nor ")))
     }
 
-    /// The holder of the server's lock. Its id is 0 if it is in another PID namespace.
+    /// Its id is 0 if it is in another PID namespace.
     pub fn process(&self) -> Result<Option<Pid>, String> {
-        for path in LOCK_NAMES.map(|name| self.data_path.join(name)) {
-            let file = match File::open(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                opened => opened.context(format!("cannot open {}", path.display()))?,
-            };
-            let mut lock = libc::flock {
-                l_type: libc::F_WRLCK as _,
-                l_whence: libc::SEEK_SET as _,
-                l_start: 0,
-                l_len: 0,
-                l_pid: 0,
-            };
-            fcntl(&file, FcntlArg::F_GETLK(&mut lock))
-                .context(format!("cannot test the lock on {}", path.display()))?;
-            if i32::from(lock.l_type) != libc::F_UNLCK {
-                return Ok(Some(Pid::from_raw(lock.l_pid.max(0))));
-            }
-        }
-        Ok(None)
+        disk::lock_holder(&self.data_path)
     }
 
     pub fn address(&self) -> Result<SocketAddr, String> {
@@ -88,21 +71,35 @@ impl MetadataServer {
     }
 
     pub fn log_in(&self) -> Result<Admin, String> {
-        let (password, mut admin) = (self.config.password()?, self.connect()?);
+        self.log_in_on(self.connect()?)
+    }
+
+    pub fn log_in_on(&self, mut admin: Admin) -> Result<Admin, String> {
+        let password = self.config.password()?;
         admin.log_in(password).context(format!("cannot log in as {} says", self.config.path.display()))?;
         Ok(admin)
     }
 
     pub fn version(&self) -> Result<u64, String> {
         match self.connect()?.status().context("cannot get the server's status")?.version {
-            0 => disk::VersionQuery::start(self)?.finish(),
+            0 => self.query_disk()?.finish(),
             version => Ok(version),
         }
     }
 
+    pub fn query_disk(&self) -> Result<disk::VersionQuery, String> {
+        repair::trim_logs(&self.data_path, Depth::LastLine)?;
+        disk::VersionQuery::start(&self.data_path)
+    }
+
     /// Returns once the server listens, which for a master is after it has loaded its metadata.
     pub fn start_here(&self, personality: Personality) -> Result<(), String> {
-        disk::remove_unused_draft(self)?;
+        repair::remove_unused_draft(&self.data_path)?;
+        // A shadow can do without its logs, and a master will refuse damaged ones by itself.
+        repair::trim_logs(&self.data_path, Depth::Unsynced).unwrap_or_else(say);
+        if let Err(error) = Snapshots::lock(&self.data_path).and_then(|snapshots| snapshots.take(0)) {
+            say(format_args!("cannot keep hold of the change logs in {}: {error}", self.data_path.display()));
+        }
         let options: &[&str] = match personality {
             Personality::Shadow => &["initial-personality=shadow"],
             // Without auto-recovery it would start from its last dump, and lose every change since.
@@ -149,28 +146,52 @@ impl MetadataServer {
         self.signal(Signal::SIGHUP)
     }
 
+    /// Also stops a server that someone else starts meanwhile.
     pub fn stop(&self) -> Result<(), String> {
-        self.signal(Signal::SIGTERM)?;
-        self.await_exit()
+        while let Some(pid) = self.process()? {
+            self.signal(Signal::SIGTERM)?;
+            self.await_exit(pid)?;
+        }
+        Ok(())
     }
 
     /// A dump may take any time. Only a server that does nothing at all is killed, which loses
-    /// nothing, since its change log is on disk.
-    pub fn await_exit(&self) -> Result<(), String> {
+    /// nothing if its change log is on disk. On a full disk it may not be.
+    pub fn await_exit(&self, pid: Pid) -> Result<(), String> {
         let started = sys::now();
         let (mut last_activity, mut active_at) = (None, started);
-        while let Some(pid) = self.process()? {
+        let mut explained = Vec::new();
+        while self.process()? == Some(pid) {
             let (now, activity) = (sys::now(), cpu_ticks_unless_in_io(pid));
-            if activity.is_none() || activity != last_activity {
-                (last_activity, active_at) = (activity, now);
+            if activity.is_none() || activity != last_activity || disk::is_full(&self.data_path) {
+                last_activity = activity;
+                active_at = now;
             } else if self.hang_timeout.is_some_and(|timeout| now.since(active_at) >= timeout) {
-                let _ = writeln!(std::io::stderr(), "the server has done nothing for URAFT_HANG_TIMEOUT; killing it");
+                say("the server has done nothing for URAFT_HANG_TIMEOUT; killing it");
                 self.signal(Signal::SIGKILL)?;
                 active_at = now;
+            }
+            if now.since(started) >= QUIET_WAIT
+                && let cause = self.cause_of_slow_stop()
+                && !explained.contains(&cause)
+            {
+                say(format_args!("waiting for the server, process {pid}, to stop: {cause}"));
+                explained.push(cause);
             }
             std::thread::sleep((now.since(started) / 32).clamp(Duration::from_micros(500), ms(100)));
         }
         Ok(())
+    }
+
+    fn cause_of_slow_stop(&self) -> String {
+        let folder = self.data_path.display();
+        if !disk::has_room_for_dump(&self.data_path) {
+            format!("{folder} is full or read-only, and the server keeps trying to write its metadata; make room there")
+        } else if self.data_path.join(disk::DRAFT).exists() {
+            format!("it is writing its metadata in {folder}")
+        } else {
+            "it is closing its connections, freeing its memory, or stuck".to_owned()
+        }
     }
 }
 

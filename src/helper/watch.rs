@@ -2,14 +2,16 @@
 
 use super::admin::{Admin, Status};
 use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
-use super::print;
 use super::server::MetadataServer;
+use super::snapshots::Snapshots;
+use super::{changelog, print, say};
 use crate::config::Config;
 use crate::helper_output::{ALERT_GREETING, watch_line};
 use crate::node::{Server, ServerState};
 use crate::sys;
 use crate::time::{Time, ms};
-use std::io::{BufRead, Write};
+use nix::unistd::Pid;
+use std::io::{BufRead, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
@@ -26,16 +28,30 @@ struct Watcher<'a> {
     config: &'a Config,
     server: Option<MetadataServer>,
     admin: Option<Admin>,
+    /// The server's process, and its last answer.
+    process: Option<Pid>,
+    answer: Option<Status>,
+    /// How the server looked at the last snapshot of its logs.
+    snapshot_of: Option<(ServerState, Option<Status>)>,
     on_disk: Option<(Fingerprint, u64)>,
     query: Option<(Fingerprint, VersionQuery)>,
     complaint: String,
 }
 
 pub fn run(config: &Config) -> Result<(), String> {
-    let mut watcher =
-        Watcher { config, server: None, admin: None, on_disk: None, query: None, complaint: String::new() };
+    let mut watcher = Watcher {
+        config,
+        server: None,
+        admin: None,
+        process: None,
+        answer: None,
+        snapshot_of: None,
+        on_disk: None,
+        query: None,
+        complaint: String::new(),
+    };
     let (mut stdin, mut told) = (std::io::stdin().lock(), None);
-    let (mut next_look, mut shed_at) = (sys::now(), Time::NEVER);
+    let mut next_look = sys::now();
     print(ALERT_GREETING)?;
     loop {
         let sources: Vec<_> =
@@ -59,34 +75,29 @@ pub fn run(config: &Config) -> Result<(), String> {
             Server { state: ServerState::Silent, ..Server::default() }
         });
         next_look = sys::now() + if watcher.query.is_some() { DISK_WAIT } else { IDLE_PERIOD };
-        let changed_role = told.is_none_or(|told: Server| told.state != server.state);
-        if changed_role {
-            shed_at = sys::now() + IDLE_PERIOD / 2;
-        } else if sys::now() >= shed_at {
-            shed_at = Time::NEVER;
-            sys::memory::shed_code();
-        }
         if ask.is_some() || told != Some(server) {
             print(watch_line(&server, ask))?;
             told = Some(server);
         }
+        watcher.keep_hold_of_logs(server.state);
     }
 }
 
 impl Watcher<'_> {
     fn look(&mut self) -> Result<Server, String> {
-        let without_data = |state| Server { state, ..Server::default() };
-        let Status { state, version } = match self.admin.as_mut().map(Admin::status) {
+        let status = match self.admin.as_mut().map(Admin::status) {
             Some(Ok(status)) => status,
-            Some(Err(error)) if error.kind() == std::io::ErrorKind::TimedOut => {
+            Some(Err(error)) if error.kind() == ErrorKind::TimedOut => {
                 self.admin = None;
-                return Ok(without_data(ServerState::Silent));
+                return Ok(self.unanswered(ServerState::Silent));
             }
             _ => match self.reconnect()? {
                 Ok(status) => status,
-                Err(state) => return Ok(without_data(state)),
+                Err(state) => return Ok(self.unanswered(state)),
             },
         };
+        self.answer = Some(status);
+        let Status { state, version } = status;
         let on_disk = version == 0;
         let version = if on_disk { self.version_on_disk()? } else { Some(version) };
         self.query = self.query.take().filter(|_| on_disk);
@@ -94,12 +105,54 @@ impl Watcher<'_> {
         Ok(Server { state, version, on_disk, new: version == Some(NEW_FILESYSTEM) })
     }
 
+    /// A master logs each change before it acknowledges it, so its log shows how far it has come.
+    /// A shadow's may hold changes that it has yet to apply.
+    fn unanswered(&self, state: ServerState) -> Server {
+        let master = self.answer.filter(|answer| answer.state == ServerState::Master);
+        let version = master.zip(self.server.as_ref()).and_then(|(answer, server)| {
+            let logged = changelog::version(&server.data_path).ok().flatten();
+            logged.max(Some(answer.version))
+        });
+        Server { state, version, ..Server::default() }
+    }
+
+    /// A server that follows no master may have its logs replaced by the next one that it reaches.
+    fn keep_hold_of_logs(&mut self, state: ServerState) {
+        let Some(server) = &self.server else { return };
+        let seen = Some((state, self.answer));
+        let loaded = self.answer.map_or(0, |answer| answer.version);
+        let version = match state {
+            ServerState::Dead | ServerState::Disconnected => loaded,
+            // With nothing in memory, it is loading what it has downloaded.
+            ServerState::Silent if loaded > 0 => 0,
+            _ => {
+                self.snapshot_of = None;
+                return;
+            }
+        };
+        if self.snapshot_of == seen {
+            return;
+        }
+        match Snapshots::try_lock(&server.data_path).and_then(|snapshots| snapshots.take(version)) {
+            Ok(()) => {}
+            Err(error) if error.kind() == ErrorKind::WouldBlock => return,
+            Err(error) => {
+                say(format_args!("cannot keep hold of the change logs in {}: {error}", server.data_path.display()))
+            }
+        }
+        self.snapshot_of = seen;
+    }
+
     /// The inner error tells a dead server from a silent one.
     fn reconnect(&mut self) -> Result<Result<Status, ServerState>, String> {
         self.admin = None;
         // A new server may have a new configuration.
         let server = self.server.insert(MetadataServer::new(self.config)?);
-        if server.process()?.is_none() {
+        let process = server.process()?;
+        if std::mem::replace(&mut self.process, process) != process {
+            self.answer = None;
+        }
+        if process.is_none() {
             return Ok(Err(ServerState::Dead));
         }
         if let Ok(mut admin) = Admin::connect(server.address()?, ANSWER_TIME)
@@ -115,15 +168,16 @@ impl Watcher<'_> {
             }
             std::thread::sleep(EXIT_WAIT / 20);
         }
+        self.answer = None;
         Ok(Err(ServerState::Dead))
     }
 
     /// `None` while it is being worked out.
     fn version_on_disk(&mut self) -> Result<Option<u64>, String> {
         let Some(server) = &self.server else { return Ok(None) };
-        let files = disk::fingerprint(server);
+        let files = disk::fingerprint(&server.data_path);
         if self.query.is_none() && self.on_disk.is_none_or(|(known, _)| known != files) {
-            self.query = Some((files, VersionQuery::start(server)?));
+            self.query = Some((files, server.query_disk()?));
         }
         if let Some((files, query)) = self.query.take_if(|(_, query)| query.is_ready_by(sys::now() + DISK_WAIT)) {
             self.on_disk = Some((files, query.finish()?));
@@ -133,7 +187,7 @@ impl Watcher<'_> {
 
     fn complain(&mut self, error: String) {
         if error != self.complaint {
-            let _ = writeln!(std::io::stderr(), "{error}");
+            say(&error);
             self.complaint = error;
         }
     }

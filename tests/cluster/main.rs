@@ -8,6 +8,7 @@ mod commands;
 mod compatibility;
 mod failover;
 mod fencing;
+mod field_data;
 mod field_helpers;
 mod field_host;
 mod field_network;
@@ -65,6 +66,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
     let modules = [
         chaos::TESTS,
         field_servers::TESTS,
+        field_data::TESTS,
         field_network::TESTS,
         field_helpers::TESTS,
         field_stalls::TESTS,

@@ -1,0 +1,54 @@
+//! The folder in which an operator finds the changes that a copy had to give up.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+
+pub const FOLDER: &str = "lost-changes";
+/// Of changes in one file.
+pub const MAX_BYTES: usize = 16 << 20;
+/// With each extension.
+const MAX_FILES: usize = 10;
+
+/// The server's user must be able to use a folder that root made by running a verb by hand.
+pub fn make_folder(parent: &Path, name: &str) -> io::Result<PathBuf> {
+    let path = parent.join(name);
+    match DirBuilder::new().mode(0o750).create(&path) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(path),
+        made => made?,
+    }
+    let owner = fs::metadata(parent)?;
+    let _ = lchown(&path, Some(owner.uid()), Some(owner.gid()));
+    Ok(path)
+}
+
+pub fn files(data_path: &Path) -> io::Result<Vec<PathBuf>> {
+    match fs::read_dir(data_path.join(FOLDER)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        entries => entries?.map(|entry| Ok(entry?.path())).collect(),
+    }
+}
+
+/// Returns once the file would survive a power cut. The oldest files of its kind make way for it.
+pub fn keep(data_path: &Path, name: &str, text: &[u8]) -> io::Result<PathBuf> {
+    let folder = make_folder(data_path, FOLDER)?;
+    let path = folder.join(name);
+    let draft = path.with_file_name(".draft").with_extension(path.extension().unwrap_or_default());
+    let _ = fs::remove_file(&draft);
+    let mut file = File::create_new(&draft)?;
+    if let Err(error) = file.write_all(text).and_then(|()| file.sync_all()) {
+        let _ = fs::remove_file(&draft);
+        return Err(error);
+    }
+    fs::rename(draft, &path)?;
+    let mut others = files(data_path)?;
+    others.retain(|other| other.extension() == path.extension() && *other != path);
+    others.sort_by_cached_key(|other| fs::metadata(other).and_then(|file| file.modified()).ok());
+    for old in others.iter().rev().skip(MAX_FILES - 1) {
+        fs::remove_file(old)?;
+    }
+    File::open(folder)?.sync_all()?;
+    File::open(data_path)?.sync_all()?;
+    Ok(path)
+}

@@ -1,0 +1,125 @@
+//! Reading change logs from the end, so that the work doesn't grow with their size.
+//!
+//! A line is `NUMBER: TEXT`. Its number is the version that the change was made to, so a copy
+//! at version 10 has the changes up to 9.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+/// The logs that the server loads, newest first. Each dump moves them down by one.
+pub const NAMES: [&str; 3] = ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"];
+/// The server writes at most 200,000.
+const MAX_LINE_BYTES: usize = 256 << 10;
+const READ_BYTES: u64 = 32 << 10;
+
+/// The first `length` bytes of a change log.
+#[derive(Clone)]
+pub struct Log {
+    pub path: PathBuf,
+    pub length: u64,
+}
+
+impl Log {
+    pub fn whole(path: PathBuf) -> Log {
+        Log { path, length: u64::MAX }
+    }
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Change {
+    pub number: u64,
+    pub line: Vec<u8>,
+}
+
+impl Change {
+    fn parse(line: Vec<u8>) -> Option<Change> {
+        let digits = line.split(|&byte| byte == b':').next()?;
+        let number = std::str::from_utf8(digits).ok()?.parse().ok()?;
+        is_whole(&line).then_some(Change { number, line })
+    }
+}
+
+/// A power cut leaves part of a line, and zeros for blocks that were never written.
+pub fn is_whole(line: &[u8]) -> bool {
+    line.ends_with(b"\n") && !line.contains(&0)
+}
+
+/// A file's lines, last first. One that is too long comes in pieces.
+pub struct Lines {
+    file: File,
+    /// Where `buffer` lies in the file.
+    start: u64,
+    buffer: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(file: File, length: u64) -> io::Result<Lines> {
+        Ok(Lines { start: length.min(file.metadata()?.len()), file, buffer: Vec::new() })
+    }
+
+    /// Where the line that was returned last begins.
+    pub fn position(&self) -> u64 {
+        self.start + self.buffer.len() as u64
+    }
+
+    pub fn previous(&mut self) -> io::Result<Option<Vec<u8>>> {
+        loop {
+            let before_end = &self.buffer[..self.buffer.len().saturating_sub(1)];
+            if let Some(at) = before_end.iter().rposition(|&byte| byte == b'\n') {
+                return Ok(Some(self.buffer.split_off(at + 1)));
+            }
+            if self.start == 0 || self.buffer.len() > MAX_LINE_BYTES {
+                return Ok(Some(std::mem::take(&mut self.buffer)).filter(|line| !line.is_empty()));
+            }
+            let mut block = vec![0; self.start.min(READ_BYTES) as usize];
+            self.start -= block.len() as u64;
+            self.file.read_exact_at(&mut block, self.start)?;
+            block.append(&mut self.buffer);
+            self.buffer = block;
+        }
+    }
+}
+
+/// The changes that led to a version, last first.
+///
+/// A server that has loaded another's metadata goes on in the same log, from a lower number.
+/// What it wrote before under those numbers is no longer its history, and is left out.
+pub struct History {
+    logs: std::vec::IntoIter<Log>,
+    lines: Option<Lines>,
+    below: u64,
+}
+
+impl History {
+    /// `logs` are newest first, and need not exist.
+    pub fn new(logs: Vec<Log>, version: u64) -> History {
+        History { logs: logs.into_iter(), lines: None, below: version }
+    }
+
+    pub fn previous(&mut self) -> io::Result<Option<Change>> {
+        loop {
+            if let Some(lines) = &mut self.lines
+                && let Some(line) = lines.previous()?
+            {
+                if let Some(change) = Change::parse(line).filter(|change| change.number < self.below) {
+                    self.below = change.number;
+                    return Ok(Some(change));
+                }
+                continue;
+            }
+            let Some(log) = self.logs.next() else { return Ok(None) };
+            self.lines = match File::open(&log.path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => None,
+                opened => Some(Lines::new(opened?, log.length)?),
+            };
+        }
+    }
+}
+
+/// The version after the last whole line.
+pub fn version(folder: &Path) -> io::Result<Option<u64>> {
+    let logs = NAMES.map(|name| Log::whole(folder.join(name)));
+    Ok(History::new(logs.into(), u64::MAX).previous()?.map(|change| change.number + 1))
+}

@@ -1,0 +1,182 @@
+//! The `save-changes` verb: writing out the changes that this copy had and the new master lacks.
+//!
+//! By now the server may have followed that master, so the changes are read from a snapshot.
+
+use super::admin::{Admin, Status};
+use super::changelog::{self, Change, History, Log};
+use super::server::MetadataServer;
+use super::snapshots::{Snapshot, Snapshots};
+use super::{archive, say};
+use crate::node::ServerState;
+use crate::sys::{self, Context};
+use crate::time::ms;
+use md5::{Digest, Md5};
+use std::collections::BTreeMap;
+use std::io;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+const ANSWER_TIME: Duration = ms(2000);
+/// A shadow that lags behind its master moves well within this.
+const CATCH_UP_TIME: Duration = ms(1000);
+/// Where a download ends up after the dump that follows it.
+const ROTATED_DOWNLOAD: &str = "changelog.sfs.3";
+
+/// The copy is known to match the new master up to the version `shared`.
+pub fn save(server: &MetadataServer, shared: u64) -> Result<(), String> {
+    let own_version = version_unless_following(server)?;
+    let folder = &server.data_path;
+    save_from_snapshots(folder, shared, own_version).context(format!("cannot save changes in {}", folder.display()))
+}
+
+fn save_from_snapshots(folder: &Path, shared: u64, own_version: Option<u64>) -> io::Result<()> {
+    let snapshots = Snapshots::lock(folder)?;
+    if let Some(version) = own_version {
+        snapshots.take(version)?;
+    }
+    if let Some((snapshot, last)) = find_fork(folder, snapshots.list()?, shared)? {
+        write_fork(folder, &snapshot, &last, shared)?;
+    }
+    // Yet another master may come before this server has followed one.
+    snapshots.clear()?;
+    own_version.map_or(Ok(()), |version| snapshots.take(version))
+}
+
+/// The version in memory, or 0, unless the logs may now end with the new master's changes.
+fn version_unless_following(server: &MetadataServer) -> Result<Option<u64>, String> {
+    if server.process()?.is_none() {
+        return Ok(Some(0));
+    }
+    // A silent server may be loading what it has just downloaded.
+    let Ok(mut admin) = Admin::connect(server.address()?, ANSWER_TIME) else { return Ok(None) };
+    Ok(match admin.status() {
+        Ok(Status { state: ServerState::Shadow, version }) if is_following(server, &mut admin, version) => None,
+        status => status.ok().map(|status| status.version),
+    })
+}
+
+/// A shadow calls itself connected for up to a minute after its master's host has vanished.
+/// One that really follows the new master is downloading, level with it, or moving.
+fn is_following(server: &MetadataServer, shadow: &mut Admin, version: u64) -> bool {
+    match master_version(server) {
+        _ if version == 0 => return true,
+        Some(master) if master <= version => return master == version,
+        _ => {}
+    }
+    let deadline = sys::now() + CATCH_UP_TIME;
+    while sys::now() < deadline {
+        match shadow.status() {
+            Ok(status) if status.state != ServerState::Shadow => return false,
+            Ok(status) if status.version == version => std::thread::sleep(ms(10)),
+            _ => return true,
+        }
+    }
+    false
+}
+
+fn master_version(server: &MetadataServer) -> Option<u64> {
+    let host = sys::resolve::resolve(server.config.get("MASTER_HOST")?).ok()?;
+    let status = Admin::connect(SocketAddr::new(host, server.port), ANSWER_TIME).ok()?.status().ok()?;
+    (status.state == ServerState::Master).then_some(status.version)
+}
+
+/// The snapshot with the changes beyond `shared`, and the last of them. Snapshots of one history
+/// continue each other. Where one doesn't, the server had loaded the new master's in between.
+fn find_fork(folder: &Path, snapshots: Vec<Snapshot>, shared: u64) -> io::Result<Option<(Snapshot, Change)>> {
+    let mut fork: Option<(Snapshot, Change)> = None;
+    for snapshot in snapshots {
+        let Some(last) = last_unsaved(folder, &snapshot)?.filter(|last| last.number >= shared) else { continue };
+        if let Some((_, earlier)) = &fork {
+            let continues = match snapshot.history_below(earlier.number + 1).previous()? {
+                Some(change) => change == *earlier,
+                // Hours lie between the two. Any old snapshot is beyond version 0.
+                None => shared == 0,
+            };
+            if !continues {
+                break;
+            }
+        }
+        fork = Some((snapshot, last));
+    }
+    Ok(fork)
+}
+
+/// A file is named `FIRST-LAST-DIGEST.txt`, so it can be found from its last change.
+fn name_ending(last: &Change) -> String {
+    format!("-{}-{}.txt", last.number, hex::encode(&Md5::digest(&last.line)[..4]))
+}
+
+fn last_unsaved(folder: &Path, snapshot: &Snapshot) -> io::Result<Option<Change>> {
+    let files = archive::files(folder)?;
+    let mut below = u64::MAX;
+    while let Some(last) = snapshot.history_below(below).previous()? {
+        let ending = name_ending(&last);
+        match files.iter().find_map(|file| file.file_name()?.to_str()?.strip_suffix(&ending)?.parse().ok()) {
+            Some(first) => below = last.number.min(first),
+            None => return Ok(Some(last)),
+        }
+    }
+    Ok(None)
+}
+
+fn write_fork(folder: &Path, snapshot: &Snapshot, last: &Change, shared: u64) -> io::Result<()> {
+    let mut lines = newest_lines(snapshot.history_below(last.number + 1), shared)?;
+    let oldest = lines.keys().next().copied().unwrap_or(shared);
+    remove_those_of_the_master(folder, snapshot, &mut lines)?;
+    if lines.is_empty() {
+        return Ok(());
+    }
+    // The first change of all is made to version 1.
+    let first = shared.max(1);
+    let left_out = if lines.contains_key(&oldest) { oldest.saturating_sub(first) } else { 0 };
+    let mut text = match shared {
+        0 => "# It is not known where this copy parted from the new master, which may have some of these.\n".to_owned(),
+        _ => format!("# Changes that this copy had after version {shared}, where it parted from the new master.\n"),
+    };
+    let mut summary =
+        format!("saved {} changes that the new master {}", lines.len(), if shared == 0 { "may lack" } else { "lacks" });
+    if left_out > 0 {
+        let (limit, to) = (archive::MAX_BYTES >> 20, oldest - 1);
+        text += &format!(
+            "# Cut: changes {first} to {to} are left out. A file takes {limit} MiB, from the last three logs.\n"
+        );
+        summary += &format!(", but not {left_out} earlier ones,");
+    }
+    let text: Vec<u8> = text.bytes().chain(lines.into_values().flatten()).collect();
+    let path = archive::keep(folder, &format!("{first}{}", name_ending(last)), &text)?;
+    say(format_args!("{summary} in {}", path.display()));
+    Ok(())
+}
+
+fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, Vec<u8>>> {
+    let (mut lines, mut bytes) = (BTreeMap::new(), 0);
+    while let Some(change) = history.previous()? {
+        bytes += change.line.len();
+        if change.number < shared || bytes > archive::MAX_BYTES {
+            break;
+        }
+        lines.insert(change.number, change.line);
+    }
+    Ok(lines)
+}
+
+/// A change that is also in a log from after the snapshot has come back from the master.
+fn remove_those_of_the_master(
+    folder: &Path,
+    snapshot: &Snapshot,
+    lines: &mut BTreeMap<u64, Vec<u8>>,
+) -> io::Result<()> {
+    let logs = changelog::NAMES.into_iter().chain([ROTATED_DOWNLOAD]).map(|name| folder.join(name));
+    for path in logs.filter(|path| !snapshot.includes(path)) {
+        let mut history = History::new(vec![Log::whole(path)], u64::MAX);
+        while let Some(change) = history.previous()?
+            && lines.keys().next().is_some_and(|&oldest| change.number >= oldest)
+        {
+            if lines.get(&change.number) == Some(&change.line) {
+                lines.remove(&change.number);
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Keeping hold of change logs that the server may be about to replace.
+//!
+//! A shadow that reaches a master either renames that master's logs over its own, or appends that
+//! master's changes to them. It never rewrites a log. So hard links and the logs' lengths, taken
+//! while the server follows nobody, preserve what it had, and copy nothing.
+//!
+//! A snapshot is a folder `SERIAL-VERSION` of links `AGE-LENGTH`.
+
+use super::archive::make_folder;
+use super::changelog::{self, History, Log};
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+const FOLDER: &str = ".leil-uraft-logs";
+const DRAFT: &str = "draft";
+const MAX_SNAPSHOTS: usize = 8;
+
+pub struct Snapshot {
+    serial: u64,
+    path: PathBuf,
+    /// Changes from this number on came after the snapshot was decided on.
+    pub version: u64,
+    logs: Vec<Log>,
+}
+
+impl Snapshot {
+    fn read(path: PathBuf, serial: u64, version: u64) -> io::Result<Snapshot> {
+        let logs = numbered_entries(&path)?.into_iter().map(|(_, length, path)| Log { path, length }).collect();
+        Ok(Snapshot { serial, path, version, logs })
+    }
+
+    pub fn history_below(&self, number: u64) -> History {
+        History::new(self.logs.clone(), number.min(self.version))
+    }
+
+    pub fn includes(&self, file: &Path) -> bool {
+        self.logs.iter().any(|log| inode(&log.path) == inode(file))
+    }
+
+    fn contents(&self) -> Vec<(Option<u64>, u64)> {
+        self.logs.iter().map(|log| (inode(&log.path), log.length)).collect()
+    }
+}
+
+fn inode(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|file| file.ino())
+}
+
+/// The entries that are named with two numbers, in order.
+fn numbered_entries(folder: &Path) -> io::Result<Vec<(u64, u64, PathBuf)>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if let Some((first, second)) = entry.file_name().to_string_lossy().split_once('-')
+            && let (Ok(first), Ok(second)) = (first.parse(), second.parse())
+        {
+            found.push((first, second, entry.path()));
+        }
+    }
+    found.sort();
+    Ok(found)
+}
+
+/// One helper at a time has these.
+pub struct Snapshots {
+    data_path: PathBuf,
+    folder: PathBuf,
+    lock: File,
+}
+
+impl Snapshots {
+    pub fn lock(data_path: &Path) -> io::Result<Snapshots> {
+        let snapshots = Snapshots::open(data_path)?;
+        snapshots.lock.lock()?;
+        Ok(snapshots)
+    }
+
+    /// Fails with `WouldBlock` rather than wait.
+    pub fn try_lock(data_path: &Path) -> io::Result<Snapshots> {
+        let snapshots = Snapshots::open(data_path)?;
+        snapshots.lock.try_lock()?;
+        Ok(snapshots)
+    }
+
+    fn open(data_path: &Path) -> io::Result<Snapshots> {
+        let folder = make_folder(data_path, FOLDER)?;
+        Ok(Snapshots { data_path: data_path.to_owned(), lock: File::open(&folder)?, folder })
+    }
+
+    /// Oldest first.
+    pub fn list(&self) -> io::Result<Vec<Snapshot>> {
+        let entries = numbered_entries(&self.folder)?;
+        entries.into_iter().map(|(serial, version, path)| Snapshot::read(path, serial, version)).collect()
+    }
+
+    /// `loaded` is the version in the server's memory, or 0.
+    pub fn take(&self, loaded: u64) -> io::Result<()> {
+        let _ = fs::remove_dir_all(self.folder.join(DRAFT));
+        let draft = make_folder(&self.folder, DRAFT)?;
+        for (age, name) in changelog::NAMES.into_iter().enumerate() {
+            let link = draft.join(name);
+            match fs::hard_link(self.data_path.join(name), &link) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                linked => linked?,
+            }
+            fs::rename(&link, draft.join(format!("{age}-{}", fs::metadata(&link)?.len())))?;
+        }
+        let older = self.list()?;
+        let serial = older.last().map_or(0, |last| last.serial.saturating_add(1));
+        let new = Snapshot::read(draft, serial, if loaded == 0 { u64::MAX } else { loaded })?;
+        // A server that keeps restarting must not push the others out.
+        if older.last().is_some_and(|last| last.contents() == new.contents() && last.version >= new.version) {
+            return fs::remove_dir_all(new.path);
+        }
+        fs::rename(new.path, self.folder.join(format!("{serial}-{}", new.version)))?;
+        for old in older.iter().rev().skip(MAX_SNAPSHOTS - 1) {
+            fs::remove_dir_all(&old.path)?;
+        }
+        Ok(())
+    }
+
+    pub fn clear(&self) -> io::Result<()> {
+        for snapshot in self.list()? {
+            fs::remove_dir_all(snapshot.path)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,373 @@
+//! Faults that operators have met: change logs that are torn or overwritten, and stops that are slow.
+
+use crate::failover::GENTLY;
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::lan::{FLOATING, Family};
+use crate::rig::{pause, sandbox, stand_in, wait_for, wait_until};
+use leil_uraft::node::ServerState;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Stdio};
+
+crate::tests! {
+    a_master_appears_after_a_power_cut_has_torn_every_log: Both,
+    a_torn_log_counts_but_is_not_cut_while_it_is_open: Both,
+    a_master_that_was_restarted_before_the_verb_has_its_changes_saved: Both,
+    a_master_that_crashed_has_its_changes_saved: Both,
+    a_master_that_still_runs_has_its_changes_saved_once: Both,
+    a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved: Both,
+    a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved: Both,
+    a_second_demote_ends_and_both_say_what_they_wait_for: StandIn,
+    a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: StandIn,
+    quick_stop_outwaits_a_slow_server: Both,
+    quick_stop_falls_back_on_the_change_log_or_fails: StandIn,
+    watch_gives_the_version_of_a_silent_master: Both,
+}
+
+/// Returns the standard output and the standard error.
+#[track_caller]
+fn helper(host: &Host, verb: &str) -> (String, String) {
+    let output = host.tool("leil-uraft-helper", verb).output().unwrap();
+    let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{verb}: {said}");
+    (printed, said)
+}
+
+fn spawn_helper(host: &Host, verb: &str) -> Child {
+    let mut command = host.tool("leil-uraft-helper", verb);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(host.log_file()).spawn().unwrap()
+}
+
+#[track_caller]
+fn await_success(mut helper: Child) -> String {
+    assert!(wait_for("the helper to end", || helper.try_wait().unwrap()).success());
+    String::from_utf8(helper.wait_with_output().unwrap().stdout).unwrap()
+}
+
+fn version(host: &Host) -> u64 {
+    wait_for("the server to answer", || host.server_status()).version
+}
+
+#[track_caller]
+fn await_following(shadow: &Host, master: &Host) {
+    wait_until("a shadow to follow", || {
+        shadow
+            .server_status()
+            .is_some_and(|status| status.state == ServerState::Shadow && status.version == version(master))
+    });
+}
+
+/// Servers with no daemons. Host 0 is master.
+fn by_hand(size: usize, server: Server, prepare: impl FnOnce(&mut Cluster)) -> Cluster {
+    let mut cluster = Cluster::new(size, server);
+    prepare(&mut cluster);
+    cluster[0].write_config();
+    helper(&cluster[0], "promote");
+    for host in &cluster.hosts[1..] {
+        host.start_server();
+        await_following(host, &cluster[0]);
+    }
+    cluster
+}
+
+/// Makes some changes on the server that has the floating IP.
+fn write(cluster: &Cluster) {
+    Client::start(cluster, GENTLY).stop();
+}
+
+fn append(host: &Host, file: &str, bytes: &[u8]) {
+    File::options().create(true).append(true).open(host.data(file)).unwrap().write_all(bytes).unwrap();
+}
+
+fn kill_server(host: &Host) {
+    host.signal_server(Signal::SIGKILL);
+    wait_until("the server to die", || host.server_pid().is_none());
+}
+
+fn kept_files(host: &Host) -> Vec<String> {
+    let files = fs::read_dir(host.data("lost-changes")).into_iter().flatten();
+    files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
+}
+
+/// The lines of the current log, from the change numbered `first`.
+fn logged_since(host: &Host, first: u64) -> Vec<String> {
+    let is_later = |line: &&str| line.split_once(':').unwrap().0.parse::<u64>().unwrap() >= first;
+    host.read("data/changelog.sfs").lines().filter(is_later).map(str::to_owned).collect()
+}
+
+fn changes_in(file: &str) -> Vec<&str> {
+    file.lines().filter(|line| !line.starts_with('#')).collect()
+}
+
+fn a_master_appears_after_a_power_cut_has_torn_every_log(server: Server) {
+    let (mut cluster, master) = Cluster::running(server);
+    write(&cluster);
+    let last = version(&cluster[master]);
+    for host in &cluster.hosts {
+        wait_until("the last change", || version(host) >= last);
+    }
+    for host in &mut cluster.hosts {
+        host.power_off();
+        append(host, "changelog.sfs", &[format!("{}: 17|HALF(", last + 9).as_bytes(), &[0; 5000]].concat());
+        append(host, "changelog.sfs.1", &[0; 300]);
+    }
+    for host in &cluster.hosts {
+        host.plug();
+    }
+    cluster.boot();
+    assert!(cluster.ask_master(GENTLY * 1000).unwrap().version >= last);
+    for host in &cluster.hosts {
+        assert!(kept_files(host).contains(&format!("{}: 17|HALF(", last + 9)));
+    }
+}
+
+fn a_torn_log_counts_but_is_not_cut_while_it_is_open(server: Server) {
+    let cluster = by_hand(1, server, |_| {});
+    let host = &cluster[0];
+    write(&cluster);
+    helper(host, "drop-ip");
+    kill_server(host);
+    let whole = host.read("data/changelog.sfs");
+    let next = 1 + whole.lines().count();
+    // Blocks can reach the disk out of order.
+    append(host, "changelog.sfs", format!("{next}: 17|HA\0\0\0\0)\n{}: 17|LATER()\n", next + 2).as_bytes());
+    host.start_server();
+    assert_eq!(helper(host, "metadata-version").0, next.to_string());
+    assert_eq!(kept_files(host), [format!("{next}: 17|HA)\n{}: 17|LATER()\n", next + 2)]);
+
+    let mut open = File::options().append(true).open(host.data("changelog.sfs")).unwrap();
+    open.write_all(b"99: 17|HA").unwrap();
+    host.tool("leil-uraft-helper", "metadata-version").output().unwrap();
+    assert_eq!(host.read("data/changelog.sfs"), format!("{whole}99: 17|HA"));
+    drop(open);
+    assert_eq!(helper(host, "metadata-version").0, next.to_string());
+    helper(host, "promote");
+    assert!(version(host) >= next as u64);
+}
+
+/// Host 0 is master, and host 1 is cut off from it and lacks its last changes.
+/// Returns the version that they share.
+fn fork(size: usize, server: Server) -> (Cluster, Client, u64) {
+    let cluster = by_hand(size, server, |_| {});
+    let client = Client::start(&cluster, GENTLY);
+    cluster[1].unplug();
+    client.await_progress();
+    client.await_progress();
+    let shared = version(&cluster[1]);
+    (cluster, client, shared)
+}
+
+/// Host 0 vanishes and host 1 takes over. Returns the changes that this loses.
+fn fail_over(cluster: &Cluster, client: Client, shared: u64) -> Vec<String> {
+    client.stop();
+    if let Some(ahead) = cluster.hosts.get(2) {
+        await_following(ahead, &cluster[0]);
+    }
+    cluster[0].unplug();
+    cluster[0].net.ip(&format!("address flush to {}", Family::V4.ip(FLOATING)));
+    cluster[1].plug();
+    helper(&cluster[1], "promote");
+    let lost = logged_since(cluster.hosts.get(2).unwrap_or(&cluster[0]), shared);
+    assert!(lost.len() >= 10);
+    lost
+}
+
+/// Takes the new master past the version `beyond`.
+fn overtake(cluster: &Cluster, beyond: u64) {
+    let client = Client::start(cluster, GENTLY);
+    wait_until("the new master to overtake", || version(&cluster[1]) > beyond + 10);
+    client.stop();
+}
+
+#[track_caller]
+fn expect_saved(host: &Host, shared: u64, lost: &[String]) {
+    let (printed, said) = helper(host, &format!("save-changes {shared}"));
+    assert!(printed.is_empty() && said.lines().count() == 1, "{printed}{said}");
+    assert!(said.contains(&format!("saved {} changes", lost.len())), "{said}");
+    let file = fs::read_to_string(said.trim().rsplit(' ').next().unwrap()).unwrap();
+    assert_eq!(changes_in(&file), lost);
+    assert_eq!(helper(host, &format!("save-changes {shared}")).1, "");
+    assert_eq!(kept_files(host), [file]);
+}
+
+fn a_master_that_was_restarted_before_the_verb_has_its_changes_saved(server: Server) {
+    let (cluster, client, shared) = fork(2, server);
+    let lost = fail_over(&cluster, client, shared);
+    overtake(&cluster, shared + lost.len() as u64);
+    kill_sockets_and_demote(&cluster[0]);
+    cluster[0].plug();
+    await_following(&cluster[0], &cluster[1]);
+    // By now a snapshot ends with the new master's changes.
+    write(&cluster);
+    helper(&cluster[0], "demote");
+    await_following(&cluster[0], &cluster[1]);
+    expect_saved(&cluster[0], shared, &lost);
+}
+
+/// As the daemon does. The real server would wait a minute for its shadows.
+fn kill_sockets_and_demote(host: &Host) {
+    let _ = host.command("ss").args(["-K", "src", &Family::V4.ip(FLOATING).to_string()]).output();
+    helper(host, "demote");
+}
+
+fn a_master_that_crashed_has_its_changes_saved(server: Server) {
+    let (cluster, client, shared) = fork(2, server);
+    let lost = fail_over(&cluster, client, shared);
+    kill_server(&cluster[0]);
+    overtake(&cluster, shared + lost.len() as u64);
+    cluster[0].plug();
+    cluster[0].start_server();
+    await_following(&cluster[0], &cluster[1]);
+    write(&cluster);
+    expect_saved(&cluster[0], shared, &lost);
+
+    // A copy that only followed has lost nothing, even if nobody knows how much it shared.
+    for known in [version(&cluster[0]), 0] {
+        kill_server(&cluster[0]);
+        cluster[0].start_server();
+        write(&cluster);
+        await_following(&cluster[0], &cluster[1]);
+        assert_eq!(helper(&cluster[0], &format!("save-changes {known}")).1, "");
+    }
+    assert_eq!(kept_files(&cluster[0]).len(), 1);
+}
+
+fn a_master_that_still_runs_has_its_changes_saved_once(server: Server) {
+    let (cluster, client, shared) = fork(2, server);
+    let lost = fail_over(&cluster, client, shared);
+    expect_saved(&cluster[0], shared, &lost);
+    kill_sockets_and_demote(&cluster[0]);
+    write(&cluster);
+    cluster[0].plug();
+    await_following(&cluster[0], &cluster[1]);
+    // A later failover, from a version that the old fork also had.
+    assert_eq!(helper(&cluster[0], &format!("save-changes {}", shared + 1)).1, "");
+}
+
+fn a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved(server: Server) {
+    let (cluster, client, shared) = fork(3, server);
+    let mut watch = spawn_helper(&cluster[2], "watch");
+    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
+    client.stop();
+    await_following(&cluster[2], &cluster[0]);
+    kill_server(&cluster[0]);
+    lines.find(|line| line.contains("disconnected")).unwrap();
+    let lost = logged_since(&cluster[2], shared);
+    cluster[2].unplug();
+    helper(&cluster[0], "drop-ip");
+    helper(&cluster[1], "promote");
+    cluster[1].plug();
+    helper(&cluster[1], "assign-ip");
+    overtake(&cluster, shared + lost.len() as u64);
+    cluster[2].plug();
+    wait_until("the new master's changes", || version(&cluster[2]) > shared + lost.len() as u64);
+    expect_saved(&cluster[2], shared, &lost);
+    drop(watch.stdin.take());
+    watch.wait().unwrap();
+}
+
+fn a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved(server: Server) {
+    let (cluster, client, shared) = fork(3, server);
+    let lost = fail_over(&cluster, client, shared);
+    expect_saved(&cluster[2], shared, &lost);
+}
+
+fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
+    let cluster = by_hand(1, server, |_| {});
+    let host = &cluster[0];
+    host.fault(stand_in::SLOW_STOP, true);
+    let demotes = [spawn_helper(host, "demote"), spawn_helper(host, "demote")];
+    host.await_log("waiting for another demote");
+    host.await_log(&format!("waiting for the server, process {}, to stop", host.server_pid().unwrap()));
+    host.fault(stand_in::SLOW_STOP, false);
+    for demote in demotes {
+        await_success(demote);
+    }
+    assert_eq!(host.server_status().unwrap().state, ServerState::Disconnected);
+    assert!(!host.log().contains("killing"));
+}
+
+fn use_a_small_disk(cluster: &mut Cluster) {
+    sandbox::mount_tmpfs(&cluster[0].data(""), "size=256k");
+    fs::write(cluster[0].data("metadata.sfs"), "1").unwrap();
+}
+
+fn fill_the_disk(host: &Host) {
+    fs::write(host.data("filler"), vec![1; 1 << 20]).unwrap_err();
+}
+
+fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
+    let cluster = by_hand(1, server, |cluster| use_a_small_disk(cluster.set("URAFT_HANG_TIMEOUT", 2000)));
+    let host = &cluster[0];
+    fill_the_disk(host);
+    // These changes are now only in memory, so the server must not be killed.
+    write(&cluster);
+    let last = version(host);
+    let demote = spawn_helper(host, "demote");
+    host.await_log("is full or read-only");
+    pause(3000);
+    fs::remove_file(host.data("filler")).unwrap();
+    await_success(demote);
+    assert_eq!(helper(host, "metadata-version").0, last.to_string());
+}
+
+fn quick_stop_outwaits_a_slow_server(server: Server) {
+    let cluster = by_hand(2, server, |_| {});
+    write(&cluster);
+    // The real master waits for each shadow to hang up.
+    let hold_up = |on| match server {
+        Server::StandIn => cluster[0].fault(stand_in::SLOW_STOP, on),
+        Server::Real => cluster[1].signal_server(if on { Signal::SIGSTOP } else { Signal::SIGCONT }),
+    };
+    hold_up(true);
+    let stop = spawn_helper(&cluster[0], "quick-stop");
+    pause(12_000);
+    hold_up(false);
+    let last: u64 = await_success(stop).parse().unwrap();
+    assert_eq!(last, 1 + logged_since(&cluster[0], 1).len() as u64);
+    wait_until("the shadow to have everything", || version(&cluster[1]) == last);
+}
+
+fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
+    let cluster = by_hand(2, server, use_a_small_disk);
+    let host = &cluster[0];
+    host.fault(stand_in::NO_NOTE, true);
+    write(&cluster);
+    let last = version(host);
+    assert_eq!(helper(host, "quick-stop").0, last.to_string());
+
+    helper(host, "promote");
+    wait_until("the shadow to attach", || cluster[1].server_status().unwrap().state == ServerState::Shadow);
+    fill_the_disk(host);
+    write(&cluster);
+    let output = host.tool("leil-uraft-helper", "quick-stop").output().unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("final version is unknown"));
+}
+
+fn watch_gives_the_version_of_a_silent_master(server: Server) {
+    let cluster = by_hand(2, server, |_| {});
+    for host in cluster.hosts.iter().rev() {
+        let mut watch = spawn_helper(host, "watch");
+        let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
+        lines.find(|line| line.starts_with("alive")).unwrap();
+        // It must not see these changes being made.
+        let signal_watch = |signal| kill(Pid::from_raw(watch.id() as i32), signal).unwrap();
+        signal_watch(Signal::SIGSTOP);
+        write(&cluster);
+        host.signal_server(Signal::SIGSTOP);
+        signal_watch(Signal::SIGCONT);
+        let expected = match host.id {
+            0 => format!("silent version={}", 1 + logged_since(host, 1).len()),
+            _ => "silent".to_owned(),
+        };
+        assert_eq!(lines.find(|line| line.starts_with("silent")).unwrap(), expected);
+        host.signal_server(Signal::SIGCONT);
+        drop(watch.stdin.take());
+        watch.wait().unwrap();
+    }
+}
