@@ -1,8 +1,19 @@
 #!/bin/sh
-# A helper for Redis or Valkey (7.0 or later). The replication offset is the version.
+# A helper for Redis or Valkey (7.0 or later).
 #
-# Every server's own configuration must say "replicaof FLOATING_IP PORT", so that it
-# starts as a replica. These settings go in the daemon's file, unquoted and without comments:
+# Each server must keep its data on disk, best with "appendonly yes", and its own configuration must
+# say "replicaof FLOATING_IP PORT", so that it starts as a replica.
+#
+# A replica throws its data away for the primary's. So to bring in a server that has data, don't
+# restart it: add that line to its file, leave it running as the primary, start its daemon, and only
+# then start the other nodes. Upgrade this helper while the servers run, too. Until it has seen a
+# primary, a server that has loaded an append-only file has version 0, like an empty one.
+#
+# The version is the replication offset plus a base. An append-only file doesn't keep the offset, so
+# the primary notes its version in the function library "leil_uraft". That is replicated and saved
+# with the data, but is no key, and outlasts FLUSHALL and eviction. Don't delete it.
+#
+# These settings go in the daemon's file, unquoted and without comments:
 #   REDIS_PORT           default 6379
 #   REDIS_CLI            default redis-cli
 #   REDIS_PASSWORD_FILE  a file that holds the password, if there is one
@@ -15,27 +26,62 @@ client=$(site_setting REDIS_CLI)
 password_file=$(site_setting REDIS_PASSWORD_FILE)
 [ -z "$password_file" ] || { REDISCLI_AUTH=$(cat "$password_file") && export REDISCLI_AUTH; }
 
-ask() { timeout 1 "${client:-redis-cli}" -e -p "${port:-6379}" "$@"; }
+# Takes the seconds to wait, and then the client's arguments.
+redis() { seconds=$1 && shift && timeout "$seconds" "${client:-redis-cli}" -p "${port:-6379}" "$@"; }
+ask() { redis 1 -e "$@"; }
 
 # All that concerns the address. In a cloud, call the provider's API here as well.
 address() { leil-uraft-helper "$1"; }
 
-# Prints a line of the watch protocol.
-look() {
-	info=$(ask INFO replication persistence 2>&1) || case $info in
-	*"Connection refused"*) echo dead && return ;;
-	esac
-	printf '%s\n' "$info" | tr -d '\r' | awk -F: '
+# Tells the primary's own note from a replica's copy of it.
+me=$(echo "$(uname -n) $LEIL_URAFT_CONFIG" | cksum | cut -d ' ' -f 1)
+
+# The note is "note:BASE:VERSION:WRITER", of a fixed length.
+library() {
+	printf "#!lua name=leil_uraft\nredis.register_function{function_name='leil_uraft_note', "
+	printf "flags={'no-writes', 'allow-stale'}, callback=function() return 'note:%20s:%20s:%10s' end}" "$@"
+}
+
+# Writing a note moves the offset by its own length, and by the 49 bytes around it in the stream.
+note_bytes=$(($(library 0 0 0 | wc -c) + 49))
+
+# Prints "ROLE VERSION", and for a primary whose note is out of date, the base and version to note and
+# the seconds to wait. A quick-stop holds up writes, so only a primary's first note is waited for long.
+read_state() {
+	tr -d '\r' | awk -F: -v me="$me" -v note_bytes="$note_bytes" '
+		$1 == "note" { has_note = 1; base = $2 + 0; noted = $3 + 0; mine = ($4 + 0 == me + 0) }
 		{ field[$1] = $2 }
 		END {
-			role = field["master_link_status"] == "up" ? "shadow" : "disconnected"
-			if (field["role"] == "master") role = "master"
-			if (field["role"] == "" || field["loading"] == 1) print "silent"
-			else print "alive role=" role " version=" field["master_repl_offset"]
+			if (field["role"] == "" || field["loading"] == 1) exit
+			primary = field["role"] == "master"
+			role = primary ? "master" : field["master_link_status"] == "up" ? "shadow" : "disconnected"
+			offset = field["master_repl_offset"]
+			version = base + offset
+			if (version < noted || (offset == 0 && !(primary && has_note))) {
+				# The offset has started again. Only the primary is sure to have what followed its note.
+				version = noted + (mine || primary)
+				base = version - offset
+			}
+			printf "%s %.0f", role, version
+			if (primary && !(mine && version == noted))
+				printf " %.0f %.0f %s", base, version + field["repl_backlog_active"] * note_bytes, mine ? "0.2" : "2"
 		}'
 }
 
-version() { look | sed -n 's/.*version=//p'; }
+# Prints a line of the watch protocol.
+look() {
+	# In one transaction, so that the note and the offset belong together.
+	info=$(printf 'MULTI\nINFO replication persistence\nFCALL_RO leil_uraft_note 0\nEXEC\n' | redis 1 2>&1) || :
+	case $info in *"Connection refused"*) echo dead && return ;; esac
+	read -r role version base to_note patience <<-END
+		$(printf '%s\n' "$info" | read_state)
+	END
+	[ -z "$base" ] || redis "$patience" FUNCTION LOAD REPLACE "$(library "$base" "$to_note" "$me")" >/dev/null 2>&1 || :
+	if [ -n "$role" ]; then echo "alive role=$role version=$version"; else echo silent; fi
+}
+
+# Fails if there is none.
+version() { look | sed -n 's/.*version=//p' | grep .; }
 
 case ${1-} in
 watch)
@@ -46,6 +92,8 @@ isalive) if [ "$(look)" = dead ]; then echo dead; else echo alive; fi ;;
 metadata-version) version ;;
 promote)
 	ask REPLICAOF NO ONE >/dev/null
+	# The note must have the new base before any replica copies it.
+	version >/dev/null
 	address assign-ip
 	;;
 quick-stop)
@@ -64,7 +112,8 @@ demote)
 	fi
 	;;
 assign-ip | drop-ip | dead | is-floating-ip-alive) address "$1" ;;
-cleanup) ;;
+# Redis keeps no log by which the writes that a failover loses could be told apart.
+cleanup | save-changes) ;;
 *)
 	echo "Usage: $0 VERB; see leil-uraft-helper(8)" >&2
 	exit 2

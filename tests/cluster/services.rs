@@ -11,6 +11,8 @@ crate::tests! {
     run_never_has_two_commands: StandIn + "flock",
     run_ends_with_its_command: StandIn,
     redis_fails_over_and_refuses_a_stale_replica: StandIn + "redis-server" + "redis-cli" + "nft",
+    redis_elects_the_freshest_after_every_node_restarts: StandIn + "redis-server" + "redis-cli" + "nft",
+    redis_with_data_is_not_overwritten_by_new_nodes: StandIn + "redis-server" + "redis-cli",
     the_demonstration_shows_a_takeover: StandIn,
 }
 
@@ -71,15 +73,21 @@ fn redis(address: impl ToString, command: &str) -> String {
     String::from_utf8_lossy(&output.stdout).trim().to_owned()
 }
 
+/// Returns the command that starts its server.
+fn use_redis(host: &mut Host, options: &str) -> String {
+    host.path = format!("{}:{}", program("").display(), host.path);
+    let common = "--daemonize yes --protected-mode no --repl-diskless-sync-delay 0 --replicaof 192.0.2.100 6379";
+    let start = format!("redis-server {common} {options} --dir {0} --pidfile {0}/pid", host.folder.display());
+    host.set("URAFT_HELPER", source_file("conf/redis-helper.sh").display()).set("REDIS_START", &start);
+    start
+}
+
 fn redis_fails_over_and_refuses_a_stale_replica(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    cluster.set("URAFT_HELPER", source_file("conf/redis-helper.sh").display()).set("URAFT_MAX_LAG", 1500);
-    cluster[2].set("URAFT_ELECTOR_MODE", 1);
+    cluster.set("URAFT_MAX_LAG", 1500)[2].set("URAFT_ELECTOR_MODE", 1);
     for host in &mut cluster.hosts {
-        host.path = format!("{}:{}", program("").display(), host.path);
-        let options = "--daemonize yes --protected-mode no --repl-diskless-sync-delay 0 --replicaof 192.0.2.100 6379";
-        let start = format!("redis-server {options} --dir {0} --pidfile {0}/pid", host.folder.display());
-        host.set("REDIS_START", start).start_daemon();
+        use_redis(host, "");
+        host.start_daemon();
     }
     let await_primary = |cluster: &Cluster, key: &str| {
         wait_until("a writable primary", || redis(cluster.floating, &format!("SET {key} 1")) == "OK");
@@ -104,6 +112,80 @@ fn redis_fails_over_and_refuses_a_stale_replica(server: Server) {
     pause(3000);
     assert!(cluster.record().holding.is_empty());
     assert_eq!(redis(cluster[1 - first].ip, "MGET a b c d"), "1\n1\n1");
+}
+
+const APPEND_ONLY: &str = "--appendonly yes --appendfsync always";
+
+/// Returns the primary, once every server has the key.
+fn replicate_key(cluster: &Cluster, key: &str) -> usize {
+    wait_until("a writable primary", || redis(cluster.floating, &format!("SET {key} 1")) == "OK");
+    for host in &cluster.hosts {
+        wait_until("the key on every server", || redis(host.ip, &format!("GET {key}")) == "1");
+        wait_until("its append-only file", || {
+            let info = redis(host.ip, "INFO persistence");
+            ["aof_enabled:1", "aof_rewrite_in_progress:0", "aof_rewrite_scheduled:0"]
+                .iter()
+                .all(|line| info.contains(line))
+        });
+    }
+    cluster.record().holding[0]
+}
+
+fn redis_elects_the_freshest_after_every_node_restarts(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster.set("URAFT_MAX_LAG", 500).set("URAFT_STARTUP_WAIT", 80_000);
+    for host in &mut cluster.hosts {
+        use_redis(host, APPEND_ONLY);
+        host.start_daemon();
+    }
+    let mut floor = 0;
+    for round in 0..2 {
+        // The last node would lose a tie.
+        if replicate_key(&cluster, &format!("shared{round}")) != 2 {
+            cluster[2].await_status("a fit node", |status| {
+                status.nodes[2].up_to_date && status.nodes[2].cannot_lead.is_none()
+            });
+            cluster[2].expect_ctl("switchover host2", 0, "is master");
+            assert_eq!(replicate_key(&cluster, &format!("shared{round}")), 2);
+        }
+        floor = cluster[2].await_status("the floor to grow", |status| status.floor > floor).floor;
+        // Only the primary gets this write, and its helper never sees it.
+        cluster[0].power_off();
+        cluster[1].power_off();
+        cluster[2].signal_daemon(Signal::SIGSTOP);
+        assert_eq!(cluster[2].net.inside(|| redis("127.0.0.1", &format!("SET last{round} 1"))), "OK");
+        cluster[2].power_off();
+        for host in &mut cluster.hosts {
+            host.plug();
+            host.start_daemon();
+        }
+        assert_eq!(replicate_key(&cluster, &format!("after{round}")), 2);
+        for host in &cluster.hosts {
+            assert_eq!(redis(host.ip, &format!("MGET shared0 last0 shared{round} last{round}")), "1\n1\n1\n1");
+            assert_eq!(redis(host.ip, "DBSIZE"), (3 + 3 * round).to_string());
+        }
+    }
+}
+
+fn redis_with_data_is_not_overwritten_by_new_nodes(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let starts: Vec<_> = cluster.hosts.iter_mut().map(|host| use_redis(host, APPEND_ONLY)).collect();
+    run(cluster[2].command("sh").args(["-c", &starts[2].replace("--replicaof 192.0.2.100 6379", "")]));
+    wait_until("the old server", || redis(cluster[2].ip, "SET old 1") == "OK");
+    cluster.set("URAFT_STARTUP_WAIT", 80_000)[2].start_daemon();
+    cluster[2].await_status("its version", |status| status.nodes[2].version.is_some());
+    cluster[0].start_daemon();
+    cluster[1].start_daemon();
+    replicate_key(&cluster, "new");
+    for host in &cluster.hosts {
+        assert_eq!(redis(host.ip, "GET old"), "1");
+    }
+    let note = || redis(cluster.floating, "FCALL_RO leil_uraft_note 0");
+    wait_until("an idle primary to stop rewriting its note", || {
+        let before = note();
+        pause(1500);
+        before.starts_with("note:") && note() == before
+    });
 }
 
 fn the_demonstration_shows_a_takeover(_: Server) {
