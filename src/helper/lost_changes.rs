@@ -134,8 +134,8 @@ fn write_fork(folder: &Path, snapshot: &Snapshot, last: &Change, shared: u64) ->
         0 => "# It is not known where this copy parted from the new master, which may have some of these.\n".to_owned(),
         _ => format!("# Changes that this copy had after version {shared}, where it parted from the new master.\n"),
     };
-    let mut summary =
-        format!("saved {} changes that the new master {}", lines.len(), if shared == 0 { "may lack" } else { "lacks" });
+    let count = if lines.len() == 1 { "1 change".to_owned() } else { format!("{} changes", lines.len()) };
+    let mut summary = format!("saved {count} that the new master {}", if shared == 0 { "may lack" } else { "lacks" });
     if left_out > 0 {
         let (limit, to) = (archive::MAX_BYTES >> 20, oldest - 1);
         text += &format!(

@@ -4,14 +4,13 @@ use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::lan::{FLOATING, Family};
-use crate::rig::{pause, sandbox, stand_in, wait_for, wait_until};
+use crate::rig::{pause, run, sandbox, stand_in, upstream, wait_for, wait_until};
 use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 crate::tests! {
     a_master_appears_after_a_power_cut_has_torn_every_log: Both,
@@ -21,6 +20,7 @@ crate::tests! {
     a_master_that_still_runs_has_its_changes_saved_once: Both,
     a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved: Both,
     a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved: Both,
+    saved_changes_are_bounded_and_a_cut_file_says_so: StandIn,
     a_second_demote_ends_and_both_say_what_they_wait_for: StandIn,
     a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: StandIn,
     quick_stop_outwaits_a_slow_server: Both,
@@ -74,9 +74,20 @@ fn by_hand(size: usize, server: Server, prepare: impl FnOnce(&mut Cluster)) -> C
     cluster
 }
 
-/// Makes some changes on the server that has the floating IP.
+/// Makes more than ten changes on the server that has the floating IP.
 fn write(cluster: &Cluster) {
-    Client::start(cluster, GENTLY).stop();
+    if cluster.server == Server::StandIn {
+        Client::start(cluster, GENTLY).stop();
+        return;
+    }
+    // A mount of its own, so that no client is left to retry anything on the next master.
+    let mount = tempfile::tempdir_in(sandbox::folder()).unwrap();
+    let mut client = Command::new(upstream::program(["leil-mount", "sfsmount"]));
+    run(client.arg(mount.path()).args(["-H", &cluster.floating.to_string()]));
+    for number in 0..12 {
+        fs::create_dir(mount.path().join(format!("{}-{number}", mount.path().file_name().unwrap().display()))).unwrap();
+    }
+    nix::mount::umount(mount.path()).unwrap();
 }
 
 fn append(host: &Host, file: &str, bytes: &[u8]) {
@@ -93,10 +104,14 @@ fn kept_files(host: &Host) -> Vec<String> {
     files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
 }
 
-/// The lines of the current log, from the change numbered `first`.
 fn logged_since(host: &Host, first: u64) -> Vec<String> {
+    logged_in(host, "changelog.sfs", first)
+}
+
+/// The lines of a log, from the change numbered `first`.
+fn logged_in(host: &Host, log: &str, first: u64) -> Vec<String> {
     let is_later = |line: &&str| line.split_once(':').unwrap().0.parse::<u64>().unwrap() >= first;
-    host.read("data/changelog.sfs").lines().filter(is_later).map(str::to_owned).collect()
+    host.read(&format!("data/{log}")).lines().filter(is_later).map(str::to_owned).collect()
 }
 
 fn changes_in(file: &str) -> Vec<&str> {
@@ -150,37 +165,35 @@ fn a_torn_log_counts_but_is_not_cut_while_it_is_open(server: Server) {
 }
 
 /// Host 0 is master, and host 1 is cut off from it and lacks its last changes.
-/// Returns the version that they share.
-fn fork(size: usize, server: Server) -> (Cluster, Client, u64) {
+/// Returns the version that they share, and those changes.
+fn fork(size: usize, server: Server) -> (Cluster, u64, Vec<String>) {
     let cluster = by_hand(size, server, |_| {});
-    let client = Client::start(&cluster, GENTLY);
+    write(&cluster);
+    await_following(&cluster[1], &cluster[0]);
     cluster[1].unplug();
-    client.await_progress();
-    client.await_progress();
-    let shared = version(&cluster[1]);
-    (cluster, client, shared)
-}
-
-/// Host 0 vanishes and host 1 takes over. Returns the changes that this loses.
-fn fail_over(cluster: &Cluster, client: Client, shared: u64) -> Vec<String> {
-    client.stop();
-    if let Some(ahead) = cluster.hosts.get(2) {
+    write(&cluster);
+    for ahead in &cluster.hosts[2..] {
         await_following(ahead, &cluster[0]);
     }
+    let shared = version(&cluster[1]);
+    let lost = logged_since(&cluster[0], shared);
+    assert!(lost.len() > 10);
+    (cluster, shared, lost)
+}
+
+/// Host 0 vanishes and host 1 takes over.
+fn fail_over(cluster: &Cluster) {
     cluster[0].unplug();
-    cluster[0].net.ip(&format!("address flush to {}", Family::V4.ip(FLOATING)));
+    cluster[0].net.ip(&format!("address flush to {}", cluster.floating));
     cluster[1].plug();
     helper(&cluster[1], "promote");
-    let lost = logged_since(cluster.hosts.get(2).unwrap_or(&cluster[0]), shared);
-    assert!(lost.len() >= 10);
-    lost
 }
 
 /// Takes the new master past the version `beyond`.
 fn overtake(cluster: &Cluster, beyond: u64) {
-    let client = Client::start(cluster, GENTLY);
-    wait_until("the new master to overtake", || version(&cluster[1]) > beyond + 10);
-    client.stop();
+    while version(&cluster[1]) <= beyond {
+        write(cluster);
+    }
 }
 
 #[track_caller]
@@ -195,10 +208,10 @@ fn expect_saved(host: &Host, shared: u64, lost: &[String]) {
 }
 
 fn a_master_that_was_restarted_before_the_verb_has_its_changes_saved(server: Server) {
-    let (cluster, client, shared) = fork(2, server);
-    let lost = fail_over(&cluster, client, shared);
+    let (cluster, shared, lost) = fork(2, server);
+    fail_over(&cluster);
     overtake(&cluster, shared + lost.len() as u64);
-    kill_sockets_and_demote(&cluster[0]);
+    close_connections_and_demote(&cluster);
     cluster[0].plug();
     await_following(&cluster[0], &cluster[1]);
     // By now a snapshot ends with the new master's changes.
@@ -208,15 +221,15 @@ fn a_master_that_was_restarted_before_the_verb_has_its_changes_saved(server: Ser
     expect_saved(&cluster[0], shared, &lost);
 }
 
-/// As the daemon does. The real server would wait a minute for its shadows.
-fn kill_sockets_and_demote(host: &Host) {
-    let _ = host.command("ss").args(["-K", "src", &Family::V4.ip(FLOATING).to_string()]).output();
-    helper(host, "demote");
+/// The real server would wait a minute for its shadows, so the daemon closes their connections first.
+fn close_connections_and_demote(cluster: &Cluster) {
+    run(cluster[0].command("ss").args(["-K", "src", &cluster.floating.to_string()]));
+    helper(&cluster[0], "demote");
 }
 
 fn a_master_that_crashed_has_its_changes_saved(server: Server) {
-    let (cluster, client, shared) = fork(2, server);
-    let lost = fail_over(&cluster, client, shared);
+    let (cluster, shared, lost) = fork(2, server);
+    fail_over(&cluster);
     kill_server(&cluster[0]);
     overtake(&cluster, shared + lost.len() as u64);
     cluster[0].plug();
@@ -237,10 +250,10 @@ fn a_master_that_crashed_has_its_changes_saved(server: Server) {
 }
 
 fn a_master_that_still_runs_has_its_changes_saved_once(server: Server) {
-    let (cluster, client, shared) = fork(2, server);
-    let lost = fail_over(&cluster, client, shared);
+    let (cluster, shared, lost) = fork(2, server);
+    fail_over(&cluster);
     expect_saved(&cluster[0], shared, &lost);
-    kill_sockets_and_demote(&cluster[0]);
+    close_connections_and_demote(&cluster);
     write(&cluster);
     cluster[0].plug();
     await_following(&cluster[0], &cluster[1]);
@@ -249,19 +262,13 @@ fn a_master_that_still_runs_has_its_changes_saved_once(server: Server) {
 }
 
 fn a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved(server: Server) {
-    let (cluster, client, shared) = fork(3, server);
+    let (cluster, shared, lost) = fork(3, server);
     let mut watch = spawn_helper(&cluster[2], "watch");
     let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
-    client.stop();
-    await_following(&cluster[2], &cluster[0]);
     kill_server(&cluster[0]);
     lines.find(|line| line.contains("disconnected")).unwrap();
-    let lost = logged_since(&cluster[2], shared);
     cluster[2].unplug();
-    helper(&cluster[0], "drop-ip");
-    helper(&cluster[1], "promote");
-    cluster[1].plug();
-    helper(&cluster[1], "assign-ip");
+    fail_over(&cluster);
     overtake(&cluster, shared + lost.len() as u64);
     cluster[2].plug();
     wait_until("the new master's changes", || version(&cluster[2]) > shared + lost.len() as u64);
@@ -271,9 +278,43 @@ fn a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved(server: 
 }
 
 fn a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved(server: Server) {
-    let (cluster, client, shared) = fork(3, server);
-    let lost = fail_over(&cluster, client, shared);
+    let (cluster, shared, lost) = fork(3, server);
+    fail_over(&cluster);
     expect_saved(&cluster[2], shared, &lost);
+}
+
+fn saved_changes_are_bounded_and_a_cut_file_says_so(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let host = &cluster[0];
+    host.write_config();
+    // Lines of 64 KiB, in two logs. 256 of them fit in a file.
+    let change = |number: u64| format!("{:x<65535}\n", format!("{number}: "));
+    append(host, "changelog.sfs.1", (1..200).map(change).collect::<String>().as_bytes());
+    append(host, "changelog.sfs", (200..=300).map(change).collect::<String>().as_bytes());
+    assert_eq!(helper(host, "save-changes 301").1, "");
+    assert!(!host.data("lost-changes").exists());
+    assert!(
+        helper(host, "save-changes 5").1.contains("saved 256 changes that the new master lacks, but not 40 earlier")
+    );
+    let file = &kept_files(host)[0];
+    assert!(
+        file.contains("changes 5 to 44 are left out") && file.ends_with(&(45..=300).map(change).collect::<String>())
+    );
+
+    for number in 301..=312 {
+        append(host, "changelog.sfs", format!("{number}: 17|ONE()\n").as_bytes());
+        assert!(helper(host, &format!("save-changes {number}")).1.contains("saved 1 change "));
+    }
+    let files = kept_files(host);
+    assert!(files.len() == 10 && files.iter().any(|file| changes_in(file) == ["312: 17|ONE()"]));
+
+    for number in 313..=324 {
+        append(host, "changelog.sfs", format!("{number}: 17|ONE()\n").as_bytes());
+        host.start_server();
+        kill_server(host);
+    }
+    let sets = fs::read_dir(host.data(".leil-uraft-logs")).unwrap();
+    assert_eq!(sets.count(), 8);
 }
 
 fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
