@@ -1,10 +1,8 @@
 //! The guarantees, judged from the true state of the world and never from a node's own opinion.
 
-use crate::data::Data;
-use crate::world::{MS, World, address};
-use leil_uraft::node::{Branch, Kind, Roster};
+use crate::world::{MS, World};
+use leil_uraft::node::{Kind, Roster};
 use leil_uraft::time::micros;
-use std::collections::BTreeMap;
 
 /// After everything is healed: the longest back-off that a schedule can earn, and a cold start.
 pub const RECOVERY_BOUND: u64 = 20_000 * MS;
@@ -17,10 +15,6 @@ pub struct Checks {
     pub address_losses: u64,
     pub member_changes: u64,
     pub acknowledged: Roster,
-    /// The latest data of each branch's master.
-    written: BTreeMap<Branch, Data>,
-    /// Changes that no later master may lack: those below a floor that a majority has on disk.
-    protected: Option<(Data, u64)>,
     /// Files were lost, an operator accepted a loss, or upstream's daemon has a say.
     pub freshness_is_waived: bool,
     /// Upstream's daemon has led, and it keeps no account of branches.
@@ -48,35 +42,11 @@ impl World {
         self.check_list_of_leader(host);
     }
 
-    pub fn record_masters_data(&mut self, master: usize) {
-        let machine = &self.hosts[master];
-        if machine.intended.history.leader() == Some(address(master)) {
-            self.checks.written.insert(machine.intended.history.branch, machine.server.data.clone());
-        }
-    }
-
-    pub fn review_protection(&mut self) {
-        let Some(master) = self.holder() else { return };
-        let histories = self.members_of(master).into_iter().map(|host| self.hosts[host].lasting.history);
-        let mut floors: Vec<_> = histories.map(|history| (history.branch, history.floor)).collect();
-        floors.sort_unstable();
-        let quorum = floors.len() / 2 + 1;
-        if let Some(agreed) = floors.windows(quorum).rfind(|group| group[0].0 == group[quorum - 1].0)
-            && let Some(data) = self.checks.written.get(&agreed[0].0)
-            && self.checks.protected.as_ref().is_none_or(|(_, floor)| agreed[0].1 > *floor)
-        {
-            self.checks.protected = Some((data.clone(), agreed[0].1.min(data.version())));
-        }
-    }
-
     pub fn check_promotion(&mut self, host: usize) {
         self.checks.promotions += 1;
         let data = self.hosts[host].server.data.clone();
         self.note(host, format!("* promoted with {data:?}"));
-        if let Some((protected, floor)) = self.checks.protected.clone().filter(|_| !self.checks.freshness_is_waived) {
-            let shared = data.shared_with(&protected);
-            self.require(shared >= floor, || format!("stale master: {host} has {shared} of {floor} protected changes"));
-        }
+        self.account.promoted(host, &data);
         if let Some(former) = self.checks.hands_over.take() {
             let had = self.hosts[former].server.data.clone();
             self.require(data.shared_with(&had) == had.version(), || {

@@ -30,6 +30,18 @@ impl Data {
         }
     }
 
+    /// Whether the change that ended in `version` is `writer`'s.
+    pub fn has(&self, writer: u64, version: u64) -> bool {
+        self.0.iter().find(|(_, end)| *end >= version).is_some_and(|(wrote, _)| *wrote == writer)
+    }
+
+    pub fn truncate(&mut self, version: u64) {
+        if let Some(last) = self.0.iter().position(|(_, end)| *end >= version) {
+            self.0.truncate(last + 1);
+            self.0[last].1 = version;
+        }
+    }
+
     /// Takes whatever is numbered after its own last change, as a real shadow does.
     fn follow(&mut self, master: &Data) {
         master.0.iter().for_each(|&(writer, end)| self.extend_to(writer, end));
@@ -133,8 +145,8 @@ impl World {
         }
         if self.busy {
             self.hosts[master].server.data.extend_to(promotion, data.version() + self.rng.u64(1..10));
+            self.account.acknowledged(self.now, master, promotion, &self.hosts[master].server.data);
         }
-        self.record_masters_data(master);
     }
 
     pub fn promote_server(&mut self, host: usize) {

@@ -20,6 +20,14 @@ impl World {
         self.stop_server(host);
     }
 
+    pub fn damage_state(&mut self, host: usize) {
+        self.note(host, "* state file is damaged");
+        self.power_off(host);
+        let machine = &mut self.hosts[host];
+        machine.lasting = Lasting::default();
+        machine.state_was_damaged = true;
+    }
+
     pub fn set_carrier(&mut self, host: usize, up: bool) {
         self.hosts[host].carrier = up;
         self.tell(host, 100, Input::Carrier(up));

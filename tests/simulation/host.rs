@@ -5,7 +5,7 @@ use crate::data::Server;
 use crate::guard::Guard;
 use crate::helper::Helper;
 use crate::world::{Happening, MS, Micros, World, address, host_of};
-use leil_uraft::node::{EventKind, Input, Kind, Lasting, Member, Node, Note, Output, Params, Snapshot, Timing};
+use leil_uraft::node::{EventKind, Input, Kind, Lasting, Member, Node, Note, Output, Packet, Params, Snapshot, Timing};
 use leil_uraft::time::{Time, ms};
 use leil_uraft::wire::Wire;
 
@@ -69,6 +69,8 @@ pub struct Host {
     pub lasting: Lasting,
     /// What the daemon last asked to have stored.
     pub intended: Lasting,
+    pub state_was_damaged: bool,
+    had_lease: bool,
     pub disk_delay: Micros,
     disk_free_at: Micros,
 }
@@ -89,6 +91,8 @@ impl Host {
             note: Note::default(),
             lasting: Lasting::default(),
             intended: Lasting::default(),
+            state_was_damaged: false,
+            had_lease: false,
             disk_delay: 5 * MS,
             disk_free_at: 0,
         }
@@ -129,6 +133,7 @@ impl World {
         }
         self.note(host, "* daemon starts");
         self.hosts[host].starts += 1;
+        self.account.restarted(host);
         if let Some(upstream) = setup.upstream {
             return self.hosts[host].classic = Some(ClassicPeer::new(self.now, upstream, &setup.timing));
         }
@@ -242,10 +247,10 @@ impl World {
                 self.answer_probe(host, with_version)
             }
             (Happening::Input { .. } | Happening::Probe { .. }, _) => {}
-            (Happening::Stored { start, lasting }, _) if runs && start == machine.starts => {
+            (Happening::Stored { start, lasting, heard }, _) if runs && start == machine.starts => {
                 let mark = lasting.mark();
                 machine.lasting = *lasting;
-                self.review_protection();
+                self.account.stored(host, heard);
                 self.happen(host, Happening::StoreEnded(mark));
             }
             (Happening::Stored { .. }, _) => {}
@@ -267,6 +272,9 @@ impl World {
             self.drive(host, |node, now| node.handle_new_session(now, sender));
         }
         if let Some(packet) = received.packet {
+            if let Packet::Native(message) = &packet {
+                self.account.delivered(self.now, from, host, message);
+            }
             self.drive(host, |node, now| node.handle_packet(now, sender, packet));
         }
     }
@@ -277,6 +285,9 @@ impl World {
         let node = &machine.daemon.as_ref().unwrap().node;
         let (lease, deadline, stopped) = (node.lease(), node.poll_deadline(), node.has_stopped());
         machine.wake = machine.true_time(deadline);
+        if !std::mem::replace(&mut machine.had_lease, lease.is_some()) && lease.is_some() {
+            self.check_new_leader(host);
+        }
         self.arm_guard(host, lease);
         let mut acknowledged = false;
         while let Some(output) = self.hosts[host].daemon.as_mut().unwrap().node.poll_output() {
@@ -289,7 +300,7 @@ impl World {
                     machine.disk_free_at = machine.disk_free_at.max(self.now + machine.disk_delay);
                     let delay = machine.disk_free_at - self.now;
                     let start = machine.starts;
-                    self.schedule(delay, host, Happening::Stored { start, lasting });
+                    self.schedule(delay, host, Happening::Stored { start, lasting, heard: self.account.last_heard(host) });
                 }
                 Output::Send { to, packet } => {
                     let bytes = machine.daemon.as_mut().unwrap().wire.encode(now, to, &packet).map(<[u8]>::to_vec);

@@ -2,6 +2,7 @@
 //!
 //! `SIM_SEEDS=FIRST..END` chooses the random schedules, and `SIM_TRACE=1` prints their transcripts.
 
+mod account;
 mod checks;
 mod classic_peer;
 mod data;

@@ -15,6 +15,9 @@ pub fn run(seed: u64) -> Result<World, String> {
         5 => cold_start(&mut rng),
         6 => mixed_cluster(&mut rng),
         7..=11 => changing_members(&mut rng),
+        12 => burst_of_failovers(&mut rng),
+        13 if rng.u8(..4) == 0 => unread_master(&mut rng),
+        13 => damaged_state(&mut rng),
         _ => anything(&mut rng),
     };
     world.check_says_why();
@@ -161,6 +164,83 @@ fn one_failure(rng: &mut fastrand::Rng) -> World {
     world.power_off(master);
     let replaced = world.run_until(1500 * MS, |world| world.master().is_some());
     world.require(replaced, || "no successor in time".into());
+    world
+}
+
+/// Every metadata node but `master` and the last `spared` of them stops following. Returns those that still do.
+fn stall_all_but(world: &mut World, master: usize, spared: usize) -> Vec<usize> {
+    let is_shadow = |&host: &usize| host != master && world.hosts[host].setup.kind == Kind::Metadata;
+    let mut shadows: Vec<_> = world.all().filter(is_shadow).collect();
+    let following = shadows.split_off(shadows.len().saturating_sub(spared));
+    for host in shadows {
+        world.hosts[host].server.stalled = true;
+    }
+    following
+}
+
+/// No leader lasts for `URAFT_MAX_LAG`, while some shadows fall ever further behind.
+fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
+    let mut setups = cluster(rng, 5);
+    for setup in &mut setups {
+        setup.timing.max_lag = ms(2000);
+    }
+    let (mut world, master) = established(rng, setups);
+    let mut fresh = stall_all_but(&mut world, master, 1);
+    fresh.push(master);
+    for _ in 0..rng.u8(1..4) {
+        world.run(rng.u64(500..1900) * MS);
+        let Some(master) = world.master() else { break };
+        world.checks.faults += 1;
+        match rng.u8(..3) {
+            0 => world.kill_server(master),
+            _ => _ = world.ask(master, master, world.now, Errand::Switchover { to: None }),
+        }
+    }
+    for host in fresh {
+        world.run(rng.u64(500..1900) * MS);
+        world.checks.faults += 1;
+        world.power_off(host);
+    }
+    world.run(2500 * MS);
+    world
+}
+
+/// The master serves on while its node can't read its version.
+fn unread_master(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3);
+    let (mut world, master) = established(rng, setups);
+    world.hosts[master].helper.prints_junk = true;
+    world.run(rng.u64(..500 * MS));
+    let following = stall_all_but(&mut world, master, rng.usize(..2));
+    world.run(8000 * MS);
+    world.checks.faults += 3;
+    // With no more writes, a shadow that follows has all of them, however long the election takes.
+    world.busy = false;
+    world.run(100 * MS);
+    world.power_off(master);
+    let replaced = world.run_until(3000 * MS, |world| world.master().is_some());
+    world.require(replaced || following.is_empty(), || "a shadow that kept up was refused".into());
+    world
+}
+
+/// The only fresh copy is away, and the others restart, some with damaged state files.
+fn damaged_state(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3);
+    let (mut world, master) = established(rng, setups);
+    stall_all_but(&mut world, master, 0);
+    world.run(2500 * MS);
+    world.power_off(master);
+    for host in world.all().filter(|&host| host != master) {
+        world.checks.faults += 1;
+        if rng.u8(..4) > 0 {
+            world.damage_state(host);
+            world.boot(host);
+        }
+    }
+    world.run(3000 * MS);
+    if rng.bool() {
+        world.damage_state(master);
+    }
     world
 }
 

@@ -1,5 +1,6 @@
 //! Simulated time, the network, and the queue of things about to happen.
 
+use crate::account::Account;
 use crate::checks::Checks;
 use crate::host::{Host, Setup};
 use leil_uraft::node::{Input, Lasting, Mark, NodeId};
@@ -9,7 +10,7 @@ use std::collections::BinaryHeap;
 /// True time, in microseconds. Each host reads it through its own drifting clock.
 pub type Micros = u64;
 pub const MS: Micros = 1000;
-const DATA_TICK: Micros = 50 * MS;
+pub const DATA_TICK: Micros = 50 * MS;
 
 pub enum Happening {
     Datagram {
@@ -24,6 +25,8 @@ pub enum Happening {
     Stored {
         start: u64,
         lasting: Box<Lasting>,
+        /// For the account.
+        heard: u64,
     },
     StoreEnded(Mark),
     VerbStep {
@@ -69,6 +72,7 @@ pub struct World {
     /// Clients are writing to whoever holds the address.
     pub busy: bool,
     pub checks: Checks,
+    pub account: Account,
     pub transcript: Vec<(Micros, usize, String)>,
     tracing: bool,
     /// Time, order of scheduling, host and slot.
@@ -98,6 +102,7 @@ impl World {
             network: Network { delay: 100, ..Network::default() },
             busy: true,
             checks: Checks::default(),
+            account: Account::default(),
             transcript: Vec::new(),
             tracing: std::env::var_os("SIM_TRACE").is_some(),
             queue: BinaryHeap::new(),

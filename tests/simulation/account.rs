@@ -1,0 +1,123 @@
+//! The simulator's own account of what clients were told, against which every new leader is judged.
+//!
+//! It never looks at a floor. It sees the writes, the versions that the master announces, and the disks.
+
+use crate::data::Data;
+use crate::world::{DATA_TICK, MS, Micros, World};
+use leil_uraft::node::{Message, ServerState};
+use leil_uraft::time::micros;
+
+/// For a master whose version can't be read: until its node says so, and a slow disk has stored that.
+const UNREAD_ALLOWANCE: Micros = 7000 * MS;
+
+/// The changes that one master acknowledged in one tick.
+struct Write {
+    writer: u64,
+    version: u64,
+    at: Micros,
+}
+
+#[derive(Default)]
+pub struct Account {
+    writes: Vec<Write>,
+    /// What clients may count on. `None` before the first master.
+    live: Option<Data>,
+    master: Option<usize>,
+    /// For each host, the master's versions and when it first heard them, in rising order.
+    heard: [Vec<(Micros, u64)>; 16],
+    /// The last that it had heard when it wrote the state file that is now on its disk.
+    on_disk: [u64; 16],
+}
+
+impl Account {
+    pub fn promoted(&mut self, host: usize, data: &Data) {
+        self.restrict_to(data);
+        self.live = Some(data.clone());
+        self.master = Some(host);
+    }
+
+    pub fn acknowledged(&mut self, now: Micros, host: usize, writer: u64, data: &Data) {
+        if self.master == Some(host) {
+            self.writes.push(Write { writer, version: data.version(), at: now });
+            self.live = Some(data.clone());
+        }
+    }
+
+    pub fn delivered(&mut self, now: Micros, from: usize, to: usize, message: &Message) {
+        let server = message.card.server;
+        let is_master = self.master == Some(from) && matches!(server.state, ServerState::Master | ServerState::Alive);
+        let Some(version) = server.version.filter(|_| is_master && message.card.readiness.has_leader()) else { return };
+        for host in [from, to] {
+            if version > self.last_heard(host) {
+                self.heard[host].push((now, version));
+            }
+        }
+    }
+
+    pub fn last_heard(&self, host: usize) -> u64 {
+        self.heard[host].last().map_or(0, |&(_, version)| version)
+    }
+
+    pub fn stored(&mut self, host: usize, heard: u64) {
+        self.on_disk[host] = heard.min(self.last_heard(host));
+    }
+
+    /// A damaged state file excuses nothing: the host had the knowledge on its disk.
+    pub fn restarted(&mut self, host: usize) {
+        let on_disk = self.on_disk[host];
+        self.heard[host].retain(|&(_, version)| version <= on_disk);
+    }
+
+    /// Writes that `data` lacks are given up, and count against no later master.
+    fn restrict_to(&mut self, data: &Data) {
+        let Some(live) = &mut self.live else { return };
+        let shared = live.shared_with(data);
+        live.truncate(shared);
+        for (_, version) in self.heard.iter_mut().flatten() {
+            *version = shared.min(*version);
+        }
+        self.on_disk = self.on_disk.map(|version| version.min(shared));
+    }
+
+    /// The highest version that some member of every majority had heard by `time`.
+    fn common_knowledge(&self, members: &[usize], time: Micros) -> u64 {
+        let heard_by = |&host: &usize| self.heard[host].iter().rfind(|(at, _)| *at <= time).map_or(0, |heard| heard.1);
+        let mut versions: Vec<_> = members.iter().map(heard_by).collect();
+        versions.sort_unstable();
+        versions[members.len() / 2]
+    }
+}
+
+impl World {
+    /// Call when `host` gains a lease, and so the right to promote its server.
+    pub fn check_new_leader(&mut self, host: usize) {
+        let (account, machine) = (&self.account, &self.hosts[host]);
+        let Some(live) = &account.live else { return };
+        let data = machine.server.data.clone();
+        let shared = live.shared_with(&data);
+        let missing = account.writes.iter().filter(|write| write.version > shared && live.has(write.writer, write.version));
+        let missing: Vec<_> = missing.collect();
+        if let Some(oldest) = missing.first().filter(|_| !self.checks.freshness_is_waived && !self.is_taken_on_trust(host)) {
+            let timings = || self.hosts.iter().map(|host| host.setup.timing);
+            let max_lag = timings().map(|timing| micros(timing.max_lag)).max().unwrap() * 102 / 100;
+            // A vote is good for one promise, and so is the first heartbeat after it.
+            let election = 2 * timings().map(|timing| micros(timing.promise)).max().unwrap();
+            let required = account.common_knowledge(&self.members_of(host), self.now.saturating_sub(max_lag + election));
+            let span = missing.len() as Micros * DATA_TICK;
+            let age = (self.now - oldest.at) / MS;
+            self.require(shared >= required && span <= max_lag + UNREAD_ALLOWANCE, || {
+                format!("stale master: {host} lacks {} ms of writes, from {age} ms ago on; it has {shared}", span / MS)
+            });
+        }
+        self.account.restrict_to(&data);
+        if self.account.master != Some(host) || self.hosts[host].server.master_of.is_none() {
+            self.account.master = None;
+        }
+    }
+
+    /// With its state file gone, nothing tells a forked copy from a fresher one.
+    fn is_taken_on_trust(&self, host: usize) -> bool {
+        let (machine, live) = (&self.hosts[host], self.account.live.as_ref().unwrap());
+        machine.state_was_damaged && machine.server.data.version() > machine.server.data.shared_with(live)
+    }
+}
