@@ -9,7 +9,7 @@ use crate::time::{millis, ms};
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// Beyond every limit that the daemon itself puts on an errand.
+/// For a node that is out of reach. One that answers is waited for, since it sets limits of its own.
 const ERRAND_TIMEOUT: Duration = ms(30_000);
 const LEADER_TIMEOUT: Duration = ms(30_000);
 const PROGRESS_PERIOD: Duration = ms(5000);
@@ -65,10 +65,7 @@ pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
         Some(short) => {
             format!("The last master had reached version {}: at least {short} changes would be lost.", before.floor)
         }
-        None => format!(
-            "Its history is not the last master's, which had reached version {}: any of those may be lost.",
-            before.floor
-        ),
+        None => "How much it lacks of the last master's changes is not known; 'status' says why.".to_owned(),
     });
     for absent in before.nodes.iter().filter(|node| !node.reachable && node.kind != Some(crate::node::Kind::Elector)) {
         say(format!("{} is out of reach; any later changes that only it has would be lost.", absent.name));
@@ -89,10 +86,15 @@ pub fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, err
         id: sys::random(),
         errand,
     };
-    let (deadline, mut last_said) = (sys::now() + ERRAND_TIMEOUT, String::new());
+    let mut deadline = sys::now() + ERRAND_TIMEOUT;
+    let mut last_said = String::new();
     while sys::now() < deadline {
+        let now = client.status()?;
+        if !last_said.is_empty() && leads(&now, node) && now.term == snapshot.term {
+            deadline = sys::now() + ERRAND_TIMEOUT;
+        }
         // Whoever leads now knows nothing of a change that the last leader was making.
-        if matches!(errand, Errand::ChangeMembers(_)) && !leads(&client.status()?, node) {
+        if matches!(errand, Errand::ChangeMembers(_)) && !leads(&now, node) {
             return Err(INTERRUPTED.to_owned().into());
         }
         match client.ask(&request)? {

@@ -31,7 +31,9 @@ pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
         return Err(
             format!("{name} cannot hand over while the cluster is paused; run 'leil-uraftctl resume' first").into()
         );
-    } else if leads && before.nodes.iter().enumerate().all(|(other, node)| other == id || node.cannot_lead.is_some()) {
+    } else if before.holder == Some(id)
+        && before.nodes.iter().enumerate().all(|(other, node)| other == id || node.cannot_lead.is_some())
+    {
         return Err(format!("no other node can take over from {name}; 'leil-uraftctl status' says why").into());
     }
     let started = sys::now();
@@ -63,13 +65,22 @@ fn issue(client: &mut Client, order: Order, in_force: impl Fn(&Snapshot) -> bool
     }
     let serial = client.ask_for_status(&Request::Order(order))?.orders_serial;
     let lags = |node: &&NodeStatus| node.reachable && node.orders_serial < Some(serial);
+    let forgets = |node: &&NodeStatus| node.reachable && node.orders_stored.is_some_and(|stored| stored < serial);
     let after = client
-        .await_status(SPREAD_TIMEOUT, |now| !now.nodes.iter().any(|node| lags(&node)))?
+        .await_status(SPREAD_TIMEOUT, |now| !now.nodes.iter().any(|node| lags(&node) || forgets(&node)))?
         .unwrap_or_else(|last| last);
     if let Some(node) = after.nodes.iter().find(lags) {
         return Err(format!("{} has not confirmed the order; it will once it hears from this node", node.name).into());
     } else if !in_force(&after) {
         return Err("an order given elsewhere at the same time won; repeat this one".to_owned().into());
+    }
+    let forgetful: Vec<_> = after.nodes.iter().filter(forgets).map(|node| node.name.as_str()).collect();
+    if !forgetful.is_empty() {
+        return Err(format!(
+            "the order is in force, but is not saved on {}, where a restart would forget it; 'leil-uraftctl status' there says why",
+            forgetful.join(", ")
+        )
+        .into());
     }
     for absent in after.nodes.iter().filter(|node| !node.reachable) {
         say(format!("{} is out of reach, and learns of this when it returns.", absent.name));

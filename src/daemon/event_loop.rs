@@ -180,6 +180,7 @@ impl Daemon {
                 Report::Fenced { generation } => self.work.fenced = self.work.fenced.max(Some(generation)),
                 Report::Address(state) => self.work.inputs.push(Input::Address(state)),
                 Report::Carrier(up) => self.work.inputs.push(Input::Carrier(up)),
+                Report::Running(runs) => self.work.inputs.push(Input::Guard(runs)),
                 Report::Pong => {}
             }
         }
@@ -220,8 +221,8 @@ impl Daemon {
             work.probes.child_ended(reactor, &helper, pid, exit, &mut work.inputs);
         }
         self.guarding.iter_mut().for_each(|guarding| guarding.child_ended(reactor, pid, exit));
-        if let Some(mark) = self.files.child_ended(reactor, pid, exit) {
-            self.node.handle_stored(sys::now(), mark);
+        if let Some(stored) = self.files.child_ended(reactor, pid, exit) {
+            self.node.handle_stored(sys::now(), &stored);
         }
         work.notifier.child_ended(reactor, pid, exit);
         self.reload_worker_ended(pid, exit);

@@ -3,7 +3,7 @@
 use super::reactor::Reactor;
 use super::timers::Timer;
 use crate::config::{Config, read_text};
-use crate::node::{Lasting, Mark, Note};
+use crate::node::{Lasting, Note};
 use crate::sys::process::{Exit, fork_worker};
 use crate::sys::{self, Context};
 use crate::time::ms;
@@ -11,6 +11,7 @@ use crate::wire::{Runtime, Sealed, seal, unseal};
 use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -31,18 +32,27 @@ impl Folder {
         }
     }
 
-    fn load<T: Sealed>(&self) -> T {
+    /// `None` if the file is there but unreadable. It stays in place until a new one replaces it.
+    fn load<T: Sealed>(&self) -> Option<T> {
         let file = self.path.join(T::FILE);
         let cause = match read_text(&file).map(|text| unseal(&text)) {
-            Ok(Ok(value)) => return value,
-            Err(error) if error.kind() == ErrorKind::NotFound => return T::default(),
+            Ok(Ok(value)) => return Some(value),
+            Err(error) if error.kind() == ErrorKind::NotFound => return Some(T::default()),
             Err(error) => format!(" cannot read it: {error}"),
             Ok(Err(cause)) => cause.to_string(),
         };
-        let aside = file.with_extension(format!("damaged-{}", sys::unix_time().as_secs()));
-        let kept = if fs::rename(&file, &aside).is_ok() { &aside } else { &file };
-        log::error!("{}:{cause}; starting without it, and keeping it as {}", file.display(), kept.display());
-        T::default()
+        let aside = self.aside::<T>();
+        log::error!("{}:{cause}; starting without it, and keeping it as {}", file.display(), aside.display());
+        // A second name needs no space, and no permission to read.
+        let _ = fs::hard_link(&file, aside);
+        None
+    }
+
+    /// Named for when it was written, so that any number of restarts keep one copy.
+    fn aside<T: Sealed>(&self) -> PathBuf {
+        let file = self.path.join(T::FILE);
+        let written = fs::metadata(&file).map_or(0, |metadata| metadata.mtime());
+        file.with_extension(format!("damaged-{written}"))
     }
 }
 
@@ -54,6 +64,10 @@ pub struct Files {
     unwritten_note: Option<Note>,
     unstored: Option<Box<Lasting>>,
     storing: Option<(Pid, Box<Lasting>)>,
+    /// Where the unreadable state file must be, before it is replaced.
+    unreadable: Option<PathBuf>,
+    /// Why the last write failed.
+    pub store_error: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -73,12 +87,25 @@ impl Files {
         };
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned());
-        let lasting = state.as_ref().map(Folder::load).unwrap_or_default();
-        let Runtime { boot_id: written_in, mut note } = run.as_ref().map(Folder::load).unwrap_or_default();
+        let lasting = state.as_ref().map_or_else(Lasting::default, |folder| {
+            folder.load().unwrap_or(Lasting { lost: true, ..Lasting::default() })
+        });
+        let unreadable = state.as_ref().filter(|_| lasting.lost).map(Folder::aside::<Lasting>);
+        let Runtime { boot_id: written_in, mut note } = run.as_ref().and_then(Folder::load).unwrap_or_default();
         if boot_id.is_none() || written_in != boot_id {
             note = Note { promise_ms: note.promise_ms, ..Note::default() };
         }
-        let mut files = Files { state, run, boot_id, unwritten_note: None, unstored: None, storing: None, warnings };
+        let mut files = Files {
+            state,
+            run,
+            boot_id,
+            unwritten_note: None,
+            unstored: None,
+            storing: None,
+            unreadable,
+            store_error: None,
+            warnings,
+        };
         files.write_note(note);
         if files.unwritten_note.is_some() {
             // The last daemon may have been just as unable to keep it true.
@@ -121,7 +148,7 @@ impl Files {
         let Some(lasting) = self.unstored.take() else { return };
         let worker = fork_worker(c"uraft-store", &[], || {
             let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-            replace_durably(&folder.path, &*lasting)
+            replace_durably(&folder.path, &*lasting, self.unreadable.as_deref())
                 .map_or_else(|error| error.raw_os_error().unwrap_or(nix::libc::EIO), |()| 0)
         });
         match worker {
@@ -131,20 +158,26 @@ impl Files {
     }
 
     /// Returns what has reached the disk, if anything.
-    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Mark> {
+    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Box<Lasting>> {
         let (_, lasting) = self.storing.take_if(|(worker, _)| *worker == pid)?;
-        let mark = lasting.mark();
         match exit {
-            Exit::Status(0) => self.start_storing(reactor),
+            Exit::Status(0) => {
+                self.unreadable = None;
+                self.store_error = None;
+                self.start_storing(reactor);
+                return Some(lasting);
+            }
             Exit::Status(code) => self.store_failed(reactor, lasting, &io::Error::from_raw_os_error(code)),
             Exit::Signal(_) => self.store_failed(reactor, lasting, &exit),
         }
-        exit.succeeded().then_some(mark)
+        None
     }
 
     fn store_failed(&mut self, reactor: &mut Reactor, lasting: Box<Lasting>, cause: &dyn std::fmt::Display) {
         if let Some(folder) = &self.state {
-            log::error!("cannot write {}: {cause}; elections go on", folder.path.join(Lasting::FILE).display());
+            let error = format!("cannot write {}: {cause}", folder.path.join(Lasting::FILE).display());
+            log::error!("{error}; elections go on");
+            self.store_error = Some(error);
         }
         self.unstored.get_or_insert(lasting);
         reactor.timers.set(Timer::Store, sys::now() + STORE_RETRY);
@@ -155,12 +188,15 @@ impl Files {
     }
 }
 
-fn replace_durably<T: Sealed>(folder: &Path, value: &T) -> io::Result<()> {
+fn replace_durably<T: Sealed>(folder: &Path, value: &T, aside: Option<&Path>) -> io::Result<()> {
     let (file, draft) = (folder.join(T::FILE), folder.join(T::FILE).with_extension("new"));
     let _ = fs::remove_file(&draft);
     let mut output = File::create_new(&draft)?;
     output.write_all(seal(value).as_bytes())?;
     output.sync_all()?;
+    if let Some(aside) = aside.filter(|aside| !aside.exists() && file.exists()) {
+        fs::rename(&file, aside)?;
+    }
     fs::rename(&draft, file)?;
     File::open(folder)?.sync_all()
 }

@@ -1,13 +1,15 @@
-//! Keeping a guard: one that dies or doesn't answer is replaced.
+//! Keeping a guard: one that dies or doesn't answer is replaced, and with none the daemon fences by itself.
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
 use crate::guard::{Charge, Guard, Order, Report};
-use crate::node::Lease;
+use crate::node::{AddressState, Lease};
 use crate::sys::{self, process::Exit};
 use crate::time::{Time, ms};
 use mio::Interest;
+use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
+use std::collections::VecDeque;
 use std::time::Duration;
 
 /// Short enough that the address's lifetime can't run out under a frozen guard.
@@ -24,7 +26,13 @@ pub struct Guarding {
     fence_time: Duration,
     /// The hold or fence that a new guard must carry on with.
     duty: Option<Order>,
+    /// What is known of where the address of that hold is: `true` on an interface, `false` elsewhere.
+    on_interface: Option<bool>,
     group: Option<Pid>,
+    /// The guard has got through its start.
+    running: bool,
+    /// Reports in a missing guard's stead. They are taken before any more are made.
+    own_reports: VecDeque<Report>,
     unanswered_pings: u32,
     pub restarts: u64,
 }
@@ -39,7 +47,10 @@ impl Guarding {
             lease: None,
             fence_time,
             duty: None,
+            on_interface: None,
             group: None,
+            running: false,
+            own_reports: VecDeque::new(),
             unanswered_pings: 0,
             restarts,
         }
@@ -65,8 +76,14 @@ impl Guarding {
     }
 
     pub fn order(&mut self, reactor: &mut Reactor, order: Order) {
-        if matches!(order, Order::Hold { .. } | Order::Fence { .. }) {
-            self.duty = Some(order);
+        match order {
+            Order::Hold { .. } => {
+                self.duty = Some(order);
+                self.on_interface = None;
+            }
+            Order::Fence { .. } => self.duty = Some(order),
+            Order::OffInterface => _ = self.on_interface.get_or_insert(false),
+            _ => {}
         }
         match &self.guard {
             None => self.start(reactor),
@@ -97,8 +114,10 @@ impl Guarding {
     }
 
     pub fn next_report(&mut self, reactor: &mut Reactor) -> Option<Report> {
-        let report = self.guard.as_ref()?.next_report()?;
+        let report = self.own_reports.pop_front().or_else(|| self.guard.as_ref()?.next_report())?;
         match (report, self.duty) {
+            (Report::Running(running), _) => self.running = running,
+            (Report::Address(AddressState::Present), _) => self.on_interface = Some(true),
             (Report::Pong, _) => {
                 self.unanswered_pings = self.unanswered_pings.saturating_sub(1);
                 if self.unanswered_pings == 0 {
@@ -127,6 +146,9 @@ impl Guarding {
 
     pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) {
         if self.guard.take_if(|guard| guard.pid == pid).is_some() {
+            if !self.running {
+                self.do_without_guard(reactor);
+            }
             self.replace(reactor, &format!("has ended ({exit})"));
         }
     }
@@ -145,15 +167,40 @@ impl Guarding {
         self.guard.take().iter().for_each(Guard::kill);
         (self.started, self.unanswered_pings) = (sys::now(), 0);
         reactor.timers.cancel(Timer::GuardAnswer);
-        let orders: Vec<_> =
-            self.duty.into_iter().chain(self.group.map(|group| Order::Admit(group.as_raw()))).collect();
+        self.running = false;
+        let mut orders = Vec::from_iter(self.duty);
+        orders.extend((self.duty.is_some() && self.on_interface == Some(false)).then_some(Order::OffInterface));
+        orders.extend(self.group.map(|group| Order::Admit(group.as_raw())));
         let started = Guard::start(&self.charge, self.lease, self.fence_time, &orders);
         match started.and_then(|guard| reactor.watch(&guard, Source::Guard, Interest::READABLE).map(|()| guard)) {
             Ok(guard) => self.guard = Some(guard),
             Err(error) => {
                 log::error!("cannot start a guard: {error}");
                 reactor.timers.set(Timer::GuardAnswer, self.started + RESTART_GAP);
+                self.do_without_guard(reactor);
             }
+        }
+    }
+
+    /// Nothing would end a hold if this process froze, so it ends now.
+    fn do_without_guard(&mut self, reactor: &mut Reactor) {
+        self.own_reports = [Report::Running(false)].into();
+        reactor.revisit(Source::Guard);
+        let Some(Order::Hold { generation } | Order::Fence { generation }) = self.duty else { return };
+        if let Some(group) = self.group {
+            let _ = killpg(group, Signal::SIGKILL);
+        }
+        // Only a helper can undo what only a helper did, and that has to wait for a guard.
+        let nothing_hidden = generation == 0 || self.charge.helper.is_none() || self.on_interface == Some(true);
+        let gone = if generation == 0 && self.charge.shared_stack {
+            Ok(true)
+        } else {
+            self.charge.remove_addresses(nothing_hidden)
+        };
+        match gone {
+            Ok(true) => self.own_reports.extend([Report::Address(AddressState::Unseen), Report::Fenced { generation }]),
+            Ok(false) => {}
+            Err(error) => log::error!("cannot remove the floating IP: {error}"),
         }
     }
 }

@@ -28,6 +28,8 @@ impl Daemon {
                     Output::Store(lasting) => self.files.store(&mut self.reactor, lasting),
                     Output::Send { to, packet } => self.peers.send(now, to, &packet),
                     Output::Run(verb) => self.run_verb(verb),
+                    Output::KillVerb => self.work.verb.iter().for_each(|(_, call)| call.kill()),
+                    Output::OffInterface => self.order_guard(Order::OffInterface),
                     Output::Probe { with_version } => self.probe(with_version),
                     Output::Hold { generation } => self.order_guard(Order::Hold { generation }),
                     Output::Fence { generation } => self.order_guard(Order::Fence { generation }),
@@ -62,7 +64,8 @@ impl Daemon {
         let helper = self.helper.as_ref().filter(|_| gate.is_some() || !verb.adds_address());
         let timeout = verbs::timeout(&self.plan.config.settings, verb);
         let call = helper.and_then(|helper| {
-            let command = helper.command(&[verb.name()]);
+            let mut command = helper.command(&[verb.name()]);
+            command.args(verb.argument().map(|version| version.to_string()));
             Call::start(&mut self.reactor, (Source::Verb, Timer::Verb), verb.name(), command, timeout, gate)
         });
         match call {

@@ -19,6 +19,7 @@ impl Daemon {
             snapshot.mismatched.push(id);
         }
         snapshot.warnings.extend(self.files.warnings.iter().chain(&self.work.config_warnings).cloned());
+        snapshot.warnings.extend(self.files.store_error.clone());
         snapshot.warnings.extend(self.plan.refusals.iter().map(ToString::to_string));
         snapshot
     }

@@ -27,6 +27,7 @@ use crate::wire::Key;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 const PRIORITY: i32 = 1;
@@ -42,6 +43,8 @@ pub struct Plan {
     pub id: usize,
     pub me: NodeId,
     pub has_keys: bool,
+    /// Looked up once, since the search may touch any disk.
+    helper_path: PathBuf,
     /// Floating IPs that this node leaves alone, and so cannot lead with.
     pub refusals: Vec<Refusal>,
 }
@@ -71,7 +74,11 @@ pub fn start(
         return Ok(None);
     };
     launch.succeed()?;
-    let mut plan = Plan { config, overrides, names, id, me, has_keys: !keys.is_empty(), refusals: Vec::new() };
+    let helper = &config.settings.uraft_helper.0;
+    let found = if helper == DEFAULT_HELPER { find_program(&[helper]) } else { None };
+    let helper_path = found.unwrap_or_else(|| helper.into());
+    let mut plan =
+        Plan { helper_path, config, overrides, names, id, me, has_keys: !keys.is_empty(), refusals: Vec::new() };
     let (params, config) = (plan.params(), &plan.config);
     let source = config.path.as_ref().map_or_else(|| "the command line".into(), |path| path.display().to_string());
     let (version, members) = (env!("CARGO_PKG_VERSION"), config.nodes.len());
@@ -272,8 +279,6 @@ impl Plan {
         let mut environment = vec![(SETTINGS_VARIABLE, settings.lines())];
         environment.extend(self.config.path.iter().map(|path| (CONFIG_VARIABLE, path.display().to_string())));
         environment.extend(shared_stack.then(|| (SHARED_STACK_VARIABLE, "1".to_owned())));
-        let name = settings.uraft_helper.0;
-        let found = if name == DEFAULT_HELPER { find_program(&[&name]) } else { None };
-        Program { path: found.unwrap_or_else(|| name.into()), environment }
+        Program { path: self.helper_path.clone(), environment }
     }
 }

@@ -82,7 +82,7 @@ pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
     match verb {
         Verb::Promote => settings.uraft_promote_timeout.span(),
         Verb::Demote | Verb::QuickStop => settings.uraft_demote_timeout.span(),
-        Verb::Dead | Verb::Cleanup => settings.uraft_dead_handler_timeout.span(),
+        Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => settings.uraft_dead_handler_timeout.span(),
         Verb::AssignIp | Verb::IsFloatingIpAlive => settings.uraft_promote_timeout.span().min(ADDRESS_VERB_TIMEOUT),
     }
 }
@@ -105,6 +105,8 @@ pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
         (Verb::QuickStop, Some(Exit::Status(0))) => {
             Outcome::Success { version: with_remark(verb.name(), &output, output.version()) }
         }
+        // The verb is optional, and this is the status for an unknown one.
+        (Verb::SaveChanges(_), Some(Exit::Status(2))) => Outcome::Success { version: None },
         (_, Some(Exit::Status(0))) => Outcome::Success { version: None },
         (_, Some(exit)) => {
             let output = output.opening();

@@ -21,6 +21,8 @@ pub enum Order {
     Fence {
         generation: u64,
     },
+    /// The helper has placed the address, though not on an interface.
+    OffInterface,
     FenceTime(Duration),
     /// A process group that must not outlive the hold.
     Admit(i32),
@@ -32,10 +34,14 @@ pub enum Order {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Report {
-    Fenced { generation: u64 },
+    Fenced {
+        generation: u64,
+    },
     Address(AddressState),
     Carrier(bool),
     Pong,
+    /// A guard says so once it has started. Its owner notes the opposite.
+    Running(bool),
 }
 
 pub struct Closed;

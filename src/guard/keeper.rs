@@ -1,8 +1,8 @@
 //! The guard's dealings with the address: watching, renewing, announcing and removing it.
 
 use super::Charge;
+use super::policy::Present;
 use crate::address::{Addresses, Announcer, End, Interfaces, Monitor, destroy_connections};
-use crate::node::AddressState;
 use crate::time::{Time, ms};
 use std::io;
 use std::net::IpAddr;
@@ -20,8 +20,6 @@ pub struct Keeper<'a> {
     addresses: Addresses,
     interfaces: Interfaces,
     announcer: Announcer,
-    /// The most addresses that were present at once under the current hold.
-    most_seen: usize,
     present: usize,
     next_renewal: Time,
     next_announcement: Time,
@@ -38,7 +36,6 @@ impl<'a> Keeper<'a> {
             addresses: Addresses::open(&charge.addresses)?,
             interfaces: Interfaces::read()?,
             announcer: Announcer::default(),
-            most_seen: 0,
             present: 0,
             next_renewal: Time::ZERO,
             next_announcement: Time::ZERO,
@@ -77,30 +74,18 @@ impl<'a> Keeper<'a> {
             self.next_announcement = Time::ZERO;
             self.announcement_gap = FIRST_ANNOUNCEMENT_GAP;
         }
-        (self.present, self.most_seen) = (present, self.most_seen.max(present));
+        self.present = present;
     }
 
     fn ips(&self) -> impl Iterator<Item = IpAddr> + use<'a> {
         self.charge.addresses.iter().map(|address| address.ip)
     }
 
-    pub fn begin_hold(&mut self) {
-        (self.most_seen, self.next_renewal) = (self.present, Time::ZERO);
-    }
-
-    pub fn any_present(&self) -> bool {
-        self.present > 0
-    }
-
-    pub fn was_seen(&self) -> bool {
-        self.most_seen > 0
-    }
-
-    pub fn state_under_hold(&self) -> AddressState {
-        match (self.most_seen, self.present) {
-            (0, _) => AddressState::Unseen,
-            (_, present) if present == self.charge.addresses.len() => AddressState::Present,
-            _ => AddressState::Vanished,
+    pub fn present(&self) -> Present {
+        match self.present {
+            0 => Present::None,
+            count if count == self.charge.addresses.len() => Present::All,
+            _ => Present::Some,
         }
     }
 

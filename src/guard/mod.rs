@@ -3,8 +3,8 @@
 //! This file is the owner's side. Set the lease before ordering a hold, and after every renewal.
 
 mod channel;
-mod fence;
 mod keeper;
+pub mod policy;
 mod process;
 
 pub use channel::{Order, Report};
@@ -16,6 +16,7 @@ use crate::sys::process::fork_worker;
 use channel::{Channel, LeaseTimer};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use policy::{FenceVerb, Present, Rules};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
@@ -32,6 +33,27 @@ pub struct Charge {
     pub shared_stack: bool,
     /// Admitted process groups get SIGTERM, and half the fence time, before SIGKILL.
     pub terminates_gently: bool,
+}
+
+impl Charge {
+    fn rules(&self) -> Rules {
+        let has_address = !self.addresses.is_empty() || self.unresolved;
+        Rules {
+            verb: self.helper.as_ref().map(|_| if has_address { FenceVerb::DropIp } else { FenceVerb::Demote }),
+            demote_timeout: self.demote_timeout,
+            shared_stack: self.shared_stack,
+            terminates_gently: self.terminates_gently,
+        }
+    }
+
+    /// For an owner that has no guard. Returns whether the kernel has shown the addresses, here or
+    /// `earlier`, and now shows none.
+    pub fn remove_addresses(&self, earlier: bool) -> io::Result<bool> {
+        let mut keeper = keeper::Keeper::new(self)?;
+        let were_here = earlier || keeper.present() == Present::All;
+        keeper.remove()?;
+        Ok(were_here && keeper.present() == Present::None)
+    }
 }
 
 pub struct Guard {
@@ -52,7 +74,10 @@ impl Guard {
             channel.send(order);
         }
         let keep = [far_end.as_fd().as_raw_fd(), timer.as_fd().as_raw_fd()];
-        let pid = fork_worker(c"uraft-guard", &keep, || process::run(charge, &far_end, &timer))?;
+        let pid = fork_worker(c"uraft-guard", &keep, || {
+            let ended = process::run(charge, &far_end, &timer);
+            i32::from(ended.inspect_err(|error| log::error!("guard: cannot start: {error}")).is_err())
+        })?;
         Ok(Guard { pid, channel, timer, lease, fence_time })
     }
 

@@ -1,78 +1,63 @@
-//! The guard process's loop.
+//! The guard process's loop: it looks at the host, asks the policy, and does what that says.
 
 use super::Charge;
 use super::channel::{Channel, Closed, LeaseTimer, Order, Report};
-use super::fence::Fence;
 use super::keeper::Keeper;
+use super::policy::{Action, FenceVerb, Observed, Policy};
 use crate::address::End;
+use crate::helper_output::Printout;
 use crate::node::AddressState;
-use crate::sys::{self, logging, memory, privileges, process::reap};
+use crate::sys::child::Child;
+use crate::sys::process::{Exit, reap};
+use crate::sys::{self, logging, privileges};
 use crate::time::Time;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use std::io;
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 /// One above the daemon's, so that a busy daemon can't delay a fence.
 const PRIORITY: i32 = 2;
-const MAX_GROUPS: usize = 64;
-const SHED_DELAY: Duration = Duration::from_secs(1);
-
-enum Phase {
-    Idle,
-    Holding,
-    Fencing(Fence),
-}
 
 struct Process<'a> {
     charge: &'a Charge,
     channel: &'a Channel,
     timer: &'a LeaseTimer,
     keeper: Keeper<'a>,
-    phase: Phase,
-    generation: u64,
-    fence_time: Duration,
-    groups: Vec<Pid>,
-    /// A fence that is complete but for a `drop-ip` that has yet to end.
-    straggler: Option<Fence>,
-    reported: Option<(AddressState, bool)>,
+    policy: Policy,
+    running: Option<Running>,
     orphaned: bool,
-    /// Set after work that is seldom done.
-    shed_at: Time,
+    /// The address has been on an interface since the last fence.
+    had_address: bool,
+}
+
+struct Running {
+    verb: FenceVerb,
+    child: Child,
+    output: Printout,
 }
 
 /// Every signal stays blocked: stopping a whole service must not end the guard before its fence.
 /// It exits when its owner has, and nothing is held.
-pub fn run(charge: &Charge, channel: &Channel, timer: &LeaseTimer) -> i32 {
-    let serve = || -> io::Result<()> {
-        // Out of reach of a terminal's stop signals, and of those sent to the owner's group.
-        let _ = nix::unistd::setsid();
-        let children =
-            SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-        let keeper = Keeper::new(charge)?;
-        privileges::resist_load(PRIORITY, false);
-        let mut process = Process {
-            charge,
-            channel,
-            timer,
-            keeper,
-            phase: Phase::Idle,
-            generation: 0,
-            fence_time: Duration::ZERO,
-            groups: Vec::new(),
-            straggler: None,
-            reported: None,
-            orphaned: false,
-            shed_at: sys::now() + SHED_DELAY,
-        };
-        while let Some(wake) = process.turn() {
-            process.sleep(&children, wake);
+pub fn run(charge: &Charge, channel: &Channel, timer: &LeaseTimer) -> io::Result<()> {
+    // Out of reach of a terminal's stop signals, and of those sent to the owner's group.
+    let _ = nix::unistd::setsid();
+    let children =
+        SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
+    let keeper = Keeper::new(charge)?;
+    privileges::resist_load(PRIORITY, false);
+    channel.send(&Report::Running(true));
+    let policy = Policy::new(charge.rules());
+    let mut process =
+        Process { charge, channel, timer, keeper, policy, running: None, orphaned: false, had_address: false };
+    loop {
+        let wake = process.turn();
+        if process.policy.is_finished() {
+            return Ok(());
         }
-        Ok(())
-    };
-    serve().inspect_err(|error| log::error!("guard: cannot start: {error}")).map_or(1, |()| 0)
+        process.sleep(&children, wake);
+    }
 }
 
 impl Process<'_> {
@@ -80,147 +65,138 @@ impl Process<'_> {
         let mut sources = vec![children.as_fd()];
         sources.extend((!self.charge.addresses.is_empty()).then(|| self.keeper.monitor.as_fd()));
         sources.extend((!self.orphaned).then(|| self.channel.as_fd()));
-        sources.extend(matches!(self.phase, Phase::Holding).then(|| self.timer.as_fd()));
-        let fence = if let Phase::Fencing(fence) = &self.phase { Some(fence) } else { self.straggler.as_ref() };
-        if let Some(running) = fence.and_then(|fence| fence.running.as_ref()) {
-            sources.extend(running.child.output.source().into_iter().chain(running.child.errors.source()));
+        sources.extend(self.policy.is_holding().then(|| self.timer.as_fd()));
+        if let Some(Running { child, .. }) = &self.running {
+            sources.extend(child.output.source().into_iter().chain(child.errors.source()));
         }
         let child_ended = sys::wait_readable(&sources, wake)[0];
-        let mut fence = if let Phase::Fencing(fence) = &mut self.phase { Some(fence) } else { self.straggler.as_mut() };
-        if let Some(running) = fence.as_mut().and_then(|fence| fence.running.as_mut()) {
-            running.child.output.read(false);
-            running.child.log_errors(running.verb, false);
+        if let Some(running) = &mut self.running {
+            running.read(false);
         }
         if child_ended {
             while let Ok(Some(_)) = children.read_signal() {}
             while let Some((pid, exit)) = reap() {
-                fence.iter_mut().for_each(|fence| fence.child_ended(sys::now(), pid, exit));
+                self.child_ended(pid, exit);
             }
         }
     }
 
-    /// Returns when to wake, or `None` to exit.
-    fn turn(&mut self) -> Option<Time> {
-        self.keeper.refresh();
-        self.take_orders();
-        let now = sys::now();
-        if matches!(self.phase, Phase::Holding) && (self.orphaned || !self.timer.is_running()) {
-            if self.orphaned {
-                log::warn!("guard: the daemon is gone; fencing");
+    fn child_ended(&mut self, pid: Pid, exit: Exit) {
+        let Some(mut running) = self.running.take_if(|running| running.child.pid == pid) else { return };
+        running.read(true);
+        let said_alive = running.output.alive() == Some(true);
+        match running.verb {
+            FenceVerb::IsFloatingIpAlive if said_alive => {
+                log::warn!("guard: the floating IP still leads here after drop-ip; trying again");
             }
-            self.begin_fence(true);
-            // A child that saw the timer running has reported itself by now.
-            self.take_orders();
+            FenceVerb::IsFloatingIpAlive => {}
+            verb if !exit.succeeded() => log::warn!("guard: {} failed: {exit}", verb.name()),
+            _ => {}
         }
-        if matches!(self.phase, Phase::Idle) && self.keeper.any_present() && !self.charge.shared_stack {
-            self.begin_fence(false);
-        }
-        let wake = match &mut self.phase {
-            Phase::Idle => Some(Time::NEVER),
-            Phase::Holding => Some(self.keeper.maintain(now)),
-            Phase::Fencing(fence) => fence.advance(now, self.charge, &mut self.keeper, &mut self.groups),
-        };
-        if wake.is_none() {
-            self.finish_fence();
-        }
-        self.report_address();
-        logging::flush_repeats(now);
-        if now >= self.shed_at && !matches!(self.phase, Phase::Fencing(_)) {
-            self.shed_at = Time::NEVER;
-            memory::shed_code();
-        }
-        (!self.orphaned || !matches!(self.phase, Phase::Idle)).then_some(wake.unwrap_or(Time::NEVER))
+        self.policy.verb_ended(sys::now(), exit.succeeded(), said_alive);
     }
 
-    fn take_orders(&mut self) {
-        while !self.orphaned {
+    /// Returns when to wake.
+    fn turn(&mut self) -> Time {
+        loop {
+            self.keeper.refresh();
+            let lease_runs = self.take_orders();
+            for group in self.policy.dying_groups().to_vec() {
+                if killpg(Pid::from_raw(group), None).is_err() {
+                    self.policy.obey(sys::now(), Order::Forget(group));
+                }
+            }
+            let now = sys::now();
+            let host = Observed { lease_runs, present: self.keeper.present(), carrier: self.keeper.has_carrier() };
+            let wake = self.policy.step(now, host);
+            let mut acted = false;
+            while let Some(action) = self.policy.poll_action() {
+                self.carry_out(action);
+                acted = true;
+            }
+            let upkeep = if self.policy.is_holding() { self.keeper.maintain(now) } else { Time::NEVER };
+            if !acted && self.keeper.present() == host.present {
+                logging::flush_repeats(now);
+                return wake.min(upkeep);
+            }
+        }
+    }
+
+    /// Returns whether the lease runs. No order is left unread from before that was so; see `Guard::admit`.
+    fn take_orders(&mut self) -> bool {
+        loop {
+            let lease_runs = self.timer.is_running();
             match self.channel.receive() {
-                Ok(Some(order)) => self.obey(order),
-                Ok(None) => break,
-                Err(Closed) => self.orphaned = true,
+                Ok(Some(Order::CloseStaleConnections)) => self.keeper.close_connections(End::Remote),
+                Ok(Some(Order::CloseServedConnections)) => self.keeper.close_connections(End::Local),
+                Ok(Some(order)) => self.policy.obey(sys::now(), order),
+                Ok(None) => return lease_runs,
+                Err(Closed) => {
+                    if !std::mem::replace(&mut self.orphaned, true) && self.policy.is_holding() {
+                        log::warn!("guard: the daemon is gone; fencing");
+                    }
+                    self.policy.owner_gone();
+                    return lease_runs;
+                }
             }
         }
     }
 
-    fn obey(&mut self, order: Order) {
-        if order != Order::Ping {
-            self.shed_at = sys::now() + SHED_DELAY;
-        }
-        match order {
-            Order::Hold { generation } => {
-                self.end_stragglers();
-                (self.generation, self.phase) = (generation, Phase::Holding);
-                self.keeper.begin_hold();
-            }
-            Order::Fence { generation } => {
-                let leftover = self.keeper.any_present() && !self.charge.shared_stack;
-                match (&self.phase, std::mem::replace(&mut self.generation, generation) == generation) {
-                    (Phase::Fencing(_), true) => {}
-                    (Phase::Idle, true) if !leftover => self.report_fenced(),
-                    _ => self.begin_fence(true),
+    fn carry_out(&mut self, action: Action) {
+        match action {
+            Action::Report(report) => self.report(report),
+            Action::Run(verb) => self.start(verb),
+            Action::KillVerb => {
+                if let Some(Running { verb, child, .. }) = self.running.take() {
+                    log::warn!("guard: {} takes too long; killing its process group", verb.name());
+                    child.kill_group();
                 }
             }
-            Order::FenceTime(time) => self.fence_time = time,
-            Order::Admit(group) => {
-                let group = Pid::from_raw(group);
-                if !matches!(self.phase, Phase::Holding) || self.groups.len() == MAX_GROUPS {
-                    let _ = killpg(group, Signal::SIGKILL);
-                } else if !self.groups.contains(&group) {
-                    self.groups.push(group);
+            Action::Terminate(group) => _ = killpg(Pid::from_raw(group), Signal::SIGTERM),
+            Action::Kill(group) => _ = killpg(Pid::from_raw(group), Signal::SIGKILL),
+            Action::RemoveAddress => match self.keeper.remove() {
+                Ok(()) if self.running.is_some() => {
+                    log::warn!("guard: drop-ip is too slow; removed the floating IP directly");
                 }
-            }
-            Order::Forget(group) => self.groups.retain(|known| known.as_raw() != group),
-            Order::CloseStaleConnections => self.keeper.close_connections(End::Remote),
-            Order::CloseServedConnections => self.keeper.close_connections(End::Local),
-            Order::Ping => _ = self.channel.send(&Report::Pong),
+                Ok(()) => log::info!("guard: removed the floating IP, which this node has no lease for"),
+                Err(error) => log::error!("guard: cannot remove the floating IP: {error}"),
+            },
         }
     }
 
-    /// An old `drop-ip` must not remove the next hold's address.
-    fn end_stragglers(&mut self) {
-        let current = if let Phase::Fencing(fence) = std::mem::replace(&mut self.phase, Phase::Idle) {
-            Some(fence)
+    fn report(&mut self, report: Report) {
+        self.channel.send(&report);
+        match report {
+            Report::Address(AddressState::Present) => self.had_address = true,
+            Report::Fenced { .. } if std::mem::take(&mut self.had_address) => {
+                log::info!(target: logging::DECISION, "guard: the floating IP is gone from this node");
+            }
+            _ => {}
+        }
+    }
+
+    fn start(&mut self, verb: FenceVerb) {
+        let Some(helper) = &self.charge.helper else { return };
+        match Child::spawn_without_input(helper.command(&[verb.name()]), None) {
+            Ok(child) => self.running = Some(Running { verb, child, output: Printout::default() }),
+            Err(error) => {
+                log::error!("guard: cannot start {}: {error}", verb.name());
+                self.policy.verb_ended(sys::now(), false, false);
+            }
+        }
+    }
+}
+
+impl Running {
+    fn read(&mut self, ended: bool) {
+        for line in self.child.output.read(ended) {
+            self.output.add(&line);
+        }
+        // A helper that lacks the verb answers with its usage.
+        if self.verb == FenceVerb::IsFloatingIpAlive {
+            self.child.errors.read(ended);
         } else {
-            None
-        };
-        for running in [current, self.straggler.take()].into_iter().flatten().filter_map(|fence| fence.running) {
-            running.child.kill_group();
-        }
-    }
-
-    fn begin_fence(&mut self, was_held: bool) {
-        self.end_stragglers();
-        self.phase = Phase::Fencing(Fence::begin(sys::now(), self.fence_time, self.charge, was_held, &self.groups));
-    }
-
-    fn finish_fence(&mut self) {
-        if let Phase::Fencing(fence) = std::mem::replace(&mut self.phase, Phase::Idle) {
-            self.straggler = Some(fence);
-        }
-        self.report_fenced();
-        if self.keeper.was_seen() {
-            log::info!(target: logging::DECISION, "guard: the floating IP is gone from this node");
-            self.keeper.begin_hold();
-        }
-    }
-
-    fn report_fenced(&mut self) {
-        self.report_address();
-        self.channel.send(&Report::Fenced { generation: self.generation });
-    }
-
-    fn report_address(&mut self) {
-        let state = match self.phase {
-            Phase::Holding => self.keeper.state_under_hold(),
-            Phase::Fencing(_) if self.keeper.any_present() => AddressState::Present,
-            _ => AddressState::Unseen,
-        };
-        let current = (state, self.keeper.has_carrier());
-        if self.reported != Some(current)
-            && self.channel.send(&Report::Address(state))
-            && self.channel.send(&Report::Carrier(current.1))
-        {
-            self.reported = Some(current);
+            self.child.log_errors(self.verb.name(), ended);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The states that `election` and `service` show each other.
 
+use super::history::Branch;
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -19,7 +20,35 @@ pub struct Standing {
     /// `promote` succeeded and the server has been master ever since.
     pub serving: bool,
     pub wants_out: Option<Cause>,
+    /// The helper has `watch`.
+    pub watched: bool,
     pub flush: Flush,
+    /// The version at which the server has come to rest since its address went.
+    pub final_version: Option<u64>,
+    pub promotion: Promotion,
+    /// This node has held the floating IP, and its fence is not confirmed yet.
+    pub fencing: bool,
+    /// The floating IP is where a leader's should be, as far as anyone can tell.
+    pub address_in_place: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Promotion {
+    /// None is under way, or not for `URAFT_HANG_TIMEOUT` yet.
+    #[default]
+    Normal,
+    /// It has taken longer, but the server is silent, as one is that loads its metadata.
+    Loading,
+    Stuck,
+}
+
+/// How a master's writes are brought to an end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlushMethod {
+    /// The shadows get its last changes. Where that can't be had, it is fenced instead.
+    QuickStop,
+    /// Its address goes, and it runs on.
+    Fence,
 }
 
 /// The server has loaded a master's metadata.
@@ -31,18 +60,15 @@ pub struct Reload {
     pub version: u64,
 }
 
-/// How far a `quick-stop` has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Flush {
-    /// The helper lacks `watch`.
     #[default]
-    Unsupported,
-    Possible,
-    Running,
+    Pending,
     Done {
         final_version: u64,
     },
-    Failed,
+    /// The master serves on.
+    Refused,
 }
 
 /// From `election`: what this node is entitled to.
@@ -50,14 +76,15 @@ pub enum Flush {
 pub struct Mandate {
     pub office: Office,
     pub paused: bool,
-    /// Stop the master so that the shadows get its last changes.
-    pub flush: bool,
+    pub flush: Option<FlushMethod>,
     /// A steady version read after this time is needed.
     pub read_after: Option<Time>,
     /// Keep reading even once it is steady.
     pub keep_reading: bool,
     /// The server's history is not the master's. It must start afresh after this time.
     pub reload_after: Option<Time>,
+    /// A new master's branch, and the last version that this node's copy shares with it for certain.
+    pub parted: Option<(Branch, u64)>,
     pub leader_version: Option<u64>,
 }
 
@@ -70,7 +97,7 @@ pub enum Office {
     Follow,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Server {
     pub state: ServerState,
     pub version: Option<u64>,
@@ -115,7 +142,7 @@ impl ServerState {
 }
 
 /// Why a node may not lead, whatever the others do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Elector,
     Stopping,
@@ -133,6 +160,8 @@ pub enum Obstacle {
     BelowFloor { has: u64, needs: u64 },
     NoMetadata,
     NotMember,
+    LagUnknown,
+    NoGuard,
 }
 
 // These texts reach the status port, where scripts search for upstream's field names. So they
@@ -151,7 +180,9 @@ impl fmt::Display for Obstacle {
             Obstacle::NoVersion => f.write_str("it is still finding out how fresh its metadata is"),
             Obstacle::Demoting => f.write_str("its service is being restarted as a shadow"),
             Obstacle::BackingOff => f.write_str("it is backing off after a failed promotion; the log has the cause"),
-            Obstacle::NoCarrier => f.write_str("its floating IP's link is down or missing, or the name is unresolved"),
+            Obstacle::NoCarrier => {
+                f.write_str("its floating IP's link is down or missing, or its name is unresolved or refused")
+            }
             Obstacle::AddressStuck => f.write_str("its floating IP is not confirmed gone"),
             Obstacle::OtherBranch => {
                 write!(f, "its metadata is not known to follow the last master's; {WAY_OUT}")
@@ -162,13 +193,17 @@ impl fmt::Display for Obstacle {
             Obstacle::NotMember => {
                 f.write_str("it is not a member: it was removed, or 'leil-uraftctl members add' has yet to add it")
             }
+            Obstacle::LagUnknown => {
+                write!(f, "it is not known how far the last master came, and so how much this copy lacks; {WAY_OUT}")
+            }
+            Obstacle::NoGuard => f.write_str("it has no guard process, and so could not fence; the log has the cause"),
             Obstacle::NoMetadata => f.write_str("it has no metadata, and another node has"),
         }
     }
 }
 
 /// Why leadership ended, and so why the next leader was elected.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cause {
     #[default]
     Start,
@@ -184,6 +219,7 @@ pub enum Cause {
     Switchover,
     Drain,
     Forced,
+    NoGuard,
 }
 
 impl fmt::Display for Cause {
@@ -201,6 +237,7 @@ impl fmt::Display for Cause {
             Cause::Shutdown => "the leader's daemon was stopped",
             Cause::Switchover => "a switchover was requested",
             Cause::Drain => "the leader was drained",
+            Cause::NoGuard => "the leader could not start a guard",
             Cause::Forced => "a promotion was requested",
         })
     }

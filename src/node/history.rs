@@ -1,14 +1,13 @@
 //! The last leader's account of the data: how fresh a copy must be, and which copies match it.
 
-use super::exchange::{Cause, Obstacle};
+use super::exchange::Cause;
 use super::params::NodeId;
 use super::rule::Rule;
-use serde::{Deserialize, Serialize};
 
 const ANCESTORS: usize = 4;
 
 /// The promotion whose changes a copy holds. The default means that none is known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Branch {
     pub term: u64,
     /// Random. Votes aren't stored, so after restarts a term can be won a second time.
@@ -16,31 +15,48 @@ pub struct Branch {
 }
 
 /// A copy on `branch` matches the current history up to version `shared`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ancestor {
     pub branch: Branch,
     pub shared: u64,
     pub served: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Takeover {
     pub leader: NodeId,
     pub cause: Cause,
     pub unix_time: u64,
     /// Changes that an earlier master is known to have had, and this one lacked.
     pub lost: u64,
+    /// That master's final version was known, so no more than `lost` are gone.
+    pub exact: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// What is known of the master's last changes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tail {
+    /// It may have made some since its version was last seen, which was not long ago.
+    #[default]
+    Open,
+    /// It may have made any number, so only its own copy is known to be fresh.
+    Unread,
+    /// It has stopped, and the floor is its final version.
+    Final,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct History {
     /// The term of the leader that published this.
     pub term: u64,
     pub branch: Branch,
     /// The branch's promotion succeeded.
     pub served: bool,
-    /// The lowest version that may be promoted.
+    /// The leader's floor.
     pub floor: u64,
+    pub tail: Tail,
+    /// Counts the changes of `tail`, so that the latest spreads.
+    pub revision: u32,
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
     pub takeover: Option<Takeover>,
@@ -48,8 +64,15 @@ pub struct History {
 
 impl History {
     pub fn supersedes(&self, other: &History) -> bool {
-        let order = |history: &History| (history.term, history.branch, history.served, history.floor);
+        let order = |history: &History| (history.term, history.branch, history.served, history.revision, history.floor);
         order(self) > order(other)
+    }
+
+    pub fn set_tail(&mut self, tail: Tail) {
+        if tail != self.tail {
+            self.tail = tail;
+            self.revision = self.revision.saturating_add(1);
+        }
     }
 
     pub fn leader(&self) -> Option<NodeId> {
@@ -63,17 +86,6 @@ impl History {
         }
         let ancestor = self.ancestors.iter().flatten().find(|ancestor| ancestor.branch == branch)?;
         Some(version.min(ancestor.shared))
-    }
-
-    /// Whether a copy may be promoted unasked.
-    pub fn admits(&self, branch: Branch, version: u64) -> Result<(), Obstacle> {
-        match self.credit(branch, version) {
-            None => Err(Obstacle::OtherBranch),
-            Some(has) if has < self.floor && Rule::Floor.applies() => {
-                Err(Obstacle::BelowFloor { has, needs: self.floor })
-            }
-            Some(_) => Ok(()),
-        }
     }
 
     /// The history that starts when a copy on `former` at `version` is promoted.
@@ -98,6 +110,8 @@ impl History {
             branch,
             served: false,
             floor: self.floor.min(credit.unwrap_or(version)),
+            tail: Tail::Open,
+            revision: 0,
             ancestors: std::array::from_fn(|position| ancestors.get(position).copied()),
             takeover: Some(takeover),
         }
@@ -114,7 +128,7 @@ mod tests {
 
     fn fork(history: &History, term: u64, former: u64, version: u64, served: bool) -> History {
         let leader = "127.0.0.1:1".parse().unwrap();
-        let takeover = Takeover { leader, cause: Cause::Start, unix_time: 0, lost: 0 };
+        let takeover = Takeover { leader, cause: Cause::Start, unix_time: 0, lost: 0, exact: false };
         History { served, ..history.fork(branch(term), branch(former), version, takeover) }
     }
 
@@ -128,7 +142,7 @@ mod tests {
         assert_eq!(history.credit(branch(1), 90), Some(90));
         assert_eq!(history.credit(branch(1), 120), Some(100));
         assert_eq!(history.credit(branch(2), 120), Some(120));
-        assert_eq!(history.admits(branch(9), 120), Err(Obstacle::OtherBranch));
+        assert_eq!(history.credit(branch(9), 120), None);
     }
 
     #[test]
@@ -147,7 +161,6 @@ mod tests {
     #[test]
     fn the_floor_is_inherited_unless_the_promoted_copy_is_below_it() {
         let history = History { floor: 80, ..first() };
-        assert_eq!(history.admits(branch(1), 79), Err(Obstacle::BelowFloor { has: 79, needs: 80 }));
         assert_eq!(fork(&history, 2, 1, 100, true).floor, 80);
         assert_eq!(fork(&history, 2, 1, 60, true).floor, 60);
     }

@@ -1,4 +1,4 @@
-//! What nodes tell each other. The order of fields and variants is the native wire format.
+//! What nodes tell each other. `wire` has the formats.
 
 use super::exchange::{Cause, Obstacle, Server};
 use super::history::{Branch, History};
@@ -15,7 +15,7 @@ pub enum Packet {
 }
 
 /// Every message repeats its sender's state, so losing one loses nothing for good.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Message {
     /// Random, and new at each start of the daemon.
     pub start: u64,
@@ -28,9 +28,18 @@ pub struct Message {
     pub held: Mark,
     pub stored: Mark,
     pub body: Body,
+    pub known: Known,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// How far the sender knows `branch` to have come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Known {
+    pub branch: Branch,
+    pub floor: u64,
+    pub newest: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
 pub enum Body {
     /// Nothing beyond the sender's state.
     Update,
@@ -61,21 +70,21 @@ pub enum Body {
 }
 
 /// Identifies a request for a promise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket {
     pub start: u64,
     pub term: u64,
     pub sent: Time,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reply {
     pub ticket: Ticket,
     pub promise_ms: Result<u32, Refusal>,
 }
 
 /// The sender has fenced, and never again holds a lease in `term` or an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Release {
     pub term: u64,
     /// `None` after a candidacy that failed.
@@ -84,7 +93,7 @@ pub struct Release {
 }
 
 /// What the others need to know to rank a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Card {
     pub kind: Kind,
     pub priority: u32,
@@ -98,6 +107,12 @@ pub struct Card {
     pub waiver: bool,
     /// It has just started, and no release frees it to back another node yet.
     pub bound: bool,
+    /// Its state file was unreadable, and it has yet to learn again what that held.
+    pub state_lost: bool,
+    /// It has held the floating IP, and its fence is not confirmed yet.
+    pub fencing: bool,
+    /// It has the lease, but the floating IP is not there.
+    pub address_missing: bool,
 }
 
 impl Card {
@@ -107,7 +122,7 @@ impl Card {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Readiness {
     Leading,
     Following,
@@ -126,7 +141,7 @@ impl Readiness {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     JustStarted,
     Promised(NodeId),
@@ -138,10 +153,12 @@ pub enum Refusal {
     Unsettled,
     OldList,
     ClassicGrace,
+    StateLost,
+    FenceUnconfirmed,
 }
 
 /// What changes seldom, sent once a second.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Profile {
     pub name: String,
     /// A digest of its file's member list, once every name in it has resolved.
@@ -151,10 +168,12 @@ pub struct Profile {
     pub election_max_ms: u32,
     pub heartbeat_ms: u32,
     pub orders: Orders,
+    /// The serial of the orders that are on its disk. The first release doesn't say.
+    pub orders_stored: Option<u64>,
 }
 
 /// An operator's standing orders. Any node may issue them, and the greatest spreads to all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Orders {
     pub serial: u64,
     pub paused: bool,

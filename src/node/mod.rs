@@ -19,7 +19,7 @@ mod turn;
 
 pub use election::{Backing, INTERRUPTED, Lease, Ledger, usable_part};
 pub use exchange::{Cause, Obstacle, Server, ServerState};
-pub use history::{Ancestor, Branch, History, Takeover};
+pub use history::{Ancestor, Branch, History, Tail, Takeover};
 pub use message::*;
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
 pub use roster::{Change, MAX_FORMER, MAX_OUTDATED, Mark, Roster, Stamp};
@@ -85,9 +85,9 @@ impl Node {
         });
     }
 
-    /// The state file with this [`Lasting::mark`] is on disk.
-    pub fn handle_stored(&mut self, now: Time, mark: Mark) {
-        self.step(now, |node| node.election.note_stored(mark));
+    /// This is now on disk.
+    pub fn handle_stored(&mut self, now: Time, stored: &Lasting) {
+        self.step(now, |node| node.election.note_stored(stored));
     }
 
     /// Starts an orderly exit; see [`Node::has_stopped`].
@@ -181,8 +181,12 @@ impl Node {
     }
 
     fn store_changes(&mut self) {
+        // The unreadable file stays until then, so that a restart doesn't make this node trust itself.
+        if self.election.state_is_lost() {
+            return;
+        }
         let floor_may_wait = !self.has_stopped()
-            && self.election.floor() != self.stored.history.floor
+            && self.election.floor_differs_from(&self.stored)
             && !self.turn.reached(self.stored_at + FLOOR_STORE_PERIOD);
         if self.election.differs_from(&self.stored, floor_may_wait) {
             self.stored = self.election.lasting();

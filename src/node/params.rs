@@ -61,4 +61,14 @@ impl Timing {
     pub fn fence_time(&self) -> Duration {
         self.fence.unwrap_or(self.promise / 4)
     }
+
+    /// For a step of a planned handover to show progress. Turning hang detection off doesn't lift this.
+    pub fn stall_limit(&self) -> Duration {
+        self.hang_timeout.unwrap_or(Duration::from_secs(30)).max(Duration::from_secs(3))
+    }
+
+    /// How long a master's version may go unseen: `URAFT_MAX_LAG`, and the time for two readings.
+    pub fn unread_limit(&self) -> Duration {
+        self.max_lag + self.check_period.max(Duration::from_secs(1)) * 2
+    }
 }

@@ -9,7 +9,7 @@ pub const MAX_FORMER: usize = 8;
 pub const MAX_OUTDATED: usize = 20;
 
 /// Orders rosters. The default belongs to a list that comes from the configuration file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stamp {
     /// Counts forced changes, which outrank whatever the abandoned nodes go on to do.
     pub era: u64,
@@ -19,14 +19,14 @@ pub struct Stamp {
 }
 
 /// How far a node has come, in memory or on disk.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Mark {
     /// The highest ballot that it has heard of.
     pub ballot: u64,
     pub stamp: Stamp,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Roster {
     pub stamp: Stamp,
     pub members: Vec<NodeId>,

@@ -21,6 +21,9 @@ pub struct Snapshot {
     pub leader: Option<usize>,
     /// The leader, once its promotion has succeeded.
     pub holder: Option<usize>,
+    /// That node does not have the floating IP just now.
+    #[serde(default)]
+    pub address_missing: bool,
     pub voted_for: Option<usize>,
     pub promised_to_other: bool,
     pub uptime_ms: u64,
@@ -102,6 +105,9 @@ pub struct NodeStatus {
     pub cannot_lead: Option<String>,
     pub drained: bool,
     pub orders_serial: Option<u64>,
+    /// The serial of the orders that it has on disk.
+    #[serde(default)]
+    pub orders_stored: Option<u64>,
     pub granted_vote: bool,
     pub answered_in_term: bool,
 }
@@ -112,4 +118,7 @@ pub struct Failover {
     pub to: String,
     pub why: String,
     pub changes_lost: u64,
+    /// If not, more may have been lost than anyone knows of.
+    #[serde(default)]
+    pub loss_is_exact: bool,
 }

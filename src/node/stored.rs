@@ -4,10 +4,9 @@ use super::history::{Branch, History};
 use super::message::Orders;
 use super::params::{Kind, NodeId};
 use super::roster::{Mark, Roster};
-use serde::{Deserialize, Serialize};
 
 /// The runtime file. Losing it costs one promise period of silence.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Note {
     /// The only node to which a promise may still run.
     pub backed: Option<NodeId>,
@@ -17,7 +16,7 @@ pub struct Note {
 }
 
 /// The state file.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Lasting {
     pub history: History,
     /// The branch of this node's own copy.
@@ -29,6 +28,10 @@ pub struct Lasting {
     pub address: Option<NodeId>,
     pub ballot: u64,
     pub roster: Roster,
+    /// The highest version that the history was known to have reached.
+    pub newest: u64,
+    /// The file is there but unreadable, so the defaults in the other fields mean nothing.
+    pub lost: bool,
 }
 
 impl Lasting {
@@ -37,7 +40,7 @@ impl Lasting {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KnownPeer {
     pub id: NodeId,
     pub kind: Kind,

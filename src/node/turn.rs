@@ -25,6 +25,8 @@ pub enum Output {
     },
     /// Run a helper verb and report [`super::Input::VerbEnded`]. One runs at a time.
     Run(Verb),
+    /// Kill the running verb, whose end is then reported as usual.
+    KillVerb,
     /// Look at the server and report [`super::Input::Probed`]. One runs at a time.
     Probe {
         with_version: bool,
@@ -33,6 +35,8 @@ pub enum Output {
     Hold {
         generation: u64,
     },
+    /// Tell the guard that the helper has placed the address, though not on an interface.
+    OffInterface,
     /// Tell the guard to fence, and report [`super::Input::Fenced`].
     Fence {
         generation: u64,
@@ -53,6 +57,8 @@ pub enum Verb {
     AssignIp,
     IsFloatingIpAlive,
     QuickStop,
+    /// Keep what the copy has beyond this version.
+    SaveChanges(u64),
 }
 
 impl Verb {
@@ -65,7 +71,12 @@ impl Verb {
             Verb::AssignIp => "assign-ip",
             Verb::IsFloatingIpAlive => "is-floating-ip-alive",
             Verb::QuickStop => "quick-stop",
+            Verb::SaveChanges(_) => "save-changes",
         }
+    }
+
+    pub fn argument(self) -> Option<u64> {
+        if let Verb::SaveChanges(version) = self { Some(version) } else { None }
     }
 
     /// Such a verb runs only under a lease, and a fence kills it.

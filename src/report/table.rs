@@ -26,6 +26,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     let name = |id: usize| &snapshot.nodes[id].name;
     let holding = match snapshot.floating_ips.as_slice() {
         [] => String::new(),
+        ips if snapshot.address_missing => format!(", without {} just now", ips.join(" or ")),
         ips => format!(", holding {}", ips.join(" and ")),
     };
     let master = match (snapshot.holder, snapshot.leader) {
@@ -46,10 +47,12 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     ];
     if let Some(failover) = &snapshot.last_failover {
         let when = utc(Duration::from_secs(failover.unix_time), false);
+        let at_least = if failover.loss_is_exact { "" } else { "at least " };
         let lost = match failover.changes_lost {
-            0 => "no change is known to be lost".to_owned(),
-            1 => "at least 1 change was lost".to_owned(),
-            count => format!("at least {count} changes were lost"),
+            0 if failover.loss_is_exact => "no change was lost".to_owned(),
+            0 => "whether the last changes were lost is not known".to_owned(),
+            1 => format!("{at_least}1 change was lost"),
+            count => format!("{at_least}{count} changes were lost"),
         };
         lines.push(format!("Last failover:  {when} to {}, because {}; {lost}", failover.to, failover.why));
     }

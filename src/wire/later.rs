@@ -2,7 +2,7 @@
 //! that doesn't know them skips.
 //!
 //! - **A field.** In `mapping.rs`, put `+ { full }` after its struct. Here, add a line such as
-//!   `fields.value(6, "full", &mut message.card.full)`. From an older node it reads as its default.
+//!   `fields.value(99, "full", &mut message.card.full)`. From an older node it reads as its default.
 //!   If it is a struct, declare a copy of it here and pair the two in `mapping.rs`.
 //! - **A variant.** Append it to its enum here. In `mapping.rs`, add a line such as
 //!   `Full = Full => v1::Obstacle::ServerDead,` to its `+` block. An older node sees the last.
@@ -10,20 +10,46 @@
 //! List either in `docs/formats.md`. Once released, a tag, a name and a variant's place are frozen.
 
 use super::fields::Fields;
+use super::v1;
 use crate::node::{self, Body, History, Lasting, Message, Reply};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
-pub enum Obstacle {}
+pub enum Obstacle {
+    LagUnknown,
+    NoGuard,
+}
 
 #[derive(Serialize, Deserialize)]
-pub enum Refusal {}
+pub enum Refusal {
+    StateLost,
+    FenceUnconfirmed,
+}
 
 #[derive(Serialize, Deserialize)]
-pub enum Cause {}
+pub enum Cause {
+    NoGuard,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Tail {
+    Open,
+    Unread,
+    Final,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Freshness {
+    pub timeline: v1::Timeline,
+    pub floor: u64,
+    pub newest: u64,
+}
 
 /// In order of need: a frame that is full leaves out the last.
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
+    fields.value(6, "state_lost", &mut message.card.state_lost);
+    fields.value(7, "fencing", &mut message.card.fencing);
+    fields.value(8, "address_missing", &mut message.card.address_missing);
     if let Some(obstacle) = &mut message.card.obstacle {
         fields.variant(1, "obstacle", obstacle);
     }
@@ -42,14 +68,22 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     if let Some(sent) = &mut message.history {
         history(sent, fields);
     }
+    fields.value(12, "freshness", &mut message.known);
+    if let Body::Hello(profile) = &mut message.body {
+        fields.value(13, "flags_stored", &mut profile.orders_stored);
+    }
 }
 
 pub fn state_file(state: &mut Lasting, fields: &mut impl Fields) {
     history(&mut state.history, fields);
+    fields.value(14, "newest", &mut state.newest);
 }
 
 fn history(history: &mut History, fields: &mut impl Fields) {
+    fields.value(9, "tail", &mut history.tail);
+    fields.value(10, "revision", &mut history.revision);
     if let Some(takeover) = &mut history.takeover {
+        fields.value(11, "takeover_exact", &mut takeover.exact);
         fields.variant(5, "takeover_cause", &mut takeover.cause);
     }
 }

@@ -9,27 +9,30 @@ use crate::node;
 
 structs! {
     v1::Message = node::Message { incarnation = start, term, state = card, history, release, held, stored, body }
+        + { known }
     v1::NodeState = node::Card {
         kind, priority, server, timeline = branch, obstacle, readiness, warm, accepts_loss = waiver, bound
-    }
+    } + { state_lost, fencing, address_missing }
     v1::Server = node::Server { state, version, on_disk, new }
-    v1::History = node::History { term, branch, served, floor, ancestors, takeover }
+    v1::History = node::History { term, branch, served, floor, ancestors, takeover } + { tail, revision }
     v1::Timeline = node::Branch { term, tag }
     v1::Ancestor = node::Ancestor { branch, shared, served }
-    v1::Takeover = node::Takeover { leader, cause, unix_time, lost }
+    v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact }
     v1::Release = node::Release { term, cause, successor }
     v1::LeaseRequest = node::Ticket { incarnation = start, term, sent }
     v1::LeaseReply = node::Reply { request = ticket, promise_ms }
     v1::PeerConfig = node::Profile {
         name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags = orders
-    }
+    } + { orders_stored }
     v1::ClusterFlags = node::Orders { serial, paused, drained }
     v1::Membership = node::Roster { stamp, members, former, outdated }
     v1::ConfigVersion = node::Stamp { era, ballot, version }
     v1::ConfigProgress = node::Mark { ballot, version = stamp }
     v1::PersistentState = node::Lasting { history, branch, orders, peers, address, ballot, roster }
+        + { newest, lost }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::Note { backed, promise_ms, promoted }
+    later::Freshness = node::Known { timeline = branch, floor, newest }
 }
 
 enums! {
@@ -89,7 +92,10 @@ enums! {
         BelowFloor { has, needs } = BelowFloor,
         NoMetadata = NoMetadata,
         NotMember = NotMember,
-    } + later::Obstacle {}
+    } + later::Obstacle {
+        LagUnknown = LagUnknown => v1::Obstacle::OtherTimeline,
+        NoGuard = NoGuard => v1::Obstacle::AddressStuck,
+    }
 
     v1::Refusal = node::Refusal {
         JustStarted = JustStarted,
@@ -102,7 +108,10 @@ enums! {
         Unsettled = Unsettled,
         OldList = OldList,
         ClassicGrace = ClassicGrace,
-    } + later::Refusal {}
+    } + later::Refusal {
+        StateLost = StateLost => v1::Refusal::Unsettled,
+        FenceUnconfirmed = FenceUnconfirmed => v1::Refusal::AddressNotGone,
+    }
 
     v1::Cause = node::Cause {
         Start = Start,
@@ -118,7 +127,15 @@ enums! {
         Switchover = Switchover,
         Drain = Drain,
         Forced = Forced,
-    } + later::Cause {}
+    } + later::Cause {
+        NoGuard = NoGuard => v1::Cause::AddressFailed,
+    }
+
+    later::Tail = node::Tail {
+        Open = Open,
+        Unread = Unread,
+        Final = Final,
+    }
 
     v1::AdminRequest = node::Errand {
         Switchover { to } = Switchover,

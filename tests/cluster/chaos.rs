@@ -1,21 +1,31 @@
-//! Random faults on the real programs. `CHAOS_FAULTS`, `CHAOS_SEED` and `CHAOS_TIMEOUT` set the run.
+//! Random, overlapping faults on the real programs, under a client that counts what it loses.
+//!
+//! `CHAOS_FAULTS`, `CHAOS_SEED`, `CHAOS_TIMEOUT` and `CHAOS_MAX_LAG` set the run.
 
 use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::{lan, number_from_environment, pause, wait_until};
+use crate::rig::{lan, number_from_environment, pause, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::time::Duration;
 
 crate::tests! {
-    random_faults_never_give_two_holders: Both + "nft",
+    overlapping_faults_give_neither_two_holders_nor_a_stale_master: Both + "nft",
 }
 
-#[derive(Clone, Copy, Debug)]
+/// A master's last writes are known to nobody until its version has been read and stored.
+const UNKNOWN_TAIL: Duration = Duration::from_millis(2000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
     Partition,
     OneWayPartition,
     PartialPartition,
     Loss,
+    /// Lasts beyond `URAFT_MAX_LAG` as often as not, before the next fault.
+    LaggingShadows,
+    Switchover,
     HostLoss,
     Daemon(Signal),
     Guard(Signal),
@@ -23,13 +33,16 @@ enum Fault {
     KillDuringPromotion,
 }
 
-const FAULTS: [Fault; 13] = {
+const FAULTS: [Fault; 16] = {
     use {Fault::*, Signal::*};
     [
         Partition,
         OneWayPartition,
         PartialPartition,
         Loss,
+        LaggingShadows,
+        LaggingShadows,
+        Switchover,
         HostLoss,
         Daemon(SIGKILL),
         Daemon(SIGSTOP),
@@ -42,68 +55,193 @@ const FAULTS: [Fault; 13] = {
     ]
 };
 
-fn random_faults_never_give_two_holders(server: Server) {
-    let (count, seed) = (number_from_environment("CHAOS_FAULTS", 26), number_from_environment("CHAOS_SEED", 1));
-    let timeout = number_from_environment("CHAOS_TIMEOUT", 1000);
-    let (mut cluster, mut rng) = (Cluster::new(3, server), fastrand::Rng::with_seed(seed));
-    cluster
-        .set("ELECTION_TIMEOUT_MIN", timeout)
-        .set("ELECTION_TIMEOUT_MAX", timeout * 3 / 2)
-        .set("URAFT_HANG_TIMEOUT", 1000);
-    // The address comes last, so a promotion that outlived its lease would show.
-    let slow = "promote) if rm ../slow 2>/dev/null; then touch promoting; sleep 1.5; fi ;;";
-    cluster.hosts.iter_mut().for_each(|host| host.use_helper(slow));
-    cluster.boot();
-    let client = Client::start(&cluster, GENTLY * 4);
-    let mut faults: Vec<_> = FAULTS.iter().cycle().take(count as usize).collect();
-    rng.shuffle(&mut faults);
-    for &fault in faults {
-        let master = cluster.await_settled();
-        let victim = if rng.u8(..4) > 0 { master } else { rng.usize(..3) };
-        eprintln!("{fault:?} on host {victim}, with master {master}");
-        inject(&mut cluster, fault, victim, master, rng.u64(..timeout * 5 / 2));
-        cluster.await_master();
-        assert_eq!(cluster.record().overlaps, 0, "after {fault:?}");
+/// What it takes to end a fault.
+enum Cure {
+    Filter(Vec<String>),
+    Continue(Pid),
+    Boot(usize),
+    StartDaemon(usize),
+    Await(std::process::Child),
+}
+
+struct Chaos {
+    cluster: Cluster,
+    rng: fastrand::Rng,
+    cures: Vec<Cure>,
+    /// A host gets one fault of its processes at a time: no guarantee covers a daemon and its guard at once.
+    afflicted: Vec<usize>,
+    max_lag: u64,
+}
+
+fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server) {
+    let (count, seed) = (number_from_environment("CHAOS_FAULTS", 32), number_from_environment("CHAOS_SEED", 1));
+    let (timeout, max_lag) =
+        (number_from_environment("CHAOS_TIMEOUT", 1000), number_from_environment("CHAOS_MAX_LAG", 2000));
+    let mut cluster = Cluster::new(3, server);
+    cluster.set("ELECTION_TIMEOUT_MIN", timeout).set("ELECTION_TIMEOUT_MAX", timeout * 3 / 2);
+    cluster.set("URAFT_HANG_TIMEOUT", 1000).set("URAFT_MAX_LAG", max_lag);
+    for host in &mut cluster.hosts {
+        // The address comes last, so a promotion that outlived its lease would show.
+        host.use_helper("promote) if rm ../slow 2>/dev/null; then touch promoting; sleep 1.5; fi ;;");
     }
+    cluster.boot();
+    let client = Client::start(&cluster, if server == Server::Real { GENTLY / 5 } else { GENTLY * 4 });
+    let mut chaos =
+        Chaos { cluster, rng: fastrand::Rng::with_seed(seed), cures: Vec::new(), afflicted: Vec::new(), max_lag };
+    let mut faults: Vec<_> = FAULTS.into_iter().cycle().take(count as usize).collect();
+    chaos.rng.shuffle(&mut faults);
+    while !faults.is_empty() {
+        chaos.cluster.await_settled();
+        client.await_progress();
+        let mut round = faults.split_off(faults.len().saturating_sub(chaos.rng.usize(1..=4)));
+        // A promotion is certain only while nothing else is wrong, and lag matters only to what follows it.
+        round.sort_by_key(|&fault| (fault != Fault::KillDuringPromotion, fault != Fault::LaggingShadows));
+        for &fault in &round {
+            chaos.inject(fault);
+            pause(chaos.rng.u64(..timeout * 2));
+        }
+        chaos.heal(timeout);
+        chaos.cluster.await_master();
+        assert_eq!(chaos.cluster.record().overlaps, 0, "after {round:?}");
+    }
+    chaos.cluster.await_settled();
     client.await_progress();
-    let record = cluster.record();
+    let (record, writes, losses) = (chaos.cluster.record(), client.writes(), client.stop_and_list_losses());
+    let mut oldest = Duration::ZERO;
+    for loss in &losses {
+        let promoted = record.gained_at.iter().find(|&&at| at > loss.last).expect("a new master");
+        let (age, span) = (*promoted - loss.first, loss.last - loss.first);
+        // A promotion may be made to take 1.5 s after its election.
+        let is_stale = age > Duration::from_millis(max_lag + timeout + 1500) && span > UNKNOWN_TAIL;
+        assert!(!is_stale, "{} writes over {span:?} are lost, from {age:?} before the promotion", loss.writes);
+        oldest = oldest.max(age);
+    }
     println!(
-        "seed {seed}: {count} faults, {} gains of the address, two holders for {:?}",
+        "seed {seed}: {count} faults, {} gains of the address, two holders for {:?}; {} of {writes} writes lost in {} \
+         failovers, the oldest {oldest:?} before its promotion",
         record.gains.len(),
-        record.overlap_time
+        record.overlap_time,
+        losses.iter().map(|loss| loss.writes).sum::<usize>(),
+        losses.len(),
     );
 }
 
-/// Heals the fault after `millis`.
-fn inject(cluster: &mut Cluster, fault: Fault, victim: usize, master: usize, millis: u64) {
-    let other = (victim + 1) % 3;
-    let filter = |rules: &[String]| _ = (lan::drop_matching(rules), pause(millis), lan::drop_matching(&[]));
-    let signal = |pid, signal| _ = (kill(pid, signal), pause(millis), kill(pid, Signal::SIGCONT));
-    let host = &mut cluster[victim];
-    match fault {
-        Fault::Partition => _ = (host.unplug(), pause(millis), host.plug()),
-        Fault::OneWayPartition => filter(&[if millis.is_multiple_of(2) { lan::to(victim) } else { lan::from(victim) }]),
-        Fault::PartialPartition => {
-            filter(&[(victim, other), (other, victim)].map(|(a, b)| format!("{} {}", lan::from(a), lan::to(b))))
+impl Chaos {
+    fn inject(&mut self, fault: Fault) {
+        let holder = self.cluster.record().holding.first().copied();
+        let spared: Vec<_> = (0..3).filter(|host| !self.afflicted.contains(host)).collect();
+        let any = self.rng.choice(spared.iter().copied());
+        let Some(victim) = holder.filter(|holder| spared.contains(holder) && self.rng.u8(..4) > 0).or(any) else {
+            return;
+        };
+        eprintln!("{fault:?} on host {victim}, with holder {holder:?}");
+        let (other, host) = ((victim + 1) % 3, &mut self.cluster[victim]);
+        let cut_off = vec![lan::to(victim), lan::from(victim)];
+        let link = |from, to| format!("{} {}", lan::from(from), lan::to(to));
+        match fault {
+            Fault::Partition => self.filter(cut_off),
+            Fault::OneWayPartition => {
+                let direction = self.rng.choice(cut_off);
+                self.filter(Vec::from_iter(direction));
+            }
+            Fault::PartialPartition => self.filter(vec![link(victim, other), link(other, victim)]),
+            Fault::Loss => self.filter(vec![lan::at_random(20)]),
+            Fault::LaggingShadows => {
+                let whom = if self.rng.bool() { lan::to(other) } else { String::new() };
+                self.filter(vec![format!("{whom} tcp sport 9419")]);
+                pause(self.rng.u64(..self.max_lag * 5 / 2));
+            }
+            Fault::Switchover => {
+                let mut command = host.tool("leil-uraftctl", "switchover");
+                self.cures.push(Cure::Await(command.stdout(host.log_file()).stderr(host.log_file()).spawn().unwrap()));
+            }
+            Fault::HostLoss => {
+                host.power_off();
+                self.afflict(victim, Cure::Boot(victim));
+            }
+            Fault::Daemon(signal) => {
+                host.signal_daemon(signal);
+                let cure = if signal == Signal::SIGSTOP {
+                    Cure::Continue(host.daemon_pid())
+                } else {
+                    Cure::StartDaemon(victim)
+                };
+                self.afflict(victim, cure);
+            }
+            Fault::Guard(signal) => {
+                // Cut off as well, so that it has a fence to miss.
+                let guard = host.guard_pid();
+                self.filter(cut_off);
+                let _ = kill(guard, signal);
+                self.afflict(victim, Cure::Continue(guard));
+            }
+            Fault::Server(signal) => {
+                let Some(server) = host.server_pid() else { return };
+                let _ = kill(server, signal);
+                self.afflict(victim, Cure::Continue(server));
+            }
+            Fault::KillDuringPromotion if self.cures.is_empty() => self.kill_during_promotion(),
+            Fault::KillDuringPromotion => self.inject(Fault::Daemon(Signal::SIGKILL)),
         }
-        Fault::Loss => filter(&[lan::at_random(20)]),
-        Fault::HostLoss => _ = (host.power_off(), pause(millis), host.plug(), host.boot()),
-        Fault::Daemon(Signal::SIGSTOP) => signal(host.daemon_pid(), Signal::SIGSTOP),
-        Fault::Daemon(ending) => _ = (host.end_daemon(ending), pause(millis), host.start_daemon()),
-        Fault::Guard(sent) => {
-            // Cut off as well, so that it has a fence to miss.
-            let guard = host.guard_pid();
-            _ = (host.unplug(), signal(guard, sent), host.plug());
+    }
+
+    fn kill_during_promotion(&mut self) {
+        let cluster = &self.cluster;
+        let master = cluster.await_master();
+        std::fs::write(cluster[master].folder.join("../slow"), "").unwrap();
+        cluster[master].signal_server(Signal::SIGKILL);
+        let is_promoting = |id: &usize| std::fs::remove_file(cluster[*id].folder.join("promoting")).is_ok();
+        let slow = wait_for("a promotion", || (0..3).find(is_promoting));
+        cluster[slow].signal_daemon(Signal::SIGKILL);
+        wait_until("its promotion to end", || cluster[slow].processes_named("sleep").is_empty());
+        self.afflict(slow, Cure::StartDaemon(slow));
+    }
+
+    fn afflict(&mut self, host: usize, cure: Cure) {
+        self.afflicted.push(host);
+        self.cures.push(cure);
+    }
+
+    fn filter(&mut self, rules: Vec<String>) {
+        self.cures.push(Cure::Filter(rules));
+        self.apply_filters();
+    }
+
+    fn apply_filters(&self) {
+        let mut all = Vec::new();
+        for cure in &self.cures {
+            if let Cure::Filter(rules) = cure {
+                all.extend_from_slice(rules);
+            }
         }
-        Fault::Server(sent) => host.server_pid().into_iter().for_each(|server| signal(server, sent)),
-        Fault::KillDuringPromotion => {
-            std::fs::write(host.folder.join("../slow"), "").unwrap();
-            cluster[master].signal_server(Signal::SIGKILL);
-            let is_promoting = |id: &usize| std::fs::remove_file(cluster[*id].folder.join("promoting")).is_ok();
-            let slow = crate::rig::wait_for("a promotion", || (0..3).find(is_promoting));
-            cluster[slow].end_daemon(Signal::SIGKILL);
-            wait_until("its promotion to end", || cluster[slow].processes_named("sleep").is_empty());
-            _ = (pause(millis), cluster[slow].start_daemon());
+        lan::drop_matching(&all);
+    }
+
+    /// One fault after another, in any order.
+    fn heal(&mut self, timeout: u64) {
+        self.rng.shuffle(&mut self.cures);
+        // A daemon that is stopping, or a switchover, may wait for the other cures.
+        self.cures.sort_by_key(|cure| match cure {
+            Cure::Await(_) => 0,
+            Cure::StartDaemon(host) if self.cluster.hosts[*host].daemon_runs() => 1,
+            _ => 2,
+        });
+        while let Some(cure) = self.cures.pop() {
+            match cure {
+                Cure::Filter(_) => self.apply_filters(),
+                Cure::Continue(pid) => _ = kill(pid, Signal::SIGCONT),
+                Cure::Boot(host) => {
+                    self.cluster[host].plug();
+                    self.cluster[host].boot();
+                }
+                Cure::StartDaemon(host) => {
+                    self.cluster[host].end_daemon(Signal::SIGCONT);
+                    self.cluster[host].start_daemon();
+                }
+                Cure::Await(mut command) => _ = command.wait(),
+            }
+            pause(self.rng.u64(..timeout));
         }
+        self.afflicted.clear();
     }
 }

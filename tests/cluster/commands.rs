@@ -36,7 +36,7 @@ fn a_switchover_loses_nothing_and_refuses_the_unfit(server: Server) {
         client.await_progress();
     }
     assert_eq!(client.stop(), 0);
-    cluster[first].expect_ctl("status", 0, "because a switchover was requested; no change is known to be lost");
+    cluster[first].expect_ctl("status", 0, "because a switchover was requested; no change was lost");
     cluster[first].expect_ctl("switchover nobody", 1, "the nodes are 0 (host0)");
     cluster[second].end_daemon(Signal::SIGTERM);
     cluster[first].await_status("an absence", |status| !status.nodes[second].reachable);

@@ -15,7 +15,7 @@ crate::tests! {
     a_hung_promote_is_killed_with_its_grandchild: StandIn,
     a_hung_drop_ip_does_not_delay_the_fence: StandIn,
     a_master_that_ignores_sigterm_loses_the_address: StandIn,
-    a_cloud_helper_moves_the_address_its_own_way: StandIn,
+    a_wrapper_tells_a_cloud_where_the_address_is: StandIn,
 }
 
 const NO_WATCH: &str = "watch) echo 'Usage: helper VERB'; exit 0 ;;";
@@ -110,7 +110,7 @@ fn a_master_that_ignores_sigterm_loses_the_address(server: Server) {
     assert_eq!(cluster.await_settled(), new);
 }
 
-fn a_cloud_helper_moves_the_address_its_own_way(server: Server) {
+fn a_wrapper_tells_a_cloud_where_the_address_is(server: Server) {
     let route = "promote|assign-ip) \"$ours\" \"$1\" && pwd >../route; exit ;;";
     let mut cluster = with_helper(server, route);
     let routed_to =

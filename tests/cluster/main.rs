@@ -9,7 +9,9 @@ mod compatibility;
 mod failover;
 mod fencing;
 mod field_data;
+mod field_freshness;
 mod field_helpers;
+mod field_holders;
 mod field_host;
 mod field_network;
 mod field_servers;
@@ -65,6 +67,8 @@ use tests;
 fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
     let modules = [
         chaos::TESTS,
+        field_freshness::TESTS,
+        field_holders::TESTS,
         field_servers::TESTS,
         field_data::TESTS,
         field_network::TESTS,

@@ -59,9 +59,22 @@ pub fn message(body: Body) -> Message {
         warm: true,
         waiver: false,
         bound: false,
+        state_lost: false,
+        fencing: false,
+        address_missing: false,
     };
     let history = Some(History { term: 3, branch, served: true, floor: 300, ..History::default() });
-    Message { start: 9, term: 3, card, history, release: None, held: Mark::default(), stored: Mark::default(), body }
+    Message {
+        start: 9,
+        term: 3,
+        card,
+        history,
+        release: None,
+        held: Mark::default(),
+        stored: Mark::default(),
+        body,
+        known: Known::default(),
+    }
 }
 
 fn heartbeat() -> Packet {
@@ -164,6 +177,7 @@ fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize 
         election_max_ms: u32::MAX,
         heartbeat_ms: u32::MAX,
         orders: Orders { serial: count, paused: true, drained: vec![member; members] },
+        orders_stored: None,
     };
     let mut longest = Message { start: u64::MAX, term: count, held: mark, stored: mark, ..message(Body::Update) };
     longest.card.priority = u32::MAX;
@@ -177,7 +191,14 @@ fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize 
         served: true,
         floor: u64::MAX,
         ancestors: [Some(Ancestor { branch, shared: u64::MAX, served: true }); 4],
-        takeover: Some(Takeover { leader: member, cause: Cause::Start, unix_time: u64::MAX, lost: u64::MAX }),
+        takeover: Some(Takeover {
+            leader: member,
+            cause: Cause::Start,
+            unix_time: u64::MAX,
+            lost: u64::MAX,
+            exact: false,
+        }),
+        ..History::default()
     });
     let mut wire = wire(2, 0x11, None);
     let keys: Vec<_> = (0..macs).map(|byte| Key::new([byte; 32])).collect();
@@ -240,4 +261,21 @@ fn unknown_and_damaged_fields_never_cost_the_message() {
             assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(packet), "{what}");
         }
     }
+}
+
+/// The expected bytes are worked out from `docs/formats.md`.
+#[test]
+fn later_fields_follow_the_message() {
+    let mut link = Link::established(None);
+    let mut sent = message(Body::PreVoteReply(Err(Refusal::Unsettled)));
+    sent.card.obstacle = Some(Obstacle::AddressStuck);
+    let as_version_one = link.encode(Time::ZERO, &Packet::Native(sent.clone())).split_off(30);
+    sent.body = Body::PreVoteReply(Err(Refusal::StateLost));
+    sent.card = Card { state_lost: true, fencing: true, obstacle: Some(Obstacle::NoGuard), ..sent.card };
+    sent.history = sent.history.map(|history| History { tail: Tail::Final, revision: 5, ..history });
+    sent.known = Known { branch: Branch { term: 3, tag: 7 }, floor: 300, newest: 334 };
+    let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
+    let fields = bytes("060101 070101 010101 020100 090102 0a0105 0c06 03 07 ac02 ce02");
+    assert_eq!(frame[30..], [as_version_one, fields].concat());
+    assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(Packet::Native(sent)));
 }

@@ -41,7 +41,8 @@ fn history(cause: Cause) -> History {
         served: true,
         floor: 300,
         ancestors: [ancestor(2, false), ancestor(1, true), None, None],
-        takeover: Some(Takeover { leader: member(1), cause, unix_time: 1_798_700_000, lost: 2 }),
+        takeover: Some(Takeover { leader: member(1), cause, unix_time: 1_798_700_000, lost: 2, exact: false }),
+        ..History::default()
     }
 }
 
@@ -68,6 +69,7 @@ fn bodies() -> Vec<Body> {
         election_max_ms: 600,
         heartbeat_ms: 20,
         orders: orders(),
+        orders_stored: None,
     };
     let mut bodies = vec![
         Body::Update,
@@ -152,6 +154,9 @@ pub fn messages() -> Vec<Message> {
             warm: bit(2),
             waiver: bit(3),
             bound: bit(4),
+            state_lost: false,
+            fencing: false,
+            address_missing: false,
         };
         Message {
             start: 0x0123_4567_89ab_cdef,
@@ -162,6 +167,7 @@ pub fn messages() -> Vec<Message> {
             held: Mark { ballot: 14, stamp: Stamp { era: 1, ballot: 12, version: 13 } },
             stored: Mark { ballot: 11, stamp: Stamp { era: 0, ballot: 9, version: 10 } },
             body,
+            known: Known::default(),
         }
     };
     bodies().into_iter().enumerate().map(message).collect()
@@ -178,6 +184,7 @@ pub fn states() -> Vec<Lasting> {
         address: Some(member(1)),
         ballot: 8,
         roster: roster(),
+        ..Lasting::default()
     };
     [Lasting::default()].into_iter().chain(CAUSES.map(state)).collect()
 }

@@ -1,7 +1,7 @@
 //! The state file and the runtime file.
 
 use crate::samples;
-use leil_uraft::node::Lasting;
+use leil_uraft::node::{Lasting, Tail};
 use leil_uraft::wire::{Runtime, seal, unseal};
 use sha2::{Digest, Sha256};
 
@@ -54,4 +54,15 @@ fn unknown_and_unreadable_keys_never_cost_the_file() {
         let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
         assert_eq!(seal(&unseal::<Lasting>(&file).unwrap()), FORMAT_ONE, "{keys}");
     }
+}
+
+#[test]
+fn later_keys_are_read_and_written() {
+    let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
+    let body = format!(r#"{open},"newest":334,"revision":5,"tail":"Unread","takeover_exact":true}}"#);
+    let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
+    let state: Lasting = unseal(&file).unwrap();
+    assert_eq!((state.newest, state.history.revision, state.history.tail), (334, 5, Tail::Unread));
+    assert!(state.history.takeover.unwrap().exact);
+    assert_eq!(seal(&state), file);
 }

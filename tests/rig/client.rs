@@ -16,9 +16,16 @@ const FOLDER_SIZE: u64 = 1000;
 #[derive(Default)]
 struct Tally {
     /// Directories' numbers, or the stand-in's versions.
-    acknowledged: Vec<u64>,
+    acknowledged: Vec<(u64, Instant)>,
     longest_stall: Duration,
     stopping: bool,
+}
+
+/// A run of acknowledged writes that are gone.
+pub struct Loss {
+    pub writes: usize,
+    pub first: Instant,
+    pub last: Instant,
 }
 
 pub struct Client {
@@ -42,7 +49,7 @@ impl Client {
                 };
                 if let Ok(written) = written {
                     let mut tally = shared.lock().unwrap();
-                    tally.acknowledged.push(written);
+                    tally.acknowledged.push((written, Instant::now()));
                     tally.longest_stall = tally.longest_stall.max(last.elapsed());
                     last = Instant::now();
                 }
@@ -71,18 +78,35 @@ impl Client {
 
     /// Returns how many acknowledged writes are gone.
     pub fn stop(self) -> usize {
+        self.stop_and_list_losses().iter().map(|loss| loss.writes).sum()
+    }
+
+    pub fn stop_after(self, millis: u64) -> usize {
+        pause(millis);
+        self.stop()
+    }
+
+    pub fn stop_and_list_losses(self) -> Vec<Loss> {
         self.tally.lock().unwrap().stopping = true;
         self.thread.join().unwrap();
         let acknowledged = &self.tally.lock().unwrap().acknowledged;
-        match self.mount {
-            Some(mount) => {
-                // Outlasts the kernel's and the client's caches of names.
-                pause(1500);
-                acknowledged.iter().filter(|&&number| !mount.join(directory(number)).exists()).count()
-            }
-            // A version that is given out twice was lost the first time.
-            None => acknowledged.windows(2).map(|pair| (pair[0] + 1).saturating_sub(pair[1]) as usize).sum(),
+        if self.mount.is_some() {
+            // Outlasts the kernel's and the client's caches of names.
+            pause(1500);
         }
+        let mut judged = Vec::new();
+        let mut lowest_later = u64::MAX;
+        for &(written, at) in acknowledged.iter().rev() {
+            let is_lost = match &self.mount {
+                Some(mount) => !mount.join(directory(written)).exists(),
+                // A version that is given out again was lost the first time.
+                None => written >= lowest_later,
+            };
+            lowest_later = lowest_later.min(written);
+            judged.push((is_lost, at));
+        }
+        let runs = judged.chunk_by(|later, earlier| later.0 == earlier.0).filter(|run| run[0].0);
+        runs.map(|run| Loss { writes: run.len(), first: run[run.len() - 1].1, last: run[0].1 }).collect()
     }
 }
 

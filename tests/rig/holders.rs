@@ -14,6 +14,7 @@ pub struct Record {
     pub holding: Vec<usize>,
     /// Each host that gained the address, in order.
     pub gains: Vec<usize>,
+    pub gained_at: Vec<Instant>,
     pub overlaps: usize,
     pub overlap_time: Duration,
     pub last_change: Option<Instant>,
@@ -75,6 +76,7 @@ impl Record {
             self.overlaps += usize::from(!self.holding.is_empty());
             self.holding.push(host);
             self.gains.push(host);
+            self.gained_at.push(Instant::now());
         }
     }
 }

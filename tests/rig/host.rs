@@ -188,6 +188,11 @@ impl Host {
         Pid::from_raw(self.daemon.as_ref().unwrap().id() as i32)
     }
 
+    /// False once it has exited, though nobody has waited for it yet.
+    pub fn daemon_runs(&self) -> bool {
+        self.net.processes().contains(&self.daemon_pid().as_raw())
+    }
+
     pub fn signal_daemon(&self, signal: Signal) {
         kill(self.daemon_pid(), signal).unwrap();
     }

@@ -95,14 +95,18 @@ impl World {
         let Some(live) = &account.live else { return };
         let data = machine.server.data.clone();
         let shared = live.shared_with(&data);
-        let missing = account.writes.iter().filter(|write| write.version > shared && live.has(write.writer, write.version));
+        let missing =
+            account.writes.iter().filter(|write| write.version > shared && live.has(write.writer, write.version));
         let missing: Vec<_> = missing.collect();
-        if let Some(oldest) = missing.first().filter(|_| !self.checks.freshness_is_waived && !self.is_taken_on_trust(host)) {
+        if let Some(oldest) =
+            missing.first().filter(|_| !self.checks.freshness_is_waived && !self.is_taken_on_trust(host))
+        {
             let timings = || self.hosts.iter().map(|host| host.setup.timing);
             let max_lag = timings().map(|timing| micros(timing.max_lag)).max().unwrap() * 102 / 100;
             // A vote is good for one promise, and so is the first heartbeat after it.
             let election = 2 * timings().map(|timing| micros(timing.promise)).max().unwrap();
-            let required = account.common_knowledge(&self.members_of(host), self.now.saturating_sub(max_lag + election));
+            let required =
+                account.common_knowledge(&self.members_of(host), self.now.saturating_sub(max_lag + election));
             let span = missing.len() as Micros * DATA_TICK;
             let age = (self.now - oldest.at) / MS;
             self.require(shared >= required && span <= max_lag + UNREAD_ALLOWANCE, || {

@@ -75,6 +75,8 @@ pub struct Server {
     pub loading_until: Micros,
     /// Its connection delivers nothing.
     pub stalled: bool,
+    /// It takes only so many changes a tick.
+    pub pace: Option<u64>,
     pub keeps_dying: bool,
 }
 
@@ -141,7 +143,9 @@ impl World {
             }
         }
         for host in self.listeners(master) {
-            self.hosts[host].server.data.follow(&data);
+            let (server, mut sent) = (&mut self.hosts[host].server, data.clone());
+            sent.truncate(server.pace.map_or(u64::MAX, |pace| server.data.version() + pace));
+            server.data.follow(&sent);
         }
         if self.busy {
             self.hosts[master].server.data.extend_to(promotion, data.version() + self.rng.u64(1..10));

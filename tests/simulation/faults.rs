@@ -1,7 +1,8 @@
 //! Things that go wrong, and putting them right.
 
+use crate::helper::QuickStopFault;
 use crate::world::{MS, Network, World, address};
-use leil_uraft::node::{Errand, Input, Lasting, Node, Note, Order, Progress};
+use leil_uraft::node::{Errand, Lasting, Node, Note, Order, Progress};
 
 impl World {
     /// Half the time the holder, where faults matter most.
@@ -24,13 +25,13 @@ impl World {
         self.note(host, "* state file is damaged");
         self.power_off(host);
         let machine = &mut self.hosts[host];
-        machine.lasting = Lasting::default();
+        machine.lasting = Lasting { lost: true, ..Lasting::default() };
         machine.state_was_damaged = true;
     }
 
     pub fn set_carrier(&mut self, host: usize, up: bool) {
         self.hosts[host].carrier = up;
-        self.tell(host, 100, Input::Carrier(up));
+        self.wake_guards(host);
     }
 
     pub fn order(&mut self, host: usize, order: Order) {
@@ -70,7 +71,7 @@ impl World {
 
     pub fn any_fault(&mut self) {
         let (host, other) = (self.victim(), self.rng.usize(self.all()));
-        let choice = self.rng.u8(..40);
+        let choice = self.rng.u8(..44);
         self.note(host, format!("* fault {choice}"));
         match choice {
             0..=7 => self.network_fault(),
@@ -114,9 +115,20 @@ impl World {
                 self.order(other, order.unwrap());
             }
             38 => self.all().for_each(|host| self.power_off(host)),
+            39 => self.lose_guard(host),
+            40 => self.hosts[other].helper.promote_hangs = true,
+            41 => self.break_quick_stop(host),
+            // A stored member list is safe only as long as state files last.
+            42 if self.hosts.iter().all(|host| host.setup.listed == u16::MAX) => self.damage_state(host),
             _ if self.rng.bool() => self.busy = !self.busy,
             _ => self.rare_loss(host, other),
         }
+    }
+
+    pub fn break_quick_stop(&mut self, host: usize) {
+        use QuickStopFault::*;
+        let faults = [Hangs, StopsAndHangs, StopsAndFails, PrintsNoVersion, DoesNothing];
+        self.hosts[host].helper.quick_stop_fault = self.rng.choice(faults);
     }
 
     fn rare_loss(&mut self, host: usize, other: usize) {
@@ -137,7 +149,14 @@ impl World {
         (machine.server.frozen, machine.server.stalled, machine.server.keeps_dying) = (false, false, false);
         (machine.helper.promote_fails, machine.helper.demote_fails, machine.helper.prints_junk) = (false, false, false);
         (machine.helper.slowness, machine.disk_delay) = (0, 5 * MS);
-        if !machine.carrier {
+        machine.helper.promote_hangs = false;
+        machine.helper.quick_stop_fault = None;
+        machine.server.pace = None;
+        machine.guards.drop_ip_fails = false;
+        if std::mem::take(&mut machine.guards.cannot_start) && machine.daemon.is_some() {
+            self.start_guard(host);
+        }
+        if !self.hosts[host].carrier {
             self.set_carrier(host, true);
         }
         self.thaw_daemon(host);

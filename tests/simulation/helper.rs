@@ -1,6 +1,7 @@
 //! The helper's verbs, which may be slow or fail.
 
 use crate::world::{Happening, MS, Micros, World};
+use leil_uraft::guard::Order;
 use leil_uraft::node::{Input, Outcome, Reading, Server, ServerState, Verb};
 
 #[derive(Default)]
@@ -11,8 +12,20 @@ pub struct Helper {
     /// Added to every verb and probe, at most.
     pub slowness: Micros,
     pub promote_fails: bool,
+    pub promote_hangs: bool,
+    pub quick_stop_fault: Option<QuickStopFault>,
     pub demote_fails: bool,
     pub prints_junk: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum QuickStopFault {
+    Hangs,
+    StopsAndHangs,
+    StopsAndFails,
+    PrintsNoVersion,
+    /// The helper lacks the verb, and exits with 0.
+    DoesNothing,
 }
 
 impl World {
@@ -25,10 +38,12 @@ impl World {
         let overlaps = machine.helper.running.is_some_and(|(.., start)| start == machine.starts);
         machine.helper.runs += 1;
         machine.helper.running = Some((verb, machine.helper.runs, machine.starts));
-        let (run, admitted) = (machine.helper.runs, machine.guard.admits(self.now));
+        let (run, admitted) = (machine.helper.runs, machine.guards.admits(self.now));
         self.require(!overlaps, || format!("{verb:?} started while another verb ran"));
         if verb.adds_address() && !admitted {
             return self.kill_promotion(host);
+        } else if verb.adds_address() {
+            self.order_guard(host, Order::Admit(run as i32));
         }
         let delay = self.helper_delay(host);
         self.schedule(delay, host, Happening::VerbStep { run, last: false });
@@ -40,8 +55,15 @@ impl World {
         }
     }
 
+    pub fn kill_verb(&mut self, host: usize) {
+        if self.hosts[host].helper.running.is_some() {
+            self.end_verb(host, Outcome::Failure);
+        }
+    }
+
     fn end_verb(&mut self, host: usize, outcome: Outcome) {
-        let (.., start) = self.hosts[host].helper.running.take().unwrap();
+        let (_, run, start) = self.hosts[host].helper.running.take().unwrap();
+        self.order_guard(host, Order::Forget(run as i32));
         self.schedule(100, host, Happening::Input { start, input: Input::VerbEnded(outcome) });
     }
 
@@ -51,6 +73,9 @@ impl World {
         let Some((verb, ..)) = machine.helper.running.filter(|(_, current, _)| *current == run) else { return };
         let mut outcome = Outcome::Success { version: None };
         match verb {
+            Verb::Promote if machine.helper.promote_hangs || self.now < machine.server.loading_until => {
+                return self.schedule(50 * MS, host, Happening::VerbStep { run, last });
+            }
             Verb::Promote if machine.helper.promote_fails || machine.server.is_unresponsive(self.now) => {
                 outcome = Outcome::Failure
             }
@@ -68,8 +93,21 @@ impl World {
             Verb::Promote | Verb::AssignIp => self.add_address(host),
             Verb::Demote => self.restart_server(host),
             Verb::IsFloatingIpAlive if !machine.has_address => outcome = Outcome::Failure,
-            Verb::QuickStop => outcome = self.quick_stop(host),
-            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup => {}
+            Verb::QuickStop => match machine.helper.quick_stop_fault {
+                None => outcome = self.quick_stop(host),
+                Some(QuickStopFault::Hangs) => return,
+                Some(QuickStopFault::StopsAndHangs) => {
+                    self.quick_stop(host);
+                    return;
+                }
+                Some(QuickStopFault::StopsAndFails) => {
+                    self.quick_stop(host);
+                    outcome = Outcome::Failure;
+                }
+                Some(QuickStopFault::PrintsNoVersion) => _ = self.quick_stop(host),
+                Some(QuickStopFault::DoesNothing) => {}
+            },
+            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => {}
         }
         self.end_verb(host, outcome);
     }

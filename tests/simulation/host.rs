@@ -2,9 +2,10 @@
 
 use crate::classic_peer::ClassicPeer;
 use crate::data::Server;
-use crate::guard::Guard;
+use crate::guard::Guards;
 use crate::helper::Helper;
 use crate::world::{Happening, MS, Micros, World, address, host_of};
+use leil_uraft::guard::Order;
 use leil_uraft::node::{EventKind, Input, Kind, Lasting, Member, Node, Note, Output, Packet, Params, Snapshot, Timing};
 use leil_uraft::time::{Time, ms};
 use leil_uraft::wire::Wire;
@@ -18,6 +19,8 @@ pub struct Setup {
     pub timing: Timing,
     pub priority: u32,
     pub has_watch: bool,
+    /// The floating IP is a route that no interface shows, as in a cloud.
+    pub routed: bool,
     /// Clock ticks per million true ones.
     pub clock_rate: u64,
     pub upstream: Option<Upstream>,
@@ -40,6 +43,7 @@ impl Default for Setup {
             timing,
             priority: 100,
             has_watch: true,
+            routed: false,
             clock_rate: MILLION,
             upstream: None,
             listed: u16::MAX,
@@ -62,7 +66,7 @@ pub struct Host {
     wake: Micros,
     pub has_address: bool,
     pub carrier: bool,
-    pub guard: Guard,
+    pub guards: Guards,
     pub helper: Helper,
     pub server: Server,
     pub note: Note,
@@ -85,7 +89,7 @@ impl Host {
             wake: Micros::MAX,
             has_address: false,
             carrier: true,
-            guard: Guard::default(),
+            guards: Guards::default(),
             helper: Helper::default(),
             server: Server::default(),
             note: Note::default(),
@@ -108,8 +112,12 @@ impl Host {
         ticks.checked_mul(MILLION).map_or(Micros::MAX, |scaled| scaled.div_ceil(self.setup.clock_rate))
     }
 
+    pub fn is_awake(&self) -> bool {
+        self.daemon.as_ref().is_some_and(|daemon| daemon.backlog.is_none())
+    }
+
     pub fn next_timer(&self) -> Micros {
-        self.wake.min(self.guard.expiry()).min(self.classic.as_ref().map_or(Micros::MAX, ClassicPeer::next_tick))
+        self.wake.min(self.guards.next_timer()).min(self.classic.as_ref().map_or(Micros::MAX, ClassicPeer::next_tick))
     }
 }
 
@@ -157,7 +165,9 @@ impl World {
         let node = Node::new(now, self.rng.fork(), params, note, self.hosts[host].lasting.clone());
         self.hosts[host].daemon = Some(Daemon { node, wire, backlog: None });
         self.hosts[host].intended = self.hosts[host].lasting.clone();
-        self.tell(host, 100, Input::Carrier(self.hosts[host].carrier));
+        if setup.kind != Kind::Elector {
+            self.start_guard(host);
+        }
         self.carry_out(host);
     }
 
@@ -168,7 +178,7 @@ impl World {
             self.restart_server(host);
         } else if self.hosts[host].daemon.take().is_some() {
             self.hosts[host].wake = Micros::MAX;
-            self.fence_if_holding(host);
+            self.orphan_guard(host);
         }
         self.note(host, "* daemon ends");
     }
@@ -178,7 +188,7 @@ impl World {
         self.drop_address(host);
         let machine = &mut self.hosts[host];
         (machine.daemon, machine.classic, machine.wake, machine.note) = (None, None, Micros::MAX, Note::default());
-        machine.guard.vanish();
+        machine.guards.vanish();
         machine.helper.running = None;
         machine.server.stop();
     }
@@ -217,8 +227,8 @@ impl World {
     }
 
     pub fn timer_expired(&mut self, host: usize) {
-        if self.hosts[host].guard.expiry() <= self.now {
-            self.fence_if_holding(host);
+        if self.hosts[host].guards.next_timer() <= self.now {
+            self.run_guards(host);
         } else if self.hosts[host].classic.is_some() {
             self.classic_tick(host);
         } else {
@@ -248,15 +258,14 @@ impl World {
             }
             (Happening::Input { .. } | Happening::Probe { .. }, _) => {}
             (Happening::Stored { start, lasting, heard }, _) if runs && start == machine.starts => {
-                let mark = lasting.mark();
-                machine.lasting = *lasting;
+                machine.lasting = (*lasting).clone();
                 self.account.stored(host, heard);
-                self.happen(host, Happening::StoreEnded(mark));
+                self.happen(host, Happening::StoreEnded(lasting));
             }
             (Happening::Stored { .. }, _) => {}
-            (Happening::StoreEnded(mark), _) => _ = self.drive(host, |node, now| node.handle_stored(now, mark)),
+            (Happening::StoreEnded(lasting), _) => _ = self.drive(host, |node, now| node.handle_stored(now, &lasting)),
             (Happening::VerbStep { run, last }, _) => self.verb_step(host, run, last),
-            (Happening::FenceDone { fence }, _) => self.fence_done(host, fence),
+            (Happening::FenceVerb { start, run, verb }, _) => self.fence_verb_ends(host, start, run, verb),
         }
     }
 
@@ -300,7 +309,11 @@ impl World {
                     machine.disk_free_at = machine.disk_free_at.max(self.now + machine.disk_delay);
                     let delay = machine.disk_free_at - self.now;
                     let start = machine.starts;
-                    self.schedule(delay, host, Happening::Stored { start, lasting, heard: self.account.last_heard(host) });
+                    self.schedule(
+                        delay,
+                        host,
+                        Happening::Stored { start, lasting, heard: self.account.last_heard(host) },
+                    );
                 }
                 Output::Send { to, packet } => {
                     let bytes = machine.daemon.as_mut().unwrap().wire.encode(now, to, &packet).map(<[u8]>::to_vec);
@@ -308,8 +321,10 @@ impl World {
                 }
                 Output::Run(verb) => self.start_verb(host, verb),
                 Output::Probe { with_version } => self.start_probe(host, with_version),
-                Output::Hold { generation } => self.hold(host, generation),
-                Output::Fence { generation } => self.order_fence(host, generation),
+                Output::Hold { generation } => self.order_guard(host, Order::Hold { generation }),
+                Output::OffInterface => self.order_guard(host, Order::OffInterface),
+                Output::KillVerb => self.kill_verb(host),
+                Output::Fence { generation } => self.order_guard(host, Order::Fence { generation }),
                 Output::CloseStaleConnections => self.close_stale_connection(host),
                 Output::CloseServedConnections => {}
                 Output::Event(event) if event.kind == EventKind::Version => {}

@@ -3,6 +3,7 @@
 //! Indented lines are the expected log. `SIM_REWRITE=1` replaces them with the actual one.
 
 use crate::data::Data;
+use crate::helper::QuickStopFault;
 use crate::host::{Setup, Upstream};
 use crate::world::{MS, World, address};
 use leil_uraft::node::{Change, Errand, Kind, Order};
@@ -101,6 +102,14 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
         "kill-server" => world.kill_server(host),
         "isolate" => world.network.isolate(host),
         "stall" => world.hosts[host].server.stalled = true,
+        "hang-promote" => world.hosts[host].helper.promote_hangs = true,
+        "hang-quick-stop" => world.hosts[host].helper.quick_stop_fault = Some(QuickStopFault::StopsAndHangs),
+        "lack-quick-stop" => world.hosts[host].helper.quick_stop_fault = Some(QuickStopFault::DoesNothing),
+        "fail-drop-ip" => world.hosts[host].guards.drop_ip_fails = true,
+        "print-junk" => world.hosts[host].helper.prints_junk = true,
+        "lose-guard" => world.lose_guard(host),
+        "damage-state" => world.damage_state(host),
+        "repair" => world.repair(host),
         "fail-promote" => world.hosts[host].helper.promote_fails = true,
         _ => panic!("unknown command {verb}"),
     }
@@ -110,6 +119,8 @@ fn setup(kind: &str) -> Setup {
     match kind {
         "server" => Setup::default(),
         "elector" => Setup { kind: Kind::Elector, ..Setup::default() },
+        "routed" => Setup { routed: true, ..Setup::default() },
+        "polled" => Setup { has_watch: false, ..Setup::default() },
         "upstream" => Setup { upstream: Some(Upstream::V4), ..Setup::default() },
         _ => panic!("unknown kind {kind}"),
     }

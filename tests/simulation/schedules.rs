@@ -3,7 +3,7 @@
 use crate::data::Data;
 use crate::host::{Setup, Upstream};
 use crate::world::{MS, World, address};
-use leil_uraft::node::{Errand, Kind};
+use leil_uraft::node::{Errand, Kind, Order};
 use leil_uraft::time::ms;
 
 pub fn run(seed: u64) -> Result<World, String> {
@@ -18,6 +18,11 @@ pub fn run(seed: u64) -> Result<World, String> {
         12 => burst_of_failovers(&mut rng),
         13 if rng.u8(..4) == 0 => unread_master(&mut rng),
         13 => damaged_state(&mut rng),
+        14 => match rng.u8(..4) {
+            0 => failing_fence(&mut rng),
+            1 => stuck_promotion(&mut rng),
+            _ => troubled_handover(&mut rng),
+        },
         _ => anything(&mut rng),
     };
     world.check_says_why();
@@ -31,6 +36,7 @@ pub fn run(seed: u64) -> Result<World, String> {
 fn cluster(rng: &mut fastrand::Rng, fewest: usize) -> Vec<Setup> {
     let size = rng.choice([1, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]).unwrap().max(fewest);
     let (electors, staggered, base) = (rng.usize(..=size / 2) * rng.usize(..2), rng.u8(..3) == 0, Setup::default());
+    let base = Setup { routed: rng.u8(..5) == 0, ..base };
     let mut setups: Vec<_> = (0..size)
         .map(|host| {
             let mut setup = Setup { priority: 100 + rng.u32(..2), has_watch: rng.u8(..4) > 0, ..base };
@@ -50,7 +56,7 @@ fn cluster(rng: &mut fastrand::Rng, fewest: usize) -> Vec<Setup> {
 
 fn established(rng: &mut fastrand::Rng, setups: Vec<Setup>) -> (World, usize) {
     let mut world = World::new(rng.u64(..), setups);
-    world.hosts.iter_mut().for_each(|host| host.guard.slow = rng.bool());
+    world.hosts.iter_mut().for_each(|host| host.guards.slow = rng.bool());
     world.boot_all();
     world.check_recovery();
     let master = world.master().unwrap_or(0);
@@ -140,12 +146,21 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
     }
     (world.checks.hands_over, world.checks.faults) = (Some(master), 1);
     let asker = rng.usize(world.all());
-    match rng.u8(..3) {
+    let mut target = None;
+    match rng.u8(..4) {
         0 => world.terminate(master),
-        1 => world.order(asker, leil_uraft::node::Order::Drain(address(master))),
-        _ => _ = world.ask(asker, master, 1, Errand::Switchover { to: None }),
+        1 => world.order(asker, Order::Drain(address(master))),
+        2 => _ = world.ask(asker, master, 1, Errand::Switchover { to: None }),
+        _ => {
+            target = shadows(&world, master).pop();
+            // The others are ready long before it is.
+            world.hosts[target.unwrap()].helper.slowness = 500 * MS;
+            world.ask(asker, master, 1, Errand::Switchover { to: target.map(address) });
+        }
     }
-    let moved = world.run_until(2000 * MS, |world| world.master().is_some_and(|now| now != master));
+    let limit = if target.is_some() { 4000 * MS } else { 2000 * MS };
+    let moved = world.run_until(limit, |world| world.master().is_some_and(|now| now != master));
+    world.require(!moved || target.is_none() || world.master() == target, || "not the node that was named".into());
     world.require(moved, || "the handover did not happen".into());
     let losses = world.checks.address_losses;
     world.run(1000 * MS);
@@ -154,7 +169,11 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
 }
 
 fn one_failure(rng: &mut fastrand::Rng) -> World {
-    let setups = cluster(rng, 3);
+    let mut setups = cluster(rng, 3);
+    for setup in &mut setups {
+        // Longer than the stall and the election together.
+        setup.timing.max_lag = ms(2000);
+    }
     let (mut world, master) = established(rng, setups);
     for host in world.all() {
         world.hosts[host].server.stalled = rng.bool();
@@ -167,10 +186,88 @@ fn one_failure(rng: &mut fastrand::Rng) -> World {
     world
 }
 
+fn shadows(world: &World, master: usize) -> Vec<usize> {
+    world.all().filter(|&host| host != master && world.hosts[host].setup.kind == Kind::Metadata).collect()
+}
+
+/// Shadows lag, and `quick-stop` is missing or misbehaves. The master may stay, but nothing may be lost.
+fn troubled_handover(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3);
+    let (mut world, master) = established(rng, setups);
+    let lagging = rng.bool();
+    if lagging {
+        stall_all_but(&mut world, master, 0);
+    }
+    world.run(rng.u64(200..3000) * MS);
+    let recovers = rng.bool();
+    for host in shadows(&world, master).into_iter().filter(|_| recovers) {
+        world.hosts[host].server.stalled = false;
+        world.hosts[host].server.pace = Some(9);
+    }
+    if rng.bool() {
+        world.break_quick_stop(master);
+    }
+    world.checks.hands_over = Some(master);
+    world.checks.faults = 2;
+    let stops = rng.bool();
+    if stops {
+        world.terminate(master);
+    } else {
+        world.ask(master, master, 1, Errand::Switchover { to: None });
+    }
+    let machine = &world.hosts[master];
+    let must_move = stops && recovers && machine.helper.quick_stop_fault.is_none();
+    let moved = world.run_until(9000 * MS, |world| world.master().is_some_and(|now| now != master));
+    world.require(moved || !must_move, || "the leader did not wait for shadows that made progress".into());
+    world
+}
+
+/// Only `drop-ip` can take the address away, and for a while it fails.
+fn failing_fence(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3).into_iter().map(|setup| Setup { routed: true, ..setup }).collect();
+    let (mut world, master) = established(rng, setups);
+    world.hosts[master].guards.drop_ip_fails = true;
+    world.checks.faults = 2;
+    match rng.u8(..3) {
+        0 => world.terminate(master),
+        1 => world.kill_server(master),
+        _ => _ = world.ask(master, master, 1, Errand::Switchover { to: None }),
+    }
+    world.run(rng.u64(..3000 * MS));
+    world
+}
+
+/// A promotion that hangs gives way, and one that is loading the only fresh copy doesn't.
+fn stuck_promotion(rng: &mut fastrand::Rng) -> World {
+    // All are alike, so that the priority decides.
+    let mut setups = cluster(rng, 3);
+    let Setup { timing, has_watch, .. } = setups[0];
+    for setup in &mut setups {
+        *setup = Setup { timing, has_watch, ..*setup };
+    }
+    let mut world = World::new(rng.u64(..), setups);
+    let first = shadows(&world, usize::MAX)[0];
+    let loads = rng.bool();
+    world.hosts[first].setup.priority = 200;
+    world.hosts[first].helper.promote_hangs = true;
+    world.checks.faults = 1;
+    world.boot_all();
+    world.run_until(5000 * MS, |world| world.hosts[first].helper.running.is_some());
+    if loads {
+        world.hosts[first].helper.promote_hangs = false;
+        world.hosts[first].server.loading_until = world.now + 5000 * MS;
+    }
+    world.run_until(6000 * MS, |world| world.master().is_some());
+    let master = world.master();
+    world.require(master.is_some_and(|master| (master == first) == loads), || {
+        format!("{master:?} after a slow promotion")
+    });
+    world
+}
+
 /// Every metadata node but `master` and the last `spared` of them stops following. Returns those that still do.
 fn stall_all_but(world: &mut World, master: usize, spared: usize) -> Vec<usize> {
-    let is_shadow = |&host: &usize| host != master && world.hosts[host].setup.kind == Kind::Metadata;
-    let mut shadows: Vec<_> = world.all().filter(is_shadow).collect();
+    let mut shadows = shadows(world, master);
     let following = shadows.split_off(shadows.len().saturating_sub(spared));
     for host in shadows {
         world.hosts[host].server.stalled = true;

@@ -3,7 +3,8 @@
 use crate::account::Account;
 use crate::checks::Checks;
 use crate::host::{Host, Setup};
-use leil_uraft::node::{Input, Lasting, Mark, NodeId};
+use leil_uraft::guard::policy::FenceVerb;
+use leil_uraft::node::{Input, Lasting, NodeId};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -28,7 +29,7 @@ pub enum Happening {
         /// For the account.
         heard: u64,
     },
-    StoreEnded(Mark),
+    StoreEnded(Box<Lasting>),
     VerbStep {
         run: u64,
         last: bool,
@@ -37,8 +38,10 @@ pub enum Happening {
         start: u64,
         with_version: bool,
     },
-    FenceDone {
-        fence: u64,
+    FenceVerb {
+        start: u64,
+        run: u64,
+        verb: FenceVerb,
     },
 }
 

@@ -3,7 +3,7 @@
 use super::peer::HELLO_PERIOD;
 use super::{Election, Role};
 use crate::node::exchange::Obstacle;
-use crate::node::history::History;
+use crate::node::history::{History, Tail};
 use crate::node::message::{Classic, ClassicBody, Packet, Refusal, Ticket};
 use crate::node::params::Kind;
 use crate::node::turn::{Output, Turn};
@@ -85,6 +85,7 @@ impl Election {
         let ticket = Ticket { start: 0, term: frame.term, sent: Time::ZERO };
         let (body, tick) = match frame.body {
             ClassicBody::Heartbeat { .. } => {
+                self.recover_state(turn, "as far as upstream's leader keeps any of it");
                 let promise = self.accept_heartbeat(turn, from, ticket, None);
                 self.log_refusal(turn, place, promise.err());
                 if promise.is_err() {
@@ -127,8 +128,14 @@ impl Election {
         self.backing.may_back(turn.now, candidate, self.standing.address_gone).ok()?;
         if self.orders.paused {
             return Some(Err(Refusal::Unfit(Obstacle::Paused)));
-        } else if version < self.history.floor {
-            return Some(Err(Refusal::Unfit(Obstacle::BelowFloor { has: version, needs: self.history.floor })));
+        } else if version < self.floor.value() {
+            return Some(Err(Refusal::Unfit(Obstacle::BelowFloor { has: version, needs: self.floor.value() })));
+        } else if self.history.tail == Tail::Unread {
+            return Some(Err(Refusal::Unfit(Obstacle::LagUnknown)));
+        } else if self.card.state_lost && !self.is_provably_freshest(turn, Some(version)) {
+            return Some(Err(Refusal::StateLost));
+        } else if self.unfenced_peer(turn).is_some() {
+            return None;
         }
         let in_the_running = self.params.kind == Kind::Metadata
             && self.card.obstacle.is_none()

@@ -14,8 +14,12 @@ pub struct OwnCopy {
     /// The cluster's branch, and when this node learned of it.
     target: (Branch, Time),
     verdict: Verdict,
+    /// The new master is known to have started from all of this copy.
+    is_whole: bool,
     /// The successor and the final version of a handover that this node has just made.
     pub handed_over: Option<(NodeId, u64)>,
+    /// The last new master's branch, and how much of this copy it is certain to have had.
+    pub parted: Option<(Branch, u64)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +31,14 @@ enum Verdict {
 
 impl OwnCopy {
     pub fn new(now: Time, branch: Branch, target: Branch) -> OwnCopy {
-        OwnCopy { branch, target: (target, now), verdict: Verdict::Unjudged, handed_over: None }
+        OwnCopy {
+            branch,
+            target: (target, now),
+            verdict: Verdict::Unjudged,
+            is_whole: false,
+            handed_over: None,
+            parted: None,
+        }
     }
 
     pub fn unjudged_since(&self) -> Option<Time> {
@@ -55,10 +66,16 @@ impl Election {
             // A crash may have come before this node stored that it led.
             let led = self.history.leader() == Some(self.params.me) && self.copy.target.0.term < target.term;
             let verdict = if inherited || led { Verdict::Matches } else { Verdict::Unjudged };
-            self.copy = OwnCopy { verdict, ..OwnCopy::new(turn.now, self.copy.branch, target) };
+            self.copy =
+                OwnCopy { verdict, parted: self.copy.parted, ..OwnCopy::new(turn.now, self.copy.branch, target) };
+            self.copy.is_whole = inherited || led;
         }
         if self.copy.branch == target {
             return;
+        }
+        // Even a copy that seems to match may have been reloaded before this node could look.
+        if self.history.served && !self.copy.is_whole && target != Branch::default() {
+            self.copy.parted = Some((target, self.history.credit(self.copy.branch, u64::MAX).unwrap_or(0)));
         }
         // A server that crashed replays its own change log on top of what it downloads, so a
         // reload that ends up ahead of the master has brought the fork back.

@@ -143,9 +143,9 @@ impl Election {
             Errand::Promote { .. } => {
                 self.leader().map(|leader| format!("{} is already the leader", self.label(leader)))
             }
-            Errand::Switchover { .. } if self.lease.is_none() || !self.standing.serving => {
-                Some("the leader has changed or is not master yet; try again".into())
-            }
+            Errand::Switchover { .. } if self.lease.is_none() => Some("the leader has changed; try again".into()),
+            // A promotion that hangs must be freed, whoever can or can't follow.
+            Errand::Switchover { to: None } if !self.standing.serving => None,
             Errand::Switchover { to } if self.heirs(turn).any(|(peer, _)| to.is_none_or(|to| to == peer.id)) => None,
             Errand::Switchover { to: None } => Some("no other node can lead; 'leil-uraftctl status' says why".into()),
             Errand::Switchover { to: Some(to) } => {

@@ -2,7 +2,8 @@
 
 use super::peer::Peer;
 use super::{Election, Role};
-use crate::node::exchange::{Cause, Flush, ServerState};
+use crate::node::exchange::{Cause, Flush, FlushMethod, Obstacle, Promotion, ServerState};
+use crate::node::history::Tail;
 use crate::node::message::{Card, Progress, Readiness};
 use crate::node::params::NodeId;
 use crate::node::rule::Rule;
@@ -10,10 +11,11 @@ use crate::node::turn::{EventKind, Turn};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
-/// For a shadow to catch up, before the flush and again after it.
+/// For a shadow that is behind to show any progress.
 const CATCH_UP_LIMIT: Duration = ms(2000);
-const FLUSH_LIMIT: Duration = ms(10_000);
 const DRAIN_RETRY: Duration = ms(5000);
+/// Without `quick-stop`, each try may cut off the last changes, and a shutdown can't be refused.
+const MAX_SHUTDOWN_TRIES: u32 = 5;
 
 #[derive(Clone, Copy)]
 pub struct Handover {
@@ -21,23 +23,28 @@ pub struct Handover {
     cause: Cause,
     target: Option<NodeId>,
     phase: Phase,
-    deadline: Time,
+    /// The sum of the possible successors' versions, and when that or the phase last changed.
+    progress: (u64, Time),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
     /// A successor must reach the version that the master had just after the request.
     CatchingUp(Option<u64>),
-    Flushing,
-    /// A successor must reach the master's final version.
-    Flushed(u64),
+    /// The master is stopping its writes, and will then tell its final version.
+    Flushing(FlushMethod),
+    /// A successor must reach that version.
+    Flushed(FlushMethod, u64),
     /// The server has died, and its last changes are still on their way to the shadows.
     Draining,
 }
 
 impl Election {
-    pub(super) fn wants_flush(&self) -> bool {
-        self.handover().is_some_and(|handover| handover.phase == Phase::Flushing)
+    pub(super) fn wants_flush(&self) -> Option<FlushMethod> {
+        match self.handover()?.phase {
+            Phase::Flushing(method) | Phase::Flushed(method, _) => Some(method),
+            Phase::CatchingUp(_) | Phase::Draining => None,
+        }
     }
 
     pub(super) fn handover(&self) -> Option<Handover> {
@@ -52,33 +59,40 @@ impl Election {
 
     pub(super) fn begin_handover(&mut self, turn: &mut Turn, cause: Cause, target: Option<NodeId>) {
         turn.event(EventKind::Notice, format!("handing over: {cause}"));
-        self.begin_phase(turn, cause, target, Phase::CatchingUp(None), self.catch_up_limit());
+        self.begin_phase(turn, cause, target, Phase::CatchingUp(None));
     }
 
-    fn begin_phase(&mut self, turn: &Turn, cause: Cause, target: Option<NodeId>, phase: Phase, limit: Duration) {
-        self.set_handover(Some(Handover { since: turn.now, cause, target, phase, deadline: turn.now + limit }));
+    fn begin_phase(&mut self, turn: &Turn, cause: Cause, target: Option<NodeId>, phase: Phase) {
+        self.set_handover(Some(Handover { since: turn.now, cause, target, phase, progress: (0, turn.now) }));
         self.next_round = turn.now;
     }
 
-    fn catch_up_limit(&self) -> Duration {
-        CATCH_UP_LIMIT.max(self.params.timing.promise)
-    }
-
     pub(super) fn hand_over(&mut self, turn: &mut Turn) {
-        let can_flush = self.standing.flush != Flush::Unsupported;
         let draining = self.handover().is_some_and(|handover| handover.phase == Phase::Draining);
         match self.standing.wants_out {
             Some(Cause::ServerDied) if draining => {}
-            Some(cause @ Cause::ServerDied) if can_flush => {
-                self.begin_phase(turn, cause, None, Phase::Draining, self.params.timing.fence_time());
+            Some(cause @ Cause::ServerDied) if self.standing.watched => {
+                self.begin_phase(turn, cause, None, Phase::Draining);
             }
-            Some(cause) => return self.leave(turn, cause),
-            None if self.handover().is_some() => {}
-            None if self.stopping => {
-                if self.orders.paused || !self.standing.serving || self.heirs(turn).next().is_none() {
-                    return self.leave(turn, Cause::Shutdown);
+            Some(cause) => {
+                if cause == Cause::ServerHung {
+                    // A server that has answered nobody for so long is taken to have made no changes.
+                    self.history.set_tail(Tail::Open);
                 }
-                self.begin_handover(turn, Cause::Shutdown, None);
+                return self.leave(turn, cause, None);
+            }
+            None if self.handover().is_some() => {}
+            None if self.stopping && (!self.standing.serving || self.lease.is_none()) => {
+                return self.leave_unflushed(turn, Cause::Shutdown, None);
+            }
+            None if self.stopping && (self.orders.paused || self.prospects(turn, None).next().is_none()) => {
+                self.begin_phase(turn, Cause::Shutdown, None, Phase::Flushing(FlushMethod::Fence));
+            }
+            None if self.stopping => self.begin_handover(turn, Cause::Shutdown, None),
+            None if self.orders.paused => {}
+            None if self.should_abandon_promotion(turn) => {
+                turn.event(EventKind::Warning, "the promotion makes no progress, and another node can take over");
+                return self.leave_unflushed(turn, Cause::PromotionFailed, None);
             }
             None => self.drain_when_ordered(turn),
         }
@@ -89,11 +103,22 @@ impl Election {
         }
     }
 
+    fn should_abandon_promotion(&self, turn: &Turn) -> bool {
+        let has_all_loaded = |card: &Card| {
+            let loaded = matches!(card.server.state, ServerState::Shadow | ServerState::Disconnected);
+            loaded && !card.server.on_disk && self.credit(card) >= Some(self.floor.newest())
+        };
+        match self.standing.promotion {
+            Promotion::Normal => false,
+            Promotion::Loading => self.heirs(turn).any(|(_, card)| has_all_loaded(card)),
+            Promotion::Stuck => self.heirs(turn).next().is_some(),
+        }
+    }
+
     fn drain_when_ordered(&mut self, turn: &mut Turn) {
-        let ordered = self.orders.drained.contains(&self.params.me) && !self.orders.paused;
-        if ordered
-            && self.standing.serving
-            && self.heirs(turn).next().is_some()
+        if self.orders.drained.contains(&self.params.me)
+            && self.lease.is_some()
+            && (!self.standing.serving || self.heirs(turn).next().is_some())
             && let Role::Leader(reign) = &mut self.role
             && turn.due(&mut reign.next_drain, DRAIN_RETRY)
         {
@@ -101,90 +126,150 @@ impl Election {
         }
     }
 
-    fn advance(&mut self, turn: &mut Turn, handover: Handover) {
-        let overdue = turn.reached(handover.deadline);
-        let Handover { cause, target, .. } = handover;
-        let next = |phase, limit| Some(Handover { phase, deadline: turn.now + limit, ..handover });
-        match (handover.phase, self.standing.flush) {
+    fn advance(&mut self, turn: &mut Turn, mut handover: Handover) {
+        let Handover { cause, target, phase, .. } = handover;
+        let stalled = self.is_stalled(turn, &mut handover);
+        self.set_handover(Some(handover));
+        let next = |phase| Handover { phase, progress: (0, turn.now), ..handover };
+        let flushing = next(Phase::Flushing(FlushMethod::QuickStop));
+        match (phase, self.standing.flush) {
             (Phase::Draining, _) => {
                 let drained =
                     |card: &Card| card.readiness == Readiness::Attentive && card.server.state != ServerState::Shadow;
-                if overdue || self.heirs(turn).all(|(_, card)| drained(card)) {
-                    self.leave(turn, cause);
+                if stalled || self.heirs(turn).all(|(_, card)| drained(card)) {
+                    self.leave(turn, cause, None);
                 }
+            }
+            // The promotion has not ended, and there may be no end to wait for.
+            (Phase::CatchingUp(_), _) if !self.standing.serving => {
+                self.errands.finish();
+                self.leave_unflushed(turn, cause, target);
             }
             (Phase::CatchingUp(None), _) if self.standing.read_at >= Some(handover.since) => {
-                let phase = Phase::CatchingUp(self.standing.server.version);
-                self.advance_to(turn, Some(Handover { phase, ..handover }));
+                self.advance(turn, next(Phase::CatchingUp(self.standing.server.version.or(Some(0)))));
             }
             // The successor will need such a node's promise, above all if this one exits.
-            (Phase::CatchingUp(_), _) if !overdue && self.live_cards(turn).any(|(_, card)| card.bound) => {}
-            (Phase::CatchingUp(Some(version)), flush) if self.caught_up(turn, target, version).is_some() => {
-                if flush == Flush::Unsupported || !Rule::FlushBeforeHandover.applies() {
-                    self.complete(turn, cause, self.caught_up(turn, target, version));
-                } else {
-                    self.errands.report(Progress::Working("the master is sending its last changes".into()));
-                    self.advance_to(turn, next(Phase::Flushing, FLUSH_LIMIT));
+            (Phase::CatchingUp(_), _) if !stalled && self.live_cards(turn).any(|(_, card)| card.bound) => {}
+            (Phase::CatchingUp(Some(version)), _) if let Some(successor) = self.caught_up(turn, target, version) => {
+                if !Rule::FlushBeforeHandover.applies() {
+                    return self.complete(turn, handover, Some(successor));
                 }
+                self.errands.report(Progress::Working("the master is sending its last changes".into()));
+                self.advance(turn, flushing);
             }
-            (Phase::CatchingUp(_), _) if overdue => self.abandon(turn, cause, "no successor caught up in time"),
+            (Phase::CatchingUp(_), _)
+                if self.stopping && (stalled || self.prospects(turn, target).next().is_none()) =>
+            {
+                turn.event(EventKind::Warning, "no shadow is catching up; stopping the master all the same");
+                if let Role::Leader(reign) = &mut self.role {
+                    reign.tries = MAX_SHUTDOWN_TRIES;
+                }
+                self.advance(turn, flushing);
+            }
+            (Phase::CatchingUp(None), _) if stalled => self.abandon(turn, "the master's version cannot be read"),
+            (Phase::CatchingUp(_), _) if stalled => self.abandon(turn, "no successor caught up in time"),
             (Phase::CatchingUp(_), _) => {}
-            (Phase::Flushing, Flush::Done { final_version }) => {
-                self.master_version = final_version;
-                self.advance_to(turn, next(Phase::Flushed(final_version), self.catch_up_limit()));
+            (Phase::Flushing(method), Flush::Done { final_version }) => {
+                self.close_history(final_version);
+                self.advance(turn, next(Phase::Flushed(method, final_version)));
             }
-            (Phase::Flushing, Flush::Failed) => self.abandon(turn, cause, "quick-stop failed"),
-            (Phase::Flushing, _) if overdue => {
-                turn.event(EventKind::Warning, "quick-stop is taking too long; the last changes may be lost");
-                self.leave(turn, cause);
+            (Phase::Flushing(_), Flush::Refused) => self.abandon(turn, "quick-stop failed"),
+            (Phase::Flushing(_), _) if stalled => {
+                self.history.set_tail(Tail::Unread);
+                self.errands
+                    .refuse("the master's final version is not known, and no successor is promoted until it is");
+                self.leave(turn, cause, target);
             }
-            (Phase::Flushing, _) => {}
-            (Phase::Flushed(version), _) => {
-                let fallback = self.caught_up(turn, None, version).filter(|_| overdue);
-                let successor = self.caught_up(turn, target, version).or(fallback);
-                if successor.is_none() && overdue && self.stopping {
-                    self.abandon(turn, cause, "no shadow received the last changes");
-                } else if successor.is_some() || overdue {
-                    // With no successor, this floor leaves only this node's own disk eligible.
-                    self.history.floor = self.history.floor.max(version);
-                    self.copy.handed_over = successor.map(|successor| (successor, version));
-                    self.complete(turn, cause, successor);
-                }
-            }
+            (Phase::Flushing(_), _) => {}
+            (Phase::Flushed(method, version), _) => self.await_successor(turn, handover, method, version, stalled),
         }
     }
 
-    fn advance_to(&mut self, turn: &mut Turn, handover: Option<Handover>) {
-        self.set_handover(handover);
-        handover.into_iter().for_each(|handover| self.advance(turn, handover));
+    /// Whether the phase has gone on for too long without progress.
+    fn is_stalled(&self, turn: &Turn, handover: &mut Handover) -> bool {
+        let timing = self.params.timing;
+        let catch_up = CATCH_UP_LIMIT.max(timing.promise);
+        let (goal, limit) = match handover.phase {
+            // The master serves meanwhile, and a shutdown has no second chance.
+            Phase::CatchingUp(goal) if self.stopping => (goal, catch_up.max(timing.stall_limit())),
+            Phase::CatchingUp(goal) => (goal, catch_up),
+            // Once for `quick-stop`, and once more for finding out what came of it.
+            Phase::Flushing(_) => (None, timing.stall_limit() * 2),
+            Phase::Flushed(_, goal) => (Some(goal), catch_up),
+            Phase::Draining => (None, timing.fence_time()),
+        };
+        let reached = self.prospects(turn, handover.target).map(|(_, card)| self.credit(card).min(goal).unwrap_or(0));
+        let sum = reached.fold(0, u64::saturating_add);
+        if sum > handover.progress.0 {
+            handover.progress = (sum, turn.now);
+        }
+        turn.reached(handover.progress.1 + limit)
     }
 
-    fn complete(&mut self, turn: &mut Turn, cause: Cause, successor: Option<NodeId>) {
+    fn await_successor(
+        &mut self,
+        turn: &mut Turn,
+        handover: Handover,
+        method: FlushMethod,
+        version: u64,
+        stalled: bool,
+    ) {
+        if method == FlushMethod::Fence {
+            return self.complete(turn, handover, None);
+        } else if let Some(successor) = self.caught_up(turn, handover.target, version) {
+            return self.complete(turn, handover, Some(successor));
+        } else if !stalled {
+            return;
+        }
+        let Role::Leader(reign) = &mut self.role else { return };
+        reign.tries += 1;
+        // Only a master that was fenced, and not stopped, can simply go on.
+        if self.standing.serving && (!self.stopping || reign.tries < MAX_SHUTDOWN_TRIES) {
+            return self.abandon(turn, "the last changes did not reach the successor");
+        }
+        self.complete(turn, handover, self.caught_up(turn, None, version));
+    }
+
+    fn complete(&mut self, turn: &mut Turn, handover: Handover, successor: Option<NodeId>) {
         match successor {
+            Some(id) if handover.target.is_some_and(|target| target != id) => {
+                let other = self.label(id);
+                self.errands.refuse(&format!("the last changes did not reach the node named, so {other} takes over"));
+            }
             Some(_) => self.errands.finish(),
+            None if self.stopping && !self.orders.paused && !self.peers.is_empty() => {
+                let text = format!("leaving with no successor; the next master needs version {}", self.floor.value());
+                turn.event(EventKind::Warning, text);
+            }
             None => {
                 self.errands.refuse("no shadow received the last changes, so the old master will return from its disk")
             }
         }
-        self.step_down(turn, cause, successor);
+        self.copy.handed_over = successor.map(|successor| (successor, self.floor.value()));
+        self.step_down(turn, handover.cause, successor);
     }
 
-    fn abandon(&mut self, turn: &mut Turn, cause: Cause, why: &str) {
-        if self.stopping {
-            turn.event(EventKind::Warning, format!("{why}; leaving anyway, so the last changes may be lost"));
-            return self.leave(turn, cause);
-        }
+    fn abandon(&mut self, turn: &mut Turn, why: &str) {
         turn.event(EventKind::Warning, format!("the handover is off, and this node goes on leading: {why}"));
         self.errands.refuse(why);
         self.set_handover(None);
     }
 
-    fn leave(&mut self, turn: &mut Turn, cause: Cause) {
+    /// Leaves by choice with no final version. If clients may have written, the others must wait for it.
+    fn leave_unflushed(&mut self, turn: &mut Turn, cause: Cause, target: Option<NodeId>) {
+        let may_have_writes = self.standing.serving || self.standing.server.state == ServerState::Master;
+        if may_have_writes && self.lease.is_some() {
+            self.history.set_tail(Tail::Unread);
+        }
+        self.leave(turn, cause, target);
+    }
+
+    fn leave(&mut self, turn: &mut Turn, cause: Cause, target: Option<NodeId>) {
         let best = self.heirs(turn).max_by_key(|(peer, card)| {
             let rank = self.rank(peer.id, card);
             (rank.credit, !card.bound, rank)
         });
-        self.step_down(turn, cause, best.map(|(peer, _)| peer.id));
+        self.step_down(turn, cause, target.or(best.map(|(peer, _)| peer.id)));
     }
 
     /// The followers that could lead.
@@ -192,13 +277,22 @@ impl Election {
         self.live_cards(turn).filter(|(peer, card)| card.obstacle.is_none() && self.judge(peer.id, card).is_ok())
     }
 
+    /// The followers that may come to be able to lead with no operator's help.
+    fn prospects<'a>(&'a self, turn: &'a Turn, target: Option<NodeId>) -> impl Iterator<Item = (&'a Peer, &'a Card)> {
+        use Obstacle::{Drained, Elector, NotMember, Stopping};
+        self.live_cards(turn).filter(move |(peer, card)| {
+            target.is_none_or(|target| target == peer.id)
+                && !matches!(card.obstacle, Some(Elector | Stopping | Drained | NotMember))
+        })
+    }
+
     fn caught_up(&self, turn: &Turn, target: Option<NodeId>, version: u64) -> Option<NodeId> {
-        let flushed = self.handover().is_some_and(|handover| matches!(handover.phase, Phase::Flushed(_)));
+        let flushed = self.wants_flush().is_some();
         let ready = self.heirs(turn).filter(|(peer, card)| {
             target.is_none_or(|target| target == peer.id)
                 && card.readiness == Readiness::Attentive
                 && (flushed || card.server.state != ServerState::Disconnected)
-                && self.history.credit(card.branch, card.server.version.unwrap_or(0)) >= Some(version)
+                && self.credit(card) >= Some(version)
         });
         ready.max_by_key(|(peer, card)| self.rank(peer.id, card)).map(|(peer, _)| peer.id)
     }

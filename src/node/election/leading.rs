@@ -3,15 +3,11 @@
 use super::handover::Handover;
 use super::{Election, Role};
 use crate::node::exchange::Cause;
-use crate::node::history::{Branch, Takeover};
+use crate::node::history::{Branch, Tail, Takeover};
 use crate::node::message::{Body, ClassicBody, Release};
-use crate::node::params::NodeId;
+use crate::node::params::{Kind, NodeId};
 use crate::node::turn::{EventKind, Output, Turn};
 use crate::time::{Time, millis};
-use std::collections::VecDeque;
-
-/// Bounds the versions remembered for the floor, whatever the check period.
-const SAMPLES_PER_MAX_LAG: u32 = 64;
 
 /// With this much of its lease left, a leader can afford to read each reply one heartbeat late.
 const EASY_HEARTBEATS: u32 = 10;
@@ -21,8 +17,10 @@ pub struct Reign {
     since: Time,
     had_lease: bool,
     pub act_after: Time,
-    /// Versions that are too young to be the floor, oldest first.
-    samples: VecDeque<(Time, u64)>,
+    /// When the master's version was last read, or seen to rise on a shadow.
+    pub seen_at: Time,
+    /// Flushes whose last changes reached no successor.
+    pub tries: u32,
     pub handover: Option<Handover>,
     /// A drained leader that found no successor tries again at this time.
     pub next_drain: Time,
@@ -34,7 +32,7 @@ impl Election {
         let by_classic = self.peers.iter().any(|peer| peer.vote == Some(true) && peer.is_classic());
         let timing = self.params.timing;
         let act_after = if by_classic { turn.now + timing.grace + timing.heartbeat * 2 } else { turn.now };
-        self.role = Role::Leader(Reign { since: turn.now, act_after, ..Reign::default() });
+        self.role = Role::Leader(Reign { since: turn.now, seen_at: turn.now, act_after, ..Reign::default() });
         self.next_round = turn.now;
     }
 
@@ -43,7 +41,7 @@ impl Election {
         // during a stall must be seen to have ended.
         self.review_lease(turn);
         if self.lease.is_some() {
-            self.raise_floor();
+            self.publish_floor(turn);
             if self.standing.serving && !self.history.served {
                 self.history.served = true;
                 self.next_round = turn.now;
@@ -119,43 +117,39 @@ impl Election {
             (self.history.term, self.copy.branch) = (self.term, self.history.branch);
             return;
         }
-        let credit = self.history.credit(self.copy.branch, version).unwrap_or(version);
-        let lost = self.master_version.max(self.history.floor).saturating_sub(credit);
-        if lost > 0 {
-            let excuse = match self.history.admits(self.copy.branch, version) {
-                Ok(()) => "which is within URAFT_MAX_LAG",
-                Err(_) if cause == Cause::Forced => "as an operator accepted",
-                Err(_) => "but every metadata node is present and none has more",
-            };
-            turn.event(
-                EventKind::Warning,
-                format!("this server lacks at least {lost} of the last master's changes, {excuse}"),
-            );
-        }
+        let (lost, exact) = self.assess_loss(turn, cause);
         let branch = Branch { term: self.term, tag: turn.rng.u32(..) };
-        let takeover = Takeover { leader: me, cause, unix_time: turn.wall_clock, lost };
+        let takeover = Takeover { leader: me, cause, unix_time: turn.wall_clock, lost, exact };
+        self.history.floor = self.floor.value();
         self.history = self.history.fork(branch, self.copy.branch, version, takeover);
-        (self.copy.branch, self.master_version) = (branch, 0);
+        self.floor.follow(&self.history);
+        self.copy.branch = branch;
+        self.recover_state(turn, "by being elected");
         turn.output(Output::CloseStaleConnections);
     }
 
-    fn raise_floor(&mut self) {
-        let (Role::Leader(reign), Some(read_at), Some(version), true) =
-            (&mut self.role, self.standing.read_at, self.standing.server.version, self.standing.serving)
-        else {
-            return;
+    /// How many changes this node's copy is known to lack, and whether that is certain to be all.
+    fn assess_loss(&self, turn: &mut Turn, cause: Cause) -> (u64, bool) {
+        let version = self.card.server.version.unwrap_or(0);
+        let credit = self.credit(&self.card);
+        let lost = self.floor.newest().saturating_sub(credit.unwrap_or(version));
+        // A promotion that failed made no changes, and what it gave up stays lost.
+        let failed = self.history.takeover.filter(|_| !self.history.served);
+        let closed = self.history.tail == Tail::Final
+            || failed.is_some_and(|takeover| takeover.exact && self.vacancy.cause == Cause::PromotionFailed);
+        let exact = self.params.kind == Kind::Plain || closed && credit.is_some() && !self.card.state_lost;
+        let excuse = match self.admits(self.params.me, &self.card) {
+            Ok(()) if !self.card.state_lost => "all of them known for less than URAFT_MAX_LAG",
+            _ if cause == Cause::Forced => "as an operator accepted",
+            _ => "but every metadata node is present and none has more",
         };
-        let max_lag = self.params.timing.max_lag;
-        self.master_version = version;
-        match reign.samples.back_mut() {
-            Some(&mut (_, last)) if last == version => {}
-            // Merging dates a change a little early, which errs toward a higher floor.
-            Some((at, last)) if read_at.since(*at) < max_lag / SAMPLES_PER_MAX_LAG => *last = version,
-            _ => reign.samples.push_back((read_at, version)),
+        if lost > 0 {
+            let count = if exact { lost.to_string() } else { format!("at least {lost}") };
+            turn.event(EventKind::Warning, format!("this server lacks {count} of the last master's changes, {excuse}"));
+        } else if !exact && self.history.served && self.history.leader() != Some(self.params.me) {
+            turn.event(EventKind::Notice, "it is not known whether this server has the last master's final changes");
         }
-        while let Some((_, old)) = reign.samples.pop_front_if(|(at, _)| *at + max_lag <= read_at) {
-            self.history.floor = self.history.floor.max(old);
-        }
+        (lost.saturating_add(failed.map_or(0, |takeover| takeover.lost)), exact)
     }
 
     pub(super) fn step_down(&mut self, turn: &mut Turn, cause: Cause, successor: Option<NodeId>) {
@@ -169,7 +163,7 @@ impl Election {
         self.abandon_roster(turn);
         self.role = Role::Follower;
         self.farewell = Some(Release { term: self.term, cause: Some(cause), successor });
-        self.lingering = self.stopping && successor.is_some();
+        self.lingering = self.stopping && (successor.is_some() || self.owes_final_version());
         self.errands.refuse(&format!("the leader stepped down: {cause}"));
         self.begin_vacancy(turn, cause, self.params.me, successor);
         self.refresh_card(turn);

@@ -10,6 +10,8 @@ mod changing;
 mod classic;
 mod copy;
 mod errands;
+mod floor;
+mod freshness;
 mod handover;
 mod leading;
 mod ledger;
@@ -29,13 +31,14 @@ use super::exchange::{Cause, Mandate, Office, Standing};
 use super::history::History;
 use super::message::{Body, Card, Message, Orders, Packet, Profile, Readiness, Release};
 use super::params::{Member, NodeId, Params};
-use super::roster::{Mark, Roster};
+use super::roster::Roster;
 use super::stored::{KnownPeer, Lasting, Note};
 use super::turn::{EventKind, Output, Turn};
 use crate::time::{Time, millis};
 use changing::Changing;
 use copy::OwnCopy;
 use errands::Errands;
+use floor::Floor;
 use leading::Reign;
 use peer::{HELLO_PERIOD, Peer};
 use reason::Reason;
@@ -99,8 +102,7 @@ pub struct Election {
     farewell: Option<Release>,
     release: Option<Release>,
     history: History,
-    /// The highest version that a master has been heard to have.
-    master_version: u64,
+    floor: Floor,
     copy: OwnCopy,
     standing: Standing,
     card: Card,
@@ -118,6 +120,7 @@ pub struct Election {
     next_hello: Time,
     next_classic_probe: Time,
     orders: Orders,
+    orders_stored: u64,
     errands: Errands,
     stopping: bool,
     /// A leader that is shutting down stays to vote for its successor.
@@ -157,7 +160,7 @@ impl Election {
             farewell: None,
             release: None,
             history: lasting.history,
-            master_version: 0,
+            floor: Floor::restored(&lasting.history, lasting.newest),
             copy: OwnCopy::new(now, lasting.branch, lasting.history.branch),
             standing: Standing::default(),
             card: Card {
@@ -170,6 +173,9 @@ impl Election {
                 warm: false,
                 waiver: false,
                 bound: true,
+                state_lost: lasting.lost,
+                fencing: false,
+                address_missing: false,
             },
             ready_since: None,
             cold_since: None,
@@ -182,6 +188,7 @@ impl Election {
             next_round: now,
             next_hello: now,
             next_classic_probe: now,
+            orders_stored: lasting.orders.serial,
             orders: lasting.orders,
             errands: Errands::default(),
             stopping: false,
@@ -200,6 +207,7 @@ impl Election {
         self.standing = standing;
         self.notice_lost_leader(turn);
         self.track_own_copy(turn);
+        self.track_floor(turn);
         self.expire_errand(turn);
         self.refresh_card(turn);
         if matches!(self.role, Role::Follower) {
@@ -216,7 +224,8 @@ impl Election {
         if turn.due(&mut self.next_hello, HELLO_PERIOD) {
             self.broadcast(Body::Hello(Box::new(self.profile())));
         }
-        self.lingering &= self.followed.is_none() && !turn.reached(self.vacancy.since + self.patience());
+        let wait = if self.owes_final_version() { self.params.timing.stall_limit() } else { self.patience() };
+        self.lingering &= self.followed.is_none() && !turn.reached(self.vacancy.since + wait);
         self.mandate(turn)
     }
 
@@ -245,6 +254,7 @@ impl Election {
             read_after: handover.max(vacant_since).max(doubt).max(self.copy.unjudged_since()),
             keep_reading: handover.is_some() && self.followed.is_some(),
             reload_after: self.copy.forked_since().filter(|_| self.history.served && self.followed.is_some()),
+            parted: self.copy.parted,
             leader_version: self.leader_version(),
         }
     }
@@ -291,6 +301,7 @@ impl Election {
             election_max_ms: narrow(self.params.timing.election_max),
             heartbeat_ms: narrow(self.params.timing.heartbeat),
             orders: self.orders.clone(),
+            orders_stored: Some(self.orders_stored),
         }
     }
 
@@ -314,6 +325,7 @@ impl Election {
                 held: self.ledger.held(),
                 stored: self.ledger.stored(),
                 body,
+                known: self.floor.known(),
             };
             turn.output(Output::Send { to, packet: Packet::Native(message) });
         }
@@ -340,8 +352,12 @@ impl Election {
         self.term
     }
 
-    pub fn floor(&self) -> u64 {
-        self.history.floor
+    pub fn state_is_lost(&self) -> bool {
+        self.card.state_lost
+    }
+
+    pub fn floor_differs_from(&self, stored: &Lasting) -> bool {
+        (self.history.floor, self.floor.newest()) != (stored.history.floor, stored.newest)
     }
 
     pub fn note(&self) -> Note {
@@ -363,16 +379,22 @@ impl Election {
             address: self.former_address.filter(|_| !self.is_member()).or(Some(self.params.me)),
             ballot: self.ledger.held().ballot,
             roster,
+            newest: self.floor.newest(),
+            lost: false,
         }
     }
 
-    pub fn note_stored(&mut self, mark: Mark) {
-        self.ledger.note_stored(mark);
+    pub fn note_stored(&mut self, stored: &Lasting) {
+        self.ledger.note_stored(stored.mark());
+        if std::mem::replace(&mut self.orders_stored, stored.orders.serial) != stored.orders.serial {
+            self.next_hello = Time::ZERO;
+        }
     }
 
     pub fn differs_from(&self, stored: &Lasting, ignore_floor: bool) -> bool {
-        let floor = if ignore_floor { stored.history.floor } else { self.history.floor };
-        History { floor, ..self.history } != stored.history
+        History { floor: stored.history.floor, ..self.history } != stored.history
+            || (!ignore_floor && self.floor_differs_from(stored))
+            || stored.lost
             || self.copy.branch != stored.branch
             || self.orders != stored.orders
             || self.ledger.held() != stored.mark()

@@ -30,7 +30,7 @@ pub struct Rank {
 impl Election {
     pub(super) fn rank(&self, id: NodeId, card: &Card) -> Rank {
         let version = card.server.version.unwrap_or(0);
-        let credit = self.history.credit(card.branch, version);
+        let credit = self.credit(card);
         Rank {
             credit,
             uncredited: if credit.is_none() { (card.branch.term, version) } else { (0, 0) },
@@ -77,6 +77,8 @@ impl Election {
         if leaderless && !self.card.warm {
             self.wait_out_cold_start(turn);
         }
+        self.card.fencing = self.standing.fencing;
+        self.card.address_missing = self.lease.is_some() && !self.standing.address_in_place;
         self.card.waiver = leaderless && (self.errands.accepts_loss() || self.is_best_copy_left(turn));
         self.card.obstacle = self.own_obstacle(turn);
         self.reason = if leaderless { self.hindrance(turn) } else { None };
@@ -123,10 +125,10 @@ impl Election {
             Err(Obstacle::Paused)
         } else if self.orders.drained.contains(&id) && !resumes {
             Err(Obstacle::Drained)
-        } else if card.waiver || card.kind == Kind::Plain {
+        } else if card.waiver || card.kind == Kind::Plain || (resumes && card.readiness == Readiness::Leading) {
             Ok(())
         } else {
-            self.history.admits(card.branch, card.server.version.unwrap_or(0))
+            self.admits(id, card)
         }
     }
 
@@ -142,6 +144,10 @@ impl Election {
         } else if let Err(refusal) = self.backing.may_back(turn.now, self.params.me, true) {
             turn.reached(self.backing.promise_end());
             Some(Reason::Bound(refusal))
+        } else if let Some(node) = self.unfenced_peer(turn) {
+            Some(Reason::AwaitingFence { node })
+        } else if self.card.state_lost && self.params.kind != Kind::Plain && !self.card.waiver {
+            Some(Reason::StateLost)
         } else if !self.card.may_contend() {
             None
         } else if self.classic_leader_may_linger(turn) {
@@ -160,13 +166,20 @@ impl Election {
         }
     }
 
+    /// The last leader, if it is in reach and says that the floating IP may still lead to it.
+    pub(super) fn unfenced_peer(&self, turn: &Turn) -> Option<usize> {
+        let peer = self.peer(self.history.leader()?)?;
+        let fencing = peer.card_within(turn, self.params.timing.promise)?.fencing;
+        (fencing && Rule::AwaitFence.applies()).then_some(peer.index)
+    }
+
     /// The version was read after the last leader went, and no longer moves.
     pub(super) fn is_settled(&self) -> bool {
         self.overheard.is_none() && self.standing.steady && self.standing.read_at >= Some(self.vacancy.since)
     }
 
     /// The first member that may hold data and has not said how much.
-    fn first_missing_server(&self, turn: &Turn) -> Option<usize> {
+    pub(super) fn first_missing_server(&self, turn: &Turn) -> Option<usize> {
         let unresolved = self.members.iter().position(|member| member.id.is_none());
         let missing = self.peers.iter().find(|peer| {
             let told = turn.within(self.earshot().max(self.params.timing.election_max), peer.heard_at());
@@ -189,17 +202,22 @@ impl Election {
 
     /// No copy meets the floor, yet every one is in sight and none is better than this node's.
     fn is_best_copy_left(&self, turn: &Turn) -> bool {
-        let inadequate = |card: &Card| {
+        if self.card.state_lost {
+            return self.is_provably_freshest(turn, self.credit(&self.card));
+        }
+        let inadequate = |id, card: &Card| {
             let version = card.server.version.filter(|&version| version > 0 && !card.server.new);
-            card.server.state.answers() && version.is_some_and(|v| self.history.admits(card.branch, v).is_err())
+            card.server.state.answers() && version.is_some() && (card.state_lost || self.admits(id, card).is_err())
         };
-        inadequate(&self.card)
+        inadequate(self.params.me, &self.card)
             && self.peers.len() + 1 == self.members.len()
             && self.peers.iter().filter(|peer| peer.may_hold_data()).all(|peer| {
                 peer.card_within(turn, self.earshot()).is_some_and(|card| {
                     let (theirs, ours) = (self.rank(peer.id, card), self.rank(self.params.me, &self.card));
                     let at_rest = !card.readiness.has_leader() && card.obstacle != Some(Obstacle::Demoting);
-                    at_rest && inadequate(card) && (theirs.credit, theirs.uncredited) <= (ours.credit, ours.uncredited)
+                    at_rest
+                        && inadequate(peer.id, card)
+                        && (theirs.credit, theirs.uncredited) <= (ours.credit, ours.uncredited)
                 })
             })
     }
@@ -250,7 +268,7 @@ impl Election {
         }
         // Versions only grow, so one that is ahead while still moving is ahead for good.
         let ahead = self.rank(rival, theirs).credit > self.rank(candidate, card).credit;
-        let long_wait = ahead && theirs.readiness != Readiness::Isolated;
+        let long_wait = (ahead || self.vacancy.successor == Some(rival)) && theirs.readiness != Readiness::Isolated;
         turn.within(if long_wait { self.patience() } else { self.params.timing.promise / 4 }, waiting_since)
     }
 }

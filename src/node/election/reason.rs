@@ -18,6 +18,10 @@ pub enum Reason {
     Unanswered,
     MasterElsewhere,
     Settling,
+    StateLost,
+    AwaitingFence {
+        node: usize,
+    },
     ClassicGrace,
     ColdStart {
         node: usize,
@@ -49,8 +53,11 @@ impl Election {
         self.reason = match (&self.role, self.reason, self.card.obstacle) {
             _ if self.lease.is_some() => None,
             (Role::Leader(_), ..) => Some(Reason::NoLease),
+            _ if self.standing.fencing => Some(Reason::Blocked(Obstacle::AddressStuck)),
             (_, _, Some(Obstacle::NotMember)) => Some(Reason::Blocked(Obstacle::NotMember)),
-            (_, Some(reason @ Reason::NoMajority { .. }), _) => Some(reason),
+            (_, Some(reason @ (Reason::NoMajority { .. } | Reason::AwaitingFence { .. } | Reason::StateLost)), _) => {
+                Some(reason)
+            }
             (
                 _,
                 Some(Reason::Settling | Reason::ColdStart { .. } | Reason::NewFilesystem { .. }) | None,
@@ -66,7 +73,12 @@ impl Election {
             (_, reason, None) => reason,
         };
         let same = match (self.reason, self.logged_reason) {
-            (Some(Reason::Blocked(now)), Some(Reason::Blocked(before))) => discriminant(&now) == discriminant(&before),
+            (Some(Reason::Blocked(now)), Some(Reason::Blocked(before)))
+            | (Some(Reason::PeerBlocked { obstacle: now, .. }), Some(Reason::PeerBlocked { obstacle: before, .. }))
+            | (
+                Some(Reason::Refused { refusal: Refusal::Unfit(now), .. }),
+                Some(Reason::Refused { refusal: Refusal::Unfit(before), .. }),
+            ) => discriminant(&now) == discriminant(&before),
             (now, before) => now == before,
         };
         if same {
@@ -99,6 +111,12 @@ impl Election {
                 "this node's service follows a master that it has not heard from; it has yet to be added".to_owned()
             }
             Reason::Settling => "waiting for this node's metadata to stop changing".to_owned(),
+            Reason::StateLost => "this node's saved file is unreadable, so it waits for all metadata nodes and the \
+                freshest of them; 'leil-uraftctl promote --accept-loss' goes ahead without"
+                .to_owned(),
+            Reason::AwaitingFence { node } => {
+                format!("the floating IP is not confirmed gone from node {node}; its log says why")
+            }
             Reason::ColdStart { node } => {
                 format!("cold start: waiting for node {node}, which may have fresher metadata; {FORCE}")
             }
@@ -127,6 +145,8 @@ impl Election {
             Refusal::Unsettled => "the voter may be fresher, and is finding out".to_owned(),
             Refusal::OldList => "the voter knows of a later member list".to_owned(),
             Refusal::ClassicGrace => self.describe(Reason::ClassicGrace),
+            Refusal::StateLost => "the voter's saved file is unreadable, so it cannot tell who is fresh".to_owned(),
+            Refusal::FenceUnconfirmed => "the floating IP is not confirmed gone from the last master".to_owned(),
             Refusal::OldTerm => "the voter knows of a later election".to_owned(),
             Refusal::AlreadyVoted => "the voter chose another node in this election".to_owned(),
             Refusal::Unfit(obstacle) => obstacle.to_string(),

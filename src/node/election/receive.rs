@@ -1,7 +1,7 @@
 //! Taking in a native message: first its sender's state, then its request or reply.
 
 use super::{Election, Role};
-use crate::node::exchange::{Cause, ServerState};
+use crate::node::exchange::Cause;
 use crate::node::history::{Branch, History};
 use crate::node::message::{Body, Message, Packet, Profile, Readiness, Refusal, Release, Reply};
 use crate::node::params::NodeId;
@@ -49,10 +49,7 @@ impl Election {
                 self.see_term(turn, from, history.term.max(self.term.saturating_add(1)));
             }
         }
-        let is_master = matches!(card.server.state, ServerState::Master | ServerState::Alive);
-        if self.history.leader() == Some(from) && card.branch == self.history.branch && is_master {
-            self.master_version = self.master_version.max(card.server.version.unwrap_or(0));
-        }
+        self.learn_from(turn, from, message);
         if let Some(release) = message.release {
             self.take_release(turn, from, message.start, release);
         }
@@ -63,7 +60,6 @@ impl Election {
             return;
         }
         if history.branch != self.history.branch {
-            self.master_version = 0;
             if self.history.branch != Branch::default() || self.vacancy.former_leader.is_some() {
                 turn.output(Output::CloseStaleConnections);
             }
@@ -72,6 +68,7 @@ impl Election {
             }
         }
         self.history = *history;
+        self.floor.follow(history);
     }
 
     fn take_release(&mut self, turn: &mut Turn, from: NodeId, start: u64, release: Release) {

@@ -2,6 +2,8 @@
 
 use super::peer::{Peer, RECENTLY};
 use super::{Election, Role, usable_part};
+use crate::node::exchange::Obstacle;
+use crate::node::history::Tail;
 use crate::node::message::Card;
 use crate::node::params::{Kind, Member, NodeId};
 use crate::node::snapshot::{self, Failover, NodeStatus, Protocol, Snapshot};
@@ -21,6 +23,12 @@ impl Election {
         let unresolved = self.members.iter().filter(|member| member.id.is_none());
         warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
         warnings.extend(self.file_warning());
+        if self.card.state_lost {
+            warnings.push("this node's state file is unreadable, and it has yet to learn what that held".to_owned());
+        }
+        if self.history.tail == Tail::Unread && leader.is_some() {
+            warnings.push("the master's version cannot be read, so no other node would be promoted unasked".to_owned());
+        }
         warnings.extend(self.former_address.filter(|_| !self.is_member()).map(|former| {
             format!("this node was {former} in the stored list, and its file has too few members to replace that list")
         }));
@@ -41,6 +49,10 @@ impl Election {
             holds_lease: self.lease.is_some(),
             leader,
             holder: leader.filter(|_| self.history.served),
+            address_missing: self
+                .followed
+                .map_or(Some(self.card), |leader| self.peer(leader.id)?.card)
+                .is_some_and(|card| card.address_missing),
             voted_for: self.voted_for.and_then(|id| self.index_of(id)),
             promised_to_other: self.backing.may_back(turn.now, me, true).is_err(),
             uptime_ms: millis(turn.now.since(self.started)),
@@ -49,7 +61,7 @@ impl Election {
             reason: self.reason.map(|reason| self.describe(reason)),
             quorum: self.quorum(),
             failures_survivable: reachable().count().checked_sub(self.quorum()).min(able.checked_sub(1)),
-            floor: self.history.floor,
+            floor: self.floor.value(),
             paused: self.orders.paused,
             orders_serial: self.orders.serial,
             best_copy: self.best_copy(turn).and_then(|id| self.index_of(id)),
@@ -58,6 +70,7 @@ impl Election {
                 to: self.name_of(takeover.leader),
                 why: takeover.cause.to_string(),
                 changes_lost: takeover.lost,
+                loss_is_exact: takeover.exact,
             }),
             nodes,
             warnings,
@@ -95,7 +108,8 @@ impl Election {
         match self.peer(id) {
             Some(peer) => self.fill_from_peer(turn, &mut status, peer),
             None => {
-                self.fill_from_card(&mut status, &self.card);
+                self.fill_from_card(&mut status, id, &self.card);
+                status.orders_stored = Some(self.orders_stored);
                 (status.reachable, status.last_contact_ms) = (true, Some(0));
                 (status.granted_vote, status.answered_in_term) = (true, true);
                 status.orders_serial = Some(self.orders.serial);
@@ -120,9 +134,10 @@ impl Election {
         status.last_contact_ms = silence.map(millis);
         status.reachable = silence.is_some_and(|silence| silence < self.allowed_silence(peer));
         status.orders_serial = peer.profile.as_ref().map(|profile| profile.orders.serial);
+        status.orders_stored = peer.profile.as_ref().and_then(|profile| profile.orders_stored);
         (status.granted_vote, status.answered_in_term) = (peer.vote == Some(true), peer.vote.is_some());
         match &peer.card {
-            Some(card) => self.fill_from_card(status, card),
+            Some(card) => self.fill_from_card(status, peer.id, card),
             None => status.protocol = peer.is_classic().then_some(Protocol::Classic),
         }
         if !status.reachable {
@@ -130,13 +145,14 @@ impl Election {
         }
     }
 
-    fn fill_from_card(&self, status: &mut NodeStatus, card: &Card) {
+    fn fill_from_card(&self, status: &mut NodeStatus, id: NodeId, card: &Card) {
         let credit = card.server.version.and_then(|version| self.history.credit(card.branch, version));
         status.kind = Some(card.kind);
         status.protocol = Some(Protocol::Native);
         status.server = card.server.state;
         status.version = card.server.version;
-        status.below_floor = credit.map(|credit| self.history.floor.saturating_sub(credit));
+        let unknown = self.card.state_lost || card.state_lost || self.admits(id, card) == Err(Obstacle::LagUnknown);
+        status.below_floor = credit.filter(|_| !unknown).map(|credit| self.floor.value().saturating_sub(credit));
         status.up_to_date = status.below_floor == Some(0) && card.branch == self.history.branch && !card.server.on_disk;
         status.cannot_lead = card.obstacle.map(|obstacle| obstacle.to_string());
     }

@@ -3,7 +3,8 @@
 use super::{Election, Followed, Role};
 use crate::node::exchange::Cause;
 use crate::node::message::{Card, Refusal, Ticket};
-use crate::node::params::NodeId;
+use crate::node::params::{Kind, NodeId};
+use crate::node::rule::Rule;
 use crate::node::turn::{EventKind, Turn};
 use crate::time::Time;
 use std::time::Duration;
@@ -15,6 +16,12 @@ impl Election {
         self.judge(candidate, card).map_err(Refusal::Unfit)?;
         if self.classic_leader_may_linger(turn) {
             return Err(Refusal::ClassicGrace);
+        } else if self.history.leader() != Some(candidate) && self.unfenced_peer(turn).is_some() {
+            return Err(Refusal::FenceUnconfirmed);
+        }
+        let has_data = card.kind != Kind::Plain;
+        if self.card.state_lost && has_data && !card.waiver && !self.is_provably_freshest(turn, self.credit(card)) {
+            return Err(Refusal::StateLost);
         }
         let leader_may_live = self.overheard.is_some_and(|(leader, _)| leader != candidate);
         let own = (self.params.me, &self.card);
@@ -65,6 +72,9 @@ impl Election {
         self.card.warm = true;
         if ticket.term < self.term {
             return Err(Refusal::OldTerm);
+        } else if self.card.state_lost && self.voted_for != Some(leader) && Rule::LostState.applies() {
+            // A leader with no lease may be one that the lost file knew to have been replaced.
+            return Err(Refusal::StateLost);
         }
         if self.lease.is_none() {
             self.give_way(turn, leader, "leads");

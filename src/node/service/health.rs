@@ -30,6 +30,8 @@ pub struct Health {
     pub watched: bool,
     alert: bool,
     pub read_at: Option<Time>,
+    /// When the latest answer of any kind was asked for.
+    pub looked_at: Option<Time>,
     pub steady: bool,
     pub dead_since: Option<Time>,
     pub reload: Option<Reload>,
@@ -106,8 +108,13 @@ impl Health {
             return;
         };
         (self.watched, self.alert) = (watched, alert);
+        self.looked_at = Some(asked);
         match server.state {
             ServerState::Silent => {
+                if server.version.is_some() {
+                    self.server.version = server.version;
+                    self.read_at = Some(asked);
+                }
                 self.server.state = ServerState::Silent;
                 self.steady = false;
             }

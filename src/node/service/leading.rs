@@ -1,7 +1,8 @@
-//! The server under a lease: promotion, its address, its health and its last flush.
+//! The server under a lease: promotion, its address and its health.
 
-use super::{AddressState, Hold, Outcome, Service, Tenure};
-use crate::node::exchange::{Cause, Flush, ServerState};
+use super::flush::Stage;
+use super::{AddressState, Hold, Service, Tenure};
+use crate::node::exchange::{Cause, ServerState};
 use crate::node::params::Kind;
 use crate::node::turn::{EventKind, Output, Turn, Verb};
 
@@ -10,33 +11,31 @@ const MAX_ADDRESS_FAILURES: u32 = 3;
 
 impl Service {
     pub(super) fn lead(&mut self, turn: &mut Turn) {
+        if self.mandate.flush.is_none() && self.running.is_none() {
+            self.flush = Stage::Idle;
+        }
         if self.wants_out.is_none() {
             self.wants_out = self.fault(turn);
         }
-        if self.wants_out.is_some() || self.running.is_some() {
-            return;
+        if matches!(self.tenure, Tenure::Shadow | Tenure::Promoting) && self.flush == Stage::Idle {
+            self.promoting.get_or_insert((turn.now, turn.now));
         }
-        match self.hold {
-            Hold::Clear if self.tenure == Tenure::Spent => self.wants_out = Some(Cause::ServerNotMaster),
-            Hold::Clear => self.take_hold(turn),
-            Hold::Held if self.tenure != Tenure::Serving || self.kind == Kind::Plain => {}
-            Hold::Held if self.mandate.flush && self.flush == Flush::Possible => {
-                self.flush = Flush::Running;
-                self.run(turn, Verb::QuickStop, "a successor is ready for the last changes");
-            }
-            Hold::Held => {
-                if !self.mandate.flush {
-                    self.flush = Flush::Possible;
-                }
-                self.keep_address(turn);
-            }
-            Hold::Fencing => {}
+        match (self.hold, self.mandate.flush) {
+            _ if self.wants_out.is_some() => {}
+            (_, Some(method)) => self.flush(turn, method),
+            _ if self.running.is_some() => {}
+            (Hold::Clear, _) if self.tenure == Tenure::Spent => self.wants_out = Some(Cause::ServerNotMaster),
+            (Hold::Clear, _) => self.take_hold(turn),
+            (Hold::Held, _) if self.tenure == Tenure::Serving && self.kind != Kind::Plain => self.keep_address(turn),
+            (Hold::Held | Hold::Fencing, _) => {}
         }
     }
 
     /// Why this node should stop leading, if it should.
     fn fault(&mut self, turn: &Turn) -> Option<Cause> {
-        if self.mandate.paused || matches!(self.flush, Flush::Running | Flush::Done { .. }) {
+        if !self.has_guard {
+            return Some(Cause::NoGuard);
+        } else if self.mandate.paused || self.mandate.flush.is_some() {
             return None;
         }
         // A link that comes back within a promise would not have cost the lease either.
@@ -67,6 +66,7 @@ impl Service {
         turn.output(Output::Hold { generation: self.generation });
         if self.kind == Kind::Plain {
             self.tenure = Tenure::Serving;
+            self.promoting = None;
         } else if self.tenure == Tenure::Serving {
             self.run(turn, Verb::AssignIp, "the lease is back and the server is still master");
         } else {
@@ -76,6 +76,8 @@ impl Service {
     }
 
     pub(super) fn promote_ended(&mut self, turn: &mut Turn, succeeded: bool) {
+        self.promoting = None;
+        self.health.distrust_pending_answer();
         if self.tenure != Tenure::Promoting {
             // The fence was a demotion, which this promotion may have outlived.
             self.tenure = Tenure::Spent;
@@ -91,7 +93,7 @@ impl Service {
             self.wants_out = Some(Cause::PromotionFailed);
             self.owed.cleanup = true;
             // A promotion that the fence cut short says nothing against the server.
-            self.owed.back_off = self.hold == Hold::Held;
+            self.owed.back_off |= self.hold == Hold::Held;
         }
     }
 
@@ -117,15 +119,5 @@ impl Service {
         self.address_failures = if succeeded { 0 } else { self.address_failures + 1 };
         // With restoring turned off nothing else would try again.
         self.owed.assign_ip = !succeeded && self.timing.address_check_period.is_none();
-    }
-
-    pub(super) fn quick_stop_ended(&mut self, outcome: Outcome) {
-        self.flush = match outcome {
-            Outcome::Success { version } => {
-                self.tenure = Tenure::Spent;
-                Flush::Done { final_version: version.max(self.health.server.version).unwrap_or(0) }
-            }
-            Outcome::Failure => Flush::Failed,
-        };
     }
 }

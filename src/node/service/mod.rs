@@ -1,17 +1,20 @@
 //! What to ask of the helper and the guard, and when.
 
 mod backoff;
+mod flush;
 mod health;
 mod leading;
 mod repair;
 
 pub use health::Reading;
 
-use super::exchange::{Cause, Flush, Mandate, Obstacle, Office, Server, ServerState, Standing};
+use super::exchange::{Cause, FlushMethod, Mandate, Obstacle, Office, Promotion, Server, ServerState, Standing};
+use super::history::Branch;
 use super::params::{Kind, Params, Timing};
 use super::turn::{EventKind, Output, Turn, Verb};
 use crate::time::Time;
 use backoff::Backoff;
+use flush::Stage;
 use health::Health;
 
 /// News from the helper or the guard.
@@ -28,6 +31,8 @@ pub enum Input {
     },
     Address(AddressState),
     Carrier(bool),
+    /// Whether there is a guard. Without one, the driver has fenced as best it can.
+    Guard(bool),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,9 +82,17 @@ pub struct Service {
     generation: u64,
     running: Option<Verb>,
     wants_out: Option<Cause>,
-    flush: Flush,
+    flush: Stage,
+    fenced_at: Time,
+    has_guard: bool,
+    /// Since when this node has led with no master, and when its server was last seen loading.
+    promoting: Option<(Time, Time)>,
+    /// The branch for whose start the copy's own changes were last saved.
+    saved_for: Branch,
     stopping: bool,
     address: AddressState,
+    /// The helper says that an address that is on no interface has gone.
+    route_is_lost: bool,
     address_check_at: Time,
     address_failures: u32,
     no_carrier_since: Option<Time>,
@@ -113,7 +126,12 @@ impl Service {
             generation: was_promoted.into(),
             running: None,
             wants_out: None,
-            flush: Flush::Possible,
+            flush: Stage::Idle,
+            fenced_at: turn.now,
+            has_guard: true,
+            promoting: None,
+            saved_for: Branch::default(),
+            route_is_lost: false,
             stopping: false,
             address: AddressState::Unseen,
             address_check_at: turn.now,
@@ -162,8 +180,30 @@ impl Service {
             address_gone: self.address_gone(),
             serving: self.tenure == Tenure::Serving,
             wants_out: self.wants_out,
-            flush: if self.flush == Flush::Possible && !self.health.watched { Flush::Unsupported } else { self.flush },
+            watched: self.health.watched,
+            flush: self.flush.outcome(),
+            final_version: self.final_version(),
+            promotion: self.promotion(turn),
+            fencing: self.hold == Hold::Fencing && self.generation > 0 && self.has_floating_ip,
+            address_in_place: self.address_in_place(),
         }
+    }
+
+    fn promotion(&self, turn: &Turn) -> Promotion {
+        match self.promoting.zip(self.timing.hang_timeout) {
+            Some(((_, loading), timeout)) if turn.reached(loading + timeout) => Promotion::Stuck,
+            Some(((since, _), timeout)) if turn.reached(since + timeout) => Promotion::Loading,
+            _ => Promotion::Normal,
+        }
+    }
+
+    fn address_in_place(&self) -> bool {
+        let there = match self.address {
+            AddressState::Present => true,
+            AddressState::Vanished => false,
+            AddressState::Unseen => self.kind == Kind::Metadata && !self.route_is_lost,
+        };
+        !self.has_floating_ip || (there && self.holds_address() && self.running != Some(Verb::AssignIp))
     }
 
     fn address_gone(&self) -> bool {
@@ -178,6 +218,8 @@ impl Service {
             Some(Obstacle::Elector)
         } else if self.stopping {
             Some(Obstacle::Stopping)
+        } else if !self.has_guard {
+            Some(Obstacle::NoGuard)
         } else if self.no_carrier_since.is_some() {
             Some(Obstacle::NoCarrier)
         } else if self.kind == Kind::Plain {
@@ -196,23 +238,36 @@ impl Service {
     pub fn receive(&mut self, turn: &mut Turn, input: Input) {
         match input {
             Input::VerbEnded(outcome) => self.verb_ended(turn, outcome),
-            Input::Probed(reading) => {
-                let was_alive = !matches!(self.health.server.state, ServerState::Unknown | ServerState::Dead);
-                self.health.record(turn, reading, self.mandate.leader_version);
-                self.owed.dead |= was_alive && self.health.server.state == ServerState::Dead;
-            }
+            Input::Probed(reading) => self.probed(turn, reading),
             Input::ServerChanged => self.health.look_again(),
             Input::Fenced { generation } if generation == self.generation => self.fenced(turn),
             Input::Fenced { .. } => {}
             Input::Address(state) => self.address = state,
+            Input::Guard(runs) => self.has_guard = runs,
             Input::Carrier(true) => self.no_carrier_since = None,
             Input::Carrier(false) => self.no_carrier_since = self.no_carrier_since.or(Some(turn.now)),
         }
     }
 
+    fn probed(&mut self, turn: &mut Turn, mut reading: Option<Reading>) {
+        if let Some(Reading { server, .. }) = &mut reading
+            && server.state == ServerState::Silent
+        {
+            // A shadow's change log may be ahead of what it has loaded.
+            server.version = server.version.filter(|_| self.tenure == Tenure::Serving);
+            if let Some((_, loading)) = &mut self.promoting {
+                *loading = turn.now;
+            }
+        }
+        let was_alive = !matches!(self.health.server.state, ServerState::Unknown | ServerState::Dead);
+        self.health.record(turn, reading, self.mandate.leader_version);
+        // A promotion from disk restarts the server.
+        self.owed.dead |= was_alive && self.health.server.state == ServerState::Dead && self.promoting.is_none();
+    }
+
     pub fn update(&mut self, turn: &mut Turn, mandate: Mandate) {
         self.mandate = mandate;
-        if mandate.paused && !self.server_is_in_flux() && self.flush == Flush::Possible {
+        if mandate.paused && !self.server_is_in_flux() && self.flush == Stage::Idle {
             self.follow_operators_changes();
         }
         if mandate.office == Office::Lead {
@@ -222,13 +277,23 @@ impl Service {
                 self.fence(turn);
             }
             self.wants_out = None;
+            // The others get their chance before a node whose promotion hung tries again.
+            self.owed.back_off |= self.promotion(turn) != Promotion::Normal;
+            self.promoting = None;
+            if matches!(self.flush, Stage::QuickStopping { .. }) {
+                self.flush(turn, FlushMethod::QuickStop);
+            }
             if self.hold == Hold::Clear && self.running.is_none() {
-                self.flush = Flush::Possible;
+                self.flush = Stage::Idle;
                 self.repair(turn);
             }
         }
-        if self.kind == Kind::Metadata && !self.server_is_in_flux() {
-            self.health.probe_when_due(turn, &self.timing, &mandate);
+        // Most promotions are over at once. A long one is watched, to tell loading from hanging.
+        let slow_promotion = self.promoting.is_some_and(|(since, _)| turn.reached(since + self.timing.check_period));
+        if self.kind == Kind::Metadata && (!self.server_is_in_flux() || slow_promotion) {
+            let after_fence = (self.hold == Hold::Clear && self.generation > 0).then_some(self.fenced_at);
+            let read_after = mandate.read_after.map(|after| after.max(after_fence.unwrap_or_default()));
+            self.health.probe_when_due(turn, &self.timing, &Mandate { read_after, ..mandate });
         }
     }
 
@@ -263,9 +328,12 @@ impl Service {
             return;
         }
         self.hold = Hold::Clear;
+        self.fenced_at = turn.now;
         if self.fence_demotes() {
             self.demoted(turn);
-            self.wants_out = self.wants_out.or(Some(Cause::QuorumLost));
+            if self.flush != Stage::Reading {
+                self.wants_out = self.wants_out.or(Some(Cause::QuorumLost));
+            }
         } else if self.kind == Kind::Plain {
             self.tenure = Tenure::Shadow;
         }
@@ -286,13 +354,23 @@ impl Service {
 
     fn verb_ended(&mut self, turn: &mut Turn, outcome: Outcome) {
         let succeeded = outcome != Outcome::Failure;
-        match self.running.take() {
+        let verb = self.running.take();
+        if verb.is_some_and(Verb::adds_address) && succeeded {
+            self.route_is_lost = false;
+            if self.has_floating_ip && self.address == AddressState::Unseen && self.hold == Hold::Held {
+                turn.output(Output::OffInterface);
+            }
+        }
+        match verb {
             Some(Verb::Promote) => self.promote_ended(turn, succeeded),
             Some(Verb::AssignIp) => self.assign_ip_ended(succeeded),
-            Some(Verb::IsFloatingIpAlive) => self.owed.assign_ip |= !succeeded,
-            Some(Verb::QuickStop) => self.quick_stop_ended(outcome),
+            Some(Verb::IsFloatingIpAlive) => {
+                self.route_is_lost = !succeeded;
+                self.owed.assign_ip |= !succeeded;
+            }
+            Some(Verb::QuickStop) => self.quick_stop_ended(turn.now, outcome),
             Some(Verb::Demote) => self.demote_ended(turn, succeeded),
-            Some(Verb::Dead | Verb::Cleanup) | None => {}
+            Some(Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_)) | None => {}
         }
     }
 }

@@ -21,7 +21,12 @@ impl Service {
         if self.tenure == Tenure::Serving && no_longer_master {
             self.tenure = Tenure::Spent;
         }
-        if self.mandate.paused {
+        if let Some((branch, shared)) = self.mandate.parted.filter(|&(branch, _)| branch != self.saved_for)
+            && self.health.watched
+        {
+            self.saved_for = branch;
+            self.run_quietly(turn, Verb::SaveChanges(shared));
+        } else if self.mandate.paused {
             self.owed.dead = false;
         } else if std::mem::take(&mut self.owed.cleanup) {
             self.run(turn, Verb::Cleanup, "the promotion failed");
