@@ -20,6 +20,8 @@ use std::time::Duration;
 const ANSWER_TIME: Duration = ms(2000);
 /// A shadow that lags behind its master moves well within this.
 const CATCH_UP_TIME: Duration = ms(1000);
+/// Two masters can log the same line, when a client repeats a request, but not this many.
+const COMPARED_CHANGES: usize = 100;
 /// Where a download ends up after the dump that follows it.
 const ROTATED_DOWNLOAD: &str = "changelog.sfs.3";
 
@@ -87,19 +89,28 @@ fn find_fork(folder: &Path, snapshots: Vec<Snapshot>, shared: u64) -> io::Result
     let mut fork: Option<(Snapshot, Change)> = None;
     for snapshot in snapshots {
         let Some(last) = last_unsaved(folder, &snapshot)?.filter(|last| last.number >= shared) else { continue };
-        if let Some((_, earlier)) = &fork {
-            let continues = match snapshot.history_below(earlier.number + 1).previous()? {
-                Some(change) => change == *earlier,
-                // Hours lie between the two. Any old snapshot is beyond version 0.
-                None => shared == 0,
-            };
-            if !continues {
-                break;
-            }
+        if let Some((earlier, its_last)) = &fork
+            && !continues(&snapshot, earlier, its_last.number, shared)?
+        {
+            break;
         }
         fork = Some((snapshot, last));
     }
     Ok(fork)
+}
+
+/// Whether `later` has the changes that `earlier` has up to the one numbered `last`.
+fn continues(later: &Snapshot, earlier: &Snapshot, last: u64, shared: u64) -> io::Result<bool> {
+    let (mut ours, mut theirs) = (earlier.history_below(last + 1), later.history_below(last + 1));
+    for compared in 0..COMPARED_CHANGES {
+        match (ours.previous()?, theirs.previous()?) {
+            (Some(our), Some(their)) if our != their => return Ok(false),
+            (Some(_), Some(_)) => {}
+            // If they don't overlap, hours lie between the two. Any old snapshot is beyond version 0.
+            _ => return Ok(compared > 0 || shared == 0),
+        }
+    }
+    Ok(true)
 }
 
 /// A file is named `FIRST-LAST-DIGEST.txt`, so it can be found from its last change.
@@ -123,7 +134,9 @@ fn last_unsaved(folder: &Path, snapshot: &Snapshot) -> io::Result<Option<Change>
 fn write_fork(folder: &Path, snapshot: &Snapshot, last: &Change, shared: u64) -> io::Result<()> {
     let mut lines = newest_lines(snapshot.history_below(last.number + 1), shared)?;
     let oldest = lines.keys().next().copied().unwrap_or(shared);
-    remove_those_of_the_master(folder, snapshot, &mut lines)?;
+    if let Some(common) = last_in_common(folder, snapshot, &lines)? {
+        lines.retain(|&number, _| number > common);
+    }
     if lines.is_empty() {
         return Ok(());
     }
@@ -161,22 +174,22 @@ fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, V
     Ok(lines)
 }
 
-/// A change that is also in a log from after the snapshot has come back from the master.
-fn remove_those_of_the_master(
-    folder: &Path,
-    snapshot: &Snapshot,
-    lines: &mut BTreeMap<u64, Vec<u8>>,
-) -> io::Result<()> {
+/// Logs from after the snapshot are the master's, and may show that more is shared than was known.
+/// Beyond the first difference, equal lines are chance.
+fn last_in_common(folder: &Path, snapshot: &Snapshot, lines: &BTreeMap<u64, Vec<u8>>) -> io::Result<Option<u64>> {
+    let (mut equal, mut first_difference) = (Vec::new(), u64::MAX);
     let logs = changelog::NAMES.into_iter().chain([ROTATED_DOWNLOAD]).map(|name| folder.join(name));
     for path in logs.filter(|path| !snapshot.includes(path)) {
         let mut history = History::new(vec![Log::whole(path)], u64::MAX);
         while let Some(change) = history.previous()?
             && lines.keys().next().is_some_and(|&oldest| change.number >= oldest)
         {
-            if lines.get(&change.number) == Some(&change.line) {
-                lines.remove(&change.number);
+            match lines.get(&change.number) {
+                Some(line) if *line == change.line => equal.push(change.number),
+                Some(_) => first_difference = first_difference.min(change.number),
+                None => {}
             }
         }
     }
-    Ok(())
+    Ok(equal.into_iter().filter(|&number| number < first_difference).max())
 }

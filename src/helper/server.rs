@@ -24,6 +24,8 @@ pub const PROGRAM_NAMES: [&str; 2] = ["leil-master", "sfsmaster"];
 const ADMIN_TIMEOUT: Duration = ms(10_000);
 /// A stop that takes longer is explained.
 const QUIET_WAIT: Duration = ms(2000);
+/// The server sleeps this long after a dump that didn't fit.
+const DUMP_RETRY_PERIOD: Duration = ms(10_000);
 const MAX_MESSAGE_BYTES: u64 = 16384;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -163,9 +165,11 @@ impl MetadataServer {
         let mut explained = Vec::new();
         while self.process()? == Some(pid) {
             let (now, activity) = (sys::now(), cpu_ticks_unless_in_io(pid));
-            if activity.is_none() || activity != last_activity || disk::is_full(&self.data_path) {
+            if !disk::has_room_for_dump(&self.data_path) {
+                active_at = now + DUMP_RETRY_PERIOD;
+            } else if activity.is_none() || activity != last_activity {
                 last_activity = activity;
-                active_at = now;
+                active_at = active_at.max(now);
             } else if self.hang_timeout.is_some_and(|timeout| now.since(active_at) >= timeout) {
                 say("the server has done nothing for URAFT_HANG_TIMEOUT; killing it");
                 self.signal(Signal::SIGKILL)?;
@@ -190,7 +194,7 @@ impl MetadataServer {
         } else if self.data_path.join(disk::DRAFT).exists() {
             format!("it is writing its metadata in {folder}")
         } else {
-            "it is closing its connections, freeing its memory, or stuck".to_owned()
+            "it is closing connections, about to retry its dump, freeing memory, or stuck".to_owned()
         }
     }
 }

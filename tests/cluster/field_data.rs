@@ -4,6 +4,7 @@ use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
+use crate::rig::lan;
 use crate::rig::{pause, run, sandbox, stand_in, upstream, wait_for, wait_until};
 use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
@@ -20,9 +21,11 @@ crate::tests! {
     a_master_that_still_runs_has_its_changes_saved_once: Both,
     a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved: Both,
     a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved: Both,
+    a_cut_off_master_saves_its_changes_when_it_rejoins: Both + "nft",
+    the_masters_own_log_shows_where_the_copies_parted: StandIn,
     saved_changes_are_bounded_and_a_cut_file_says_so: StandIn,
-    a_second_demote_ends_and_both_say_what_they_wait_for: StandIn,
-    a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: StandIn,
+    a_second_demote_ends_and_both_say_what_they_wait_for: Both,
+    a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: Both,
     quick_stop_outwaits_a_slow_server: Both,
     quick_stop_falls_back_on_the_change_log_or_fails: StandIn,
     watch_gives_the_version_of_a_silent_master: Both,
@@ -183,6 +186,8 @@ fn fork(size: usize, server: Server) -> (Cluster, u64, Vec<String>) {
 
 /// Host 0 vanishes and host 1 takes over.
 fn fail_over(cluster: &Cluster) {
+    // Within one second, both masters would log the same first line for a new mount.
+    pause(1000);
     cluster[0].unplug();
     cluster[0].net.ip(&format!("address flush to {}", cluster.floating));
     cluster[1].plug();
@@ -211,7 +216,8 @@ fn a_master_that_was_restarted_before_the_verb_has_its_changes_saved(server: Ser
     let (cluster, shared, lost) = fork(2, server);
     fail_over(&cluster);
     overtake(&cluster, shared + lost.len() as u64);
-    close_connections_and_demote(&cluster);
+    close_connections(&cluster);
+    helper(&cluster[0], "demote");
     cluster[0].plug();
     await_following(&cluster[0], &cluster[1]);
     // By now a snapshot ends with the new master's changes.
@@ -221,10 +227,9 @@ fn a_master_that_was_restarted_before_the_verb_has_its_changes_saved(server: Ser
     expect_saved(&cluster[0], shared, &lost);
 }
 
-/// The real server would wait a minute for its shadows, so the daemon closes their connections first.
-fn close_connections_and_demote(cluster: &Cluster) {
+/// As the daemon does. Without its address, the real server would wait a minute for its shadows.
+fn close_connections(cluster: &Cluster) {
     run(cluster[0].command("ss").args(["-K", "src", &cluster.floating.to_string()]));
-    helper(&cluster[0], "demote");
 }
 
 fn a_master_that_crashed_has_its_changes_saved(server: Server) {
@@ -253,7 +258,8 @@ fn a_master_that_still_runs_has_its_changes_saved_once(server: Server) {
     let (cluster, shared, lost) = fork(2, server);
     fail_over(&cluster);
     expect_saved(&cluster[0], shared, &lost);
-    close_connections_and_demote(&cluster);
+    close_connections(&cluster);
+    helper(&cluster[0], "demote");
     write(&cluster);
     cluster[0].plug();
     await_following(&cluster[0], &cluster[1]);
@@ -281,6 +287,49 @@ fn a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved(server:
     let (cluster, shared, lost) = fork(3, server);
     fail_over(&cluster);
     expect_saved(&cluster[2], shared, &lost);
+}
+
+fn a_cut_off_master_saves_its_changes_when_it_rejoins(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let old = cluster.set("URAFT_MAX_LAG", 600_000).boot();
+    write(&cluster);
+    for other in cluster.others(old) {
+        await_following(&cluster[other], &cluster[old]);
+    }
+    lan::drop_matching(&["tcp sport 9419".to_owned()]);
+    write(&cluster);
+    cluster[old].unplug();
+    let shared = cluster.others(old).into_iter().map(|other| version(&cluster[other])).max().unwrap();
+    cluster[old].await_log("running demote");
+    wait_until("its restart", || cluster[old].server_status().is_some_and(|status| status.version == 0));
+    let lost = logged_in(&cluster[old], "changelog.sfs.1", shared);
+    assert!(lost.len() >= 10);
+    lan::drop_matching(&[]);
+    cluster.await_other_master(old);
+    // As in `fail_over`.
+    pause(1000);
+    write(&cluster);
+    cluster[old].plug();
+    cluster[old].await_log(&format!("saved {} changes", lost.len()));
+    cluster[old].await_log(&cluster[old].data("lost-changes").display().to_string());
+    cluster.await_settled();
+    assert_eq!(kept_files(&cluster[old]).iter().map(|file| changes_in(file)).collect::<Vec<_>>(), [lost]);
+    for other in cluster.others(old) {
+        assert_eq!(kept_files(&cluster[other]), [""; 0], "host {other}");
+    }
+}
+
+fn the_masters_own_log_shows_where_the_copies_parted(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let host = &cluster[0];
+    append(host, "changelog.sfs.1", b"1: 17|A()\n2: 17|B()\n3: 17|OURS()\n4: 17|ALIKE()\n");
+    host.start_server();
+    kill_server(host);
+    // As a download does it.
+    append(host, "download", b"2: 17|B()\n3: 17|THEIRS()\n4: 17|ALIKE()\n5: 17|LATER()\n");
+    fs::rename(host.data("download"), host.data("changelog.sfs.1")).unwrap();
+    helper(host, "save-changes 0");
+    assert_eq!(changes_in(&kept_files(host)[0]), ["3: 17|OURS()", "4: 17|ALIKE()"]);
 }
 
 fn saved_changes_are_bounded_and_a_cut_file_says_so(server: Server) {
@@ -320,11 +369,11 @@ fn saved_changes_are_bounded_and_a_cut_file_says_so(server: Server) {
 fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
     let cluster = by_hand(1, server, |_| {});
     let host = &cluster[0];
-    host.fault(stand_in::SLOW_STOP, true);
+    host.signal_server(Signal::SIGSTOP);
     let demotes = [spawn_helper(host, "demote"), spawn_helper(host, "demote")];
     host.await_log("waiting for another demote");
     host.await_log(&format!("waiting for the server, process {}, to stop", host.server_pid().unwrap()));
-    host.fault(stand_in::SLOW_STOP, false);
+    host.signal_server(Signal::SIGCONT);
     for demote in demotes {
         await_success(demote);
     }
@@ -333,8 +382,11 @@ fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
 }
 
 fn use_a_small_disk(cluster: &mut Cluster) {
+    let metadata = cluster[0].read("data/metadata.sfs");
     sandbox::mount_tmpfs(&cluster[0].data(""), "size=256k");
-    fs::write(cluster[0].data("metadata.sfs"), "1").unwrap();
+    fs::write(cluster[0].data("metadata.sfs"), metadata).unwrap();
+    // If the real server can't write this copy either, it writes one to this machine's root folder.
+    std::os::unix::fs::symlink("../emergency", cluster[0].data("metadata.sfs.emergency")).unwrap();
 }
 
 fn fill_the_disk(host: &Host) {
@@ -347,6 +399,7 @@ fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
     fill_the_disk(host);
     // These changes are now only in memory, so the server must not be killed.
     write(&cluster);
+    close_connections(&cluster);
     let last = version(host);
     let demote = spawn_helper(host, "demote");
     host.await_log("is full or read-only");
@@ -356,18 +409,21 @@ fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
     assert_eq!(helper(host, "metadata-version").0, last.to_string());
 }
 
+/// Of host 0. The real master waits for each shadow to hang up.
+fn hold_up_stops(cluster: &Cluster, on: bool) {
+    match cluster.server {
+        Server::StandIn => cluster[0].fault(stand_in::SLOW_STOP, on),
+        Server::Real => cluster[1].signal_server(if on { Signal::SIGSTOP } else { Signal::SIGCONT }),
+    }
+}
+
 fn quick_stop_outwaits_a_slow_server(server: Server) {
     let cluster = by_hand(2, server, |_| {});
     write(&cluster);
-    // The real master waits for each shadow to hang up.
-    let hold_up = |on| match server {
-        Server::StandIn => cluster[0].fault(stand_in::SLOW_STOP, on),
-        Server::Real => cluster[1].signal_server(if on { Signal::SIGSTOP } else { Signal::SIGCONT }),
-    };
-    hold_up(true);
+    hold_up_stops(&cluster, true);
     let stop = spawn_helper(&cluster[0], "quick-stop");
     pause(12_000);
-    hold_up(false);
+    hold_up_stops(&cluster, false);
     let last: u64 = await_success(stop).parse().unwrap();
     assert_eq!(last, 1 + logged_since(&cluster[0], 1).len() as u64);
     wait_until("the shadow to have everything", || version(&cluster[1]) == last);
