@@ -77,6 +77,10 @@ impl Printout {
         self.version.get().filter(|_| !self.is_usage)
     }
 
+    pub fn is_usage(&self) -> bool {
+        self.is_usage
+    }
+
     /// The first line that is no answer.
     pub fn remark(&self) -> Option<&str> {
         self.remark.as_deref()

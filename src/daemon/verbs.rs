@@ -14,6 +14,8 @@ use std::time::Duration;
 
 /// Upstream has no timeout for the verbs that only touch the address, and they are never slow.
 const ADDRESS_VERB_TIMEOUT: Duration = ms(30_000);
+/// A demotion and a promotion both wait behind `save-changes`.
+const SAVE_TIMEOUT: Duration = ms(60_000);
 
 /// One run of a program that may answer with a word.
 pub struct Call {
@@ -82,7 +84,8 @@ pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
     match verb {
         Verb::Promote => settings.uraft_promote_timeout.span(),
         Verb::Demote | Verb::QuickStop => settings.uraft_demote_timeout.span(),
-        Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => settings.uraft_dead_handler_timeout.span(),
+        Verb::SaveChanges(_) => SAVE_TIMEOUT,
+        Verb::Dead | Verb::Cleanup => settings.uraft_dead_handler_timeout.span(),
         Verb::AssignIp | Verb::IsFloatingIpAlive => settings.uraft_promote_timeout.span().min(ADDRESS_VERB_TIMEOUT),
     }
 }

@@ -48,6 +48,15 @@ impl FenceVerb {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// For `is-floating-ip-alive`: it said `dead`, or the helper lacks the verb.
+    Success,
+    /// Or a timeout, or junk.
+    Failure,
+    SaidAlive,
+}
+
 /// The host at one instant.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Observed {
@@ -89,6 +98,9 @@ struct Fence {
     end: Time,
     /// The next verb that has to succeed, and when to run it.
     owed: Option<(FenceVerb, Time)>,
+    /// `drop-ip` has succeeded, and the check has said `alive`, each at least once.
+    dropped: bool,
+    contradicted: bool,
     retry_gap: Duration,
     remove_at: Time,
     removal_tried: bool,
@@ -184,12 +196,13 @@ impl Policy {
         }
     }
 
-    /// `said_alive` is whether the verb printed `alive`.
-    pub fn verb_ended(&mut self, now: Time, succeeded: bool, said_alive: bool) {
+    pub fn verb_ended(&mut self, now: Time, ending: Ending) {
         let (Some((verb, _)), Phase::Fencing(fence)) = (self.running.take(), &mut self.phase) else { return };
         if !fence.removal_tried {
             fence.remove_at = now;
         }
+        let succeeded = ending == Ending::Success;
+        fence.dropped |= verb == FenceVerb::DropIp && succeeded;
         let retry = |verb| Some((verb, now + fence.retry_gap));
         fence.owed = match verb {
             FenceVerb::Demote if succeeded => None,
@@ -197,12 +210,19 @@ impl Policy {
             // What was on an interface, the kernel speaks for.
             FenceVerb::DropIp if self.seen == Present::All || !Rule::FenceConfirmed.applies() => None,
             // Many a `drop-ip` fails when there is nothing to drop, but here there was something.
-            FenceVerb::DropIp if !succeeded && self.off_interface => retry(verb),
+            FenceVerb::DropIp if !fence.dropped && self.off_interface => retry(verb),
             // On a shared stack the answer may be about another member's address.
             FenceVerb::DropIp if self.rules.shared_stack => None,
             FenceVerb::DropIp => Some((FenceVerb::IsFloatingIpAlive, now)),
-            FenceVerb::IsFloatingIpAlive if said_alive => retry(FenceVerb::DropIp),
-            FenceVerb::IsFloatingIpAlive => None,
+            FenceVerb::IsFloatingIpAlive
+                if succeeded || (fence.dropped && !fence.contradicted && ending == Ending::Failure) =>
+            {
+                None
+            }
+            FenceVerb::IsFloatingIpAlive => {
+                fence.contradicted |= ending == Ending::SaidAlive;
+                retry(FenceVerb::DropIp)
+            }
         };
         if fence.owed.is_some_and(|(_, at)| at > now) {
             fence.retry_gap = (fence.retry_gap * 2).min(LAST_RETRY);
@@ -247,6 +267,8 @@ impl Policy {
             halfway,
             end: now + self.fence_time,
             owed: verb.map(|verb| (verb, now)),
+            dropped: false,
+            contradicted: false,
             retry_gap: FIRST_RETRY,
             remove_at: if verb.is_some() { halfway } else { now },
             removal_tried: false,
@@ -304,7 +326,7 @@ impl Policy {
             Some((_, deadline)) if now < deadline => deadline,
             Some(_) => {
                 self.actions.push_back(Action::KillVerb);
-                self.verb_ended(now, false, false);
+                self.verb_ended(now, Ending::Failure);
                 Time::NEVER
             }
             None => Time::NEVER,
@@ -332,6 +354,7 @@ impl Policy {
 #[cfg(test)]
 mod tests {
     use super::Action::{Kill, KillVerb, RemoveAddress, Run, Terminate};
+    use super::Ending::{Failure, SaidAlive, Success};
     use super::FenceVerb::{Demote, DropIp, IsFloatingIpAlive};
     use super::*;
 
@@ -364,7 +387,7 @@ mod tests {
     fn the_end_of_the_lease_kills_the_promotion_and_drops_the_address() {
         let mut policy = holding(HELPER, Present::All, &[Order::Admit(7)]);
         assert_eq!(actions(&mut policy, 10, false, Present::All), [Kill(7), Run(DropIp)]);
-        policy.verb_ended(at(11), true, false);
+        policy.verb_ended(at(11), Success);
         assert_eq!(actions(&mut policy, 11, false, Present::None), []);
         policy.obey(at(12), Order::Forget(7));
         assert_eq!(actions(&mut policy, 12, false, Present::None), [FENCED]);
@@ -397,37 +420,35 @@ mod tests {
         let mut all = Vec::new();
         for millis in 0..5000 {
             all.extend(actions(&mut policy, millis, false, Present::All));
-            policy.verb_ended(at(millis), true, false);
+            policy.verb_ended(at(millis), Success);
         }
         assert!(!all.contains(&FENCED));
         assert!((4..10).contains(&all.iter().filter(|&&action| action == Run(DropIp)).count()));
     }
 
-    #[test]
-    fn an_address_on_no_interface_needs_a_drop_ip_that_works_and_is_confirmed() {
-        let mut policy = holding(HELPER, Present::None, &[Order::OffInterface]);
-        let steps = [
-            (0, Run(DropIp), false, false),
-            (10, Run(DropIp), true, false),
-            (10, Run(IsFloatingIpAlive), true, true),
-            (30, Run(DropIp), true, false),
-            (30, Run(IsFloatingIpAlive), false, false),
-        ];
-        for (millis, action, succeeded, said_alive) in steps {
-            assert_eq!(actions(&mut policy, millis, false, Present::None), [action], "at {millis}");
-            policy.verb_ended(at(millis), succeeded, said_alive);
+    /// How `drop-ip` and its check end, in the order in which they must run. Only the last one confirms.
+    #[track_caller]
+    fn expect_fence_after(orders: &[Order], endings: &[(FenceVerb, Ending)]) {
+        let mut policy = holding(HELPER, Present::None, orders);
+        for (millis, &(verb, ending)) in (0..).step_by(1000).zip(endings) {
+            assert_eq!(actions(&mut policy, millis, false, Present::None), [Run(verb)], "at {millis}");
+            policy.verb_ended(at(millis), ending);
         }
-        assert_eq!(actions(&mut policy, 30, false, Present::None), [FENCED]);
+        assert_eq!(actions(&mut policy, 9000, false, Present::None), [FENCED]);
     }
 
     #[test]
-    fn drop_ip_may_fail_when_nothing_was_placed() {
-        let mut policy = holding(HELPER, Present::None, &[]);
-        for verb in [DropIp, IsFloatingIpAlive] {
-            assert_eq!(actions(&mut policy, 0, false, Present::None), [Run(verb)]);
-            policy.verb_ended(at(0), false, false);
-        }
-        assert_eq!(actions(&mut policy, 0, false, Present::None), [FENCED]);
+    fn an_address_on_no_interface_needs_a_drop_ip_that_works_and_is_confirmed() {
+        let check = IsFloatingIpAlive;
+        expect_fence_after(&[Order::OffInterface], &[(DropIp, Failure), (DropIp, Success), (check, Failure)]);
+        let lagging = [(check, SaidAlive), (DropIp, Failure), (check, Failure), (DropIp, Failure), (check, Success)];
+        expect_fence_after(&[Order::OffInterface], &[&[(DropIp, Success)], &lagging[..]].concat());
+    }
+
+    #[test]
+    fn drop_ip_may_fail_only_if_there_is_nothing_to_drop() {
+        let check = IsFloatingIpAlive;
+        expect_fence_after(&[], &[(DropIp, Failure), (check, Failure), (DropIp, Failure), (check, Success)]);
     }
 
     #[test]
@@ -436,7 +457,7 @@ mod tests {
         assert_eq!(actions(&mut policy, 0, false, Present::None), [Run(Demote)]);
         assert_eq!(actions(&mut policy, 5000, false, Present::None), [KillVerb]);
         assert_eq!(actions(&mut policy, 6000, false, Present::None), [Run(Demote)]);
-        policy.verb_ended(at(6001), true, false);
+        policy.verb_ended(at(6001), Success);
         assert_eq!(actions(&mut policy, 6001, false, Present::None), [FENCED]);
     }
 

@@ -3,7 +3,7 @@
 use super::Charge;
 use super::channel::{Channel, Closed, LeaseTimer, Order, Report};
 use super::keeper::Keeper;
-use super::policy::{Action, FenceVerb, Observed, Policy};
+use super::policy::{Action, Ending, FenceVerb, Observed, Policy};
 use crate::address::End;
 use crate::helper_output::Printout;
 use crate::node::AddressState;
@@ -84,16 +84,13 @@ impl Process<'_> {
     fn child_ended(&mut self, pid: Pid, exit: Exit) {
         let Some(mut running) = self.running.take_if(|running| running.child.pid == pid) else { return };
         running.read(true);
-        let said_alive = running.output.alive() == Some(true);
-        match running.verb {
-            FenceVerb::IsFloatingIpAlive if said_alive => {
-                log::warn!("guard: the floating IP still leads here after drop-ip; trying again");
-            }
-            FenceVerb::IsFloatingIpAlive => {}
-            verb if !exit.succeeded() => log::warn!("guard: {} failed: {exit}", verb.name()),
-            _ => {}
+        let ending = running.ending(exit);
+        match ending {
+            Ending::SaidAlive => log::warn!("guard: the floating IP still leads here after drop-ip; trying again"),
+            Ending::Failure => log::warn!("guard: {} failed: {exit}", running.verb.name()),
+            Ending::Success => {}
         }
-        self.policy.verb_ended(sys::now(), exit.succeeded(), said_alive);
+        self.policy.verb_ended(sys::now(), ending);
     }
 
     /// Returns when to wake.
@@ -181,13 +178,24 @@ impl Process<'_> {
             Ok(child) => self.running = Some(Running { verb, child, output: Printout::default() }),
             Err(error) => {
                 log::error!("guard: cannot start {}: {error}", verb.name());
-                self.policy.verb_ended(sys::now(), false, false);
+                self.policy.verb_ended(sys::now(), Ending::Failure);
             }
         }
     }
 }
 
 impl Running {
+    fn ending(&self, exit: Exit) -> Ending {
+        let is_check = self.verb == FenceVerb::IsFloatingIpAlive;
+        let lacks_verb = self.output.is_usage() || exit == Exit::Status(2);
+        match self.output.alive().filter(|_| is_check) {
+            Some(true) => Ending::SaidAlive,
+            Some(false) => Ending::Success,
+            None if exit.succeeded() || (is_check && lacks_verb) => Ending::Success,
+            None => Ending::Failure,
+        }
+    }
+
     fn read(&mut self, ended: bool) {
         for line in self.child.output.read(ended) {
             self.output.add(&line);

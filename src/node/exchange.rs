@@ -19,6 +19,8 @@ pub struct Standing {
     pub address_gone: bool,
     /// `promote` succeeded and the server has been master ever since.
     pub serving: bool,
+    /// `promote` has added the address, so clients may be writing, but is slow to end or has failed.
+    pub exposed: bool,
     pub wants_out: Option<Cause>,
     /// The helper has `watch`.
     pub watched: bool,

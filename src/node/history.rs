@@ -88,6 +88,16 @@ impl History {
         Some(version.min(ancestor.shared))
     }
 
+    /// What promotions that never served have given up, and the copy on `branch` at `version` doesn't bring back.
+    pub fn lost_by_failed_promotions(&self, branch: Branch, version: u64) -> u64 {
+        let lost = self.takeover.filter(|_| !self.served).map_or(0, |takeover| takeover.lost);
+        let last_served = self.ancestors.iter().flatten().find(|ancestor| ancestor.served);
+        let regained = last_served
+            .filter(|ancestor| ancestor.branch == branch)
+            .map_or(0, |ancestor| version.saturating_sub(ancestor.shared));
+        lost.saturating_sub(regained)
+    }
+
     /// The history that starts when a copy on `former` at `version` is promoted.
     pub fn fork(&self, branch: Branch, former: Branch, version: u64, takeover: Takeover) -> History {
         let mut ancestors = Vec::new();
@@ -156,6 +166,13 @@ mod tests {
     fn failed_promotions_do_not_disown_an_absent_copy() {
         let history = (2..20).fold(first(), |history, term| fork(&history, term, term - 1, 50, false));
         assert_eq!(history.credit(branch(1), 50), Some(50));
+    }
+
+    #[test]
+    fn the_old_masters_copy_brings_back_what_a_failed_promotion_lacked() {
+        let mut history = fork(&first(), 2, 1, 100, false);
+        history.takeover.as_mut().unwrap().lost = 30;
+        assert_eq!([100, 110, 130].map(|version| history.lost_by_failed_promotions(branch(1), version)), [30, 20, 0]);
     }
 
     #[test]

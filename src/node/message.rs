@@ -109,6 +109,8 @@ pub struct Card {
     pub bound: bool,
     /// Its state file was unreadable, and it has yet to learn again what that held.
     pub state_lost: bool,
+    /// That file said which branch its copy is on, and the copy has not been reloaded since.
+    pub branch_lost: bool,
     /// It has held the floating IP, and its fence is not confirmed yet.
     pub fencing: bool,
     /// It has the lease, but the floating IP is not there.

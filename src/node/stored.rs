@@ -32,6 +32,8 @@ pub struct Lasting {
     pub newest: u64,
     /// The file is there but unreadable, so the defaults in the other fields mean nothing.
     pub lost: bool,
+    /// An earlier file was unreadable, and `branch` has not been known since.
+    pub branch_lost: bool,
 }
 
 impl Lasting {

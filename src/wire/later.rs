@@ -48,6 +48,7 @@ pub struct Freshness {
 /// In order of need: a frame that is full leaves out the last.
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(6, "state_lost", &mut message.card.state_lost);
+    fields.value(15, "timeline_lost", &mut message.card.branch_lost);
     fields.value(7, "fencing", &mut message.card.fencing);
     fields.value(8, "address_missing", &mut message.card.address_missing);
     if let Some(obstacle) = &mut message.card.obstacle {
@@ -77,6 +78,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
 pub fn state_file(state: &mut Lasting, fields: &mut impl Fields) {
     history(&mut state.history, fields);
     fields.value(14, "newest", &mut state.newest);
+    fields.value(15, "timeline_lost", &mut state.branch_lost);
 }
 
 fn history(history: &mut History, fields: &mut impl Fields) {

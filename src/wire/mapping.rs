@@ -12,7 +12,7 @@ structs! {
         + { known }
     v1::NodeState = node::Card {
         kind, priority, server, timeline = branch, obstacle, readiness, warm, accepts_loss = waiver, bound
-    } + { state_lost, fencing, address_missing }
+    } + { state_lost, branch_lost, fencing, address_missing }
     v1::Server = node::Server { state, version, on_disk, new }
     v1::History = node::History { term, branch, served, floor, ancestors, takeover } + { tail, revision }
     v1::Timeline = node::Branch { term, tag }
@@ -29,7 +29,7 @@ structs! {
     v1::ConfigVersion = node::Stamp { era, ballot, version }
     v1::ConfigProgress = node::Mark { ballot, version = stamp }
     v1::PersistentState = node::Lasting { history, branch, orders, peers, address, ballot, roster }
-        + { newest, lost }
+        + { newest, lost, branch_lost }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::Note { backed, promise_ms, promoted }
     later::Freshness = node::Known { timeline = branch, floor, newest }

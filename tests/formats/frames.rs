@@ -60,6 +60,7 @@ pub fn message(body: Body) -> Message {
         waiver: false,
         bound: false,
         state_lost: false,
+        branch_lost: false,
         fencing: false,
         address_missing: false,
     };

@@ -155,6 +155,7 @@ pub fn messages() -> Vec<Message> {
             waiver: bit(3),
             bound: bit(4),
             state_lost: false,
+            branch_lost: false,
             fencing: false,
             address_missing: false,
         };

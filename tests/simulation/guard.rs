@@ -1,7 +1,7 @@
 //! The guard process around its production policy, as slow as its contract allows.
 
 use crate::world::{Happening, Micros, World};
-use leil_uraft::guard::policy::{Action, FenceVerb, Observed, Policy, Present, Rules};
+use leil_uraft::guard::policy::{Action, Ending, FenceVerb, Observed, Policy, Present, Rules};
 use leil_uraft::guard::{Order, Report};
 use leil_uraft::node::{AddressState, Input, Lease};
 use leil_uraft::time::{Time, micros};
@@ -178,13 +178,17 @@ impl World {
     pub fn fence_verb_ends(&mut self, host: usize, start: u64, run: u64, verb: FenceVerb) {
         let guards = &self.hosts[host].guards;
         let Some(place) = guards.all.iter().position(|guard| (guard.start, guard.run) == (start, run)) else { return };
-        let succeeds = verb != FenceVerb::DropIp || !guards.drop_ip_fails;
-        if succeeds && verb == FenceVerb::DropIp {
+        // A cloud that can't be reached fails the check too.
+        let ending = match verb {
+            _ if guards.drop_ip_fails => Ending::Failure,
+            FenceVerb::IsFloatingIpAlive if self.hosts[host].has_address => Ending::SaidAlive,
+            _ => Ending::Success,
+        };
+        if (verb, ending) == (FenceVerb::DropIp, Ending::Success) {
             self.drop_address(host);
         }
-        let machine = &mut self.hosts[host];
-        let (now, says_alive) = (machine.clock(self.now), verb == FenceVerb::IsFloatingIpAlive && machine.has_address);
-        machine.guards.all[place].policy.verb_ended(now, succeeds, says_alive);
+        let now = self.hosts[host].clock(self.now);
+        self.hosts[host].guards.all[place].policy.verb_ended(now, ending);
         self.wake_guards(host);
     }
 

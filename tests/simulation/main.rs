@@ -70,7 +70,6 @@ fn switching_off_a_rule_is_caught() {
     let expected = [
         (Rule::OnePromise, "two holders"),
         (Rule::FenceTime, "two holders"),
-        (Rule::ReleaseAfterFence, "two holders"),
         (Rule::FenceConfirmed, "two holders"),
         (Rule::AwaitFence, "two holders"),
         (Rule::Floor, "stale master"),

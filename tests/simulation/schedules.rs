@@ -234,6 +234,11 @@ fn failing_fence(rng: &mut fastrand::Rng) -> World {
         _ => _ = world.ask(master, master, 1, Errand::Switchover { to: None }),
     }
     world.run(rng.u64(..3000 * MS));
+    if rng.bool() {
+        world.kill_daemon(master);
+        world.start_daemon(master);
+        world.run(2000 * MS);
+    }
     world
 }
 

@@ -12,7 +12,7 @@ impl Election {
     /// How much of the live history a copy has. With its state file lost, its word has to do.
     pub(super) fn credit(&self, card: &Card) -> Option<u64> {
         let version = card.server.version.unwrap_or(0);
-        if card.state_lost { Some(version) } else { self.history.credit(card.branch, version) }
+        if card.branch_lost { Some(version) } else { self.history.credit(card.branch, version) }
     }
 
     /// Whether a copy may be promoted unasked.
@@ -44,7 +44,9 @@ impl Election {
 
     /// This node has stopped being master, and the others wait to hear how far it came.
     pub(super) fn owes_final_version(&self) -> bool {
-        self.history.tail == Tail::Unread && self.history.leader() == Some(self.params.me) && self.lease.is_none()
+        self.history.tail == Tail::Unread
+            && self.history.leader() == Some(self.params.me)
+            && !matches!(self.role, Role::Leader(_))
     }
 
     /// The master has made its last change, and whoever follows must have it.

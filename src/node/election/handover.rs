@@ -13,6 +13,7 @@ use std::time::Duration;
 
 /// For a shadow that is behind to show any progress.
 const CATCH_UP_LIMIT: Duration = ms(2000);
+/// Doubles with each try that cost the clients an outage.
 const DRAIN_RETRY: Duration = ms(5000);
 /// Without `quick-stop`, each try may cut off the last changes, and a shutdown can't be refused.
 const MAX_SHUTDOWN_TRIES: u32 = 5;
@@ -120,7 +121,7 @@ impl Election {
             && self.lease.is_some()
             && (!self.standing.serving || self.heirs(turn).next().is_some())
             && let Role::Leader(reign) = &mut self.role
-            && turn.due(&mut reign.next_drain, DRAIN_RETRY)
+            && turn.due(&mut reign.next_drain, DRAIN_RETRY * 2u32.pow(reign.tries.min(6)))
         {
             self.begin_handover(turn, Cause::Drain, None);
         }
@@ -152,7 +153,7 @@ impl Election {
             (Phase::CatchingUp(_), _) if !stalled && self.live_cards(turn).any(|(_, card)| card.bound) => {}
             (Phase::CatchingUp(Some(version)), _) if let Some(successor) = self.caught_up(turn, target, version) => {
                 if !Rule::FlushBeforeHandover.applies() {
-                    return self.complete(turn, handover, Some(successor));
+                    return self.step_down(turn, cause, Some(successor));
                 }
                 self.errands.report(Progress::Working("the master is sending its last changes".into()));
                 self.advance(turn, flushing);
@@ -170,8 +171,8 @@ impl Election {
             (Phase::CatchingUp(_), _) if stalled => self.abandon(turn, "no successor caught up in time"),
             (Phase::CatchingUp(_), _) => {}
             (Phase::Flushing(method), Flush::Done { final_version }) => {
-                self.close_history(final_version);
-                self.advance(turn, next(Phase::Flushed(method, final_version)));
+                self.floor.raise(final_version.max(self.floor.newest()));
+                self.advance(turn, next(Phase::Flushed(method, self.floor.value())));
             }
             (Phase::Flushing(_), Flush::Refused) => self.abandon(turn, "quick-stop failed"),
             (Phase::Flushing(_), _) if stalled => {
@@ -245,6 +246,8 @@ impl Election {
                 self.errands.refuse("no shadow received the last changes, so the old master will return from its disk")
             }
         }
+        // Not before now: a master that was only fenced might have gone on.
+        self.close_history(self.floor.value());
         self.copy.handed_over = successor.map(|successor| (successor, self.floor.value()));
         self.step_down(turn, handover.cause, successor);
     }
@@ -257,7 +260,7 @@ impl Election {
 
     /// Leaves by choice with no final version. If clients may have written, the others must wait for it.
     fn leave_unflushed(&mut self, turn: &mut Turn, cause: Cause, target: Option<NodeId>) {
-        let may_have_writes = self.standing.serving || self.standing.server.state == ServerState::Master;
+        let may_have_writes = self.history.served || self.standing.server.state == ServerState::Master;
         if may_have_writes && self.lease.is_some() {
             self.history.set_tail(Tail::Unread);
         }

@@ -42,7 +42,7 @@ impl Election {
         self.review_lease(turn);
         if self.lease.is_some() {
             self.publish_floor(turn);
-            if self.standing.serving && !self.history.served {
+            if (self.standing.serving || self.standing.exposed) && !self.history.served {
                 self.history.served = true;
                 self.next_round = turn.now;
             }
@@ -133,11 +133,9 @@ impl Election {
         let version = self.card.server.version.unwrap_or(0);
         let credit = self.credit(&self.card);
         let lost = self.floor.newest().saturating_sub(credit.unwrap_or(version));
-        // A promotion that failed made no changes, and what it gave up stays lost.
-        let failed = self.history.takeover.filter(|_| !self.history.served);
-        let closed = self.history.tail == Tail::Final
-            || failed.is_some_and(|takeover| takeover.exact && self.vacancy.cause == Cause::PromotionFailed);
-        let exact = self.params.kind == Kind::Plain || closed && credit.is_some() && !self.card.state_lost;
+        // The winner of an election in between may have served, and been cut off before anyone heard of it.
+        let closed = self.history.tail == Tail::Final && self.term == self.history.term.saturating_add(1);
+        let exact = self.params.kind == Kind::Plain || closed && credit.is_some() && !self.card.branch_lost;
         let excuse = match self.admits(self.params.me, &self.card) {
             Ok(()) if !self.card.state_lost => "all of them known for less than URAFT_MAX_LAG",
             _ if cause == Cause::Forced => "as an operator accepted",
@@ -149,7 +147,7 @@ impl Election {
         } else if !exact && self.history.served && self.history.leader() != Some(self.params.me) {
             turn.event(EventKind::Notice, "it is not known whether this server has the last master's final changes");
         }
-        (lost.saturating_add(failed.map_or(0, |takeover| takeover.lost)), exact)
+        (lost.saturating_add(self.history.lost_by_failed_promotions(self.copy.branch, version)), exact)
     }
 
     pub(super) fn step_down(&mut self, turn: &mut Turn, cause: Cause, successor: Option<NodeId>) {

@@ -174,6 +174,7 @@ impl Election {
                 waiver: false,
                 bound: true,
                 state_lost: lasting.lost,
+                branch_lost: lasting.lost || lasting.branch_lost,
                 fencing: false,
                 address_missing: false,
             },
@@ -333,6 +334,9 @@ impl Election {
 
     pub fn stop(&mut self) {
         self.stopping = true;
+        if let Role::Leader(reign) = &mut self.role {
+            reign.tries = 0;
+        }
         self.next_hello = Time::ZERO;
     }
 
@@ -381,6 +385,7 @@ impl Election {
             roster,
             newest: self.floor.newest(),
             lost: false,
+            branch_lost: self.card.branch_lost,
         }
     }
 

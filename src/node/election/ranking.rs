@@ -4,6 +4,7 @@ use super::peer::{Peer, RECENTLY};
 use super::reason::Reason;
 use super::{Election, Role};
 use crate::node::exchange::{Obstacle, ServerState};
+use crate::node::history::Branch;
 use crate::node::message::{Card, Readiness};
 use crate::node::params::{Kind, NodeId};
 use crate::node::rule::Rule;
@@ -74,6 +75,7 @@ impl Election {
         let leaderless = self.leader().is_none();
         self.card.server = self.standing.server;
         self.card.branch = self.copy.branch;
+        self.card.branch_lost &= self.copy.branch == Branch::default();
         if leaderless && !self.card.warm {
             self.wait_out_cold_start(turn);
         }

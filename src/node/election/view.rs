@@ -151,7 +151,9 @@ impl Election {
         status.protocol = Some(Protocol::Native);
         status.server = card.server.state;
         status.version = card.server.version;
-        let unknown = self.card.state_lost || card.state_lost || self.admits(id, card) == Err(Obstacle::LagUnknown);
+        let unknown = self.card.state_lost
+            || (card.branch_lost && self.history.branch != Default::default())
+            || self.admits(id, card) == Err(Obstacle::LagUnknown);
         status.below_floor = credit.filter(|_| !unknown).map(|credit| self.floor.value().saturating_sub(credit));
         status.up_to_date = status.below_floor == Some(0) && card.branch == self.history.branch && !card.server.on_disk;
         status.cannot_lead = card.obstacle.map(|obstacle| obstacle.to_string());

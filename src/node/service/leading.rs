@@ -86,6 +86,7 @@ impl Service {
             self.health.server.on_disk = false;
             self.health.server.state = if self.health.watched { ServerState::Master } else { ServerState::Alive };
             self.promotions.reset();
+            self.promotion_allowance = 1;
             self.address_check_at = turn.now + self.timing.address_check_period.unwrap_or_default();
             turn.event(EventKind::Promoted, "the server is now master");
         } else {

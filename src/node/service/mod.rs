@@ -87,6 +87,8 @@ pub struct Service {
     has_guard: bool,
     /// Since when this node has led with no master, and when its server was last seen loading.
     promoting: Option<(Time, Time)>,
+    /// In hang timeouts. It doubles whenever one gives way, or nodes that are all slow would take turns for ever.
+    promotion_allowance: u32,
     /// The branch for whose start the copy's own changes were last saved.
     saved_for: Branch,
     stopping: bool,
@@ -130,6 +132,7 @@ impl Service {
             fenced_at: turn.now,
             has_guard: true,
             promoting: None,
+            promotion_allowance: 1,
             saved_for: Branch::default(),
             route_is_lost: false,
             stopping: false,
@@ -179,6 +182,8 @@ impl Service {
             obstacle: self.obstacle(turn),
             address_gone: self.address_gone(),
             serving: self.tenure == Tenure::Serving,
+            exposed: self.address == AddressState::Present
+                && (self.wants_out.is_some() || self.promotion_is_slow(turn)),
             wants_out: self.wants_out,
             watched: self.health.watched,
             flush: self.flush.outcome(),
@@ -189,8 +194,12 @@ impl Service {
         }
     }
 
+    fn promotion_is_slow(&self, turn: &Turn) -> bool {
+        self.promoting.is_some_and(|(since, _)| turn.reached(since + self.timing.check_period))
+    }
+
     fn promotion(&self, turn: &Turn) -> Promotion {
-        match self.promoting.zip(self.timing.hang_timeout) {
+        match self.promoting.zip(self.timing.hang_timeout.map(|timeout| timeout * self.promotion_allowance)) {
             Some(((_, loading), timeout)) if turn.reached(loading + timeout) => Promotion::Stuck,
             Some(((since, _), timeout)) if turn.reached(since + timeout) => Promotion::Loading,
             _ => Promotion::Normal,
@@ -278,7 +287,10 @@ impl Service {
             }
             self.wants_out = None;
             // The others get their chance before a node whose promotion hung tries again.
-            self.owed.back_off |= self.promotion(turn) != Promotion::Normal;
+            if self.promotion(turn) != Promotion::Normal {
+                self.owed.back_off = true;
+                self.promotion_allowance = self.promotion_allowance.saturating_mul(2);
+            }
             self.promoting = None;
             if matches!(self.flush, Stage::QuickStopping { .. }) {
                 self.flush(turn, FlushMethod::QuickStop);
@@ -289,8 +301,7 @@ impl Service {
             }
         }
         // Most promotions are over at once. A long one is watched, to tell loading from hanging.
-        let slow_promotion = self.promoting.is_some_and(|(since, _)| turn.reached(since + self.timing.check_period));
-        if self.kind == Kind::Metadata && (!self.server_is_in_flux() || slow_promotion) {
+        if self.kind == Kind::Metadata && (!self.server_is_in_flux() || self.promotion_is_slow(turn)) {
             let after_fence = (self.hold == Hold::Clear && self.generation > 0).then_some(self.fenced_at);
             let read_after = mandate.read_after.map(|after| after.max(after_fence.unwrap_or_default()));
             self.health.probe_when_due(turn, &self.timing, &Mandate { read_after, ..mandate });
