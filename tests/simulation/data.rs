@@ -128,13 +128,13 @@ impl World {
         let Some(master) = self.master() else { return };
         let (data, promotion) = (self.hosts[master].server.data.clone(), self.hosts[master].server.master_of.unwrap());
         for host in self.all().filter(|&host| host != master) {
-            let connects = self.reaches(host, master) && self.rng.u8(..4) == 0;
+            let connects = self.reaches(host, master) && self.data_rng.u8(..4) == 0;
             let server = &mut self.hosts[host].server;
             let able =
                 server.running && server.master_of.is_none() && !server.is_unresponsive(self.now) && !server.stalled;
             // A dead connection lasts a while before it times out.
-            let free =
-                server.upstream.is_none() || (server.upstream != Some((master, promotion)) && self.rng.u8(..8) == 0);
+            let free = server.upstream.is_none()
+                || (server.upstream != Some((master, promotion)) && self.data_rng.u8(..8) == 0);
             if connects && able && free {
                 if !server.loaded || server.data.version() > data.version() {
                     (server.data, server.loaded) = (data.clone(), true);
@@ -148,7 +148,7 @@ impl World {
             server.data.follow(&sent);
         }
         if self.busy {
-            self.hosts[master].server.data.extend_to(promotion, data.version() + self.rng.u64(1..10));
+            self.hosts[master].server.data.extend_to(promotion, data.version() + self.data_rng.u64(1..10));
             self.account.acknowledged(self.now, master, promotion, &self.hosts[master].server.data);
         }
     }

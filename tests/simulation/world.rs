@@ -70,6 +70,8 @@ impl Network {
 pub struct World {
     pub now: Micros,
     pub rng: fastrand::Rng,
+    /// For writes and replication, so that one more message doesn't change every version in a transcript.
+    pub data_rng: fastrand::Rng,
     pub hosts: Vec<Host>,
     pub network: Network,
     /// Clients are writing to whoever holds the address.
@@ -101,6 +103,7 @@ impl World {
         World {
             now: 0,
             rng: fastrand::Rng::with_seed(seed),
+            data_rng: fastrand::Rng::with_seed(!seed),
             hosts: setups.into_iter().map(Host::new).collect(),
             network: Network { delay: 100, ..Network::default() },
             busy: true,
