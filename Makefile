@@ -8,7 +8,7 @@ OUT := $(abspath $(CARGO_TARGET_DIR))
 RELEASE := $(OUT)/release
 BUILT := $(addprefix $(RELEASE)/,$(PROGRAMS))
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
-STATIC := -C target-feature=+crt-static -C link-arg=-Tconf/package/static.ld -C link-arg=-Wl,--no-eh-frame-hdr
+STATIC := -C target-feature=+crt-static
 # A static program can't look the system call up, and would need /dev/urandom instead.
 STATIC += --cfg getrandom_backend=\"linux_getrandom\"
 FUZZ_SECONDS ?= 300

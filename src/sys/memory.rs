@@ -12,17 +12,6 @@ pub fn lock(everything: bool) -> bool {
     locked && (!everything || unsafe { libc::mlock(start, length) } == 0)
 }
 
-/// Unmaps this program's code, of which an idle process then brings back only what it runs.
-/// The kernel maps 64 KiB around each page that is touched, so start-up leaves nearly all of it.
-pub fn shed_code() {
-    let (start, length) = code();
-    // SAFETY: the range is never written to, so the kernel maps the same bytes again on demand.
-    unsafe {
-        libc::munlock(start, length);
-        libc::madvise(start, length, libc::MADV_DONTNEED);
-    }
-}
-
 /// The program's constants and instructions, which every linker puts between these two symbols.
 fn code() -> (*mut libc::c_void, usize) {
     unsafe extern "C" {
