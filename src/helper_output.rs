@@ -8,18 +8,18 @@ pub const WATCH_GREETING: &str = "watching 1";
 pub const ALERT_GREETING: &str = "watching 1 alert";
 const ROLES: [(&str, ServerState); 3] =
     [("master", ServerState::Master), ("shadow", ServerState::Shadow), ("disconnected", ServerState::Disconnected)];
-const MAX_OPENING_LINES: usize = 4;
+const MAX_FIRST_LINES: usize = 4;
 
 /// The output of a verb that answers with one word, taken in line by line and kept small.
 ///
 /// The answer is a line of its own, among any others. Two different answers are none.
 #[derive(Default)]
-pub struct Printout {
+pub struct VerbOutput {
     alive: Answer<bool>,
     version: Answer<u64>,
     is_usage: bool,
-    opening: Vec<String>,
-    remark: Option<String>,
+    first_lines: Vec<String>,
+    extra_line: Option<String>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -44,13 +44,13 @@ impl<T: Copy + PartialEq> Answer<T> {
     }
 }
 
-impl Printout {
-    fn of(output: &str) -> Printout {
-        let mut printout = Printout::default();
+impl VerbOutput {
+    fn of(output: &str) -> VerbOutput {
+        let mut parsed = VerbOutput::default();
         for line in output.lines() {
-            printout.add(line);
+            parsed.add(line);
         }
-        printout
+        parsed
     }
 
     pub fn add(&mut self, line: &str) {
@@ -61,11 +61,11 @@ impl Printout {
             (_, Ok(version)) => self.version.add(version),
             _ => {
                 self.is_usage |= is_usage(line);
-                self.remark.get_or_insert_with(|| line.to_owned());
+                self.extra_line.get_or_insert_with(|| line.to_owned());
             }
         }
-        if self.opening.len() < MAX_OPENING_LINES {
-            self.opening.push(line.to_owned());
+        if self.first_lines.len() < MAX_FIRST_LINES {
+            self.first_lines.push(line.to_owned());
         }
     }
 
@@ -82,13 +82,13 @@ impl Printout {
     }
 
     /// The first line that is no answer.
-    pub fn remark(&self) -> Option<&str> {
-        self.remark.as_deref()
+    pub fn extra_line(&self) -> Option<&str> {
+        self.extra_line.as_deref()
     }
 
     /// The first few lines, to quote in the log.
-    pub fn opening(&self) -> String {
-        self.opening.join("\n")
+    pub fn first_lines(&self) -> String {
+        self.first_lines.join("\n")
     }
 }
 
@@ -101,12 +101,12 @@ pub fn is_usage(line: &str) -> bool {
 
 /// The answer in a program's whole output.
 pub fn parse_alive(output: &str) -> Option<bool> {
-    Printout::of(output).alive()
+    VerbOutput::of(output).alive()
 }
 
 /// The answer in a program's whole output.
 pub fn parse_version(output: &str) -> Option<u64> {
-    Printout::of(output).version()
+    VerbOutput::of(output).version()
 }
 
 /// `ask` repeats the request that the line answers, if it answers one.
@@ -127,7 +127,8 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
 /// Unknown words are skipped, so that helpers can say more than this release reads.
 pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
     let mut words = line.split_whitespace();
-    let (health, mut ask) = (words.next()?, None);
+    let health = words.next()?;
+    let mut ask = None;
     let mut server = Server { state: ServerState::Alive, ..Server::default() };
     for word in words {
         match word.split_once('=').unwrap_or((word, "")) {

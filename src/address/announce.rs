@@ -1,6 +1,6 @@
 //! Telling the neighbours where an address now is.
 
-use super::Link;
+use super::interfaces::Link;
 use nix::libc;
 use nix::sys::socket::{
     AddressFamily, LinkAddr, MsgFlags, SockFlag, SockProtocol, SockType, SockaddrIn6, SockaddrLike, sendto, setsockopt,
@@ -55,7 +55,8 @@ impl Announcer {
 fn neighbour_advertisement(index: u32, mac: [u8; 6], ip: Ipv6Addr) -> io::Result<()> {
     let sender = socket(AddressFamily::Inet6, SockType::Raw, FLAGS, SockProtocol::IcmpV6)?;
     setsockopt(&sender, sockopt::Ipv6MulticastHops, &255)?;
-    let (advertisement_with_override, link_address_option) = ([136, 0, 0, 0, 0x20, 0, 0, 0], [2, 1]);
+    let advertisement_with_override = [136, 0, 0, 0, 0x20, 0, 0, 0];
+    let link_address_option = [2, 1];
     let packet = [&advertisement_with_override[..], &ip.octets(), &link_address_option, &mac].concat();
     let everyone = SockaddrIn6::from(SocketAddrV6::new(ALL_NODES, 0, 0, index));
     sendto(sender.as_raw_fd(), &packet, &everyone, MsgFlags::empty())?;

@@ -5,9 +5,10 @@
 //! of that address, which the kernel never picks as a source; in IPv6 it is deprecated, to the same end.
 //! In any other subnet it brings the route to that subnet, or clients there would get no answer.
 
+use super::floating::{FloatingIp, LEASED_LIFETIME_SECONDS};
 use super::interfaces::{Assigned, Interfaces, Link};
 use super::netlink::Netlink;
-use super::{FloatingIp, LEASED_LIFETIME_SECONDS, secondaries};
+use super::secondaries;
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_REPLACE};
 use netlink_packet_route::AddressFamily;
 use netlink_packet_route::address::{AddressAttribute, AddressFlags, AddressMessage, CacheInfo};

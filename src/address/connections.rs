@@ -31,7 +31,7 @@ pub fn destroy_connections(ips: &[IpAddr], end: End) -> io::Result<()> {
     };
     // An IPv6 socket carries IPv4 connections too.
     for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
-        let mut doomed = Vec::new();
+        let mut matching = Vec::new();
         netlink.request(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request(family, any), |reply| {
             let Ok(InetResponseHeader { socket_id: id, .. }) = InetResponseHeader::parse(reply) else { return };
             let ip = match end {
@@ -39,11 +39,11 @@ pub fn destroy_connections(ips: &[IpAddr], end: End) -> io::Result<()> {
                 End::Local | End::Listener(_) => id.source_address,
                 End::Remote => id.destination_address,
             };
-            if ips.contains(&ip.to_canonical()) && doomed.len() < MAX_CONNECTIONS {
-                doomed.push(id);
+            if ips.contains(&ip.to_canonical()) && matching.len() < MAX_CONNECTIONS {
+                matching.push(id);
             }
         })?;
-        for id in doomed {
+        for id in matching {
             match netlink.request(SOCK_DESTROY, 0, &request(family, id), |_| ()) {
                 Err(error)
                     if error.kind() != io::ErrorKind::NotFound

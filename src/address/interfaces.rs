@@ -1,6 +1,6 @@
 //! This host's links and addresses at one moment.
 
-use super::LEASED_LIFETIME_SECONDS;
+use super::floating::LEASED_LIFETIME_SECONDS;
 use super::netlink::{Netlink, attribute, attributes};
 use super::secondaries;
 use netlink_packet_core::{Emitable, NLM_F_DUMP};

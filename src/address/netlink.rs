@@ -101,7 +101,8 @@ impl Monitor {
 
     /// Returns whether anything happened other than renewals made through `own_port`.
     pub fn drain(&self, own_port: u32) -> bool {
-        let (mut changed, mut buffer) = (false, [0; NOTIFICATION_LENGTH]);
+        let mut changed = false;
+        let mut buffer = [0; NOTIFICATION_LENGTH];
         for _ in 0..MAX_NOTIFICATIONS_PER_TURN {
             match self.0.recv(&mut &mut buffer[..], 0) {
                 Ok(length) => {

@@ -1,6 +1,6 @@
 //! The cluster's key file: one key per line, as 64 hexadecimal digits.
 
-use super::Error;
+use super::error::Error;
 use super::source::read_text;
 use crate::wire::{KEY_LENGTH, MAX_KEYS};
 use std::os::unix::fs::PermissionsExt;

@@ -1,6 +1,7 @@
 //! Settings: reading, defaults and validation.
 
 mod endpoint;
+mod error;
 mod key_file;
 mod paths;
 mod settings;
@@ -10,8 +11,9 @@ mod validate;
 mod value;
 
 pub use endpoint::{Endpoint, Floating, Refusal, parse_host};
+pub use error::Error;
 pub use paths::anchor_paths;
-pub use settings::{NODE_ADDRESS, Settings};
+pub use settings::{DEFAULT_HELPER, NODE_ADDRESS, Settings};
 pub use source::{Entry, read_text};
 pub use typos::nearest_key;
 
@@ -19,13 +21,11 @@ use crate::node::{Kind, Timing};
 use crate::wire::{KEY_LENGTH, Key};
 use key_file::read_secrets;
 use paths::add_group_folders;
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
 use typos::typo_warnings;
-use validate::Blame;
+use validate::Validator;
 
-pub const DEFAULT_HELPER: &str = "leil-uraft-helper";
 /// Tells a helper which file the daemon read.
 pub const CONFIG_VARIABLE: &str = "LEIL_URAFT_CONFIG";
 /// Tells a helper the settings in force, overrides included, as `KEY=VALUE` lines.
@@ -53,22 +53,6 @@ const FIXED_KEYS: [&str; 11] = [
     "LOCAL_MASTER_ADDRESS",
     "LOCAL_MASTER_MATOCL_PORT",
 ];
-
-/// Names the file, the line and the cause.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Error(pub String);
-
-impl std::fmt::Display for Error {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl From<Error> for String {
-    fn from(error: Error) -> String {
-        error.0
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -130,14 +114,15 @@ impl Config {
         let (entries, unknown): (Vec<_>, Vec<_>) = entries.into_iter().partition(|entry| keys.contains(&entry.key));
         let warnings = typo_warnings(&unknown, &keys);
         let file = path.as_ref().map_or_else(|| "the command line".to_owned(), |path| path.display().to_string());
-        let blame = Blame { entries: &entries, file: &file };
+        let validator = Validator { entries: &entries, file: &file };
         let checked = (|| {
             let settings = deserialize(&entries)?;
-            let nodes = blame.nodes(&settings)?;
-            let (floating, http) = (blame.floating(&settings, &nodes)?, blame.http(&settings)?);
-            blame.check_names(&settings)?;
+            let nodes = validator.nodes(&settings)?;
+            let floating = validator.floating(&settings, &nodes)?;
+            let http = validator.http(&settings)?;
+            validator.check_names(&settings)?;
             let mut config = Config { path, settings, nodes, floating, http, warnings: warnings.clone() };
-            config.warnings.extend(blame.check_timing(&config)?);
+            config.warnings.extend(validator.check_timing(&config.timing())?);
             Ok(config)
         })();
         // A misspelt key is often the real cause.
@@ -147,7 +132,8 @@ impl Config {
 
     /// Takes what can change while running from `newer`. Also returns the changed keys that can't.
     pub fn updated_from(&self, newer: &Config) -> (Config, Vec<String>) {
-        let (old, mut table) = (self.settings.table(), newer.settings.table());
+        let old = self.settings.table();
+        let mut table = newer.settings.table();
         let is_fixed =
             |key: &str| FIXED_KEYS.contains(&key) || (key.starts_with("URAFT_FLOATING_") && !key.ends_with("_PERIOD"));
         let fixed: Vec<_> =
@@ -218,7 +204,8 @@ fn default_file<'a>() -> Option<&'a Path> {
 
 fn deserialize(entries: &[Entry]) -> Result<Settings, Error> {
     let read = |table| serde_json::from_value::<Settings>(Value::Object(table));
-    let (mut table, mut nodes) = (Map::new(), Vec::new());
+    let mut table = Map::new();
+    let mut nodes = Vec::new();
     for entry in entries {
         let is_node = entry.key == NODE_ADDRESS;
         let value = if is_node { vec![entry.value.clone()].into() } else { entry.value.clone() };

@@ -1,6 +1,6 @@
 //! Settings whose meaning depends on where their file is.
 
-use super::Entry;
+use super::source::Entry;
 use super::value::Text;
 use std::path::Path;
 

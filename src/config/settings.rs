@@ -4,6 +4,7 @@ use super::value::{Millis, MillisOrZero, Number, Port, Text};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
+pub const DEFAULT_HELPER: &str = "leil-uraft-helper";
 pub const NODE_ADDRESS: &str = "URAFT_NODE_ADDRESS";
 const EFFECTIVELY_NEVER: Millis = Number(1_000_000_000);
 
@@ -70,7 +71,7 @@ impl Default for Settings {
             local_master_address: "localhost".into(),
             local_master_matocl_port: Number(9421),
             local_master_check_period: Number(250),
-            uraft_helper: super::DEFAULT_HELPER.into(),
+            uraft_helper: DEFAULT_HELPER.into(),
             uraft_getversion_timeout: Number(100),
             uraft_promote_timeout: EFFECTIVELY_NEVER,
             uraft_demote_timeout: EFFECTIVELY_NEVER,

@@ -1,6 +1,6 @@
 //! Files and arguments, as a list of entries that remember where they came from.
 
-use super::Error;
+use super::error::Error;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -103,7 +103,8 @@ fn parse_toml(path: &Path, text: &str) -> Result<Vec<Entry>, Error> {
     })?;
     let mut entries = Vec::new();
     for (key, value) in table {
-        let (start, key) = (key.span().start, key.into_inner());
+        let start = key.span().start;
+        let key = key.into_inner();
         let mut offset = start;
         match value {
             Value::Array(values) if key == super::settings::NODE_ADDRESS => {

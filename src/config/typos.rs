@@ -1,6 +1,6 @@
 //! Keys that are not settings, but nearly.
 
-use super::Entry;
+use super::source::Entry;
 
 const MAX_EDITS: usize = 2;
 const MAX_WARNINGS: usize = 20;

@@ -1,22 +1,22 @@
 //! Checks that span several settings, and the parsed forms of the compound ones.
 
 use super::endpoint::{Endpoint, Floating, parse_host, parse_interface, parse_netmask};
+use super::error::Error;
 use super::settings::{NODE_ADDRESS, Settings};
 use super::source::Entry;
-use super::{Config, Error};
-use crate::node::{MAX_MEMBERS, usable_part};
+use crate::node::{MAX_MEMBERS, Timing, usable_part};
 use crate::time::millis;
 use std::net::IpAddr;
 
 const MAX_NAME_LENGTH: usize = 64;
 
 /// Finds the line to blame.
-pub struct Blame<'a> {
+pub struct Validator<'a> {
     pub entries: &'a [Entry],
     pub file: &'a str,
 }
 
-impl Blame<'_> {
+impl Validator<'_> {
     /// Blames the first of `keys` that was set at all.
     fn error(&self, keys: &[&str], cause: impl std::fmt::Display) -> Error {
         match keys.iter().find_map(|key| self.entries.iter().find(|entry| entry.key == *key)) {
@@ -50,7 +50,8 @@ impl Blame<'_> {
             );
         }
         if settings.uraft_id.0 >= nodes.len() as i64 {
-            let (id, last) = (settings.uraft_id.0, nodes.len() - 1);
+            let id = settings.uraft_id.0;
+            let last = nodes.len() - 1;
             let cause = format!(
                 "{id} is out of range: the listed nodes count from 0 to {last}, and -1 finds this one by address"
             );
@@ -131,8 +132,7 @@ impl Blame<'_> {
     }
 
     /// Returns a warning if the timings work, but only just.
-    pub fn check_timing(&self, config: &Config) -> Result<Option<String>, Error> {
-        let timing = config.timing();
+    pub fn check_timing(&self, timing: &Timing) -> Result<Option<String>, Error> {
         let [min, max, heartbeat] = [timing.promise, timing.election_max, timing.heartbeat].map(millis);
         if max < min {
             let cause = format!("ELECTION_TIMEOUT_MAX ({max}) must be at least ELECTION_TIMEOUT_MIN ({min})");

@@ -1,6 +1,6 @@
 //! A connection to the local daemon.
 
-use super::Failure;
+use super::outcome::Failure;
 use crate::config::Endpoint;
 use crate::control::{Request, Response, line};
 use crate::node::{NodeId, Snapshot};

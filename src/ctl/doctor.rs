@@ -1,7 +1,7 @@
 //! `doctor`: the mistakes that people make, looked for before or after start-up.
 
 use super::client::Client;
-use super::say;
+use super::outcome::say;
 use crate::address::Interfaces;
 use crate::config::{Config, DEFAULT_HELPER};
 use crate::helper::MetadataServer;
@@ -21,7 +21,7 @@ struct Findings {
 }
 
 impl Findings {
-    fn fine(&mut self, text: impl std::fmt::Display) {
+    fn ok(&mut self, text: impl std::fmt::Display) {
         say(format!("ok       {text}"));
     }
 
@@ -40,15 +40,19 @@ pub fn run(file: Option<&Path>) -> ExitCode {
     let mut found = Findings::default();
     match Config::inherit(file) {
         Ok(config) => examine(&mut found, &config),
-        Err(error) => error.0.lines().for_each(|line| found.problem(line)),
+        Err(error) => {
+            for line in error.0.lines() {
+                found.problem(line);
+            }
+        }
     }
     say(format!("Problems: {}. Warnings: {}.", found.problems, found.warnings));
     ExitCode::from(u8::from(found.problems > 0))
 }
 
 fn examine(found: &mut Findings, config: &Config) {
-    let (interfaces, mut client) =
-        (Interfaces::read().unwrap_or_default(), Client::connect(&config.settings.control_socket()).ok());
+    let interfaces = Interfaces::read().unwrap_or_default();
+    let mut client = Client::connect(&config.settings.control_socket()).ok();
     let snapshot = client.as_mut().and_then(|client| client.status().ok());
     check_settings(found, config, snapshot.as_ref().map_or(config.nodes.len(), |snapshot| snapshot.members));
     let members = check_addresses(found, config, &interfaces, snapshot.is_none());
@@ -80,21 +84,25 @@ fn examine(found: &mut Findings, config: &Config) {
 }
 
 fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
-    found.fine(format!("{} is valid", config.path.as_deref().unwrap_or(Path::new("the configuration")).display()));
-    config.warnings.iter().for_each(|warning| found.warning(warning));
-    missing_programs(config.programs()).iter().for_each(|missing| found.problem(missing));
+    found.ok(format!("{} is valid", config.path.as_deref().unwrap_or(Path::new("the configuration")).display()));
+    for warning in &config.warnings {
+        found.warning(warning);
+    }
+    for missing in missing_programs(config.programs()) {
+        found.problem(missing);
+    }
     match voters {
         1 => found.warning("one node has nothing to fail over to; three are the fewest that survive a failure"),
         count if count % 2 == 0 => {
             found.warning(format!("{count} voters survive no more failures than {} would; add an elector", count - 1));
         }
-        count => found.fine(format!("{count} voters, of which {} can fail", count / 2)),
+        count => found.ok(format!("{count} voters, of which {} can fail", count / 2)),
     }
     match config.keys() {
         Ok(keys) if keys.is_empty() => {
             found.warning("no URAFT_KEY_FILE: anyone on the network can forge frames; see 'keygen'")
         }
-        Ok(_) => found.fine("frames are signed"),
+        Ok(_) => found.ok("frames are signed"),
         Err(error) => found.problem(error),
     }
     let run_dir = Path::new(&config.settings.uraft_run_dir.0);
@@ -114,7 +122,7 @@ fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interface
         (Ok(id), _) if !is_own(id) => {
             found.problem(format!("URAFT_ID is {id}, but {} is not an address of this host", config.nodes[id].host))
         }
-        (Ok(id), _) | (Err(_), &[id]) => found.fine(format!("this is node {id} of the file")),
+        (Ok(id), _) | (Err(_), &[id]) => found.ok(format!("this is node {id} of the file")),
         (Err(_), []) => found.problem("no URAFT_NODE_ADDRESS is an address of this host"),
         (Err(_), _) => found.problem(format!("the nodes {own:?} are all on this host; set URAFT_ID")),
     }
@@ -126,7 +134,7 @@ fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interface
             found.problem(format!("{host} resolves to {ip}, which other hosts cannot reach; look at /etc/hosts"));
         } else if try_peers && !is_own(id) {
             match TcpStream::connect_timeout(&status_port, ms(1000)) {
-                Ok(_) => found.fine(format!("node {id} ({host}) answers on its status port")),
+                Ok(_) => found.ok(format!("node {id} ({host}) answers on its status port")),
                 Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
                     found.warning(format!("node {id} ({host}) is up, but no daemon answers at {status_port}"));
                 }
@@ -146,7 +154,7 @@ fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
             (true, Some(Protocol::Classic)) => {
                 found.warning(format!("{label} runs upstream's daemon, so the guarantees are not whole"))
             }
-            (true, _) => found.fine(format!("{label} is in contact")),
+            (true, _) => found.ok(format!("{label} is in contact")),
             (false, None) if follows_classic => {
                 found.warning(format!("{label} is silent, as upstream's followers are"))
             }
@@ -161,11 +169,13 @@ fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
             found.problem(format!("{label} shares its name with another node; set URAFT_NODE_NAME"));
         }
     }
-    snapshot.warnings.iter().for_each(|warning| found.problem(warning));
+    for warning in &snapshot.warnings {
+        found.problem(warning);
+    }
     match (snapshot.leader, &snapshot.reason) {
         (None, _) => found.problem(super::leadership::no_leader(snapshot)),
         (_, Some(reason)) if snapshot.me().kind != Some(Kind::Elector) => found.warning(reason),
-        (Some(leader), _) => found.fine(format!("{} is the leader", snapshot.nodes[leader].name)),
+        (Some(leader), _) => found.ok(format!("{} is the leader", snapshot.nodes[leader].name)),
     }
 }
 
@@ -184,7 +194,7 @@ fn check_floating(
             Some(link) if !link.has_carrier => {
                 found.problem(format!("{} is down, so this node cannot lead", link.name))
             }
-            Some(link) => found.fine(format!("{} is up", link.name)),
+            Some(link) => found.ok(format!("{} is up", link.name)),
         }
         let Ok(ip) = resolve(&floating.host).map_err(|error| found.problem(error)) else { continue };
         if let Err(refusal) = floating.check(ip, members) {
@@ -215,8 +225,8 @@ fn check_capabilities(found: &mut Findings, daemon: Option<i32>) {
         [(CAP_NET_ADMIN, "CAP_NET_ADMIN", "add or fence"), (CAP_NET_RAW, "CAP_NET_RAW", "announce")]
     {
         match (has_capability(daemon, number), daemon) {
-            (true, Some(_)) => found.fine(format!("the daemon has {name}")),
-            (true, None) => found.fine(format!("this user has {name}")),
+            (true, Some(_)) => found.ok(format!("the daemon has {name}")),
+            (true, None) => found.ok(format!("this user has {name}")),
             (false, Some(_)) => {
                 found.problem(format!("the daemon lacks {name}, and cannot {purpose} the floating IP itself"))
             }
@@ -229,7 +239,9 @@ fn check_capabilities(found: &mut Findings, daemon: Option<i32>) {
 
 fn check_server(found: &mut Findings, config: &Config, server: &MetadataServer) {
     let file = server.config.path.display();
-    MetadataServer::program().map_or_else(|error| found.problem(error), drop);
+    if let Err(error) = MetadataServer::program() {
+        found.problem(error);
+    }
     if !server
         .config
         .get("PERSONALITY")
@@ -255,7 +267,7 @@ fn check_server(found: &mut Findings, config: &Config, server: &MetadataServer) 
     match (server.config.password(), running) {
         (Err(error), _) => found.problem(error),
         (Ok(_), true) => match server.log_in() {
-            Ok(_) => found.fine("the server accepts the admin password"),
+            Ok(_) => found.ok("the server accepts the admin password"),
             Err(error) => found.problem(error),
         },
         (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried"),

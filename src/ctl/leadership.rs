@@ -1,7 +1,7 @@
 //! `switchover` and `promote`.
 
 use super::client::{Client, POLL_PERIOD, find_node};
-use super::{Failure, Outcome, say};
+use super::outcome::{Failure, Outcome, say};
 use crate::control::{Request, Response};
 use crate::node::{Errand, INTERRUPTED, NodeStatus, Progress, Snapshot};
 use crate::sys;

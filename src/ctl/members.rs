@@ -2,7 +2,7 @@
 
 use super::client::{Client, find_node};
 use super::leadership::{no_leader, run_errand, switchover};
-use super::{Failure, Outcome, say};
+use super::outcome::{Failure, Outcome, say};
 use crate::config::{Config, Endpoint, NODE_ADDRESS};
 use crate::node::{Change, Errand, INTERRUPTED, Kind, NodeId, NodeStatus, Snapshot};
 use crate::sys::resolve::resolve;
@@ -30,7 +30,9 @@ fn print_list(snapshot: &Snapshot) {
         let absence = if node.reachable { "" } else { ", out of reach" };
         say(format!("{NODE_ADDRESS} = {address}  # id {id}, {}{absence}", node.name));
     }
-    snapshot.member_change.iter().for_each(|change| say(format!("# Under way: {change}.")));
+    if let Some(change) = &snapshot.member_change {
+        say(format!("# Under way: {change}."));
+    }
     if snapshot.id >= snapshot.members {
         say("# This node is not a member.");
     }
@@ -70,13 +72,16 @@ pub fn remove(mut client: Client, node: &str) -> Outcome {
 
 pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
     let before = client.status()?;
-    let (members, mut steps) = (addresses(&before), Vec::new());
+    let members = addresses(&before);
+    let mut steps = Vec::new();
     let wanted = texts.iter().map(|text| locate(&before, config, text)).collect::<Result<Vec<_>, _>>()?;
     for (place, node) in wanted.iter().enumerate() {
         if wanted[..place].contains(node) {
             return Err(format!("{node} is listed twice").into());
         }
-        steps.extend((!members.contains(node)).then_some(Change::Add(*node)));
+        if !members.contains(node) {
+            steps.push(Change::Add(*node));
+        }
     }
     let mut leaving: Vec<_> = before.member_nodes().iter().enumerate().collect();
     leaving.retain(|(_, node)| node.address.is_some_and(|address| !wanted.contains(&address)));
@@ -109,10 +114,9 @@ fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change]) -> Outcom
     let after = client.await_status(STORE_WAIT, done)?.unwrap_or_else(|last| last);
     for (id, node) in after.member_nodes().iter().enumerate() {
         let former = before.member_nodes().iter().position(|was| was.address == node.address);
-        former
-            .filter(|&was| was != id)
-            .into_iter()
-            .for_each(|was| say(format!("{} had id {was}, and has {id}.", node.name)));
+        if let Some(was) = former.filter(|&was| was != id) {
+            say(format!("{} had id {was}, and has {id}.", node.name));
+        }
     }
     say(UPDATE_FILES);
     print_list(&after);
@@ -146,7 +150,8 @@ fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
     }
     let survived = |size: usize, servers: usize| ((size - 1) / 2).min(servers.saturating_sub(1));
     let servers_now = before.member_nodes().iter().filter(|node| node.kind != Some(Kind::Elector)).count();
-    let (now, then) = (survived(before.members, servers_now), survived(size, servers));
+    let now = survived(before.members, servers_now);
+    let then = survived(size, servers);
     if then < now {
         say(format!("Warning: the number of failures that the cluster survives falls from {now} to {then}."));
     }
@@ -158,9 +163,10 @@ fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<()
     let leader = |now: &Snapshot| now.leader.ok_or_else(|| no_leader(now));
     if now.nodes[leader(&now)?].address.map(Change::Remove) == Some(change) {
         let stays = |address: NodeId| !steps.contains(&Change::Remove(address));
-        let heirs = now.member_nodes().iter().enumerate().filter(|(_, node)| node.address.is_some_and(stays));
-        let heir = heirs.min_by_key(|(_, node)| (node.cannot_lead.is_some(), node.lag)).map(|(id, _)| id.to_string());
-        switchover(client, heir.as_deref())?;
+        let candidates = now.member_nodes().iter().enumerate().filter(|(_, node)| node.address.is_some_and(stays));
+        let successor =
+            candidates.min_by_key(|(_, node)| (node.cannot_lead.is_some(), node.lag)).map(|(id, _)| id.to_string());
+        switchover(client, successor.as_deref())?;
         now = client.status()?;
     }
     let leader = leader(&now)?;

@@ -6,6 +6,7 @@ mod help;
 mod leadership;
 mod members;
 mod orders;
+mod outcome;
 mod run;
 
 use crate::config::Config;
@@ -13,27 +14,13 @@ use crate::control::{Request, Response};
 use crate::report::{printable, table};
 use crate::sys::Context;
 use client::Client;
+use outcome::{Failure, Outcome, say};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 pub use help::COMMANDS;
-
-/// Each kind has its own exit status.
-pub enum Failure {
-    Refused(String),
-    Usage(String),
-    NoDaemon(String),
-}
-
-impl From<String> for Failure {
-    fn from(why: String) -> Failure {
-        Failure::Refused(why)
-    }
-}
-
-type Outcome = Result<ExitCode, Failure>;
 
 const NO_MASTER: u8 = 4;
 
@@ -46,11 +33,6 @@ pub fn main() -> ExitCode {
     };
     eprintln!("leil-uraftctl: {}", why.lines().map(printable).collect::<Vec<_>>().join("\n"));
     ExitCode::from(status)
-}
-
-/// A closed pipe is the reader's business, and must not interrupt a change half-way.
-fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
 }
 
 fn print(text: &str) -> Outcome {

@@ -2,7 +2,7 @@
 
 use super::client::{Client, find_node};
 use super::leadership::{await_new_master, report_master};
-use super::{Failure, Outcome, say};
+use super::outcome::{Failure, Outcome, say};
 use crate::control::Request;
 use crate::node::{NodeStatus, Order, Protocol, Snapshot};
 use crate::sys;
@@ -26,7 +26,8 @@ pub fn set_paused(mut client: Client, paused: bool) -> Outcome {
 pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
     let before = client.status()?;
     let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
-    let (name, leads) = (&before.nodes[id].name, before.leader == Some(id));
+    let name = &before.nodes[id].name;
+    let leads = before.leader == Some(id);
     if leads && before.paused {
         return Err(
             format!("{name} cannot hand over while the cluster is paused; run 'leil-uraftctl resume' first").into()

@@ -4,10 +4,10 @@
 //! the daemon or this process is killed or frozen, and whichever user it runs as.
 
 use super::client::Client;
-use super::{Failure, Outcome};
+use super::outcome::{Failure, Outcome};
 use crate::config::Config;
 use crate::control::{Request, Response};
-use crate::guard::{Charge, Guard, Order, Report};
+use crate::guard::{Guard, GuardConfig, Order, Report};
 use crate::node::{Kind, Lease};
 use crate::sys::child::launch;
 use crate::sys::process::{Exit, reap};
@@ -32,7 +32,7 @@ struct Runner<'a> {
     lease: Option<Lease>,
     job: Option<Job>,
     /// A stop that the daemon wants confirmed.
-    owed: Option<u64>,
+    unconfirmed_stop: Option<u64>,
     /// Set once this process is to end.
     ending: Option<(ExitCode, Time)>,
 }
@@ -58,21 +58,24 @@ pub fn run(config: &Config, program: &[OsString]) -> Outcome {
     let signals = signals.context("cannot handle signals")?;
     // The group counts as gone only once its orphans are reaped.
     nix::sys::prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
-    let mut runner = Runner { program, daemon: None, lease: None, job: None, owed: None, ending: None };
+    let mut runner = Runner { program, daemon: None, lease: None, job: None, unconfirmed_stop: None, ending: None };
     let mut announced_wait = false;
     loop {
         if runner.daemon.is_none() && runner.ending.is_none() {
             match Client::connect(&config.settings.control_socket())
                 .and_then(|mut daemon| daemon.send(&Request::Run).map(|()| daemon))
             {
-                Ok(daemon) => (runner.daemon, announced_wait) = (Some(daemon), false),
+                Ok(daemon) => {
+                    runner.daemon = Some(daemon);
+                    announced_wait = false;
+                }
                 Err(Failure::NoDaemon(_)) if std::mem::replace(&mut announced_wait, true) => {}
                 Err(Failure::NoDaemon(why)) => tell(&format!("waiting: {why}")),
                 Err(failure) => return Err(failure),
             }
         }
         runner.sleep(&signals);
-        runner.hear_daemon()?;
+        runner.read_from_daemon()?;
         runner.handle_signals(&signals);
         runner.advance()?;
         if let (Some((status, _)), None) = (runner.ending, &runner.job) {
@@ -94,18 +97,19 @@ impl Runner<'_> {
         sys::wait_readable(&sources.into_iter().flatten().collect::<Vec<_>>(), wake);
     }
 
-    fn hear_daemon(&mut self) -> Result<(), Failure> {
+    fn read_from_daemon(&mut self) -> Result<(), Failure> {
         while let Some(daemon) = &mut self.daemon {
             match daemon.receive(Time::ZERO) {
                 Ok(None) => break,
                 Ok(Some(Response::Lease { until, fence })) => self.lease = Some(Lease { until, fence }),
                 Ok(Some(Response::Stop { id })) => {
-                    self.owed = Some(id);
+                    self.unconfirmed_stop = Some(id);
                     self.revoke();
                 }
                 Ok(Some(_)) => {}
                 Err(Failure::NoDaemon(_)) => {
-                    (self.daemon, self.owed) = (None, None);
+                    self.daemon = None;
+                    self.unconfirmed_stop = None;
                     self.revoke();
                 }
                 Err(failure) => return Err(failure),
@@ -117,7 +121,9 @@ impl Runner<'_> {
     /// Ends the lease now.
     fn revoke(&mut self) {
         self.lease = self.lease.map(|lease| Lease { until: lease.until.min(sys::now()), ..lease });
-        self.job.iter_mut().for_each(Job::fence);
+        if let Some(job) = &mut self.job {
+            job.fence();
+        }
     }
 
     fn handle_signals(&mut self, signals: &SignalFd) {
@@ -127,7 +133,9 @@ impl Runner<'_> {
             else {
                 continue;
             };
-            self.job.iter().for_each(|job| _ = killpg(job.group, signal));
+            if let Some(job) = &self.job {
+                let _ = killpg(job.group, signal);
+            }
             if signal != Signal::SIGHUP {
                 self.ending.get_or_insert((ExitCode::SUCCESS, sys::now() + EXIT_GRACE));
             }
@@ -167,7 +175,7 @@ impl Runner<'_> {
             }
         }
         if self.job.is_none() {
-            if let (Some(id), Some(daemon)) = (self.owed.take(), &mut self.daemon) {
+            if let (Some(id), Some(daemon)) = (self.unconfirmed_stop.take(), &mut self.daemon) {
                 let _ = daemon.send(&Request::Stopped { id });
             }
             if let Some(lease) = self.lease.filter(|lease| now < lease.until && self.ending.is_none()) {
@@ -179,8 +187,8 @@ impl Runner<'_> {
 
     fn end_job(&mut self) {
         let Some(job) = self.job.take() else { return };
-        let patient_until = sys::now() + RECONNECT_PERIOD;
-        while killpg(job.group, Signal::SIGKILL).is_ok() && sys::now() < patient_until {
+        let deadline = sys::now() + RECONNECT_PERIOD;
+        while killpg(job.group, Signal::SIGKILL).is_ok() && sys::now() < deadline {
             while reap().is_some() {}
             std::thread::sleep(Duration::from_micros(200));
         }
@@ -191,8 +199,8 @@ impl Runner<'_> {
 
 impl Job {
     fn start(program: &[OsString], lease: Lease) -> std::io::Result<Job> {
-        let charge = Charge { terminates_gently: true, ..Charge::default() };
-        let guard = Guard::start(&charge, Some(lease), lease.fence, &[Order::Hold { generation: 1 }])?;
+        let config = GuardConfig { terminates_gently: true, ..GuardConfig::default() };
+        let guard = Guard::start(&config, Some(lease), lease.fence, &[Order::Hold { generation: 1 }])?;
         let mut command = Command::new(&program[0]);
         command.args(&program[1..]);
         if std::io::stdin().is_terminal() {

@@ -41,7 +41,8 @@ pub struct Arguments {
 
 impl Arguments {
     pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Arguments, String> {
-        let (mut options, keys) = (getopts::Options::new(), Settings::keys());
+        let mut options = getopts::Options::new();
+        let keys = Settings::keys();
         options.optopt("c", "config", "", "").optopt("", "id", "", "").optopt("p", "pidfile", "", "");
         options
             .optflag("d", "start-daemon", "")

@@ -65,9 +65,16 @@ impl Control {
             let user = getsockopt(&stream, PeerCredentials).map(|credentials| credentials.uid());
             let trusted = user.is_ok_and(|user| user == 0 || user == nix::unistd::geteuid().as_raw());
             self.last_id += 1;
-            let (received, unsent) = (Vec::new(), Vec::new());
-            let mut client =
-                Client { id: self.last_id, stream, trusted, wants_events: false, received, unsent, broken: false };
+
+            let mut client = Client {
+                id: self.last_id,
+                stream,
+                trusted,
+                wants_events: false,
+                received: Vec::new(),
+                unsent: Vec::new(),
+                broken: false,
+            };
             if self.clients.iter().filter(|other| other.trusted == trusted).count() == MAX_CLIENTS {
                 client
                     .refuse(&format!("the daemon already has {MAX_CLIENTS} clients; end an 'events' or 'run' command"));
@@ -89,7 +96,9 @@ impl Control {
     }
 
     pub fn subscribe(&mut self, id: ClientId) {
-        self.clients.iter_mut().filter(|client| client.id == id).for_each(|client| client.wants_events = true);
+        if let Some(client) = self.clients.iter_mut().find(|client| client.id == id) {
+            client.wants_events = true;
+        }
     }
 
     pub fn has_subscribers(&self) -> bool {
@@ -104,7 +113,9 @@ impl Control {
 
 impl Drop for Control {
     fn drop(&mut self) {
-        self.listener.iter().for_each(|(_, path)| _ = fs::remove_file(path));
+        if let Some((_, path)) = &self.listener {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 
@@ -149,7 +160,9 @@ impl Client {
         }
         while !self.unsent.is_empty() && !self.broken {
             match self.stream.write(&self.unsent) {
-                Ok(count) => _ = self.unsent.drain(..count),
+                Ok(count) => {
+                    self.unsent.drain(..count);
+                }
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Err(_) => self.broken = true,
             }

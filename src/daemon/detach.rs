@@ -1,24 +1,24 @@
 //! Going to the background, and telling whoever started the daemon that it is up.
 
-use crate::sys::log_writer::is_regular_file;
-use crate::sys::notify::Supervisor;
+use crate::sys::log_writer::{self, is_regular_file};
+use crate::sys::notify::ServiceManager;
 use crate::sys::{Context, logging};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 use std::fs::File;
 use std::io::{PipeWriter, Read, Write};
 use std::path::PathBuf;
 
-pub struct Launch {
+pub struct Startup {
     /// The parent exits with success when it reads a byte from this, and with failure when it closes.
     parent: Option<PipeWriter>,
     pidfile: Option<PathBuf>,
     complete: bool,
 }
 
-impl Launch {
+impl Startup {
     /// With `detach`, returns only in the child.
-    pub fn begin(detach: bool, pidfile: Option<PathBuf>) -> Result<Launch, String> {
-        let mut launch = Launch { parent: None, pidfile, complete: false };
+    pub fn begin(detach: bool, pidfile: Option<PathBuf>) -> Result<Startup, String> {
+        let mut startup = Startup { parent: None, pidfile, complete: false };
         if detach {
             let (mut from_child, to_parent) = std::io::pipe().context("cannot make a pipe")?;
             // SAFETY: there is one thread, so the child inherits no lock that is held.
@@ -32,9 +32,9 @@ impl Launch {
                 std::process::exit(i32::from(!started));
             }
             setsid().and(nix::unistd::chdir("/")).context("cannot detach")?;
-            launch.parent = Some(to_parent);
+            startup.parent = Some(to_parent);
         }
-        Ok(launch)
+        Ok(startup)
     }
 
     /// Call once the sockets are bound, and before any lasting child is started.
@@ -55,13 +55,13 @@ impl Launch {
             logging::init();
             let _ = parent.write_all(&[0]);
         }
-        logging::stop_waiting_for_disk();
-        Supervisor::from_environment().tell("READY=1");
+        log_writer::start_if_needed();
+        ServiceManager::from_environment().tell("READY=1");
         Ok(())
     }
 }
 
-impl Drop for Launch {
+impl Drop for Startup {
     fn drop(&mut self) {
         if let Some(path) = self.pidfile.as_ref().filter(|_| self.complete) {
             let _ = std::fs::remove_file(path);

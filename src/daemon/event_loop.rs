@@ -2,22 +2,22 @@
 
 use super::control::Control;
 use super::files::Files;
-use super::guarding::Guarding;
+use super::guard_supervisor::GuardSupervisor;
 use super::listener::Listener;
 use super::notifier::Notifier;
 use super::peers::Peers;
 use super::probes::{Helper, Probes};
 use super::reactor::{Reactor, Source};
 use super::reload::Reloader;
+use super::resolved::ResolvedConfig;
 use super::runners::Runners;
-use super::setup::Plan;
 use super::timers::Timer;
 use super::verbs::{self, Call};
 use crate::guard::Report;
 use crate::node::{Input, Node, Outcome, Verb};
 use crate::report::{Counters, summary};
 use crate::sys::child::Program;
-use crate::sys::notify::Supervisor;
+use crate::sys::notify::ServiceManager;
 use crate::sys::process::{Exit, missing_programs, reap};
 use crate::sys::{self, Context, logging};
 use crate::time::{Time, ms};
@@ -32,10 +32,10 @@ const LEADING_HOUSEKEEPING_PERIOD: Duration = ms(500);
 /// How long an exit waits for the state file and for `URAFT_NOTIFY`.
 const EXIT_WAIT: Duration = ms(1000);
 /// Strangers are named in the log this often at most, whatever addresses they claim.
-const STRANGER_GAP: Duration = ms(10_000);
+const UNKNOWN_SENDER_WARNING_GAP: Duration = ms(10_000);
 
 pub struct Daemon {
-    pub plan: Plan,
+    pub resolved: ResolvedConfig,
     pub reactor: Reactor,
     pub node: Node,
     pub peers: Peers,
@@ -44,15 +44,15 @@ pub struct Daemon {
     pub control: Control,
     pub files: Files,
     /// An elector has none.
-    pub guarding: Option<Guarding>,
+    pub guard_supervisor: Option<GuardSupervisor>,
     pub helper: Option<Program>,
-    pub supervisor: Supervisor,
-    pub work: Work,
+    pub service_manager: ServiceManager,
+    pub state: LoopState,
 }
 
 /// What is under way.
 #[derive(Default)]
-pub struct Work {
+pub struct LoopState {
     pub inputs: Vec<Input>,
     pub verb: Option<(Verb, Call)>,
     pub probes: Probes,
@@ -64,21 +64,25 @@ pub struct Work {
     pub reloader: Reloader,
     /// What the start or the last reload found wrong.
     pub config_warnings: Vec<String>,
-    next_stranger: Time,
+    next_unknown_sender_warning: Time,
     stopping: bool,
-    out_of_patience: bool,
+    exit_wait_expired: bool,
 }
 
 impl Daemon {
     pub fn run(mut self) -> Result<(), String> {
-        self.work.config_warnings = missing_programs(self.plan.config.programs());
-        self.work.config_warnings.iter().for_each(|warning| log::error!("{warning}"));
+        self.state.config_warnings = missing_programs(self.resolved.config.programs());
+        for warning in &self.state.config_warnings {
+            log::error!("{warning}");
+        }
         if let Some(helper) = &self.helper {
-            self.work.probes.watch.start(&mut self.reactor, helper);
+            self.state.probes.watch.start(&mut self.reactor, helper);
         }
         self.carry_out();
         // Whatever became ready during start-up has had its one notification.
-        [Source::Names, Source::Http, Source::Signals].into_iter().for_each(|source| self.reactor.revisit(source));
+        for source in [Source::Names, Source::Http, Source::Signals] {
+            self.reactor.revisit(source);
+        }
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
         while !self.may_exit() {
             self.peers.set_wakes(&mut self.reactor, !self.node.is_at_ease());
@@ -94,7 +98,7 @@ impl Daemon {
                 self.carry_out();
             }
         }
-        self.work.probes.stop();
+        self.state.probes.stop();
         log::info!("exiting");
         Ok(())
     }
@@ -104,7 +108,8 @@ impl Daemon {
             self.files.start_storing(&mut self.reactor);
             self.reactor.timers.set_no_later_than(Timer::Exit, sys::now() + EXIT_WAIT);
         }
-        self.work.out_of_patience || (self.node.has_stopped() && self.files.is_stored() && self.work.notifier.is_idle())
+        self.state.exit_wait_expired
+            || (self.node.has_stopped() && self.files.is_stored() && self.state.notifier.is_idle())
     }
 
     fn handle_source(&mut self, source: Source) {
@@ -112,10 +117,14 @@ impl Daemon {
             Source::Guard => self.take_guard_reports(),
             Source::Peers => self.receive_datagrams(),
             Source::Signals => self.handle_signals(),
-            Source::Verb => self.work.verb.iter_mut().for_each(|(_, call)| call.read(false)),
-            Source::Probe => self.work.probes.read(&mut self.reactor, &mut self.work.inputs),
-            Source::Notify => self.work.notifier.read(),
-            Source::Names if self.plan.names.advance(&mut self.reactor) => self.apply_plan(),
+            Source::Verb => {
+                if let Some((_, call)) = &mut self.state.verb {
+                    call.read(false);
+                }
+            }
+            Source::Probe => self.state.probes.read(&mut self.reactor, &mut self.state.inputs),
+            Source::Notify => self.state.notifier.read(),
+            Source::Names if self.resolved.names.advance(&mut self.reactor) => self.apply_config(),
             Source::Names => {}
             Source::Control => self.serve_control(),
             Source::Status => self.serve_status(),
@@ -126,25 +135,34 @@ impl Daemon {
     fn handle_timer(&mut self, timer: Timer) {
         match timer {
             Timer::Node => self.node.handle_timeout(sys::now()),
-            Timer::Housekeeping => self.keep_house(),
+            Timer::Housekeeping => self.housekeeping(),
             Timer::GuardAnswer => {
                 self.take_guard_reports();
-                self.guarding.iter_mut().for_each(|guarding| guarding.answer_is_due(&mut self.reactor));
+                if let Some(guard_supervisor) = &mut self.guard_supervisor {
+                    guard_supervisor.answer_is_due(&mut self.reactor);
+                }
             }
-            Timer::Verb => self.work.verb.iter_mut().for_each(|(_, call)| call.time_out()),
-            Timer::Probe => self.work.probes.time_out(),
+            Timer::Verb => {
+                if let Some((_, call)) = &mut self.state.verb {
+                    call.time_out();
+                }
+            }
+            Timer::Probe => self.state.probes.time_out(),
             Timer::Watch => {
-                self.helper.iter().for_each(|helper| self.work.probes.watch.timer_expired(&mut self.reactor, helper))
+                if let Some(helper) = &self.helper {
+                    self.state.probes.watch.timer_expired(&mut self.reactor, helper);
+                }
             }
-            Timer::Notify => self.work.notifier.timer_expired(&mut self.reactor),
+            Timer::Notify => self.state.notifier.timer_expired(&mut self.reactor),
             Timer::Names => self.reactor.revisit(Source::Names),
             Timer::Connections => {
-                [Source::Status, Source::Http].into_iter().for_each(|source| self.reactor.revisit(source))
+                self.reactor.revisit(Source::Status);
+                self.reactor.revisit(Source::Http);
             }
             // Carrying out, which follows every timer, is all that it needs.
             Timer::Runners => {}
             Timer::Store => self.files.start_storing(&mut self.reactor),
-            Timer::Exit => self.work.out_of_patience = true,
+            Timer::Exit => self.state.exit_wait_expired = true,
         }
     }
 
@@ -154,8 +172,8 @@ impl Daemon {
             if let Some(trouble) = received.new_trouble {
                 log::warn!("the node at {from} {trouble}");
             }
-            if received.stranger && now >= self.work.next_stranger {
-                self.work.next_stranger = now + STRANGER_GAP;
+            if received.stranger && now >= self.state.next_unknown_sender_warning {
+                self.state.next_unknown_sender_warning = now + UNKNOWN_SENDER_WARNING_GAP;
                 log::warn!("ignoring {from}, which is not in this node's member list");
             }
             if received.new_session {
@@ -165,7 +183,7 @@ impl Daemon {
                 Some(packet) => self.node.handle_packet(now, from, packet),
                 None if received.new_session || received.greet => {}
                 None => {
-                    self.work.counters.datagrams_dropped += 1;
+                    self.state.counters.datagrams_dropped += 1;
                     continue;
                 }
             }
@@ -175,12 +193,14 @@ impl Daemon {
     }
 
     fn take_guard_reports(&mut self) {
-        while let Some(report) = self.guarding.as_mut().and_then(|guarding| guarding.next_report(&mut self.reactor)) {
+        while let Some(report) =
+            self.guard_supervisor.as_mut().and_then(|guard_supervisor| guard_supervisor.next_report(&mut self.reactor))
+        {
             match report {
-                Report::Fenced { generation } => self.work.fenced = self.work.fenced.max(Some(generation)),
-                Report::Address(state) => self.work.inputs.push(Input::Address(state)),
-                Report::Carrier(up) => self.work.inputs.push(Input::Carrier(up)),
-                Report::Running(runs) => self.work.inputs.push(Input::Guard(runs)),
+                Report::Fenced { generation } => self.state.fenced = self.state.fenced.max(Some(generation)),
+                Report::Address(state) => self.state.inputs.push(Input::Address(state)),
+                Report::Carrier(up) => self.state.inputs.push(Input::Carrier(up)),
+                Report::Running(runs) => self.state.inputs.push(Input::Guard(runs)),
                 Report::Pong => {}
             }
         }
@@ -191,13 +211,13 @@ impl Daemon {
             match signal {
                 SIGCHLD => {}
                 SIGHUP => self.request_reload(),
-                _ if self.work.stopping => {
+                _ if self.state.stopping => {
                     log::info!("already stopping; SIGKILL ends the wait, and the guard still fences")
                 }
                 _ => {
                     log::info!("stopping on signal {signal}");
-                    self.supervisor.tell("STOPPING=1");
-                    self.work.stopping = true;
+                    self.service_manager.tell("STOPPING=1");
+                    self.state.stopping = true;
                     self.node.handle_shutdown(sys::now());
                     self.carry_out();
                 }
@@ -209,36 +229,46 @@ impl Daemon {
     }
 
     fn child_ended(&mut self, pid: Pid, exit: Exit) {
-        let (reactor, work) = (&mut self.reactor, &mut self.work);
-        if let Some((verb, call)) = work.verb.take_if(|(_, call)| call.pid() == pid) {
+        let reactor = &mut self.reactor;
+        let state = &mut self.state;
+        if let Some((verb, call)) = state.verb.take_if(|(_, call)| call.pid() == pid) {
             let outcome = verbs::outcome(verb, call.end(reactor, exit));
-            work.counters.helper_failures += u64::from(outcome == Outcome::Failure);
-            self.guarding.iter_mut().for_each(|guarding| guarding.set_group(None));
-            work.inputs.push(Input::VerbEnded(outcome));
+            state.counters.helper_failures += u64::from(outcome == Outcome::Failure);
+            if let Some(guard_supervisor) = &mut self.guard_supervisor {
+                guard_supervisor.set_group(None);
+            }
+            state.inputs.push(Input::VerbEnded(outcome));
         }
         if let Some(program) = &self.helper {
-            let helper = Helper { program, settings: &self.plan.config.settings };
-            work.probes.child_ended(reactor, &helper, pid, exit, &mut work.inputs);
+            let helper = Helper { program, settings: &self.resolved.config.settings };
+            state.probes.child_ended(reactor, &helper, pid, exit, &mut state.inputs);
         }
-        self.guarding.iter_mut().for_each(|guarding| guarding.child_ended(reactor, pid, exit));
+        if let Some(guard_supervisor) = &mut self.guard_supervisor {
+            guard_supervisor.child_ended(reactor, pid, exit);
+        }
         if let Some(stored) = self.files.child_ended(reactor, pid, exit) {
             self.node.handle_stored(sys::now(), &stored);
         }
-        work.notifier.child_ended(reactor, pid, exit);
-        self.reload_worker_ended(pid, exit);
+        state.notifier.child_ended(reactor, pid, exit);
+        if let Some(result) = state.reloader.child_ended(pid, exit) {
+            self.finish_reload(result);
+        }
+        self.advance_reload();
     }
 
-    fn keep_house(&mut self) {
+    fn housekeeping(&mut self) {
         let now = sys::now();
         let usual = if self.node.lease().is_some() { LEADING_HOUSEKEEPING_PERIOD } else { HOUSEKEEPING_PERIOD };
-        let period = Supervisor::watchdog_period().map_or(usual, |limit| usual.min(limit / 3));
+        let period = ServiceManager::watchdog_period().map_or(usual, |limit| usual.min(limit / 3));
         self.reactor.timers.set(Timer::Housekeeping, now + period.max(ms(10)));
-        self.guarding.iter_mut().for_each(|guarding| guarding.ping(&mut self.reactor));
+        if let Some(guard_supervisor) = &mut self.guard_supervisor {
+            guard_supervisor.ping(&mut self.reactor);
+        }
         self.files.retry_note();
         self.advance_reload();
         logging::flush_repeats(now);
-        if self.supervisor.is_present() {
-            self.supervisor.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.node.snapshot())));
+        if self.service_manager.is_present() {
+            self.service_manager.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.node.snapshot())));
         }
     }
 }

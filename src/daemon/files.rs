@@ -77,7 +77,8 @@ impl Files {
         let mut claim = |path: &str, loss: &str| {
             Folder::claim(path).map_err(|error| warnings.push(format!("{error}; running without {loss}"))).ok()
         };
-        let (state_dir, run_dir) = (&config.settings.uraft_state_dir.0, &config.settings.uraft_run_dir.0);
+        let state_dir = &config.settings.uraft_state_dir.0;
+        let run_dir = &config.settings.uraft_run_dir.0;
         let state = claim(state_dir, "a state file, so a restart forgets the floor");
         let run = match &state {
             Some(folder) if Path::new(state_dir) == Path::new(run_dir) => {
@@ -85,7 +86,9 @@ impl Files {
             }
             _ => claim(run_dir, "a runtime file or a control socket"),
         };
-        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        for warning in &warnings {
+            log::warn!("{warning}");
+        }
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned());
         let lasting = state.as_ref().map_or_else(Lasting::default, |folder| {
             folder.load().unwrap_or(Lasting { lost: true, ..Lasting::default() })
@@ -122,7 +125,8 @@ impl Files {
     /// means "back nobody", and it spares a disk the flush that replacing a file would set off.
     pub fn write_note(&mut self, note: Note) {
         let Some(folder) = &self.run else { return };
-        let (file, draft) = (folder.path.join(Runtime::FILE), folder.path.join("runtime.new"));
+        let file = folder.path.join(Runtime::FILE);
+        let draft = folder.path.join("runtime.new");
         let stuck = fs::remove_file(&file).is_err_and(|error| error.kind() != ErrorKind::NotFound);
         self.unwritten_note = stuck.then_some(note);
         let text = seal(&Runtime { boot_id: self.boot_id.clone(), note });
@@ -189,7 +193,8 @@ impl Files {
 }
 
 fn replace_durably<T: Sealed>(folder: &Path, value: &T, aside: Option<&Path>) -> io::Result<()> {
-    let (file, draft) = (folder.join(T::FILE), folder.join(T::FILE).with_extension("new"));
+    let file = folder.join(T::FILE);
+    let draft = folder.join(T::FILE).with_extension("new");
     let _ = fs::remove_file(&draft);
     let mut output = File::create_new(&draft)?;
     output.write_all(seal(value).as_bytes())?;

@@ -96,7 +96,8 @@ impl Connection {
     /// Returns whether to keep the connection. It stays until the client closes it, because
     /// closing with input unread would reset it and could take the answer along.
     fn advance(&mut self, answer: &mut impl FnMut(&[u8]) -> Option<Vec<u8>>) -> bool {
-        let (mut buffer, mut open) = ([0; 2048], true);
+        let mut buffer = [0; 2048];
+        let mut open = true;
         while open && self.request.len() <= MAX_REQUEST_BYTES {
             match self.stream.read(&mut buffer) {
                 Ok(0) => open = false,
@@ -111,7 +112,9 @@ impl Connection {
         let Some(unsent) = &mut self.unsent else { return open && self.request.len() <= MAX_REQUEST_BYTES };
         while !unsent.is_empty() {
             match self.stream.write(unsent) {
-                Ok(count) => _ = unsent.drain(..count),
+                Ok(count) => {
+                    unsent.drain(..count);
+                }
                 Err(error) => return error.kind() == ErrorKind::WouldBlock,
             }
             if unsent.is_empty() {

@@ -5,7 +5,7 @@ mod control;
 mod detach;
 mod event_loop;
 mod files;
-mod guarding;
+mod guard_supervisor;
 mod listener;
 mod names;
 mod notifier;
@@ -13,8 +13,10 @@ mod outputs;
 mod peers;
 mod probes;
 mod reactor;
+mod reconfigure;
 mod reload;
 mod requests;
+mod resolved;
 mod runners;
 mod setup;
 mod timers;
@@ -23,9 +25,9 @@ mod watch;
 
 use crate::config::Config;
 use crate::sys::process::missing_programs;
-use crate::sys::{Context, logging};
+use crate::sys::{Context, log_writer, logging};
 use arguments::{Arguments, Mode};
-use detach::Launch;
+use detach::Startup;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -52,7 +54,7 @@ pub fn main() -> ExitCode {
         Err(error) if arguments.mode == Mode::Run => logging::fatal(error),
         Err(error) => eprintln!("leil-uraft: {error}"),
     }
-    logging::finish();
+    log_writer::finish();
     if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -64,7 +66,9 @@ fn check(arguments: &Arguments) -> Result<(), String> {
     let mut config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
     config.keys()?;
     config.warnings.extend(missing_programs(config.programs()));
-    config.warnings.iter().for_each(|warning| eprintln!("leil-uraft: warning: {warning}"));
+    for warning in &config.warnings {
+        eprintln!("leil-uraft: warning: {warning}");
+    }
     config.settings.uraft_node_address = config.nodes.iter().map(|node| node.to_string().as_str().into()).collect();
     print(&toml::to_string(&config.settings).context("cannot print the settings")?)
 }
@@ -72,8 +76,8 @@ fn check(arguments: &Arguments) -> Result<(), String> {
 fn run(arguments: &Arguments) -> Result<(), String> {
     let config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
     let keys = config.keys()?;
-    let mut launch = Launch::begin(arguments.detach, arguments.pidfile.clone())?;
-    match setup::start(config, keys, arguments.overrides.clone(), &mut launch)? {
+    let mut startup = Startup::begin(arguments.detach, arguments.pidfile.clone())?;
+    match setup::start(config, keys, arguments.overrides.clone(), &mut startup)? {
         Some(daemon) => daemon.run(),
         None => Ok(()),
     }

@@ -43,7 +43,8 @@ impl Names {
 
     /// Returns whether a name has newly resolved.
     pub fn advance(&mut self, reactor: &mut Reactor) -> bool {
-        let (now, mut news) = (sys::now(), false);
+        let now = sys::now();
+        let mut newly_resolved = false;
         for (host, lookup) in &mut self.lookups {
             let outcome = match lookup {
                 Lookup::Due(at) if *at <= now => start(reactor, host).map_err(|error| error.to_string()),
@@ -57,7 +58,9 @@ impl Names {
             };
             *lookup = outcome.unwrap_or_else(|error| {
                 log::warn!("{error}; going on without it, and trying again");
-                self.failed.extend((!self.failed.contains(host)).then(|| host.clone()));
+                if !self.failed.contains(host) {
+                    self.failed.push(host.clone());
+                }
                 Lookup::Due(now + RETRY_PERIOD)
             });
             match lookup {
@@ -65,11 +68,11 @@ impl Names {
                 Lookup::Running(_) => {}
                 Lookup::Resolved(ip) => {
                     log::info!("{host} is {ip}");
-                    news = true;
+                    newly_resolved = true;
                 }
             }
         }
-        news
+        newly_resolved
     }
 }
 

@@ -53,7 +53,9 @@ impl Notifier {
     }
 
     pub fn timer_expired(&mut self, reactor: &mut Reactor) {
-        self.call.iter_mut().for_each(Call::time_out);
+        if let Some(call) = &mut self.call {
+            call.time_out();
+        }
         while self.call.is_none()
             && let Some(command) = self.queue.pop_front()
         {
@@ -62,7 +64,9 @@ impl Notifier {
     }
 
     pub fn read(&mut self) {
-        self.call.iter_mut().for_each(|call| call.read(false));
+        if let Some(call) = &mut self.call {
+            call.read(false);
+        }
     }
 
     pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) {

@@ -49,7 +49,8 @@ impl Peers {
     pub fn receive(&mut self) -> Option<(Time, NodeId, Received)> {
         let mut buffer = [0; MAX_DATAGRAM];
         let (length, from) = self.socket.recv_from(&mut buffer).ok()?;
-        let (now, from) = (sys::now(), SocketAddr::new(from.ip(), from.port()));
+        let now = sys::now();
+        let from = SocketAddr::new(from.ip(), from.port());
         let received = self.wire.receive(now, from, &buffer[..length]);
         if received.greet
             && let Some(greeting) = self.wire.greeting(now, from, &buffer[..length])

@@ -2,7 +2,7 @@
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
-use super::verbs::{Call, with_remark};
+use super::verbs::{Call, log_extra_line};
 use super::watch::Watch;
 use crate::config::Settings;
 use crate::node::{Input, Reading, Server, ServerState};
@@ -22,8 +22,8 @@ pub struct Probes {
     call: Option<(Call, Time)>,
     wants_version: bool,
     /// Each verb's timeout grows to fit it, so that a slow helper is heard in the end.
-    alive_allowance: Duration,
-    version_allowance: Duration,
+    alive_timeout: Duration,
+    version_timeout: Duration,
     pub failures: u64,
 }
 
@@ -41,15 +41,15 @@ impl Probes {
         }
     }
 
-    fn allowance(&mut self, verb: &str) -> &mut Duration {
-        if verb == IS_ALIVE { &mut self.alive_allowance } else { &mut self.version_allowance }
+    fn learned_timeout(&mut self, verb: &str) -> &mut Duration {
+        if verb == IS_ALIVE { &mut self.alive_timeout } else { &mut self.version_timeout }
     }
 
     fn call(&mut self, reactor: &mut Reactor, helper: &Helper, verb: &'static str, inputs: &mut Vec<Input>) {
-        let (host, port) =
-            (&helper.settings.local_master_address.0, helper.settings.local_master_matocl_port.0.to_string());
+        let host = &helper.settings.local_master_address.0;
+        let port = helper.settings.local_master_matocl_port.0.to_string();
         let arguments = if verb == IS_ALIVE { vec![verb] } else { vec![verb, host, &port] };
-        let timeout = helper.settings.uraft_getversion_timeout.span().max(*self.allowance(verb));
+        let timeout = helper.settings.uraft_getversion_timeout.span().max(*self.learned_timeout(verb));
         let call = Call::start(
             reactor,
             (Source::Probe, Timer::Probe),
@@ -59,16 +59,22 @@ impl Probes {
             None,
         );
         self.call = call.map(|call| (call, sys::now()));
-        inputs.extend(self.call.is_none().then_some(Input::Probed(None)));
+        if self.call.is_none() {
+            inputs.push(Input::Probed(None));
+        }
     }
 
     pub fn read(&mut self, reactor: &mut Reactor, inputs: &mut Vec<Input>) {
         self.watch.read(reactor, inputs);
-        self.call.iter_mut().for_each(|(call, _)| call.read(false));
+        if let Some((call, _)) = &mut self.call {
+            call.read(false);
+        }
     }
 
     pub fn time_out(&mut self) {
-        self.call.iter_mut().for_each(|(call, _)| call.time_out());
+        if let Some((call, _)) = &mut self.call {
+            call.time_out();
+        }
     }
 
     pub fn child_ended(
@@ -83,10 +89,10 @@ impl Probes {
         let Some((call, started)) = self.call.take_if(|(call, _)| call.pid() == pid) else { return };
         let verb = call.name;
         let ended = call.end(reactor, exit);
-        *self.allowance(verb) = (sys::now().since(started) * 2).min(LONGEST_TIMEOUT);
+        *self.learned_timeout(verb) = (sys::now().since(started) * 2).min(LONGEST_TIMEOUT);
         let output = ended.exit.map(|_| &ended.output);
         let server = |state, version| Some(Server { state, version, ..Server::default() });
-        let alive = output.filter(|_| verb == IS_ALIVE).and_then(|output| with_remark(verb, output, output.alive()));
+        let alive = output.filter(|_| verb == IS_ALIVE).and_then(|output| log_extra_line(verb, output, output.alive()));
         let answer = match (verb, alive) {
             (IS_ALIVE, Some(true)) if self.wants_version => {
                 return self.call(reactor, helper, METADATA_VERSION, inputs);
@@ -95,7 +101,7 @@ impl Probes {
             (IS_ALIVE, Some(false)) => server(ServerState::Dead, None),
             (IS_ALIVE, None) => None,
             _ => output
-                .and_then(|output| with_remark(verb, output, output.version()))
+                .and_then(|output| log_extra_line(verb, output, output.version()))
                 .and_then(|version| server(ServerState::Alive, Some(version))),
         };
         if answer.is_none() {
@@ -104,7 +110,7 @@ impl Probes {
             if let Some(output) = output {
                 logging::warn_about(
                     verb,
-                    &format!("{verb} printed {:?} ({exit}), and not {expected}", output.opening()),
+                    &format!("{verb} printed {:?} ({exit}), and not {expected}", output.first_lines()),
                 );
             }
         }
@@ -115,6 +121,8 @@ impl Probes {
 
     pub fn stop(&self) {
         self.watch.stop();
-        self.call.iter().for_each(|(call, _)| call.kill());
+        if let Some((call, _)) = &self.call {
+            call.kill();
+        }
     }
 }

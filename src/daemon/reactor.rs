@@ -45,10 +45,12 @@ pub struct Reactor {
 
 impl Reactor {
     pub fn new() -> io::Result<Reactor> {
-        let (poll, mut signals) = (Poll::new()?, Signals::new([SIGTERM, SIGINT, SIGHUP, SIGCHLD])?);
+        let poll = Poll::new()?;
+        let mut signals = Signals::new([SIGTERM, SIGINT, SIGHUP, SIGCHLD])?;
         nix::sys::signal::SigSet::empty().thread_set_mask()?;
         poll.registry().register(&mut signals, Token(Source::Signals as usize), Interest::READABLE)?;
-        let (events, timers) = (Events::with_capacity(MAX_EVENTS), Wheel::new(sys::now()));
+        let events = Events::with_capacity(MAX_EVENTS);
+        let timers = Wheel::new(sys::now());
         Ok(Reactor { poll, events, ready: Default::default(), unwatched: None, signals, timers })
     }
 
@@ -80,12 +82,16 @@ impl Reactor {
         match self.poll.poll(&mut self.events, timeout) {
             // After SIGCONT, too. What arrived meanwhile is read before any timeout is judged.
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {
-                _ = self.poll.poll(&mut self.events, Some(Duration::ZERO))
+                let _ = self.poll.poll(&mut self.events, Some(Duration::ZERO));
             }
             result => result?,
         }
-        self.events.iter().for_each(|event| self.ready[event.token().0] = true);
-        self.unwatched.into_iter().for_each(|source| self.revisit(source));
+        for event in &self.events {
+            self.ready[event.token().0] = true;
+        }
+        if let Some(source) = self.unwatched {
+            self.revisit(source);
+        }
         let ready = std::mem::take(&mut self.ready);
         Ok(SOURCES.into_iter().filter(move |&source| ready[source as usize]))
     }

@@ -1,15 +1,15 @@
-//! Taking in new settings, and names that have resolved.
+//! Reading the configuration and the key file again.
 //!
 //! A file can be large and its disk can hang, so a worker does all the reading and parsing.
 
-use super::event_loop::Daemon;
-use super::setup::Plan;
+use super::reactor::Reactor;
+use super::resolved::ResolvedConfig;
 use super::timers::Timer;
 use crate::config::{Config, Error, Settings};
 use crate::sys::process::{Exit, fork_worker, missing_programs};
 use crate::sys::{self, logging::DECISION};
 use crate::time::{Time, ms};
-use crate::wire::{KEY_LENGTH, Key};
+use crate::wire::KEY_LENGTH;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -43,31 +43,32 @@ struct Worker {
 
 /// What the worker hands over.
 #[derive(Serialize, Deserialize)]
-struct Reloaded {
-    settings: Settings,
-    secrets: Vec<[u8; KEY_LENGTH]>,
+pub struct Reloaded {
+    pub settings: Settings,
+    pub secrets: Vec<[u8; KEY_LENGTH]>,
     /// For the log alone.
-    remarks: Vec<String>,
+    pub file_warnings: Vec<String>,
     /// What is still amiss, for the status too.
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 impl Reloaded {
-    fn read(plan: &Plan) -> Result<Reloaded, Error> {
-        let (config, fixed) = plan.config.updated_from(&Config::load(plan.config.path.as_deref(), &plan.overrides)?);
+    fn read(resolved: &ResolvedConfig) -> Result<Reloaded, Error> {
+        let (config, fixed) =
+            resolved.config.updated_from(&Config::load(resolved.config.path.as_deref(), &resolved.overrides)?);
         let secrets = config.secrets()?;
         let mut warnings = missing_programs(config.programs());
         warnings.extend(fixed.iter().map(|key| format!("{key} has changed, but keeps its old value until a restart")));
-        Ok(Reloaded { settings: config.settings, secrets, remarks: config.warnings, warnings })
+        Ok(Reloaded { settings: config.settings, secrets, file_warnings: config.warnings, warnings })
     }
 }
 
 impl Worker {
-    fn start(plan: &Plan) -> io::Result<Worker> {
+    fn start(resolved: &ResolvedConfig) -> io::Result<Worker> {
         let result = File::from(memfd_create(c"uraft-reload", MFdFlags::MFD_CLOEXEC)?);
         let pid = fork_worker(c"uraft-reload", &[result.as_raw_fd()], || {
             let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
-            let bytes = serde_json::to_vec(&Reloaded::read(plan)).unwrap_or_default();
+            let bytes = serde_json::to_vec(&Reloaded::read(resolved)).unwrap_or_default();
             i32::from((&result).write_all(&bytes).is_err())
         })?;
         Ok(Worker { pid, result, deadline: Some(sys::now() + TIMEOUT) })
@@ -82,80 +83,36 @@ impl Worker {
     }
 }
 
-impl Daemon {
-    pub(super) fn request_reload(&mut self) {
-        self.work.reloader.wanted = true;
-        self.advance_reload();
+impl Reloader {
+    pub fn request(&mut self) {
+        self.wanted = true;
     }
 
-    /// Runs one worker at a time, since one that waits for a disk may outlast SIGKILL.
-    /// Housekeeping calls this too.
-    pub(super) fn advance_reload(&mut self) {
+    /// Starts a worker if one is wanted, or kills one that is overdue. Runs one at a time, since a worker
+    /// that waits for a disk may outlast SIGKILL.
+    pub fn advance(&mut self, reactor: &mut Reactor, resolved: &ResolvedConfig) -> Result<(), Error> {
         let now = sys::now();
-        let reloader = &mut self.work.reloader;
-        if let Some(worker) = &mut reloader.worker {
+        if let Some(worker) = &mut self.worker {
             if worker.deadline.take_if(|deadline| *deadline <= now).is_some() {
                 let _ = kill(worker.pid, Signal::SIGKILL);
-                self.keep_old_settings(format!("the files were not read within {} s", TIMEOUT.as_secs()));
+                return Err(Error(format!("the files were not read within {} s", TIMEOUT.as_secs())));
             }
-        } else if reloader.wanted && now < reloader.next_start {
-            self.reactor.timers.set_no_later_than(Timer::Housekeeping, reloader.next_start);
-        } else if reloader.wanted {
+        } else if self.wanted && now < self.next_start {
+            reactor.timers.set_no_later_than(Timer::Housekeeping, self.next_start);
+        } else if self.wanted {
             log::info!(target: DECISION, "reloading on SIGHUP");
-            reloader.wanted = false;
-            reloader.next_start = now + GAP;
-            match Worker::start(&self.plan) {
-                Ok(worker) => reloader.worker = Some(worker),
-                Err(error) => self.keep_old_settings(format!("cannot start a process to read the files: {error}")),
-            }
+            self.wanted = false;
+            self.next_start = now + GAP;
+            let worker = Worker::start(resolved)
+                .map_err(|error| Error(format!("cannot start a process to read the files: {error}")))?;
+            self.worker = Some(worker);
         }
+        Ok(())
     }
 
-    pub(super) fn reload_worker_ended(&mut self, pid: Pid, exit: Exit) {
-        let Some(worker) = self.work.reloader.worker.take_if(|worker| worker.pid == pid) else { return };
-        if worker.deadline.is_some() {
-            match worker.into_result(exit) {
-                Ok(reloaded) => self.adopt(reloaded),
-                Err(error) => self.keep_old_settings(error),
-            }
-        }
-        self.advance_reload();
-    }
-
-    fn keep_old_settings(&mut self, cause: impl std::fmt::Display) {
-        self.set_config_warnings(vec![format!("keeping the old settings: {cause}")]);
-    }
-
-    fn set_config_warnings(&mut self, warnings: Vec<String>) {
-        for warning in &warnings {
-            log::warn!(target: DECISION, "{warning}");
-        }
-        self.work.config_warnings = warnings;
-    }
-
-    fn adopt(&mut self, Reloaded { settings, secrets, remarks, warnings }: Reloaded) {
-        let old = self.plan.config.settings.table();
-        let changed = settings.table().into_iter().filter(|(key, value)| old.get(key) != Some(value));
-        let changed: String = changed.map(|(key, value)| format!("; {key} is now {value}")).collect();
-        for remark in &remarks {
-            log::warn!("{remark}");
-        }
-        self.plan.config.settings = settings;
-        self.plan.config.warnings = remarks;
-        self.plan.has_keys = !secrets.is_empty();
-        self.peers.wire.set_keys(sys::now(), secrets.into_iter().map(Key::new).collect());
-        self.apply_plan();
-        log::info!(target: DECISION, "reloaded the configuration{changed}");
-        self.set_config_warnings(warnings);
-    }
-
-    pub(super) fn apply_plan(&mut self) {
-        self.plan.check_floating(&self.node);
-        let charge = self.plan.charge();
-        self.helper = charge.helper.clone();
-        if let Some(guarding) = &mut self.guarding {
-            guarding.set_charge(&mut self.reactor, charge);
-        }
-        self.node.handle_params(sys::now(), self.plan.params());
+    /// `None` for any other process, and for a worker whose timeout has been reported already.
+    pub fn child_ended(&mut self, pid: Pid, exit: Exit) -> Option<Result<Reloaded, Error>> {
+        let worker = self.worker.take_if(|worker| worker.pid == pid)?;
+        worker.deadline.is_some().then(|| worker.into_result(exit))
     }
 }

@@ -18,9 +18,9 @@ impl Daemon {
             snapshot.warnings.push(format!("node {id} ({}) {trouble}", snapshot.nodes[id].name));
             snapshot.mismatched.push(id);
         }
-        snapshot.warnings.extend(self.files.warnings.iter().chain(&self.work.config_warnings).cloned());
+        snapshot.warnings.extend(self.files.warnings.iter().chain(&self.state.config_warnings).cloned());
         snapshot.warnings.extend(self.files.store_error.clone());
-        snapshot.warnings.extend(self.plan.refusals.iter().map(ToString::to_string));
+        snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));
         snapshot
     }
 
@@ -32,9 +32,9 @@ impl Daemon {
     pub(super) fn serve_http(&mut self) {
         let snapshot = self.snapshot();
         let counters = Counters {
-            helper_failures: self.work.counters.helper_failures + self.work.probes.failures,
-            guard_restarts: self.guarding.as_ref().map_or(0, |guarding| guarding.restarts),
-            ..self.work.counters
+            helper_failures: self.state.counters.helper_failures + self.state.probes.failures,
+            guard_restarts: self.guard_supervisor.as_ref().map_or(0, |guard_supervisor| guard_supervisor.restarts),
+            ..self.state.counters
         };
         let Some(http) = &mut self.http else { return };
         http.serve(&mut self.reactor, |bytes| match parse_request(bytes) {
@@ -61,11 +61,11 @@ impl Daemon {
                     Response::Progress(self.node.handle_errand(sys::now(), executor, id, errand))
                 }
                 Request::Run => {
-                    self.work.runners.add(client);
+                    self.state.runners.add(client);
                     Response::Status(Box::new(self.snapshot()))
                 }
                 Request::Stopped { id } => {
-                    self.work.runners.stopped(client, id);
+                    self.state.runners.stopped(client, id);
                     continue;
                 }
             };

@@ -7,7 +7,7 @@ use crate::time::Time;
 
 struct Runner {
     client: ClientId,
-    told: Option<Lease>,
+    lease_sent: Option<Lease>,
     stops: u64,
     /// Unless it says so sooner, its command is gone by this time.
     gone_by: Time,
@@ -19,14 +19,14 @@ pub struct Runners(Vec<Runner>);
 impl Runners {
     pub fn add(&mut self, client: ClientId) {
         if self.0.iter().all(|runner| runner.client != client) {
-            self.0.push(Runner { client, told: None, stops: 0, gone_by: Time::ZERO });
+            self.0.push(Runner { client, lease_sent: None, stops: 0, gone_by: Time::ZERO });
         }
     }
 
     pub fn tell(&mut self, now: Time, control: &mut Control, lease: Option<Lease>) {
         self.0.retain(|runner| control.is_connected(runner.client) || now < runner.gone_by);
-        for runner in self.0.iter_mut().filter(|runner| runner.told != lease) {
-            runner.told = lease;
+        for runner in self.0.iter_mut().filter(|runner| runner.lease_sent != lease) {
+            runner.lease_sent = lease;
             match lease {
                 Some(Lease { until, fence }) if control.send(runner.client, &Response::Lease { until, fence }) => {
                     runner.gone_by = runner.gone_by.max(until + fence);
@@ -41,8 +41,11 @@ impl Runners {
     }
 
     pub fn stopped(&mut self, client: ClientId, id: u64) {
-        let answers = |runner: &&mut Runner| runner.client == client && runner.told.is_none() && runner.stops == id;
-        self.0.iter_mut().filter(answers).for_each(|runner| runner.gone_by = Time::ZERO);
+        let answers =
+            |runner: &&mut Runner| runner.client == client && runner.lease_sent.is_none() && runner.stops == id;
+        if let Some(runner) = self.0.iter_mut().find(answers) {
+            runner.gone_by = Time::ZERO;
+        }
     }
 
     pub fn all_gone_by(&self) -> Time {

@@ -3,9 +3,9 @@
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
 use crate::config::Settings;
-use crate::helper_output::Printout;
+use crate::helper_output::VerbOutput;
 use crate::node::{Outcome, Verb};
-use crate::sys::child::{Child, Gate};
+use crate::sys::child::{Child, ExecGate};
 use crate::sys::{self, logging, process::Exit};
 use crate::time::{millis, ms};
 use nix::unistd::Pid;
@@ -21,7 +21,7 @@ const SAVE_TIMEOUT: Duration = ms(60_000);
 pub struct Call {
     pub name: &'static str,
     child: Child,
-    output: Printout,
+    output: VerbOutput,
     timer: Timer,
     timeout: Duration,
     timed_out: bool,
@@ -30,7 +30,7 @@ pub struct Call {
 pub struct Ended {
     /// `None` after a timeout.
     pub exit: Option<Exit>,
-    pub output: Printout,
+    pub output: VerbOutput,
 }
 
 impl Call {
@@ -40,14 +40,14 @@ impl Call {
         name: &'static str,
         command: Command,
         timeout: Duration,
-        gate: Option<&dyn Gate>,
+        gate: Option<&dyn ExecGate>,
     ) -> Option<Call> {
         let child = Child::spawn_without_input(command, gate)
             .inspect_err(|error| log::error!("cannot start {name}: {error}"))
             .ok()?;
         reactor.watch_output(&child, source);
         reactor.timers.set(timer, sys::now() + timeout);
-        Some(Call { name, child, output: Printout::default(), timer, timeout, timed_out: false })
+        Some(Call { name, child, output: VerbOutput::default(), timer, timeout, timed_out: false })
     }
 
     pub fn pid(&self) -> Pid {
@@ -91,9 +91,9 @@ pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
 }
 
 /// Passes an answer through, and logs what was printed beside it.
-pub fn with_remark<T>(name: &str, output: &Printout, answer: Option<T>) -> Option<T> {
-    if let (Some(_), Some(remark)) = (&answer, output.remark()) {
-        logging::remark(name, remark);
+pub fn log_extra_line<T>(name: &str, output: &VerbOutput, answer: Option<T>) -> Option<T> {
+    if let (Some(_), Some(extra_line)) = (&answer, output.extra_line()) {
+        logging::extra_line(name, extra_line);
     }
     answer
 }
@@ -101,18 +101,18 @@ pub fn with_remark<T>(name: &str, output: &Printout, answer: Option<T>) -> Optio
 pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
     match (verb, exit) {
         // Only a clear "dead" counts: a helper that lacks the verb prints its usage.
-        (Verb::IsFloatingIpAlive, _) => match with_remark(verb.name(), &output, output.alive()) {
+        (Verb::IsFloatingIpAlive, _) => match log_extra_line(verb.name(), &output, output.alive()) {
             Some(false) => Outcome::Failure,
             _ => Outcome::Success { version: None },
         },
         (Verb::QuickStop, Some(Exit::Status(0))) => {
-            Outcome::Success { version: with_remark(verb.name(), &output, output.version()) }
+            Outcome::Success { version: log_extra_line(verb.name(), &output, output.version()) }
         }
         // The verb is optional, and this is the status for an unknown one.
         (Verb::SaveChanges(_), Some(Exit::Status(2))) => Outcome::Success { version: None },
         (_, Some(Exit::Status(0))) => Outcome::Success { version: None },
         (_, Some(exit)) => {
-            let output = output.opening();
+            let output = output.first_lines();
             let printed = if output.is_empty() { output } else { format!("; it printed {output:?}") };
             log::error!("{} failed: {exit}{printed}", verb.name());
             Outcome::Failure

@@ -24,9 +24,9 @@ enum Stage {
     #[default]
     Expected,
     /// It has ended or printed something else, and has never greeted.
-    Doubted,
+    Unconfirmed,
     /// It printed its usage.
-    Declined,
+    Unsupported,
     Greeted {
         alert: bool,
     },
@@ -39,7 +39,7 @@ pub struct Watch {
     child: Option<Child>,
     stage: Stage,
     /// The first line before the greeting, and stderr until then. They may turn out to be usage text.
-    early_remark: Option<String>,
+    early_line: Option<String>,
     early_errors: Vec<String>,
     asks: u64,
     awaiting: bool,
@@ -50,7 +50,9 @@ impl Watch {
         self.child = Child::spawn(helper.command(&[VERB]), None)
             .inspect_err(|error| log::error!("cannot start watch: {error}"))
             .ok();
-        self.child.iter().for_each(|child| reactor.watch_output(child, Source::Probe));
+        if let Some(child) = &self.child {
+            reactor.watch_output(child, Source::Probe);
+        }
         reactor
             .timers
             .set(Timer::Watch, sys::now() + if self.child.is_some() { ANSWER_TIMEOUT } else { RESTART_DELAY });
@@ -87,7 +89,9 @@ impl Watch {
                 None => junk = junk.or(Some(line)),
             }
         }
-        inputs.extend(changed.then_some(Input::ServerChanged));
+        if changed {
+            inputs.push(Input::ServerChanged);
+        }
         if let Some(line) = junk {
             logging::warn_about(VERB, &format!("watch printed {line:?}, which is not a status line"));
         }
@@ -110,21 +114,21 @@ impl Watch {
             return true;
         }
         match self.stage {
-            Stage::Expected | Stage::Doubted if is_usage(&line) => {
-                self.stage = Stage::Declined;
+            Stage::Expected | Stage::Unconfirmed if is_usage(&line) => {
+                self.stage = Stage::Unsupported;
                 self.stop();
             }
-            Stage::Expected => self.stage = Stage::Doubted,
+            Stage::Expected => self.stage = Stage::Unconfirmed,
             _ => {}
         }
-        self.early_remark.get_or_insert(line);
+        self.early_line.get_or_insert(line);
         self.give_up_asking(inputs);
         false
     }
 
     fn log_early_output(&mut self) {
-        if let Some(line) = self.early_remark.take() {
-            logging::remark(VERB, &line);
+        if let Some(line) = self.early_line.take() {
+            logging::extra_line(VERB, &line);
         }
         logging::relay(VERB, &std::mem::take(&mut self.early_errors));
     }
@@ -156,10 +160,10 @@ impl Watch {
         let refused = matches!(exit, Exit::Status(status) if status != CANNOT_RUN);
         self.stage = match self.stage {
             Stage::Greeted { .. } | Stage::Restarting => Stage::Restarting,
-            Stage::Expected | Stage::Doubted if !refused => Stage::Doubted,
-            _ => Stage::Declined,
+            Stage::Expected | Stage::Unconfirmed if !refused => Stage::Unconfirmed,
+            _ => Stage::Unsupported,
         };
-        if self.stage != Stage::Declined {
+        if self.stage != Stage::Unsupported {
             self.log_early_output();
             log::warn!("watch has ended ({exit}); polling until it runs again");
             reactor.timers.set(Timer::Watch, sys::now() + RESTART_DELAY);
@@ -170,6 +174,8 @@ impl Watch {
     }
 
     pub fn stop(&self) {
-        self.child.iter().for_each(Child::kill_group);
+        if let Some(child) = &self.child {
+            child.kill_group();
+        }
     }
 }

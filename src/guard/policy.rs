@@ -97,7 +97,7 @@ struct Fence {
     halfway: Time,
     end: Time,
     /// The next verb that has to succeed, and when to run it.
-    owed: Option<(FenceVerb, Time)>,
+    next_verb: Option<(FenceVerb, Time)>,
     /// `drop-ip` has succeeded, and the check has said `alive`, each at least once.
     dropped: bool,
     contradicted: bool,
@@ -204,7 +204,7 @@ impl Policy {
         let succeeded = ending == Ending::Success;
         fence.dropped |= verb == FenceVerb::DropIp && succeeded;
         let retry = |verb| Some((verb, now + fence.retry_gap));
-        fence.owed = match verb {
+        fence.next_verb = match verb {
             FenceVerb::Demote if succeeded => None,
             FenceVerb::Demote => Some((verb, now + LAST_RETRY)),
             // What was on an interface, the kernel speaks for.
@@ -224,7 +224,7 @@ impl Policy {
                 retry(FenceVerb::DropIp)
             }
         };
-        if fence.owed.is_some_and(|(_, at)| at > now) {
+        if fence.next_verb.is_some_and(|(_, at)| at > now) {
             fence.retry_gap = (fence.retry_gap * 2).min(LAST_RETRY);
         }
     }
@@ -266,7 +266,7 @@ impl Policy {
         self.phase = Phase::Fencing(Fence {
             halfway,
             end: now + self.fence_time,
-            owed: verb.map(|verb| (verb, now)),
+            next_verb: verb.map(|verb| (verb, now)),
             dropped: false,
             contradicted: false,
             retry_gap: FIRST_RETRY,
@@ -295,21 +295,21 @@ impl Policy {
             fence.remove_at = now + LAST_RETRY;
             fence.removal_tried = true;
             self.actions.push_back(Action::RemoveAddress);
-        } else if present && fence.removal_tried && fence.owed.is_none() && self.rules.verb.is_some() {
+        } else if present && fence.removal_tried && fence.next_verb.is_none() && self.rules.verb.is_some() {
             // The guard may not remove it, so only the helper can.
-            fence.owed = Some((FenceVerb::DropIp, now + fence.retry_gap));
+            fence.next_verb = Some((FenceVerb::DropIp, now + fence.retry_gap));
             fence.retry_gap = LAST_RETRY;
         }
         waits.extend(present.then_some(fence.remove_at));
 
-        if let (Some((verb, at)), None) = (fence.owed, self.running)
+        if let (Some((verb, at)), None) = (fence.next_verb, self.running)
             && now >= at
         {
             let timeout = if verb == FenceVerb::Demote { self.rules.demote_timeout } else { ADDRESS_VERB_TIMEOUT };
             self.running = Some((verb, now + timeout));
             self.actions.push_back(Action::Run(verb));
         }
-        match (fence.owed, self.running) {
+        match (fence.next_verb, self.running) {
             // Once the kernel has shown the address gone, a slow `drop-ip` holds up nothing for long.
             (_, Some((FenceVerb::DropIp, _))) if self.seen == Present::All && !present => {
                 waits.extend((now < fence.end).then_some(fence.end));

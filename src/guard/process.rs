@@ -1,11 +1,11 @@
 //! The guard process's loop: it looks at the host, asks the policy, and does what that says.
 
-use super::Charge;
+use super::address_manager::AddressManager;
 use super::channel::{Channel, Closed, LeaseTimer, Order, Report};
-use super::keeper::Keeper;
+use super::config::GuardConfig;
 use super::policy::{Action, Ending, FenceVerb, Observed, Policy};
 use crate::address::End;
-use crate::helper_output::Printout;
+use crate::helper_output::VerbOutput;
 use crate::node::AddressState;
 use crate::sys::child::Child;
 use crate::sys::process::{Exit, reap};
@@ -21,10 +21,10 @@ use std::os::fd::AsFd;
 const PRIORITY: i32 = 2;
 
 struct Process<'a> {
-    charge: &'a Charge,
+    config: &'a GuardConfig,
     channel: &'a Channel,
     timer: &'a LeaseTimer,
-    keeper: Keeper<'a>,
+    address_manager: AddressManager<'a>,
     policy: Policy,
     running: Option<Running>,
     orphaned: bool,
@@ -35,22 +35,22 @@ struct Process<'a> {
 struct Running {
     verb: FenceVerb,
     child: Child,
-    output: Printout,
+    output: VerbOutput,
 }
 
 /// Every signal stays blocked: stopping a whole service must not end the guard before its fence.
 /// It exits when its owner has, and nothing is held.
-pub fn run(charge: &Charge, channel: &Channel, timer: &LeaseTimer) -> io::Result<()> {
+pub fn run(config: &GuardConfig, channel: &Channel, timer: &LeaseTimer) -> io::Result<()> {
     // Out of reach of a terminal's stop signals, and of those sent to the owner's group.
     let _ = nix::unistd::setsid();
     let children =
         SignalFd::with_flags(&SigSet::from(Signal::SIGCHLD), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)?;
-    let keeper = Keeper::new(charge)?;
-    privileges::resist_load(PRIORITY, false);
+    let address_manager = AddressManager::new(config)?;
+    privileges::protect_from_load(PRIORITY, false);
     channel.send(&Report::Running(true));
-    let policy = Policy::new(charge.rules());
+    let policy = Policy::new(config.rules());
     let mut process =
-        Process { charge, channel, timer, keeper, policy, running: None, orphaned: false, had_address: false };
+        Process { config, channel, timer, address_manager, policy, running: None, orphaned: false, had_address: false };
     loop {
         let wake = process.turn();
         if process.policy.is_finished() {
@@ -63,7 +63,7 @@ pub fn run(charge: &Charge, channel: &Channel, timer: &LeaseTimer) -> io::Result
 impl Process<'_> {
     fn sleep(&mut self, children: &SignalFd, wake: Time) {
         let mut sources = vec![children.as_fd()];
-        sources.extend((!self.charge.addresses.is_empty()).then(|| self.keeper.monitor.as_fd()));
+        sources.extend((!self.config.addresses.is_empty()).then(|| self.address_manager.monitor.as_fd()));
         sources.extend((!self.orphaned).then(|| self.channel.as_fd()));
         sources.extend(self.policy.is_holding().then(|| self.timer.as_fd()));
         if let Some(Running { child, .. }) = &self.running {
@@ -96,7 +96,7 @@ impl Process<'_> {
     /// Returns when to wake.
     fn turn(&mut self) -> Time {
         loop {
-            self.keeper.refresh();
+            self.address_manager.refresh();
             let lease_runs = self.take_orders();
             for group in self.policy.dying_groups().to_vec() {
                 if killpg(Pid::from_raw(group), None).is_err() {
@@ -104,15 +104,19 @@ impl Process<'_> {
                 }
             }
             let now = sys::now();
-            let host = Observed { lease_runs, present: self.keeper.present(), carrier: self.keeper.has_carrier() };
+            let host = Observed {
+                lease_runs,
+                present: self.address_manager.present(),
+                carrier: self.address_manager.has_carrier(),
+            };
             let wake = self.policy.step(now, host);
             let mut acted = false;
             while let Some(action) = self.policy.poll_action() {
                 self.carry_out(action);
                 acted = true;
             }
-            let upkeep = if self.policy.is_holding() { self.keeper.maintain(now) } else { Time::NEVER };
-            if !acted && self.keeper.present() == host.present {
+            let upkeep = if self.policy.is_holding() { self.address_manager.maintain(now) } else { Time::NEVER };
+            if !acted && self.address_manager.present() == host.present {
                 logging::flush_repeats(now);
                 return wake.min(upkeep);
             }
@@ -124,8 +128,8 @@ impl Process<'_> {
         loop {
             let lease_runs = self.timer.is_running();
             match self.channel.receive() {
-                Ok(Some(Order::CloseStaleConnections)) => self.keeper.close_connections(End::Remote),
-                Ok(Some(Order::CloseServedConnections)) => self.keeper.close_connections(End::Local),
+                Ok(Some(Order::CloseStaleConnections)) => self.address_manager.close_connections(End::Remote),
+                Ok(Some(Order::CloseServedConnections)) => self.address_manager.close_connections(End::Local),
                 Ok(Some(order)) => self.policy.obey(sys::now(), order),
                 Ok(None) => return lease_runs,
                 Err(Closed) => {
@@ -149,9 +153,13 @@ impl Process<'_> {
                     child.kill_group();
                 }
             }
-            Action::Terminate(group) => _ = killpg(Pid::from_raw(group), Signal::SIGTERM),
-            Action::Kill(group) => _ = killpg(Pid::from_raw(group), Signal::SIGKILL),
-            Action::RemoveAddress => match self.keeper.remove() {
+            Action::Terminate(group) => {
+                let _ = killpg(Pid::from_raw(group), Signal::SIGTERM);
+            }
+            Action::Kill(group) => {
+                let _ = killpg(Pid::from_raw(group), Signal::SIGKILL);
+            }
+            Action::RemoveAddress => match self.address_manager.remove() {
                 Ok(()) if self.running.is_some() => {
                     log::warn!("guard: drop-ip is too slow; removed the floating IP directly");
                 }
@@ -173,9 +181,9 @@ impl Process<'_> {
     }
 
     fn start(&mut self, verb: FenceVerb) {
-        let Some(helper) = &self.charge.helper else { return };
+        let Some(helper) = &self.config.helper else { return };
         match Child::spawn_without_input(helper.command(&[verb.name()]), None) {
-            Ok(child) => self.running = Some(Running { verb, child, output: Printout::default() }),
+            Ok(child) => self.running = Some(Running { verb, child, output: VerbOutput::default() }),
             Err(error) => {
                 log::error!("guard: cannot start {}: {error}", verb.name());
                 self.policy.verb_ended(sys::now(), Ending::Failure);

@@ -44,7 +44,8 @@ pub fn all_present(config: &Config) -> Result<bool, String> {
 }
 
 pub fn assign(config: &Config) -> Result<(), String> {
-    let (all, interfaces) = (configured(config)?, interfaces()?);
+    let all = configured(config)?;
+    let interfaces = interfaces()?;
     let mut addresses = Addresses::open(&all).context("cannot open netlink")?;
     for address in all.iter().filter(|address| !interfaces.has(address.ip)) {
         let attempt = format!("cannot add {}/{} to {}", address.ip, address.prefix, address.interface);

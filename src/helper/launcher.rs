@@ -6,7 +6,7 @@
 use super::server::{MetadataServer, Personality};
 use crate::config::Config;
 use crate::node::Kind;
-use crate::sys::notify::Supervisor;
+use crate::sys::notify::ServiceManager;
 use crate::sys::{self, Context};
 use crate::time::{Time, ms};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -56,12 +56,13 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<(), St
 
 pub fn serve(config: &Config) -> Result<(), String> {
     if config.kind() != Kind::Metadata {
-        Supervisor::from_environment().tell("READY=1\nSTATUS=this node runs no metadata server");
+        ServiceManager::from_environment().tell("READY=1\nSTATUS=this node runs no metadata server");
         return Ok(());
     }
     let current = || MetadataServer::new(&Config::load(config.path.as_deref(), &[]).unwrap_or_else(|_| config.clone()));
     let server = current()?;
-    let (stop, mut reload) = (on_signals(&[SIGTERM, SIGINT])?, on_signals(&[SIGHUP])?);
+    let stop = on_signals(&[SIGTERM, SIGINT])?;
+    let mut reload = on_signals(&[SIGHUP])?;
     let listen = |(_folder, path): (File, PathBuf)| {
         if UnixStream::connect(&path).is_ok() {
             return Err(io::Error::other("another such service is running"));
@@ -76,7 +77,7 @@ pub fn serve(config: &Config) -> Result<(), String> {
         // The daemon retries, and says why this node can't lead meanwhile.
         server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error}"));
     }
-    Supervisor::from_environment().tell("READY=1");
+    ServiceManager::from_environment().tell("READY=1");
     loop {
         match sys::wait_readable(&[stop.as_fd(), reload.as_fd(), listener.as_fd()], Time::NEVER)[..] {
             [true, ..] => break,
@@ -84,7 +85,9 @@ pub fn serve(config: &Config) -> Result<(), String> {
                 let _ = reload.read(&mut [0; 16]);
                 server.reload().unwrap_or_else(|error| eprintln!("{error}"));
             }
-            [_, _, true] => _ = listener.accept().and_then(|(client, _)| answer(client, &current)),
+            [_, _, true] => {
+                let _ = listener.accept().and_then(|(client, _)| answer(client, &current));
+            }
             _ => {}
         }
     }

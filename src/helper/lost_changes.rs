@@ -3,10 +3,11 @@
 //! By now the server may have followed that master, so the changes are read from a snapshot.
 
 use super::admin::{Admin, Status};
+use super::archive;
 use super::changelog::{self, Change, History, Log};
+use super::output::say;
 use super::server::MetadataServer;
-use super::snapshots::{Snapshot, Snapshots};
-use super::{archive, say};
+use super::snapshots::{LogSnapshot, LogSnapshots};
 use crate::node::ServerState;
 use crate::sys::{self, Context};
 use crate::time::ms;
@@ -33,7 +34,7 @@ pub fn save(server: &MetadataServer, shared: u64) -> Result<(), String> {
 }
 
 fn save_from_snapshots(folder: &Path, shared: u64, own_version: Option<u64>) -> io::Result<()> {
-    let snapshots = Snapshots::lock(folder)?;
+    let snapshots = LogSnapshots::lock(folder)?;
     if let Some(version) = own_version {
         snapshots.take(version)?;
     }
@@ -85,8 +86,8 @@ fn master_version(server: &MetadataServer) -> Option<u64> {
 
 /// The snapshot with the changes beyond `shared`, and the last of them. Snapshots of one history
 /// continue each other. Where one doesn't, the server had loaded the new master's in between.
-fn find_fork(folder: &Path, snapshots: Vec<Snapshot>, shared: u64) -> io::Result<Option<(Snapshot, Change)>> {
-    let mut fork: Option<(Snapshot, Change)> = None;
+fn find_fork(folder: &Path, snapshots: Vec<LogSnapshot>, shared: u64) -> io::Result<Option<(LogSnapshot, Change)>> {
+    let mut fork: Option<(LogSnapshot, Change)> = None;
     for snapshot in snapshots {
         let Some(last) = last_unsaved(folder, &snapshot)?.filter(|last| last.number >= shared) else { continue };
         if let Some((earlier, its_last)) = &fork
@@ -100,8 +101,9 @@ fn find_fork(folder: &Path, snapshots: Vec<Snapshot>, shared: u64) -> io::Result
 }
 
 /// Whether `later` has the changes that `earlier` has up to the one numbered `last`.
-fn continues(later: &Snapshot, earlier: &Snapshot, last: u64, shared: u64) -> io::Result<bool> {
-    let (mut ours, mut theirs) = (earlier.history_below(last + 1), later.history_below(last + 1));
+fn continues(later: &LogSnapshot, earlier: &LogSnapshot, last: u64, shared: u64) -> io::Result<bool> {
+    let mut ours = earlier.history_below(last + 1);
+    let mut theirs = later.history_below(last + 1);
     for compared in 0..COMPARED_CHANGES {
         match (ours.previous()?, theirs.previous()?) {
             (Some(our), Some(their)) if our != their => return Ok(false),
@@ -118,7 +120,7 @@ fn name_ending(last: &Change) -> String {
     format!("-{}-{}.txt", last.number, hex::encode(&Md5::digest(&last.line)[..4]))
 }
 
-fn last_unsaved(folder: &Path, snapshot: &Snapshot) -> io::Result<Option<Change>> {
+fn last_unsaved(folder: &Path, snapshot: &LogSnapshot) -> io::Result<Option<Change>> {
     let files = archive::files(folder)?;
     let mut below = u64::MAX;
     while let Some(last) = snapshot.history_below(below).previous()? {
@@ -131,7 +133,7 @@ fn last_unsaved(folder: &Path, snapshot: &Snapshot) -> io::Result<Option<Change>
     Ok(None)
 }
 
-fn write_fork(folder: &Path, snapshot: &Snapshot, last: &Change, shared: u64) -> io::Result<()> {
+fn write_fork(folder: &Path, snapshot: &LogSnapshot, last: &Change, shared: u64) -> io::Result<()> {
     let mut lines = newest_lines(snapshot.history_below(last.number + 1), shared)?;
     let oldest = lines.keys().next().copied().unwrap_or(shared);
     if let Some(common) = last_in_common(folder, snapshot, &lines)? {
@@ -150,7 +152,8 @@ fn write_fork(folder: &Path, snapshot: &Snapshot, last: &Change, shared: u64) ->
     let count = if lines.len() == 1 { "1 change".to_owned() } else { format!("{} changes", lines.len()) };
     let mut summary = format!("saved {count} that the new master {}", if shared == 0 { "may lack" } else { "lacks" });
     if left_out > 0 {
-        let (limit, to) = (archive::MAX_BYTES >> 20, oldest - 1);
+        let limit = archive::MAX_BYTES >> 20;
+        let to = oldest - 1;
         text += &format!(
             "# Cut: changes {first} to {to} are left out. A file takes {limit} MiB, from the last three logs.\n"
         );
@@ -163,7 +166,8 @@ fn write_fork(folder: &Path, snapshot: &Snapshot, last: &Change, shared: u64) ->
 }
 
 fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, Vec<u8>>> {
-    let (mut lines, mut bytes) = (BTreeMap::new(), 0);
+    let mut lines = BTreeMap::new();
+    let mut bytes = 0;
     while let Some(change) = history.previous()? {
         bytes += change.line.len();
         if change.number < shared || bytes > archive::MAX_BYTES {
@@ -176,8 +180,9 @@ fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, V
 
 /// Logs from after the snapshot are the master's, and may show that more is shared than was known.
 /// Beyond the first difference, equal lines are chance.
-fn last_in_common(folder: &Path, snapshot: &Snapshot, lines: &BTreeMap<u64, Vec<u8>>) -> io::Result<Option<u64>> {
-    let (mut equal, mut first_difference) = (Vec::new(), u64::MAX);
+fn last_in_common(folder: &Path, snapshot: &LogSnapshot, lines: &BTreeMap<u64, Vec<u8>>) -> io::Result<Option<u64>> {
+    let mut equal = Vec::new();
+    let mut first_difference = u64::MAX;
     let logs = changelog::NAMES.into_iter().chain([ROTATED_DOWNLOAD]).map(|name| folder.join(name));
     for path in logs.filter(|path| !snapshot.includes(path)) {
         let mut history = History::new(vec![Log::whole(path)], u64::MAX);

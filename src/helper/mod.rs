@@ -8,6 +8,7 @@ mod disk;
 mod launcher;
 mod lost_changes;
 mod master_config;
+mod output;
 mod repair;
 mod roles;
 mod server;
@@ -20,8 +21,8 @@ pub use server::MetadataServer;
 use crate::config::Config;
 use crate::node::Kind;
 use crate::sys::Context;
+use output::{answer, print, say};
 use server::Personality;
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -72,22 +73,6 @@ pub fn main() -> ExitCode {
 fn usage_error(error: &str) -> ExitCode {
     eprint!("leil-uraft-helper: {error}\n\n{HELP}");
     ExitCode::from(2)
-}
-
-/// For the daemon's log. The daemon may be gone, and its pipe with it.
-fn say(line: impl std::fmt::Display) {
-    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
-}
-
-fn print(line: impl std::fmt::Display) -> Result<(), String> {
-    writeln!(std::io::stdout(), "{line}").context("cannot write")
-}
-
-/// With no newline: upstream's daemon takes one for junk.
-fn answer(word: impl std::fmt::Display) -> Result<(), String> {
-    let mut stdout = std::io::stdout();
-    let end = if std::io::IsTerminal::is_terminal(&stdout) { "\n" } else { "" };
-    write!(stdout, "{word}{end}").and_then(|()| stdout.flush()).context("cannot write")
 }
 
 fn answer_alive(alive: bool) -> Result<ExitCode, String> {

@@ -1,8 +1,9 @@
 //! Undoing what a crash leaves in the data folder, where it would keep the server from loading.
 
+use super::archive;
 use super::changelog::{self, Lines};
 use super::disk::{self, DRAFT, METADATA};
-use super::{archive, say};
+use super::output::say;
 use crate::sys::{self, Context};
 use nix::errno::Errno;
 use nix::libc;

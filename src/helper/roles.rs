@@ -1,7 +1,8 @@
 //! Changing the server's role.
 
+use super::output::say;
 use super::server::{MetadataServer, Personality};
-use super::{addresses, disk, launcher, say};
+use super::{addresses, disk, launcher};
 use crate::config::Config;
 use crate::node::{Kind, ServerState};
 use crate::sys::Context;

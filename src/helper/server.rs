@@ -1,10 +1,11 @@
 //! The local metadata server as a process: finding, starting and stopping it.
 
 use super::admin::Admin;
+use super::disk;
 use super::master_config::MasterConfig;
+use super::output::say;
 use super::repair::{self, Depth};
-use super::snapshots::Snapshots;
-use super::{disk, say};
+use super::snapshots::LogSnapshots;
 use crate::config::Config;
 use crate::sys::process::find_program;
 use crate::sys::{self, Context, notify, privileges};
@@ -99,7 +100,7 @@ impl MetadataServer {
         repair::remove_unused_draft(&self.data_path)?;
         // A shadow can do without its logs, and a master will refuse damaged ones by itself.
         repair::trim_logs(&self.data_path, Depth::Unsynced).unwrap_or_else(say);
-        if let Err(error) = Snapshots::lock(&self.data_path).and_then(|snapshots| snapshots.take(0)) {
+        if let Err(error) = LogSnapshots::lock(&self.data_path).and_then(|snapshots| snapshots.take(0)) {
             say(format_args!("cannot keep hold of the change logs in {}: {error}", self.data_path.display()));
         }
         let options: &[&str] = match personality {
@@ -125,10 +126,10 @@ impl MetadataServer {
         let mut bytes = Vec::new();
         let _ = messages.rewind().and_then(|()| messages.take(MAX_MESSAGE_BYTES).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
-        let last_words: Vec<_> = text.lines().rev().take(3).collect();
+        let last_lines: Vec<_> = text.lines().rev().take(3).collect();
         Err(format!(
             "the server did not start ({status}): {}",
-            last_words.into_iter().rev().collect::<Vec<_>>().join("; ")
+            last_lines.into_iter().rev().collect::<Vec<_>>().join("; ")
         ))
     }
 
@@ -161,10 +162,12 @@ impl MetadataServer {
     /// nothing if its change log is on disk. On a full disk it may not be.
     pub fn await_exit(&self, pid: Pid) -> Result<(), String> {
         let started = sys::now();
-        let (mut last_activity, mut active_at) = (None, started);
+        let mut last_activity = None;
+        let mut active_at = started;
         let mut explained = Vec::new();
         while self.process()? == Some(pid) {
-            let (now, activity) = (sys::now(), cpu_ticks_unless_in_io(pid));
+            let now = sys::now();
+            let activity = cpu_ticks_unless_in_io(pid);
             if !disk::has_room_for_dump(&self.data_path) {
                 active_at = now + DUMP_RETRY_PERIOD;
             } else if activity.is_none() || activity != last_activity {

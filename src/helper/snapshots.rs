@@ -17,7 +17,7 @@ const FOLDER: &str = ".leil-uraft-logs";
 const DRAFT: &str = "draft";
 const MAX_SNAPSHOTS: usize = 8;
 
-pub struct Snapshot {
+pub struct LogSnapshot {
     serial: u64,
     path: PathBuf,
     /// Changes from this number on came after the snapshot was decided on.
@@ -25,10 +25,10 @@ pub struct Snapshot {
     logs: Vec<Log>,
 }
 
-impl Snapshot {
-    fn read(path: PathBuf, serial: u64, version: u64) -> io::Result<Snapshot> {
+impl LogSnapshot {
+    fn read(path: PathBuf, serial: u64, version: u64) -> io::Result<LogSnapshot> {
         let logs = numbered_entries(&path)?.into_iter().map(|(_, length, path)| Log { path, length }).collect();
-        Ok(Snapshot { serial, path, version, logs })
+        Ok(LogSnapshot { serial, path, version, logs })
     }
 
     pub fn history_below(&self, number: u64) -> History {
@@ -64,35 +64,35 @@ fn numbered_entries(folder: &Path) -> io::Result<Vec<(u64, u64, PathBuf)>> {
 }
 
 /// One helper at a time has these.
-pub struct Snapshots {
+pub struct LogSnapshots {
     data_path: PathBuf,
     folder: PathBuf,
     lock: File,
 }
 
-impl Snapshots {
-    pub fn lock(data_path: &Path) -> io::Result<Snapshots> {
-        let snapshots = Snapshots::open(data_path)?;
+impl LogSnapshots {
+    pub fn lock(data_path: &Path) -> io::Result<LogSnapshots> {
+        let snapshots = LogSnapshots::open(data_path)?;
         snapshots.lock.lock()?;
         Ok(snapshots)
     }
 
     /// Fails with `WouldBlock` rather than wait.
-    pub fn try_lock(data_path: &Path) -> io::Result<Snapshots> {
-        let snapshots = Snapshots::open(data_path)?;
+    pub fn try_lock(data_path: &Path) -> io::Result<LogSnapshots> {
+        let snapshots = LogSnapshots::open(data_path)?;
         snapshots.lock.try_lock()?;
         Ok(snapshots)
     }
 
-    fn open(data_path: &Path) -> io::Result<Snapshots> {
+    fn open(data_path: &Path) -> io::Result<LogSnapshots> {
         let folder = make_folder(data_path, FOLDER)?;
-        Ok(Snapshots { data_path: data_path.to_owned(), lock: File::open(&folder)?, folder })
+        Ok(LogSnapshots { data_path: data_path.to_owned(), lock: File::open(&folder)?, folder })
     }
 
     /// Oldest first.
-    pub fn list(&self) -> io::Result<Vec<Snapshot>> {
+    pub fn list(&self) -> io::Result<Vec<LogSnapshot>> {
         let entries = numbered_entries(&self.folder)?;
-        entries.into_iter().map(|(serial, version, path)| Snapshot::read(path, serial, version)).collect()
+        entries.into_iter().map(|(serial, version, path)| LogSnapshot::read(path, serial, version)).collect()
     }
 
     /// `loaded` is the version in the server's memory, or 0.
@@ -109,7 +109,7 @@ impl Snapshots {
         }
         let older = self.list()?;
         let serial = older.last().map_or(0, |last| last.serial.saturating_add(1));
-        let new = Snapshot::read(draft, serial, if loaded == 0 { u64::MAX } else { loaded })?;
+        let new = LogSnapshot::read(draft, serial, if loaded == 0 { u64::MAX } else { loaded })?;
         // A server that keeps restarting must not push the others out.
         if older.last().is_some_and(|last| last.contents() == new.contents() && last.version >= new.version) {
             return fs::remove_dir_all(new.path);

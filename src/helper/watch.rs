@@ -1,10 +1,11 @@
 //! The `watch` verb: one connection to the server, whose closing shows a crash at once.
 
 use super::admin::{Admin, Status};
+use super::changelog;
 use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
+use super::output::{print, say};
 use super::server::MetadataServer;
-use super::snapshots::Snapshots;
-use super::{changelog, print, say};
+use super::snapshots::LogSnapshots;
 use crate::config::Config;
 use crate::helper_output::{ALERT_GREETING, watch_line};
 use crate::node::{Server, ServerState};
@@ -35,7 +36,7 @@ struct Watcher<'a> {
     snapshot_of: Option<(ServerState, Option<Status>)>,
     on_disk: Option<(Fingerprint, u64)>,
     query: Option<(Fingerprint, VersionQuery)>,
-    complaint: String,
+    last_error: String,
 }
 
 pub fn run(config: &Config) -> Result<(), String> {
@@ -48,15 +49,16 @@ pub fn run(config: &Config) -> Result<(), String> {
         snapshot_of: None,
         on_disk: None,
         query: None,
-        complaint: String::new(),
+        last_error: String::new(),
     };
-    let (mut stdin, mut told) = (std::io::stdin().lock(), None);
-    let mut next_look = sys::now();
+    let mut stdin = std::io::stdin().lock();
+    let mut last_printed = None;
+    let mut next_probe = sys::now();
     print(ALERT_GREETING)?;
     loop {
         let sources: Vec<_> =
             [Some(stdin.as_fd()), watcher.admin.as_ref().map(AsFd::as_fd)].into_iter().flatten().collect();
-        let ready = sys::wait_readable(&sources, next_look);
+        let ready = sys::wait_readable(&sources, next_probe);
         let mut ask = None;
         if ready[0] {
             let input = stdin.fill_buf().unwrap_or_default();
@@ -70,21 +72,21 @@ pub fn run(config: &Config) -> Result<(), String> {
             }
             watcher.admin = None;
         }
-        let server = watcher.look().unwrap_or_else(|error| {
-            watcher.complain(error);
+        let server = watcher.probe().unwrap_or_else(|error| {
+            watcher.report_once(error);
             Server { state: ServerState::Silent, ..Server::default() }
         });
-        next_look = sys::now() + if watcher.query.is_some() { DISK_WAIT } else { IDLE_PERIOD };
-        if ask.is_some() || told != Some(server) {
+        next_probe = sys::now() + if watcher.query.is_some() { DISK_WAIT } else { IDLE_PERIOD };
+        if ask.is_some() || last_printed != Some(server) {
             print(watch_line(&server, ask))?;
-            told = Some(server);
+            last_printed = Some(server);
         }
-        watcher.keep_hold_of_logs(server.state);
+        watcher.snapshot_logs(server.state);
     }
 }
 
 impl Watcher<'_> {
-    fn look(&mut self) -> Result<Server, String> {
+    fn probe(&mut self) -> Result<Server, String> {
         let status = match self.admin.as_mut().map(Admin::status) {
             Some(Ok(status)) => status,
             Some(Err(error)) if error.kind() == ErrorKind::TimedOut => {
@@ -101,7 +103,7 @@ impl Watcher<'_> {
         let on_disk = version == 0;
         let version = if on_disk { self.version_on_disk()? } else { Some(version) };
         self.query = self.query.take().filter(|_| on_disk);
-        self.complaint.clear();
+        self.last_error.clear();
         Ok(Server { state, version, on_disk, new: version == Some(NEW_FILESYSTEM) })
     }
 
@@ -117,7 +119,7 @@ impl Watcher<'_> {
     }
 
     /// A server that follows no master may have its logs replaced by the next one that it reaches.
-    fn keep_hold_of_logs(&mut self, state: ServerState) {
+    fn snapshot_logs(&mut self, state: ServerState) {
         let Some(server) = &self.server else { return };
         let seen = Some((state, self.answer));
         let loaded = self.answer.map_or(0, |answer| answer.version);
@@ -133,7 +135,7 @@ impl Watcher<'_> {
         if self.snapshot_of == seen {
             return;
         }
-        match Snapshots::try_lock(&server.data_path).and_then(|snapshots| snapshots.take(version)) {
+        match LogSnapshots::try_lock(&server.data_path).and_then(|snapshots| snapshots.take(version)) {
             Ok(()) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => return,
             Err(error) => {
@@ -161,9 +163,9 @@ impl Watcher<'_> {
             self.admin = Some(admin);
             return Ok(Ok(status));
         }
-        let patient_until: Time = sys::now() + EXIT_WAIT;
+        let deadline: Time = sys::now() + EXIT_WAIT;
         while server.process()?.is_some() {
-            if sys::now() >= patient_until {
+            if sys::now() >= deadline {
                 return Ok(Err(ServerState::Silent));
             }
             std::thread::sleep(EXIT_WAIT / 20);
@@ -185,10 +187,10 @@ impl Watcher<'_> {
         Ok(self.on_disk.filter(|(known, _)| *known == files).map(|(_, version)| version))
     }
 
-    fn complain(&mut self, error: String) {
-        if error != self.complaint {
+    fn report_once(&mut self, error: String) {
+        if error != self.last_error {
             say(&error);
-            self.complaint = error;
+            self.last_error = error;
         }
     }
 }

@@ -29,16 +29,16 @@ impl Program {
 }
 
 /// A last check, made in the child once its process group exists.
-pub trait Gate {
+pub trait ExecGate {
     fn descriptors(&self) -> Vec<RawFd>;
     fn admit(&self, group: Pid) -> bool;
 }
 
 /// Starts `command` in a new process group. Unlike `Command::spawn`, it doesn't wait for the
 /// program to be loaded, which a busy disk can make slow.
-pub fn launch(mut command: Command, pipes: Option<[BorrowedFd; 3]>, gate: Option<&dyn Gate>) -> io::Result<Pid> {
+pub fn launch(mut command: Command, pipes: Option<[BorrowedFd; 3]>, gate: Option<&dyn ExecGate>) -> io::Result<Pid> {
     let mut keep: Vec<_> = pipes.iter().flatten().map(AsRawFd::as_raw_fd).collect();
-    keep.extend(gate.map(Gate::descriptors).unwrap_or_default());
+    keep.extend(gate.map(ExecGate::descriptors).unwrap_or_default());
     let pid = fork_worker(c"uraft-launch", &keep, || {
         let own_group = setpgid(Pid::from_raw(0), Pid::from_raw(0));
         let redirected = pipes.map_or(Ok(()), |[input, output, errors]| {
@@ -69,15 +69,18 @@ pub struct Child {
 }
 
 impl Child {
-    pub fn spawn(command: Command, gate: Option<&dyn Gate>) -> io::Result<Child> {
-        let ((stdin, input), (output, stdout), (errors, stderr)) = (io::pipe()?, io::pipe()?, io::pipe()?);
-        let (output, errors) = (Lines::new(output)?, Lines::new(errors)?);
+    pub fn spawn(command: Command, gate: Option<&dyn ExecGate>) -> io::Result<Child> {
+        let (stdin, input) = io::pipe()?;
+        let (output, stdout) = io::pipe()?;
+        let (errors, stderr) = io::pipe()?;
+        let output = Lines::new(output)?;
+        let errors = Lines::new(errors)?;
         fcntl(&input, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
         let pid = launch(command, Some([stdin.as_fd(), stdout.as_fd(), stderr.as_fd()]), gate)?;
         Ok(Child { pid, input: Some(input), output, errors })
     }
 
-    pub fn spawn_without_input(command: Command, gate: Option<&dyn Gate>) -> io::Result<Child> {
+    pub fn spawn_without_input(command: Command, gate: Option<&dyn ExecGate>) -> io::Result<Child> {
         Child::spawn(command, gate).map(|child| Child { input: None, ..child })
     }
 

@@ -13,54 +13,54 @@ const CUT_MARK: &[u8] = b"...";
 /// A default pipe's capacity, so one turn takes all that a finished program left.
 const MAX_BYTES_PER_TURN: usize = 65536;
 /// Reading is paid for with rest: at most 10,000 lines or 250 kB a second.
-const REST_PER_LINE: Duration = Duration::from_micros(100);
-const REST_PER_BYTE: Duration = Duration::from_micros(4);
+const DELAY_PER_LINE: Duration = Duration::from_micros(100);
+const DELAY_PER_BYTE: Duration = Duration::from_micros(4);
 /// This much rest can be owed, so that ordinary output never waits.
-const CREDIT: Duration = ms(100);
+const BURST: Duration = ms(100);
 
 pub struct Lines {
     pipe: PipeReader,
     /// Becomes readable when a rest is over.
-    alarm: TimerFd,
+    timer: TimerFd,
     state: State,
     /// When all the rest owed will have been had.
-    rested_at: Time,
+    delay_end: Time,
     partial: Vec<u8>,
 }
 
 #[derive(PartialEq, Eq)]
 enum State {
     Reading,
-    Resting,
+    Throttled,
     Closed,
 }
 
 impl Lines {
     pub fn new(pipe: PipeReader) -> io::Result<Lines> {
         fcntl(&pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        let alarm = TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC)?;
-        Ok(Lines { pipe, alarm, state: State::Reading, rested_at: Time::ZERO, partial: Vec::new() })
+        let timer = TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC)?;
+        Ok(Lines { pipe, timer, state: State::Reading, delay_end: Time::ZERO, partial: Vec::new() })
     }
 
     /// What to `poll` before the next read. `None` once every writer is gone.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
         match self.state {
             State::Reading => Some(self.pipe.as_fd()),
-            State::Resting => Some(self.alarm.as_fd()),
+            State::Throttled => Some(self.timer.as_fd()),
             State::Closed => None,
         }
     }
 
     /// All that [`Lines::source`] can be, for an edge-triggered loop to register once.
     pub fn sources(&self) -> [BorrowedFd<'_>; 2] {
-        [self.pipe.as_fd(), self.alarm.as_fd()]
+        [self.pipe.as_fd(), self.timer.as_fd()]
     }
 
     /// Each line is cut to a bounded length. With `ended`, all that is left is read at once, and
     /// a last line needs no newline.
     pub fn read(&mut self, ended: bool) -> Vec<String> {
         let now = super::now();
-        let may_read = |lines: &Lines| ended || lines.rested_at <= now + CREDIT;
+        let may_read = |lines: &Lines| ended || lines.delay_end <= now + BURST;
         let mut lines = Vec::new();
         if self.state == State::Closed && !ended || !may_read(self) {
             return lines;
@@ -79,16 +79,16 @@ impl Lines {
                     self.partial.extend(CUT_MARK);
                 }
             }
-            let rest = REST_PER_LINE * (lines.len() - before) as u32 + REST_PER_BYTE * count as u32;
-            self.rested_at = self.rested_at.max(now) + rest;
+            let delay = DELAY_PER_LINE * (lines.len() - before) as u32 + DELAY_PER_BYTE * count as u32;
+            self.delay_end = self.delay_end.max(now) + delay;
             if count == 0 {
                 self.state = State::Closed;
                 break;
             } else if !may_read(self) {
-                self.state = State::Resting;
-                let rest = Expiration::OneShot(self.rested_at.since(now + CREDIT).into());
+                self.state = State::Throttled;
+                let delay = Expiration::OneShot(self.delay_end.since(now + BURST).into());
                 // This fails only for a time that is out of range.
-                let _ = self.alarm.set(rest, TimerSetTimeFlags::empty());
+                let _ = self.timer.set(delay, TimerSetTimeFlags::empty());
                 break;
             } else if count < buffer.len() {
                 break;

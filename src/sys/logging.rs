@@ -1,6 +1,5 @@
 //! The log: syslog, and stderr on a terminal or when there is no syslog. It never waits.
 
-use super::log_writer::{LogWriter, is_regular_file};
 use crate::report::printable;
 use crate::time::{Time, ms};
 use log::{Level, LevelFilter, Log, Metadata, Record};
@@ -26,7 +25,6 @@ const MAX_RELAYED_LINES: usize = 100;
 const RELAY_WINDOW: Duration = ms(600_000);
 
 static LOG: Mutex<Option<Journal>> = Mutex::new(None);
-static WRITER: Mutex<Option<LogWriter>> = Mutex::new(None);
 
 struct Recent {
     text: String,
@@ -41,7 +39,7 @@ struct Relayed {
     window_end: Time,
     lines: usize,
     /// What it last printed beside an answer, less any digits, such as a time or a process id.
-    remark: String,
+    extra_line: String,
 }
 
 pub struct Journal {
@@ -64,7 +62,10 @@ impl Journal {
     pub fn record(&mut self, now: Time, level: Level, ordered: bool, text: &str) {
         let text = tidy(text);
         match self.recent.iter().position(|recent| recent.text == text) {
-            Some(place) if !ordered || place + 1 == self.recent.len() => return self.recent[place].repeats += 1,
+            Some(place) if !ordered || place + 1 == self.recent.len() => {
+                self.recent[place].repeats += 1;
+                return;
+            }
             Some(place) => self.forget(place),
             None if self.recent.len() == MAX_REMEMBERED => self.forget(0),
             None => {}
@@ -96,8 +97,8 @@ impl Journal {
     }
 
     /// Records what `name` printed beside its answer, unless it did so the last time too.
-    pub fn remark(&mut self, now: Time, name: &str, line: &str) {
-        let last = &mut self.relayed.entry(name.to_owned()).or_default().remark;
+    pub fn extra_line(&mut self, now: Time, name: &str, line: &str) {
+        let last = &mut self.relayed.entry(name.to_owned()).or_default().extra_line;
         let without_digits = line.replace(|c: char| c.is_ascii_digit(), "");
         if *last != without_digits {
             *last = without_digits;
@@ -211,29 +212,13 @@ pub fn init() {
     log::set_max_level(LevelFilter::Info);
 }
 
-/// From here on, a stderr that is a regular file is written by another process. Call [`finish`] at exit.
-pub fn stop_waiting_for_disk() {
-    if is_regular_file(std::io::stderr()) {
-        match (LogWriter::start(), WRITER.lock()) {
-            (Ok(started), Ok(mut writer)) => *writer = Some(started),
-            (Err(error), _) => log::warn!("cannot start the log's writer: {error}; a slow disk may delay this node"),
-            (Ok(_), Err(_)) => {}
-        }
-    }
-}
-
-/// Lets that process write the last lines.
-pub fn finish() {
-    if let Some(writer) = WRITER.lock().ok().and_then(|mut writer| writer.take()) {
-        let _ = writer.finish();
-    }
-}
-
 /// Logs a start-up failure, and makes sure that whoever started the program sees it once.
 pub fn fatal(text: &str) {
     let has_syslog = |journal: &mut Journal| !journal.on_terminal && journal.syslog_path.exists();
     if with_journal(has_syslog) == Some(true) && std::env::var_os("JOURNAL_STREAM").is_none() {
-        text.lines().for_each(|line| log::error!("{line}"));
+        for line in text.lines() {
+            log::error!("{line}");
+        }
     }
     let _ = writeln!(std::io::stderr(), "{TAG}: {text}");
 }
@@ -251,9 +236,9 @@ pub fn warn_about(name: &str, text: &str) {
     with_journal(|journal| journal.relay(super::now(), name, text));
 }
 
-/// See [`Journal::remark`].
-pub fn remark(name: &str, line: &str) {
-    with_journal(|journal| journal.remark(super::now(), name, line));
+/// See [`Journal::extra_line`].
+pub fn extra_line(name: &str, line: &str) {
+    with_journal(|journal| journal.extra_line(super::now(), name, line));
 }
 
 pub fn flush_repeats(now: Time) {

@@ -18,6 +18,7 @@ fn code() -> (*mut libc::c_void, usize) {
         static __executable_start: u8;
         static etext: u8;
     }
-    let (start, end) = (&raw const __executable_start, &raw const etext);
+    let start = &raw const __executable_start;
+    let end = &raw const etext;
     (start.cast_mut().cast(), end.addr() - start.addr())
 }

@@ -8,10 +8,10 @@ use std::time::Duration;
 pub const VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"];
 
 #[derive(Default)]
-pub struct Supervisor(Option<(UnixDatagram, SocketAddr)>);
+pub struct ServiceManager(Option<(UnixDatagram, SocketAddr)>);
 
-impl Supervisor {
-    pub fn from_environment() -> Supervisor {
+impl ServiceManager {
+    pub fn from_environment() -> ServiceManager {
         let connect = || {
             let name = std::env::var("NOTIFY_SOCKET").ok()?;
             let address =
@@ -20,7 +20,7 @@ impl Supervisor {
             socket.set_nonblocking(true).ok()?;
             Some((socket, address.ok()?))
         };
-        Supervisor(connect())
+        ServiceManager(connect())
     }
 
     pub fn is_present(&self) -> bool {

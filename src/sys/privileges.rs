@@ -13,7 +13,7 @@ pub const CAP_NET_RAW: u32 = 13;
 static OOM_PROTECTED: AtomicBool = AtomicBool::new(false);
 
 /// Returns what could not be had. `priority` is a real-time one, from 1 up.
-pub fn resist_load(priority: i32, locks_all_code: bool) -> Vec<&'static str> {
+pub fn protect_from_load(priority: i32, locks_all_code: bool) -> Vec<&'static str> {
     let set_policy = |policy: i32, sched_priority| {
         let parameters = libc::sched_param { sched_priority };
         // SAFETY: the pointer is to a live value, which the call only reads.
@@ -33,7 +33,9 @@ pub fn resist_load(priority: i32, locks_all_code: bool) -> Vec<&'static str> {
     let _ = std::fs::write(OOM_SCORE_FILE, "-900");
     let protected = std::fs::read_to_string(OOM_SCORE_FILE).is_ok_and(|score| score.starts_with('-'));
     OOM_PROTECTED.store(protected, Ordering::Relaxed);
-    missing.extend((!protected).then_some("a low OOM score"));
+    if !protected {
+        missing.push("a low OOM score");
+    }
     missing
 }
 

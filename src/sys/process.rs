@@ -81,7 +81,7 @@ pub fn fork_worker(name: &CStr, keep: &[RawFd], body: impl FnOnce() -> i32) -> i
 }
 
 fn close_all_but(mut keep: Vec<RawFd>) {
-    keep.extend([RawFd::MAX]);
+    keep.push(RawFd::MAX);
     keep.sort_unstable();
     let mut first = 3;
     for kept in keep {
@@ -89,7 +89,9 @@ fn close_all_but(mut keep: Vec<RawFd>) {
         unsafe {
             if first < kept && libc::syscall(libc::SYS_close_range, first, kept - 1, 0) != 0 {
                 // Before Linux 5.9.
-                (first..kept.min(HIGHEST_DESCRIPTOR + 1)).for_each(|descriptor| _ = libc::close(descriptor));
+                for descriptor in first..kept.min(HIGHEST_DESCRIPTOR + 1) {
+                    libc::close(descriptor);
+                }
             }
         }
         first = first.max(kept.saturating_add(1));

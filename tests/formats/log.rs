@@ -41,7 +41,7 @@ fn a_program_has_a_share_of_the_log() {
     let mut logged = Vec::new();
     for number in 0..1000 {
         journal.relay(Time::ZERO, "watch", &format!("junk {number}"));
-        journal.remark(Time::ZERO, "isalive", &format!("warning from process {number}"));
+        journal.extra_line(Time::ZERO, "isalive", &format!("warning from process {number}"));
         logged.extend(lines(&socket));
     }
     let count = |text| logged.iter().filter(|line| line.contains(text)).count();

@@ -2,7 +2,7 @@
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
-use crate::guard::{Charge, Guard, Order, Report};
+use crate::guard::{Guard, GuardConfig, Order, Report, remove_addresses};
 use crate::node::{AddressState, Lease};
 use crate::sys::{self, process::Exit};
 use crate::time::{Time, ms};
@@ -18,14 +18,14 @@ const SHORTEST_ANSWER_TIME: Duration = ms(5);
 /// Keeps a guard that can't start from being forked in a tight loop.
 const RESTART_GAP: Duration = ms(50);
 
-pub struct Guarding {
-    charge: Charge,
+pub struct GuardSupervisor {
+    config: GuardConfig,
     guard: Option<Guard>,
     started: Time,
     lease: Option<Lease>,
     fence_time: Duration,
     /// The hold or fence that a new guard must carry on with.
-    duty: Option<Order>,
+    unfinished_order: Option<Order>,
     /// What is known of where the address of that hold is: `true` on an interface, `false` elsewhere.
     on_interface: Option<bool>,
     group: Option<Pid>,
@@ -37,22 +37,21 @@ pub struct Guarding {
     pub restarts: u64,
 }
 
-impl Guarding {
-    pub fn new(charge: Charge, fence_time: Duration) -> Guarding {
-        let (started, restarts) = (Time::ZERO, 0);
-        Guarding {
-            charge,
+impl GuardSupervisor {
+    pub fn new(config: GuardConfig, fence_time: Duration) -> GuardSupervisor {
+        GuardSupervisor {
+            config,
             guard: None,
-            started,
+            started: Time::ZERO,
             lease: None,
             fence_time,
-            duty: None,
+            unfinished_order: None,
             on_interface: None,
             group: None,
             running: false,
             own_reports: VecDeque::new(),
             unanswered_pings: 0,
-            restarts,
+            restarts: 0,
         }
     }
 
@@ -60,9 +59,9 @@ impl Guarding {
         self.guard.as_ref()
     }
 
-    pub fn set_charge(&mut self, reactor: &mut Reactor, charge: Charge) {
-        if charge != self.charge {
-            self.charge = charge;
+    pub fn set_config(&mut self, reactor: &mut Reactor, config: GuardConfig) {
+        if config != self.config {
+            self.config = config;
             self.start(reactor);
         }
     }
@@ -78,11 +77,11 @@ impl Guarding {
     pub fn order(&mut self, reactor: &mut Reactor, order: Order) {
         match order {
             Order::Hold { .. } => {
-                self.duty = Some(order);
+                self.unfinished_order = Some(order);
                 self.on_interface = None;
             }
-            Order::Fence { .. } => self.duty = Some(order),
-            Order::OffInterface => _ = self.on_interface.get_or_insert(false),
+            Order::Fence { .. } => self.unfinished_order = Some(order),
+            Order::OffInterface if self.on_interface.is_none() => self.on_interface = Some(false),
             _ => {}
         }
         match &self.guard {
@@ -109,13 +108,15 @@ impl Guarding {
 
     fn ping_within(&mut self, reactor: &mut Reactor, limit: Duration) {
         self.unanswered_pings += 1;
-        self.guard.iter().for_each(|guard| _ = guard.order(Order::Ping));
+        if let Some(guard) = &self.guard {
+            guard.order(Order::Ping);
+        }
         reactor.timers.set_no_later_than(Timer::GuardAnswer, sys::now() + limit);
     }
 
     pub fn next_report(&mut self, reactor: &mut Reactor) -> Option<Report> {
         let report = self.own_reports.pop_front().or_else(|| self.guard.as_ref()?.next_report())?;
-        match (report, self.duty) {
+        match (report, self.unfinished_order) {
             (Report::Running(running), _) => self.running = running,
             (Report::Address(AddressState::Present), _) => self.on_interface = Some(true),
             (Report::Pong, _) => {
@@ -128,7 +129,7 @@ impl Guarding {
                 Report::Fenced { generation },
                 Some(Order::Hold { generation: due } | Order::Fence { generation: due }),
             ) => {
-                self.duty = self.duty.filter(|_| generation != due);
+                self.unfinished_order = self.unfinished_order.filter(|_| generation != due);
             }
             _ => {}
         }
@@ -147,7 +148,7 @@ impl Guarding {
     pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) {
         if self.guard.take_if(|guard| guard.pid == pid).is_some() {
             if !self.running {
-                self.do_without_guard(reactor);
+                self.fence_without_guard(reactor);
             }
             self.replace(reactor, &format!("has ended ({exit})"));
         }
@@ -164,38 +165,43 @@ impl Guarding {
     }
 
     fn start(&mut self, reactor: &mut Reactor) {
-        self.guard.take().iter().for_each(Guard::kill);
-        (self.started, self.unanswered_pings) = (sys::now(), 0);
+        if let Some(old) = self.guard.take() {
+            old.kill();
+        }
+        self.started = sys::now();
+        self.unanswered_pings = 0;
         reactor.timers.cancel(Timer::GuardAnswer);
         self.running = false;
-        let mut orders = Vec::from_iter(self.duty);
-        orders.extend((self.duty.is_some() && self.on_interface == Some(false)).then_some(Order::OffInterface));
+        let mut orders = Vec::from_iter(self.unfinished_order);
+        if self.unfinished_order.is_some() && self.on_interface == Some(false) {
+            orders.push(Order::OffInterface);
+        }
         orders.extend(self.group.map(|group| Order::Admit(group.as_raw())));
-        let started = Guard::start(&self.charge, self.lease, self.fence_time, &orders);
+        let started = Guard::start(&self.config, self.lease, self.fence_time, &orders);
         match started.and_then(|guard| reactor.watch(&guard, Source::Guard, Interest::READABLE).map(|()| guard)) {
             Ok(guard) => self.guard = Some(guard),
             Err(error) => {
                 log::error!("cannot start a guard: {error}");
                 reactor.timers.set(Timer::GuardAnswer, self.started + RESTART_GAP);
-                self.do_without_guard(reactor);
+                self.fence_without_guard(reactor);
             }
         }
     }
 
     /// Nothing would end a hold if this process froze, so it ends now.
-    fn do_without_guard(&mut self, reactor: &mut Reactor) {
+    fn fence_without_guard(&mut self, reactor: &mut Reactor) {
         self.own_reports = [Report::Running(false)].into();
         reactor.revisit(Source::Guard);
-        let Some(Order::Hold { generation } | Order::Fence { generation }) = self.duty else { return };
+        let Some(Order::Hold { generation } | Order::Fence { generation }) = self.unfinished_order else { return };
         if let Some(group) = self.group {
             let _ = killpg(group, Signal::SIGKILL);
         }
         // Only a helper can undo what only a helper did, and that has to wait for a guard.
-        let nothing_hidden = generation == 0 || self.charge.helper.is_none() || self.on_interface == Some(true);
-        let gone = if generation == 0 && self.charge.shared_stack {
+        let kernel_sees_all = generation == 0 || self.config.helper.is_none() || self.on_interface == Some(true);
+        let gone = if generation == 0 && self.config.shared_stack {
             Ok(true)
         } else {
-            self.charge.remove_addresses(nothing_hidden)
+            remove_addresses(&self.config, kernel_sees_all)
         };
         match gone {
             Ok(true) => self.own_reports.extend([Report::Address(AddressState::Unseen), Report::Fenced { generation }]),

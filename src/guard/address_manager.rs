@@ -1,6 +1,6 @@
 //! The guard's dealings with the address: watching, renewing, announcing and removing it.
 
-use super::Charge;
+use super::config::GuardConfig;
 use super::policy::Present;
 use crate::address::{Addresses, Announcer, End, Interfaces, Monitor, destroy_connections};
 use crate::time::{Time, ms};
@@ -14,8 +14,8 @@ const RENEWAL_PERIOD: Duration = ms(500);
 const FIRST_ANNOUNCEMENT_GAP: Duration = ms(25);
 const LONGEST_ANNOUNCEMENT_GAP: Duration = ms(4000);
 
-pub struct Keeper<'a> {
-    charge: &'a Charge,
+pub struct AddressManager<'a> {
+    config: &'a GuardConfig,
     pub monitor: Monitor,
     addresses: Addresses,
     interfaces: Interfaces,
@@ -25,30 +25,30 @@ pub struct Keeper<'a> {
     next_announcement: Time,
     announcement_gap: Duration,
     /// Each missing permission is mentioned once.
-    complained: Vec<&'static str>,
+    warned: Vec<&'static str>,
 }
 
-impl<'a> Keeper<'a> {
-    pub fn new(charge: &'a Charge) -> io::Result<Keeper<'a>> {
-        let mut keeper = Keeper {
-            charge,
+impl<'a> AddressManager<'a> {
+    pub fn new(config: &'a GuardConfig) -> io::Result<AddressManager<'a>> {
+        let mut manager = AddressManager {
+            config,
             monitor: Monitor::open()?,
-            addresses: Addresses::open(&charge.addresses)?,
+            addresses: Addresses::open(&config.addresses)?,
             interfaces: Interfaces::read()?,
             announcer: Announcer::default(),
             present: 0,
             next_renewal: Time::ZERO,
             next_announcement: Time::ZERO,
             announcement_gap: FIRST_ANNOUNCEMENT_GAP,
-            complained: Vec::new(),
+            warned: Vec::new(),
         };
-        keeper.follow_interfaces();
-        Ok(keeper)
+        manager.follow_interfaces();
+        Ok(manager)
     }
 
     /// Catches up with the kernel, if anything has changed.
     pub fn refresh(&mut self) {
-        if !self.charge.addresses.is_empty() && self.monitor.drain(self.addresses.port()) {
+        if !self.config.addresses.is_empty() && self.monitor.drain(self.addresses.port()) {
             self.reread();
         }
     }
@@ -63,7 +63,7 @@ impl<'a> Keeper<'a> {
 
     fn follow_interfaces(&mut self) {
         let followed = self.addresses.follow(&self.interfaces);
-        self.complain("cannot turn on promote_secondaries, so other addresses may go with the floating IP", followed);
+        self.warn_once("cannot turn on promote_secondaries, so other addresses may go with the floating IP", followed);
         self.count_present();
     }
 
@@ -78,32 +78,32 @@ impl<'a> Keeper<'a> {
     }
 
     fn ips(&self) -> impl Iterator<Item = IpAddr> + use<'a> {
-        self.charge.addresses.iter().map(|address| address.ip)
+        self.config.addresses.iter().map(|address| address.ip)
     }
 
     pub fn present(&self) -> Present {
         match self.present {
             0 => Present::None,
-            count if count == self.charge.addresses.len() => Present::All,
+            count if count == self.config.addresses.len() => Present::All,
             _ => Present::Some,
         }
     }
 
     pub fn has_carrier(&self) -> bool {
         let up = |interface| self.interfaces.link(interface).is_some_and(|link| link.has_carrier);
-        !self.charge.unresolved && self.charge.addresses.iter().all(|address| up(&address.interface))
+        !self.config.unresolved && self.config.addresses.iter().all(|address| up(&address.interface))
     }
 
     /// Call only while the lease holds. Returns when to call again.
     pub fn maintain(&mut self, now: Time) -> Time {
-        if self.charge.addresses.is_empty() {
+        if self.config.addresses.is_empty() {
             return Time::NEVER;
         }
         let refitted = self.refit();
-        self.complain("cannot keep the floating IP from being the source of the host's own traffic", refitted);
+        self.warn_once("cannot keep the floating IP from being the source of the host's own traffic", refitted);
         if now >= self.next_renewal {
             let renewed = self.renew();
-            self.complain(
+            self.warn_once(
                 "cannot give the floating IP a lifetime, so it would outlast a killed daemon and guard",
                 renewed,
             );
@@ -113,7 +113,7 @@ impl<'a> Keeper<'a> {
             let mut held = self.ips().flat_map(|ip| self.interfaces.holders(ip));
             let announced = held.try_for_each(|(link, address)| self.announcer.announce(link, address.ip));
             drop(held);
-            self.complain("cannot announce the floating IP", announced);
+            self.warn_once("cannot announce the floating IP", announced);
             self.next_announcement = now + self.announcement_gap;
             self.announcement_gap = (self.announcement_gap * 2).min(LONGEST_ANNOUNCEMENT_GAP);
         }
@@ -122,8 +122,8 @@ impl<'a> Keeper<'a> {
 
     fn renew(&mut self) -> io::Result<()> {
         // With no helper there is nobody else to add it, and no server to wait for.
-        if self.charge.helper.is_none() && self.present < self.charge.addresses.len() {
-            for address in self.charge.addresses.iter().filter(|address| !self.interfaces.has(address.ip)) {
+        if self.config.helper.is_none() && self.present < self.config.addresses.len() {
+            for address in self.config.addresses.iter().filter(|address| !self.interfaces.has(address.ip)) {
                 self.addresses.add(&self.interfaces, address, true)?;
             }
             self.reread();
@@ -148,18 +148,27 @@ impl<'a> Keeper<'a> {
     }
 
     pub fn close_connections(&mut self, end: End) {
-        if !self.charge.addresses.is_empty() && !self.charge.shared_stack {
+        if !self.config.addresses.is_empty() && !self.config.shared_stack {
             let closed = destroy_connections(&self.ips().collect::<Vec<_>>(), end);
-            self.complain("cannot close dead connections, so shadows will be slow to rejoin", closed);
+            self.warn_once("cannot close dead connections, so shadows will be slow to rejoin", closed);
         }
     }
 
-    fn complain(&mut self, consequence: &'static str, result: io::Result<()>) {
+    fn warn_once(&mut self, consequence: &'static str, result: io::Result<()>) {
         if let Err(error) = result
-            && !self.complained.contains(&consequence)
+            && !self.warned.contains(&consequence)
         {
-            self.complained.push(consequence);
+            self.warned.push(consequence);
             log::warn!("guard: {consequence}: {error}");
         }
     }
+}
+
+/// The fence of an owner that has no guard. Returns whether it is certain: the kernel shows none of the
+/// addresses now, and either showed all of them just before or the caller says that `kernel_sees_all`.
+pub fn remove_addresses(config: &GuardConfig, kernel_sees_all: bool) -> io::Result<bool> {
+    let mut manager = AddressManager::new(config)?;
+    let were_here = kernel_sees_all || manager.present() == Present::All;
+    manager.remove()?;
+    Ok(were_here && manager.present() == Present::None)
 }

@@ -1,0 +1,25 @@
+//! What a command prints, and how it ends.
+
+use crate::report::printable;
+use std::io::Write;
+use std::process::ExitCode;
+
+/// Each kind has its own exit status.
+pub enum Failure {
+    Refused(String),
+    Usage(String),
+    NoDaemon(String),
+}
+
+impl From<String> for Failure {
+    fn from(why: String) -> Failure {
+        Failure::Refused(why)
+    }
+}
+
+pub type Outcome = Result<ExitCode, Failure>;
+
+/// A closed pipe is the reader's business, and must not interrupt a change half-way.
+pub fn say(line: impl std::fmt::Display) {
+    let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
+}

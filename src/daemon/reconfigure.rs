@@ -1,0 +1,64 @@
+//! Putting reloaded settings, and names that have newly resolved, into effect.
+
+use super::event_loop::Daemon;
+use super::reload::Reloaded;
+use crate::config::Error;
+use crate::sys::{self, logging::DECISION};
+use crate::wire::Key;
+
+impl Daemon {
+    pub(super) fn request_reload(&mut self) {
+        self.state.reloader.request();
+        self.advance_reload();
+    }
+
+    pub(super) fn advance_reload(&mut self) {
+        if let Err(error) = self.state.reloader.advance(&mut self.reactor, &self.resolved) {
+            self.keep_old_settings(error);
+        }
+    }
+
+    pub(super) fn finish_reload(&mut self, result: Result<Reloaded, Error>) {
+        match result {
+            Ok(reloaded) => self.adopt(reloaded),
+            Err(error) => self.keep_old_settings(error),
+        }
+    }
+
+    fn keep_old_settings(&mut self, cause: Error) {
+        self.set_config_warnings(vec![format!("keeping the old settings: {cause}")]);
+    }
+
+    fn set_config_warnings(&mut self, warnings: Vec<String>) {
+        for warning in &warnings {
+            log::warn!(target: DECISION, "{warning}");
+        }
+        self.state.config_warnings = warnings;
+    }
+
+    fn adopt(&mut self, Reloaded { settings, secrets, file_warnings, warnings }: Reloaded) {
+        let old = self.resolved.config.settings.table();
+        let changed = settings.table().into_iter().filter(|(key, value)| old.get(key) != Some(value));
+        let changed: String = changed.map(|(key, value)| format!("; {key} is now {value}")).collect();
+        for warning in &file_warnings {
+            log::warn!("{warning}");
+        }
+        self.resolved.config.settings = settings;
+        self.resolved.config.warnings = file_warnings;
+        self.resolved.has_keys = !secrets.is_empty();
+        self.peers.wire.set_keys(sys::now(), secrets.into_iter().map(Key::new).collect());
+        self.apply_config();
+        log::info!(target: DECISION, "reloaded the configuration{changed}");
+        self.set_config_warnings(warnings);
+    }
+
+    pub(super) fn apply_config(&mut self) {
+        self.resolved.check_floating(&self.node);
+        let guard_config = self.resolved.guard_config();
+        self.helper = guard_config.helper.clone();
+        if let Some(guard_supervisor) = &mut self.guard_supervisor {
+            guard_supervisor.set_config(&mut self.reactor, guard_config);
+        }
+        self.node.handle_params(sys::now(), self.resolved.params());
+    }
+}
