@@ -1,5 +1,7 @@
-//! The nodes' `Ledger`s, with promises reduced to what `promises` shows of them: a node backs one
-//! other at a time, and a lease ends no later than the promises behind it.
+//! The nodes' `Ledger`s, while members are added and removed.
+//!
+//! Time is left out. The model assumes what `promises.rs` checks: a node backs one other at a time, and a
+//! lease ends no later than the promises behind it.
 
 use crate::search::{Model, address};
 use leil_uraft::node::{Change, Ledger, Roster};
@@ -7,6 +9,7 @@ use leil_uraft::node::{Change, Ledger, Roster};
 /// Nodes 0 and 1 stand for election. The others only vote.
 const CONTENDERS: usize = 2;
 
+/// The size of the cluster, and how many of each event one path may have.
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct Bounds {
     hosts: usize,
@@ -30,10 +33,23 @@ pub fn bounds(deep: bool) -> Vec<Bounds> {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
-    Back { voter: usize, leader: usize },
-    Adopt { node: usize, from: usize },
+    /// `voter` gets a request from `leader`, and grants it unless its own member list is newer.
+    Back {
+        voter: usize,
+        leader: usize,
+    },
+    /// `node` takes over the newer member list of `from`.
+    Adopt {
+        node: usize,
+        from: usize,
+    },
+    /// A leader works towards having its list stored on a majority, as it must before it changes it.
     Seal(usize),
-    Toggle { leader: usize, node: usize },
+    /// A leader removes `node` if it is a member, and adds it if not.
+    Toggle {
+        leader: usize,
+        node: usize,
+    },
     Store(usize),
     Crash(usize),
 }
@@ -120,8 +136,9 @@ impl Model for Cluster {
                 let asking = self.hosts[leader].ledger.held();
                 let host = &mut self.hosts[voter];
                 host.ledger.hear(asking);
-                let (held, stored, grants) =
-                    (host.ledger.held(), host.ledger.stored(), host.ledger.may_back(asking.stamp));
+                let held = host.ledger.held();
+                let stored = host.ledger.stored();
+                let grants = host.ledger.may_back(asking.stamp);
                 host.backs = grants.then_some(leader);
                 self.hosts[leader].ledger.hear(held);
                 if grants {
@@ -135,7 +152,8 @@ impl Model for Cluster {
             }
             Step::Seal(leader) => _ = self.seal(leader),
             Step::Toggle { leader, node } if self.seal(leader) => {
-                let (ledger, node) = (&mut self.hosts[leader].ledger, address(node));
+                let ledger = &mut self.hosts[leader].ledger;
+                let node = address(node);
                 let is_member = ledger.roster().members.contains(&node);
                 ledger.change(if is_member { Change::Remove(node) } else { Change::Add(node) }, [].into_iter());
                 self.left.changes -= 1;
@@ -146,7 +164,9 @@ impl Model for Cluster {
                 self.left.crashes -= 1;
                 self.hosts[node].ledger = self.hosts[node].disk.clone();
                 // Its own promise outlasts the crash. Those made to it no longer count.
-                self.hosts.iter_mut().for_each(|host| host.backs = host.backs.filter(|&leader| leader != node));
+                for host in &mut self.hosts {
+                    host.backs = host.backs.filter(|&leader| leader != node);
+                }
             }
         }
         for node in 0..self.hosts.len() {

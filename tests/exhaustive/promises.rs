@@ -24,11 +24,21 @@ pub enum Message {
 #[derive(Clone, Copy, Debug)]
 pub enum Step {
     Tick,
-    Solicit { node: usize, term: u64 },
-    Deliver { to: usize, message: Message },
+    Solicit {
+        node: usize,
+        term: u64,
+    },
+    Deliver {
+        to: usize,
+        message: Message,
+    },
     Resign(usize),
+    /// The address goes before the fence time is up.
     FenceEarly(usize),
-    Restart { node: usize, keeps_note: bool },
+    Restart {
+        node: usize,
+        keeps_note: bool,
+    },
 }
 
 #[derive(Clone, Hash)]
@@ -46,6 +56,7 @@ pub struct Cluster {
     left: Bounds,
 }
 
+/// How many of each event one path may have.
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct Bounds {
     ticks: u8,
@@ -67,7 +78,7 @@ impl Cluster {
     pub fn new(bounds: Bounds) -> Cluster {
         let host = |node| Host { backing: start(Time::ZERO, node, 0, Note::default()), address_until: None };
         Cluster {
-            // After the silence of the first start.
+            // A node promises nothing for a while after it starts. Begin when that is over.
             tick: PROMISE_TICKS + 1,
             hosts: [0, 1, 2].map(host),
             sent: Vec::new(),
@@ -91,7 +102,8 @@ impl Cluster {
     }
 
     fn deliver(&mut self, to: usize, message: Message) {
-        let (now, host) = (self.clock(to), &mut self.hosts[to]);
+        let now = self.clock(to);
+        let host = &mut self.hosts[to];
         match message {
             Message::Request { from, ticket } => {
                 if host.backing.grant(now, address(from), ticket, host.address_until.is_none()).is_ok() {
@@ -105,7 +117,8 @@ impl Cluster {
 
     /// What the guard and the daemon do without being asked.
     fn settle(&mut self, node: usize) {
-        let (now, lease_end) = (self.clock(node), self.lease_end(node));
+        let now = self.clock(node);
+        let lease_end = self.lease_end(node);
         let host = &mut self.hosts[node];
         host.address_until = host.address_until.max(lease_end.map(|end| end + FENCE)).filter(|&end| now < end);
         if let Some(term) = host.backing.release(host.address_until.is_none()) {
@@ -128,7 +141,7 @@ impl Model for Cluster {
         steps.extend((begun && self.left.ticks > 0).then_some(Step::Tick));
         for node in 0..3 {
             let asked = self.sent.iter().any(|sent| matches!(sent, Message::Request { from, .. } if *from == node));
-            // An overlap takes two nodes, and a third that stood would only refuse them more.
+            // Two candidates are enough for two holders. A third would only take promises away from them.
             if node < 2 && self.left.requests > 0 {
                 steps.extend((1..=1 + u64::from(asked)).map(|term| Step::Solicit { node, term }));
             }
@@ -149,7 +162,10 @@ impl Model for Cluster {
 
     fn take(&mut self, step: Step) {
         match step {
-            Step::Tick => (self.tick, self.left.ticks) = (self.tick + 1, self.left.ticks - 1),
+            Step::Tick => {
+                self.tick += 1;
+                self.left.ticks -= 1;
+            }
             Step::Solicit { node, term } => {
                 let now = self.clock(node);
                 if let Some(ticket) = self.hosts[node].backing.solicit(now, term) {
@@ -170,7 +186,9 @@ impl Model for Cluster {
                 self.hosts[node].backing = start(self.clock(node), node, old.start() + 1, note);
             }
         }
-        (0..3).for_each(|node| self.settle(node));
+        for node in 0..3 {
+            self.settle(node);
+        }
     }
 
     fn violation(&self) -> Option<&'static str> {

@@ -15,7 +15,8 @@ pub trait Model: Clone + Hash {
 
 /// Returns the number of states, or the steps to a violation. States are told apart by a 64-bit hash.
 pub fn explore<M: Model>(first: M) -> Result<usize, String> {
-    let (mut seen, mut path) = (HashSet::new(), Vec::new());
+    let mut seen = HashSet::new();
+    let mut path = Vec::new();
     match visit(&first, &mut seen, &mut path) {
         Some(violation) => Err(format!("{violation} after {path:?}")),
         None => Ok(seen.len()),

@@ -1,13 +1,14 @@
 //! The simulator's own account of what clients were told, against which every new leader is judged.
 //!
-//! It never looks at a floor. It sees the writes, the versions that the master announces, and the disks.
+//! It never asks a node how fresh a leader must be. It sees only the writes, the versions that the master announces, and the disks.
 
 use crate::data::Data;
 use crate::world::{DATA_TICK, MS, Micros, World};
 use leil_uraft::node::{Message, ServerState};
 use leil_uraft::time::micros;
 
-/// For a master whose version can't be read: until its node says so, and a slow disk has stored that.
+/// How much longer than `URAFT_MAX_LAG` the lost writes may span when the master's version can't be read:
+/// the time for its node to tell the others so, and for a slow disk to store that.
 const UNREAD_ALLOWANCE: Micros = 7000 * MS;
 
 /// The changes that one master acknowledged in one tick.
@@ -20,12 +21,12 @@ struct Write {
 #[derive(Default)]
 pub struct Account {
     writes: Vec<Write>,
-    /// What clients may count on. `None` before the first master.
+    /// The history of writes that clients may count on. `None` before the first master.
     live: Option<Data>,
     master: Option<usize>,
     /// For each host, the master's versions and when it first heard them, in rising order.
     heard: [Vec<(Micros, u64)>; 16],
-    /// The last that it had heard when it wrote the state file that is now on its disk.
+    /// For each host, the last of those versions when it wrote the state file that is now on its disk.
     on_disk: [u64; 16],
 }
 
@@ -62,7 +63,7 @@ impl Account {
         self.on_disk[host] = heard.min(self.last_heard(host));
     }
 
-    /// A damaged state file excuses nothing: the host had the knowledge on its disk.
+    /// The host forgets the versions that it had not stored. It answers for the stored ones even if the file is damaged.
     pub fn restarted(&mut self, host: usize) {
         let on_disk = self.on_disk[host];
         self.heard[host].retain(|&(_, version)| version <= on_disk);
@@ -91,7 +92,8 @@ impl Account {
 impl World {
     /// Call when `host` gains a lease, and so the right to promote its server.
     pub fn check_new_leader(&mut self, host: usize) {
-        let (account, machine) = (&self.account, &self.hosts[host]);
+        let account = &self.account;
+        let machine = &self.hosts[host];
         let Some(live) = &account.live else { return };
         let data = machine.server.data.clone();
         let shared = live.shared_with(&data);
@@ -121,7 +123,8 @@ impl World {
 
     /// With its state file gone, nothing tells a forked copy from a fresher one.
     fn is_taken_on_trust(&self, host: usize) -> bool {
-        let (machine, live) = (&self.hosts[host], self.account.live.as_ref().unwrap());
+        let machine = &self.hosts[host];
+        let live = self.account.live.as_ref().unwrap();
         machine.state_was_damaged && machine.server.data.version() > machine.server.data.shared_with(live)
     }
 }

@@ -11,11 +11,14 @@ pub const RECOVERY_BOUND: u64 = 20_000 * MS;
 pub struct Checks {
     pub violation: Option<String>,
     pub faults: u64,
+    /// The faults drawn so far, for the message of a violation.
+    pub fault_names: Vec<String>,
     pub promotions: u64,
     pub address_losses: u64,
     pub member_changes: u64,
+    /// The last member list that a leader reported as stored on a majority.
     pub acknowledged: Roster,
-    /// Files were lost, an operator accepted a loss, or upstream's daemon has a say.
+    /// Files were lost, an operator accepted a loss, or upstream's daemon votes, so a stale master is no violation.
     pub freshness_is_waived: bool,
     /// Upstream's daemon has led, and it keeps no account of branches.
     pub forks_went_unrecorded: bool,
@@ -66,6 +69,8 @@ impl World {
         }
     }
 
+    /// A node with no leader, or that can't lead, gives a reason. Scripts search the status for the names of
+    /// upstream's fields, so the reason must contain none of them.
     pub fn check_says_why(&mut self) {
         for host in self.all() {
             let Some(snapshot) = self.snapshot(host) else { continue };
@@ -83,8 +88,7 @@ impl World {
         }
     }
 
-    /// With every fault healed: a master appears, every shadow ends up with its history, and
-    /// the floor keeps up.
+    /// With every fault healed: a master appears, and every shadow ends up with its history.
     pub fn check_recovery(&mut self) {
         let recovered = self.run_until(RECOVERY_BOUND, |world| world.master().is_some());
         self.require(recovered, || "no master after healing".into());
@@ -106,10 +110,13 @@ impl World {
         self.require(converged, || format!("a shadow stays forked or unloaded: {copies:?}"));
     }
 
+    /// Every node's stored floor, the lowest version that it would elect, soon reaches the master's present version.
     pub fn check_floor_keeps_up(&mut self) {
         let Some(master) = self.master() else { return };
-        let (version, setup) = (self.hosts[master].server.data.version(), self.hosts[master].setup);
-        let (readings, storing) = (if setup.has_watch { 1300 * MS } else { 2 * 1300 * MS }, 1100 * MS);
+        let version = self.hosts[master].server.data.version();
+        let setup = self.hosts[master].setup;
+        let readings = if setup.has_watch { 1300 * MS } else { 2 * 1300 * MS };
+        let storing = 1100 * MS;
         self.run(micros(setup.timing.max_lag) + readings + storing);
         let lowest = self.hosts.iter().map(|host| host.lasting.history.floor).min().unwrap();
         self.require(lowest >= version, || format!("a stored floor is {lowest}, long after version {version}"));

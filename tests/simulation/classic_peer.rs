@@ -9,11 +9,12 @@ use leil_uraft::wire::classic::{decode, encode};
 pub struct ClassicPeer {
     release: Upstream,
     role: Role,
+    /// Upstream's word for a leader that a majority has answered. Only a president promotes its server.
     president: bool,
     term: u64,
     voted_for: Option<usize>,
     loyal_to: Option<usize>,
-    /// All in heartbeat periods.
+    /// This and the times below count heartbeat periods.
     tick: u64,
     promise: u64,
     loyal_until: u64,
@@ -48,7 +49,10 @@ impl ClassicPeer {
     }
 
     fn stand(&mut self, me: usize) {
-        (self.role, self.term, self.voted_for, self.votes) = (Role::Candidate, self.term + 1, Some(me), [None; 16]);
+        self.role = Role::Candidate;
+        self.term += 1;
+        self.voted_for = Some(me);
+        self.votes = [None; 16];
         self.votes[me] = Some(true);
     }
 }
@@ -59,8 +63,11 @@ impl World {
     }
 
     pub fn classic_tick(&mut self, host: usize) {
-        let (members, version, setup) = (self.hosts.len(), self.classic_version(host), self.hosts[host].setup);
-        let (fit, spread) = (self.hosts[host].server.running, self.rng.u64(1..10));
+        let members = self.hosts.len();
+        let version = self.classic_version(host);
+        let setup = self.hosts[host].setup;
+        let fit = self.hosts[host].server.running;
+        let spread = self.rng.u64(1..10);
         let peer = self.hosts[host].classic.as_mut().unwrap();
         peer.tick += 1;
         peer.next_tick += micros(setup.timing.heartbeat);
@@ -73,7 +80,9 @@ impl World {
         };
         let loyal = peer.answered.iter().flatten().filter(|&&tick| peer.tick - tick < peer.promise + grace).count();
         if was_president && (loyal <= members / 2 || !fit) {
-            (peer.president, peer.role, peer.stand_at) = (false, Role::Follower, peer.tick + peer.promise + spread);
+            peer.president = false;
+            peer.role = Role::Follower;
+            peer.stand_at = peer.tick + peer.promise + spread;
         } else if peer.role == Role::Leader {
             peer.president = loyal > members / 2;
         } else if peer.tick >= peer.stand_at && fit {
@@ -83,7 +92,9 @@ impl World {
         let sender = host as i32;
         let body =
             if peer.role == Role::Leader { ClassicBody::Heartbeat { sender } } else { ClassicBody::Vote { sender } };
-        let (frame, role, votes) = (Classic { body, term: peer.term, tick: peer.tick, version }, peer.role, peer.votes);
+        let frame = Classic { body, term: peer.term, tick: peer.tick, version };
+        let role = peer.role;
+        let votes = peer.votes;
         for to in self
             .all()
             .filter(|&to| to != host && (role == Role::Leader || role == Role::Candidate && votes[to].is_none()))
@@ -109,23 +120,30 @@ impl World {
 
     pub fn classic_receive(&mut self, host: usize, from: usize, bytes: &[u8]) {
         let Some(frame) = decode(bytes) else { return };
-        let (members, version, spread) = (self.hosts.len(), self.classic_version(host), self.rng.u64(1..10));
+        let members = self.hosts.len();
+        let version = self.classic_version(host);
+        let spread = self.rng.u64(1..10);
         let peer = self.hosts[host].classic.as_mut().unwrap();
-        let (was_president, current) = (peer.president, frame.term >= peer.term);
+        let was_president = peer.president;
+        let current = frame.term >= peer.term;
         if frame.term > peer.term {
             peer.term = frame.term;
             if peer.president && peer.release == Upstream::V4 {
                 return peer.stand(host);
             }
-            (peer.role, peer.voted_for, peer.president) = (Role::Follower, None, false);
+            peer.role = Role::Follower;
+            peer.voted_for = None;
+            peer.president = false;
         }
         let reply = match frame.body {
             _ if !current && peer.release == Upstream::V4 => None,
             ClassicBody::Heartbeat { .. } => {
                 if current {
-                    (peer.role, peer.president, peer.loyal_to) = (Role::Follower, false, Some(from));
-                    (peer.loyal_until, peer.stand_at) =
-                        (peer.tick + peer.promise + 1, peer.tick + peer.promise + spread);
+                    peer.role = Role::Follower;
+                    peer.president = false;
+                    peer.loyal_to = Some(from);
+                    peer.loyal_until = peer.tick + peer.promise + 1;
+                    peer.stand_at = peer.tick + peer.promise + spread;
                 }
                 Some(ClassicBody::HeartbeatReply { accepted: current })
             }
@@ -137,7 +155,8 @@ impl World {
                 };
                 let granted = current && peer.role == Role::Follower && frame.version >= version && free;
                 if granted {
-                    (peer.voted_for, peer.stand_at) = (Some(from), peer.tick + peer.promise + spread);
+                    peer.voted_for = Some(from);
+                    peer.stand_at = peer.tick + peer.promise + spread;
                 }
                 Some(ClassicBody::VoteReply { granted })
             }

@@ -44,7 +44,9 @@ impl Data {
 
     /// Takes whatever is numbered after its own last change, as a real shadow does.
     fn follow(&mut self, master: &Data) {
-        master.0.iter().for_each(|&(writer, end)| self.extend_to(writer, end));
+        for &(writer, end) in &master.0 {
+            self.extend_to(writer, end);
+        }
     }
 
     /// The version up to which both hold the same changes.
@@ -82,7 +84,11 @@ pub struct Server {
 
 impl Server {
     pub fn stop(&mut self) {
-        (self.running, self.loaded, self.frozen, self.master_of, self.upstream) = (false, false, false, None, None);
+        self.running = false;
+        self.loaded = false;
+        self.frozen = false;
+        self.master_of = None;
+        self.upstream = None;
     }
 
     pub fn is_working_master(&self) -> bool {
@@ -126,7 +132,8 @@ impl World {
     /// Shadows get the earlier changes before clients make more, so they always trail a busy master.
     pub fn write_and_replicate(&mut self) {
         let Some(master) = self.master() else { return };
-        let (data, promotion) = (self.hosts[master].server.data.clone(), self.hosts[master].server.master_of.unwrap());
+        let data = self.hosts[master].server.data.clone();
+        let promotion = self.hosts[master].server.master_of.unwrap();
         for host in self.all().filter(|&host| host != master) {
             let connects = self.reaches(host, master) && self.data_rng.u8(..4) == 0;
             let server = &mut self.hosts[host].server;
@@ -137,13 +144,15 @@ impl World {
                 || (server.upstream != Some((master, promotion)) && self.data_rng.u8(..8) == 0);
             if connects && able && free {
                 if !server.loaded || server.data.version() > data.version() {
-                    (server.data, server.loaded) = (data.clone(), true);
+                    server.data = data.clone();
+                    server.loaded = true;
                 }
                 server.upstream = Some((master, promotion));
             }
         }
         for host in self.listeners(master) {
-            let (server, mut sent) = (&mut self.hosts[host].server, data.clone());
+            let server = &mut self.hosts[host].server;
+            let mut sent = data.clone();
             sent.truncate(server.pace.map_or(u64::MAX, |pace| server.data.version() + pace));
             server.data.follow(&sent);
         }
@@ -157,7 +166,9 @@ impl World {
         if self.hosts[host].server.master_of.is_none() {
             self.check_promotion(host);
             let server = &mut self.hosts[host].server;
-            (server.running, server.loaded, server.upstream) = (true, true, None);
+            server.running = true;
+            server.loaded = true;
+            server.upstream = None;
             server.master_of = Some(self.checks.promotions);
         }
     }
@@ -180,12 +191,15 @@ impl World {
     }
 
     pub fn quick_stop(&mut self, host: usize) -> Outcome {
-        let (listeners, data) = (self.listeners(host), self.hosts[host].server.data.clone());
+        let listeners = self.listeners(host);
+        let data = self.hosts[host].server.data.clone();
         let connected = self.hosts.iter().any(|other| other.server.upstream.is_some_and(|(master, _)| master == host));
         if !connected || !self.hosts[host].server.is_working_master() {
             return Outcome::Failure;
         }
-        listeners.into_iter().for_each(|shadow| self.hosts[shadow].server.data.follow(&data));
+        for shadow in listeners {
+            self.hosts[shadow].server.data.follow(&data);
+        }
         self.stop_server(host);
         Outcome::Success { version: Some(data.version()) }
     }

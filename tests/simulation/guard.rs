@@ -15,14 +15,15 @@ pub struct Guard {
     /// In true time.
     fence_time: Micros,
     wake: Micros,
-    /// Counts the verbs that it has started or killed.
+    /// Rises when it starts or kills a verb, so that the end of an earlier one is ignored.
     run: u64,
 }
 
+/// A host's guards: that of the running daemon, and those of earlier ones that are still fencing.
 #[derive(Default)]
 pub struct Guards {
     all: Vec<Guard>,
-    /// They may not remove the address themselves, and `drop-ip` takes the whole fence time.
+    /// The guards lack the privilege to remove the address themselves, and `drop-ip` takes the whole fence time.
     pub slow: bool,
     pub drop_ip_fails: bool,
     pub cannot_start: bool,
@@ -59,7 +60,7 @@ impl World {
         self.tell(host, 50, Input::Guard(true));
     }
 
-    /// No other can be forked, so the daemon does what it can by itself.
+    /// The guard dies and no new one can be forked, so the daemon has to fence by itself.
     pub fn lose_guard(&mut self, host: usize) {
         // A frozen daemon with no guard is beyond the guarantee, and only a guard can drop a route.
         let machine = &mut self.hosts[host];
@@ -87,7 +88,8 @@ impl World {
 
     pub fn arm_guard(&mut self, host: usize, lease: Option<Lease>) {
         let machine = &self.hosts[host];
-        let (now, rate) = (machine.clock(self.now), machine.setup.clock_rate);
+        let now = machine.clock(self.now);
+        let rate = machine.setup.clock_rate;
         let lease_end = machine.true_time(lease.map_or(Time::ZERO, |lease| lease.until));
         let Some(guard) = self.own_guard(host) else { return };
         guard.lease_end = lease_end;
@@ -98,7 +100,8 @@ impl World {
     }
 
     pub fn order_guard(&mut self, host: usize, order: Order) {
-        let (true_now, now) = (self.now, self.hosts[host].clock(self.now));
+        let true_now = self.now;
+        let now = self.hosts[host].clock(self.now);
         if let Order::Hold { generation } | Order::Fence { generation } = order {
             self.hosts[host].guards.generation = generation;
         }
@@ -119,7 +122,7 @@ impl World {
         self.wake_guards(host);
     }
 
-    /// As the kernel's notifications do.
+    /// As the kernel does when an address or a link changes.
     pub fn wake_guards(&mut self, host: usize) {
         for guard in &mut self.hosts[host].guards.all {
             guard.wake = self.now;
@@ -130,7 +133,8 @@ impl World {
         for place in 0..self.hosts[host].guards.all.len() {
             let machine = &mut self.hosts[host];
             let shown = machine.has_address && !machine.setup.routed;
-            let (now, carrier) = (machine.clock(self.now), machine.carrier);
+            let now = machine.clock(self.now);
+            let carrier = machine.carrier;
             let guard = &mut machine.guards.all[place];
             let present = if shown { Present::All } else { Present::None };
             let wake = guard.policy.step(now, Observed { lease_runs: self.now < guard.lease_end, present, carrier });
@@ -143,7 +147,8 @@ impl World {
     }
 
     fn carry_out_for_guard(&mut self, host: usize, place: usize, action: Action) {
-        let (now, guards) = (self.hosts[host].clock(self.now), &mut self.hosts[host].guards);
+        let now = self.hosts[host].clock(self.now);
+        let guards = &mut self.hosts[host].guards;
         let guard = &mut guards.all[place];
         let start = guard.start;
         guard.wake = self.now;
@@ -160,7 +165,8 @@ impl World {
             Action::Run(verb) => {
                 guard.run += 1;
                 let slow = guards.slow && verb == FenceVerb::DropIp;
-                let (delay, run) = (if slow { guard.fence_time } else { guard.fence_time.min(1000) }, guard.run);
+                let delay = if slow { guard.fence_time } else { guard.fence_time.min(1000) };
+                let run = guard.run;
                 self.schedule(delay, host, Happening::FenceVerb { start, run, verb });
             }
             Action::KillVerb => guard.run += 1,

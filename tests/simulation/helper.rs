@@ -9,7 +9,7 @@ pub struct Helper {
     /// The verb, the number of this run, and the daemon start that asked for it.
     pub running: Option<(Verb, u64, u64)>,
     runs: u64,
-    /// Added to every verb and probe, at most.
+    /// The most that is added, at random, to the time of a verb or probe.
     pub slowness: Micros,
     pub promote_fails: bool,
     pub promote_hangs: bool,
@@ -38,7 +38,8 @@ impl World {
         let overlaps = machine.helper.running.is_some_and(|(.., start)| start == machine.starts);
         machine.helper.runs += 1;
         machine.helper.running = Some((verb, machine.helper.runs, machine.starts));
-        let (run, admitted) = (machine.helper.runs, machine.guards.admits(self.now));
+        let run = machine.helper.runs;
+        let admitted = machine.guards.admits(self.now);
         self.require(!overlaps, || format!("{verb:?} started while another verb ran"));
         if verb.adds_address() && !admitted {
             return self.kill_promotion(host);
@@ -115,14 +116,16 @@ impl World {
     pub fn start_probe(&mut self, host: usize, with_version: bool) {
         let machine = &self.hosts[host];
         let waiting = if machine.server.is_unresponsive(self.now) { 200 * MS } else { 0 };
-        let (start, spawning) = (machine.starts, if machine.setup.has_watch { 0 } else { 10 * MS });
+        let start = machine.starts;
+        let spawning = if machine.setup.has_watch { 0 } else { 10 * MS };
         let delay = waiting + spawning + self.helper_delay(host) / 4;
         self.schedule(delay, host, Happening::Probe { start, with_version });
     }
 
     pub fn answer_probe(&mut self, host: usize, with_version: bool) {
         let machine = &self.hosts[host];
-        let (server, watched) = (&machine.server, machine.setup.has_watch);
+        let server = &machine.server;
+        let watched = machine.setup.has_watch;
         let version = Some(server.data.version());
         let bare = |state| Server { state, ..Server::default() };
         let seen = match () {

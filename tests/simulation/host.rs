@@ -18,13 +18,15 @@ pub struct Setup {
     pub kind: Kind,
     pub timing: Timing,
     pub priority: u32,
+    /// The daemon keeps a connection to its server, rather than polling it through the helper.
     pub has_watch: bool,
     /// The floating IP is a route that no interface shows, as in a cloud.
     pub routed: bool,
     /// Clock ticks per million true ones.
     pub clock_rate: u64,
+    /// Runs this release of upstream's daemon instead of ours.
     pub upstream: Option<Upstream>,
-    /// A bit for each host that its file lists.
+    /// A bit for each host that its configuration file lists.
     pub listed: u16,
 }
 
@@ -69,7 +71,9 @@ pub struct Host {
     pub guards: Guards,
     pub helper: Helper,
     pub server: Server,
+    /// The runtime file, which a reboot loses.
     pub note: Note,
+    /// The state file as it is on disk.
     pub lasting: Lasting,
     /// What the daemon last asked to have stored.
     pub intended: Lasting,
@@ -131,7 +135,9 @@ impl World {
     }
 
     pub fn boot_all(&mut self) {
-        self.all().for_each(|host| self.boot(host));
+        for host in self.all() {
+            self.boot(host);
+        }
     }
 
     pub fn start_daemon(&mut self, host: usize) {
@@ -143,7 +149,8 @@ impl World {
         self.hosts[host].starts += 1;
         self.account.restarted(host);
         if let Some(upstream) = setup.upstream {
-            return self.hosts[host].classic = Some(ClassicPeer::new(self.now, upstream, &setup.timing));
+            self.hosts[host].classic = Some(ClassicPeer::new(self.now, upstream, &setup.timing));
+            return;
         }
         let params = Params {
             me: address(host),
@@ -187,7 +194,10 @@ impl World {
         self.note(host, "* host vanishes");
         self.drop_address(host);
         let machine = &mut self.hosts[host];
-        (machine.daemon, machine.classic, machine.wake, machine.note) = (None, None, Micros::MAX, Note::default());
+        machine.daemon = None;
+        machine.classic = None;
+        machine.wake = Micros::MAX;
+        machine.note = Note::default();
         machine.guards.vanish();
         machine.helper.running = None;
         machine.server.stop();
@@ -204,7 +214,9 @@ impl World {
     pub fn thaw_daemon(&mut self, host: usize) {
         if let Some(backlog) = self.hosts[host].daemon.as_mut().and_then(|daemon| daemon.backlog.take()) {
             self.note(host, "* daemon thaws");
-            backlog.into_iter().for_each(|happening| self.happen(host, happening));
+            for happening in backlog {
+                self.happen(host, happening);
+            }
             self.drive(host, Node::handle_timeout);
         }
     }
@@ -270,7 +282,8 @@ impl World {
     }
 
     fn receive(&mut self, host: usize, from: usize, bytes: &[u8]) {
-        let (now, sender) = (self.hosts[host].clock(self.now), address(from));
+        let now = self.hosts[host].clock(self.now);
+        let sender = address(from);
         let Some(daemon) = &mut self.hosts[host].daemon else { return };
         let received = daemon.wire.receive(now, sender, bytes);
         if received.greet {
@@ -292,7 +305,9 @@ impl World {
         let machine = &mut self.hosts[host];
         let now = machine.clock(self.now);
         let node = &machine.daemon.as_ref().unwrap().node;
-        let (lease, deadline, stopped) = (node.lease(), node.poll_deadline(), node.has_stopped());
+        let lease = node.lease();
+        let deadline = node.poll_deadline();
+        let stopped = node.has_stopped();
         machine.wake = machine.true_time(deadline);
         if !std::mem::replace(&mut machine.had_lease, lease.is_some()) && lease.is_some() {
             self.check_new_leader(host);
@@ -317,7 +332,9 @@ impl World {
                 }
                 Output::Send { to, packet } => {
                     let bytes = machine.daemon.as_mut().unwrap().wire.encode(now, to, &packet).map(<[u8]>::to_vec);
-                    bytes.into_iter().for_each(|bytes| self.transmit(host, host_of(to), bytes));
+                    if let Some(bytes) = bytes {
+                        self.transmit(host, host_of(to), bytes);
+                    }
                 }
                 Output::Run(verb) => self.start_verb(host, verb),
                 Output::Probe { with_version } => self.start_probe(host, with_version),

@@ -5,14 +5,17 @@
 mod account;
 mod checks;
 mod classic_peer;
+mod clusters;
 mod data;
 mod faults;
 mod guard;
 mod helper;
 mod host;
 mod membership;
+mod random_faults;
 mod scenarios;
 mod schedules;
+mod weights;
 mod world;
 
 use leil_uraft::node::Rule;

@@ -1,10 +1,10 @@
 //! Changes of members: asking for them, and what must hold of them.
 
 use crate::world::{MS, World, address, host_of};
-use leil_uraft::node::{Change, Errand, Progress, Roster};
+use leil_uraft::node::{Change, Errand, Progress};
 
 impl World {
-    /// The list as `host` has it.
+    /// The member list as `host` has it: the stored one, or else that of its configuration file.
     pub fn members_of(&self, host: usize) -> Vec<usize> {
         let roster = &self.hosts[host].intended.roster;
         if roster.is_stored() { roster.members.iter().copied().map(host_of).collect() } else { self.file_list(host) }
@@ -41,8 +41,8 @@ impl World {
     }
 
     pub fn check_list_of_leader(&mut self, leader: usize) {
-        let (acknowledged, held): (Roster, Roster) =
-            (self.checks.acknowledged.clone(), self.hosts[leader].intended.roster.clone());
+        let acknowledged = self.checks.acknowledged.clone();
+        let held = self.hosts[leader].intended.roster.clone();
         let keeps = held.stamp.version > acknowledged.stamp.version || held.members == acknowledged.members;
         self.require(keeps || !acknowledged.is_stored(), || {
             format!("a change was undone: {acknowledged:?} became {held:?}")
@@ -53,7 +53,8 @@ impl World {
     pub fn check_lists_agree(&mut self) {
         let agree = |world: &World| {
             world.master().is_some_and(|master| {
-                let (members, former) = (world.members_of(master), &world.hosts[master].intended.roster.former);
+                let members = world.members_of(master);
+                let former = &world.hosts[master].intended.roster.former;
                 members.iter().all(|&member| world.members_of(member) == members)
                     && former.iter().all(|&gone| !world.members_of(host_of(gone)).contains(&host_of(gone)))
             })

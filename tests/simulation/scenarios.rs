@@ -29,7 +29,8 @@ fn scenarios_produce_their_logs() {
 }
 
 fn play(script: &str) -> Result<String, String> {
-    let (mut world, mut output) = (World::new(1, Vec::new()), String::new());
+    let mut world = World::new(1, Vec::new());
+    let mut output = String::new();
     for line in script.lines().filter(|line| !line.starts_with(INDENT)) {
         output += &format!("{line}\n");
         let words: Vec<_> = line.split('#').next().unwrap().split_whitespace().collect();
@@ -71,7 +72,8 @@ fn obey(world: &mut World, words: &[&str]) {
         ["version", _, _] => world.hosts[number(1)].server.data = Data::at(number(2) as u64),
         ["timeout", _, _] => {
             let timing = &mut world.hosts[number(1)].setup.timing;
-            (timing.promise, timing.election_max) = (ms(number(2) as u64), ms(number(2) as u64 + 200));
+            timing.promise = ms(number(2) as u64);
+            timing.election_max = ms(number(2) as u64 + 200);
         }
         ["file", _, listed @ ..] => {
             world.hosts[number(1)].setup.listed = (0..listed.len()).map(|place| 1 << number(place + 2)).sum()

@@ -1,66 +1,75 @@
-//! Random clusters and what happens to them. Each kind of schedule has its own expectations.
+//! The kinds of random schedule: what each does to a cluster, and what it expects beyond the guarantees.
 
+use crate::clusters::{cluster, established, shadows, stall_all_but};
 use crate::data::Data;
 use crate::host::{Setup, Upstream};
+use crate::weights::{Weights, at_random, in_turn};
 use crate::world::{MS, World, address};
 use leil_uraft::node::{Errand, Kind, Order};
 use leil_uraft::time::ms;
 
+#[derive(Clone, Copy, Debug)]
+enum Schedule {
+    HarmlessFaults,
+    PlannedHandover,
+    OneFailure,
+    ColdStart,
+    MixedCluster,
+    ChangingMembers,
+    BurstOfFailovers,
+    UnreadMaster,
+    DamagedState,
+    FailingFence,
+    StuckPromotion,
+    TroubledHandover,
+    Anything,
+}
+
+/// Seeds take the rows in turn. The rarer kinds share a row, within which one is drawn at random.
+const SCHEDULES: &Weights<&Weights<Schedule>> = &[
+    (1, &[(1, Schedule::HarmlessFaults)]),
+    (2, &[(1, Schedule::PlannedHandover)]),
+    (2, &[(1, Schedule::OneFailure)]),
+    (1, &[(1, Schedule::ColdStart)]),
+    (1, &[(1, Schedule::MixedCluster)]),
+    (5, &[(1, Schedule::ChangingMembers)]),
+    (1, &[(1, Schedule::BurstOfFailovers)]),
+    (1, &[(1, Schedule::UnreadMaster), (3, Schedule::DamagedState)]),
+    (1, &[(1, Schedule::FailingFence), (1, Schedule::StuckPromotion), (2, Schedule::TroubledHandover)]),
+    (5, &[(1, Schedule::Anything)]),
+];
+
 pub fn run(seed: u64) -> Result<World, String> {
-    let mut rng = fastrand::Rng::with_seed(seed);
-    let mut world = match seed % 20 {
-        0 => harmless_faults(&mut rng),
-        1 | 2 => planned_handover(&mut rng),
-        3 | 4 => one_failure(&mut rng),
-        5 => cold_start(&mut rng),
-        6 => mixed_cluster(&mut rng),
-        7..=11 => changing_members(&mut rng),
-        12 => burst_of_failovers(&mut rng),
-        13 if rng.u8(..4) == 0 => unread_master(&mut rng),
-        13 => damaged_state(&mut rng),
-        14 => match rng.u8(..4) {
-            0 => failing_fence(&mut rng),
-            1 => stuck_promotion(&mut rng),
-            _ => troubled_handover(&mut rng),
-        },
-        _ => anything(&mut rng),
+    let rng = &mut fastrand::Rng::with_seed(seed);
+    let schedule = at_random(in_turn(SCHEDULES, seed), rng);
+    if crate::world::is_tracing() {
+        println!("seed {seed}: {schedule:?}");
+    }
+    let mut world = match schedule {
+        Schedule::HarmlessFaults => harmless_faults(rng),
+        Schedule::PlannedHandover => planned_handover(rng),
+        Schedule::OneFailure => one_failure(rng),
+        Schedule::ColdStart => cold_start(rng),
+        Schedule::MixedCluster => mixed_cluster(rng),
+        Schedule::ChangingMembers => changing_members(rng),
+        Schedule::BurstOfFailovers => burst_of_failovers(rng),
+        Schedule::UnreadMaster => unread_master(rng),
+        Schedule::DamagedState => damaged_state(rng),
+        Schedule::FailingFence => failing_fence(rng),
+        Schedule::StuckPromotion => stuck_promotion(rng),
+        Schedule::TroubledHandover => troubled_handover(rng),
+        Schedule::Anything => anything(rng),
     };
     world.check_says_why();
     world.heal_everything();
     world.check_recovery();
     world.check_lists_agree();
-    world.checks.violation.take().map_or(Ok(world), Err)
-}
-
-/// Waits are shorter than the defaults, so that more happens in each simulated second.
-fn cluster(rng: &mut fastrand::Rng, fewest: usize) -> Vec<Setup> {
-    let size = rng.choice([1, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 6, 7]).unwrap().max(fewest);
-    let (electors, staggered, base) = (rng.usize(..=size / 2) * rng.usize(..2), rng.u8(..3) == 0, Setup::default());
-    let base = Setup { routed: rng.u8(..5) == 0, ..base };
-    let mut setups: Vec<_> = (0..size)
-        .map(|host| {
-            let mut setup = Setup { priority: 100 + rng.u32(..2), has_watch: rng.u8(..4) > 0, ..base };
-            setup.kind = if host < electors { Kind::Elector } else { Kind::Metadata };
-            setup.clock_rate = rng.choice([990_000, 1_000_000, 1_010_000]).unwrap();
-            let timing = &mut setup.timing;
-            timing.promise = ms(if staggered { rng.u64(300..900) } else { 400 });
-            (timing.election_max, timing.heartbeat, timing.grace) =
-                (timing.promise + ms(200), ms(60), ms(rng.u64(..400)));
-            (timing.max_lag, timing.startup_wait, timing.hang_timeout) = (ms(300), ms(1500), Some(ms(1500)));
-            setup
-        })
-        .collect();
-    rng.shuffle(&mut setups);
-    setups
-}
-
-fn established(rng: &mut fastrand::Rng, setups: Vec<Setup>) -> (World, usize) {
-    let mut world = World::new(rng.u64(..), setups);
-    world.hosts.iter_mut().for_each(|host| host.guards.slow = rng.bool());
-    world.boot_all();
-    world.check_recovery();
-    let master = world.master().unwrap_or(0);
-    (world, master)
+    match &world.checks.violation {
+        Some(violation) => {
+            Err(format!("{schedule:?} with faults [{}], {violation}", world.checks.fault_names.join(", ")))
+        }
+        None => Ok(world),
+    }
 }
 
 fn anything(rng: &mut fastrand::Rng) -> World {
@@ -75,6 +84,7 @@ fn anything(rng: &mut fastrand::Rng) -> World {
     world
 }
 
+/// Nodes are added and removed amid faults.
 fn changing_members(rng: &mut fastrand::Rng) -> World {
     let mut setups = cluster(rng, 5);
     let first_members = rng.usize(1..=setups.len());
@@ -85,7 +95,9 @@ fn changing_members(rng: &mut fastrand::Rng) -> World {
     let (mut world, _) = established(rng, setups);
     for _ in 0..rng.u8(3..=8) {
         world.run_until(1000 * MS, |world| world.holder().is_some());
-        world.holder().into_iter().for_each(|leader| _ = world.ask_for_change(leader, rng.usize(world.all())));
+        if let Some(leader) = world.holder() {
+            world.ask_for_change(leader, rng.usize(world.all()));
+        }
         // Short waits put the fault between the steps of the change.
         for _ in 0..rng.u8(1..4) {
             let longest = rng.choice([5, 200, 500, 1000]).unwrap();
@@ -95,33 +107,66 @@ fn changing_members(rng: &mut fastrand::Rng) -> World {
         }
         if rng.bool() {
             world.heal_network();
-            world.all().for_each(|host| world.repair(host));
+            world.repair_all();
         }
         world.run(rng.u64(..1000 * MS));
     }
     world
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Harmless {
+    LossyNetwork,
+    IsolateFollower,
+    DropMasterToFollower,
+    PowerOffFollower,
+    KillFollower,
+    FreezeFollower,
+    JunkFromMastersHelper,
+    SlowMaster,
+}
+
+const HARMLESS: &Weights<Harmless> = &[
+    (1, Harmless::LossyNetwork),
+    (1, Harmless::IsolateFollower),
+    (1, Harmless::DropMasterToFollower),
+    (1, Harmless::PowerOffFollower),
+    (1, Harmless::KillFollower),
+    (1, Harmless::FreezeFollower),
+    (1, Harmless::JunkFromMastersHelper),
+    (1, Harmless::SlowMaster),
+];
+
+/// None of these may cause an election or move the address.
 fn harmless_faults(rng: &mut fastrand::Rng) -> World {
     let mut setups = cluster(rng, 3);
-    setups
-        .iter_mut()
-        .for_each(|setup| (setup.timing.heartbeat, setup.timing.promise) = (ms(20), setup.timing.promise.max(ms(400))));
+    for setup in &mut setups {
+        setup.timing.heartbeat = ms(20);
+        setup.timing.promise = setup.timing.promise.max(ms(400));
+    }
     let (mut world, master) = established(rng, setups);
     world.check_floor_keeps_up();
-    let (losses, term) = (world.checks.address_losses, world.snapshot(master).map(|snapshot| snapshot.term));
+    let losses = world.checks.address_losses;
+    let term = world.snapshot(master).map(|snapshot| snapshot.term);
     for _ in 0..3 {
         let other = (master + rng.usize(1..world.hosts.len())) % world.hosts.len();
         world.checks.faults += 1;
-        match rng.u8(..8) {
-            0 => (world.network.loss_percent, world.network.duplicate_percent, world.network.jitter) = (20, 20, 5 * MS),
-            1 => world.network.isolate(other),
-            2 => world.network.cut[master] = 1 << other,
-            3 => world.power_off(other),
-            4 => world.kill_daemon(other),
-            5 => world.freeze_daemon(other),
-            6 => world.hosts[master].helper.prints_junk = true,
-            _ => (world.hosts[master].helper.slowness, world.hosts[master].disk_delay) = (3000 * MS, 3000 * MS),
+        match world.record_fault(other, at_random(HARMLESS, rng)) {
+            Harmless::LossyNetwork => {
+                world.network.loss_percent = 20;
+                world.network.duplicate_percent = 20;
+                world.network.jitter = 5 * MS;
+            }
+            Harmless::IsolateFollower => world.network.isolate(other),
+            Harmless::DropMasterToFollower => world.network.cut[master] = 1 << other,
+            Harmless::PowerOffFollower => world.power_off(other),
+            Harmless::KillFollower => world.kill_daemon(other),
+            Harmless::FreezeFollower => world.freeze_daemon(other),
+            Harmless::JunkFromMastersHelper => world.hosts[master].helper.prints_junk = true,
+            Harmless::SlowMaster => {
+                world.hosts[master].helper.slowness = 3000 * MS;
+                world.hosts[master].disk_delay = 3000 * MS;
+            }
         }
         world.run(rng.u64(..1500 * MS));
         world.heal_everything();
@@ -133,6 +178,18 @@ fn harmless_faults(rng: &mut fastrand::Rng) -> World {
     world
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Handover {
+    Terminate,
+    Drain,
+    Switchover,
+    SwitchoverToSlowNode,
+}
+
+const HANDOVERS: &Weights<Handover> =
+    &[(1, Handover::Terminate), (1, Handover::Drain), (1, Handover::Switchover), (1, Handover::SwitchoverToSlowNode)];
+
+/// The master leaves on purpose. It must be replaced soon, and nothing may be lost.
 fn planned_handover(rng: &mut fastrand::Rng) -> World {
     let setups = cluster(rng, 3).into_iter().map(|setup| Setup { has_watch: true, ..setup }).collect();
     let (mut world, master) = established(rng, setups);
@@ -144,14 +201,15 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
         world.start_daemon(follower);
         world.run(70 * MS);
     }
-    (world.checks.hands_over, world.checks.faults) = (Some(master), 1);
+    world.checks.hands_over = Some(master);
+    world.checks.faults = 1;
     let asker = rng.usize(world.all());
     let mut target = None;
-    match rng.u8(..4) {
-        0 => world.terminate(master),
-        1 => world.order(asker, Order::Drain(address(master))),
-        2 => _ = world.ask(asker, master, 1, Errand::Switchover { to: None }),
-        _ => {
+    match world.record_fault(master, at_random(HANDOVERS, rng)) {
+        Handover::Terminate => world.terminate(master),
+        Handover::Drain => world.order(asker, Order::Drain(address(master))),
+        Handover::Switchover => _ = world.ask(asker, master, 1, Errand::Switchover { to: None }),
+        Handover::SwitchoverToSlowNode => {
             target = shadows(&world, master).pop();
             // The others are ready long before it is.
             world.hosts[target.unwrap()].helper.slowness = 500 * MS;
@@ -168,6 +226,7 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
     world
 }
 
+/// The master's host vanishes while shadows lag by different amounts. The freshest must succeed it.
 fn one_failure(rng: &mut fastrand::Rng) -> World {
     let mut setups = cluster(rng, 3);
     for setup in &mut setups {
@@ -179,15 +238,12 @@ fn one_failure(rng: &mut fastrand::Rng) -> World {
         world.hosts[host].server.stalled = rng.bool();
         world.run(rng.u64(..(250 / world.hosts.len() as u64)) * MS);
     }
-    (world.checks.expects_freshest, world.checks.faults) = (true, 1);
+    world.checks.expects_freshest = true;
+    world.checks.faults = 1;
     world.power_off(master);
     let replaced = world.run_until(1500 * MS, |world| world.master().is_some());
     world.require(replaced, || "no successor in time".into());
     world
-}
-
-fn shadows(world: &World, master: usize) -> Vec<usize> {
-    world.all().filter(|&host| host != master && world.hosts[host].setup.kind == Kind::Metadata).collect()
 }
 
 /// Shadows lag, and `quick-stop` is missing or misbehaves. The master may stay, but nothing may be lost.
@@ -210,16 +266,29 @@ fn troubled_handover(rng: &mut fastrand::Rng) -> World {
     world.checks.hands_over = Some(master);
     world.checks.faults = 2;
     let stops = rng.bool();
-    if stops {
-        world.terminate(master);
-    } else {
-        world.ask(master, master, 1, Errand::Switchover { to: None });
-    }
+    step_down(&mut world, master, if stops { StepDown::Terminate } else { StepDown::Switchover }, 1);
     let machine = &world.hosts[master];
     let must_move = stops && recovers && machine.helper.quick_stop_fault.is_none();
     let moved = world.run_until(9000 * MS, |world| world.master().is_some_and(|now| now != master));
     world.require(moved || !must_move, || "the leader did not wait for shadows that made progress".into());
     world
+}
+
+/// Why a master that is still running gives up the address.
+#[derive(Clone, Copy, Debug)]
+enum StepDown {
+    Terminate,
+    KillServer,
+    Switchover,
+}
+
+/// `request_id` tells one switchover from the next.
+fn step_down(world: &mut World, master: usize, cause: StepDown, request_id: u64) {
+    match world.record_fault(master, cause) {
+        StepDown::Terminate => world.terminate(master),
+        StepDown::KillServer => world.kill_server(master),
+        StepDown::Switchover => _ = world.ask(master, master, request_id, Errand::Switchover { to: None }),
+    }
 }
 
 /// Only `drop-ip` can take the address away, and for a while it fails.
@@ -228,11 +297,8 @@ fn failing_fence(rng: &mut fastrand::Rng) -> World {
     let (mut world, master) = established(rng, setups);
     world.hosts[master].guards.drop_ip_fails = true;
     world.checks.faults = 2;
-    match rng.u8(..3) {
-        0 => world.terminate(master),
-        1 => world.kill_server(master),
-        _ => _ = world.ask(master, master, 1, Errand::Switchover { to: None }),
-    }
+    let causes = [(1, StepDown::Terminate), (1, StepDown::KillServer), (1, StepDown::Switchover)];
+    step_down(&mut world, master, at_random(&causes, rng), 1);
     world.run(rng.u64(..3000 * MS));
     if rng.bool() {
         world.kill_daemon(master);
@@ -270,16 +336,6 @@ fn stuck_promotion(rng: &mut fastrand::Rng) -> World {
     world
 }
 
-/// Every metadata node but `master` and the last `spared` of them stops following. Returns those that still do.
-fn stall_all_but(world: &mut World, master: usize, spared: usize) -> Vec<usize> {
-    let mut shadows = shadows(world, master);
-    let following = shadows.split_off(shadows.len().saturating_sub(spared));
-    for host in shadows {
-        world.hosts[host].server.stalled = true;
-    }
-    following
-}
-
 /// No leader lasts for `URAFT_MAX_LAG`, while some shadows fall ever further behind.
 fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
     let mut setups = cluster(rng, 5);
@@ -293,10 +349,9 @@ fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
         world.run(rng.u64(500..1900) * MS);
         let Some(master) = world.master() else { break };
         world.checks.faults += 1;
-        match rng.u8(..3) {
-            0 => world.kill_server(master),
-            _ => _ = world.ask(master, master, world.now, Errand::Switchover { to: None }),
-        }
+        let cause = at_random(&[(1, StepDown::KillServer), (2, StepDown::Switchover)], rng);
+        let request_id = world.now;
+        step_down(&mut world, master, cause, request_id);
     }
     for host in fresh {
         world.run(rng.u64(500..1900) * MS);
@@ -346,10 +401,14 @@ fn damaged_state(rng: &mut fastrand::Rng) -> World {
     world
 }
 
+/// Hosts with copies of different ages boot in any order. The freshest must become master.
 fn cold_start(rng: &mut fastrand::Rng) -> World {
     let mut world = World::new(rng.u64(..), cluster(rng, 2));
-    world.hosts.iter_mut().for_each(|host| host.server.data = Data::at(rng.u64(2..1000)));
-    (world.checks.expects_freshest, world.checks.faults) = (true, 1);
+    for host in &mut world.hosts {
+        host.server.data = Data::at(rng.u64(2..1000));
+    }
+    world.checks.expects_freshest = true;
+    world.checks.faults = 1;
     let mut order: Vec<_> = world.all().collect();
     rng.shuffle(&mut order);
     for host in order {
@@ -362,12 +421,14 @@ fn cold_start(rng: &mut fastrand::Rng) -> World {
 /// A live conversion in either direction, with failures at each stage. Upstream's timings must be
 /// the same on every node.
 fn mixed_cluster(rng: &mut fastrand::Rng) -> World {
-    let (release, timing) = (rng.choice([Upstream::V4, Upstream::V5]), cluster(rng, 1)[0].timing);
+    let release = rng.choice([Upstream::V4, Upstream::V5]);
+    let timing = cluster(rng, 1)[0].timing;
     let timing = leil_uraft::node::Timing { promise: ms(400), heartbeat: ms(40), grace: ms(200), ..timing };
     let setups =
         cluster(rng, 3).into_iter().map(|setup| Setup { timing, clock_rate: 1_000_000, upstream: release, ..setup });
     let mut world = World::new(rng.u64(..), setups.collect());
-    (world.checks.freshness_is_waived, world.checks.forks_went_unrecorded) = (true, true);
+    world.checks.freshness_is_waived = true;
+    world.checks.forks_went_unrecorded = true;
     world.boot_all();
     for _ in 0..5 {
         let host = rng.usize(world.all());
@@ -379,7 +440,9 @@ fn mixed_cluster(rng: &mut fastrand::Rng) -> World {
         let has_master = world.run_until(crate::checks::RECOVERY_BOUND, |world| world.master().is_some());
         world.require(has_master, || "no master in a mixed cluster".into());
         world.run(500 * MS);
-        world.holder().into_iter().for_each(|holder| world.network.isolate(holder));
+        if let Some(holder) = world.holder() {
+            world.network.isolate(holder);
+        }
         world.run(rng.u64(..1500 * MS));
         world.heal_network();
         world.run(500 * MS);

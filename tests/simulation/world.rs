@@ -11,24 +11,27 @@ use std::collections::BinaryHeap;
 /// True time, in microseconds. Each host reads it through its own drifting clock.
 pub type Micros = u64;
 pub const MS: Micros = 1000;
+/// How often clients write and shadows replicate.
 pub const DATA_TICK: Micros = 50 * MS;
 
+/// `start` counts the starts of the host's daemon: what was meant for an earlier one is dropped.
 pub enum Happening {
     Datagram {
         from: usize,
         bytes: Vec<u8>,
     },
-    /// For the daemon of this start only.
     Input {
         start: u64,
         input: Input,
     },
+    /// The state file reaches the disk.
     Stored {
         start: u64,
         lasting: Box<Lasting>,
-        /// For the account.
+        /// The master's last version that the host had heard when the write began.
         heard: u64,
     },
+    /// The daemon learns of that, which a frozen one does late.
     StoreEnded(Box<Lasting>),
     VerbStep {
         run: u64,
@@ -61,8 +64,14 @@ impl Network {
         self.cut[from] >> to & 1 == 0
     }
 
+    pub fn drop_incoming(&mut self, host: usize) {
+        for row in &mut self.cut {
+            *row |= 1 << host;
+        }
+    }
+
     pub fn isolate(&mut self, host: usize) {
-        self.cut.iter_mut().for_each(|row| *row |= 1 << host);
+        self.drop_incoming(host);
         self.cut[host] = u16::MAX;
     }
 }
@@ -88,6 +97,10 @@ pub struct World {
     next_data_tick: Micros,
 }
 
+pub fn is_tracing() -> bool {
+    std::env::var_os("SIM_TRACE").is_some()
+}
+
 pub fn address(host: usize) -> NodeId {
     ([192, 0, 2, host as u8 + 1], 9427).into()
 }
@@ -110,7 +123,7 @@ impl World {
             checks: Checks::default(),
             account: Account::default(),
             transcript: Vec::new(),
-            tracing: std::env::var_os("SIM_TRACE").is_some(),
+            tracing: is_tracing(),
             queue: BinaryHeap::new(),
             slots: Vec::new(),
             free_slots: Vec::new(),
@@ -119,6 +132,7 @@ impl World {
         }
     }
 
+    /// Adds to the transcript. Lines that begin with `*` are the simulator's own; the others are a node's log.
     pub fn note(&mut self, host: usize, text: impl Into<String>) {
         let text = text.into();
         if self.tracing {
@@ -142,7 +156,8 @@ impl World {
         if !network.passes(from, to) || self.rng.u8(..100) < network.loss_percent {
             return;
         }
-        let (delay, jitter) = (network.delay, network.jitter);
+        let delay = network.delay;
+        let jitter = network.jitter;
         if self.rng.u8(..100) < network.duplicate_percent {
             let late = self.rng.u64(..1000 * MS);
             self.schedule(late, to, Happening::Datagram { from, bytes: bytes.clone() });
