@@ -6,6 +6,33 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 /// The kernel's limit for an alternative name.
 const MAX_INTERFACE_NAME: usize = 127;
 
+/// Each holds the text that could not be read.
+#[derive(Debug, PartialEq, Eq)]
+pub enum SyntaxError {
+    Port(String),
+    MissingPort(String),
+    Host(String),
+    Netmask { text: String, longest_prefix: u8 },
+    Interface(String),
+}
+
+impl fmt::Display for SyntaxError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            SyntaxError::Port(text) => write!(f, "the port in {text:?} must be a number from 1 to 65535"),
+            SyntaxError::MissingPort(text) => write!(f, "{text:?} needs a port: write HOST:PORT"),
+            SyntaxError::Host(text) => write!(f, "{text:?} is not one IP address or host name"),
+            SyntaxError::Netmask { text, longest_prefix } => write!(
+                f,
+                "{text:?} is neither a netmask such as 255.255.255.0 nor a prefix length from 1 to {longest_prefix}"
+            ),
+            SyntaxError::Interface(text) => write!(f, "{text:?} is not an interface name such as eth0 or eth0:0"),
+        }
+    }
+}
+
+impl std::error::Error for SyntaxError {}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Endpoint {
     pub host: String,
@@ -14,7 +41,7 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Takes `host`, `host:port`, a bare IPv6 address or `[IPv6]:port`.
-    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Endpoint, String> {
+    pub fn parse(text: &str, default_port: Option<u16>) -> Result<Endpoint, SyntaxError> {
         let (host, port) = match text.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
             Some((host, "")) => (host, None),
             Some((host, rest)) => (host, Some(rest.strip_prefix(':').unwrap_or(text))),
@@ -24,9 +51,9 @@ impl Endpoint {
         let port = match port {
             Some(port) => {
                 let number = port.parse().ok().filter(|&number| number != 0);
-                number.ok_or_else(|| format!("the port in {text:?} must be a number from 1 to 65535"))?
+                number.ok_or_else(|| SyntaxError::Port(text.to_owned()))?
             }
-            None => default_port.ok_or_else(|| format!("{text:?} needs a port: write HOST:PORT"))?,
+            None => default_port.ok_or_else(|| SyntaxError::MissingPort(text.to_owned()))?,
         };
         Ok(Endpoint { host: parse_host(host)?, port })
     }
@@ -43,7 +70,7 @@ impl fmt::Display for Endpoint {
 }
 
 /// Returns the one spelling by which equal hosts compare equal.
-pub fn parse_host(text: &str) -> Result<String, String> {
+pub fn parse_host(text: &str) -> Result<String, SyntaxError> {
     if let Ok(ip) = text.parse::<IpAddr>() {
         return Ok(ip.to_canonical().to_string());
     }
@@ -53,7 +80,7 @@ pub fn parse_host(text: &str) -> Result<String, String> {
     if name_characters && !numeric && text.len() <= 253 {
         Ok(text.to_ascii_lowercase())
     } else {
-        Err(format!("{text:?} is not one IP address or host name"))
+        Err(SyntaxError::Host(text.to_owned()))
     }
 }
 
@@ -97,7 +124,9 @@ impl fmt::Display for Refusal {
     }
 }
 
-pub fn parse_netmask(text: &str, host: &str) -> Result<u8, String> {
+impl std::error::Error for Refusal {}
+
+pub fn parse_netmask(text: &str, host: &str) -> Result<u8, SyntaxError> {
     let longest = if host.parse::<Ipv4Addr>().is_ok() { 32 } else { 128 };
     let from_mask = |bits: u128| (bits.leading_ones() == bits.count_ones()).then_some(bits.count_ones() as u8);
     let prefix = match text.parse() {
@@ -105,15 +134,15 @@ pub fn parse_netmask(text: &str, host: &str) -> Result<u8, String> {
         Ok(IpAddr::V6(mask)) => from_mask(mask.to_bits()),
         Err(_) => text.trim_start_matches('/').parse().ok(),
     };
-    prefix.filter(|prefix| (1..=longest).contains(prefix)).ok_or_else(|| {
-        format!("{text:?} is neither a netmask such as 255.255.255.0 nor a prefix length from 1 to {longest}")
-    })
+    prefix
+        .filter(|prefix| (1..=longest).contains(prefix))
+        .ok_or_else(|| SyntaxError::Netmask { text: text.to_owned(), longest_prefix: longest })
 }
 
-pub fn parse_interface(text: &str) -> Result<String, String> {
+pub fn parse_interface(text: &str) -> Result<String, SyntaxError> {
     if text.len() <= MAX_INTERFACE_NAME && text.chars().all(|c| c.is_ascii_graphic() && !"/\"';,".contains(c)) {
         Ok(text.to_owned())
     } else {
-        Err(format!("{text:?} is not an interface name such as eth0 or eth0:0"))
+        Err(SyntaxError::Interface(text.to_owned()))
     }
 }

@@ -12,8 +12,4 @@ impl std::fmt::Display for Error {
     }
 }
 
-impl From<Error> for String {
-    fn from(error: Error) -> String {
-        error.0
-    }
-}
+impl std::error::Error for Error {}

@@ -10,7 +10,7 @@ mod typos;
 mod validate;
 mod value;
 
-pub use endpoint::{Endpoint, Floating, Refusal, parse_host};
+pub use endpoint::{Endpoint, Floating, Refusal, SyntaxError, parse_host};
 pub use error::Error;
 pub use paths::anchor_paths;
 pub use settings::{DEFAULT_HELPER, NODE_ADDRESS, Settings};

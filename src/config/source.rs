@@ -59,25 +59,21 @@ pub fn parse(path: &Path, text: &str) -> Result<Vec<Entry>, Error> {
     let mut entries = Vec::new();
     for (index, line) in text.replace("\r\n", "\n").split(['\n', '\r']).enumerate() {
         let origin = format!("{}:{}", path.display(), index + 1);
-        match parse_line(line) {
-            Ok(Some((key, value))) => entries.push(Entry::new(key, value, &origin)),
-            Ok(None) => {}
-            Err(cause) => return Err(Error(format!("{origin}: {cause}"))),
-        }
+        entries.extend(parse_line(line, &origin)?);
     }
     Ok(entries)
 }
 
-fn parse_line(line: &str) -> Result<Option<(&str, &str)>, String> {
+fn parse_line(line: &str, origin: &str) -> Result<Option<Entry>, Error> {
     let uncommented = line.split('#').next().unwrap_or_default().trim();
     if uncommented.is_empty() {
         return Ok(None);
     }
-    let (true, Some((key, rest))) = (uncommented.contains('='), line.split_once('=')) else {
-        return Err(format!(
-            "expected KEY = VALUE, or a comment that starts with #, but found {:?}",
-            excerpt(uncommented)
-        ));
+    let Some((key, rest)) = line.split_once('=').filter(|_| uncommented.contains('=')) else {
+        let found = excerpt(uncommented);
+        return Err(Error(format!(
+            "{origin}: expected KEY = VALUE, or a comment that starts with #, but found {found:?}"
+        )));
     };
     let rest = rest.trim();
     let quoted = ['"', '\''].into_iter().find_map(|quote| rest.strip_prefix(quote)?.split_once(quote));
@@ -85,7 +81,7 @@ fn parse_line(line: &str) -> Result<Option<(&str, &str)>, String> {
         Some((inside, after)) if after.trim_start().is_empty() || after.trim_start().starts_with('#') => inside,
         _ => rest.split('#').next().unwrap_or_default().trim_end(),
     };
-    Ok(Some((key.trim(), value)))
+    Ok(Some(Entry::new(key.trim(), value, origin)))
 }
 
 fn parse_toml(path: &Path, text: &str) -> Result<Vec<Entry>, Error> {

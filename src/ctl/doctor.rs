@@ -32,7 +32,8 @@ impl Findings {
 
     fn problem(&mut self, text: impl std::fmt::Display) {
         self.problems += 1;
-        say(format!("PROBLEM  {text}"));
+        // `#` prints an error with its causes.
+        say(format!("PROBLEM  {text:#}"));
     }
 }
 
@@ -250,8 +251,8 @@ fn check_server(found: &mut Findings, config: &Config, server: &MetadataServer) 
         found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted"));
     }
     let master_host = server.config.get("MASTER_HOST").unwrap_or("sfsmaster");
-    let follows =
-        resolve(master_host).is_ok_and(|ip| config.floating.iter().any(|floating| resolve(&floating.host) == Ok(ip)));
+    let follows = resolve(master_host)
+        .is_ok_and(|ip| config.floating.iter().any(|floating| resolve(&floating.host).ok() == Some(ip)));
     if config.floating.is_empty() {
         found.warning("no URAFT_FLOATING_IP: clients and shadows need some other way to find the master");
     } else if !follows {

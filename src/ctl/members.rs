@@ -45,7 +45,9 @@ fn addresses(snapshot: &Snapshot) -> Vec<NodeId> {
 /// A member by any of its names, or else a new node's address.
 fn locate(snapshot: &Snapshot, config: &Config, text: &str) -> Result<NodeId, Failure> {
     let endpoint = Endpoint::parse(text, Some(config.settings.uraft_port.get()));
-    let spelled = endpoint.and_then(|endpoint| Ok(NodeId::new(resolve(&endpoint.host)?, endpoint.port)));
+    let spelled = endpoint
+        .map_err(anyhow::Error::from)
+        .and_then(|endpoint| Ok(NodeId::new(resolve(&endpoint.host)?, endpoint.port)));
     match (spelled, find_node(snapshot, text)) {
         (Ok(address), _) if addresses(snapshot).contains(&address) => Ok(address),
         (_, Ok((_, address))) => Ok(address),

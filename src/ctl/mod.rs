@@ -12,7 +12,7 @@ mod run;
 use crate::config::Config;
 use crate::control::{Request, Response};
 use crate::report::{printable, table};
-use crate::sys::Context;
+use anyhow::Context;
 use client::Client;
 use outcome::{Failure, Outcome, say};
 use std::io::Write;
@@ -63,8 +63,8 @@ fn dispatch() -> Outcome {
         }
     }
     let file = given.opt_str("config").map(PathBuf::from);
-    let config = || Config::inherit(file.as_deref()).map_err(|error| Failure::Refused(error.0));
-    let client = || Client::connect(&Config::find_control_socket(file.as_deref()).map_err(String::from)?);
+    let config = || Config::inherit(file.as_deref());
+    let client = || Client::connect(&Config::find_control_socket(file.as_deref())?);
     match words[..] {
         ["run"] if !program.is_empty() => run::run(&config()?, program),
         _ if !program.is_empty() => Err(Failure::Usage("only 'run' takes a command after --".to_owned())),

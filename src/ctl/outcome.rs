@@ -1,5 +1,6 @@
 //! What a command prints, and how it ends.
 
+use crate::config;
 use crate::report::printable;
 use std::io::Write;
 use std::process::ExitCode;
@@ -14,6 +15,18 @@ pub enum Failure {
 impl From<String> for Failure {
     fn from(why: String) -> Failure {
         Failure::Refused(why)
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Failure {
+        Failure::Refused(format!("{error:#}"))
+    }
+}
+
+impl From<config::Error> for Failure {
+    fn from(error: config::Error) -> Failure {
+        Failure::Refused(error.0)
     }
 }
 

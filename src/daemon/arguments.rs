@@ -1,6 +1,7 @@
 //! The command line.
 
 use crate::config::{Entry, NODE_ADDRESS, Settings, anchor_paths, nearest_key};
+use anyhow::{Result, anyhow};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -40,7 +41,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Arguments, String> {
+    pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Arguments> {
         let mut options = getopts::Options::new();
         let keys = Settings::keys();
         options.optopt("c", "config", "", "").optopt("", "id", "", "").optopt("p", "pidfile", "", "");
@@ -54,9 +55,9 @@ impl Arguments {
         }
         let given = options.parse(arguments).map_err(|error| match &error {
             getopts::Fail::UnrecognizedOption(name) if let Some(key) = nearest_key(name, &keys) => {
-                format!("{error}; did you mean --{key}?")
+                anyhow!("{error}; did you mean --{key}?")
             }
-            _ => error.to_string(),
+            _ => error.into(),
         })?;
         let mut overrides = Vec::new();
         for key in &keys {

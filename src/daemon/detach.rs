@@ -1,8 +1,9 @@
 //! Going to the background, and telling whoever started the daemon that it is up.
 
 use crate::sys::log_writer::{self, is_regular_file};
+use crate::sys::logging;
 use crate::sys::notify::ServiceManager;
-use crate::sys::{Context, logging};
+use anyhow::{Context, Result};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
 use std::fs::File;
 use std::io::{PipeWriter, Read, Write};
@@ -17,7 +18,7 @@ pub struct Startup {
 
 impl Startup {
     /// With `detach`, returns only in the child.
-    pub fn begin(detach: bool, pidfile: Option<PathBuf>) -> Result<Startup, String> {
+    pub fn begin(detach: bool, pidfile: Option<PathBuf>) -> Result<Startup> {
         let mut startup = Startup { parent: None, pidfile, complete: false };
         if detach {
             let (mut from_child, to_parent) = std::io::pipe().context("cannot make a pipe")?;
@@ -38,7 +39,7 @@ impl Startup {
     }
 
     /// Call once the sockets are bound, and before any lasting child is started.
-    pub fn succeed(&mut self) -> Result<(), String> {
+    pub fn succeed(&mut self) -> Result<()> {
         if self.complete {
             return Ok(());
         }

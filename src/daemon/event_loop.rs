@@ -19,8 +19,9 @@ use crate::report::{Counters, summary};
 use crate::sys::child::Program;
 use crate::sys::notify::ServiceManager;
 use crate::sys::process::{Exit, missing_programs, reap};
-use crate::sys::{self, Context, logging};
+use crate::sys::{self, logging};
 use crate::time::{Time, ms};
+use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP};
 use std::time::Duration;
@@ -70,7 +71,7 @@ pub struct LoopState {
 }
 
 impl Daemon {
-    pub fn run(mut self) -> Result<(), String> {
+    pub fn run(mut self) -> Result<()> {
         self.state.config_warnings = missing_programs(self.resolved.config.programs());
         for warning in &self.state.config_warnings {
             log::error!("{warning}");

@@ -4,10 +4,11 @@ use super::reactor::Reactor;
 use super::timers::Timer;
 use crate::config::{Config, read_text};
 use crate::node::{Lasting, Note};
+use crate::sys;
 use crate::sys::process::{Exit, fork_worker};
-use crate::sys::{self, Context};
 use crate::time::ms;
 use crate::wire::{Runtime, Sealed, seal, unseal};
+use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -24,10 +25,10 @@ struct Folder {
 }
 
 impl Folder {
-    fn claim(path: &str) -> Result<Folder, String> {
+    fn claim(path: &str) -> Result<Folder> {
         let lock = fs::create_dir_all(path).and_then(|()| File::open(path)).context(format!("cannot use {path}"))?;
         match lock.try_lock() {
-            Err(fs::TryLockError::WouldBlock) => Err(format!("another daemon is using {path}")),
+            Err(fs::TryLockError::WouldBlock) => bail!("another daemon is using {path}"),
             _ => Ok(Folder { path: path.into(), _lock: lock }),
         }
     }
@@ -75,7 +76,7 @@ impl Files {
     pub fn open(config: &Config) -> (Files, Note, Lasting) {
         let mut warnings = Vec::new();
         let mut claim = |path: &str, loss: &str| {
-            Folder::claim(path).map_err(|error| warnings.push(format!("{error}; running without {loss}"))).ok()
+            Folder::claim(path).map_err(|error| warnings.push(format!("{error:#}; running without {loss}"))).ok()
         };
         let state_dir = &config.settings.uraft_state_dir.0;
         let run_dir = &config.settings.uraft_run_dir.0;

@@ -25,7 +25,8 @@ mod watch;
 
 use crate::config::Config;
 use crate::sys::process::missing_programs;
-use crate::sys::{Context, log_writer, logging};
+use crate::sys::{log_writer, logging};
+use anyhow::{Context, Result};
 use arguments::{Arguments, Mode};
 use detach::Startup;
 use std::io::Write;
@@ -38,7 +39,7 @@ pub fn main() -> ExitCode {
     let arguments = match Arguments::parse(std::env::args_os().skip(1)) {
         Ok(arguments) => arguments,
         Err(error) => {
-            eprintln!("leil-uraft: {error}\nTry 'leil-uraft --help'.");
+            eprintln!("leil-uraft: {error:#}\nTry 'leil-uraft --help'.");
             return ExitCode::from(USAGE_ERROR);
         }
     };
@@ -51,18 +52,18 @@ pub fn main() -> ExitCode {
     log::logger().flush();
     match &result {
         Ok(()) => {}
-        Err(error) if arguments.mode == Mode::Run => logging::fatal(error),
-        Err(error) => eprintln!("leil-uraft: {error}"),
+        Err(error) if arguments.mode == Mode::Run => logging::fatal(&format!("{error:#}")),
+        Err(error) => eprintln!("leil-uraft: {error:#}"),
     }
     log_writer::finish();
     if result.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-fn print(text: &str) -> Result<(), String> {
+fn print(text: &str) -> Result<()> {
     std::io::stdout().write_all(text.as_bytes()).context("cannot write")
 }
 
-fn check(arguments: &Arguments) -> Result<(), String> {
+fn check(arguments: &Arguments) -> Result<()> {
     let mut config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
     config.keys()?;
     config.warnings.extend(missing_programs(config.programs()));
@@ -73,7 +74,7 @@ fn check(arguments: &Arguments) -> Result<(), String> {
     print(&toml::to_string(&config.settings).context("cannot print the settings")?)
 }
 
-fn run(arguments: &Arguments) -> Result<(), String> {
+fn run(arguments: &Arguments) -> Result<()> {
     let config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
     let keys = config.keys()?;
     let mut startup = Startup::begin(arguments.detach, arguments.pidfile.clone())?;

@@ -6,6 +6,7 @@ use crate::sys::child::Lines;
 use crate::sys::process::fork_worker;
 use crate::sys::{self, resolve};
 use crate::time::{Time, ms};
+use anyhow::anyhow;
 use mio::Interest;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -47,17 +48,17 @@ impl Names {
         let mut newly_resolved = false;
         for (host, lookup) in &mut self.lookups {
             let outcome = match lookup {
-                Lookup::Due(at) if *at <= now => start(reactor, host).map_err(|error| error.to_string()),
+                Lookup::Due(at) if *at <= now => start(reactor, host).map_err(anyhow::Error::from),
                 Lookup::Running(lines) => match lines.read(false).pop() {
-                    Some(line) => line.parse().map(Lookup::Resolved).map_err(|_| line),
-                    None if lines.source().is_none() => Err(format!("the lookup of {host} ended without an answer")),
+                    Some(line) => line.parse().map(Lookup::Resolved).map_err(|_| anyhow!(line)),
+                    None if lines.source().is_none() => Err(anyhow!("the lookup of {host} ended without an answer")),
                     None => continue,
                 },
                 Lookup::Due(at) => Ok(Lookup::Due(*at)),
                 Lookup::Resolved(_) => continue,
             };
             *lookup = outcome.unwrap_or_else(|error| {
-                log::warn!("{error}; going on without it, and trying again");
+                log::warn!("{error:#}; going on without it, and trying again");
                 if !self.failed.contains(host) {
                     self.failed.push(host.clone());
                 }
@@ -80,7 +81,7 @@ fn start(reactor: &Reactor, host: &str) -> io::Result<Lookup> {
     let (reader, mut writer) = io::pipe()?;
     reactor.watch(&reader, Source::Names, Interest::READABLE)?;
     fork_worker(c"uraft-resolve", &[writer.as_raw_fd()], || {
-        let answer = resolve::resolve(host).map_or_else(|error| error, |ip| ip.to_string());
+        let answer = resolve::resolve(host).map_or_else(|error| format!("{error:#}"), |ip| ip.to_string());
         i32::from(writer.write_all(format!("{answer}\n").as_bytes()).is_err())
     })?;
     Lines::new(reader).map(Lookup::Running)

@@ -17,9 +17,10 @@ use crate::node::{Kind, Node, NodeId};
 use crate::report::waiting_text;
 use crate::sys::notify::ServiceManager;
 use crate::sys::process::{find_program, reap};
-use crate::sys::{self, Context, logging, privileges};
+use crate::sys::{self, logging, privileges};
 use crate::time::ms;
 use crate::wire::Key;
+use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
@@ -31,12 +32,7 @@ const RESOLVER_WAIT: Duration = ms(1000);
 const ADDRESS_POLL_PERIOD: Duration = ms(200);
 
 /// `None` if a signal ended the wait for this node's address.
-pub fn start(
-    config: Config,
-    keys: Vec<Key>,
-    overrides: Vec<Entry>,
-    startup: &mut Startup,
-) -> Result<Option<Daemon>, String> {
+pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mut Startup) -> Result<Option<Daemon>> {
     for warning in &config.warnings {
         log::warn!("{warning}");
     }
@@ -119,7 +115,7 @@ fn await_own_address(
     config: &Config,
     keys: &[Key],
     startup: &mut Startup,
-) -> Result<Option<(usize, NodeId, Peers)>, String> {
+) -> Result<Option<(usize, NodeId, Peers)>> {
     let resolver_deadline = sys::now() + RESOLVER_WAIT;
     let service_manager = ServiceManager::from_environment();
     loop {
@@ -131,7 +127,7 @@ fn await_own_address(
                     Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
                         format!("this node's address {} is not up", me.ip())
                     }
-                    Err(error) => return Err(format!("cannot listen on UDP {me}: {error}")),
+                    Err(error) => bail!("cannot listen on UDP {me}: {error}"),
                 },
                 None => "no URAFT_NODE_ADDRESS resolves to this node's address yet".to_owned(),
             };
@@ -151,7 +147,7 @@ fn await_own_address(
     }
 }
 
-fn own_address(config: &Config, names: &Names) -> Result<Option<(usize, NodeId)>, String> {
+fn own_address(config: &Config, names: &Names) -> Result<Option<(usize, NodeId)>> {
     let addresses = config
         .nodes
         .iter()
@@ -162,7 +158,7 @@ fn own_address(config: &Config, names: &Names) -> Result<Option<(usize, NodeId)>
         if let Some(&(first, _)) = addresses[..place].iter().find(|(_, earlier)| *earlier == address) {
             let first = &config.nodes[first];
             let second = &config.nodes[id];
-            return Err(format!("URAFT_NODE_ADDRESS: {first} and {second} are both {address}; list each node once"));
+            bail!("URAFT_NODE_ADDRESS: {first} and {second} are both {address}; list each node once");
         }
     }
     if let Ok(wanted) = usize::try_from(config.settings.uraft_id.0) {
@@ -172,7 +168,7 @@ fn own_address(config: &Config, names: &Names) -> Result<Option<(usize, NodeId)>
     let local: Vec<_> = addresses.into_iter().filter(|(_, address)| interfaces.is_local(address.ip())).collect();
     match local[..] {
         [(first, _), (second, _), ..] => {
-            Err(format!("nodes {first} and {second} are both on this host; set URAFT_ID or --id"))
+            bail!("nodes {first} and {second} are both on this host; set URAFT_ID or --id")
         }
         _ => Ok(local.first().copied()),
     }

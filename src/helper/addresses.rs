@@ -2,35 +2,35 @@
 
 use crate::address::{Addresses, Announcer, End, FloatingIp, Interfaces, destroy_connections};
 use crate::config::{Config, Floating, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE};
-use crate::sys::Context;
 use crate::sys::process::fork_worker;
 use crate::sys::resolve::{literal, resolve};
 use crate::time::ms;
+use anyhow::{Context, Result, anyhow};
 use std::io::{self, ErrorKind};
 
 const ANNOUNCEMENTS: u32 = 5;
 
-fn checked(config: &Config, floating: &Floating) -> Result<FloatingIp, String> {
+fn checked(config: &Config, floating: &Floating) -> Result<FloatingIp> {
     let ip = resolve(&floating.host)?;
     // The daemon has checked any address that it passes on, and its fence must not wait for a resolver.
     if !has_guard() || literal(&floating.host).is_none() {
         let members: Vec<_> = config.nodes.iter().filter_map(|node| resolve(&node.host).ok()).collect();
-        floating.check(ip, &members).map_err(|refusal| refusal.to_string())?;
+        floating.check(ip, &members)?;
     }
     Ok(FloatingIp::new(floating, ip))
 }
 
-fn configured(config: &Config) -> Result<Vec<FloatingIp>, String> {
+fn configured(config: &Config) -> Result<Vec<FloatingIp>> {
     config.floating.iter().map(|floating| checked(config, floating)).collect()
 }
 
-fn interfaces() -> Result<Interfaces, String> {
+fn interfaces() -> Result<Interfaces> {
     Interfaces::read().context("cannot list this host's addresses")
 }
 
-fn explain(error: io::Error) -> String {
+fn explain(error: io::Error) -> anyhow::Error {
     let hint = if error.kind() == ErrorKind::PermissionDenied { "; this needs root or CAP_NET_ADMIN" } else { "" };
-    format!("{error}{hint}")
+    anyhow!("{error}{hint}")
 }
 
 /// The daemon's guard renews and announces an address, and closes its connections.
@@ -38,18 +38,18 @@ pub fn has_guard() -> bool {
     std::env::var_os(SETTINGS_VARIABLE).is_some()
 }
 
-pub fn all_present(config: &Config) -> Result<bool, String> {
+pub fn all_present(config: &Config) -> Result<bool> {
     let interfaces = interfaces()?;
     Ok(configured(config)?.iter().all(|address| interfaces.has(address.ip)))
 }
 
-pub fn assign(config: &Config) -> Result<(), String> {
+pub fn assign(config: &Config) -> Result<()> {
     let all = configured(config)?;
     let interfaces = interfaces()?;
     let mut addresses = Addresses::open(&all).context("cannot open netlink")?;
     for address in all.iter().filter(|address| !interfaces.has(address.ip)) {
         let attempt = format!("cannot add {}/{} to {}", address.ip, address.prefix, address.interface);
-        addresses.add(&interfaces, address, has_guard()).map_err(explain).context(&attempt)?;
+        addresses.add(&interfaces, address, has_guard()).map_err(explain).context(attempt)?;
     }
     if !has_guard() && !all.is_empty() {
         fork_worker(c"uraft-announce", &[], || announce(&all)).context("cannot announce the floating IP")?;
@@ -73,23 +73,28 @@ fn announce(all: &[FloatingIp]) -> i32 {
     0
 }
 
-pub fn drop(config: &Config) -> Result<(), String> {
-    // One address that fails must not leave the other behind.
-    let results = config.floating.iter().map(|floating| {
-        let address = checked(config, floating)?;
-        let ip = address.ip;
-        let mut addresses = Addresses::open(&[address]).context("cannot open netlink")?;
-        addresses.remove(&interfaces()?).map_err(explain).context(format!("cannot remove {ip}"))?;
-        if !has_guard() {
-            let _ = destroy_connections(&[ip], End::Local);
-        }
-        Ok(())
-    });
-    results.fold(Ok(()), Result::and)
+/// One address that fails must not leave the other behind. Returns the first error.
+pub fn drop(config: &Config) -> Result<()> {
+    let mut result = Ok(());
+    for floating in &config.floating {
+        result = result.and(drop_one(config, floating));
+    }
+    result
+}
+
+fn drop_one(config: &Config, floating: &Floating) -> Result<()> {
+    let address = checked(config, floating)?;
+    let ip = address.ip;
+    let mut addresses = Addresses::open(&[address]).context("cannot open netlink")?;
+    addresses.remove(&interfaces()?).map_err(explain).context(format!("cannot remove {ip}"))?;
+    if !has_guard() {
+        let _ = destroy_connections(&[ip], End::Local);
+    }
+    Ok(())
 }
 
 /// On a shared network stack the guard has dropped this member's, and what is there is another's.
-pub fn drop_own(config: &Config) -> Result<(), String> {
+pub fn drop_own(config: &Config) -> Result<()> {
     if std::env::var_os(SHARED_STACK_VARIABLE).is_some() { Ok(()) } else { drop(config) }
 }
 

@@ -2,9 +2,10 @@
 
 use super::changelog;
 use crate::helper_output::parse_version;
+use crate::sys;
 use crate::sys::process::find_program;
-use crate::sys::{self, Context};
 use crate::time::Time;
+use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::sys::statvfs::{FsFlags, statvfs};
@@ -28,9 +29,9 @@ pub const NEW_FILESYSTEM: u64 = 1;
 pub struct VersionQuery(Child);
 
 impl VersionQuery {
-    pub fn start(folder: &Path) -> Result<VersionQuery, String> {
+    pub fn start(folder: &Path) -> Result<VersionQuery> {
         let program = find_program(&RESTORE_NAMES)
-            .ok_or_else(|| format!("found neither {} on PATH", RESTORE_NAMES.join(" nor ")))?;
+            .with_context(|| format!("found neither {} on PATH", RESTORE_NAMES.join(" nor ")))?;
         let mut command = Command::new(&program);
         command.args(["-g", "-d"]).arg(folder).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         command.spawn().map(VersionQuery).context(format!("cannot run {}", program.display()))
@@ -41,7 +42,7 @@ impl VersionQuery {
         self.0.stdout.as_ref().is_none_or(|output| sys::wait_readable(&[output.as_fd()], deadline)[0])
     }
 
-    pub fn finish(mut self) -> Result<u64, String> {
+    pub fn finish(mut self) -> Result<u64> {
         let mut output = Vec::new();
         self.0
             .stdout
@@ -55,7 +56,7 @@ impl VersionQuery {
             .lines()
             .rev()
             .find_map(parse_version)
-            .ok_or_else(|| format!("{} printed no version, but {output:?}", RESTORE_NAMES[0]))
+            .with_context(|| format!("{} printed no version, but {output:?}", RESTORE_NAMES[0]))
     }
 }
 
@@ -83,7 +84,7 @@ pub fn quick_stop_version(folder: &Path) -> Option<u64> {
 }
 
 /// The running server. Its id is 0 if it is in another PID namespace.
-pub fn lock_holder(folder: &Path) -> Result<Option<Pid>, String> {
+pub fn lock_holder(folder: &Path) -> Result<Option<Pid>> {
     for path in LOCK_NAMES.map(|name| folder.join(name)) {
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,

@@ -6,9 +6,10 @@
 use super::server::{MetadataServer, Personality};
 use crate::config::Config;
 use crate::node::Kind;
+use crate::sys;
 use crate::sys::notify::ServiceManager;
-use crate::sys::{self, Context};
 use crate::time::{Time, ms};
+use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
 use std::fs::{self, File};
@@ -33,11 +34,11 @@ fn socket_path(server: &MetadataServer) -> io::Result<(File, PathBuf)> {
     Ok((folder, path))
 }
 
-pub fn start(server: &MetadataServer, personality: Personality) -> Result<(), String> {
+pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
     let mut launcher = match socket_path(server).and_then(|(_folder, path)| UnixStream::connect(path)) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
             if std::env::var_os(REQUIRED_VARIABLE).is_some_and(|value| value == "required") {
-                return Err("leil-ha-master.service is not running, and only it may start the server".to_owned());
+                bail!("leil-ha-master.service is not running, and only it may start the server");
             }
             return server.start_here(personality);
         }
@@ -49,12 +50,12 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<(), St
         launcher.write_all(&request).and_then(|()| launcher.take(MAX_REPLY_BYTES).read_to_string(&mut reply));
     match exchanged.context("the server's service is stopping").map(|_| reply.as_str())? {
         STARTED => Ok(()),
-        "" => Err("the server's service is stopping".to_owned()),
-        error => Err(error.to_owned()),
+        "" => bail!("the server's service is stopping"),
+        error => bail!("{error}"),
     }
 }
 
-pub fn serve(config: &Config) -> Result<(), String> {
+pub fn serve(config: &Config) -> Result<()> {
     if config.kind() != Kind::Metadata {
         ServiceManager::from_environment().tell("READY=1\nSTATUS=this node runs no metadata server");
         return Ok(());
@@ -75,7 +76,7 @@ pub fn serve(config: &Config) -> Result<(), String> {
         socket_path(&server).and_then(listen).context(format!("cannot listen in {}", server.data_path.display()))?;
     if server.process()?.is_none() {
         // The daemon retries, and says why this node can't lead meanwhile.
-        server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error}"));
+        server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error:#}"));
     }
     ServiceManager::from_environment().tell("READY=1");
     loop {
@@ -83,7 +84,7 @@ pub fn serve(config: &Config) -> Result<(), String> {
             [true, ..] => break,
             [_, true, _] => {
                 let _ = reload.read(&mut [0; 16]);
-                server.reload().unwrap_or_else(|error| eprintln!("{error}"));
+                server.reload().unwrap_or_else(|error| eprintln!("{error:#}"));
             }
             [_, _, true] => {
                 let _ = listener.accept().and_then(|(client, _)| answer(client, &current));
@@ -97,7 +98,7 @@ pub fn serve(config: &Config) -> Result<(), String> {
     Ok(())
 }
 
-fn answer(mut client: UnixStream, current: &dyn Fn() -> Result<MetadataServer, String>) -> io::Result<()> {
+fn answer(mut client: UnixStream, current: &dyn Fn() -> Result<MetadataServer>) -> io::Result<()> {
     let mut request = [0];
     client.set_read_timeout(Some(ms(1000)))?;
     client.read_exact(&mut request)?;
@@ -106,12 +107,15 @@ fn answer(mut client: UnixStream, current: &dyn Fn() -> Result<MetadataServer, S
     let Some(&(_, personality)) = REQUESTS.iter().find(|(byte, _)| [*byte] == request && !abandoned) else {
         return Ok(());
     };
-    let result = current().and_then(|server| server.start_here(personality));
-    client.write_all(result.err().as_deref().unwrap_or(STARTED).as_bytes())
+    let reply = match current().and_then(|server| server.start_here(personality)) {
+        Ok(()) => STARTED.to_owned(),
+        Err(error) => format!("{error:#}"),
+    };
+    client.write_all(reply.as_bytes())
 }
 
 /// A socket that becomes readable when one of `signals` arrives.
-fn on_signals(signals: &[i32]) -> Result<UnixStream, String> {
+fn on_signals(signals: &[i32]) -> Result<UnixStream> {
     let (reader, writer) = UnixStream::pair().context("cannot handle signals")?;
     for &signal in signals {
         writer.try_clone().and_then(|writer| pipe::register(signal, writer)).context("cannot handle signals")?;

@@ -9,8 +9,9 @@ use super::output::say;
 use super::server::MetadataServer;
 use super::snapshots::{LogSnapshot, LogSnapshots};
 use crate::node::ServerState;
-use crate::sys::{self, Context};
+use crate::sys;
 use crate::time::ms;
+use anyhow::{Context, Result};
 use md5::{Digest, Md5};
 use std::collections::BTreeMap;
 use std::io;
@@ -27,7 +28,7 @@ const COMPARED_CHANGES: usize = 100;
 const ROTATED_DOWNLOAD: &str = "changelog.sfs.3";
 
 /// The copy is known to match the new master up to the version `shared`.
-pub fn save(server: &MetadataServer, shared: u64) -> Result<(), String> {
+pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
     let own_version = version_unless_following(server)?;
     let folder = &server.data_path;
     save_from_snapshots(folder, shared, own_version).context(format!("cannot save changes in {}", folder.display()))
@@ -47,7 +48,7 @@ fn save_from_snapshots(folder: &Path, shared: u64, own_version: Option<u64>) -> 
 }
 
 /// The version in memory, or 0, unless the logs may now end with the new master's changes.
-fn version_unless_following(server: &MetadataServer) -> Result<Option<u64>, String> {
+fn version_unless_following(server: &MetadataServer) -> Result<Option<u64>> {
     if server.process()?.is_none() {
         return Ok(Some(0));
     }

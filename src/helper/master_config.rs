@@ -1,7 +1,7 @@
 //! The metadata server's own configuration file, read exactly as the server reads it.
 
 use crate::config::{DEFAULT_FILES, read_text};
-use crate::sys::Context;
+use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 
 const FILE_NAMES: [&str; 2] = ["leil-master.cfg", "sfsmaster.cfg"];
@@ -15,13 +15,13 @@ pub struct MasterConfig {
 
 impl MasterConfig {
     /// Looks beside the daemon's file. Either default folder stands in for the other.
-    pub fn find(uraft_file: Option<&Path>) -> Result<MasterConfig, String> {
+    pub fn find(uraft_file: Option<&Path>) -> Result<MasterConfig> {
         let defaults: Vec<_> = DEFAULT_FILES.iter().filter_map(|file| Path::new(file).parent()).collect();
         let own = uraft_file.and_then(Path::parent).unwrap_or(defaults[0]);
         let folders = std::iter::once(own).chain(defaults.iter().copied().filter(|_| defaults.contains(&own)));
         let path = folders.flat_map(|folder| FILE_NAMES.map(|name| folder.join(name))).find(|path| path.exists());
-        let path =
-            path.ok_or_else(|| format!("found neither {} nor {} in {}", FILE_NAMES[0], FILE_NAMES[1], own.display()))?;
+        let path = path
+            .with_context(|| format!("found neither {} nor {} in {}", FILE_NAMES[0], FILE_NAMES[1], own.display()))?;
         let text = read_text(&path).context(format!("cannot read {}", path.display()))?;
         Ok(MasterConfig::new(path, text))
     }
@@ -46,8 +46,8 @@ impl MasterConfig {
         self.get("DATA_PATH").unwrap_or(DEFAULT_DATA_PATH).into()
     }
 
-    pub fn password(&self) -> Result<&str, String> {
+    pub fn password(&self) -> Result<&str> {
         self.get("ADMIN_PASSWORD")
-            .ok_or_else(|| format!("{}: ADMIN_PASSWORD is not set, and promotion needs it", self.path.display()))
+            .with_context(|| format!("{}: ADMIN_PASSWORD is not set, and promotion needs it", self.path.display()))
     }
 }

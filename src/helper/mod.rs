@@ -20,7 +20,7 @@ pub use server::MetadataServer;
 
 use crate::config::Config;
 use crate::node::Kind;
-use crate::sys::Context;
+use anyhow::{Context, Result};
 use output::{answer, print, say};
 use server::Personality;
 use std::path::PathBuf;
@@ -65,7 +65,7 @@ pub fn main() -> ExitCode {
         Err(error) => Ok(usage_error(&error.to_string())),
     };
     result.unwrap_or_else(|error| {
-        say(format_args!("leil-uraft-helper: {error}"));
+        say(format_args!("leil-uraft-helper: {error:#}"));
         ExitCode::FAILURE
     })
 }
@@ -75,11 +75,11 @@ fn usage_error(error: &str) -> ExitCode {
     ExitCode::from(2)
 }
 
-fn answer_alive(alive: bool) -> Result<ExitCode, String> {
+fn answer_alive(alive: bool) -> Result<ExitCode> {
     answer(if alive { "alive" } else { "dead" }).map(|()| ExitCode::from(u8::from(!alive)))
 }
 
-fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode, String> {
+fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let config = || Config::inherit(file.as_deref());
     let server = || MetadataServer::new(&config()?);

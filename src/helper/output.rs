@@ -1,6 +1,6 @@
 //! Answers go to stdout, and everything else to stderr.
 
-use crate::sys::Context;
+use anyhow::{Context, Result};
 use std::io::Write;
 
 /// For the daemon's log. The daemon may be gone, and its pipe with it.
@@ -8,12 +8,12 @@ pub fn say(line: impl std::fmt::Display) {
     let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
-pub fn print(line: impl std::fmt::Display) -> Result<(), String> {
+pub fn print(line: impl std::fmt::Display) -> Result<()> {
     writeln!(std::io::stdout(), "{line}").context("cannot write")
 }
 
 /// With no newline: upstream's daemon takes one for junk.
-pub fn answer(word: impl std::fmt::Display) -> Result<(), String> {
+pub fn answer(word: impl std::fmt::Display) -> Result<()> {
     let mut stdout = std::io::stdout();
     let end = if std::io::IsTerminal::is_terminal(&stdout) { "\n" } else { "" };
     write!(stdout, "{word}{end}").and_then(|()| stdout.flush()).context("cannot write")

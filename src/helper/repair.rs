@@ -4,7 +4,8 @@ use super::archive;
 use super::changelog::{self, Lines};
 use super::disk::{self, DRAFT, METADATA};
 use super::output::say;
-use crate::sys::{self, Context};
+use crate::sys;
+use anyhow::{Context, Result};
 use nix::errno::Errno;
 use nix::libc;
 use std::fs::{self, File};
@@ -35,7 +36,7 @@ fn lease(file: &File) -> Result<(), Errno> {
 }
 
 /// An interrupted dump leaves a file that keeps the server from loading any metadata.
-pub fn remove_unused_draft(folder: &Path) -> Result<(), String> {
+pub fn remove_unused_draft(folder: &Path) -> Result<()> {
     let path = folder.join(DRAFT);
     let draft = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
@@ -59,7 +60,7 @@ pub fn remove_unused_draft(folder: &Path) -> Result<(), String> {
 }
 
 /// Cuts each log where its whole lines end. The server and its restore tool refuse any other log.
-pub fn trim_logs(folder: &Path, depth: Depth) -> Result<(), String> {
+pub fn trim_logs(folder: &Path, depth: Depth) -> Result<()> {
     for name in changelog::NAMES {
         let path = folder.join(name);
         let damage = match File::open(&path) {
@@ -70,8 +71,12 @@ pub fn trim_logs(folder: &Path, depth: Depth) -> Result<(), String> {
             continue;
         }
         let attempt = format!("cannot cut the damaged end off {}", path.display());
-        let log =
-            File::options().read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(&path).context(&attempt)?;
+        let log = File::options()
+            .read(true)
+            .write(true)
+            .custom_flags(libc::O_NOFOLLOW)
+            .open(&path)
+            .context(attempt.clone())?;
         if lease(&log).is_ok() || disk::lock_holder(folder)?.is_none() {
             trim(folder, name, &log, depth).context(attempt)?;
         }

@@ -5,19 +5,19 @@ use super::server::{MetadataServer, Personality};
 use super::{addresses, disk, launcher};
 use crate::config::Config;
 use crate::node::{Kind, ServerState};
-use crate::sys::Context;
+use anyhow::{Context, Result, bail};
 use std::fs::{File, TryLockError};
 
-pub fn promote(config: &Config) -> Result<(), String> {
+pub fn promote(config: &Config) -> Result<()> {
     if config.kind() == Kind::Elector {
-        return Err("this node is an elector".to_owned());
+        bail!("this node is an elector");
     }
     let server = MetadataServer::new(config)?;
     server.config.password()?;
     // Logging in comes first on every path: a master that can't be stopped gently is no use.
     let mut running = server.process()?.map(|_| server.log_in()).transpose()?;
     if running.is_none() && addresses::has_guard() {
-        return Err("the server has died since the election, and its disk may have less than it had".to_owned());
+        bail!("the server has died since the election, and its disk may have less than it had");
     }
     let status = running.as_mut().map(|admin| admin.status()).transpose().context("cannot get the server's status")?;
     let mut admin = match running.zip(status) {
@@ -35,11 +35,11 @@ pub fn promote(config: &Config) -> Result<(), String> {
     };
     match admin.status().context("cannot confirm the promotion")?.state {
         ServerState::Master => addresses::assign(config),
-        _ => Err("the server is still a shadow, so the floating IP was not added".to_owned()),
+        _ => bail!("the server is still a shadow, so the floating IP was not added"),
     }
 }
 
-pub fn demote(config: &Config) -> Result<(), String> {
+pub fn demote(config: &Config) -> Result<()> {
     // A master that keeps its address is still better stopped.
     let dropped = addresses::drop_own(config);
     if config.kind() != Kind::Elector {
@@ -62,9 +62,9 @@ fn await_other_demote(server: &MetadataServer) -> Option<File> {
 }
 
 /// Returns the server's final version.
-pub fn quick_stop(config: &Config) -> Result<u64, String> {
+pub fn quick_stop(config: &Config) -> Result<u64> {
     let server = &MetadataServer::new(config)?;
-    let pid = server.process()?.ok_or("the server is not running")?;
+    let pid = server.process()?.context("the server is not running")?;
     // The server replies only once its slowest shadow has every change.
     let admin = server.connect()?;
     admin.remove_timeout().context("cannot wait for the server")?;
@@ -77,16 +77,16 @@ pub fn quick_stop(config: &Config) -> Result<u64, String> {
     final_version(server, before).context("the server has stopped, but its final version is unknown")
 }
 
-fn final_version(server: &MetadataServer, at_least: u64) -> Result<u64, String> {
+fn final_version(server: &MetadataServer, at_least: u64) -> Result<u64> {
     let folder = &server.data_path;
     if let Some(noted) = disk::quick_stop_version(folder).filter(|&noted| noted >= at_least) {
         return Ok(noted);
     }
     if disk::is_full(folder) {
-        return Err(format!("{} is full or read-only, so the change log may lack the last changes", folder.display()));
+        bail!("{} is full or read-only, so the change log may lack the last changes", folder.display());
     }
     match server.query_disk()?.finish()? {
         logged if logged >= at_least => Ok(logged),
-        logged => Err(format!("{} holds version {logged}, and the server had reached {at_least}", folder.display())),
+        logged => bail!("{} holds version {logged}, and the server had reached {at_least}", folder.display()),
     }
 }

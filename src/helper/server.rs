@@ -8,8 +8,9 @@ use super::repair::{self, Depth};
 use super::snapshots::LogSnapshots;
 use crate::config::Config;
 use crate::sys::process::find_program;
-use crate::sys::{self, Context, notify, privileges};
+use crate::sys::{self, notify, privileges};
 use crate::time::ms;
+use anyhow::{Context, Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -44,7 +45,7 @@ pub struct MetadataServer {
 }
 
 impl MetadataServer {
-    pub fn new(uraft: &Config) -> Result<MetadataServer, String> {
+    pub fn new(uraft: &Config) -> Result<MetadataServer> {
         let config = MasterConfig::find(uraft.path.as_deref())?;
         Ok(MetadataServer {
             data_path: config.data_path(),
@@ -55,51 +56,53 @@ impl MetadataServer {
         })
     }
 
-    pub fn program() -> Result<PathBuf, String> {
-        find_program(&PROGRAM_NAMES).ok_or_else(|| format!("found neither {} on PATH", PROGRAM_NAMES.join(" nor ")))
+    pub fn program() -> Result<PathBuf> {
+        find_program(&PROGRAM_NAMES).with_context(|| format!("found neither {} on PATH", PROGRAM_NAMES.join(" nor ")))
     }
 
     /// Its id is 0 if it is in another PID namespace.
-    pub fn process(&self) -> Result<Option<Pid>, String> {
+    pub fn process(&self) -> Result<Option<Pid>> {
         disk::lock_holder(&self.data_path)
     }
 
-    pub fn address(&self) -> Result<SocketAddr, String> {
+    pub fn address(&self) -> Result<SocketAddr> {
         Ok(SocketAddr::new(sys::resolve::resolve(&self.host)?, self.port))
     }
 
-    pub fn connect(&self) -> Result<Admin, String> {
+    pub fn connect(&self) -> Result<Admin> {
         Admin::connect(self.address()?, ADMIN_TIMEOUT)
             .context(format!("cannot reach the server at {}:{}", self.host, self.port))
     }
 
-    pub fn log_in(&self) -> Result<Admin, String> {
+    pub fn log_in(&self) -> Result<Admin> {
         self.log_in_on(self.connect()?)
     }
 
-    pub fn log_in_on(&self, mut admin: Admin) -> Result<Admin, String> {
+    pub fn log_in_on(&self, mut admin: Admin) -> Result<Admin> {
         let password = self.config.password()?;
         admin.log_in(password).context(format!("cannot log in as {} says", self.config.path.display()))?;
         Ok(admin)
     }
 
-    pub fn version(&self) -> Result<u64, String> {
+    pub fn version(&self) -> Result<u64> {
         match self.connect()?.status().context("cannot get the server's status")?.version {
             0 => self.query_disk()?.finish(),
             version => Ok(version),
         }
     }
 
-    pub fn query_disk(&self) -> Result<disk::VersionQuery, String> {
+    pub fn query_disk(&self) -> Result<disk::VersionQuery> {
         repair::trim_logs(&self.data_path, Depth::LastLine)?;
         disk::VersionQuery::start(&self.data_path)
     }
 
     /// Returns once the server listens, which for a master is after it has loaded its metadata.
-    pub fn start_here(&self, personality: Personality) -> Result<(), String> {
+    pub fn start_here(&self, personality: Personality) -> Result<()> {
         repair::remove_unused_draft(&self.data_path)?;
         // A shadow can do without its logs, and a master will refuse damaged ones by itself.
-        repair::trim_logs(&self.data_path, Depth::Unsynced).unwrap_or_else(say);
+        if let Err(error) = repair::trim_logs(&self.data_path, Depth::Unsynced) {
+            say(format_args!("{error:#}"));
+        }
         if let Err(error) = LogSnapshots::lock(&self.data_path).and_then(|snapshots| snapshots.take(0)) {
             say(format_args!("cannot keep hold of the change logs in {}: {error}", self.data_path.display()));
         }
@@ -127,15 +130,12 @@ impl MetadataServer {
         let _ = messages.rewind().and_then(|()| messages.take(MAX_MESSAGE_BYTES).read_to_end(&mut bytes));
         let text = String::from_utf8_lossy(&bytes);
         let last_lines: Vec<_> = text.lines().rev().take(3).collect();
-        Err(format!(
-            "the server did not start ({status}): {}",
-            last_lines.into_iter().rev().collect::<Vec<_>>().join("; ")
-        ))
+        bail!("the server did not start ({status}): {}", last_lines.into_iter().rev().collect::<Vec<_>>().join("; "))
     }
 
-    fn signal(&self, signal: Signal) -> Result<(), String> {
+    fn signal(&self, signal: Signal) -> Result<()> {
         match self.process()? {
-            Some(pid) if pid.as_raw() == 0 => Err("the server runs in another PID namespace, out of reach".to_owned()),
+            Some(pid) if pid.as_raw() == 0 => bail!("the server runs in another PID namespace, out of reach"),
             Some(pid) => match kill(pid, signal) {
                 Err(nix::errno::Errno::ESRCH) => Ok(()),
                 result => result.context(format!("cannot signal the server, process {pid}")),
@@ -144,13 +144,13 @@ impl MetadataServer {
         }
     }
 
-    pub fn reload(&self) -> Result<(), String> {
-        self.process()?.ok_or("the server is not running")?;
+    pub fn reload(&self) -> Result<()> {
+        self.process()?.context("the server is not running")?;
         self.signal(Signal::SIGHUP)
     }
 
     /// Also stops a server that someone else starts meanwhile.
-    pub fn stop(&self) -> Result<(), String> {
+    pub fn stop(&self) -> Result<()> {
         while let Some(pid) = self.process()? {
             self.signal(Signal::SIGTERM)?;
             self.await_exit(pid)?;
@@ -160,7 +160,7 @@ impl MetadataServer {
 
     /// A dump may take any time. Only a server that does nothing at all is killed, which loses
     /// nothing if its change log is on disk. On a full disk it may not be.
-    pub fn await_exit(&self, pid: Pid) -> Result<(), String> {
+    pub fn await_exit(&self, pid: Pid) -> Result<()> {
         let started = sys::now();
         let mut last_activity = None;
         let mut active_at = started;

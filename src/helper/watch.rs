@@ -11,6 +11,7 @@ use crate::helper_output::{ALERT_GREETING, watch_line};
 use crate::node::{Server, ServerState};
 use crate::sys;
 use crate::time::{Time, ms};
+use anyhow::Result;
 use nix::unistd::Pid;
 use std::io::{BufRead, ErrorKind};
 use std::os::fd::AsFd;
@@ -39,7 +40,7 @@ struct Watcher<'a> {
     last_error: String,
 }
 
-pub fn run(config: &Config) -> Result<(), String> {
+pub fn run(config: &Config) -> Result<()> {
     let mut watcher = Watcher {
         config,
         server: None,
@@ -73,7 +74,7 @@ pub fn run(config: &Config) -> Result<(), String> {
             watcher.admin = None;
         }
         let server = watcher.probe().unwrap_or_else(|error| {
-            watcher.report_once(error);
+            watcher.report_once(format!("{error:#}"));
             Server { state: ServerState::Silent, ..Server::default() }
         });
         next_probe = sys::now() + if watcher.query.is_some() { DISK_WAIT } else { IDLE_PERIOD };
@@ -86,7 +87,7 @@ pub fn run(config: &Config) -> Result<(), String> {
 }
 
 impl Watcher<'_> {
-    fn probe(&mut self) -> Result<Server, String> {
+    fn probe(&mut self) -> Result<Server> {
         let status = match self.admin.as_mut().map(Admin::status) {
             Some(Ok(status)) => status,
             Some(Err(error)) if error.kind() == ErrorKind::TimedOut => {
@@ -146,7 +147,7 @@ impl Watcher<'_> {
     }
 
     /// The inner error tells a dead server from a silent one.
-    fn reconnect(&mut self) -> Result<Result<Status, ServerState>, String> {
+    fn reconnect(&mut self) -> Result<Result<Status, ServerState>> {
         self.admin = None;
         // A new server may have a new configuration.
         let server = self.server.insert(MetadataServer::new(self.config)?);
@@ -175,7 +176,7 @@ impl Watcher<'_> {
     }
 
     /// `None` while it is being worked out.
-    fn version_on_disk(&mut self) -> Result<Option<u64>, String> {
+    fn version_on_disk(&mut self) -> Result<Option<u64>> {
         let Some(server) = &self.server else { return Ok(None) };
         let files = disk::fingerprint(&server.data_path);
         if self.query.is_none() && self.on_disk.is_none_or(|(known, _)| known != files) {

@@ -38,14 +38,3 @@ pub fn wait_readable(sources: &[BorrowedFd], deadline: Time) -> Vec<bool> {
     let _ = poll(&mut polled, timeout);
     polled.iter().map(|source| source.any().unwrap_or(false)).collect()
 }
-
-/// Adds what was being attempted to an error.
-pub trait Context<T> {
-    fn context(self, attempt: impl std::fmt::Display) -> Result<T, String>;
-}
-
-impl<T, E: std::fmt::Display> Context<T> for Result<T, E> {
-    fn context(self, attempt: impl std::fmt::Display) -> Result<T, String> {
-        self.map_err(|error| format!("{attempt}: {error}"))
-    }
-}

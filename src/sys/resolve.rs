@@ -1,5 +1,6 @@
 //! Host names. A lookup blocks, so the daemon makes it in a worker process.
 
+use anyhow::{Context, Result};
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
 /// What needs no lookup.
@@ -8,14 +9,14 @@ pub fn literal(host: &str) -> Option<IpAddr> {
 }
 
 /// Prefers IPv4, which is all that upstream's daemons speak.
-pub fn resolve(host: &str) -> Result<IpAddr, String> {
+pub fn resolve(host: &str) -> Result<IpAddr> {
     if let Some(ip) = literal(host) {
         return Ok(ip);
     }
     avoid_nss_modules();
-    let found = (host, 0).to_socket_addrs().map_err(|error| format!("{host} does not resolve: {error}"))?;
+    let found = (host, 0).to_socket_addrs().context(format!("{host} does not resolve"))?;
     // The lowest, so that every node picks the same one of several.
-    found.map(|address| address.ip()).min().ok_or_else(|| format!("{host} has no address"))
+    found.map(|address| address.ip()).min().with_context(|| format!("{host} has no address"))
 }
 
 /// A static glibc has `files` and `dns` built in. Any other module in nsswitch.conf would be
