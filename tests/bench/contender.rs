@@ -6,7 +6,7 @@ use crate::rig::{program, upstream};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 
-/// Three missed advertisements and the skew come to about the others' default timeout.
+/// keepalived gives up on a master after a little over three of these, which is about the others' default timeout.
 const DEFAULT_ADVERT_MILLIS: u64 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -35,7 +35,9 @@ impl Contender {
             cluster.set("ELECTION_TIMEOUT_MIN", timeout).set("ELECTION_TIMEOUT_MAX", timeout * 3 / 2);
             cluster.set("HEARTBEAT_PERIOD", heartbeat);
         }
-        cluster.hosts.iter().for_each(Host::start_server);
+        for host in &cluster.hosts {
+            host.start_server();
+        }
         let server = cluster.server;
         for id in 0..cluster.hosts.len() {
             let host = &mut cluster[id];

@@ -7,7 +7,7 @@ use crate::rig::holders::Record;
 use crate::rig::host::Host;
 use crate::rig::lan::Family;
 use crate::rig::{pause, upstream, wait_until};
-use crate::usage::Sample;
+use crate::usage::{Sample, leave_alone};
 use leil_uraft::helper::admin::Admin;
 use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// By when every cluster of a test under load has a master.
+/// The time that clusters get to elect a master before the load begins.
 pub const START_UP_MILLIS: u64 = 15_000;
 const IDLE_MILLIS: u64 = 10_000;
 
@@ -33,7 +33,7 @@ pub enum Task {
     Failover(Fault),
     Idle,
     Handovers(u64),
-    /// Seconds.
+    /// Run for this many seconds with no fault, counting failovers.
     Endure(u64),
 }
 
@@ -51,12 +51,13 @@ fn millis(span: Duration) -> f64 {
 
 impl Job {
     pub fn run(self) -> Figures {
-        let (started, server) = (Instant::now(), upstream::prefix().map_or(Server::StandIn, |_| Server::Real));
+        let started = Instant::now();
+        let server = upstream::prefix().map_or(Server::StandIn, |_| Server::Real);
         let mut cluster = Cluster::with_defaults(self.size, server, Family::V4);
         self.contender.boot(&mut cluster, self.timing);
         let figures = match self.task {
             Task::Failover(fault) => self.fail_over(&mut cluster, fault),
-            Task::Idle => idle(&cluster),
+            Task::Idle => idle(&mut cluster),
             Task::Handovers(count) => hand_over(&mut cluster, count),
             Task::Endure(seconds) => {
                 pause(START_UP_MILLIS.saturating_sub(millis(started.elapsed()) as u64));
@@ -72,16 +73,19 @@ impl Job {
         let old = await_redundancy(cluster, None);
         let helper =
             if self.contender == Contender::Upstream { upstream::install_helper(&cluster[old]) } else { "".into() };
-        // Lands the fault anywhere in every polling period.
+        // A random delay, so that the fault doesn't always fall at the same point of a polling period.
         pause(1000 + leil_uraft::sys::random() % 1000);
-        let (before, server, all) =
-            (cluster.record(), cluster[old].server_pid().unwrap(), cluster[old].net.processes());
+        let before = cluster.record();
+        let server = cluster[old].server_pid().unwrap();
+        let all = cluster[old].net.processes();
         let started = Instant::now();
         match fault {
             Fault::Kill => kill(server, Signal::SIGKILL).unwrap(),
             Fault::Stop => self.contender.stop(&cluster[old], &helper),
             Fault::Vanish => {
-                all.into_iter().for_each(|pid| _ = kill(nix::unistd::Pid::from_raw(pid), Signal::SIGSTOP));
+                for pid in all {
+                    let _ = kill(nix::unistd::Pid::from_raw(pid), Signal::SIGSTOP);
+                }
                 cluster[old].power_off();
             }
         }
@@ -108,7 +112,7 @@ fn is_served(cluster: &Cluster) -> bool {
     ask().is_ok_and(|status| status.state == ServerState::Master)
 }
 
-/// Until every other server is loaded and connected, by its own word and by the master's sockets.
+/// Until every other server is loaded and connected, as both its status and the master's sockets show. Returns the master.
 fn await_redundancy(cluster: &Cluster, absent: Option<usize>) -> usize {
     let follows = |host: &Host| {
         host.server_status().is_some_and(|status| status.state == ServerState::Shadow && status.version > 0)
@@ -125,26 +129,28 @@ fn await_redundancy(cluster: &Cluster, absent: Option<usize>) -> usize {
     })
 }
 
-fn idle(cluster: &Cluster) -> Vec<(&'static str, f64)> {
+fn idle(cluster: &mut Cluster) -> Vec<(&'static str, f64)> {
     let master = await_redundancy(cluster, None);
     let sample = || [master, cluster.others(master)[0]].map(|host| Sample::take(&cluster[host]));
     pause(2000);
     let before = sample();
     pause(IDLE_MILLIS);
     let after = sample();
+    leave_alone(cluster, master);
     vec![
         ("leader_cpu", after[0].cpu_percent_since(&before[0])),
         ("follower_cpu", after[1].cpu_percent_since(&before[1])),
         ("datagrams", after[0].datagram_rate_since(&before[0])),
-        ("resident", after[0].mebibytes(&before[0], "Rss:")),
-        ("anonymous", after[0].mebibytes(&before[0], "Anonymous:")),
+        ("memory", after[0].mebibytes(&before[0], "Pss:")),
+        ("anonymous", after[0].mebibytes(&before[0], "Pss_Anon:")),
     ]
 }
 
-/// By SIGTERM and by `switchover`, in turn.
+/// Moves the master `count` times, by SIGTERM and by `switchover`, in turn.
 fn hand_over(cluster: &mut Cluster, count: u64) -> Vec<(&'static str, f64)> {
     cluster.await_settled();
-    let (client, mut stalls) = (Client::start(cluster, Duration::ZERO), Vec::new());
+    let client = Client::start(cluster, Duration::ZERO);
+    let mut stalls = Vec::new();
     for round in 0..count {
         let old = cluster.await_settled();
         pause(100);
@@ -158,19 +164,21 @@ fn hand_over(cluster: &mut Cluster, count: u64) -> Vec<(&'static str, f64)> {
         client.await_progress();
         stalls.push(millis(client.take_longest_stall()));
     }
-    let ((stall, worst), writes) = (crate::median_and_worst(stalls), client.writes() as f64);
+    let (stall, worst) = crate::median_and_worst(stalls);
+    let writes = client.writes() as f64;
     vec![("writes", writes), ("lost", client.stop() as f64), ("stall", stall), ("worst_stall", worst)]
 }
 
 fn endure(cluster: &Cluster, seconds: u64) -> Vec<(&'static str, f64)> {
-    let (Record { gains, overlaps, .. }, first) = (cluster.record(), Sample::take(&cluster[0]));
-    let before = Sample::take(&cluster[0]).mebibytes(&first, "Rss:");
+    let Record { gains, overlaps, .. } = cluster.record();
+    let first = Sample::take(&cluster[0]);
+    let before = Sample::take(&cluster[0]).mebibytes(&first, "Pss_Anon:");
     pause(seconds * 1000);
     let moves = cluster.record().gains.len() - gains.len() + usize::from(cluster.record().holding.is_empty());
     vec![
         ("moves", moves as f64),
         ("overlaps", (cluster.record().overlaps - overlaps) as f64),
         ("before", before),
-        ("after", Sample::take(&cluster[0]).mebibytes(&first, "Rss:")),
+        ("after", Sample::take(&cluster[0]).mebibytes(&first, "Pss_Anon:")),
     ]
 }

@@ -107,14 +107,16 @@ fn failover() {
             bars.push((title, contender, spread(&runs, "failover")));
         }
     }
-    std::env::var_os("BENCH_PLOT").into_iter().for_each(|file| std::fs::write(file, plot::svg(&bars)).unwrap());
+    if let Some(file) = std::env::var_os("BENCH_PLOT") {
+        std::fs::write(file, plot::svg(&bars)).unwrap();
+    }
 }
 
 fn idle() {
-    print_heading(&["Program", "Leader's CPU", "Follower's CPU", "Leader's resident memory", "Of that, anonymous"]);
+    print_heading(&["Program", "Leader's CPU", "Follower's CPU", "Leader's memory (PSS)", "Of that, anonymous"]);
     for contender in contenders() {
         let runs: Vec<_> = (0..3).map(|_| measure(job(contender, Task::Idle))).collect();
-        let [leader, follower, memory, own] = ["leader_cpu", "follower_cpu", "resident", "anonymous"].map(|name| {
+        let [leader, follower, memory, own] = ["leader_cpu", "follower_cpu", "memory", "anonymous"].map(|name| {
             let (median, worst) = spread(&runs, name);
             format!("{median:.2} / {worst:.2}")
         });
@@ -166,14 +168,16 @@ fn load() {
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let running: Vec<_> = jobs.iter().map(|&job| std::thread::spawn(move || measure(job))).collect();
     rig::pause(jobs::START_UP_MILLIS);
-    saturate(seconds, folder.path()).iter_mut().for_each(|child| _ = child.wait());
+    for mut child in saturate(seconds, folder.path()) {
+        child.wait().unwrap();
+    }
     let moves = format!("False failovers in {seconds} s");
     print_heading(&[
         "Program",
         "Timeout / heartbeat",
         &moves,
         "Times with two holders",
-        "Resident memory before and after",
+        "Anonymous memory (PSS) before and after",
     ]);
     for (job, figures) in jobs.iter().zip(running) {
         let timing =

@@ -8,7 +8,9 @@ const ROW: usize = 24;
 
 pub fn svg(bars: &[(&str, Contender, (f64, f64))]) -> String {
     let scale = WIDTH / bars.iter().map(|(.., (_, worst))| *worst).fold(1.0, f64::max);
-    let (mut body, mut y, mut heading) = (String::new(), 22, "");
+    let mut body = String::new();
+    let mut y = 22;
+    let mut heading = "";
     body += "<text x='10' y='22'>From the fault until a client finds a master: median (bar) and worst (line)</text>\n";
     for &(title, contender, (median, worst)) in bars {
         if std::mem::replace(&mut heading, title) != title {
@@ -16,7 +18,8 @@ pub fn svg(bars: &[(&str, Contender, (f64, f64))]) -> String {
             body += &format!("<text x='10' y='{y}' font-weight='bold'>{title}</text>\n");
         }
         y += ROW;
-        let (colour, end) = (if contender == Contender::Ours { "#1769aa" } else { "#9aa3ab" }, LEFT + worst * scale);
+        let colour = if contender == Contender::Ours { "#1769aa" } else { "#9aa3ab" };
+        let end = LEFT + worst * scale;
         body += &format!(
             "<text x='20' y='{y}'>{contender}</text><path d='M{LEFT} {}H{end:.1}' stroke='{colour}' stroke-width='2'/>\
              <rect x='{LEFT}' y='{}' width='{:.1}' height='16' fill='{colour}'/>\

@@ -1,11 +1,18 @@
-//! What a host's processes cost, leaving out the metadata server.
+//! What a host's processes cost, leaving out the metadata server and the log's writer.
 
+use crate::rig::cluster::Cluster;
 use crate::rig::host::Host;
+use crate::rig::wait_until;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::fs::read_to_string;
 use std::time::Instant;
 
 /// `USER_HZ` is 100 on every Linux platform that has a server.
 const SECONDS_PER_TICK: f64 = 0.01;
+
+/// Exists only because the rig logs to a file. A site that uses syslog has none.
+const LOG_WRITER: &str = "uraft-log";
 
 pub struct Sample {
     at: Instant,
@@ -22,10 +29,30 @@ fn read(pid: i32, file: &str) -> String {
     read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default()
 }
 
+/// Freezes host `id` as it is, and ends the other hosts and the log's writer.
+///
+/// PSS divides a page among all that map it, so they would each take a share of the programs' code,
+/// which a real host bears alone.
+pub fn leave_alone(cluster: &mut Cluster, id: usize) {
+    for pid in cluster[id].net.processes() {
+        // A helper may have exited meanwhile.
+        let _ = kill(Pid::from_raw(pid), Signal::SIGSTOP);
+    }
+    for other in cluster.others(id) {
+        cluster[other].power_off();
+    }
+    for writer in cluster[id].processes_named(LOG_WRITER) {
+        kill(writer, Signal::SIGKILL).unwrap();
+    }
+    wait_until("the log's writer to end", || cluster[id].processes_named(LOG_WRITER).is_empty());
+}
+
 impl Sample {
     pub fn take(host: &Host) -> Sample {
-        let server = host.server_pid().map(|pid| pid.as_raw());
-        let processes: Vec<_> = host.net.processes().into_iter().filter(|&pid| Some(pid) != server).collect();
+        let mut left_out = host.processes_named(LOG_WRITER);
+        left_out.extend(host.server_pid());
+        let processes: Vec<_> =
+            host.net.processes().into_iter().filter(|&pid| !left_out.contains(&Pid::from_raw(pid))).collect();
         // A process's own time in nanoseconds, and that of the children that it has reaped in ticks.
         let cpu = |&pid: &i32| {
             let stat = read(pid, "stat");
@@ -44,7 +71,7 @@ impl Sample {
         (self.datagrams - earlier.datagrams) / (self.at - earlier.at).as_secs_f64()
     }
 
-    /// Summed over the processes that both samples saw, so shared pages count for each.
+    /// The present value of `kind`, a line of `smaps_rollup`, summed over the processes that both samples saw.
     pub fn mebibytes(&self, earlier: &Sample, kind: &str) -> f64 {
         let kibibytes = |&pid: &i32| {
             read(pid, "smaps_rollup").lines().find(|line| line.starts_with(kind)).map_or(0.0, |line| field(line, 1))
