@@ -23,7 +23,7 @@ enum Fault {
     OneWayPartition,
     PartialPartition,
     Loss,
-    /// Lasts beyond `URAFT_MAX_LAG` as often as not, before the next fault.
+    /// Often the next fault comes only after the lag has passed `URAFT_MAX_LAG`.
     LaggingShadows,
     Switchover,
     HostLoss,
@@ -74,14 +74,15 @@ struct Chaos {
 }
 
 fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server) {
-    let (count, seed) = (number_from_environment("CHAOS_FAULTS", 32), number_from_environment("CHAOS_SEED", 1));
-    let (timeout, max_lag) =
-        (number_from_environment("CHAOS_TIMEOUT", 1000), number_from_environment("CHAOS_MAX_LAG", 2000));
+    let count = number_from_environment("CHAOS_FAULTS", 32);
+    let seed = number_from_environment("CHAOS_SEED", 1);
+    let timeout = number_from_environment("CHAOS_TIMEOUT", 1000);
+    let max_lag = number_from_environment("CHAOS_MAX_LAG", 2000);
     let mut cluster = Cluster::new(3, server);
     cluster.set("ELECTION_TIMEOUT_MIN", timeout).set("ELECTION_TIMEOUT_MAX", timeout * 3 / 2);
     cluster.set("URAFT_HANG_TIMEOUT", 1000).set("URAFT_MAX_LAG", max_lag);
     for host in &mut cluster.hosts {
-        // The address comes last, so a promotion that outlived its lease would show.
+        // Delay the promotion before it adds the address, so that one that outlives its lease makes two holders.
         host.use_helper("promote) if rm ../slow 2>/dev/null; then touch promoting; sleep 1.5; fi ;;");
     }
     cluster.boot();
@@ -94,7 +95,8 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
         chaos.cluster.await_settled();
         client.await_progress();
         let mut round = faults.split_off(faults.len().saturating_sub(chaos.rng.usize(1..=4)));
-        // A promotion is certain only while nothing else is wrong, and lag matters only to what follows it.
+        // The kill during a promotion goes first, since other faults may prevent the promotion.
+        // Lag goes next, since it only matters to a failover that comes after it.
         round.sort_by_key(|&fault| (fault != Fault::KillDuringPromotion, fault != Fault::LaggingShadows));
         for &fault in &round {
             chaos.inject(fault);
@@ -106,12 +108,15 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     }
     chaos.cluster.await_settled();
     client.await_progress();
-    let (record, writes, losses) = (chaos.cluster.record(), client.writes(), client.stop_and_list_losses());
+    let record = chaos.cluster.record();
+    let writes = client.writes();
+    let losses = client.stop_and_list_losses();
     let mut oldest = Duration::ZERO;
     for loss in &losses {
         let promoted = record.gained_at.iter().find(|&&at| at > loss.last).expect("a new master");
-        let (age, span) = (*promoted - loss.first, loss.last - loss.first);
-        // A promotion may be made to take 1.5 s after its election.
+        let age = *promoted - loss.first;
+        let span = loss.last - loss.first;
+        // The 1500 ms are the delay that this test's helper may add to a promotion.
         let is_stale = age > Duration::from_millis(max_lag + timeout + 1500) && span > UNKNOWN_TAIL;
         assert!(!is_stale, "{} writes over {span:?} are lost, from {age:?} before the promotion", loss.writes);
         oldest = oldest.max(age);
@@ -135,7 +140,8 @@ impl Chaos {
             return;
         };
         eprintln!("{fault:?} on host {victim}, with holder {holder:?}");
-        let (other, host) = ((victim + 1) % 3, &mut self.cluster[victim]);
+        let other = (victim + 1) % 3;
+        let host = &mut self.cluster[victim];
         let cut_off = vec![lan::to(victim), lan::from(victim)];
         let link = |from, to| format!("{} {}", lan::from(from), lan::to(to));
         match fault {
@@ -169,7 +175,7 @@ impl Chaos {
                 self.afflict(victim, cure);
             }
             Fault::Guard(signal) => {
-                // Cut off as well, so that it has a fence to miss.
+                // Cut the host off too, so that its address has to go while the guard is out of action.
                 let guard = host.guard_pid();
                 self.filter(cut_off);
                 let _ = kill(guard, signal);

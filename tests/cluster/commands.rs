@@ -2,7 +2,6 @@
 
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::Host;
 use crate::rig::{pause, program, stand_in, wait_until};
 use leil_uraft::node::EventKind;
 use leil_uraft::report::EventLine;
@@ -59,8 +58,12 @@ fn a_pause_holds_off_repairs_and_survives_restarts(server: Server) {
     cluster[follower].expect_ctl("pause", 0, "Paused");
     cluster[follower].expect_ctl("switchover", 1, "paused");
     let process = cluster[master].server_pid();
-    cluster.hosts.iter_mut().for_each(|host| _ = host.end_daemon(Signal::SIGTERM));
-    cluster.hosts.iter_mut().for_each(Host::start_daemon);
+    for host in &mut cluster.hosts {
+        host.end_daemon(Signal::SIGTERM);
+    }
+    for host in &mut cluster.hosts {
+        host.start_daemon();
+    }
     wait_until("the same master again", || cluster.record().gains == [master, master]);
     assert_eq!(cluster[master].server_pid(), process);
     cluster[master].signal_server(Signal::SIGKILL);
@@ -118,11 +121,17 @@ fn doctor_finds_the_usual_mistakes(server: Server) {
         "sfs.tmp",
         "(192.0.2.3) is unreachable",
     ];
-    mistakes.iter().for_each(|mistake| assert!(found.contains(mistake), "no {mistake} in {found}"));
+    for mistake in &mistakes {
+        assert!(found.contains(mistake), "no {mistake} in {found}");
+    }
     cluster[2].plug();
     cluster[3].power_off();
-    cluster.hosts[..3].iter_mut().for_each(|host| host.listed.truncate(3));
-    cluster.hosts[..3].iter_mut().for_each(Host::boot);
+    for host in &mut cluster.hosts[..3] {
+        host.listed.truncate(3);
+    }
+    for host in &mut cluster.hosts[..3] {
+        host.boot();
+    }
     let master = cluster.await_settled();
     cluster[master].expect_ctl("doctor", 0, "the server accepts the admin password");
     let follower = cluster.others(master)[0];
@@ -186,7 +195,7 @@ fn a_reload_applies_what_it_can_and_keeps_what_it_must(server: Server) {
         let host = &mut cluster[master];
         host.set("HEARTBEAT_PERIOD", "soon").reload();
         host.await_log("HEARTBEAT_PERIOD: \"soon\" is not a whole number");
-        // The file is broken, and the operator still needs the daemon's word.
+        // `status` must still reach the daemon, though the configuration file is broken.
         host.expect_ctl("status", 0, "Warning: keeping the old settings");
         host.set("HEARTBEAT_PERIOD", 25).set("URAFT_NODE_NAME", "renamed").set("URAFT_STATUS_PORT", 9999).reload();
         host.await_log("URAFT_STATUS_PORT has changed, but keeps its old value until a restart");

@@ -22,7 +22,8 @@ fn the_status_port_has_the_documented_lines(server: Server) {
     let names =
         |text: &str| text.lines().map(|line| line.split('=').next().unwrap().to_owned()).collect::<Vec<_>>().join(",");
     let common = "president,state,term,voted_for,leader_id,data_version,loyalty_agreement,local_time,blocked_promote";
-    let (leading, follower) = (cluster[master].status_port(), cluster.others(master)[0]);
+    let leading = cluster[master].status_port();
+    let follower = cluster.others(master)[0];
     assert_eq!(names(&leading), format!("SERVER ID {master},{common},votes,heart,recv ,ver  "));
     assert!(leading.contains("president=1\nstate=LEADER\n") && leading.ends_with("=[       1|       1|       1]\n"));
     // A client that sends its newline late, and reads later still, gets the whole text.
@@ -38,7 +39,8 @@ fn the_status_port_has_the_documented_lines(server: Server) {
 
 fn going_to_the_background_reports_the_result(server: Server) {
     let cluster = Cluster::new(1, server);
-    let (host, pidfile) = (&cluster[0], cluster[0].folder.join("pid"));
+    let host = &cluster[0];
+    let pidfile = cluster[0].folder.join("pid");
     host.start_server();
     let start = || host.tool("leil-uraft", "-d --id 0 -p").arg(&pidfile).output().unwrap();
     assert!(start().status.success());
@@ -89,13 +91,8 @@ fn the_helper_works_by_hand(server: Server) {
 }
 
 fn a_node_is_added_by_a_rolling_restart(server: Server) {
-    let mut cluster = Cluster::new(4, server);
-    let all = cluster[0].listed.clone();
-    for host in &mut cluster.hosts[..3] {
-        host.listed.truncate(3);
-        host.boot();
-    }
-    cluster.await_settled();
+    let mut cluster = crate::members::three_of(4, server);
+    let all = cluster[3].listed.clone();
     let client = Client::start(&cluster, GENTLY);
     cluster[3].boot();
     for id in 0..3 {
@@ -112,7 +109,7 @@ fn a_node_is_added_by_a_rolling_restart(server: Server) {
 /// Upstream's daemons overlap each other at times, so only each stage's end is judged.
 fn upstream_is_converted_and_back_with_failovers(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    // On a busy machine, upstream's own helper misses the default.
+    // On a busy machine, upstream's helper takes longer than the default timeout.
     cluster.set("URAFT_GETVERSION_TIMEOUT", 1000);
     cluster.tolerates_overlap = true;
     for host in &mut cluster.hosts {
@@ -144,7 +141,7 @@ fn upstream_is_converted_and_back_with_failovers(server: Server) {
             let old = cluster.await_master();
             let gains = cluster.record().gains.len();
             cluster[old].signal_server(Signal::SIGKILL);
-            // Upstream's daemons wait out a timeout, by when ours may be back from its own disk.
+            // The same host may win again: ours can restart its server before upstream's daemons time out.
             wait_until("a promotion", || cluster.record().gains.len() > gains);
             let new = cluster.await_master();
             client.await_progress();

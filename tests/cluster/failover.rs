@@ -20,9 +20,10 @@ crate::tests! {
     two_addresses_move_with_names_and_aliases: StandIn,
 }
 
+/// A client's pause between writes that leaves the machine time for other tests.
 pub const GENTLY: Duration = Duration::from_millis(5);
 
-/// Each leaves behind the files that would stop its next start.
+/// Each killed master leaves a lock file and half a dump, which would keep it from starting again.
 fn four_masters_are_killed_in_turn_under_a_client(server: Server) {
     let (cluster, mut master) = Cluster::running(server);
     let client = Client::start(&cluster, GENTLY);
@@ -46,7 +47,8 @@ fn a_stopped_leader_hands_over_without_loss(server: Server) {
         assert!(cluster[master].end_daemon(Signal::SIGTERM).success());
         assert!(!cluster.record().holding.contains(&master));
         assert_ne!(cluster[master].server_status().unwrap().state, ServerState::Master);
-        let (old, shadow) = (master, cluster[master].server_pid());
+        let old = master;
+        let shadow = cluster[master].server_pid();
         client.await_progress();
         cluster[old].start_daemon();
         master = cluster.await_settled();
@@ -85,10 +87,13 @@ fn an_elector_makes_the_majority_and_calls_no_helper(server: Server) {
 fn a_leader_that_returns_within_its_grace_keeps_its_shadows(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let master = cluster.set("QUORUM_LOSS_GRACE_HEARTBEATS", 3000).boot();
-    let (client, process) = (Client::start(&cluster, GENTLY), cluster[master].server_pid());
+    let client = Client::start(&cluster, GENTLY);
+    let process = cluster[master].server_pid();
     // One at a time on the way back, so that the two cannot elect each other.
     let [first, second] = cluster.others(master)[..] else { unreachable!() };
-    [first, second].into_iter().for_each(|host| cluster[host].unplug());
+    for host in [first, second] {
+        cluster[host].unplug();
+    }
     cluster.await_no_holder();
     cluster[first].plug();
     assert_eq!(cluster.await_master(), master);

@@ -91,10 +91,12 @@ fn a_follower_removes_a_stray_address(server: Server) {
     wait_until("a stray to go", || cluster.record().gains == [0, 0] && cluster.record().holding.is_empty());
 }
 
-/// The check behind every other test can fail.
+/// Every other test relies on the rig to notice two holders. This shows that it does.
 fn the_recorder_sees_two_holders(server: Server) {
     let mut cluster = Cluster::new(2, server);
     cluster.tolerates_overlap = true;
-    cluster.hosts.iter().for_each(|host| _ = host.net.ip("address add 192.0.2.100/24 dev eth0"));
+    for host in &cluster.hosts {
+        host.net.ip("address add 192.0.2.100/24 dev eth0");
+    }
     wait_until("an overlap", || cluster.record().overlaps == 1);
 }

@@ -220,14 +220,15 @@ fn a_master_that_was_restarted_before_the_verb_has_its_changes_saved(server: Ser
     helper(&cluster[0], "demote");
     cluster[0].plug();
     await_following(&cluster[0], &cluster[1]);
-    // By now a snapshot ends with the new master's changes.
+    // After another write and restart, the newest snapshot of host 0's logs ends with the new master's changes.
     write(&cluster);
     helper(&cluster[0], "demote");
     await_following(&cluster[0], &cluster[1]);
     expect_saved(&cluster[0], shared, &lost);
 }
 
-/// As the daemon does. Without its address, the real server would wait a minute for its shadows.
+/// Closes host 0's connections on the floating IP, as the daemon does after a fence.
+/// Otherwise the real server, when stopped, would wait a minute for its shadows.
 fn close_connections(cluster: &Cluster) {
     run(cluster[0].command("ss").args(["-K", "src", &cluster.floating.to_string()]));
 }
@@ -263,7 +264,7 @@ fn a_master_that_still_runs_has_its_changes_saved_once(server: Server) {
     write(&cluster);
     cluster[0].plug();
     await_following(&cluster[0], &cluster[1]);
-    // A later failover, from a version that the old fork also had.
+    // Nothing is saved again after a later failover, even one from a version number that the lost changes had.
     assert_eq!(helper(&cluster[0], &format!("save-changes {}", shared + 1)).1, "");
 }
 
@@ -306,7 +307,7 @@ fn a_cut_off_master_saves_its_changes_when_it_rejoins(server: Server) {
     assert!(lost.len() >= 10);
     lan::drop_matching(&[]);
     cluster.await_other_master(old);
-    // As in `fail_over`.
+    // Within one second, both masters would log the same first line for a new mount.
     pause(1000);
     write(&cluster);
     cluster[old].plug();
@@ -325,7 +326,7 @@ fn the_masters_own_log_shows_where_the_copies_parted(server: Server) {
     append(host, "changelog.sfs.1", b"1: 17|A()\n2: 17|B()\n3: 17|OURS()\n4: 17|ALIKE()\n");
     host.start_server();
     kill_server(host);
-    // As a download does it.
+    // A shadow's download replaces its log with the master's, by a rename.
     append(host, "download", b"2: 17|B()\n3: 17|THEIRS()\n4: 17|ALIKE()\n5: 17|LATER()\n");
     fs::rename(host.data("download"), host.data("changelog.sfs.1")).unwrap();
     helper(host, "save-changes 0");
@@ -409,7 +410,7 @@ fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
     assert_eq!(helper(host, "metadata-version").0, last.to_string());
 }
 
-/// Of host 0. The real master waits for each shadow to hang up.
+/// Keeps host 0's server from stopping. The real master waits for each shadow to hang up, so one is frozen.
 fn hold_up_stops(cluster: &Cluster, on: bool) {
     match cluster.server {
         Server::StandIn => cluster[0].fault(stand_in::SLOW_STOP, on),
@@ -432,7 +433,7 @@ fn quick_stop_outwaits_a_slow_server(server: Server) {
 fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
     let cluster = by_hand(2, server, use_a_small_disk);
     let host = &cluster[0];
-    host.fault(stand_in::NO_NOTE, true);
+    host.fault(stand_in::NO_FINAL_VERSION, true);
     write(&cluster);
     let last = version(host);
     assert_eq!(helper(host, "quick-stop").0, last.to_string());
@@ -452,7 +453,7 @@ fn watch_gives_the_version_of_a_silent_master(server: Server) {
         let mut watch = spawn_helper(host, "watch");
         let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
         lines.find(|line| line.starts_with("alive")).unwrap();
-        // It must not see these changes being made.
+        // Freeze the watch, so that it can't learn the new version by asking the server.
         let signal_watch = |signal| kill(Pid::from_raw(watch.id() as i32), signal).unwrap();
         signal_watch(Signal::SIGSTOP);
         write(&cluster);

@@ -115,7 +115,7 @@ fn nodes_with_damaged_state_elect_nobody_blind(server: Server) {
         files.push(damage(&cluster[host].read("state/state")));
         fs::write(cluster[host].folder.join("state/state"), files.last().unwrap()).unwrap();
     }
-    // The second start must know as little as the first.
+    // A restart must not make a node forget that its state was lost.
     for start in [Host::start_daemon, Host::restart_daemon] {
         for &host in &stale {
             start(&mut cluster[host]);
@@ -197,7 +197,7 @@ fn a_helper_with_neither_watch_nor_quick_stop_loses_nothing(server: Server) {
     cluster.boot();
     let client = Client::start(&cluster, std::time::Duration::ZERO);
     for _ in 0..3 {
-        // The fence may cut off the last change, and then the master stays.
+        // A switchover is called off if the fence kept the last change from the shadows, so it may take several tries.
         wait_until("a switchover", || cluster[cluster.await_settled()].ctl("switchover").0 == 0);
         client.await_progress();
     }
@@ -206,7 +206,7 @@ fn a_helper_with_neither_watch_nor_quick_stop_loses_nothing(server: Server) {
 
 fn a_switchover_waits_for_the_node_named(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    // Its version comes later than the other nodes would otherwise wait for it.
+    // Host 2 learns its version so late that another node would win, had host 2 not been named.
     let slowly = r#"watch) while read -r line; do sleep 0.5; echo "$line"; done | "$ours" watch; exit ;;"#;
     cluster[2].use_helper(slowly);
     cluster[0].set("URAFT_PRIORITY", 200);

@@ -3,6 +3,7 @@
 use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::NO_WATCH;
 use crate::rig::{pause, stand_in, wait_until};
 use nix::sys::signal::Signal;
 
@@ -18,17 +19,12 @@ crate::tests! {
     a_wrapper_tells_a_cloud_where_the_address_is: StandIn,
 }
 
-const NO_WATCH: &str = "watch) echo 'Usage: helper VERB'; exit 0 ;;";
-
-fn with_helper(server: Server, cases: &str) -> Cluster {
-    let mut cluster = Cluster::new(3, server);
-    cluster.hosts.iter_mut().for_each(|host| host.use_helper(cases));
-    cluster
-}
-
 fn a_helper_without_watch_is_polled(server: Server) {
-    let mut cluster =
-        with_helper(server, &format!("{NO_WATCH}\nisalive|metadata-version) \"$ours\" \"$@\"; echo; exit ;;"));
+    let mut cluster = Cluster::with_helper(
+        3,
+        server,
+        &format!("{NO_WATCH}\nisalive|metadata-version) \"$ours\" \"$@\"; echo; exit ;;"),
+    );
     let old = cluster.boot();
     let client = Client::start(&cluster, GENTLY);
     cluster[old].await_log("has no watch verb");
@@ -56,7 +52,7 @@ fn the_helper_gets_the_daemons_file_and_overrides(server: Server) {
 
 fn junk_from_isalive_is_logged_once_and_counted(server: Server) {
     let junk = "isalive) if [ -e junk ]; then echo >>junk; printf 'what\\033[2J'; exit; fi ;;";
-    let mut cluster = with_helper(server, &format!("{NO_WATCH}\n{junk}"));
+    let mut cluster = Cluster::with_helper(3, server, &format!("{NO_WATCH}\n{junk}"));
     let master = cluster.boot();
     cluster.expect_no_failover(|cluster| {
         std::fs::write(cluster[master].folder.join("junk"), "").unwrap();
@@ -68,7 +64,7 @@ fn junk_from_isalive_is_logged_once_and_counted(server: Server) {
 }
 
 fn a_slow_isalive_is_no_failure(server: Server) {
-    let mut cluster = with_helper(server, &format!("{NO_WATCH}\nisalive) [ -e slow ] && sleep 5 ;;"));
+    let mut cluster = Cluster::with_helper(3, server, &format!("{NO_WATCH}\nisalive) [ -e slow ] && sleep 5 ;;"));
     let master = cluster.boot();
     cluster.expect_no_failover(|cluster| {
         std::fs::write(cluster[master].folder.join("slow"), "").unwrap();
@@ -82,7 +78,7 @@ fn a_hung_promote_is_killed_with_its_grandchild(server: Server) {
     cluster[0]
         .set("URAFT_PROMOTE_TIMEOUT", 3000)
         .use_helper("promote) trap '' TERM; sleep 600 & sleep 600 ;;\ncleanup) touch cleaned ;;");
-    cluster.hosts.iter_mut().for_each(crate::rig::host::Host::boot);
+    cluster.start();
     cluster[0].await_log("promote timeout");
     cluster.await_other_master(0);
     cluster[0].await_log("not standing for 1 s");
@@ -91,7 +87,7 @@ fn a_hung_promote_is_killed_with_its_grandchild(server: Server) {
 }
 
 fn a_hung_drop_ip_does_not_delay_the_fence(server: Server) {
-    let mut cluster = with_helper(server, "drop-ip) [ -e hang ] && sleep 600 ;;");
+    let mut cluster = Cluster::with_helper(3, server, "drop-ip) [ -e hang ] && sleep 600 ;;");
     let old = cluster.boot();
     std::fs::write(cluster[old].folder.join("hang"), "").unwrap();
     cluster[old].unplug();
@@ -112,7 +108,7 @@ fn a_master_that_ignores_sigterm_loses_the_address(server: Server) {
 
 fn a_wrapper_tells_a_cloud_where_the_address_is(server: Server) {
     let route = "promote|assign-ip) \"$ours\" \"$1\" && pwd >../route; exit ;;";
-    let mut cluster = with_helper(server, route);
+    let mut cluster = Cluster::with_helper(3, server, route);
     let routed_to =
         |cluster: &Cluster, host: usize| cluster[host].read("../route").trim().ends_with(&format!("host{host}"));
     let old = cluster.boot();

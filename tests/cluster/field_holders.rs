@@ -3,7 +3,6 @@
 use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::Host;
 use crate::rig::{lan, pause, program, sandbox, stand_in, wait_until};
 use nix::sys::signal::{Signal, kill};
 use std::fs;
@@ -24,14 +23,16 @@ crate::tests! {
 /// The file `routes` lists each host that took it up or let it go.
 fn cloud(server: Server) -> Cluster {
     let mut cluster = Cluster::new(3, server);
-    let (floating, router) = (cluster.floating, lan::Family::V4.ip(lan::CLIENT));
+    let floating = cluster.floating;
+    let router = lan::Family::V4.ip(lan::CLIENT);
     for (setting, value) in [("ip_forward", "1"), ("conf/all/send_redirects", "0"), ("conf/br0/send_redirects", "0")] {
         fs::write(format!("/proc/sys/net/ipv4/{setting}"), value).unwrap();
     }
     for host in &mut cluster.hosts {
         host.net.own.exclude(floating, 32);
         host.net.ip(&format!("route add {floating} via {router}"));
-        let (id, at_router) = (host.id, format!("nsenter --net=/proc/{}/ns/net ip", std::process::id()));
+        let id = host.id;
+        let at_router = format!("nsenter --net=/proc/{}/ns/net ip", std::process::id());
         let is_here = format!("ip route show table local | grep -q 'local {floating} '");
         host.use_helper(&format!(
             r#"promote|assign-ip)
@@ -104,7 +105,9 @@ fn a_leader_that_cannot_fork_a_guard_gives_way(server: Server) {
     limitable.arg("--nproc=20").args(as_user).arg(program("leil-uraft"));
     limitable.arg("-c").arg(cluster[0].config_file());
     cluster[0].spawn_daemon(limitable);
-    cluster.hosts[1..].iter_mut().for_each(Host::boot);
+    for host in &mut cluster.hosts[1..] {
+        host.boot();
+    }
     cluster.await_settled();
     cluster[1].expect_ctl("switchover 0", 0, "host0 is");
     cluster.await_settled();
@@ -137,7 +140,7 @@ fn a_missing_address_is_not_shown_as_held(server: Server) {
 fn with_a_hung_promotion(server: Server, hang_timeout: u64) -> Cluster {
     let mut cluster = Cluster::new(3, server);
     cluster[0].set("URAFT_PRIORITY", 200).use_helper("promote) touch promoting; sleep 600 ;;");
-    cluster.set("URAFT_HANG_TIMEOUT", hang_timeout).hosts.iter_mut().for_each(Host::boot);
+    cluster.set("URAFT_HANG_TIMEOUT", hang_timeout).start();
     wait_until("the promotion", || cluster[0].folder.join("promoting").exists());
     cluster
 }
@@ -164,7 +167,7 @@ fn a_promotion_that_loads_is_left_alone(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let load = format!("promote) touch data/{0}; while [ -e data/{0} ]; do sleep 0.1; done ;;", stand_in::LOADING);
     cluster[0].set("URAFT_PRIORITY", 200).use_helper(&load);
-    cluster.set("URAFT_HANG_TIMEOUT", 3000).hosts.iter_mut().for_each(Host::boot);
+    cluster.set("URAFT_HANG_TIMEOUT", 3000).start();
     wait_until("the promotion", || cluster[0].data(stand_in::LOADING).exists());
     pause(8000);
     cluster[0].fault(stand_in::LOADING, false);

@@ -51,7 +51,7 @@ fn promotes_secondaries(host: &Host) -> bool {
     host.net.inside(|| std::fs::read_to_string(promote_secondaries("eth0"))).unwrap().trim() != "0"
 }
 
-/// Unlike `Namespace::ip`, this excuses nothing that changes meanwhile.
+/// Unlike with `Namespace::ip`, a change to the host's own network during this command fails the test.
 fn ip(host: &Host, arguments: &str) -> String {
     run(host.command("ip").args(arguments.split(' ')))
 }
@@ -74,7 +74,7 @@ fn stop(cluster: &mut Cluster, host: usize) {
     wait_until("the address to leave", || !cluster.record().holding.contains(&host));
 }
 
-/// Leaves the floating IP to the kernel.
+/// Stops the daemon and its guard, so that only the end of its lifetime removes the floating IP.
 fn let_expire(cluster: &Cluster, host: usize) {
     cluster[host].signal_daemon(Signal::SIGSTOP);
     kill(cluster[host].guard_pid(), Signal::SIGKILL).unwrap();
@@ -90,7 +90,7 @@ fn await_lifetime(host: &Host) {
     wait_until("the guard to renew", || ip(host, "address show dev eth0").contains("dynamic"));
 }
 
-/// The check behind every other test can fail, also for harm that is undone at once.
+/// Every other test relies on the rig to notice harm to a host's network. It does, even if that is undone at once.
 fn the_watch_sees_each_kind_of_harm(server: Server) {
     let cluster = routed(1, server, Family::V4);
     let host = &cluster[0];
@@ -120,7 +120,8 @@ fn the_watch_sees_each_kind_of_harm(server: Server) {
     assert!(dropped.is_err(), "the cluster passed its last check");
 }
 
-/// Both ways in which the floating IP gets ahead of the host's address: restored first, or promoted.
+/// Deleting a subnet's primary address can take the others with it. The floating IP becomes the primary by
+/// being restored before the host's address, or through `promote_secondaries`.
 fn a_fence_after_a_network_restart_takes_only_the_floating_ip(server: Server) {
     let mut cluster = routed(1, server, Family::V4);
     for promote in ["0", "1"] {
@@ -185,7 +186,7 @@ fn a_name_for_a_members_address_is_refused(server: Server) {
     sandbox::define_name("mistake.test", cluster[1].ip);
     cluster.set("URAFT_FLOATING_IP", "mistake.test")[1].write_config();
     cluster[1].expect_ctl("doctor", 1, &format!("PROBLEM  {REFUSAL}"));
-    cluster.hosts.iter_mut().for_each(Host::boot);
+    cluster.start();
     for host in &cluster.hosts {
         host.await_log(REFUSAL);
         let status = host.await_status("the others", |status| status.members_in_reach() == 3);
@@ -198,7 +199,7 @@ fn a_name_for_a_members_address_is_refused(server: Server) {
     wait_until("a new server", || cluster[1].server_pid().is_some_and(|pid| Some(pid) != dead));
 }
 
-/// Here it is the secondary address, and only one node's mistake.
+/// One node's `URAFT_FLOATING_IP_SECONDARY` names a member's own address.
 fn a_sites_helper_is_not_let_loose_on_a_members_address(server: Server) {
     let mut cluster = routed(3, server, Family::V4);
     sandbox::define_name("mistake.test", cluster[1].ip);
@@ -208,7 +209,7 @@ fn a_sites_helper_is_not_let_loose_on_a_members_address(server: Server) {
     for host in &cluster.hosts {
         std::fs::write(host.data("metadata.sfs"), "5").unwrap();
     }
-    cluster.set("URAFT_STARTUP_WAIT", 500).hosts.iter_mut().for_each(Host::boot);
+    cluster.set("URAFT_STARTUP_WAIT", 500).start();
     cluster[1].await_log(REFUSAL);
     cluster[1].await_log("not running URAFT_HELPER");
     assert_ne!(cluster.await_master(), 1);
@@ -336,7 +337,8 @@ fn a_sites_ipv4_address_is_fitted_and_fenced_in_any_form(server: Server) {
     let routes = ip(&cluster[0], "route");
     for form in ["/25 metric 7", "/16 broadcast + label vip", "/32 scope link", "/28 noprefixroute label eth0:vip"] {
         add_by_site_helper(&mut cluster[0], &format!("192.0.2.100{form} dev eth0"));
-        let (gains, own) = (cluster.record().gains.len(), cluster[0].net.own.clone());
+        let gains = cluster.record().gains.len();
+        let own = cluster[0].net.own.clone();
         // The helper's route is there until the guard has seen it.
         own.change(|| {
             cluster.boot();

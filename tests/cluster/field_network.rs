@@ -1,7 +1,6 @@
 //! Faults that operators have met: links, names and the address itself.
 
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::Host;
 use crate::rig::{lan, pause, sandbox, wait_until};
 use nix::sys::signal::Signal;
 
@@ -29,8 +28,7 @@ fn a_removed_address_returns_ten_times_with_no_election(server: Server) {
 }
 
 fn the_master_is_killed_while_its_address_is_restored(server: Server) {
-    let mut cluster = Cluster::new(3, server);
-    cluster.hosts.iter_mut().for_each(|host| host.use_helper("assign-ip) touch restoring; sleep 2 ;;"));
+    let mut cluster = Cluster::with_helper(3, server, "assign-ip) touch restoring; sleep 2 ;;");
     let old = cluster.boot();
     cluster[old].net.ip(REMOVE);
     wait_until("assign-ip", || cluster[old].folder.join("restoring").exists());
@@ -58,18 +56,24 @@ fn a_member_behind_a_lossy_link_does_not_unseat_the_leader(server: Server) {
 
 fn all_links_are_cut_for_ten_seconds(server: Server) {
     let (cluster, _) = Cluster::running(server);
-    cluster.hosts.iter().for_each(Host::unplug);
+    for host in &cluster.hosts {
+        host.unplug();
+    }
     cluster.await_no_holder();
     pause(10_000);
     assert_eq!(cluster.record().gains.len(), 1);
-    cluster.hosts.iter().for_each(Host::plug);
+    for host in &cluster.hosts {
+        host.plug();
+    }
     cluster.await_settled();
     assert_eq!(cluster.record().holding.len(), 1);
 }
 
 fn leadership_leaves_a_dead_floating_link(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    cluster.hosts.iter().for_each(|host| host.net.plug_in(host.id, 1));
+    for host in &cluster.hosts {
+        host.net.plug_in(host.id, 1);
+    }
     let old = cluster.set("URAFT_FLOATING_IFACE", "eth1").set("URAFT_FLOATING_NETMASK", 32).boot();
     lan::ip(&format!("link set port{old}-1 down"));
     cluster.await_other_master(old);
@@ -83,7 +87,7 @@ fn a_late_address_and_a_late_name_are_picked_up(server: Server) {
         std::fs::write(host.data("metadata.sfs"), "5").unwrap();
     }
     cluster[1].net.ip("address del 192.0.2.2/24 dev eth0");
-    cluster.set("URAFT_STARTUP_WAIT", 500).hosts.iter_mut().for_each(Host::boot);
+    cluster.set("URAFT_STARTUP_WAIT", 500).start();
     cluster[0].await_log("late.test does not resolve");
     cluster[1].await_log("waiting for it");
     cluster[2].await_reason("own address");
@@ -106,7 +110,7 @@ fn later_announcements_correct_the_neighbours(server: Server) {
     pause(2000);
     lan::drop_matching(&[]);
     for _ in 0..2 {
-        // As a former holder leaves it when it resumes and answers once more.
+        // Point the entry at the former holder, as a late ARP reply from it would.
         lan::ip(&format!("neighbour replace 192.0.2.100 dev br0 lladdr {} nud stale", lan::hardware_address(old, 0)));
         wait_until("an announcement", || entry_names(new));
     }

@@ -59,7 +59,9 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
         cluster[host].await_reason("promote --accept-loss");
     }
     // The floor is on disk, so restarting changes nothing.
-    [stale, 2].into_iter().for_each(|host| cluster[host].restart_daemon());
+    for host in [stale, 2] {
+        cluster[host].restart_daemon();
+    }
     cluster[stale].await_reason("is needed");
     cluster[2].await_reason("is needed");
     cluster[2].expect_ctl("promote", 1, &format!("at least {} changes would be lost", version - 1));
@@ -75,7 +77,9 @@ fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
         std::fs::write(host.data("changelog.sfs"), changes).unwrap();
     }
     cluster.set("URAFT_STARTUP_WAIT", 80_000)[2].fault(stand_in::SLOW_DISK, true);
-    cluster.hosts[..2].iter_mut().for_each(Host::boot);
+    for host in &mut cluster.hosts[..2] {
+        host.boot();
+    }
     cluster[1].await_reason("cold start: waiting for node 2");
     cluster[2].boot();
     assert_eq!(cluster.await_master(), 2);
@@ -85,7 +89,10 @@ fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
 fn fresh_installs_do_not_outvote_the_node_with_the_data(server: Server) {
     let mut cluster = Cluster::new(3, server);
     std::fs::write(cluster[2].data("metadata.sfs"), "90").unwrap();
-    cluster.set("URAFT_STARTUP_WAIT", 0).hosts[..2].iter_mut().for_each(Host::boot);
+    cluster.set("URAFT_STARTUP_WAIT", 0);
+    for host in &mut cluster.hosts[..2] {
+        host.boot();
+    }
     cluster[0].await_reason("new and empty");
     cluster[2].boot();
     assert_eq!(cluster.await_master(), 2);
@@ -157,15 +164,21 @@ fn a_cluster_shut_down_in_order_starts_clean(server: Server) {
 
 fn a_cluster_shut_down_at_once_starts_clean(server: Server) {
     restart_everything(server, |cluster, version| {
-        cluster.hosts.iter().for_each(|host| host.signal_daemon(Signal::SIGTERM));
+        for host in &cluster.hosts {
+            host.signal_daemon(Signal::SIGTERM);
+        }
         stop_each_host(cluster, Signal::SIGCONT, version);
     });
 }
 
 fn a_cluster_that_lost_power_keeps_its_changes(server: Server) {
     restart_everything(server, |cluster, _| {
-        cluster.hosts.iter_mut().for_each(Host::power_off);
+        for host in &mut cluster.hosts {
+            host.power_off();
+        }
         wait_until("every server to die", || cluster.hosts.iter().all(|host| host.server_pid().is_none()));
-        cluster.hosts.iter().for_each(Host::plug);
+        for host in &cluster.hosts {
+            host.plug();
+        }
     });
 }

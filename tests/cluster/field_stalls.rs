@@ -4,7 +4,7 @@ use crate::hardening::proc_status;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::disk::Disk;
-use crate::rig::host::Host;
+use crate::rig::host::{Host, NO_WATCH};
 use crate::rig::{pause, wait_until};
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
@@ -25,17 +25,8 @@ crate::tests! {
     a_log_on_a_stalled_disk_stops_neither_daemon_nor_guard: StandIn + "/dev/fuse",
 }
 
-const NO_WATCH: &str = "watch) echo 'Usage: helper VERB'; exit 0 ;;";
 /// Twice the lease of these clusters.
 const TWO_LEASES_MS: u64 = 3000;
-
-fn with_helper(size: usize, server: Server, cases: &str) -> Cluster {
-    let mut cluster = Cluster::new(size, server);
-    for host in &mut cluster.hosts {
-        host.use_helper(cases);
-    }
-    cluster
-}
 
 fn touch(host: &Host, file: &str) {
     fs::write(host.folder.join(file), "").unwrap();
@@ -47,7 +38,8 @@ fn cpu_share(pid: Pid) -> f64 {
         let stat = fs::read_to_string(format!("/proc/{pid}/schedstat")).unwrap();
         Duration::from_nanos(stat.split(' ').next().unwrap().parse().unwrap())
     };
-    let (started, before) = (Instant::now(), used());
+    let started = Instant::now();
+    let before = used();
     pause(TWO_LEASES_MS);
     (used() - before).div_duration_f64(started.elapsed())
 }
@@ -64,7 +56,7 @@ fn expect_little_cost(host: &Host, pid: Pid) {
 fn warnings_around_polled_answers_are_logged_once(server: Server) {
     let noisy = "isalive|metadata-version) echo \"Warning: process $$ has no locale\"; printf '%02000d.\\n' 7
         seq -f 'warning %g' 300; \"$ours\" \"$@\"; printf '\\ndone\\n'; echo >>\"runs-of-$1\"; exit ;;";
-    let mut cluster = with_helper(3, server, &format!("{NO_WATCH}\n{noisy}"));
+    let mut cluster = Cluster::with_helper(3, server, &format!("{NO_WATCH}\n{noisy}"));
     let old = cluster.boot();
     wait_until("three versions", || cluster[old].read("runs-of-metadata-version").len() >= 3);
     cluster[old].signal_server(Signal::SIGKILL);
@@ -78,7 +70,7 @@ fn warnings_around_polled_answers_are_logged_once(server: Server) {
 fn warnings_before_the_greeting_and_the_final_version_are_passed_over(server: Server) {
     let noisy = "watch) echo 'Warning: no locale'; seq -f 'warning %g' 20000 >&2 ;;
         quick-stop) echo 'Warning: in a hurry'; \"$ours\" \"$@\" || exit; printf '\\nstopped\\n'; exit ;;";
-    let mut cluster = with_helper(3, server, noisy);
+    let mut cluster = Cluster::with_helper(3, server, noisy);
     let old = cluster.boot();
     for host in &cluster.hosts {
         host.await_log("the server is alive, as ");
@@ -94,14 +86,14 @@ fn warnings_before_the_greeting_and_the_final_version_are_passed_over(server: Se
 fn a_warning_does_not_hide_a_dead_address(server: Server) {
     let cases = "promote) exit 0 ;;\nassign-ip) touch assigned; exit 0 ;;
         is-floating-ip-alive) echo 'Warning: old API'; [ -e assigned ] && echo alive || echo dead; exit ;;";
-    let mut cluster = with_helper(1, server, &format!("{NO_WATCH}\n{cases}"));
+    let mut cluster = Cluster::with_helper(1, server, &format!("{NO_WATCH}\n{cases}"));
     cluster[0].boot();
     wait_until("assign-ip", || cluster[0].folder.join("assigned").exists());
 }
 
 fn a_watch_that_prints_without_pause_costs_little(server: Server) {
     let floods = "watch) (until [ -e flood ]; do sleep 0.1; done; exec sh flood) & ;;";
-    let mut cluster = with_helper(3, server, floods);
+    let mut cluster = Cluster::with_helper(3, server, floods);
     let master = cluster.boot();
     for flood in ["seq -f 'junk %.0f' inf", "yes 'alive role=master'", "seq inf >&2", "yes ''", "cat /dev/zero"] {
         cluster.expect_no_failover(|cluster| {
@@ -123,7 +115,7 @@ fn a_watch_that_prints_without_pause_costs_little(server: Server) {
 fn verbs_and_a_notify_program_that_flood_cost_little(server: Server) {
     let floods = "isalive) [ -e flood ] && { seq $$ 99999999 >&2 & exec yes; } ;;
         promote) seq 30000; seq 30000 >&2 ;;";
-    let mut cluster = with_helper(3, server, &format!("{NO_WATCH}\n{floods}"));
+    let mut cluster = Cluster::with_helper(3, server, &format!("{NO_WATCH}\n{floods}"));
     let notify = cluster[0].install("notify", "#!/bin/sh\nyes & exec seq inf >&2\n");
     let master = cluster.set("URAFT_NOTIFY", notify.display()).boot();
     cluster.expect_no_failover(|cluster| {
@@ -135,7 +127,7 @@ fn verbs_and_a_notify_program_that_flood_cost_little(server: Server) {
 
 fn a_drop_ip_that_floods_does_not_busy_the_guard(server: Server) {
     let floods = "drop-ip) [ -e flood ] && { seq 30000; touch heard; yes & exec seq inf >&2; } ;;";
-    let mut cluster = with_helper(3, server, floods);
+    let mut cluster = Cluster::with_helper(3, server, floods);
     let old = cluster.boot();
     touch(&cluster[old], "flood");
     cluster[old].unplug();
@@ -158,7 +150,7 @@ fn reloads_of_a_huge_file_keep_the_lease(server: Server) {
             assert!(host.processes_named("uraft-reload").len() <= 1);
         }
         host.await_log("URAFT_PRIORITY is now 7");
-        // A signal that comes during a reload is for a file that this reload may have missed.
+        // A signal during a reload must cause another, since the first may have read the file before it changed.
         host.signal_daemon(Signal::SIGHUP);
         host.set("URAFT_PRIORITY", 8).write_config();
         host.signal_daemon(Signal::SIGHUP);
@@ -201,7 +193,7 @@ fn a_reload_from_a_stalled_disk_keeps_the_lease(server: Server) {
 }
 
 fn a_log_on_a_stalled_disk_stops_neither_daemon_nor_guard(server: Server) {
-    let mut cluster = with_helper(3, server, "drop-ip) echo \"dropping as $$\" >&2 ;;");
+    let mut cluster = Cluster::with_helper(3, server, "drop-ip) echo \"dropping as $$\" >&2 ;;");
     let mut disks = Vec::new();
     for host in &mut cluster.hosts {
         touch(host, "log");
@@ -220,7 +212,7 @@ fn a_log_on_a_stalled_disk_stops_neither_daemon_nor_guard(server: Server) {
         pause(TWO_LEASES_MS);
         assert_eq!(cluster.master(), Some(old));
     });
-    // Now the guard is alone with the log.
+    // With the daemon dead, the guard must fence although it cannot write to the log.
     cluster[old].end_daemon(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
     assert!(cluster[new].end_daemon(Signal::SIGTERM).success());

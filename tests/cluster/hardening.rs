@@ -51,9 +51,11 @@ fn a_key_is_introduced_and_rotated_with_no_failover(server: Server) {
 
 fn a_wrong_key_and_another_list_are_named(server: Server) {
     let mut cluster = Cluster::new(5, server);
-    cluster.hosts.iter_mut().for_each(|host| write_key(host, if host.id == 4 { 'f' } else { '1' }));
+    for host in &mut cluster.hosts {
+        write_key(host, if host.id == 4 { 'f' } else { '1' });
+    }
     cluster[3].listed.swap(0, 1);
-    cluster.hosts.iter_mut().for_each(Host::boot);
+    cluster.start();
     cluster[0].await_log("192.0.2.5:9427 has the wrong key");
     cluster[0].await_log("node 3 (host3) has another member list");
     cluster[0].await_reason("node 4 has another key or member list");
@@ -101,20 +103,22 @@ pub fn proc_status(pid: Pid, field: &str) -> String {
 fn floods_cost_neither_the_lease_nor_memory(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let master = cluster.set("URAFT_HTTP_ADDRESS", "0.0.0.0:9429").boot();
-    let (target, pid, absent) = (cluster[master].ip, cluster[master].daemon_pid(), cluster.others(master)[0]);
+    let target = cluster[master].ip;
+    let pid = cluster[master].daemon_pid();
+    let absent = cluster.others(master)[0];
     cluster[absent].end_daemon(Signal::SIGTERM);
     let kibibytes = || proc_status(pid, "RssAnon").trim_end_matches(" kB").parse::<u64>().unwrap();
     let before = kibibytes();
     cluster.expect_no_failover(|cluster| {
         let member = cluster[absent].net.inside(|| UdpSocket::bind("0.0.0.0:9427").unwrap());
-        let (stranger, mut rng) = (UdpSocket::bind("0.0.0.0:0").unwrap(), fastrand::Rng::with_seed(1));
+        let stranger = UdpSocket::bind("0.0.0.0:0").unwrap();
+        let mut rng = fastrand::Rng::with_seed(1);
         for round in 0..200_000 {
             let mut junk = vec![0; rng.usize(41..300)];
             rng.fill(&mut junk);
-            junk[..if round % 2 == 0 { 6 } else { 0 }]
-                .iter_mut()
-                .zip(b"LURF\x01\x00")
-                .for_each(|(byte, magic)| *byte = *magic);
+            for (byte, magic) in junk[..if round % 2 == 0 { 6 } else { 0 }].iter_mut().zip(b"LURF\x01\x00") {
+                *byte = *magic;
+            }
             let _ = [&member, &stranger][round % 3 % 2].send_to(&junk, (target, 9427));
         }
         for port in [9428, 9429] {
@@ -145,7 +149,8 @@ fn children_inherit_no_protection_or_descriptor(server: Server) {
             &["stat", "oom_score_adj"].map(|file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap()).concat(),
         )
     };
-    let (child, own) = (scheduling(&cluster[0].read("scheduling")), of("self"));
+    let child = scheduling(&cluster[0].read("scheduling"));
+    let own = of("self");
     assert!(child.iter().zip(own).all(|(&child, own)| child == 0 || child == own), "{child:?}");
     let [_, priority, ..] = of(&cluster[0].daemon_pid().to_string());
     assert!(priority > 0 || cluster[0].log().contains("not permitted to have real-time priority"));

@@ -29,11 +29,11 @@ use libtest_mimic::{Arguments, Trial};
 use rig::cluster::Server;
 use rig::{sandbox, stand_in, upstream};
 
-/// The tests mostly wait.
+/// More than one, because the tests spend most of their time waiting.
 const TESTS_PER_CORE: usize = 3;
 const PROBE: &str = "probe";
 const REAL: &str = "real::";
-/// Stands among a test's needs for the user id that a user namespace can't give.
+/// In a test's needs: it must run as the real root, not that of a user namespace.
 const ROOT: &str = "root";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +47,7 @@ struct Test {
     name: &'static str,
     body: fn(Server),
     on: On,
-    /// Programs beyond `ip`, and devices.
+    /// The programs besides `ip`, and the devices, without which it is skipped.
     needs: &'static [&'static str],
 }
 
@@ -97,13 +97,15 @@ fn main() {
     match sandbox::enter() {
         Some(name) if name == PROBE => return drop(rig::cluster::Cluster::new(1, Server::StandIn)),
         Some(name) => {
-            return all().filter(|(known, ..)| *known == name).for_each(|(_, test, server)| (test.body)(server));
+            let (_, test, server) = all().find(|(known, ..)| *known == name).expect("a known test");
+            return (test.body)(server);
         }
         None => {}
     }
     let mut arguments = Arguments::from_args();
     arguments.test_threads.get_or_insert(TESTS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from));
-    let (has_sandbox, shows_output) = (in_sandbox(PROBE).is_ok(), arguments.nocapture);
+    let has_sandbox = in_sandbox(PROBE).is_ok();
+    let shows_output = arguments.nocapture;
     let trial = |(name, test, server): (String, &Test, Server)| {
         let lacks = missing(test, server, has_sandbox);
         // CI installs everything but the real server, so there a skipped test would hide a fault.

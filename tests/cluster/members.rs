@@ -17,7 +17,7 @@ crate::tests! {
 }
 
 /// The first three of `size` hosts run, and know nothing of the others.
-fn three_of(size: usize, server: Server) -> Cluster {
+pub fn three_of(size: usize, server: Server) -> Cluster {
     let mut cluster = Cluster::new(size, server);
     for host in &mut cluster.hosts[..3] {
         host.listed.truncate(3);
@@ -48,20 +48,23 @@ fn three_grow_to_five_replace_one_and_shrink_under_a_client(server: Server) {
     cluster[1].expect_ctl("switchover 0", 0, "host0 is");
     cluster.await_settled();
     let client = Client::start(&cluster, GENTLY);
-    let follows = |cluster: &Cluster| _ = (cluster.await_settled(), client.await_progress());
+    let await_service = |cluster: &Cluster| {
+        cluster.await_settled();
+        client.await_progress();
+    };
     let gains = cluster.record().gains;
     boot_with(&mut cluster[3], &[0, 1, 2, 3]);
     boot_with(&mut cluster[4], &[0, 1, 2, 4]);
     cluster[3].await_reason("has yet to be added");
     cluster[1].expect_ctl("members add 192.0.2.4", 0, "# id 3, host3");
     cluster[3].expect_ctl("members set 0 1 2 3 192.0.2.5", 0, "Members: 5, stored by the cluster");
-    follows(&cluster);
+    await_service(&cluster);
     cluster[1].power_off();
     cluster[2].await_status("an absence", |status| !status.nodes[1].reachable);
     boot_with(&mut cluster[5], &[0, 1, 2, 3, 4, 5]);
     cluster[2].expect_ctl("members set host0 192.0.2.6 host2 host3 host4", 0, "Step 2 of 2: removing 192.0.2.2:9427");
     await_members(&cluster[4], &[0, 5, 2, 3, 4]);
-    follows(&cluster);
+    await_service(&cluster);
     cluster[1].plug();
     cluster[1].boot();
     cluster[1].await_log("this node has been removed");
@@ -69,7 +72,7 @@ fn three_grow_to_five_replace_one_and_shrink_under_a_client(server: Server) {
     assert_eq!(cluster.record().gains, gains);
     let printed = cluster[0].expect_ctl("members set host2 host3 host5", 0, "falls from 2 to 1");
     assert!(printed.contains("Asking host0 to hand over"), "{printed}");
-    follows(&cluster);
+    await_service(&cluster);
     assert_eq!(client.stop(), 0);
     let master = cluster.await_master();
     let id = cluster[master].status().unwrap().id;
@@ -83,9 +86,15 @@ fn stale_files_change_nothing_and_edited_ones_do(server: Server) {
     let mut cluster = three_of(5, server);
     boot_with(&mut cluster[3], &[0, 1, 2, 3]);
     cluster[0].expect_ctl("members add 192.0.2.4", 0, "Done");
-    cluster.hosts[..4].iter_mut().for_each(Host::power_off);
-    cluster.hosts[..4].iter().for_each(Host::plug);
-    cluster.hosts[..4].iter_mut().for_each(Host::boot);
+    for host in &mut cluster.hosts[..4] {
+        host.power_off();
+    }
+    for host in &cluster.hosts[..4] {
+        host.plug();
+    }
+    for host in &mut cluster.hosts[..4] {
+        host.boot();
+    }
     cluster.await_settled();
     pause(2000);
     await_members(&cluster[0], &[0, 1, 2, 3]);
@@ -103,7 +112,9 @@ fn stale_files_change_nothing_and_edited_ones_do(server: Server) {
 
 fn harmful_changes_are_refused(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    cluster.hosts[1..].iter_mut().for_each(|host| _ = host.set("URAFT_ELECTOR_MODE", 1));
+    for host in &mut cluster.hosts[1..] {
+        host.set("URAFT_ELECTOR_MODE", 1);
+    }
     cluster.boot();
     cluster.expect_no_failover(|cluster| {
         cluster[1].expect_ctl("members remove host0", 1, "the last metadata node");
@@ -130,7 +141,9 @@ fn a_change_needs_a_majority_of_disks(server: Server) {
 
 fn a_survivor_carries_on_by_force(server: Server) {
     let mut cluster = three_of(3, server);
-    cluster.hosts[..2].iter_mut().for_each(Host::power_off);
+    for host in &mut cluster.hosts[..2] {
+        host.power_off();
+    }
     cluster[2].await_status("isolation", |status| status.leader.is_none() && status.members_in_reach() == 1);
     cluster[2].expect_ctl("members remove 0", 1, "quorum");
     cluster[2].expect_ctl("members set --force host2 host1", 1, "is out of reach");
@@ -149,8 +162,12 @@ fn new_nodes_that_list_each_other_do_not_elect(server: Server) {
     boot_with(&mut cluster.set("URAFT_STARTUP_WAIT", 0)[0], &[0]);
     cluster.await_master();
     Client::start(&cluster, GENTLY).stop();
-    cluster.hosts[1..].iter_mut().for_each(Host::boot);
-    cluster.hosts[1..].iter().for_each(|host| host.await_reason("follows a master that it has not heard from"));
+    for host in &mut cluster.hosts[1..] {
+        host.boot();
+    }
+    for host in &cluster.hosts[1..] {
+        host.await_reason("follows a master that it has not heard from");
+    }
     pause(3000);
     cluster[0].expect_ctl("members set 0 192.0.2.2 192.0.2.3", 0, "Members: 3");
     assert_eq!(cluster.record().gains, [0]);

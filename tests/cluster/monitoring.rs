@@ -44,7 +44,8 @@ fn the_endpoints_follow_the_roles(server: Server) {
 
 fn metrics_and_alert_rules_pass_promtool(server: Server) {
     let (cluster, master) = with_http(server);
-    let (text, file) = (get(&cluster[master], "/metrics").1, sandbox::folder().join("metrics"));
+    let text = get(&cluster[master], "/metrics").1;
+    let file = sandbox::folder().join("metrics");
     assert!(text.contains("\nleil_uraft_leader 1\n") && text.contains(r#"node="a \"quoted\\\" näme"}"#), "{text}");
     fs::write(&file, &text).unwrap();
     run(Command::new("promtool").args(["check", "metrics"]).stdin(fs::File::open(file).unwrap()));
@@ -86,7 +87,9 @@ fn notify_is_told_of_role_changes_and_delays_nothing(server: Server) {
     }
     let old = cluster.boot();
     wait_until("a notification", || cluster[old].read("told").contains(&format!("leader leader host{old}\n")));
-    cluster.hosts.iter().for_each(|host| fs::write(host.folder.join("hang"), "").unwrap());
+    for host in &cluster.hosts {
+        fs::write(host.folder.join("hang"), "").unwrap();
+    }
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
     assert!(!cluster[new].log().contains("URAFT_NOTIFY timeout"));

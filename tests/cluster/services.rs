@@ -41,7 +41,8 @@ fn run_never_has_two_commands(server: Server) {
     for (count, fault) in ["kill", "freeze", "unplug", "freeze both", "switchover", "stop"].into_iter().enumerate() {
         let old = await_start(count);
         cluster[old].await_status("every node", |status| status.nodes.iter().all(|node| node.cannot_lead.is_none()));
-        let (host, runner) = (&mut cluster[old], Pid::from_raw(runners[old].id() as i32));
+        let host = &mut cluster[old];
+        let runner = Pid::from_raw(runners[old].id() as i32);
         match fault {
             "kill" => _ = host.end_daemon(Signal::SIGKILL),
             "stop" => _ = host.end_daemon(Signal::SIGTERM),
@@ -55,7 +56,10 @@ fn run_never_has_two_commands(server: Server) {
         if host.daemon.is_some() { host.signal_daemon(Signal::SIGCONT) } else { host.start_daemon() }
     }
     let last = await_start(6);
-    runners.iter_mut().for_each(|runner| runner.kill().and_then(|()| runner.wait()).map(drop).unwrap());
+    for runner in &mut runners {
+        runner.kill().unwrap();
+        runner.wait().unwrap();
+    }
     wait_until("the command to end with its runner", || cluster[last].processes_named("sleep").is_empty());
     assert!(!starts().contains("overlap"));
 }
@@ -140,7 +144,7 @@ fn redis_elects_the_freshest_after_every_node_restarts(server: Server) {
     }
     let mut floor = 0;
     for round in 0..2 {
-        // The last node would lose a tie.
+        // Make host 2 the primary: it would lose a tie, so it can win later only by having more data.
         if replicate_key(&cluster, &format!("shared{round}")) != 2 {
             cluster[2].await_status("a fit node", |status| {
                 status.nodes[2].up_to_date && status.nodes[2].cannot_lead.is_none()

@@ -16,7 +16,7 @@ crate::tests! {
     nodes_are_upgraded_one_at_a_time_with_failovers: Both + "tar" + "git history",
 }
 
-/// Stands among a test's needs for [`OLD_COMMIT`], which a shallow clone or a tarball lacks.
+/// In a test's needs: the repository must have [`OLD_COMMIT`], which a shallow clone or a tarball lacks.
 pub const HISTORY: &str = "git history";
 const OLD_COMMIT: &str = "2a7d43b4dde6d961405dafc9f41ab38166e7e19f";
 /// No other host's file lists this one, so only the stored list makes it a member.
@@ -72,7 +72,7 @@ fn nodes_are_upgraded_one_at_a_time_with_failovers(server: Server) {
         rest_and_fail_over(&mut cluster, &client);
     }
     client.stop();
-    // The nodes would have agreed just as well had they all ignored the key.
+    // Check that the key is in use, since nodes that all ignored it would agree too.
     let master = cluster.await_master();
     cluster[DRAINED].settings.remove("URAFT_KEY_FILE");
     cluster[DRAINED].restart_daemon();
@@ -119,7 +119,7 @@ fn upgrade(host: &mut Host) {
     host.plug();
 }
 
-/// Under an old master and under a new one, as far as there are both.
+/// Runs under an old master and under a new one, while the cluster has nodes of both kinds.
 fn rest_and_fail_over(cluster: &mut Cluster, client: &Client) {
     for is_old in [true, false] {
         let suits = |host: &&Host| host.id != DRAINED && host.programs.is_some() == is_old;

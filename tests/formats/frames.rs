@@ -33,7 +33,8 @@ const RECORDED: [(&str, ClassicBody, u64); 4] = [
 #[cfg_attr(target_endian = "big", ignore = "the frames were recorded on a little-endian host")]
 fn recorded_classic_frames_are_read_and_written() {
     for (digits, body, version) in RECORDED {
-        let (mut recorded, frame) = (bytes(digits), Classic { body, term: 1, tick: 45, version });
+        let mut recorded = bytes(digits);
+        let frame = Classic { body, term: 1, tick: 45, version };
         assert_eq!(classic::decode(&recorded), Some(frame));
         assert_eq!(classic::decode(&recorded[..39]), None);
         recorded[1..8].fill(0);
@@ -125,7 +126,8 @@ fn format_one_is_fixed() {
 
 #[test]
 fn replays_forgeries_and_downgrades_are_dropped_with_no_key() {
-    let (mut link, now) = (Link::established(None), Time::ZERO);
+    let mut link = Link::established(None);
+    let now = Time::ZERO;
     let frame = link.encode(now, &heartbeat());
     assert!(link.deliver(now, &frame).packet.is_some());
     assert!(link.deliver(now, &frame).packet.is_none());
@@ -138,7 +140,8 @@ fn replays_forgeries_and_downgrades_are_dropped_with_no_key() {
 
 #[test]
 fn with_a_key_no_bit_can_be_changed() {
-    let (mut link, now) = (Link::established(Some(1)), Time::ZERO);
+    let mut link = Link::established(Some(1));
+    let now = Time::ZERO;
     let frame = link.encode(now, &heartbeat());
     for bit in 0..frame.len() * 8 {
         let mut changed = frame.clone();
@@ -219,7 +222,8 @@ fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize 
 #[test]
 fn the_longest_messages_fit_a_datagram() {
     const ROOM_FOR_FIELDS: usize = 64;
-    let (v4, v6) = (NodeId::new([0xff; 4].into(), u16::MAX), NodeId::new([0xff; 16].into(), u16::MAX));
+    let v4 = NodeId::new([0xff; 4].into(), u16::MAX);
+    let v6 = NodeId::new([0xff; 16].into(), u16::MAX);
     let cases = [
         (v4, MAX_MEMBERS, 4, u64::MAX, ROOM_FOR_FIELDS),
         (v6, 20, 4, u64::MAX, ROOM_FOR_FIELDS),

@@ -5,6 +5,12 @@ use leil_uraft::time::{Time, ms};
 use log::Level;
 use std::os::unix::net::UnixDatagram;
 
+fn journal_and_syslog(folder: &std::path::Path) -> (Journal, UnixDatagram) {
+    let socket = UnixDatagram::bind(folder.join("log")).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    (Journal::new(folder.join("log"), false), socket)
+}
+
 fn lines(socket: &UnixDatagram) -> Vec<String> {
     let mut buffer = [0; 2048];
     let next = || socket.recv(&mut buffer).ok().map(|length| String::from_utf8_lossy(&buffer[..length]).into_owned());
@@ -14,10 +20,10 @@ fn lines(socket: &UnixDatagram) -> Vec<String> {
 #[test]
 fn lines_are_tagged_escaped_counted_and_never_wait() {
     let folder = tempfile::tempdir().unwrap();
-    let socket = UnixDatagram::bind(folder.path().join("log")).unwrap();
-    socket.set_nonblocking(true).unwrap();
-    let mut journal = Journal::new(folder.path().join("log"), false);
-    (0..5).for_each(|_| journal.record(Time::ZERO, Level::Warn, false, "one\ntwo"));
+    let (mut journal, socket) = journal_and_syslog(folder.path());
+    for _ in 0..5 {
+        journal.record(Time::ZERO, Level::Warn, false, "one\ntwo");
+    }
     journal.flush_repeats(Time::ZERO + ms(30_000));
     let [first, count] = &lines(&socket)[..] else { panic!("not two lines") };
     // Facility daemon, severity warning.
@@ -26,7 +32,9 @@ fn lines_are_tagged_escaped_counted_and_never_wait() {
         "{first}"
     );
     assert!(count.ends_with("(repeated 4 times)"));
-    (0..100_000).for_each(|number| journal.record(Time::ZERO, Level::Info, false, &number.to_string()));
+    for number in 0..100_000 {
+        journal.record(Time::ZERO, Level::Info, false, &number.to_string());
+    }
     assert!(lines(&socket).len() < 100_000);
     journal.record(Time::ZERO, Level::Info, false, "read again");
     assert!(lines(&socket)[0].contains("lines were lost"));
@@ -35,9 +43,7 @@ fn lines_are_tagged_escaped_counted_and_never_wait() {
 #[test]
 fn a_program_has_a_share_of_the_log() {
     let folder = tempfile::tempdir().unwrap();
-    let socket = UnixDatagram::bind(folder.path().join("log")).unwrap();
-    socket.set_nonblocking(true).unwrap();
-    let mut journal = Journal::new(folder.path().join("log"), false);
+    let (mut journal, socket) = journal_and_syslog(folder.path());
     let mut logged = Vec::new();
     for number in 0..1000 {
         journal.relay(Time::ZERO, "watch", &format!("junk {number}"));

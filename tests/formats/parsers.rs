@@ -34,13 +34,15 @@ pub fn helper_output(bytes: &[u8]) {
     }
 }
 
-/// A member's datagrams: each is a length, a pause and a payload, under a header that is accepted.
+/// Reads the bytes as a series of datagrams from members, each a length, a pause and a payload.
+/// Each payload is delivered bare, and again under a valid header.
 /// The node must neither panic nor spin, and must stay able to report.
 pub fn frames(mut bytes: &[u8]) {
     let ids: [NodeId; 3] = [1, 2, 3].map(|last| ([192, 0, 2, last], 9427).into());
     let config = Config::parse("a.cfg".as_ref(), "URAFT_NODE_ADDRESS = a\nURAFT_HELPER = none", &[]).unwrap();
     let members = ids.map(|id| Member { host: String::new(), id: Some(id) }).into();
-    let (kind, timing) = (config.kind(), config.timing());
+    let kind = config.kind();
+    let timing = config.timing();
     let params = Params {
         me: ids[0],
         name: "a".into(),
@@ -51,7 +53,8 @@ pub fn frames(mut bytes: &[u8]) {
         speaks_classic: true,
         timing,
     };
-    let (mut now, mut wire) = (Time::ZERO, Wire::new(Vec::new(), Box::new(|| 0)));
+    let mut now = Time::ZERO;
+    let mut wire = Wire::new(Vec::new(), Box::new(|| 0));
     let mut node = Node::new(now, fastrand::Rng::with_seed(1), params, Note::default(), Lasting::default());
     node.handle_input(now, Input::Fenced { generation: 0 });
     for counter in 1u64.. {
@@ -66,16 +69,17 @@ pub fn frames(mut bytes: &[u8]) {
         assert!(report::status_text(&snapshot).lines().count() <= 15 && !report::table(&snapshot).contains('\u{1b}'));
         report::respond(&report::parse_request(bytes), &snapshot, &Default::default());
         let [length, pause, rest @ ..] = bytes else { return };
-        let (payload, from) = (&rest[..rest.len().min(usize::from(*length))], ids[1 + usize::from(pause % 2)]);
-        (bytes, now) = (&rest[payload.len()..], now + ms(u64::from(*pause) * 4));
+        let payload = &rest[..rest.len().min(usize::from(*length))];
+        let from = ids[1 + usize::from(pause % 2)];
+        bytes = &rest[payload.len()..];
+        now = now + ms(u64::from(*pause) * 4);
         let framed = [&b"LURF\x01\0"[..], &[0; 16], &counter.to_be_bytes(), payload].concat();
         node.handle_timeout(now);
         assert!(node.poll_deadline() > now, "the node spins");
         for datagram in [payload, &framed] {
-            wire.receive(now, from, datagram)
-                .packet
-                .into_iter()
-                .for_each(|packet| node.handle_packet(now, from, packet));
+            if let Some(packet) = wire.receive(now, from, datagram).packet {
+                node.handle_packet(now, from, packet);
+            }
         }
     }
 }

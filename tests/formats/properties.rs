@@ -40,7 +40,9 @@ fn datagram() -> impl Strategy<Value = Vec<u8>> {
             let mut bytes = Vec::new();
             encode_message(&message(body), &mut bytes, MAX_DATAGRAM);
             let length = bytes.len();
-            changes.into_iter().for_each(|(place, byte)| bytes[place % length] = byte);
+            for (place, byte) in changes {
+                bytes[place % length] = byte;
+            }
             [&[length as u8, pause], &bytes[..]].concat()
         },
     )
@@ -66,6 +68,8 @@ proptest! {
 
     #[test]
     fn any_bytes(bytes in prop::collection::vec(any::<u8>(), 0..200)) {
-        [parsers::config, parsers::helper_output, parsers::frames].iter().for_each(|parser| parser(&bytes));
+        parsers::config(&bytes);
+        parsers::helper_output(&bytes);
+        parsers::frames(&bytes);
     }
 }

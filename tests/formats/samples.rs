@@ -1,7 +1,7 @@
 //! The values behind the recordings in `tests/data`, which the code of commit 2a7d43b made from them.
 //!
 //! Every variant of version 1 appears, and neighbouring fields differ, so that a swap shows.
-//! What was added to a type since must be at its default here.
+//! A field added since that commit must have its default value here.
 
 use leil_uraft::node::*;
 use leil_uraft::time::Time;

@@ -15,7 +15,7 @@ pub fn shell(script: &str) -> String {
     run(Command::new("sh").args(["-ec", script]))
 }
 
-/// This machine's own release and mirror, so that programs built here run in it.
+/// Installs the Debian release that the tests run on, so that programs built there run in the tree.
 pub fn prepare_tree() {
     if !Path::new(TREE).exists() {
         shell(&format!(
@@ -38,7 +38,7 @@ pub struct Container {
 }
 
 impl Container {
-    /// With the server and the packages at hand, and nothing configured.
+    /// A copy of the tree with the server's programs and our package as `/ours.deb`, not yet installed.
     pub fn new(host: &Host, server: Server) -> Container {
         let root = host.folder.join("root");
         let programs = match server {
@@ -47,7 +47,8 @@ impl Container {
                 [["leil-master", "sfsmaster"], ["leil-metarestore", "sfsmetarestore"]].map(upstream::program)
             }
         };
-        let ([master, restore], tree) = (programs.each_ref().map(|program| program.display()), root.display());
+        let [master, restore] = programs.each_ref().map(|program| program.display());
+        let tree = root.display();
         let packages = program("../packages");
         shell(&format!(
             "cp -a {TREE} {tree}; cp {master} {tree}/usr/sbin/sfsmaster; cp {restore} {tree}/usr/sbin/sfsmetarestore
@@ -60,7 +61,7 @@ impl Container {
         Container { root, nspawn: None }
     }
 
-    /// Under upstream's file names. Needs the `saunafs` user.
+    /// Writes the host's configuration and metadata under upstream's file names. Needs the `saunafs` user.
     pub fn configure(&self, host: &mut Host) {
         host.settings.retain(|key, _| !key.ends_with("_DIR"));
         host.write_config();

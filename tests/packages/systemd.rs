@@ -29,6 +29,7 @@ pub fn operate(cluster: Cluster) {
 }
 
 impl Site {
+    /// Waits for the cluster to settle, prints the name of the next step, and returns the master.
     fn step(&self, name: &str) -> usize {
         let master = wait_for("a master with two shadows", || {
             let master = self.cluster.master()?;
@@ -120,7 +121,8 @@ impl Site {
             "kill -STOP $(systemctl show -p MainPID --value leil-uraft)".to_owned(),
         ];
         for fault in faults {
-            let (old, gains) = (self.step(&fault), self.cluster.record().gains.len());
+            let old = self.step(&fault);
+            let gains = self.cluster.record().gains.len();
             self.nodes[old].sh(&fault);
             wait_until("a failover", || self.cluster.record().gains.len() > gains);
             self.step("recovered");

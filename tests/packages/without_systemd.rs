@@ -72,7 +72,7 @@ pub fn empty_root(mut cluster: Cluster) {
         assert!(cluster[0].end_daemon(nix::sys::signal::Signal::SIGTERM).success());
     };
     leads_at("192.0.2.1");
-    // Were this list followed, the lookup would end at the missing module, before the hosts file.
+    // The static program must ignore nsswitch.conf: this one would end the lookup before the hosts file.
     shell(&format!(
         "cd {}; mkdir etc; echo '192.0.2.1 node.test' >etc/hosts
          echo 'hosts: myhostname resolve [!UNAVAIL=return] sss [UNAVAIL=return] files dns' >etc/nsswitch.conf",

@@ -15,7 +15,7 @@ const FOLDER_SIZE: u64 = 1000;
 
 #[derive(Default)]
 struct Tally {
-    /// Directories' numbers, or the stand-in's versions.
+    /// Each write and its time. A write is the number of a directory made, or the version that the stand-in replied.
     acknowledged: Vec<(u64, Instant)>,
     longest_stall: Duration,
     stopping: bool,
@@ -39,7 +39,9 @@ impl Client {
     pub fn start(cluster: &Cluster, gap: Duration) -> Client {
         let mount = (cluster.server == Server::Real).then(|| mount(cluster.floating));
         let tally = Arc::new(Mutex::new(Tally::default()));
-        let (shared, folder, floating) = (tally.clone(), mount.clone(), cluster.floating);
+        let shared = tally.clone();
+        let folder = mount.clone();
+        let floating = cluster.floating;
         let thread = std::thread::spawn(move || {
             let mut last = Instant::now();
             for number in (0..).take_while(|_| !shared.lock().unwrap().stopping) {
@@ -71,7 +73,7 @@ impl Client {
         wait_until("the client to write", || self.writes() > before + 10);
     }
 
-    /// Since the last call.
+    /// The longest wait for a write since the last call.
     pub fn take_longest_stall(&self) -> Duration {
         std::mem::take(&mut self.tally.lock().unwrap().longest_stall)
     }

@@ -1,5 +1,5 @@
-//! A set of hosts with one floating IP, which two of them must never hold,
-//! and for which none may lose or change anything of its own network.
+//! A set of hosts with one floating IP. Dropping it fails the test if two hosts ever held that address
+//! at once, or if a host's own addresses or routes changed without the test's doing.
 
 use super::holders::{Holders, Record};
 use super::host::Host;
@@ -24,7 +24,7 @@ pub struct Cluster {
     pub hosts: Vec<Host>,
     pub floating: IpAddr,
     pub server: Server,
-    /// Other programs than ours are under test.
+    /// Two holders don't fail the test, as when other programs than ours run.
     pub tolerates_overlap: bool,
     holders: Holders,
 }
@@ -50,7 +50,9 @@ impl Cluster {
         };
         let listed: Vec<_> = (1..=size).map(|last| family.ip(last as u8).to_string()).collect();
         let hosts: Vec<_> = (0..size).map(|id| Host::new(id, family, listed.clone(), &path)).collect();
-        hosts.iter().for_each(|host| std::fs::write(host.data("metadata.sfs"), metadata).unwrap());
+        for host in &hosts {
+            std::fs::write(host.data("metadata.sfs"), metadata).unwrap();
+        }
         Cluster { hosts, floating, server, tolerates_overlap: false, holders }
     }
 
@@ -61,7 +63,16 @@ impl Cluster {
         cluster
     }
 
-    /// Three hosts at work, and the master.
+    /// Nothing runs yet. Every host has the helper that [`Host::use_helper`] makes of `cases`.
+    pub fn with_helper(size: usize, server: Server, cases: &str) -> Cluster {
+        let mut cluster = Cluster::new(size, server);
+        for host in &mut cluster.hosts {
+            host.use_helper(cases);
+        }
+        cluster
+    }
+
+    /// A settled cluster of three, and its master.
     pub fn running(server: Server) -> (Cluster, usize) {
         let mut cluster = Cluster::new(3, server);
         let master = cluster.boot();
@@ -69,12 +80,22 @@ impl Cluster {
     }
 
     pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Cluster {
-        self.hosts.iter_mut().for_each(|host| _ = host.set(key, value.to_string()));
+        for host in &mut self.hosts {
+            host.set(key, value.to_string());
+        }
         self
     }
 
+    /// Boots every host, and waits for nothing.
+    pub fn start(&mut self) {
+        for host in &mut self.hosts {
+            host.boot();
+        }
+    }
+
+    /// Boots every host, waits until the cluster has settled, and returns the master.
     pub fn boot(&mut self) -> usize {
-        self.hosts.iter_mut().for_each(Host::boot);
+        self.start();
         self.await_settled()
     }
 

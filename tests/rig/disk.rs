@@ -37,7 +37,8 @@ impl Disk {
         let options = format!("fd={},rootmode={MODE:o},user_id=0,group_id=0", device.as_raw_fd());
         mount(Some("disk"), place, Some("fuse"), MsFlags::empty(), Some(options.as_str())).unwrap();
         let disk = Disk { stalled: Arc::default() };
-        let (stalled, backing) = (disk.stalled.clone(), backing.to_owned());
+        let stalled = disk.stalled.clone();
+        let backing = backing.to_owned();
         std::thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length) = device.read(&mut buffer) {

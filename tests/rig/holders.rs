@@ -68,7 +68,9 @@ impl Record {
         if added == self.holding.contains(&host) {
             return;
         }
-        if let (Some(since), 2..) = (self.last_change.replace(Instant::now()), self.holding.len()) {
+        if let Some(since) = self.last_change.replace(Instant::now())
+            && self.holding.len() > 1
+        {
             self.overlap_time += since.elapsed();
         }
         self.holding.retain(|&holder| holder != host);

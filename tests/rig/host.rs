@@ -18,14 +18,17 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 pub const PASSWORD: &str = "open-sesame";
+/// For [`Host::use_helper`]: a helper that lacks `watch` prints its usage and succeeds.
+pub const NO_WATCH: &str = "watch) echo 'Usage: helper VERB'; exit 0 ;;";
 
 pub struct Host {
     pub id: usize,
     pub ip: IpAddr,
     pub folder: PathBuf,
     pub net: Namespace,
-    /// The lines of its file, which is written at each start and reload.
+    /// The settings of its configuration file, which is written at each start and reload.
     pub settings: BTreeMap<String, String>,
+    /// The members that the file lists.
     pub listed: Vec<String>,
     pub daemon: Option<Child>,
     /// Searched for programs first.
@@ -37,8 +40,11 @@ pub struct Host {
 
 impl Host {
     pub fn new(id: usize, family: Family, listed: Vec<String>, path: &str) -> Host {
-        let (folder, net) = (sandbox::folder().join(format!("host{id}")), Namespace::new());
-        ["data", "bin"].iter().for_each(|part| fs::create_dir_all(folder.join(part)).unwrap());
+        let folder = sandbox::folder().join(format!("host{id}"));
+        let net = Namespace::new();
+        for part in ["data", "bin"] {
+            fs::create_dir_all(folder.join(part)).unwrap();
+        }
         sandbox::mount_tmpfs(&folder.join("run"), "mode=755");
         net.plug_in(id, 0);
         net.ip(&format!("address add {}", family.address_arguments(id as u8 + 1, "eth0")));
@@ -89,7 +95,8 @@ impl Host {
     }
 
     pub fn write_master_config(&self, password: &str) {
-        let (folder, floating) = (self.folder.display(), self.family.ip(FLOATING));
+        let folder = self.folder.display();
+        let floating = self.family.ip(FLOATING);
         fs::write(self.folder.join("exports.cfg"), "* / rw,alldirs,maproot=0\n").unwrap();
         let text = format!(
             "PERSONALITY = ha-cluster-managed\nADMIN_PASSWORD = {password}\nDATA_PATH = {folder}/data\n\
@@ -108,7 +115,8 @@ impl Host {
     }
 
     pub fn install(&self, name: &str, text: &str) -> PathBuf {
-        let (draft, file) = (self.folder.join("draft.sh"), self.folder.join("bin").join(name));
+        let draft = self.folder.join("draft.sh");
+        let file = self.folder.join("bin").join(name);
         fs::write(&draft, text).unwrap();
         fs::set_permissions(&draft, fs::Permissions::from_mode(0o755)).unwrap();
         // Copied by another process, so that no child of this one holds the program open for writing.
@@ -118,7 +126,8 @@ impl Host {
 
     /// A site's helper: `cases` of a shell `case` on the verb, and our helper for the rest.
     pub fn use_helper(&mut self, cases: &str) {
-        let (folder, ours) = (self.folder.display(), program("leil-uraft-helper"));
+        let folder = self.folder.display();
+        let ours = program("leil-uraft-helper");
         let text = format!(
             "#!/bin/sh\ncd '{folder}'\nours='{}'\ncase $1 in\n{cases}\nesac\nexec \"$ours\" \"$@\"\n",
             ours.display()
@@ -133,7 +142,7 @@ impl Host {
         command
     }
 
-    /// One of our programs, with this host's file.
+    /// One of our programs, with this host's configuration file.
     pub fn tool(&self, name: &str, arguments: &str) -> Command {
         let mut command = self.command(self.programs.as_ref().map_or(program(name), |folder| folder.join(name)));
         command.arg("-c").arg(self.config_file()).args(arguments.split_whitespace());
@@ -188,7 +197,7 @@ impl Host {
         Pid::from_raw(self.daemon.as_ref().unwrap().id() as i32)
     }
 
-    /// False once it has exited, though nobody has waited for it yet.
+    /// False once it has exited, even if nobody has waited for it yet.
     pub fn daemon_runs(&self) -> bool {
         self.net.processes().contains(&self.daemon_pid().as_raw())
     }
@@ -258,7 +267,9 @@ impl Host {
             super::pause(1);
         }
         self.net.ip(&format!("address flush to {}", self.family.ip(FLOATING)));
-        self.daemon.take().iter_mut().for_each(|daemon| _ = daemon.wait());
+        if let Some(mut daemon) = self.daemon.take() {
+            let _ = daemon.wait();
+        }
         let _ = fs::remove_file(self.folder.join("run/runtime"));
     }
 

@@ -12,7 +12,7 @@ use std::process::{Command, Stdio};
 
 pub const FLOATING: u8 = 100;
 pub const CLIENT: u8 = 200;
-/// Each link's index is this times one more than its host's number, plus its own.
+/// A link's index is `INDEX_STEP * (host + 1) + link`, so that it tells which host the link belongs to.
 const INDEX_STEP: u32 = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -76,7 +76,8 @@ impl Namespace {
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let (mut command, namespace) = (Command::new(program), self.file.try_clone().unwrap());
+        let mut command = Command::new(program);
+        let namespace = self.file.try_clone().unwrap();
         // SAFETY: the closure makes one system call and allocates nothing.
         unsafe { command.pre_exec(move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?)) };
         command
@@ -87,14 +88,15 @@ impl Namespace {
         inside(&self.file, body)
     }
 
-    /// What this changes is changed on purpose, and counts as the host's own from then on.
+    /// Runs `ip` on the host. `OwnNetwork` takes the result as intended, and expects it to stay.
     pub fn ip(&self, arguments: &str) -> String {
         self.own.change(|| run(self.command("ip").args(arguments.split(' '))))
     }
 
     /// Gives the host `ethLINK`, whose other end is the bridge's port `portHOST-LINK`.
     pub fn plug_in(&self, host: usize, link: u32) {
-        let (index, mac) = (INDEX_STEP * (host as u32 + 1) + link, hardware_address(host, link));
+        let index = INDEX_STEP * (host as u32 + 1) + link;
+        let mac = hardware_address(host, link);
         let path = format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd());
         ip(&format!("link add eth{link} index {index} address {mac} type veth peer name port{host}-{link}"));
         ip(&format!("link set eth{link} netns {path}"));

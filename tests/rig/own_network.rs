@@ -1,7 +1,8 @@
 //! A host's own addresses, routes and source address, which only the test itself may change.
 //!
 //! The kernel's notifications show a change however brief it is. It sends none for some, such as routes
-//! that go with their address or get a lifetime, so each notification also brings a fresh look at everything.
+//! that go with their address or get a lifetime, so after each notification all addresses and routes are
+//! also listed and compared with what is expected.
 
 use super::lan::{CLIENT, FLOATING, Family};
 use netlink_packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload};
@@ -70,7 +71,7 @@ impl OwnNetwork {
         OwnNetwork(watch)
     }
 
-    /// Says that addresses in this subnet, and routes into it, come and go with a floating IP.
+    /// Stops watching addresses in this subnet and routes into it, since they come and go with a floating IP.
     pub fn exclude(&self, subnet: IpAddr, prefix: u8) {
         if !self.lock().excluded.contains(&(subnet, prefix)) {
             self.change(|| self.lock().excluded.push((subnet, prefix)));
@@ -91,7 +92,7 @@ impl OwnNetwork {
         result
     }
 
-    /// All that has gone wrong since the last call.
+    /// The changes that the test did not make, since the last call.
     pub fn take_harm(&self) -> Vec<String> {
         let mut watch = self.lock();
         watch.check();
@@ -155,7 +156,7 @@ impl Watch {
         items
     }
 
-    /// The source that the kernel picks for a neighbour and for a far host. Connecting a UDP socket only asks.
+    /// The source that the kernel picks for a neighbour and for a far host. Connecting a UDP socket sends nothing.
     fn sources(&self) -> Vec<(IpAddr, IpAddr)> {
         let near = [Family::V4.ip(CLIENT), Family::V6.ip(CLIENT)];
         let destinations = near.into_iter().chain(FAR_AWAY.map(|text| text.parse().unwrap()));
@@ -190,7 +191,7 @@ impl Watch {
     }
 }
 
-/// What it is about, with its prefix length, and all about it that must not change.
+/// An address or a route's destination, its prefix length, and a text of all its attributes that must not change.
 type Described = (Option<IpAddr>, u8, String);
 
 fn describe_address(address: &AddressMessage) -> Option<Described> {
@@ -198,13 +199,15 @@ fn describe_address(address: &AddressMessage) -> Option<Described> {
         AddressAttribute::Local(ip) | AddressAttribute::Address(ip) => Some(*ip),
         _ => None,
     };
-    let (header, ip) = (&address.header, address.attributes.iter().filter_map(find).next_back()?);
+    let header = &address.header;
+    let ip = address.attributes.iter().filter_map(find).next_back()?;
     let flags = header.flags & (AddressHeaderFlags::Permanent | AddressHeaderFlags::Secondary);
     Some((Some(ip), u8::MAX, format!("address {ip}/{} on link {} {flags:?}", header.prefix_len, header.index)))
 }
 
 fn describe_route(route: &RouteMessage) -> Option<Described> {
-    let (mut destination, mut details) = (None, String::new());
+    let mut destination = None;
+    let mut details = String::new();
     for attribute in &route.attributes {
         match attribute {
             RouteAttribute::Destination(RouteAddress::Inet(ip)) => destination = Some(IpAddr::from(*ip)),
@@ -225,7 +228,8 @@ fn describe_route(route: &RouteMessage) -> Option<Described> {
 
 fn receive(socket: &Socket) -> std::io::Result<Vec<NetlinkPayload<Message>>> {
     let (bytes, _) = socket.recv_from_full()?;
-    let (mut rest, mut payloads) = (&bytes[..], Vec::new());
+    let mut rest = &bytes[..];
+    let mut payloads = Vec::new();
     while !rest.is_empty() {
         let message = NetlinkMessage::<Message>::deserialize(rest).unwrap();
         rest = &rest[(message.header.length as usize).next_multiple_of(4)..];

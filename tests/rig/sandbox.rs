@@ -27,7 +27,8 @@ pub fn command(name: &str, folder: &Path) -> Command {
 /// Call before any thread is started.
 pub fn enter() -> Option<String> {
     let name = std::env::var(NAME_VARIABLE).ok()?;
-    let (user, group) = (geteuid(), getegid());
+    let user = geteuid();
+    let group = getegid();
     if !user.is_root() {
         unshare(CloneFlags::CLONE_NEWUSER).expect("a user namespace");
         for (file, text) in

@@ -23,9 +23,16 @@ pub const SLOW_PROMOTE: &str = "fault-slow-promote";
 /// Holds up a stop of either kind.
 pub const SLOW_STOP: &str = "fault-slow-stop";
 /// A quick stop leaves no version in the lock file.
-pub const NO_NOTE: &str = "fault-no-note";
+pub const NO_FINAL_VERSION: &str = "fault-no-final-version";
 pub const STALLED: &str = "fault-stalled";
+/// Not a fault: the server makes this file when it is asked to become master.
 pub const ASKED_TO_PROMOTE: &str = "asked-to-promote";
+// The admin protocol's requests. Each reply is numbered one higher.
+const STATUS: u32 = 0x609;
+const ASK_CHALLENGE: u32 = 0x611;
+const LOG_IN: u32 = 0x613;
+const PROMOTE: u32 = 0x615;
+const QUICK_STOP: u32 = 0x617;
 const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 /// Newest first.
 const LOGS: [&str; 3] = ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"];
@@ -58,7 +65,7 @@ struct Server {
     state: Mutex<State>,
 }
 
-/// Never returns if this program was started under one of the two names.
+/// If this program was started as `sfsmaster` or `sfsmetarestore`, plays that part and never returns.
 pub fn run_if_named() {
     let arguments: Vec<_> = std::env::args().collect();
     let after = |flag: &str| &arguments[arguments.iter().position(|word| word == flag).unwrap() + 1];
@@ -82,7 +89,7 @@ pub fn version_on_disk(folder: &Path) -> u64 {
     recoverable_version(folder).unwrap_or(0)
 }
 
-/// `None` if a log doesn't end with a whole line. A change bears the version that it was made to.
+/// `None` if a log doesn't end with a whole line. A change is numbered with the version before it.
 fn recoverable_version(folder: &Path) -> Option<u64> {
     let mut version = read_version(folder.join("metadata.sfs")).unwrap_or(0);
     for log in LOGS {
@@ -96,7 +103,8 @@ fn recoverable_version(folder: &Path) -> Option<u64> {
 }
 
 fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
-    let (folder, (mut started, mut report)) = (config.data_path(), io::pipe().unwrap());
+    let folder = config.data_path();
+    let (mut started, mut report) = io::pipe().unwrap();
     // SAFETY: there is only one thread.
     if unsafe { nix::unistd::fork() }.unwrap().is_parent() {
         drop(report);
@@ -189,14 +197,15 @@ impl Server {
         let listener = TcpListener::bind((any, port)).unwrap();
         std::thread::spawn(move || {
             for client in listener.incoming().flatten() {
-                let (server, _) = (self.clone(), client.set_nodelay(true));
+                let server = self.clone();
+                let _ = client.set_nodelay(true);
                 std::thread::spawn(move || serve(&server, client));
             }
         });
     }
 
     /// Sends a line of JSON with the `Download`, if one is needed, and then each change.
-    /// Only its version tells whether the shadow needs one.
+    /// That is decided by the shadow's version alone, so a copy that has forked goes unnoticed.
     fn adopt_shadow(&self, mut shadow: TcpStream) -> io::Result<()> {
         let mut bytes = [0; 8];
         shadow.read_exact(&mut bytes)?;
@@ -224,7 +233,8 @@ impl Server {
         let mut master =
             TcpStream::connect_timeout(&SocketAddr::new(self.master_host, 9419), Duration::from_millis(200))?;
         master.write_all(&self.state.lock().unwrap().version.to_be_bytes())?;
-        let (mut master, mut pending) = (BufReader::new(master), Vec::new());
+        let mut master = BufReader::new(master);
+        let mut pending = Vec::new();
         loop {
             let mut line = String::new();
             master.read_line(&mut line)?;
@@ -263,29 +273,29 @@ impl Server {
         loop {
             let (kind, body) = leil_uraft::helper::admin::Admin(&client).read_frame()?;
             self.wait_out(LOADING);
-            if kind == 0x615 {
+            if kind == PROMOTE {
                 fs::write(self.folder.join(ASKED_TO_PROMOTE), "")?;
                 self.wait_out(SLOW_PROMOTE);
             }
             let mut state = self.state.lock().unwrap();
             let reply = match kind {
-                0x609 => {
+                STATUS => {
                     let role = if state.master { 1 } else { 3 - u8::from(state.connected) };
                     [&body[4..], &[role], &state.version.to_be_bytes()].concat()
                 }
-                0x611 => CHALLENGE.to_vec(),
-                0x613 => {
+                ASK_CHALLENGE => CHALLENGE.to_vec(),
+                LOG_IN => {
                     logged_in = body[4..]
                         == Md5::digest([&CHALLENGE[..16], self.password.as_bytes(), &CHALLENGE[16..]].concat())[..];
                     vec![if logged_in { 0 } else { 25 }]
                 }
-                0x615 if logged_in && state.version == 0 => std::process::exit(1),
-                0x615 if logged_in && !state.master => {
+                PROMOTE if logged_in && state.version == 0 => std::process::exit(1),
+                PROMOTE if logged_in && !state.master => {
                     state.master = true;
                     vec![0]
                 }
-                0x617 if logged_in && state.shadows.is_empty() => vec![1],
-                0x617 if logged_in => {
+                QUICK_STOP if logged_in && state.shadows.is_empty() => vec![1],
+                QUICK_STOP if logged_in => {
                     self.wait_out(SLOW_STOP);
                     vec![0]
                 }
@@ -301,8 +311,8 @@ impl Server {
             };
             let header = [kind + 1, 4 + reply.len() as u32, 0].map(u32::to_be_bytes);
             let sent = client.write_all(&[header.as_flattened(), &reply].concat());
-            if kind == 0x617 && reply == [0] {
-                if !self.has(NO_NOTE) {
+            if kind == QUICK_STOP && reply == [0] {
+                if !self.has(NO_FINAL_VERSION) {
                     let _ =
                         fs::write(self.folder.join("metadata.sfs.lock"), format!("quick_stop: {}\n", state.version));
                 }
