@@ -7,6 +7,7 @@ use crate::config::{Config, Endpoint, NODE_ADDRESS};
 use crate::node::{Change, Errand, INTERRUPTED, Kind, NodeId, NodeStatus, Snapshot};
 use crate::sys::resolve::resolve;
 use crate::time::ms;
+use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -133,8 +134,23 @@ fn is_in_force(snapshot: &Snapshot, steps: &[Change]) -> bool {
     })
 }
 
+fn is_floating(snapshot: &Snapshot, ip: IpAddr) -> bool {
+    snapshot.floating_ips.iter().any(|host| resolve(host).is_ok_and(|floating| floating == ip))
+}
+
 /// Refuses, before the first step, what would end badly. A new node is taken to be able to lead.
 fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
+    for step in steps {
+        if let Change::Add(node) = step
+            && is_floating(before, node.ip())
+        {
+            return Err(format!(
+                "{} is the floating IP, which moves with the master; use the node's own address",
+                node.ip()
+            )
+            .into());
+        }
+    }
     let is_new = |step: &&Change| matches!(step, Change::Add(node) if !addresses(before).contains(node));
     let added = steps.iter().filter(is_new).count();
     let stays = |address: Option<NodeId>| address.is_none_or(|address| !steps.contains(&Change::Remove(address)));

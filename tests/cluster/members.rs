@@ -11,6 +11,7 @@ crate::tests! {
     three_grow_to_five_replace_one_and_shrink_under_a_client: Both,
     stale_files_change_nothing_and_edited_ones_do: StandIn,
     harmful_changes_are_refused: StandIn,
+    the_floating_ip_cannot_become_a_member: StandIn,
     a_change_needs_a_majority_of_disks: StandIn,
     a_survivor_carries_on_by_force: StandIn,
     new_nodes_that_list_each_other_do_not_elect: StandIn,
@@ -125,6 +126,17 @@ fn harmful_changes_are_refused(server: Server) {
         cluster[0].expect_ctl("members remove host1", 1, "would lose the quorum");
         await_members(&cluster[0], &[0, 1, 2]);
     });
+}
+
+fn the_floating_ip_cannot_become_a_member(server: Server) {
+    let (cluster, master) = Cluster::running(server);
+    let host = &cluster[master];
+    let floating = &host.settings["URAFT_FLOATING_IP"];
+    for change in [format!("add {floating}"), format!("add {floating}:9500"), format!("set 0 1 {floating}")] {
+        let output = host.expect_ctl(&format!("members {change}"), 1, &format!("{floating} is the floating IP"));
+        assert!(!output.contains("Step 1"), "{output}");
+    }
+    await_members(host, &[0, 1, 2]);
 }
 
 fn a_change_needs_a_majority_of_disks(server: Server) {
