@@ -19,7 +19,7 @@ use crate::report::{Counters, summary};
 use crate::sys::child::Program;
 use crate::sys::notify::ServiceManager;
 use crate::sys::process::{Exit, missing_programs, reap};
-use crate::sys::{self, logging};
+use crate::sys::{self, log_writer, logging};
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
@@ -267,6 +267,7 @@ impl Daemon {
         }
         self.files.retry_note();
         self.advance_reload();
+        log_writer::restart_if_ended();
         logging::flush_repeats(now);
         if self.service_manager.is_present() {
             self.service_manager.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.node.snapshot())));

@@ -21,6 +21,7 @@ crate::tests! {
     a_drop_ip_that_floods_does_not_busy_the_guard: StandIn,
     reloads_of_a_huge_file_keep_the_lease: StandIn,
     a_pipe_in_place_of_the_file_changes_nothing: StandIn,
+    the_log_goes_on_after_its_writer_is_killed: StandIn,
     a_reload_from_a_stalled_disk_keeps_the_lease: StandIn + "/dev/fuse",
     a_log_on_a_stalled_disk_stops_neither_daemon_nor_guard: StandIn + "/dev/fuse",
 }
@@ -190,6 +191,25 @@ fn a_reload_from_a_stalled_disk_keeps_the_lease(server: Server) {
         disk.resume();
         host.await_log("URAFT_PRIORITY is now 7");
     });
+}
+
+fn the_log_goes_on_after_its_writer_is_killed(server: Server) {
+    let mut cluster = Cluster::new(1, server);
+    cluster.boot();
+    let host = &mut cluster[0];
+    for priority in [7, 8] {
+        let writer = host.processes_named("uraft-log")[0];
+        nix::sys::signal::kill(writer, Signal::SIGKILL).unwrap();
+        wait_until("the writer to end", || !host.processes_named("uraft-log").contains(&writer));
+        host.set("URAFT_PRIORITY", priority).write_config();
+        host.signal_daemon(Signal::SIGHUP);
+        host.await_log(&format!("URAFT_PRIORITY is now {priority}"));
+    }
+    host.await_log("the log's writer has ended");
+    // The guard was started before this writer was.
+    host.end_daemon(Signal::SIGKILL);
+    host.await_log("guard: the daemon is gone");
+    wait_until("the last writer to end", || host.processes_named("uraft-log").is_empty());
 }
 
 fn a_log_on_a_stalled_disk_stops_neither_daemon_nor_guard(server: Server) {
