@@ -13,7 +13,8 @@ pub enum Request {
     /// Subscribes to [`Response::Event`].
     Events,
     Order(Order),
-    /// Repeated with the same `id` until it has ended.
+    /// A task for the node `executor`. The client polls by sending it again with the same `id`, which starts it
+    /// only once.
     Errand {
         executor: NodeId,
         id: u64,
@@ -43,7 +44,8 @@ pub enum Response {
         until: Time,
         fence: Duration,
     },
-    /// The node releases nothing until this is answered or the last lease's fence time is over.
+    /// Stop the command, and answer with [`Request::Stopped`]. No other node may lead until then, or until the last
+    /// lease and its fence time are over.
     Stop {
         id: u64,
     },

@@ -4,7 +4,7 @@ use crate::node::{Server, ServerState};
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
 pub const WATCH_GREETING: &str = "watching 1";
-/// In its place, from a helper that reports a crash unasked and so needs fewer questions.
+/// Replaces [`WATCH_GREETING`] if the helper reports a crash without being asked, so the daemon can ask less often.
 pub const ALERT_GREETING: &str = "watching 1 alert";
 const ROLES: [(&str, ServerState); 3] =
     [("master", ServerState::Master), ("shadow", ServerState::Shadow), ("disconnected", ServerState::Disconnected)];
@@ -12,7 +12,7 @@ const MAX_FIRST_LINES: usize = 4;
 
 /// The output of a verb that answers with one word, taken in line by line and kept small.
 ///
-/// The answer is a line of its own, among any others. Two different answers are none.
+/// The answer is a line of its own, among any others. If two answers differ, neither counts.
 #[derive(Default)]
 pub struct VerbOutput {
     alive: Answer<bool>,
@@ -81,7 +81,7 @@ impl VerbOutput {
         self.is_usage
     }
 
-    /// The first line that is no answer.
+    /// The first line that is not an answer, such as a warning.
     pub fn extra_line(&self) -> Option<&str> {
         self.extra_line.as_deref()
     }
@@ -109,7 +109,7 @@ pub fn parse_version(output: &str) -> Option<u64> {
     VerbOutput::of(output).version()
 }
 
-/// `ask` repeats the request that the line answers, if it answers one.
+/// `ask` is the number of the daemon's request that the line answers. A line sent unasked has none.
 pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     let mut words = vec![match server.state {
         ServerState::Dead => "dead".to_owned(),

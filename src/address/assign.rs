@@ -94,8 +94,9 @@ impl Addresses {
         self.protect_secondaries(interfaces)
     }
 
-    /// Refits one floating IP that has the routes of a subnet of the host's, as when a site's helper added it
-    /// or the host's address came later. Returns its new form, after which `interfaces` is out of date.
+    /// If a floating IP is the primary address of a subnet in which the host has its own, makes it a secondary, so
+    /// that the subnet's routes use the host's address. That happens when a site's helper added it, or the host's
+    /// address came later. Does one at a time and returns its new form, after which `interfaces` is out of date.
     pub fn refit(&mut self, interfaces: &Interfaces) -> io::Result<Option<Assigned>> {
         let mut primaries = self.present(interfaces).into_iter().filter(|address| address.is_primary());
         let Some((old, new)) = primaries.find_map(|old| Some((old, self.fitted(interfaces, old)?))) else {
@@ -203,7 +204,7 @@ impl Addresses {
         Ok(())
     }
 
-    /// Mostly there is none.
+    /// Usually there is no such route, so errors are ignored.
     fn delete_route(&mut self, address: &Assigned) {
         let _ = self.netlink.request(libc::RTM_DELROUTE, 0, &route_message(address), |_| ());
     }

@@ -75,7 +75,7 @@ impl Interfaces {
         self.addresses.iter().filter(move |address| address.ip == ip)
     }
 
-    /// The same, each with its link.
+    /// Every place where `ip` is assigned, with its link.
     pub fn holders(&self, ip: IpAddr) -> impl Iterator<Item = (&Link, &Assigned)> {
         self.assigned(ip).filter_map(|address| Some((self.link_at(address.link)?, address)))
     }

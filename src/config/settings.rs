@@ -34,7 +34,7 @@ pub struct Settings {
     pub uraft_promote_timeout: Millis,
     pub uraft_demote_timeout: Millis,
     pub uraft_dead_handler_timeout: Millis,
-    /// Accepted for upstream's sake. A verb's end is an event here, so nothing polls for it.
+    /// Unused, but valid in upstream's files. Its daemon polls for the end of a verb; this one gets SIGCHLD.
     pub uraft_check_cmd_period: MillisOrZero,
     pub uraft_floating_ip: Text,
     pub uraft_floating_netmask: Text,

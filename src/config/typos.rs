@@ -12,7 +12,8 @@ pub fn nearest_key<'a>(key: &str, keys: &'a [String]) -> Option<&'a String> {
         if known.strip_prefix("URAFT_") == Some(&key) || key.strip_prefix("URAFT_") == Some(known) {
             return Some(1);
         }
-        // Each of these takes an edit, and counting them is quick enough for a file of thousands of keys.
+        // A difference in length and a foreign letter each cost an edit. Ruling keys out this way keeps a file with
+        // thousands of them quick to read.
         let may_be_near = key.chars().count().abs_diff(known.len()) <= MAX_EDITS
             && key.chars().filter(|&letter| !known.contains(letter)).count() <= MAX_EDITS;
         may_be_near.then(|| strsim::damerau_levenshtein(&key, known)).filter(|&edits| edits <= MAX_EDITS)

@@ -10,14 +10,14 @@ use std::net::IpAddr;
 
 const MAX_NAME_LENGTH: usize = 64;
 
-/// Finds the line to blame.
+/// Knows where each setting came from, so that an error can name its line.
 pub struct Validator<'a> {
     pub entries: &'a [Entry],
     pub file: &'a str,
 }
 
 impl Validator<'_> {
-    /// Blames the first of `keys` that was set at all.
+    /// An error at the line of the first of `keys` that is set.
     fn error(&self, keys: &[&str], cause: impl std::fmt::Display) -> Error {
         match keys.iter().find_map(|key| self.entries.iter().find(|entry| entry.key == *key)) {
             Some(entry) => entry.error(cause),

@@ -40,7 +40,7 @@ impl Client {
     }
 
     pub fn send(&mut self, request: &Request) -> Result<(), Failure> {
-        // A daemon that refuses the connection says why before it closes it.
+        // A daemon that refuses the connection says why before closing it, so look for that reason.
         self.0.get_mut().write_all(&line(request)).or_else(|_| self.receive(Time::ZERO).and(Err(gone())))
     }
 

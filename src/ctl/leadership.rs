@@ -9,7 +9,8 @@ use crate::time::{millis, ms};
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// For a node that is out of reach. One that answers is waited for, since it sets limits of its own.
+/// How long a node may be out of reach. One that answers is waited for without limit, since it has timeouts of its
+/// own.
 const ERRAND_TIMEOUT: Duration = ms(30_000);
 const LEADER_TIMEOUT: Duration = ms(30_000);
 const PROGRESS_PERIOD: Duration = ms(5000);
@@ -112,7 +113,7 @@ pub fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, err
 }
 
 fn leads(snapshot: &Snapshot, node: &NodeStatus) -> bool {
-    // A node that has just been removed follows nobody, and is still owed its answer.
+    // A node that has just been removed no longer knows the leader, but still gets the leader's answer.
     snapshot.id >= snapshot.members || snapshot.leader.is_some_and(|id| snapshot.nodes[id].address == node.address)
 }
 

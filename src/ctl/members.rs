@@ -88,7 +88,7 @@ pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
     }
     let mut leaving: Vec<_> = before.member_nodes().iter().enumerate().collect();
     leaving.retain(|(_, node)| node.address.is_some_and(|address| !wanted.contains(&address)));
-    // The dead go first, which keeps the majority; this node goes last, since it does the asking.
+    // Unreachable nodes go first, which keeps the majority. This node goes last, since it makes the requests.
     leaving.sort_by_key(|&(id, node)| (node.reachable, id == before.id, before.leader == Some(id)));
     steps.extend(leaving.iter().filter_map(|(_, node)| node.address).map(Change::Remove));
     carry_out(&mut client, &before, &steps)
@@ -208,7 +208,8 @@ pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: b
     if listed(true).all(|(_, node)| node.kind == Some(Kind::Elector)) {
         return Err("that would leave no metadata node".to_owned().into());
     }
-    // With the others gone every copy is present, and the best would be promoted whatever it lacks.
+    // Once the others are dropped there is no fresher node to wait for, so the best survivor would be promoted
+    // whatever it lacks.
     let adequate = |node: &NodeStatus| node.kind != Some(Kind::Elector) && node.below_floor == Some(0);
     if !accept_loss && !listed(true).any(|(_, node)| adequate(node)) {
         let floor = before.floor;

@@ -10,7 +10,7 @@ use crate::time::ms;
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// Time for two lost hellos.
+/// Orders spread with the nodes' periodic hellos. This allows for two of those being lost.
 const SPREAD_TIMEOUT: Duration = ms(3500);
 
 pub fn set_paused(mut client: Client, paused: bool) -> Outcome {

@@ -32,7 +32,7 @@ impl From<config::Error> for Failure {
 
 pub type Outcome = Result<ExitCode, Failure>;
 
-/// A closed pipe is the reader's business, and must not interrupt a change half-way.
+/// Ignores errors, so that a closed pipe can't interrupt a change half-way.
 pub fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
 }

@@ -24,7 +24,7 @@ use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
 const RECONNECT_PERIOD: Duration = ms(250);
-/// After SIGTERM or SIGINT, while the lease lasts.
+/// How long the command gets to exit after SIGTERM or SIGINT, provided that the lease lasts.
 const EXIT_GRACE: Duration = ms(10_000);
 
 struct Runner<'a> {
@@ -34,7 +34,7 @@ struct Runner<'a> {
     job: Option<Job>,
     /// A stop that the daemon wants confirmed.
     unconfirmed_stop: Option<u64>,
-    /// Set once this process is to end.
+    /// Once this process is to end: its exit status, and when to stop waiting for the command.
     ending: Option<(ExitCode, Time)>,
 }
 
@@ -152,7 +152,8 @@ impl Runner<'_> {
             tell(&format!("the command's guard has ended ({exit}); killing the command"));
             self.end_job();
         } else if pid == job.group {
-            // The guard may have fenced on its own, and is slower to say so than the kernel.
+            // The guard may have killed it, and SIGCHLD comes before the guard's report. That is not the command
+            // ending by itself.
             if !job.fencing && job.guard.is_holding() && self.ending.is_none() {
                 tell(&format!("the command has ended: {exit}"));
                 self.ending = Some((ExitCode::from(exit.code()), sys::now()));

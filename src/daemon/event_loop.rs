@@ -32,7 +32,7 @@ const HOUSEKEEPING_PERIOD: Duration = ms(2000);
 const LEADING_HOUSEKEEPING_PERIOD: Duration = ms(500);
 /// How long an exit waits for the state file and for `URAFT_NOTIFY`.
 const EXIT_WAIT: Duration = ms(1000);
-/// Strangers are named in the log this often at most, whatever addresses they claim.
+/// Datagrams from non-members are logged this often at most, whatever addresses they claim.
 const UNKNOWN_SENDER_WARNING_GAP: Duration = ms(10_000);
 
 pub struct Daemon {
@@ -44,14 +44,14 @@ pub struct Daemon {
     pub http: Option<Listener>,
     pub control: Control,
     pub files: Files,
-    /// An elector has none.
+    /// `None` on an elector, which never holds the address.
     pub guard_supervisor: Option<GuardSupervisor>,
     pub helper: Option<Program>,
     pub service_manager: ServiceManager,
     pub state: LoopState,
 }
 
-/// What is under way.
+/// The parts of the daemon that start out empty.
 #[derive(Default)]
 pub struct LoopState {
     pub inputs: Vec<Input>,
@@ -59,7 +59,8 @@ pub struct LoopState {
     pub probes: Probes,
     pub notifier: Notifier,
     pub runners: Runners,
-    /// The guard has fenced this generation, and the node learns so once the runners have too.
+    /// The guard has ended the hold with this number. The node is told once the commands of all `leil-uraftctl run`
+    /// clients have stopped too.
     pub fenced: Option<u64>,
     pub counters: Counters,
     pub reloader: Reloader,
@@ -80,7 +81,7 @@ impl Daemon {
             self.state.probes.watch.start(&mut self.reactor, helper);
         }
         self.carry_out();
-        // Whatever became ready during start-up has had its one notification.
+        // Start-up ignored readiness events, and `mio` does not repeat them.
         for source in [Source::Names, Source::Http, Source::Signals] {
             self.reactor.revisit(source);
         }
@@ -160,7 +161,7 @@ impl Daemon {
                 self.reactor.revisit(Source::Status);
                 self.reactor.revisit(Source::Http);
             }
-            // Carrying out, which follows every timer, is all that it needs.
+            // Only there to cause the call of `carry_out` that follows every timer.
             Timer::Runners => {}
             Timer::Store => self.files.start_storing(&mut self.reactor),
             Timer::Exit => self.state.exit_wait_expired = true,

@@ -44,12 +44,12 @@ impl Folder {
         };
         let aside = self.aside::<T>();
         log::error!("{}:{cause}; starting without it, and keeping it as {}", file.display(), aside.display());
-        // A second name needs no space, and no permission to read.
+        // A hard link, unlike a copy, needs no space and no permission to read.
         let _ = fs::hard_link(&file, aside);
         None
     }
 
-    /// Named for when it was written, so that any number of restarts keep one copy.
+    /// Where a damaged file is kept. The name has its modification time, so any number of restarts keep one copy.
     fn aside<T: Sealed>(&self) -> PathBuf {
         let file = self.path.join(T::FILE);
         let written = fs::metadata(&file).map_or(0, |metadata| metadata.mtime());
@@ -65,7 +65,7 @@ pub struct Files {
     unwritten_note: Option<Note>,
     unstored: Option<Box<Lasting>>,
     storing: Option<(Pid, Box<Lasting>)>,
-    /// Where the unreadable state file must be, before it is replaced.
+    /// The state file was unreadable, and must be kept under this name before it is replaced.
     unreadable: Option<PathBuf>,
     /// Why the last write failed.
     pub store_error: Option<String>,
@@ -112,7 +112,8 @@ impl Files {
         };
         files.write_note(note);
         if files.unwritten_note.is_some() {
-            // The last daemon may have been just as unable to keep it true.
+            // The last daemon may not have been able to update the file either, so don't trust whom it says was
+            // backed.
             note.backed = None;
         }
         (files, note, lasting)
@@ -122,8 +123,9 @@ impl Files {
         self.run.is_some()
     }
 
-    /// Runs on the loop, so the folder should be in memory. Removing first is safe, since no file
-    /// means "back nobody", and it spares a disk the flush that replacing a file would set off.
+    /// Writes the runtime file from the event loop, so its folder should be a tmpfs. Removing the old file first is
+    /// safe, since a node that starts without one votes for nobody until any promise has run out. It also spares a
+    /// disk the flush that replacing a file would set off.
     pub fn write_note(&mut self, note: Note) {
         let Some(folder) = &self.run else { return };
         let file = folder.path.join(Runtime::FILE);

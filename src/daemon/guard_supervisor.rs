@@ -1,4 +1,5 @@
-//! Keeping a guard: one that dies or doesn't answer is replaced, and with none the daemon fences by itself.
+//! Supervising the guard process: one that dies or doesn't answer is replaced, and with none the daemon fences by
+//! itself.
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
@@ -26,12 +27,13 @@ pub struct GuardSupervisor {
     fence_time: Duration,
     /// The hold or fence that a new guard must carry on with.
     unfinished_order: Option<Order>,
-    /// What is known of where the address of that hold is: `true` on an interface, `false` elsewhere.
+    /// Where this hold's address is: `true` on an interface, `false` somewhere that only the helper sees, such as a
+    /// cloud's route table, `None` if that isn't known yet.
     on_interface: Option<bool>,
     group: Option<Pid>,
-    /// The guard has got through its start.
+    /// The guard has reported that it started.
     running: bool,
-    /// Reports in a missing guard's stead. They are taken before any more are made.
+    /// Reports made here because there is no guard to make them. At most three.
     own_reports: VecDeque<Report>,
     unanswered_pings: u32,
     pub restarts: u64,
@@ -95,7 +97,8 @@ impl GuardSupervisor {
         }
     }
 
-    /// The process group of the running `promote` or `assign-ip`, which reports itself too.
+    /// Notes the process group of the running `promote` or `assign-ip`, for a replacement guard. The present guard
+    /// hears of it from the child itself.
     pub fn set_group(&mut self, group: Option<Pid>) {
         if let (Some(old), Some(guard)) = (std::mem::replace(&mut self.group, group), &self.guard) {
             guard.order(Order::Forget(old.as_raw()));
@@ -188,7 +191,7 @@ impl GuardSupervisor {
         }
     }
 
-    /// Nothing would end a hold if this process froze, so it ends now.
+    /// Without a guard nothing would remove the address if this process froze, so it is removed now.
     fn fence_without_guard(&mut self, reactor: &mut Reactor) {
         self.own_reports = [Report::Running(false)].into();
         reactor.revisit(Source::Guard);
@@ -196,7 +199,8 @@ impl GuardSupervisor {
         if let Some(group) = self.group {
             let _ = killpg(group, Signal::SIGKILL);
         }
-        // Only a helper can undo what only a helper did, and that has to wait for a guard.
+        // An address that a helper put somewhere other than an interface needs `drop-ip`, which only a guard runs.
+        // Generation 0 is the fence at start-up, before any hold.
         let kernel_sees_all = generation == 0 || self.config.helper.is_none() || self.on_interface == Some(true);
         let gone = if generation == 0 && self.config.shared_stack {
             Ok(true)

@@ -42,7 +42,7 @@ impl Daemon {
                     Output::Fence { generation } => self.order_guard(Order::Fence { generation }),
                     Output::CloseStaleConnections => self.order_guard(Order::CloseStaleConnections),
                     Output::CloseServedConnections => self.order_guard(Order::CloseServedConnections),
-                    // Last, because nothing is waiting for them.
+                    // Published last, so that logging delays no packet or fence.
                     Output::Event(event) => events.push(event),
                 }
             }

@@ -25,8 +25,8 @@ impl Peers {
         if setsockopt(&socket, sockopt::RcvBufForce, &RECEIVE_BUFFER_BYTES).is_err() {
             setsockopt(&socket, sockopt::RcvBuf, &RECEIVE_BUFFER_BYTES)?;
         }
-        // Frames for a vanished host wait for ARP while charged to this socket, and must not
-        // crowd out those for the others.
+        // Frames for a vanished host stay in this socket's send buffer while they wait for ARP, and must not crowd
+        // out those for the others.
         if setsockopt(&socket, sockopt::SndBufForce, &(4 * RECEIVE_BUFFER_BYTES)).is_err() {
             setsockopt(&socket, sockopt::SndBuf, &(4 * RECEIVE_BUFFER_BYTES))?;
         }

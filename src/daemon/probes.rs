@@ -21,13 +21,14 @@ pub struct Probes {
     pub watch: Watch,
     call: Option<(Call, Time)>,
     wants_version: bool,
-    /// Each verb's timeout grows to fit it, so that a slow helper is heard in the end.
+    /// Twice what each verb last took. It overrides a shorter configured timeout, so a slow helper gets to answer
+    /// in the end.
     alive_timeout: Duration,
     version_timeout: Duration,
     pub failures: u64,
 }
 
-/// What a probe needs to know.
+/// The helper, and the settings that its arguments and timeouts come from.
 pub struct Helper<'a> {
     pub program: &'a Program,
     pub settings: &'a Settings,

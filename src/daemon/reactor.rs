@@ -12,7 +12,7 @@ use std::time::Duration;
 
 const MAX_EVENTS: usize = 64;
 
-/// The part of the daemon that a descriptor belongs to. That part then tries all that it has.
+/// The part of the daemon that a descriptor belongs to. When one is ready, that part reads all of its descriptors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Guard,
@@ -37,7 +37,7 @@ pub struct Reactor {
     poll: Poll,
     events: Events,
     ready: [bool; SOURCES.len()],
-    /// Gets a turn after every wait, though it ends none.
+    /// A source that doesn't wake the loop, but is read whenever something else has.
     pub unwatched: Option<Source>,
     pub signals: Signals,
     pub timers: Wheel,
@@ -80,7 +80,8 @@ impl Reactor {
         let until_timer = || self.timers.next_deadline().map(|deadline| deadline.since(sys::now()));
         let timeout = if self.ready.contains(&true) { Some(Duration::ZERO) } else { until_timer() };
         match self.poll.poll(&mut self.events, timeout) {
-            // After SIGCONT, too. What arrived meanwhile is read before any timeout is judged.
+            // This also happens after SIGCONT. Read what arrived meanwhile, before any timer is taken to have
+            // expired.
             Err(error) if error.kind() == io::ErrorKind::Interrupted => {
                 let _ = self.poll.poll(&mut self.events, Some(Duration::ZERO));
             }

@@ -20,7 +20,7 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 const TIMEOUT: Duration = ms(10_000);
-/// Between two starts, however many signals come.
+/// The least time between two reloads, however many signals come.
 const GAP: Duration = ms(100);
 /// Above what the limits on values and on warnings allow.
 const MAX_RESULT_BYTES: u64 = 1 << 20;
@@ -37,7 +37,7 @@ struct Worker {
     pid: Pid,
     /// A file in memory, which unlike a pipe holds a whole result with nobody reading.
     result: File,
-    /// `None` once it has been killed for passing this.
+    /// `None` once the worker has been killed for missing it.
     deadline: Option<Time>,
 }
 
@@ -46,9 +46,9 @@ struct Worker {
 pub struct Reloaded {
     pub settings: Settings,
     pub secrets: Vec<[u8; KEY_LENGTH]>,
-    /// For the log alone.
+    /// Such as misspelt keys. These are only logged.
     pub file_warnings: Vec<String>,
-    /// What is still amiss, for the status too.
+    /// Missing programs, and changes that need a restart. These also appear in the status.
     pub warnings: Vec<String>,
 }
 

@@ -1,4 +1,4 @@
-//! Running the helper: one call at a time in each slot, each with a timeout.
+//! One run of a helper's verb or another program, with its timeout, and what its result means.
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
@@ -90,7 +90,7 @@ pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
     }
 }
 
-/// Passes an answer through, and logs what was printed beside it.
+/// Returns `answer`. If there is one, logs any other line that was printed with it.
 pub fn log_extra_line<T>(name: &str, output: &VerbOutput, answer: Option<T>) -> Option<T> {
     if let (Some(_), Some(extra_line)) = (&answer, output.extra_line()) {
         logging::extra_line(name, extra_line);

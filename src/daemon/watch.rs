@@ -17,10 +17,12 @@ const RESTART_DELAY: Duration = ms(1000);
 const VERB: &str = "watch";
 const MAX_EARLY_ERRORS: usize = 10;
 
-/// What is known of the helper. Unless it is `Expected` or `Greeted`, probes are polled.
+/// Whether the helper has the `watch` verb. Except in `Expected` and `Greeted`, the server is probed with `isalive`
+/// instead.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Stage {
-    /// The first start. Only this one is waited for, so that a helper that hangs on the verb is still polled.
+    /// It has been started for the first time. Only then do probes wait for its greeting, so a helper that hangs on
+    /// the verb is still polled later.
     #[default]
     Expected,
     /// It has ended or printed something else, and has never greeted.

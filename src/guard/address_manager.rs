@@ -1,4 +1,4 @@
-//! The guard's dealings with the address: watching, renewing, announcing and removing it.
+//! The guard's work on the floating IPs: watching, renewing, announcing and removing them.
 
 use super::config::GuardConfig;
 use super::policy::Present;
@@ -110,14 +110,21 @@ impl<'a> AddressManager<'a> {
             self.next_renewal = now + RENEWAL_PERIOD;
         }
         if now >= self.next_announcement {
-            let mut held = self.ips().flat_map(|ip| self.interfaces.holders(ip));
-            let announced = held.try_for_each(|(link, address)| self.announcer.announce(link, address.ip));
-            drop(held);
+            let announced = self.announce();
             self.warn_once("cannot announce the floating IP", announced);
             self.next_announcement = now + self.announcement_gap;
             self.announcement_gap = (self.announcement_gap * 2).min(LONGEST_ANNOUNCEMENT_GAP);
         }
         self.next_renewal.min(self.next_announcement)
+    }
+
+    fn announce(&mut self) -> io::Result<()> {
+        for ip in self.ips() {
+            for (link, address) in self.interfaces.holders(ip) {
+                self.announcer.announce(link, address.ip)?;
+            }
+        }
+        Ok(())
     }
 
     fn renew(&mut self) -> io::Result<()> {

@@ -26,8 +26,11 @@ pub enum Order {
     FenceTime(Duration),
     /// A process group that must not outlive the hold.
     Admit(i32),
+    /// An admitted process group has ended.
     Forget(i32),
+    /// Close connections to the floating IP, which lead to a former master.
     CloseStaleConnections,
+    /// Close the connections that were accepted on the floating IP here.
     CloseServedConnections,
     Ping,
 }
@@ -40,7 +43,7 @@ pub enum Report {
     Address(AddressState),
     Carrier(bool),
     Pong,
-    /// A guard says so once it has started. Its owner notes the opposite.
+    /// A guard sends `true` once it has started. `false` comes from its owner, when no guard can be started.
     Running(bool),
 }
 
@@ -86,7 +89,7 @@ impl LeaseTimer {
         Ok(LeaseTimer(TimerFd::new(ClockId::CLOCK_BOOTTIME, TimerFlags::TFD_CLOEXEC | TimerFlags::TFD_NONBLOCK)?))
     }
 
-    /// No lease is a lease that ended long ago, so that the guard is woken for it too.
+    /// `None` sets a time long past, so that losing the lease wakes the guard just as its expiry does.
     pub fn set(&self, until: Option<Time>) {
         let since_boot = until.unwrap_or_default().since(Time::ZERO).max(Duration::from_nanos(1));
         let _ =

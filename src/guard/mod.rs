@@ -1,4 +1,6 @@
-//! The guard: a small process that ends a hold on time, whatever has become of its owner.
+//! The guard: a small process that removes the floating IP when the leader's lease ends, even if its owner, the
+//! daemon or `leil-uraftctl run`, is frozen or dead. A *hold* is the time for which the address may be here, and a
+//! *fence* is the work of ending it. Holds are numbered by `generation`.
 //!
 //! This file is the owner's side. Set the lease before ordering a hold, and after every renewal.
 
@@ -64,7 +66,7 @@ impl Guard {
         }
     }
 
-    /// False once the lease has run out, from when on the guard fences.
+    /// False once the lease has run out, which makes the guard fence.
     pub fn is_holding(&self) -> bool {
         self.timer.is_running()
     }

@@ -52,7 +52,7 @@ impl FenceVerb {
 pub enum Ending {
     /// For `is-floating-ip-alive`: it said `dead`, or the helper lacks the verb.
     Success,
-    /// Or a timeout, or junk.
+    /// It failed, timed out, or printed no answer.
     Failure,
     SaidAlive,
 }
@@ -93,13 +93,15 @@ enum Phase {
 }
 
 struct Fence {
-    /// A `drop-ip` that has not worked by now gets no more time, nor does a process to exit.
+    /// Half-way through the fence time. The guard then removes the address itself, and sends SIGKILL to whatever
+    /// ignored SIGTERM.
     halfway: Time,
     end: Time,
     /// The next verb that has to succeed, and when to run it.
     next_verb: Option<(FenceVerb, Time)>,
-    /// `drop-ip` has succeeded, and the check has said `alive`, each at least once.
+    /// `drop-ip` has succeeded at least once.
     dropped: bool,
+    /// `is-floating-ip-alive` has said `alive` at least once.
     contradicted: bool,
     retry_gap: Duration,
     remove_at: Time,
@@ -114,7 +116,7 @@ pub struct Policy {
     fence_time: Duration,
     fence_ordered: bool,
     orphaned: bool,
-    /// The most that the kernel has shown during this hold.
+    /// The most floating IPs that were on an interface at once during this hold.
     seen: Present,
     /// The helper has said that it placed the address, and the kernel did not show it.
     off_interface: bool,
@@ -207,7 +209,8 @@ impl Policy {
         fence.next_verb = match verb {
             FenceVerb::Demote if succeeded => None,
             FenceVerb::Demote => Some((verb, now + LAST_RETRY)),
-            // What was on an interface, the kernel speaks for.
+            // The address was on an interface, so the kernel shows whether it is gone and no verb has to confirm
+            // that.
             FenceVerb::DropIp if self.seen == Present::All || !Rule::FenceConfirmed.applies() => None,
             // Many a `drop-ip` fails when there is nothing to drop, but here there was something.
             FenceVerb::DropIp if !fence.dropped && self.off_interface => retry(verb),
@@ -296,7 +299,7 @@ impl Policy {
             fence.removal_tried = true;
             self.actions.push_back(Action::RemoveAddress);
         } else if present && fence.removal_tried && fence.next_verb.is_none() && self.rules.verb.is_some() {
-            // The guard may not remove it, so only the helper can.
+            // The guard failed to remove it, perhaps for lack of CAP_NET_ADMIN, so only the helper can.
             fence.next_verb = Some((FenceVerb::DropIp, now + fence.retry_gap));
             fence.retry_gap = LAST_RETRY;
         }

@@ -123,7 +123,8 @@ impl Process<'_> {
         }
     }
 
-    /// Returns whether the lease runs. No order is left unread from before that was so; see `Guard::admit`.
+    /// Returns whether the lease is running. Every order sent before the timer was checked has then been read,
+    /// which `Guard::admit` relies on.
     fn take_orders(&mut self) -> bool {
         loop {
             let lease_runs = self.timer.is_running();
@@ -208,7 +209,7 @@ impl Running {
         for line in self.child.output.read(ended) {
             self.output.add(&line);
         }
-        // A helper that lacks the verb answers with its usage.
+        // Don't log the usage text that a helper without this optional verb prints.
         if self.verb == FenceVerb::IsFloatingIpAlive {
             self.child.errors.read(ended);
         } else {

@@ -33,7 +33,8 @@ fn explain(error: io::Error) -> anyhow::Error {
     anyhow!("{error}{hint}")
 }
 
-/// The daemon's guard renews and announces an address, and closes its connections.
+/// Whether the daemon started this helper. If so, its guard renews and announces the address, and closes its
+/// connections.
 pub fn has_guard() -> bool {
     std::env::var_os(SETTINGS_VARIABLE).is_some()
 }

@@ -6,9 +6,9 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
 
 pub const FOLDER: &str = "lost-changes";
-/// Of changes in one file.
+/// The most that one file holds.
 pub const MAX_BYTES: usize = 16 << 20;
-/// With each extension.
+/// How many files are kept with each extension.
 const MAX_FILES: usize = 10;
 
 /// The server's user must be able to use a folder that root made by running a verb by hand.

@@ -66,7 +66,7 @@ impl Drop for VersionQuery {
     }
 }
 
-/// Differs whenever the version on disk may.
+/// The sizes and times of the metadata and the change logs. While it stays the same, so does the version on disk.
 pub type Fingerprint = [Option<(u64, SystemTime)>; 4];
 
 pub fn fingerprint(folder: &Path) -> Fingerprint {
@@ -108,7 +108,7 @@ fn free_bytes(folder: &Path) -> Option<u64> {
     Some(if read_only { 0 } else { u64::from(space.blocks_available()).saturating_mul(space.fragment_size().into()) })
 }
 
-/// Then the server goes on without a change log.
+/// On a full or read-only disk the server keeps running, but writes no change log.
 pub fn is_full(folder: &Path) -> bool {
     free_bytes(folder) == Some(0)
 }

@@ -42,12 +42,12 @@ fn save_from_snapshots(folder: &Path, shared: u64, own_version: Option<u64>) -> 
     if let Some((snapshot, last)) = find_fork(folder, snapshots.list()?, shared)? {
         write_fork(folder, &snapshot, &last, shared)?;
     }
-    // Yet another master may come before this server has followed one.
+    // Take a new snapshot, since the master may change again before this server has followed it.
     snapshots.clear()?;
     own_version.map_or(Ok(()), |version| snapshots.take(version))
 }
 
-/// The version in memory, or 0, unless the logs may now end with the new master's changes.
+/// The version in memory, or 0 if there is none. `None` if the logs may already end with the new master's changes.
 fn version_unless_following(server: &MetadataServer) -> Result<Option<u64>> {
     if server.process()?.is_none() {
         return Ok(Some(0));
@@ -109,7 +109,8 @@ fn continues(later: &LogSnapshot, earlier: &LogSnapshot, last: u64, shared: u64)
         match (ours.previous()?, theirs.previous()?) {
             (Some(our), Some(their)) if our != their => return Ok(false),
             (Some(_), Some(_)) => {}
-            // If they don't overlap, hours lie between the two. Any old snapshot is beyond version 0.
+            // One has run out. With no change in common they are hours apart, and count as one history only if the
+            // fork point is unknown.
             _ => return Ok(compared > 0 || shared == 0),
         }
     }

@@ -30,7 +30,7 @@ fn lease(file: &File) -> Result<(), Errno> {
     // SAFETY: the calls take plain integers, and the descriptor is open.
     unsafe {
         Errno::result(libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK))?;
-        // Or such an open would end this process with SIGIO.
+        // Without this, another process's `open` would end this one with SIGIO.
         Errno::result(libc::fcntl(file.as_raw_fd(), libc::F_SETOWN, 0)).map(drop)
     }
 }

@@ -14,7 +14,7 @@ pub fn promote(config: &Config) -> Result<()> {
     }
     let server = MetadataServer::new(config)?;
     server.config.password()?;
-    // Logging in comes first on every path: a master that can't be stopped gently is no use.
+    // Log in even if it is master already: with a wrong password it could not be stopped cleanly for a handover.
     let mut running = server.process()?.map(|_| server.log_in()).transpose()?;
     if running.is_none() && addresses::has_guard() {
         bail!("the server has died since the election, and its disk may have less than it had");
@@ -40,11 +40,11 @@ pub fn promote(config: &Config) -> Result<()> {
 }
 
 pub fn demote(config: &Config) -> Result<()> {
-    // A master that keeps its address is still better stopped.
+    // Stop the server even if the address could not be dropped.
     let dropped = addresses::drop_own(config);
     if config.kind() != Kind::Elector {
         let server = MetadataServer::new(config)?;
-        let _turn = await_other_demote(&server);
+        let _lock = await_other_demote(&server);
         server.stop()?;
         launcher::start(&server, Personality::Shadow)?;
     }

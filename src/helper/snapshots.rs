@@ -20,7 +20,7 @@ const MAX_SNAPSHOTS: usize = 8;
 pub struct LogSnapshot {
     serial: u64,
     path: PathBuf,
-    /// Changes from this number on came after the snapshot was decided on.
+    /// Changes from this number on were logged after the server's version was read, and are not part of it.
     pub version: u64,
     logs: Vec<Log>,
 }
@@ -63,7 +63,7 @@ fn numbered_entries(folder: &Path) -> io::Result<Vec<(u64, u64, PathBuf)>> {
     Ok(found)
 }
 
-/// One helper at a time has these.
+/// The folder of snapshots, locked against other helper processes.
 pub struct LogSnapshots {
     data_path: PathBuf,
     folder: PathBuf,

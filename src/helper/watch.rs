@@ -17,11 +17,11 @@ use std::io::{BufRead, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-/// How long a look waits for the server before it says `silent`.
+/// How long a probe waits for the server before it says `silent`.
 const ANSWER_TIME: Duration = ms(1000);
 /// How long it waits for the version on disk before it answers without.
 const DISK_WAIT: Duration = ms(50);
-/// Unasked looks, which also keep the server from closing a silent connection.
+/// Between probes that the daemon did not ask for. They also keep the server from closing an idle connection.
 const IDLE_PERIOD: Duration = ms(1200);
 /// A server that has closed its port is about to let go of its lock, or is writing a dump.
 const EXIT_WAIT: Duration = ms(5);

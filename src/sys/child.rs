@@ -28,7 +28,7 @@ impl Program {
     }
 }
 
-/// A last check, made in the child once its process group exists.
+/// Decides in the forked child, once its process group exists, whether the program may run.
 pub trait ExecGate {
     fn descriptors(&self) -> Vec<RawFd>;
     fn admit(&self, group: Pid) -> bool;

@@ -8,22 +8,22 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 const MAX_LINE_BYTES: usize = 512;
-/// Keeps what is left of a longer line from being read as a number.
+/// Ends a line that was cut short, so that it can't be mistaken for a number.
 const CUT_MARK: &[u8] = b"...";
 /// A default pipe's capacity, so one turn takes all that a finished program left.
 const MAX_BYTES_PER_TURN: usize = 65536;
-/// Reading is paid for with rest: at most 10,000 lines or 250 kB a second.
+/// What is read delays the next read, which allows at most 10,000 lines or 250 kB a second.
 const DELAY_PER_LINE: Duration = Duration::from_micros(100);
 const DELAY_PER_BYTE: Duration = Duration::from_micros(4);
-/// This much rest can be owed, so that ordinary output never waits.
+/// Reading pauses only once this much delay has built up, so ordinary output never waits.
 const BURST: Duration = ms(100);
 
 pub struct Lines {
     pipe: PipeReader,
-    /// Becomes readable when a rest is over.
+    /// Becomes readable when a pause is over.
     timer: TimerFd,
     state: State,
-    /// When all the rest owed will have been had.
+    /// When the delay built up so far will have passed.
     delay_end: Time,
     partial: Vec<u8>,
 }

@@ -13,7 +13,8 @@ use std::sync::Mutex;
 use std::time::Duration;
 use syslog::{Facility, Formatter3164, LogFormat, Severity};
 
-/// The target of lines whose order matters: only an immediate repeat of one is held back.
+/// The `log` target for lines whose order tells a story. Only an immediate repeat of one is suppressed; any other
+/// line is suppressed if it was logged within `REPEAT_WINDOW`.
 pub const DECISION: &str = "decision";
 const TAG: &str = "leil-uraft";
 const REPEAT_WINDOW: Duration = ms(30_000);
@@ -48,7 +49,7 @@ pub struct Journal {
     on_terminal: bool,
     /// Newest last.
     recent: VecDeque<Recent>,
-    /// The names are the daemon's own, and so are few.
+    /// By verb or program. No input chooses these names, so the map stays small.
     relayed: BTreeMap<String, Relayed>,
     dropped: u64,
 }
@@ -74,7 +75,7 @@ impl Journal {
         self.recent.push_back(Recent { text, level, since: now, repeats: 0 });
     }
 
-    /// Records a warning whose text `name`, a verb or a program, has a say in.
+    /// Records a warning that quotes `name`, a verb or a program, within that name's limit on lines.
     pub fn relay(&mut self, now: Time, name: &str, text: &str) {
         let text = tidy(text);
         if let Some(recent) = self.recent.iter_mut().find(|recent| recent.text == text) {
@@ -175,7 +176,7 @@ fn tidy(text: &str) -> String {
 
 fn write_to_stderr(line: &str) -> bool {
     let mut stderr = std::io::stderr();
-    // O_NONBLOCK would be shared with every other process that writes there.
+    // Poll instead of setting O_NONBLOCK, which would apply to every other process that writes there.
     let has_room = poll(&mut [PollFd::new(stderr.as_fd(), PollFlags::POLLOUT)], PollTimeout::ZERO) == Ok(1);
     has_room && stderr.write_all(line.as_bytes()).is_ok()
 }
@@ -245,7 +246,8 @@ pub fn flush_repeats(now: Time) {
     with_journal(|journal| journal.flush_repeats(now));
 }
 
-/// Leaves the parent's counts to the parent. Returns the descriptor that the log needs kept.
+/// Forgets the counts of repeats and losses, which the parent will report. Returns the descriptor that the log
+/// needs kept open.
 pub(super) fn after_fork() -> Option<RawFd> {
     with_journal(|journal| {
         journal.recent.clear();

@@ -3,7 +3,8 @@
 use nix::libc;
 use nix::sys::mman::{MlockAllFlags, mlockall};
 
-/// With `everything`, also reads in the code that has yet to run. Returns whether it was permitted.
+/// Keeps pages in memory once they are used. With `everything`, also reads in the code that has yet to run, so that
+/// a stalled disk can't delay it. Returns whether that was permitted.
 pub fn lock(everything: bool) -> bool {
     // Not MCL_FUTURE: under a small RLIMIT_MEMLOCK that would make allocations fail.
     let locked = mlockall(MlockAllFlags::from_bits_retain(libc::MCL_CURRENT | libc::MCL_ONFAULT)).is_ok();

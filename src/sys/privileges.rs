@@ -1,4 +1,4 @@
-//! Keeping a process running under load, as far as it is permitted to, and no child likewise.
+//! Priority, locked memory and a low OOM score for this process, and keeping privileges from its children.
 
 use nix::libc;
 use std::os::unix::process::CommandExt;
@@ -12,7 +12,7 @@ pub const CAP_NET_RAW: u32 = 13;
 
 static OOM_PROTECTED: AtomicBool = AtomicBool::new(false);
 
-/// Returns what could not be had. `priority` is a real-time one, from 1 up.
+/// Returns the protections that were not permitted. `priority` is a real-time one, from 1 up.
 pub fn protect_from_load(priority: i32, locks_all_code: bool) -> Vec<&'static str> {
     let set_policy = |policy: i32, sched_priority| {
         let parameters = libc::sched_param { sched_priority };
@@ -39,7 +39,7 @@ pub fn protect_from_load(priority: i32, locks_all_code: bool) -> Vec<&'static st
     missing
 }
 
-/// The one protection that the kernel lets a child inherit.
+/// For a child: unlike priority and locked memory, the OOM score is inherited.
 pub(super) fn reset_oom_score() {
     if OOM_PROTECTED.swap(false, Ordering::Relaxed) {
         let _ = std::fs::write(OOM_SCORE_FILE, "0");
@@ -57,7 +57,7 @@ pub fn withhold_capabilities(command: &mut Command) {
     };
 }
 
-/// Of another process, or else of this one.
+/// Whether the process `pid`, or else this one, has the capability in effect.
 pub fn has_capability(pid: Option<i32>, number: u32) -> bool {
     let pid = pid.unwrap_or(std::process::id() as i32);
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();

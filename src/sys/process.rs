@@ -52,9 +52,8 @@ pub fn reap() -> Option<(Pid, Exit)> {
     }
 }
 
-/// Runs `body` in a copy of this process that has only the standard descriptors, the log's and
-/// `keep`. It starts with every signal blocked and no handler, and must not touch other
-/// descriptors' owners.
+/// Runs `body` in a copy of this process that has only the standard descriptors, the log's and `keep`. It starts
+/// with every signal blocked and no handler, and must not use or drop any object that owns another descriptor.
 pub fn fork_worker(name: &CStr, keep: &[RawFd], body: impl FnOnce() -> i32) -> io::Result<Pid> {
     // A signal that arrived now would run this process's handlers in the child.
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;

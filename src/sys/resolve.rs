@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
 
-/// What needs no lookup.
+/// The address of a host that needs no lookup.
 pub fn literal(host: &str) -> Option<IpAddr> {
     if host == "localhost" || host == "0" { Some(Ipv4Addr::LOCALHOST.into()) } else { host.parse().ok() }
 }
