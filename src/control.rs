@@ -1,7 +1,7 @@
 //! The control socket's protocol: one JSON value per line, in each direction.
 
-use crate::node::{Errand, NodeId, Order, Progress, Snapshot};
-use crate::report::EventLine;
+use crate::node::{AdminRequest, FlagChange, NodeId, Progress};
+use crate::report::{EventLine, Snapshot};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -12,13 +12,16 @@ pub enum Request {
     Status,
     /// Subscribes to [`Response::Event`].
     Events,
-    Order(Order),
+    #[serde(rename = "order")]
+    ChangeFlags(FlagChange),
     /// A task for the node `executor`. The client polls by sending it again with the same `id`, which starts it
     /// only once.
-    Errand {
+    #[serde(rename = "errand")]
+    Admin {
         executor: NodeId,
         id: u64,
-        errand: Errand,
+        #[serde(rename = "errand")]
+        request: AdminRequest,
     },
     /// Subscribes to [`Response::Lease`] and [`Response::Stop`].
     Run,

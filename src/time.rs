@@ -24,6 +24,11 @@ impl Time {
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_micros(self.0.saturating_sub(earlier.0))
     }
+
+    /// Whether `moment` happened less than `span` before this time.
+    pub fn is_within(self, span: Duration, moment: Option<Time>) -> bool {
+        moment.is_some_and(|moment| self < moment + span)
+    }
 }
 
 pub fn micros(span: Duration) -> u64 {
@@ -33,6 +38,10 @@ pub fn micros(span: Duration) -> u64 {
 
 pub fn millis(span: Duration) -> u64 {
     micros(span) / 1000
+}
+
+pub fn short_millis(span: Duration) -> u32 {
+    millis(span).try_into().unwrap_or(u32::MAX)
 }
 
 pub const fn ms(millis: u64) -> Duration {

@@ -3,7 +3,8 @@
 use super::outcome::Failure;
 use crate::config::Endpoint;
 use crate::control::{Request, Response, line};
-use crate::node::{NodeId, Snapshot};
+use crate::node::NodeId;
+use crate::report::Snapshot;
 use crate::sys;
 use crate::time::{Time, ms};
 use std::io::{BufRead, BufReader, Read, Write};

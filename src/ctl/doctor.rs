@@ -5,7 +5,8 @@ use super::outcome::say;
 use crate::address::Interfaces;
 use crate::config::{Config, DEFAULT_HELPER};
 use crate::helper::MetadataServer;
-use crate::node::{Kind, Protocol, Snapshot};
+use crate::node::Kind;
+use crate::report::{Protocol, Snapshot};
 use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
 use crate::sys::resolve::resolve;
@@ -147,18 +148,16 @@ fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interface
 }
 
 fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
-    let follows_classic =
-        snapshot.leader.is_some_and(|leader| snapshot.nodes[leader].protocol == Some(Protocol::Classic));
+    let follows_legacy =
+        snapshot.leader.is_some_and(|leader| snapshot.nodes[leader].protocol == Some(Protocol::Legacy));
     for (id, node) in snapshot.nodes.iter().enumerate().filter(|(id, _)| *id != snapshot.id) {
         let label = format!("node {id} ({})", node.name);
         match (node.reachable, node.protocol) {
-            (true, Some(Protocol::Classic)) => {
+            (true, Some(Protocol::Legacy)) => {
                 found.warning(format!("{label} runs upstream's daemon, so the guarantees are not whole"))
             }
             (true, _) => found.ok(format!("{label} is in contact")),
-            (false, None) if follows_classic => {
-                found.warning(format!("{label} is silent, as upstream's followers are"))
-            }
+            (false, None) if follows_legacy => found.warning(format!("{label} is silent, as upstream's followers are")),
             (false, _) => {
                 found.problem(format!("{label} is unreachable; check its daemon, and that UDP passes both ways"))
             }

@@ -3,7 +3,8 @@
 use super::client::{Client, POLL_PERIOD, find_node};
 use super::outcome::{Failure, Outcome, say};
 use crate::control::{Request, Response};
-use crate::node::{Errand, INTERRUPTED, NodeStatus, Progress, Snapshot};
+use crate::node::{AdminRequest, Progress};
+use crate::report::{NodeStatus, Snapshot};
 use crate::sys;
 use crate::time::{millis, ms};
 use std::process::ExitCode;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 /// How long a node may be out of reach. One that answers is waited for without limit, since it has timeouts of its
 /// own.
-const ERRAND_TIMEOUT: Duration = ms(30_000);
+const REQUEST_TIMEOUT: Duration = ms(30_000);
 const LEADER_TIMEOUT: Duration = ms(30_000);
 const PROGRESS_PERIOD: Duration = ms(5000);
 
@@ -32,7 +33,7 @@ pub fn switchover(client: &mut Client, target: Option<&str>) -> Outcome {
     }
     say(format!("Asking {name} to hand over."));
     let started = sys::now();
-    run_errand(client, &before, leader, Errand::Switchover { to: target.map(|(_, address)| address) })?;
+    run_request(client, &before, leader, AdminRequest::Switchover { to: target.map(|(_, address)| address) })?;
     let after = await_new_master(client, &before)?;
     report_master(&after, sys::now().since(started));
     if after.holder == Some(leader) || target.is_some_and(|(id, _)| after.holder != Some(id)) {
@@ -75,35 +76,41 @@ pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
         return Err("bring back a fresher node, or repeat this with --accept-loss".to_owned().into());
     }
     let started = sys::now();
-    run_errand(&mut client, &before, best, Errand::Promote { accept_loss })?;
+    run_request(&mut client, &before, best, AdminRequest::Promote { accept_loss })?;
     report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn run_errand(client: &mut Client, snapshot: &Snapshot, executor: usize, errand: Errand) -> Result<(), Failure> {
+pub fn run_request(
+    client: &mut Client,
+    snapshot: &Snapshot,
+    executor: usize,
+    request: AdminRequest,
+) -> Result<(), Failure> {
     let node = &snapshot.nodes[executor];
-    let request = Request::Errand {
+    let question = Request::Admin {
         executor: node.address.ok_or_else(|| format!("{} has no address", node.name))?,
         id: sys::random(),
-        errand,
+        request,
     };
-    let mut deadline = sys::now() + ERRAND_TIMEOUT;
-    let mut last_said = String::new();
+    let mut deadline = sys::now() + REQUEST_TIMEOUT;
+    let mut last_said = None;
     while sys::now() < deadline {
         let now = client.status()?;
-        if !last_said.is_empty() && leads(&now, node) && now.term == snapshot.term {
-            deadline = sys::now() + ERRAND_TIMEOUT;
+        if last_said.is_some() && leads(&now, node) && now.term == snapshot.term {
+            deadline = sys::now() + REQUEST_TIMEOUT;
         }
         // Whoever leads now knows nothing of a change that the last leader was making.
-        if matches!(errand, Errand::ChangeMembers(_)) && !leads(&now, node) {
-            return Err(INTERRUPTED.to_owned().into());
+        if matches!(request, AdminRequest::ChangeMembers(_)) && !leads(&now, node) {
+            return Err(Failure::Interrupted);
         }
-        match client.ask(&request)? {
+        match client.ask(&question)? {
             Response::Progress(Some(Progress::Done)) => return Ok(()),
             Response::Progress(Some(Progress::Refused(why))) => return Err(format!("{}: {why}", node.name).into()),
-            Response::Progress(Some(Progress::Working(step))) if step != last_said => {
+            Response::Progress(Some(Progress::Interrupted)) => return Err(Failure::Interrupted),
+            Response::Progress(Some(Progress::Working(step))) if Some(&step) != last_said.as_ref() => {
                 say(format!("{}: {step}.", node.name));
-                last_said = step;
+                last_said = Some(step);
             }
             _ => {}
         }

@@ -1,10 +1,11 @@
 //! `members`, and its `add`, `remove` and `set`.
 
 use super::client::{Client, find_node};
-use super::leadership::{no_leader, run_errand, switchover};
+use super::leadership::{no_leader, run_request, switchover};
 use super::outcome::{Failure, Outcome, say};
 use crate::config::{Config, Endpoint, NODE_ADDRESS};
-use crate::node::{Change, Errand, INTERRUPTED, Kind, NodeId, NodeStatus, Snapshot};
+use crate::node::{AdminRequest, Change, Kind, NodeId};
+use crate::report::{NodeStatus, Snapshot};
 use crate::sys::resolve::resolve;
 use crate::time::ms;
 use std::net::IpAddr;
@@ -106,9 +107,7 @@ fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change]) -> Outcom
         let mut attempts = 1..ATTEMPTS;
         while let Err(failure) = take_step(client, change, steps) {
             match &failure {
-                Failure::Refused(why) if why.ends_with(INTERRUPTED) && attempts.next().is_some() => {
-                    say("The leader has changed; asking the new one.")
-                }
+                Failure::Interrupted if attempts.next().is_some() => say("The leader has changed; asking the new one."),
                 _ => return Err(failure),
             }
         }
@@ -191,7 +190,7 @@ fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<()
     if now.nodes[leader].kind.is_none() {
         return Err(format!("{} runs upstream's daemon; convert it first", now.nodes[leader].name).into());
     }
-    run_errand(client, &now, leader, Errand::ChangeMembers(change))
+    run_request(client, &now, leader, AdminRequest::ChangeMembers(change))
 }
 
 pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: bool) -> Outcome {
@@ -215,7 +214,7 @@ pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: b
         let floor = before.floor;
         return Err(format!("no survivor is known to have the last master's {floor} changes; 'status' shows what they have, and --accept-loss goes ahead").into());
     }
-    run_errand(&mut client, &before, before.id, Errand::ForceMembers { survivors })?;
+    run_request(&mut client, &before, before.id, AdminRequest::ForceMembers { survivors })?;
     let after = client.await_status(STORE_WAIT, |now| now.member_changes > before.member_changes)?;
     let after = after.map_err(|_| "the new list is in force, but not on disk; the log says why".to_owned())?;
     for (_, node) in listed(false) {

@@ -2,10 +2,10 @@
 
 mod client;
 mod doctor;
+mod flags;
 mod help;
 mod leadership;
 mod members;
-mod orders;
 mod outcome;
 mod run;
 
@@ -28,6 +28,7 @@ pub fn main() -> ExitCode {
     let (why, status) = match dispatch() {
         Ok(status) => return status,
         Err(Failure::Refused(why)) => (why, 1),
+        Err(Failure::Interrupted) => (crate::node::Progress::Interrupted.to_string(), 1),
         Err(Failure::Usage(why)) => (why + "\nTry 'leil-uraftctl --help'.", 2),
         Err(Failure::NoDaemon(why)) => (why, 3),
     };
@@ -73,9 +74,9 @@ fn dispatch() -> Outcome {
         ["doctor"] => Ok(doctor::run(file.as_deref())),
         ["switchover"] | ["switchover", _] => leadership::switchover(&mut client()?, words.get(1).copied()),
         ["promote"] => leadership::promote(client()?, given.opt_present("accept-loss")),
-        ["pause" | "resume"] => orders::set_paused(client()?, words[0] == "pause"),
-        ["drain"] | ["drain", _] => orders::drain(client()?, words.get(1).copied()),
-        ["undrain"] | ["undrain", _] => orders::undrain(client()?, words.get(1).copied()),
+        ["pause" | "resume"] => flags::set_paused(client()?, words[0] == "pause"),
+        ["drain"] | ["drain", _] => flags::drain(client()?, words.get(1).copied()),
+        ["undrain"] | ["undrain", _] => flags::undrain(client()?, words.get(1).copied()),
         ["members"] => members::list(client()?),
         ["members", "add", address] => members::add(client()?, &config()?, address),
         ["members", "remove", node] => members::remove(client()?, node),

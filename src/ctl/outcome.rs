@@ -5,9 +5,10 @@ use crate::report::printable;
 use std::io::Write;
 use std::process::ExitCode;
 
-/// Each kind has its own exit status.
 pub enum Failure {
     Refused(String),
+    /// The leader changed during a change of members, so it is worth asking again.
+    Interrupted,
     Usage(String),
     NoDaemon(String),
 }

@@ -15,7 +15,7 @@ use super::timers::Timer;
 use super::verbs::{self, Call};
 use crate::guard::Report;
 use crate::node::{Input, Node, Outcome, Verb};
-use crate::report::{Counters, summary};
+use crate::report::{self, Counters, summary};
 use crate::sys::child::Program;
 use crate::sys::notify::ServiceManager;
 use crate::sys::process::{Exit, missing_programs, reap};
@@ -87,7 +87,7 @@ impl Daemon {
         }
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
         while !self.may_exit() {
-            self.peers.set_wakes(&mut self.reactor, !self.node.is_at_ease());
+            self.peers.set_wakes(&mut self.reactor, !self.node.may_defer_packets());
             let sources = self.reactor.wait().context("cannot wait for events")?;
             self.node.set_wall_clock(sys::unix_time().as_secs());
             for source in sources {
@@ -271,7 +271,8 @@ impl Daemon {
         log_writer::restart_if_ended();
         logging::flush_repeats(now);
         if self.service_manager.is_present() {
-            self.service_manager.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.node.snapshot())));
+            self.service_manager
+                .tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&report::snapshot(&self.node.view()))));
         }
     }
 }

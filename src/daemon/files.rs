@@ -3,7 +3,7 @@
 use super::reactor::Reactor;
 use super::timers::Timer;
 use crate::config::{Config, read_text};
-use crate::node::{Lasting, Note};
+use crate::node::{PersistentState, RuntimeState};
 use crate::sys;
 use crate::sys::process::{Exit, fork_worker};
 use crate::time::ms;
@@ -62,9 +62,9 @@ pub struct Files {
     run: Option<Folder>,
     boot_id: Option<String>,
     /// The runtime file is out of date, and could be neither replaced nor removed.
-    unwritten_note: Option<Note>,
-    unstored: Option<Box<Lasting>>,
-    storing: Option<(Pid, Box<Lasting>)>,
+    unwritten_runtime: Option<RuntimeState>,
+    unstored: Option<Box<PersistentState>>,
+    storing: Option<(Pid, Box<PersistentState>)>,
     /// The state file was unreadable, and must be kept under this name before it is replaced.
     unreadable: Option<PathBuf>,
     /// Why the last write failed.
@@ -73,7 +73,7 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn open(config: &Config) -> (Files, Note, Lasting) {
+    pub fn open(config: &Config) -> (Files, RuntimeState, PersistentState) {
         let mut warnings = Vec::new();
         let mut claim = |path: &str, loss: &str| {
             Folder::claim(path).map_err(|error| warnings.push(format!("{error:#}; running without {loss}"))).ok()
@@ -91,32 +91,32 @@ impl Files {
             log::warn!("{warning}");
         }
         let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok().map(|id| id.trim().to_owned());
-        let lasting = state.as_ref().map_or_else(Lasting::default, |folder| {
-            folder.load().unwrap_or(Lasting { lost: true, ..Lasting::default() })
+        let persistent = state.as_ref().map_or_else(PersistentState::default, |folder| {
+            folder.load().unwrap_or(PersistentState { lost: true, ..PersistentState::default() })
         });
-        let unreadable = state.as_ref().filter(|_| lasting.lost).map(Folder::aside::<Lasting>);
-        let Runtime { boot_id: written_in, mut note } = run.as_ref().and_then(Folder::load).unwrap_or_default();
+        let unreadable = state.as_ref().filter(|_| persistent.lost).map(Folder::aside::<PersistentState>);
+        let Runtime { boot_id: written_in, mut runtime } = run.as_ref().and_then(Folder::load).unwrap_or_default();
         if boot_id.is_none() || written_in != boot_id {
-            note = Note { promise_ms: note.promise_ms, ..Note::default() };
+            runtime = RuntimeState { promise_ms: runtime.promise_ms, ..RuntimeState::default() };
         }
         let mut files = Files {
             state,
             run,
             boot_id,
-            unwritten_note: None,
+            unwritten_runtime: None,
             unstored: None,
             storing: None,
             unreadable,
             store_error: None,
             warnings,
         };
-        files.write_note(note);
-        if files.unwritten_note.is_some() {
+        files.write_runtime(runtime);
+        if files.unwritten_runtime.is_some() {
             // The last daemon may not have been able to update the file either, so don't trust whom it says was
             // backed.
-            note.backed = None;
+            runtime.promised_to = None;
         }
-        (files, note, lasting)
+        (files, runtime, persistent)
     }
 
     pub fn has_run_folder(&self) -> bool {
@@ -126,67 +126,67 @@ impl Files {
     /// Writes the runtime file from the event loop, so its folder should be a tmpfs. Removing the old file first is
     /// safe, since a node that starts without one votes for nobody until any promise has run out. It also spares a
     /// disk the flush that replacing a file would set off.
-    pub fn write_note(&mut self, note: Note) {
+    pub fn write_runtime(&mut self, runtime: RuntimeState) {
         let Some(folder) = &self.run else { return };
         let file = folder.path.join(Runtime::FILE);
         let draft = folder.path.join("runtime.new");
         let stuck = fs::remove_file(&file).is_err_and(|error| error.kind() != ErrorKind::NotFound);
-        self.unwritten_note = stuck.then_some(note);
-        let text = seal(&Runtime { boot_id: self.boot_id.clone(), note });
+        self.unwritten_runtime = stuck.then_some(runtime);
+        let text = seal(&Runtime { boot_id: self.boot_id.clone(), runtime });
         if let Err(error) = fs::write(&draft, text).and_then(|()| fs::rename(&draft, &file)) {
             log::warn!("cannot write {}: {error}; a restart will back nobody for one promise period", file.display());
         }
     }
 
     pub fn retry_note(&mut self) {
-        if let Some(note) = self.unwritten_note {
-            self.write_note(note);
+        if let Some(runtime) = self.unwritten_runtime {
+            self.write_runtime(runtime);
         }
     }
 
-    pub fn store(&mut self, reactor: &mut Reactor, lasting: Box<Lasting>) {
-        self.unstored = self.state.as_ref().map(|_| lasting);
+    pub fn store(&mut self, reactor: &mut Reactor, persistent: Box<PersistentState>) {
+        self.unstored = self.state.as_ref().map(|_| persistent);
         // A moment later, so that the fork doesn't compete with a promotion.
         reactor.timers.set_no_later_than(Timer::Store, sys::now() + ms(20));
     }
 
     pub fn start_storing(&mut self, reactor: &mut Reactor) {
         let (Some(folder), None) = (&self.state, &self.storing) else { return };
-        let Some(lasting) = self.unstored.take() else { return };
+        let Some(persistent) = self.unstored.take() else { return };
         let worker = fork_worker(c"uraft-store", &[], || {
             let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-            replace_durably(&folder.path, &*lasting, self.unreadable.as_deref())
+            replace_durably(&folder.path, &*persistent, self.unreadable.as_deref())
                 .map_or_else(|error| error.raw_os_error().unwrap_or(nix::libc::EIO), |()| 0)
         });
         match worker {
-            Ok(pid) => self.storing = Some((pid, lasting)),
-            Err(error) => self.store_failed(reactor, lasting, &error),
+            Ok(pid) => self.storing = Some((pid, persistent)),
+            Err(error) => self.store_failed(reactor, persistent, &error),
         }
     }
 
     /// Returns what has reached the disk, if anything.
-    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Box<Lasting>> {
-        let (_, lasting) = self.storing.take_if(|(worker, _)| *worker == pid)?;
+    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Box<PersistentState>> {
+        let (_, persistent) = self.storing.take_if(|(worker, _)| *worker == pid)?;
         match exit {
             Exit::Status(0) => {
                 self.unreadable = None;
                 self.store_error = None;
                 self.start_storing(reactor);
-                return Some(lasting);
+                return Some(persistent);
             }
-            Exit::Status(code) => self.store_failed(reactor, lasting, &io::Error::from_raw_os_error(code)),
-            Exit::Signal(_) => self.store_failed(reactor, lasting, &exit),
+            Exit::Status(code) => self.store_failed(reactor, persistent, &io::Error::from_raw_os_error(code)),
+            Exit::Signal(_) => self.store_failed(reactor, persistent, &exit),
         }
         None
     }
 
-    fn store_failed(&mut self, reactor: &mut Reactor, lasting: Box<Lasting>, cause: &dyn std::fmt::Display) {
+    fn store_failed(&mut self, reactor: &mut Reactor, persistent: Box<PersistentState>, cause: &dyn std::fmt::Display) {
         if let Some(folder) = &self.state {
-            let error = format!("cannot write {}: {cause}", folder.path.join(Lasting::FILE).display());
+            let error = format!("cannot write {}: {cause}", folder.path.join(PersistentState::FILE).display());
             log::error!("{error}; elections go on");
             self.store_error = Some(error);
         }
-        self.unstored.get_or_insert(lasting);
+        self.unstored.get_or_insert(persistent);
         reactor.timers.set(Timer::Store, sys::now() + STORE_RETRY);
     }
 

@@ -8,8 +8,8 @@ use super::timers::Timer;
 use super::verbs::{self, Call};
 use crate::control::Response;
 use crate::guard::Order;
-use crate::node::{Event, EventKind, Input, Outcome, Output, Verb};
-use crate::report::EventLine;
+use crate::node::{Event, Input, Outcome, Output, Verb};
+use crate::report::{self, EventKind, EventLine};
 use crate::sys::child::ExecGate;
 use crate::sys::{self, logging::DECISION};
 use log::Level;
@@ -26,9 +26,9 @@ impl Daemon {
             let mut events = Vec::new();
             while let Some(output) = self.node.poll_output() {
                 match output {
-                    Output::Note(note) => self.files.write_note(note),
+                    Output::WriteRuntime(runtime) => self.files.write_runtime(runtime),
                     Output::Contacts(nodes) => self.peers.wire.set_peers(&nodes),
-                    Output::Store(lasting) => self.files.store(&mut self.reactor, lasting),
+                    Output::Store(persistent) => self.files.store(&mut self.reactor, persistent),
                     Output::Send { to, packet } => self.peers.send(now, to, &packet),
                     Output::Run(verb) => self.run_verb(verb),
                     Output::KillVerb => {
@@ -100,20 +100,21 @@ impl Daemon {
     }
 
     fn publish(&mut self, event: &Event) {
-        let level = match event.kind {
+        let kind = EventKind::of(event);
+        let level = match kind {
             EventKind::Version => Level::Debug,
             EventKind::Warning | EventKind::QuorumLost | EventKind::Blocked => Level::Warn,
             _ => Level::Info,
         };
-        log::log!(target: DECISION, level, "{}", event.text);
-        self.state.counters.count(event.kind);
-        if matches!(event.kind, EventKind::Leader | EventKind::NewLeader | EventKind::LeaderLost) {
+        log::log!(target: DECISION, level, "{event}");
+        self.state.counters.count(kind);
+        if matches!(kind, EventKind::Leader | EventKind::NewLeader | EventKind::LeaderLost) {
             // The service manager's status line, and the pace of the guard's checks, depend on the role.
             self.reactor.timers.set_no_later_than(Timer::Housekeeping, sys::now() + crate::time::ms(100));
         }
-        let program = self.resolved.config.notify_program().filter(|_| Notifier::wants(event.kind));
+        let program = self.resolved.config.notify_program().filter(|_| Notifier::wants(kind));
         if program.is_some() || self.control.has_subscribers() {
-            let line = EventLine::new(sys::unix_time(), event, &self.node.snapshot());
+            let line = EventLine::new(sys::unix_time(), kind, event.to_string(), &report::snapshot(&self.node.view()));
             if let Some(program) = program {
                 self.state.notifier.push(&mut self.reactor, program, self.resolved.config.path.as_deref(), &line);
             }

@@ -2,8 +2,9 @@
 
 use super::event_loop::Daemon;
 use crate::control::{Request, Response};
-use crate::node::{Event, EventKind, Snapshot};
-use crate::report::{Counters, EventLine, Parsed, parse_request, respond, status_text, summary};
+use crate::report::{
+    self, Counters, EventKind, EventLine, Parsed, Snapshot, parse_request, respond, status_text, summary,
+};
 use crate::sys;
 
 impl Daemon {
@@ -12,7 +13,7 @@ impl Daemon {
         let now = sys::now();
         self.node.handle_timeout(now);
         self.carry_out();
-        let mut snapshot = self.node.snapshot();
+        let mut snapshot = report::snapshot(&self.node.view());
         for (peer, trouble) in self.peers.wire.troubles(now) {
             let Some(id) = snapshot.nodes.iter().position(|node| node.address == Some(peer)) else { continue };
             snapshot.warnings.push(format!("node {id} ({}) {trouble}", snapshot.nodes[id].name));
@@ -50,15 +51,14 @@ impl Daemon {
                 Request::Events => {
                     let snapshot = self.snapshot();
                     self.control.subscribe(client);
-                    let current = Event { kind: EventKind::Current, text: summary(&snapshot) };
-                    Response::Event(EventLine::new(sys::unix_time(), &current, &snapshot))
+                    Response::Event(EventLine::new(sys::unix_time(), EventKind::Current, summary(&snapshot), &snapshot))
                 }
-                Request::Order(order) => {
-                    self.node.handle_order(sys::now(), order);
+                Request::ChangeFlags(change) => {
+                    self.node.handle_flag_change(sys::now(), change);
                     Response::Status(Box::new(self.snapshot()))
                 }
-                Request::Errand { executor, id, errand } => {
-                    Response::Progress(self.node.handle_errand(sys::now(), executor, id, errand))
+                Request::Admin { executor, id, request } => {
+                    Response::Progress(self.node.handle_request(sys::now(), executor, id, request))
                 }
                 Request::Run => {
                     self.state.runners.add(client);

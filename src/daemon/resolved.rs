@@ -9,6 +9,7 @@ use crate::config::{
 };
 use crate::guard::GuardConfig;
 use crate::node::{Kind, Member, Node, NodeId, Params};
+use crate::report;
 use crate::sys::child::Program;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -47,7 +48,7 @@ impl ResolvedConfig {
             kind: self.config.kind(),
             priority: settings.uraft_priority.0 as u32,
             floating_ips: self.config.floating.iter().map(|floating| floating.host.clone()).collect(),
-            speaks_classic: !self.has_keys,
+            speaks_legacy: !self.has_keys,
             timing: self.config.timing(),
         }
     }
@@ -59,7 +60,7 @@ impl ResolvedConfig {
     /// Call before [`ResolvedConfig::guard_config`]. The node may know of members that the file doesn't list.
     pub fn check_floating(&mut self, node: &Node) {
         let listed = self.config.nodes.iter().filter_map(|node| self.names.get(&node.host));
-        let stored = node.snapshot().nodes.into_iter().filter_map(|node| Some(node.address?.ip()));
+        let stored = report::snapshot(&node.view()).nodes.into_iter().filter_map(|node| Some(node.address?.ip()));
         let members: Vec<_> = listed.chain(stored).collect();
         let refuse = |floating: &Floating| floating.check(self.names.get(&floating.host)?, &members).err();
         self.refusals = self.config.floating.iter().filter_map(refuse).collect();

@@ -72,7 +72,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     let version = env!("CARGO_PKG_VERSION");
     let members = config.nodes.len();
     log::info!("leil-uraft {version} is node {id} ({}) of {members}, at {me}, configured by {source}", params.name);
-    let (mut files, note, lasting) = Files::open(config);
+    let (mut files, runtime, persistent) = Files::open(config);
     let socket = config.settings.control_socket();
     let control =
         files.has_run_folder().then(|| Control::bind(&reactor, &socket)).transpose().unwrap_or_else(|error| {
@@ -88,7 +88,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     }
     let kind = params.kind;
     let fence_time = params.timing.fence_time();
-    let node = Node::new(sys::now(), fastrand::Rng::with_seed(sys::random()), params, note, lasting);
+    let node = Node::new(sys::now(), fastrand::Rng::with_seed(sys::random()), params, runtime, persistent);
     resolved.check_floating(&node);
     let guard_config = resolved.guard_config();
     let guard_supervisor = (kind != Kind::Elector).then(|| GuardSupervisor::new(guard_config.clone(), fence_time));

@@ -4,7 +4,7 @@
 //! host and carry out [`Policy::poll_action`], again and again until no action comes of it.
 
 use super::channel::{Order, Report};
-use crate::node::{AddressState, Rule};
+use crate::node::{AddressState, Rule, UnlessOff};
 use crate::time::{Time, ms};
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -211,7 +211,7 @@ impl Policy {
             FenceVerb::Demote => Some((verb, now + LAST_RETRY)),
             // The address was on an interface, so the kernel shows whether it is gone and no verb has to confirm
             // that.
-            FenceVerb::DropIp if self.seen == Present::All || !Rule::FenceConfirmed.applies() => None,
+            FenceVerb::DropIp if (self.seen == Present::All).unless_off(Rule::FenceConfirmed, true) => None,
             // Many a `drop-ip` fails when there is nothing to drop, but here there was something.
             FenceVerb::DropIp if !fence.dropped && self.off_interface => retry(verb),
             // On a shared stack the answer may be about another member's address.

@@ -1,25 +1,45 @@
 //! The last leader's account of the data: how fresh a copy must be, and which copies match it.
 
-use super::exchange::Cause;
 use super::params::NodeId;
-use super::rule::Rule;
+use super::rule::{Rule, UnlessOff};
 
 const ANCESTORS: usize = 4;
 
-/// The promotion whose changes a copy holds. The default means that none is known.
+/// Each promotion starts a timeline, as in PostgreSQL: the same version may mean other changes on
+/// another. The default means that none is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Branch {
+pub struct Timeline {
     pub term: u64,
     /// Random. Votes aren't stored, so after restarts a term can be won a second time.
     pub tag: u32,
 }
 
-/// A copy on `branch` matches the current history up to version `shared`.
+/// A copy on `timeline` matches the current history up to `common_version`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ancestor {
-    pub branch: Branch,
-    pub shared: u64,
+    pub timeline: Timeline,
+    pub common_version: u64,
     pub served: bool,
+}
+
+/// Why a leader's time ended, and so why the next was elected.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Cause {
+    #[default]
+    Start,
+    LeaderSilent,
+    QuorumLost,
+    ServerDied,
+    ServerHung,
+    ServerNotMaster,
+    PromotionFailed,
+    AddressFailed,
+    NoCarrier,
+    NoGuard,
+    Shutdown,
+    Switchover,
+    Drain,
+    Forced,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +69,8 @@ pub enum Tail {
 pub struct History {
     /// The term of the leader that published this.
     pub term: u64,
-    pub branch: Branch,
-    /// The branch's promotion succeeded.
+    pub timeline: Timeline,
+    /// The timeline's master has served, so clients may have written on it.
     pub served: bool,
     /// The leader's floor.
     pub floor: u64,
@@ -64,7 +84,8 @@ pub struct History {
 
 impl History {
     pub fn supersedes(&self, other: &History) -> bool {
-        let order = |history: &History| (history.term, history.branch, history.served, history.revision, history.floor);
+        let order =
+            |history: &History| (history.term, history.timeline, history.served, history.revision, history.floor);
         order(self) > order(other)
     }
 
@@ -80,46 +101,46 @@ impl History {
     }
 
     /// How much of a copy is part of this history; `None` if nobody can tell.
-    pub fn credit(&self, branch: Branch, version: u64) -> Option<u64> {
-        if branch == self.branch || self.branch == Branch::default() || !Rule::Branch.applies() {
+    pub fn common_version(&self, timeline: Timeline, version: u64) -> Option<u64> {
+        if (timeline == self.timeline || self.timeline == Timeline::default()).unless_off(Rule::Timeline, true) {
             return Some(version);
         }
-        let ancestor = self.ancestors.iter().flatten().find(|ancestor| ancestor.branch == branch)?;
-        Some(version.min(ancestor.shared))
+        let ancestor = self.ancestors.iter().flatten().find(|ancestor| ancestor.timeline == timeline)?;
+        Some(version.min(ancestor.common_version))
     }
 
-    /// What promotions that never served have given up, and the copy on `branch` at `version` doesn't bring back.
-    pub fn lost_by_failed_promotions(&self, branch: Branch, version: u64) -> u64 {
+    /// What promotions that never served have given up, and the copy on `timeline` at `version` doesn't bring back.
+    pub fn lost_by_failed_promotions(&self, timeline: Timeline, version: u64) -> u64 {
         let lost = self.takeover.filter(|_| !self.served).map_or(0, |takeover| takeover.lost);
         let last_served = self.ancestors.iter().flatten().find(|ancestor| ancestor.served);
         let regained = last_served
-            .filter(|ancestor| ancestor.branch == branch)
-            .map_or(0, |ancestor| version.saturating_sub(ancestor.shared));
+            .filter(|ancestor| ancestor.timeline == timeline)
+            .map_or(0, |ancestor| version.saturating_sub(ancestor.common_version));
         lost.saturating_sub(regained)
     }
 
     /// The history that starts when a copy on `former` at `version` is promoted.
-    pub fn fork(&self, branch: Branch, former: Branch, version: u64, takeover: Takeover) -> History {
+    pub fn fork(&self, timeline: Timeline, former: Timeline, version: u64, takeover: Takeover) -> History {
         let mut ancestors = Vec::new();
-        let credit = self.credit(former, version);
-        if let Some(credit) = credit {
-            // Copies may rest on the unnamed branch although nobody announced it as served.
-            let served = self.served || self.branch == Branch::default();
-            ancestors.push(Ancestor { branch: self.branch, shared: credit, served });
+        let common = self.common_version(former, version);
+        if let Some(common) = common {
+            // Copies may rest on the unnamed timeline although nobody announced it as served.
+            let served = self.served || self.timeline == Timeline::default();
+            ancestors.push(Ancestor { timeline: self.timeline, common_version: common, served });
             let older = self.ancestors.iter().flatten();
-            ancestors.extend(older.map(|old| Ancestor { shared: old.shared.min(credit), ..*old }));
+            ancestors.extend(older.map(|old| Ancestor { common_version: old.common_version.min(common), ..*old }));
         }
         if ancestors.len() > ANCESTORS {
-            // Only its own leader is ever on a branch that never served. Forgetting those first
+            // Only its own leader is ever on a timeline that never served. Forgetting those first
             // keeps a run of failed promotions from disowning every other copy.
             let unserved = ancestors[1..].iter().rposition(|ancestor| !ancestor.served);
             ancestors.remove(unserved.map_or(ANCESTORS, |position| position + 1));
         }
         History {
-            term: branch.term,
-            branch,
+            term: timeline.term,
+            timeline,
             served: false,
-            floor: self.floor.min(credit.unwrap_or(version)),
+            floor: self.floor.min(common.unwrap_or(version)),
             tail: Tail::Open,
             revision: 0,
             ancestors: std::array::from_fn(|position| ancestors.get(position).copied()),
@@ -132,14 +153,14 @@ impl History {
 mod tests {
     use super::*;
 
-    fn branch(term: u64) -> Branch {
-        Branch { term, tag: 7 }
+    fn timeline(term: u64) -> Timeline {
+        Timeline { term, tag: 7 }
     }
 
     fn fork(history: &History, term: u64, former: u64, version: u64, served: bool) -> History {
         let leader = "127.0.0.1:1".parse().unwrap();
         let takeover = Takeover { leader, cause: Cause::Start, unix_time: 0, lost: 0, exact: false };
-        History { served, ..history.fork(branch(term), branch(former), version, takeover) }
+        History { served, ..history.fork(timeline(term), timeline(former), version, takeover) }
     }
 
     fn first() -> History {
@@ -147,32 +168,32 @@ mod tests {
     }
 
     #[test]
-    fn a_tail_beyond_the_takeover_earns_no_credit() {
+    fn changes_beyond_the_takeover_do_not_count() {
         let history = fork(&first(), 2, 1, 100, true);
-        assert_eq!(history.credit(branch(1), 90), Some(90));
-        assert_eq!(history.credit(branch(1), 120), Some(100));
-        assert_eq!(history.credit(branch(2), 120), Some(120));
-        assert_eq!(history.credit(branch(9), 120), None);
+        assert_eq!(history.common_version(timeline(1), 90), Some(90));
+        assert_eq!(history.common_version(timeline(1), 120), Some(100));
+        assert_eq!(history.common_version(timeline(2), 120), Some(120));
+        assert_eq!(history.common_version(timeline(9), 120), None);
     }
 
     #[test]
     fn promoting_a_forked_copy_limits_every_ancestor() {
         let history = fork(&fork(&first(), 2, 1, 100, true), 3, 1, 120, true);
-        assert_eq!(history.credit(branch(2), 110), Some(100));
-        assert_eq!(history.credit(branch(1), 120), Some(100));
+        assert_eq!(history.common_version(timeline(2), 110), Some(100));
+        assert_eq!(history.common_version(timeline(1), 120), Some(100));
     }
 
     #[test]
     fn failed_promotions_do_not_disown_an_absent_copy() {
         let history = (2..20).fold(first(), |history, term| fork(&history, term, term - 1, 50, false));
-        assert_eq!(history.credit(branch(1), 50), Some(50));
+        assert_eq!(history.common_version(timeline(1), 50), Some(50));
     }
 
     #[test]
     fn the_old_masters_copy_brings_back_what_a_failed_promotion_lacked() {
         let mut history = fork(&first(), 2, 1, 100, false);
         history.takeover.as_mut().unwrap().lost = 30;
-        assert_eq!([100, 110, 130].map(|version| history.lost_by_failed_promotions(branch(1), version)), [30, 20, 0]);
+        assert_eq!([100, 110, 130].map(|version| history.lost_by_failed_promotions(timeline(1), version)), [30, 20, 0]);
     }
 
     #[test]

@@ -1,85 +1,81 @@
 //! What nodes tell each other. `wire` has the formats.
 
-use super::exchange::{Cause, Obstacle, Server};
-use super::history::{Branch, History};
+use super::history::{Cause, History, Timeline};
+use super::member_list::{Change, ConfigProgress, MemberList};
+use super::obstacle::{Obstacle, Refusal};
 use super::params::{Kind, NodeId};
-use super::roster::{Change, Mark, Roster};
+use super::request::{AdminRequest, ClusterFlags, Progress};
+use super::status::Server;
 use crate::time::Time;
-use serde::{Deserialize, Serialize};
+
+/// Random, and new at each start of a daemon. Terms aren't stored, so it takes both to identify a candidacy.
+pub type Incarnation = u64;
 
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "boxing would allocate on every heartbeat")]
 pub enum Packet {
     Native(Message),
-    Classic(Classic),
+    Legacy(LegacyFrame),
 }
 
 /// Every message repeats its sender's state, so losing one loses nothing for good.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Message {
-    /// Random, and new at each start of the daemon.
-    pub start: u64,
+    pub incarnation: Incarnation,
     pub term: u64,
-    pub card: Card,
+    pub state: NodeState,
     /// Left out of acknowledgements, whose receiver wrote it.
     pub history: Option<History>,
+    pub floor: FloorReport,
     pub release: Option<Release>,
     /// The sender's member list in memory, and on disk.
-    pub held: Mark,
-    pub stored: Mark,
+    pub held: ConfigProgress,
+    pub stored: ConfigProgress,
     pub body: Body,
-    pub known: Known,
-}
-
-/// How far the sender knows `branch` to have come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Known {
-    pub branch: Branch,
-    pub floor: u64,
-    pub newest: u64,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Body {
     /// Nothing beyond the sender's state.
     Update,
-    Hello(Box<Profile>),
+    Hello(Box<PeerConfig>),
     /// The sender has no leader. With `pre_vote` it would stand, and asks how that would go.
-    Seek {
+    Leaderless {
         pre_vote: bool,
     },
     PreVoteReply(Result<(), Refusal>),
-    Vote(Ticket),
-    VoteReply(Reply),
-    /// `handover` tells one handover from the next; during one, followers report every change.
+    Vote(LeaseRequest),
+    VoteReply(LeaseReply),
+    /// `handover` is when the one under way began. During one, followers report every change at once.
     Heartbeat {
-        ticket: Ticket,
+        request: LeaseRequest,
         handover: Option<Time>,
     },
-    Ack(Reply),
+    Ack(LeaseReply),
     Ask {
         id: u64,
-        errand: Errand,
+        request: AdminRequest,
     },
     Answer {
         id: u64,
         progress: Progress,
     },
-    /// For a node whose member list is older.
-    Roster(Box<Roster>),
+    /// For a node whose own is older.
+    MemberList(Box<MemberList>),
 }
 
-/// Identifies a request for a promise.
+/// Asks for a promise. A vote request and a heartbeat are both one of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket {
-    pub start: u64,
+pub struct LeaseRequest {
+    pub incarnation: Incarnation,
     pub term: u64,
+    /// On the asker's clock. The reply echoes it, and the lease is counted from it.
     pub sent: Time,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reply {
-    pub ticket: Ticket,
+pub struct LeaseReply {
+    pub request: LeaseRequest,
     pub promise_ms: Result<u32, Refusal>,
 }
 
@@ -92,130 +88,104 @@ pub struct Release {
     pub successor: Option<NodeId>,
 }
 
-/// What the others need to know to rank a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Card {
+/// How far the sender knows `timeline` to have come.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FloorReport {
+    pub timeline: Timeline,
+    pub floor: u64,
+    pub newest: u64,
+}
+
+/// What the others need to know to judge and rank a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NodeState {
     pub kind: Kind,
     pub priority: u32,
     pub server: Server,
-    pub branch: Branch,
+    /// The timeline that its copy is on.
+    pub timeline: Timeline,
     pub obstacle: Option<Obstacle>,
     pub readiness: Readiness,
-    /// It has heard a leader since it started, or has waited out a cold start.
-    pub warm: bool,
-    /// It may stand below the floor or off the branch.
-    pub waiver: bool,
-    /// It has just started, and no release frees it to back another node yet.
-    pub bound: bool,
+    /// It has heard a leader since it started, or has waited out `URAFT_STARTUP_WAIT`.
+    pub past_cold_start: bool,
+    /// It may stand although its copy is not fresh enough: an operator said so, or no copy is better.
+    pub ignores_floor: bool,
+    /// It may have made a promise before its restart, so for now no release frees it to back another node.
+    pub just_started: bool,
     /// Its state file was unreadable, and it has yet to learn again what that held.
     pub state_lost: bool,
-    /// That file said which branch its copy is on, and the copy has not been reloaded since.
-    pub branch_lost: bool,
+    /// That file said which timeline its copy is on, and the copy has not been reloaded since.
+    pub timeline_lost: bool,
     /// It has held the floating IP, and its fence is not confirmed yet.
     pub fencing: bool,
     /// It has the lease, but the floating IP is not there.
     pub address_missing: bool,
 }
 
-impl Card {
-    /// A version below the floor may only be an old reading.
+impl NodeState {
+    pub fn version(&self) -> u64 {
+        self.server.version.unwrap_or(0)
+    }
+
+    /// It is fit, or may be at its next reading: a version below the floor may only be out of date.
     pub fn may_contend(&self) -> bool {
         matches!(self.obstacle, None | Some(Obstacle::BelowFloor { .. }))
     }
+
+    /// It would stand now, unless it knows of a better node.
+    pub fn contends(&self) -> bool {
+        self.readiness == Readiness::Ready && self.obstacle.is_none()
+    }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Readiness {
     Leading,
     Following,
     /// Following, with a version read since the leader announced a handover.
-    Attentive,
-    /// No leader, and no majority in earshot.
+    FollowingHandover,
+    /// No leader, and no majority in contact.
+    #[default]
     Isolated,
-    /// No leader, but a promise, a moving version or a cold start holds it back.
+    /// No leader, and some other [`super::Wait`].
     Waiting,
+    /// No leader, and nothing to wait for.
     Ready,
 }
 
 impl Readiness {
     pub fn has_leader(self) -> bool {
-        matches!(self, Readiness::Leading | Readiness::Following | Readiness::Attentive)
+        matches!(self, Readiness::Leading | Readiness::Following | Readiness::FollowingHandover)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
-    JustStarted,
-    Promised(NodeId),
-    AddressNotGone,
-    OldTerm,
-    AlreadyVoted,
-    Unfit(Obstacle),
-    Outranked(NodeId),
-    Unsettled,
-    OldList,
-    ClassicGrace,
-    StateLost,
-    FenceUnconfirmed,
 }
 
 /// What changes seldom, sent once a second.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Profile {
+pub struct PeerConfig {
     pub name: String,
     /// A digest of its file's member list, once every name in it has resolved.
     pub file_list: Option<u64>,
+    /// From a leader: the change of members that is under way.
     pub changing: Option<Change>,
     pub promise_ms: u32,
     pub election_max_ms: u32,
     pub heartbeat_ms: u32,
-    pub orders: Orders,
-    /// The serial of the orders that are on its disk. The first release doesn't say.
-    pub orders_stored: Option<u64>,
+    pub flags: ClusterFlags,
+    /// The serial of the flags that are on its disk. The first release doesn't say.
+    pub flags_stored: Option<u64>,
 }
 
-/// An operator's standing orders. Any node may issue them, and the greatest spreads to all.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Orders {
-    pub serial: u64,
-    pub paused: bool,
-    pub drained: Vec<NodeId>,
-}
-
-/// An operator's request to one node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Errand {
-    Switchover {
-        to: Option<NodeId>,
-    },
-    Promote {
-        accept_loss: bool,
-    },
-    ChangeMembers(Change),
-    /// Bit N stands for member N.
-    ForceMembers {
-        survivors: u32,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Progress {
-    Working(String),
-    Done,
-    Refused(String),
-}
-
-/// Upstream's frame.
+/// The frame of upstream's daemon.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Classic {
-    pub body: ClassicBody,
+pub struct LegacyFrame {
+    pub body: LegacyBody,
     pub term: u64,
     pub tick: u64,
     pub version: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ClassicBody {
+pub enum LegacyBody {
     Heartbeat { sender: i32 },
     Vote { sender: i32 },
     HeartbeatReply { accepted: bool },

@@ -4,36 +4,46 @@
 //! carry out everything from [`Node::poll_output`] in order, then sleep until
 //! [`Node::poll_deadline`] or the next input. Read the clock after receiving a packet, not before:
 //! a promise must not be dated earlier than the request for it.
+//!
+//! `docs/protocol.md` has the glossary, the roles and the invariants.
 
 mod election;
-mod exchange;
+mod event;
 mod history;
+mod invariants;
+mod member_list;
 mod message;
+mod obstacle;
+mod output;
 mod params;
-mod roster;
+mod request;
 mod rule;
 mod service;
-mod snapshot;
+mod status;
 mod stored;
-mod turn;
+mod timers;
 
-pub use election::{Backing, INTERRUPTED, Lease, Ledger, usable_part};
-pub use exchange::{Cause, Obstacle, Server, ServerState};
-pub use history::{Ancestor, Branch, History, Tail, Takeover};
+pub use election::{Lease, LeaseBook, Peer, Reconfig, Role, View, usable_part};
+pub use event::*;
+pub use history::{Ancestor, Cause, History, Tail, Takeover, Timeline};
+pub use invariants::Invariant;
+pub use member_list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
 pub use message::*;
+pub use obstacle::{Obstacle, Reason, Refusal, Wait};
+pub use output::{Output, Verb};
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
-pub use roster::{Change, MAX_FORMER, MAX_OUTDATED, Mark, Roster, Stamp};
-pub use rule::Rule;
+pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress};
+pub use rule::{Rule, UnlessOff};
 pub use service::{AddressState, Input, Outcome, Reading};
-pub use snapshot::*;
-pub use stored::{KnownPeer, Lasting, Note};
-pub use turn::{Event, EventKind, Output, Verb};
+pub use status::{Server, ServerState};
+pub use stored::{KnownPeer, PersistentState, RuntimeState};
 
 use crate::time::{Time, ms};
 use election::Election;
+use output::Context;
 use service::Service;
 use std::time::Duration;
-use turn::Turn;
+use timers::{Timer, Timers};
 
 /// A busy master's floor rises all the time; this bounds the disk writes.
 const FLOOR_STORE_PERIOD: Duration = ms(1000);
@@ -43,50 +53,52 @@ const MAX_ROUNDS: usize = 8;
 pub struct Node {
     election: Election,
     service: Service,
-    turn: Turn,
-    noted: Note,
-    stored: Lasting,
+    cx: Context,
+    timers: Timers,
+    /// What the driver was last told to write to each of the two files.
+    runtime: RuntimeState,
+    stored: PersistentState,
     stored_at: Time,
 }
 
 impl Node {
-    pub fn new(now: Time, rng: fastrand::Rng, params: Params, note: Note, lasting: Lasting) -> Node {
-        let mut turn = Turn::new(now, rng);
-        let service = Service::new(&mut turn, &params, note.promoted);
-        let election = Election::new(&mut turn, params, note, lasting.clone());
-        let mut node = Node { election, service, turn, noted: note, stored: lasting, stored_at: Time::ZERO };
+    pub fn new(now: Time, rng: fastrand::Rng, params: Params, runtime: RuntimeState, stored: PersistentState) -> Node {
+        let mut cx = Context::new(now, rng);
+        let service = Service::new(&mut cx, &params, runtime.promoted);
+        let election = Election::new(&mut cx, params, runtime, &stored);
+        let mut node = Node { election, service, cx, timers: Timers::new(now), runtime, stored, stored_at: Time::ZERO };
         node.settle();
         node
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
-        self.turn.now = now;
+        self.cx.now = now;
         self.settle();
     }
 
     pub fn handle_packet(&mut self, now: Time, from: NodeId, packet: Packet) {
-        self.step(now, |node| node.election.receive(&mut node.turn, from, packet));
+        self.step(now, |node| node.election.receive(&mut node.cx, from, packet));
     }
 
     /// A peer has completed the wire's handshake and knows nothing of this node yet.
     pub fn handle_new_session(&mut self, now: Time, peer: NodeId) {
-        self.step(now, |node| node.election.greet(peer));
+        self.step(now, |node| node.election.greet(now, peer));
     }
 
     pub fn handle_input(&mut self, now: Time, input: Input) {
-        self.step(now, |node| node.service.receive(&mut node.turn, input));
+        self.step(now, |node| node.service.receive(&mut node.cx, input));
     }
 
     /// New settings or newly resolved names. `me` and `kind` must stay as they were.
     pub fn handle_params(&mut self, now: Time, params: Params) {
         self.step(now, |node| {
             node.service.set_timing(params.timing);
-            node.election.set_params(&mut node.turn, params);
+            node.election.set_params(&mut node.cx, params);
         });
     }
 
     /// This is now on disk.
-    pub fn handle_stored(&mut self, now: Time, stored: &Lasting) {
+    pub fn handle_stored(&mut self, now: Time, stored: &PersistentState) {
         self.step(now, |node| node.election.note_stored(stored));
     }
 
@@ -98,109 +110,106 @@ impl Node {
         });
     }
 
-    pub fn handle_order(&mut self, now: Time, order: Order) {
-        self.step(now, |node| node.election.issue(&mut node.turn, order));
+    pub fn handle_flag_change(&mut self, now: Time, change: FlagChange) {
+        self.step(now, |node| node.election.change_flags(&mut node.cx, change));
     }
 
-    /// Asks `executor` to run an errand. Repeat it with the same `id` to follow its progress.
-    pub fn handle_errand(&mut self, now: Time, executor: NodeId, id: u64, errand: Errand) -> Option<Progress> {
-        self.step(now, |node| node.election.ask(&mut node.turn, executor, id, errand));
-        self.election.progress(id)
+    /// Asks `executor` to carry out a request. Repeat it with the same `id` to follow its progress.
+    pub fn handle_request(&mut self, now: Time, executor: NodeId, id: u64, request: AdminRequest) -> Option<Progress> {
+        self.step(now, |node| node.election.forward_request(&mut node.cx, executor, id, request));
+        self.view().admin.progress(id).cloned()
     }
 
     pub fn set_wall_clock(&mut self, unix_time: u64) {
-        self.turn.wall_clock = unix_time;
+        self.cx.wall_clock = unix_time;
     }
 
     pub fn poll_output(&mut self) -> Option<Output> {
-        self.turn.outputs.pop_front()
+        self.cx.outputs.pop_front()
     }
 
     pub fn poll_deadline(&self) -> Time {
-        self.turn.wake()
+        self.timers.next()
+    }
+
+    /// All that the node knows, to be read only.
+    pub fn view(&self) -> View<'_> {
+        self.election.view(self.cx.now)
     }
 
     pub fn lease(&self) -> Option<Lease> {
-        self.election.lease()
+        self.view().role.lease()
     }
 
     /// Nothing that a peer may send is urgent before [`Node::poll_deadline`], so the driver need not wake for it.
-    pub fn is_at_ease(&self) -> bool {
-        self.election.is_at_ease(self.turn.now)
-    }
-
-    pub fn leader(&self) -> Option<NodeId> {
-        self.election.leader()
-    }
-
-    pub fn term(&self) -> u64 {
-        self.election.term()
+    pub fn may_defer_packets(&self) -> bool {
+        self.election.may_defer_packets(self.cx.now)
     }
 
     /// This node holds a lease and its server is master.
     pub fn is_serving(&self) -> bool {
-        self.lease().is_some() && self.service.holds_address()
+        self.lease().is_some() && self.service.is_serving()
     }
 
     pub fn has_stopped(&self) -> bool {
         self.service.has_stopped() && self.election.has_stopped()
     }
 
-    pub fn snapshot(&self) -> Snapshot {
-        self.election.snapshot(&self.turn)
+    /// What is true after every `handle_*` call. The simulator checks it each time.
+    pub fn check_invariants(&self) -> Result<(), Invariant> {
+        invariants::check(&self.view(), self.service.is_holding(), &self.timers)
     }
 
     fn step(&mut self, now: Time, change: impl FnOnce(&mut Node)) {
-        self.turn.now = now;
+        self.cx.now = now;
         // After a stall, whatever ran out must end before the input is judged.
-        if now >= self.turn.wake() {
+        if now >= self.timers.next() {
             self.settle();
         }
         change(self);
         self.settle();
     }
 
+    /// Lets the election and the service react to each other, until neither has anything new.
     fn settle(&mut self) {
+        let now = self.cx.now;
         for _ in 0..MAX_ROUNDS {
-            self.turn.forget_deadlines();
-            let standing = self.service.standing(&self.turn);
-            let mandate = self.election.update(&mut self.turn, standing);
-            self.service.update(&mut self.turn, mandate);
-            if self.service.standing(&self.turn) == standing {
+            let status = self.service.status(now);
+            let desired = self.election.update(&mut self.cx, status);
+            self.service.update(&mut self.cx, desired);
+            if self.service.status(now) == status {
                 break;
             }
         }
-        let note = Note { promoted: self.service.may_be_master(), ..self.election.note() };
-        if note != self.noted {
-            self.noted = note;
-            self.turn.outputs.retain(|output| !matches!(output, Output::Note(_)));
-            self.turn.outputs.push_front(Output::Note(note));
-        }
-        self.election.send_queued(&mut self.turn);
+        self.write_runtime_state();
+        self.election.send_outbox(&mut self.cx);
+        self.timers = Timers::new(now);
+        self.election.set_timers(now, &mut self.timers);
+        self.service.set_timers(now, &mut self.timers);
         self.store_changes();
     }
 
-    fn store_changes(&mut self) {
-        // The unreadable file stays until then, so that a restart doesn't make this node trust itself.
-        if self.election.state_is_lost() {
-            return;
-        }
-        let floor_may_wait = !self.has_stopped()
-            && self.election.floor_differs_from(&self.stored)
-            && !self.turn.reached(self.stored_at + FLOOR_STORE_PERIOD);
-        if self.election.differs_from(&self.stored, floor_may_wait) {
-            self.stored = self.election.lasting();
-            self.stored_at = self.turn.now;
-            self.turn.output(Output::Store(Box::new(self.stored.clone())));
+    /// Ahead of every other output, since those may depend on it.
+    fn write_runtime_state(&mut self) {
+        let runtime = RuntimeState { promoted: self.service.may_be_master(), ..self.view().leases.runtime_state() };
+        if runtime != self.runtime {
+            self.runtime = runtime;
+            self.cx.outputs.retain(|output| !matches!(output, Output::WriteRuntime(_)));
+            self.cx.outputs.push_front(Output::WriteRuntime(runtime));
         }
     }
-}
 
-/// A change to the cluster's standing orders.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum Order {
-    Pause,
-    Resume,
-    Drain(NodeId),
-    Undrain(NodeId),
+    fn store_changes(&mut self) {
+        let due = match self.election.unstored(&self.stored) {
+            stored::Unstored::Nothing => return,
+            stored::Unstored::FloorOnly if !self.has_stopped() => self.stored_at + FLOOR_STORE_PERIOD,
+            stored::Unstored::FloorOnly | stored::Unstored::More => self.cx.now,
+        };
+        if due > self.cx.now {
+            return self.timers.set(Timer::Store, due);
+        }
+        self.stored = self.election.persistent_state();
+        self.stored_at = self.cx.now;
+        self.cx.output(Output::Store(Box::new(self.stored.clone())));
+    }
 }

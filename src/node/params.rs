@@ -8,11 +8,16 @@ use std::time::Duration;
 pub type NodeId = SocketAddr;
 
 pub const MAX_MEMBERS: usize = 31;
+/// Every node tells every other its configuration this often. Followers say no more to each other.
+pub const HELLO_PERIOD: Duration = Duration::from_secs(1);
+/// So one follower takes another for present this long: one hello may be lost.
+pub const FOLLOWER_CONTACT_TIMEOUT: Duration = Duration::from_millis(2500);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
     /// Manages a server that holds data.
+    #[default]
     Metadata,
     /// Votes and never leads.
     Elector,
@@ -37,7 +42,8 @@ pub struct Params {
     pub kind: Kind,
     pub priority: u32,
     pub floating_ips: Vec<String>,
-    pub speaks_classic: bool,
+    /// Whether peers may run upstream's daemon.
+    pub speaks_legacy: bool,
     pub timing: Timing,
 }
 
@@ -60,6 +66,21 @@ pub struct Timing {
 impl Timing {
     pub fn fence_time(&self) -> Duration {
         self.fence.unwrap_or(self.promise / 4)
+    }
+
+    /// A peer that should speak every heartbeat counts as gone after this.
+    pub fn contact_timeout(&self) -> Duration {
+        (self.promise / 2).max(self.heartbeat * 3)
+    }
+
+    /// How long an election is left to a better node.
+    pub fn yield_timeout(&self) -> Duration {
+        self.election_max * 3
+    }
+
+    /// How long it waits for a node that may turn out to be better.
+    pub fn rival_timeout(&self) -> Duration {
+        self.promise / 4
     }
 
     /// For a step of a planned handover to show progress. Turning hang detection off doesn't lift this.

@@ -1,6 +1,7 @@
 //! Names for the safety rules, so that tests can switch one off and see a check fail.
 //!
-//! Without the `sabotage` feature every rule is a constant `true`.
+//! Where a rule is kept, its expression ends in `.unless_off(Rule::Name, what_it_would_be_without)`.
+//! A reader can skip that part: without the `sabotage` feature it does nothing.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -9,17 +10,17 @@ pub enum Rule {
     FenceTime,
     DriftAllowance,
     LeaseFromSending,
-    ReplyEchoesStartAndTerm,
+    ReplyEchoesRequest,
     ReleaseAfterFence,
     ReleaseNamesTerm,
-    ReleaseNamesStart,
+    ReleaseNamesIncarnation,
     ReleaseIsFinal,
     FenceConfirmed,
     AwaitFence,
     Floor,
     UnreadMaster,
     LostState,
-    Branch,
+    Timeline,
     Ranking,
     ColdStart,
     FlushBeforeHandover,
@@ -30,22 +31,33 @@ pub enum Rule {
     ListOnDisk,
 }
 
+pub trait UnlessOff: Sized {
+    fn unless_off(self, rule: Rule, instead: Self) -> Self {
+        if rule.is_off() { instead } else { self }
+    }
+}
+
+impl<T> UnlessOff for T {}
+
+#[cfg(not(feature = "sabotage"))]
+impl Rule {
+    fn is_off(self) -> bool {
+        false
+    }
+}
+
 #[cfg(feature = "sabotage")]
 thread_local! {
     static SWITCHED_OFF: std::cell::Cell<Option<Rule>> = const { std::cell::Cell::new(None) };
 }
 
+#[cfg(feature = "sabotage")]
 impl Rule {
-    #[inline]
-    pub fn applies(self) -> bool {
-        #[cfg(feature = "sabotage")]
-        return SWITCHED_OFF.get() != Some(self);
-        #[cfg(not(feature = "sabotage"))]
-        true
+    fn is_off(self) -> bool {
+        SWITCHED_OFF.get() == Some(self)
     }
 
     /// Runs `body` on this thread with the rule switched off.
-    #[cfg(feature = "sabotage")]
     pub fn switched_off<T>(self, body: impl FnOnce() -> T) -> T {
         SWITCHED_OFF.set(Some(self));
         let result = body();

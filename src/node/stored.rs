@@ -1,15 +1,15 @@
 //! What a node remembers across restarts.
 
-use super::history::{Branch, History};
-use super::message::Orders;
+use super::history::{History, Timeline};
+use super::member_list::{ConfigProgress, MemberList};
 use super::params::{Kind, NodeId};
-use super::roster::{Mark, Roster};
+use super::request::ClusterFlags;
 
 /// The runtime file. Losing it costs one promise period of silence.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Note {
+pub struct RuntimeState {
     /// The only node to which a promise may still run.
-    pub backed: Option<NodeId>,
+    pub promised_to: Option<NodeId>,
     pub promise_ms: u32,
     /// The server may be in master mode.
     pub promoted: bool,
@@ -17,28 +17,28 @@ pub struct Note {
 
 /// The state file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Lasting {
+pub struct PersistentState {
     pub history: History,
-    /// The branch of this node's own copy.
-    pub branch: Branch,
-    pub orders: Orders,
-    /// Peers that were last heard in native frames.
-    pub peers: Vec<KnownPeer>,
-    /// This node's own, when it stored `roster`.
-    pub address: Option<NodeId>,
-    pub ballot: u64,
-    pub roster: Roster,
     /// The highest version that the history was known to have reached.
     pub newest: u64,
+    /// The timeline of this node's own copy.
+    pub timeline: Timeline,
+    /// An earlier file was unreadable, and `timeline` has not been known since.
+    pub timeline_lost: bool,
+    pub flags: ClusterFlags,
+    /// The peers that are known not to run upstream's daemon.
+    pub peers: Vec<KnownPeer>,
+    /// This node's own, when it stored `list`.
+    pub address: Option<NodeId>,
+    pub ballot: u64,
+    pub list: MemberList,
     /// The file is there but unreadable, so the defaults in the other fields mean nothing.
     pub lost: bool,
-    /// An earlier file was unreadable, and `branch` has not been known since.
-    pub branch_lost: bool,
 }
 
-impl Lasting {
-    pub fn mark(&self) -> Mark {
-        Mark { ballot: self.ballot, stamp: self.roster.stamp }
+impl PersistentState {
+    pub fn config_progress(&self) -> ConfigProgress {
+        ConfigProgress { ballot: self.ballot, version: self.list.version }
     }
 }
 
@@ -46,4 +46,12 @@ impl Lasting {
 pub struct KnownPeer {
     pub id: NodeId,
     pub kind: Kind,
+}
+
+/// What the state file lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unstored {
+    Nothing,
+    FloorOnly,
+    More,
 }

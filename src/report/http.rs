@@ -1,7 +1,8 @@
 //! The read-only HTTP endpoints.
 
+use super::snapshot::Snapshot;
 use super::{Counters, metrics, summary};
-use crate::node::{Kind, ServerState, Snapshot};
+use crate::node::{Kind, ServerState};
 
 const MAX_HEADERS: usize = 64;
 const TEXT: &str = "text/plain; charset=utf-8";

@@ -1,6 +1,7 @@
 //! Prometheus's text format.
 
-use crate::node::{EventKind, NodeStatus, Snapshot};
+use super::snapshot::{NodeStatus, Snapshot};
+use super::words::EventKind;
 use std::fmt::Write;
 
 /// Since the daemon started.

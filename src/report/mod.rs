@@ -1,16 +1,21 @@
-//! One status snapshot in each of its forms, with no I/O.
+//! All that an operator reads, with no I/O: the core's `words`, and its snapshot in each of its forms.
 
-mod classic;
 mod http;
 mod metrics;
+mod snapshot;
+mod status_port;
+mod survey;
 mod table;
+mod words;
 
-pub use classic::{status_text, waiting_text};
 pub use http::{Parsed, parse_request, respond};
 pub use metrics::{Counters, metrics};
+pub use snapshot::{Failover, NodeStatus, Protocol, Role, Snapshot};
+pub use status_port::{status_text, waiting_text};
+pub use survey::snapshot;
 pub use table::table;
+pub use words::EventKind;
 
-use crate::node::{Event, EventKind, Role, Snapshot};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -30,10 +35,10 @@ pub struct EventLine {
 }
 
 impl EventLine {
-    pub fn new(unix_time: Duration, event: &Event, snapshot: &Snapshot) -> EventLine {
+    pub fn new(unix_time: Duration, event: EventKind, message: String, snapshot: &Snapshot) -> EventLine {
         EventLine {
             time: utc(unix_time, true),
-            event: event.kind,
+            event,
             node: snapshot.me().name.clone(),
             role: snapshot.role,
             holds_lease: snapshot.holds_lease,
@@ -41,7 +46,7 @@ impl EventLine {
             leader: snapshot.leader.map(|leader| snapshot.nodes[leader].name.clone()),
             server: snapshot.me().server,
             version: snapshot.me().version,
-            message: event.text.clone(),
+            message,
         }
     }
 }

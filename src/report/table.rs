@@ -1,7 +1,8 @@
 //! The cluster on one screen, for `leil-uraftctl status`.
 
+use super::snapshot::{NodeStatus, Protocol, Snapshot};
 use super::{printable, utc};
-use crate::node::{Kind, NodeStatus, Protocol, Snapshot};
+use crate::node::Kind;
 use std::time::Duration;
 
 const HEADINGS: [&str; 10] =
@@ -86,7 +87,7 @@ fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
     };
     let protocol = match node.protocol {
         Some(Protocol::Native) => "native",
-        Some(Protocol::Classic) => "classic",
+        Some(Protocol::Legacy) => "classic",
         None => "-",
     };
     [

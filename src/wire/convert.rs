@@ -97,7 +97,24 @@ macro_rules! enums {
     )*};
 }
 
-pub(super) use {enums, structs};
+/// For values that are only ever shown to an operator, and travel as their text.
+macro_rules! texts {
+    ($($core:ty),*) => {$(
+        impl Convert for $core {
+            type Wire = String;
+
+            fn to_wire(&self) -> String {
+                self.to_string()
+            }
+
+            fn from_wire(text: String) -> Self {
+                Self::Relayed(text)
+            }
+        }
+    )*};
+}
+
+pub(super) use {enums, structs, texts};
 
 macro_rules! unchanged {
     ($($plain:ty),*) => {$(

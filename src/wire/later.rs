@@ -2,7 +2,7 @@
 //! that doesn't know them skips.
 //!
 //! - **A field.** In `mapping.rs`, put `+ { full }` after its struct. Here, add a line such as
-//!   `fields.value(99, "full", &mut message.card.full)`. From an older node it reads as its default.
+//!   `fields.value(99, "full", &mut message.state.full)`. From an older node it reads as its default.
 //!   If it is a struct, declare a copy of it here and pair the two in `mapping.rs`.
 //! - **A variant.** Append it to its enum here. In `mapping.rs`, add a line such as
 //!   `Full = Full => v1::Obstacle::ServerDead,` to its `+` block. An older node sees the last.
@@ -11,7 +11,7 @@
 
 use super::fields::Fields;
 use super::v1;
-use crate::node::{self, Body, History, Lasting, Message, Reply};
+use crate::node::{self, Body, History, LeaseReply, Message, PersistentState};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -32,6 +32,11 @@ pub enum Cause {
 }
 
 #[derive(Serialize, Deserialize)]
+pub enum Progress {
+    Interrupted,
+}
+
+#[derive(Serialize, Deserialize)]
 pub enum Tail {
     Open,
     Unread,
@@ -39,7 +44,7 @@ pub enum Tail {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Freshness {
+pub struct FloorReport {
     pub timeline: v1::Timeline,
     pub floor: u64,
     pub newest: u64,
@@ -47,16 +52,16 @@ pub struct Freshness {
 
 /// In order of need: a frame that is full leaves out the last.
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
-    fields.value(6, "state_lost", &mut message.card.state_lost);
-    fields.value(15, "timeline_lost", &mut message.card.branch_lost);
-    fields.value(7, "fencing", &mut message.card.fencing);
-    fields.value(8, "address_missing", &mut message.card.address_missing);
-    if let Some(obstacle) = &mut message.card.obstacle {
+    fields.value(6, "state_lost", &mut message.state.state_lost);
+    fields.value(15, "timeline_lost", &mut message.state.timeline_lost);
+    fields.value(7, "fencing", &mut message.state.fencing);
+    fields.value(8, "address_missing", &mut message.state.address_missing);
+    if let Some(obstacle) = &mut message.state.obstacle {
         fields.variant(1, "obstacle", obstacle);
     }
     if let Body::PreVoteReply(Err(refusal))
-    | Body::VoteReply(Reply { promise_ms: Err(refusal), .. })
-    | Body::Ack(Reply { promise_ms: Err(refusal), .. }) = &mut message.body
+    | Body::VoteReply(LeaseReply { promise_ms: Err(refusal), .. })
+    | Body::Ack(LeaseReply { promise_ms: Err(refusal), .. }) = &mut message.body
     {
         fields.variant(2, "refusal", refusal);
         if let node::Refusal::Unfit(obstacle) = refusal {
@@ -66,19 +71,22 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     if let Some(cause) = message.release.as_mut().and_then(|release| release.cause.as_mut()) {
         fields.variant(4, "release_cause", cause);
     }
+    if let Body::Answer { progress, .. } = &mut message.body {
+        fields.variant(16, "progress", progress);
+    }
     if let Some(sent) = &mut message.history {
         history(sent, fields);
     }
-    fields.value(12, "freshness", &mut message.known);
-    if let Body::Hello(profile) = &mut message.body {
-        fields.value(13, "flags_stored", &mut profile.orders_stored);
+    fields.value(12, "freshness", &mut message.floor);
+    if let Body::Hello(config) = &mut message.body {
+        fields.value(13, "flags_stored", &mut config.flags_stored);
     }
 }
 
-pub fn state_file(state: &mut Lasting, fields: &mut impl Fields) {
+pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     history(&mut state.history, fields);
     fields.value(14, "newest", &mut state.newest);
-    fields.value(15, "timeline_lost", &mut state.branch_lost);
+    fields.value(15, "timeline_lost", &mut state.timeline_lost);
 }
 
 fn history(history: &mut History, fields: &mut impl Fields) {

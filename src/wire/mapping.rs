@@ -3,51 +3,53 @@
 //! The format's name is on the left of each `=`, and the core's on the right. A change to the core
 //! that these tables don't follow fails to compile.
 
-use super::convert::{Convert, Extended, enums, structs};
+use super::convert::{Convert, Extended, enums, structs, texts};
 use super::{later, v1};
 use crate::node;
 
 structs! {
-    v1::Message = node::Message { incarnation = start, term, state = card, history, release, held, stored, body }
-        + { known }
-    v1::NodeState = node::Card {
-        kind, priority, server, timeline = branch, obstacle, readiness, warm, accepts_loss = waiver, bound
-    } + { state_lost, branch_lost, fencing, address_missing }
+    v1::Message = node::Message { incarnation, term, state, history, release, held, stored, body } + { floor }
+    v1::NodeState = node::NodeState {
+        kind, priority, server, timeline, obstacle, readiness,
+        warm = past_cold_start, accepts_loss = ignores_floor, bound = just_started
+    } + { state_lost, timeline_lost, fencing, address_missing }
     v1::Server = node::Server { state, version, on_disk, new }
-    v1::History = node::History { term, branch, served, floor, ancestors, takeover } + { tail, revision }
-    v1::Timeline = node::Branch { term, tag }
-    v1::Ancestor = node::Ancestor { branch, shared, served }
+    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision }
+    v1::Timeline = node::Timeline { term, tag }
+    v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
     v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact }
     v1::Release = node::Release { term, cause, successor }
-    v1::LeaseRequest = node::Ticket { incarnation = start, term, sent }
-    v1::LeaseReply = node::Reply { request = ticket, promise_ms }
-    v1::PeerConfig = node::Profile {
-        name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags = orders
-    } + { orders_stored }
-    v1::ClusterFlags = node::Orders { serial, paused, drained }
-    v1::Membership = node::Roster { stamp, members, former, outdated }
-    v1::ConfigVersion = node::Stamp { era, ballot, version }
-    v1::ConfigProgress = node::Mark { ballot, version = stamp }
-    v1::PersistentState = node::Lasting { history, branch, orders, peers, address, ballot, roster }
-        + { newest, lost, branch_lost }
+    v1::LeaseRequest = node::LeaseRequest { incarnation, term, sent }
+    v1::LeaseReply = node::LeaseReply { request, promise_ms }
+    v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags }
+        + { flags_stored }
+    v1::ClusterFlags = node::ClusterFlags { serial, paused, drained }
+    v1::MemberList = node::MemberList { stamp = version, members, former, outdated }
+    v1::ConfigVersion = node::ConfigVersion { era, ballot, version = changes }
+    v1::ConfigProgress = node::ConfigProgress { ballot, version }
+    v1::PersistentState = node::PersistentState {
+        history, branch = timeline, orders = flags, peers, address, ballot, roster = list
+    } + { newest, lost, timeline_lost }
     v1::KnownPeer = node::KnownPeer { id, kind }
-    v1::RuntimeState = node::Note { backed, promise_ms, promoted }
-    later::Freshness = node::Known { timeline = branch, floor, newest }
+    v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
+    later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
+
+texts!(node::AdminStep, node::AdminError);
 
 enums! {
     v1::Body = node::Body {
         Update = Update,
         Hello(config) = Hello,
-        Seek { pre_vote } = Seek,
+        Leaderless { pre_vote } = Leaderless,
         PreVoteReply(verdict) = PreVoteReply,
         Vote(request) = Vote,
         VoteReply(reply) = VoteReply,
-        Heartbeat { request = ticket, handover } = Heartbeat,
+        Heartbeat { request, handover } = Heartbeat,
         Ack(reply) = Ack,
-        Ask { id, request = errand } = Ask,
+        Ask { id, request } = Ask,
         Answer { id, progress } = Answer,
-        Membership(list) = Roster,
+        MemberList(list) = MemberList,
     }
 
     v1::Kind = node::Kind {
@@ -69,7 +71,7 @@ enums! {
     v1::Readiness = node::Readiness {
         Leading = Leading,
         Following = Following,
-        Attentive = Attentive,
+        FollowingHandover = FollowingHandover,
         Isolated = Isolated,
         Waiting = Waiting,
         Ready = Ready,
@@ -88,7 +90,7 @@ enums! {
         BackingOff = BackingOff,
         NoCarrier = NoCarrier,
         AddressStuck = AddressStuck,
-        OtherTimeline = OtherBranch,
+        OtherTimeline = OtherTimeline,
         BelowFloor { has, needs } = BelowFloor,
         NoMetadata = NoMetadata,
         NotMember = NotMember,
@@ -107,7 +109,7 @@ enums! {
         Outranked(by) = Outranked,
         Unsettled = Unsettled,
         OldList = OldList,
-        ClassicGrace = ClassicGrace,
+        LegacyGrace = LegacyGrace,
     } + later::Refusal {
         StateLost = StateLost => v1::Refusal::Unsettled,
         FenceUnconfirmed = FenceUnconfirmed => v1::Refusal::AddressNotGone,
@@ -137,7 +139,7 @@ enums! {
         Final = Final,
     }
 
-    v1::AdminRequest = node::Errand {
+    v1::AdminRequest = node::AdminRequest {
         Switchover { to } = Switchover,
         Promote { accept_loss } = Promote,
         ChangeMembers(change) = ChangeMembers,
@@ -148,6 +150,8 @@ enums! {
         Working(step) = Working,
         Done = Done,
         Refused(why) = Refused,
+    } + later::Progress {
+        Interrupted = Interrupted => v1::Progress::Refused(v1::INTERRUPTED.to_owned()),
     }
 
     v1::Change = node::Change {

@@ -3,11 +3,11 @@
 //! Pass each datagram to [`Wire::receive`] and send back the greeting that it may ask for. Pass
 //! each outgoing packet to [`Wire::encode`].
 
-pub mod classic;
 mod convert;
 pub mod fields;
 mod keys;
 mod later;
+pub mod legacy;
 mod mapping;
 mod native;
 mod sealed;
@@ -129,9 +129,9 @@ impl Wire {
     pub fn encode(&mut self, now: Time, to: NodeId, packet: &Packet) -> Option<&[u8]> {
         match packet {
             Packet::Native(message) => self.frame(now, to, None, Some(message)),
-            Packet::Classic(frame) => {
+            Packet::Legacy(frame) => {
                 self.buffer.clear();
-                self.buffer.extend(classic::encode(frame));
+                self.buffer.extend(legacy::encode(frame));
                 Some(&self.buffer)
             }
         }
@@ -154,15 +154,15 @@ impl Wire {
     pub fn receive(&mut self, now: Time, from: NodeId, datagram: &[u8]) -> Received {
         let mut received = Received::default();
         let Some(link) = self.links.iter_mut().find(|link| link.peer == from) else {
-            received.stranger = native::decode(datagram).is_ok() || classic::decode(datagram).is_some();
+            received.stranger = native::decode(datagram).is_ok() || legacy::decode(datagram).is_some();
             return received;
         };
         let trouble = match native::decode(datagram) {
             Ok(frame) => link.receive_native(now, &frame, &self.keys, &mut self.random, &mut received),
             Err(Unreadable::Version(version)) => Some(Trouble::Version(version)),
             Err(Unreadable::NotNative) => {
-                let frame = classic::decode(datagram).filter(|_| now >= link.native_until);
-                received.packet = frame.filter(|_| self.keys.is_empty()).map(Packet::Classic);
+                let frame = legacy::decode(datagram).filter(|_| now >= link.native_until);
+                received.packet = frame.filter(|_| self.keys.is_empty()).map(Packet::Legacy);
                 (frame.is_some() && !self.keys.is_empty() && link.trouble.is_none()).then_some(Trouble::NoKey)
             }
         };
@@ -219,7 +219,7 @@ impl Link {
         self.trouble = self.trouble.filter(|_| trouble.is_some());
         if let Some(message) = decode_message(frame.payload) {
             // Upstream's daemon may take the address over the moment this one has exited.
-            let leaving = message.card.obstacle == Some(Obstacle::Stopping);
+            let leaving = message.state.obstacle == Some(Obstacle::Stopping);
             self.native_until = if leaving { now } else { now + NATIVE_HOLD };
             received.packet = Some(Packet::Native(message));
         }

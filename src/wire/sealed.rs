@@ -3,7 +3,7 @@
 use super::convert::{Convert, structs};
 use super::fields::{Fields, FileReader, FileWriter};
 use super::{later, v1};
-use crate::node::{Lasting, Note};
+use crate::node::{PersistentState, RuntimeState};
 use serde::Serialize;
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -20,7 +20,7 @@ pub trait Sealed: Convert + Clone + Default {
     fn later(&mut self, _fields: &mut impl Fields) {}
 }
 
-impl Sealed for Lasting {
+impl Sealed for PersistentState {
     const FILE: &str = "state";
 
     fn later(&mut self, fields: &mut impl Fields) {
@@ -31,11 +31,11 @@ impl Sealed for Lasting {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Runtime {
     pub boot_id: Option<String>,
-    pub note: Note,
+    pub runtime: RuntimeState,
 }
 
 structs! {
-    v1::RuntimeFile = Runtime { boot_id, note }
+    v1::RuntimeFile = Runtime { boot_id, note = runtime }
 }
 
 impl Sealed for Runtime {

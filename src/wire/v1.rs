@@ -22,7 +22,7 @@ pub struct Message {
 pub enum Body {
     Update,
     Hello(PeerConfig),
-    Seek { pre_vote: bool },
+    Leaderless { pre_vote: bool },
     PreVoteReply(Result<(), Refusal>),
     Vote(LeaseRequest),
     VoteReply(LeaseReply),
@@ -30,7 +30,7 @@ pub enum Body {
     Ack(LeaseReply),
     Ask { id: u64, request: AdminRequest },
     Answer { id: u64, progress: Progress },
-    Membership(Membership),
+    MemberList(MemberList),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -97,7 +97,7 @@ pub enum Obstacle {
 pub enum Readiness {
     Leading,
     Following,
-    Attentive,
+    FollowingHandover,
     Isolated,
     Waiting,
     Ready,
@@ -182,7 +182,7 @@ pub enum Refusal {
     Outranked(SocketAddr),
     Unsettled,
     OldList,
-    ClassicGrace,
+    LegacyGrace,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -218,8 +218,11 @@ pub enum Progress {
     Refused(String),
 }
 
+/// Version 1 knows an interrupted change of members by this refusal, word for word.
+pub const INTERRUPTED: &str = "the lease ended first; the next leader completes or drops the change";
+
 #[derive(Serialize, Deserialize)]
-pub struct Membership {
+pub struct MemberList {
     pub stamp: ConfigVersion,
     pub members: Vec<SocketAddr>,
     pub former: Vec<SocketAddr>,
@@ -254,7 +257,7 @@ pub struct PersistentState {
     pub peers: Vec<KnownPeer>,
     pub address: Option<SocketAddr>,
     pub ballot: u64,
-    pub roster: Membership,
+    pub roster: MemberList,
 }
 
 #[derive(Serialize, Deserialize)]

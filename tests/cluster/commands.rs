@@ -3,8 +3,7 @@
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::{pause, program, stand_in, wait_until};
-use leil_uraft::node::EventKind;
-use leil_uraft::report::EventLine;
+use leil_uraft::report::{EventKind, EventLine};
 use nix::sys::signal::Signal;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -165,7 +164,7 @@ fn events_stream_and_a_stuck_reader_stalls_nothing(server: Server) {
             pause(1);
         }
     }
-    cluster[old].await_status("the last order", |status| status.orders_serial == 2000);
+    cluster[old].await_status("the last order", |status| status.flags_serial == 2000);
     Client::start(&cluster, crate::failover::GENTLY).stop();
     wait_until("a version", || kinds().contains(&EventKind::Version));
     cluster[old].signal_server(Signal::SIGKILL);

@@ -3,7 +3,7 @@
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::{run, sandbox, source_file, stand_in, wait_until};
-use leil_uraft::node::Snapshot;
+use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
 use std::fs;
 use std::io::Read;

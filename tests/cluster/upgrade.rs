@@ -5,7 +5,7 @@ use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::{pause, program, run, source_file};
-use leil_uraft::node::Snapshot;
+use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -1,10 +1,10 @@
-//! The nodes' `Ledger`s, while members are added and removed.
+//! The nodes' `Reconfig`s, while members are added and removed.
 //!
 //! Time is left out. The model assumes what `promises.rs` checks: a node backs one other at a time, and a
 //! lease ends no later than the promises behind it.
 
 use crate::search::{Model, address};
-use leil_uraft::node::{Change, Ledger, Roster};
+use leil_uraft::node::{Change, MemberList, Reconfig};
 
 /// Nodes 0 and 1 stand for election. The others only vote.
 const CONTENDERS: usize = 2;
@@ -44,7 +44,7 @@ pub enum Step {
         from: usize,
     },
     /// A leader works towards having its list stored on a majority, as it must before it changes it.
-    Seal(usize),
+    Commit(usize),
     /// A leader removes `node` if it is a member, and adds it if not.
     Toggle {
         leader: usize,
@@ -56,8 +56,8 @@ pub enum Step {
 
 #[derive(Clone, Hash)]
 struct Host {
-    ledger: Ledger,
-    disk: Ledger,
+    reconfig: Reconfig,
+    disk: Reconfig,
     backs: Option<usize>,
 }
 
@@ -65,42 +65,45 @@ struct Host {
 pub struct Cluster {
     left: Bounds,
     hosts: Vec<Host>,
-    acknowledged: Roster,
+    acknowledged: MemberList,
 }
 
 impl Cluster {
     pub fn new(bounds: Bounds) -> Cluster {
         let host = |node: usize| {
-            let mut ledger = Ledger::new(0, Roster::default());
+            let mut reconfig = Reconfig::new(0, MemberList::default());
             // A new node's file lists the members and itself.
             let listed = (0..bounds.hosts).filter(|&other| other < bounds.first_members || other == node);
-            ledger.use_file_list(listed.map(address).collect());
-            Host { disk: ledger.clone(), ledger, backs: None }
+            reconfig.use_file_list(listed.map(address).collect());
+            Host { disk: reconfig.clone(), reconfig, backs: None }
         };
         let hosts: Vec<_> = (0..bounds.hosts).map(host).collect();
-        Cluster { left: bounds, acknowledged: hosts[0].ledger.roster().clone(), hosts }
+        Cluster { left: bounds, acknowledged: hosts[0].reconfig.list().clone(), hosts }
     }
 
     fn has_lease(&self, leader: usize) -> bool {
-        let members = &self.hosts[leader].ledger.roster().members;
+        let members = &self.hosts[leader].reconfig.list().members;
         let backs = |node: usize| self.hosts[node].backs == Some(leader) && members.contains(&address(node));
         backs(leader) && (0..self.hosts.len()).filter(|&node| backs(node)).count() > members.len() / 2
     }
 
-    fn seal(&mut self, leader: usize) -> bool {
-        let ledger = &mut self.hosts[leader].ledger;
-        let settled = ledger.seal(address(leader));
+    fn commit(&mut self, leader: usize) -> bool {
+        let reconfig = &mut self.hosts[leader].reconfig;
+        let settled = reconfig.commit(address(leader));
         if settled {
-            self.acknowledged =
-                Roster { stamp: ledger.roster().stamp, members: ledger.roster().members.clone(), ..Roster::default() };
+            self.acknowledged = MemberList {
+                version: reconfig.list().version,
+                members: reconfig.list().members.clone(),
+                ..MemberList::default()
+            };
         }
         settled
     }
 
     fn store(&mut self, node: usize) {
         let host = &mut self.hosts[node];
-        host.disk = Ledger::new(host.ledger.held().ballot, host.ledger.roster().clone());
-        host.ledger.note_stored(host.ledger.held());
+        host.disk = Reconfig::new(host.reconfig.held().ballot, host.reconfig.list().clone());
+        host.reconfig.note_stored(host.reconfig.held());
     }
 }
 
@@ -109,21 +112,21 @@ impl Model for Cluster {
 
     fn steps(&self) -> Vec<Step> {
         let mut steps = Vec::new();
-        if self.hosts.iter().any(|host| host.ledger.held().ballot > self.left.ballots as u64) {
+        if self.hosts.iter().any(|host| host.reconfig.held().ballot > self.left.ballots as u64) {
             return steps;
         }
         for (node, host) in self.hosts.iter().enumerate() {
             // With four nodes the search ends only if the contenders never back each other.
             let may_back = |leader: &usize| self.hosts.len() < 4 || node >= CONTENDERS || node == *leader;
             steps.extend((0..CONTENDERS).filter(may_back).map(|leader| Step::Back { voter: node, leader }));
-            let newer =
-                (0..self.hosts.len()).filter(|&from| self.hosts[from].ledger.held().stamp > host.ledger.held().stamp);
+            let newer = (0..self.hosts.len())
+                .filter(|&from| self.hosts[from].reconfig.held().version > host.reconfig.held().version);
             steps.extend(newer.map(|from| Step::Adopt { node, from }));
-            steps.extend((host.disk.held() != host.ledger.held()).then_some(Step::Store(node)));
+            steps.extend((host.disk.held() != host.reconfig.held()).then_some(Step::Store(node)));
             steps.extend((self.left.crashes > 0).then_some(Step::Crash(node)));
         }
         for leader in (0..CONTENDERS).filter(|&leader| self.has_lease(leader)) {
-            steps.push(Step::Seal(leader));
+            steps.push(Step::Commit(leader));
             let others = (0..self.hosts.len()).filter(|&node| node != leader && self.left.changes > 0);
             steps.extend(others.map(|node| Step::Toggle { leader, node }));
         }
@@ -133,36 +136,36 @@ impl Model for Cluster {
     fn take(&mut self, step: Step) {
         match step {
             Step::Back { voter, leader } => {
-                let asking = self.hosts[leader].ledger.held();
+                let asking = self.hosts[leader].reconfig.held();
                 let host = &mut self.hosts[voter];
-                host.ledger.hear(asking);
-                let held = host.ledger.held();
-                let stored = host.ledger.stored();
-                let grants = host.ledger.may_back(asking.stamp);
+                host.reconfig.hear(asking);
+                let held = host.reconfig.held();
+                let stored = host.reconfig.stored();
+                let grants = host.reconfig.may_back(asking.version);
                 host.backs = grants.then_some(leader);
-                self.hosts[leader].ledger.hear(held);
+                self.hosts[leader].reconfig.hear(held);
                 if grants {
-                    self.hosts[leader].ledger.count(address(voter), stored);
+                    self.hosts[leader].reconfig.count(address(voter), stored);
                 }
             }
             Step::Adopt { node, from } => {
-                let source = self.hosts[from].ledger.clone();
-                self.hosts[node].ledger.hear(source.held());
-                self.hosts[node].ledger.adopt(source.roster());
+                let source = self.hosts[from].reconfig.clone();
+                self.hosts[node].reconfig.hear(source.held());
+                self.hosts[node].reconfig.adopt(source.list());
             }
-            Step::Seal(leader) => _ = self.seal(leader),
-            Step::Toggle { leader, node } if self.seal(leader) => {
-                let ledger = &mut self.hosts[leader].ledger;
+            Step::Commit(leader) => _ = self.commit(leader),
+            Step::Toggle { leader, node } if self.commit(leader) => {
+                let reconfig = &mut self.hosts[leader].reconfig;
                 let node = address(node);
-                let is_member = ledger.roster().members.contains(&node);
-                ledger.change(if is_member { Change::Remove(node) } else { Change::Add(node) }, [].into_iter());
+                let is_member = reconfig.list().members.contains(&node);
+                reconfig.change(if is_member { Change::Remove(node) } else { Change::Add(node) }, &[]);
                 self.left.changes -= 1;
             }
             Step::Toggle { .. } => {}
             Step::Store(node) => self.store(node),
             Step::Crash(node) => {
                 self.left.crashes -= 1;
-                self.hosts[node].ledger = self.hosts[node].disk.clone();
+                self.hosts[node].reconfig = self.hosts[node].disk.clone();
                 // Its own promise outlasts the crash. Those made to it no longer count.
                 for host in &mut self.hosts {
                     host.backs = host.backs.filter(|&leader| leader != node);
@@ -174,15 +177,16 @@ impl Model for Cluster {
                 self.store(node);
             }
             if !self.has_lease(node) {
-                self.hosts[node].ledger.lease_ended();
+                self.hosts[node].reconfig.lease_ended();
             }
         }
     }
 
     fn violation(&self) -> Option<&'static str> {
         let mut leaders = (0..CONTENDERS).filter(|&leader| self.has_lease(leader));
-        let held = self.hosts[leaders.next()?].ledger.roster();
-        let keeps = held.stamp.version > self.acknowledged.stamp.version || held.members == self.acknowledged.members;
+        let held = self.hosts[leaders.next()?].reconfig.list();
+        let keeps =
+            held.version.changes > self.acknowledged.version.changes || held.members == self.acknowledged.members;
         leaders.next().map(|_| "two leases").or((!keeps).then_some("an acknowledged change is undone"))
     }
 }

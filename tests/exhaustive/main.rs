@@ -24,8 +24,8 @@ fn promises_never_allow_two_holders() {
 #[test]
 fn each_promise_rule_is_needed() {
     use Rule::*;
-    let releases = [ReleaseAfterFence, ReleaseNamesTerm, ReleaseNamesStart, ReleaseIsFinal];
-    let leases = [StartupSilence, OnePromise, FenceTime, DriftAllowance, LeaseFromSending, ReplyEchoesStartAndTerm];
+    let releases = [ReleaseAfterFence, ReleaseNamesTerm, ReleaseNamesIncarnation, ReleaseIsFinal];
+    let leases = [StartupSilence, OnePromise, FenceTime, DriftAllowance, LeaseFromSending, ReplyEchoesRequest];
     for rule in leases.into_iter().chain(releases) {
         let fails = |bounds| explore(promises::Cluster::new(bounds)).is_err();
         assert!(rule.switched_off(|| promises::bounds(false).into_iter().any(fails)), "{rule:?} is not missed");

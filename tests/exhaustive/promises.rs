@@ -1,10 +1,10 @@
-//! Three nodes' `Backing`, under any policy of asking and granting.
+//! Three nodes' `LeaseBook`, under any policy of asking and granting.
 //!
 //! A message stays deliverable for ever, which covers loss, delay, duplication and reordering.
 //! A node takes the address the instant it has a lease, and keeps it for the whole fence time.
 
 use crate::search::{Model, address};
-use leil_uraft::node::{Backing, Note, Ticket};
+use leil_uraft::node::{LeaseBook, LeaseRequest, RuntimeState};
 use leil_uraft::time::{Time, ms};
 use std::time::Duration;
 
@@ -16,8 +16,8 @@ const TICK: [u64; 3] = [99_000, 101_000, 101_000];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Message {
-    Request { from: usize, ticket: Ticket },
-    Promise { from: usize, to: usize, ticket: Ticket },
+    Request { from: usize, request: LeaseRequest },
+    Promise { from: usize, to: usize, request: LeaseRequest },
     Release { from: usize, start: u64, term: u64 },
 }
 
@@ -43,7 +43,7 @@ pub enum Step {
 
 #[derive(Clone, Hash)]
 struct Host {
-    backing: Backing,
+    leases: LeaseBook,
     address_until: Option<Time>,
 }
 
@@ -76,7 +76,7 @@ pub fn bounds(deep: bool) -> Vec<Bounds> {
 
 impl Cluster {
     pub fn new(bounds: Bounds) -> Cluster {
-        let host = |node| Host { backing: start(Time::ZERO, node, 0, Note::default()), address_until: None };
+        let host = |node| Host { leases: start(Time::ZERO, node, 0, RuntimeState::default()), address_until: None };
         Cluster {
             // A node promises nothing for a while after it starts. Begin when that is over.
             tick: PROMISE_TICKS + 1,
@@ -97,7 +97,7 @@ impl Cluster {
     }
 
     fn lease_end(&self, node: usize) -> Option<Time> {
-        let lease = self.hosts[node].backing.lease(&[0, 1, 2].map(address), 2)?;
+        let lease = self.hosts[node].leases.lease(&[0, 1, 2].map(address), 2)?;
         (self.clock(node) < lease.until).then_some(lease.until)
     }
 
@@ -105,13 +105,13 @@ impl Cluster {
         let now = self.clock(to);
         let host = &mut self.hosts[to];
         match message {
-            Message::Request { from, ticket } => {
-                if host.backing.grant(now, address(from), ticket, host.address_until.is_none()).is_ok() {
-                    self.send(Message::Promise { from: to, to: from, ticket });
+            Message::Request { from, request } => {
+                if host.leases.grant(now, address(from), request, host.address_until.is_none()).is_ok() {
+                    self.send(Message::Promise { from: to, to: from, request });
                 }
             }
-            Message::Promise { from, ticket, .. } => _ = host.backing.count(now, address(from), ticket, PROMISE),
-            Message::Release { from, start, term } => _ = host.backing.accept_release(address(from), start, term),
+            Message::Promise { from, request, .. } => _ = host.leases.count(now, address(from), request, PROMISE),
+            Message::Release { from, start, term } => _ = host.leases.accept_release(address(from), start, term),
         }
     }
 
@@ -121,15 +121,15 @@ impl Cluster {
         let lease_end = self.lease_end(node);
         let host = &mut self.hosts[node];
         host.address_until = host.address_until.max(lease_end.map(|end| end + FENCE)).filter(|&end| now < end);
-        if let Some(term) = host.backing.release(host.address_until.is_none()) {
-            let start = host.backing.start();
+        if let Some(term) = host.leases.release(host.address_until.is_none()) {
+            let start = host.leases.incarnation();
             self.send(Message::Release { from: node, start, term });
         }
     }
 }
 
-fn start(now: Time, node: usize, number: u64, note: Note) -> Backing {
-    Backing::new(now, address(node), number, PROMISE, Some(FENCE), note)
+fn start(now: Time, node: usize, number: u64, runtime: RuntimeState) -> LeaseBook {
+    LeaseBook::new(now, address(node), number, PROMISE, Some(FENCE), runtime)
 }
 
 impl Model for Cluster {
@@ -168,22 +168,22 @@ impl Model for Cluster {
             }
             Step::Solicit { node, term } => {
                 let now = self.clock(node);
-                if let Some(ticket) = self.hosts[node].backing.solicit(now, term) {
+                if let Some(request) = self.hosts[node].leases.request(now, term) {
                     self.left.requests -= 1;
-                    self.send(Message::Request { from: node, ticket });
+                    self.send(Message::Request { from: node, request });
                 }
             }
             Step::Deliver { to, message } => self.deliver(to, message),
             Step::Resign(node) => {
                 self.left.resignations -= 1;
-                self.hosts[node].backing.resign();
+                self.hosts[node].leases.resign();
             }
             Step::FenceEarly(node) => self.hosts[node].address_until = None,
             Step::Restart { node, keeps_note } => {
                 self.left.restarts -= 1;
-                let old = &self.hosts[node].backing;
-                let note = if keeps_note { old.note() } else { Note::default() };
-                self.hosts[node].backing = start(self.clock(node), node, old.start() + 1, note);
+                let old = &self.hosts[node].leases;
+                let runtime = if keeps_note { old.runtime_state() } else { RuntimeState::default() };
+                self.hosts[node].leases = start(self.clock(node), node, old.incarnation() + 1, runtime);
             }
         }
         for node in 0..3 {

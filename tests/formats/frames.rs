@@ -1,45 +1,45 @@
-//! Classic frames as recorded from upstream, and native frames with their sessions and keys.
+//! LegacyFrame frames as recorded from upstream, and native frames with their sessions and keys.
 
 use crate::admin::bytes;
 use crate::samples;
 use leil_uraft::node::*;
 use leil_uraft::time::{Time, ms};
-use leil_uraft::wire::{Key, MAX_DATAGRAM, MAX_KEYS, Received, Trouble, Wire, classic};
+use leil_uraft::wire::{Key, MAX_DATAGRAM, MAX_KEYS, Received, Trouble, Wire, legacy};
 
-const RECORDED: [(&str, ClassicBody, u64); 4] = [
+const RECORDED: [(&str, LegacyBody, u64); 4] = [
     (
         "00bd0b4afe7f0000 0100000000000000 0100000060550000 2d00000000000000 0100000000000000",
-        ClassicBody::Heartbeat { sender: 1 },
+        LegacyBody::Heartbeat { sender: 1 },
         1,
     ),
     (
         "016f63616c686f73 0100000000000000 01000000fe7f0000 2d00000000000000 0100000000000000",
-        ClassicBody::Vote { sender: 1 },
+        LegacyBody::Vote { sender: 1 },
         1,
     ),
     (
         "0232fe47c9550000 0100000000000000 010000000a4d000c 2d00000000000000 0000000000000000",
-        ClassicBody::HeartbeatReply { accepted: true },
+        LegacyBody::HeartbeatReply { accepted: true },
         0,
     ),
     (
         "035eb1aefd7f0000 0100000000000000 0132fe47c9550000 2d00000000000000 0000000000000000",
-        ClassicBody::VoteReply { granted: true },
+        LegacyBody::VoteReply { granted: true },
         0,
     ),
 ];
 
 #[test]
 #[cfg_attr(target_endian = "big", ignore = "the frames were recorded on a little-endian host")]
-fn recorded_classic_frames_are_read_and_written() {
+fn recorded_legacy_frames_are_read_and_written() {
     for (digits, body, version) in RECORDED {
         let mut recorded = bytes(digits);
-        let frame = Classic { body, term: 1, tick: 45, version };
-        assert_eq!(classic::decode(&recorded), Some(frame));
-        assert_eq!(classic::decode(&recorded[..39]), None);
+        let frame = LegacyFrame { body, term: 1, tick: 45, version };
+        assert_eq!(legacy::decode(&recorded), Some(frame));
+        assert_eq!(legacy::decode(&recorded[..39]), None);
         recorded[1..8].fill(0);
         recorded[17..24].fill(0);
-        assert_eq!(classic::encode(&frame), recorded[..]);
+        assert_eq!(legacy::encode(&frame), recorded[..]);
     }
 }
 
@@ -49,39 +49,39 @@ pub fn node(last: u8) -> NodeId {
 
 pub fn message(body: Body) -> Message {
     let server = Server { state: ServerState::Master, version: Some(334), on_disk: false, new: false };
-    let branch = Branch { term: 3, tag: 7 };
-    let card = Card {
+    let timeline = Timeline { term: 3, tag: 7 };
+    let state = NodeState {
         kind: Kind::Metadata,
         priority: 100,
         server,
-        branch,
+        timeline,
         obstacle: None,
         readiness: Readiness::Leading,
-        warm: true,
-        waiver: false,
-        bound: false,
+        past_cold_start: true,
+        ignores_floor: false,
+        just_started: false,
         state_lost: false,
-        branch_lost: false,
+        timeline_lost: false,
         fencing: false,
         address_missing: false,
     };
-    let history = Some(History { term: 3, branch, served: true, floor: 300, ..History::default() });
+    let history = Some(History { term: 3, timeline, served: true, floor: 300, ..History::default() });
     Message {
-        start: 9,
+        incarnation: 9,
         term: 3,
-        card,
+        state,
         history,
         release: None,
-        held: Mark::default(),
-        stored: Mark::default(),
+        held: ConfigProgress::default(),
+        stored: ConfigProgress::default(),
         body,
-        known: Known::default(),
+        floor: FloorReport::default(),
     }
 }
 
 fn heartbeat() -> Packet {
     Packet::Native(message(Body::Heartbeat {
-        ticket: Ticket { start: 9, term: 3, sent: Time::from_micros(5) },
+        request: LeaseRequest { incarnation: 9, term: 3, sent: Time::from_micros(5) },
         handover: None,
     }))
 }
@@ -132,10 +132,10 @@ fn replays_forgeries_and_downgrades_are_dropped_with_no_key() {
     assert!(link.deliver(now, &frame).packet.is_some());
     assert!(link.deliver(now, &frame).packet.is_none());
     assert!(wire(1, 0x33, None).receive(now, node(1), &frame).packet.is_none(), "a restart voids old frames");
-    let classic = bytes(RECORDED[0].0);
-    assert!(link.deliver(now, &classic).packet.is_none());
-    assert!(link.deliver(now + ms(3000), &classic).packet.is_some());
-    assert!(link.1.receive(now, node(9), &classic).stranger);
+    let legacy = bytes(RECORDED[0].0);
+    assert!(link.deliver(now, &legacy).packet.is_none());
+    assert!(link.deliver(now + ms(3000), &legacy).packet.is_some());
+    assert!(link.1.receive(now, node(9), &legacy).stranger);
 }
 
 #[test]
@@ -165,36 +165,36 @@ fn a_replaced_key_is_accepted_only_for_the_overlap() {
 
 /// The longest frame with these members and this many MACs, while no term, ballot or serial exceeds `count`.
 fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize {
-    let branch = Branch { term: count, tag: u32::MAX };
-    let mark = Mark { ballot: count, stamp: Stamp { era: count, ballot: count, version: count } };
-    let roster = Roster {
-        stamp: mark.stamp,
+    let timeline = Timeline { term: count, tag: u32::MAX };
+    let mark = ConfigProgress { ballot: count, version: ConfigVersion { era: count, ballot: count, changes: count } };
+    let list = MemberList {
+        version: mark.version,
         members: vec![member; members],
         former: vec![member; MAX_FORMER],
         outdated: vec![u64::MAX; MAX_OUTDATED],
     };
-    let profile = Profile {
+    let config = PeerConfig {
         name: "n".repeat(253),
         file_list: Some(u64::MAX),
         changing: Some(Change::Swap(member, member)),
         promise_ms: u32::MAX,
         election_max_ms: u32::MAX,
         heartbeat_ms: u32::MAX,
-        orders: Orders { serial: count, paused: true, drained: vec![member; members] },
-        orders_stored: None,
+        flags: ClusterFlags { serial: count, paused: true, drained: vec![member; members] },
+        flags_stored: None,
     };
-    let mut longest = Message { start: u64::MAX, term: count, held: mark, stored: mark, ..message(Body::Update) };
-    longest.card.priority = u32::MAX;
-    longest.card.server.version = Some(u64::MAX);
-    longest.card.branch = branch;
-    longest.card.obstacle = Some(Obstacle::BelowFloor { has: u64::MAX, needs: u64::MAX });
+    let mut longest = Message { incarnation: u64::MAX, term: count, held: mark, stored: mark, ..message(Body::Update) };
+    longest.state.priority = u32::MAX;
+    longest.state.server.version = Some(u64::MAX);
+    longest.state.timeline = timeline;
+    longest.state.obstacle = Some(Obstacle::BelowFloor { has: u64::MAX, needs: u64::MAX });
     longest.release = Some(Release { term: count, cause: Some(Cause::Start), successor: Some(member) });
     longest.history = Some(History {
         term: count,
-        branch,
+        timeline,
         served: true,
         floor: u64::MAX,
-        ancestors: [Some(Ancestor { branch, shared: u64::MAX, served: true }); 4],
+        ancestors: [Some(Ancestor { timeline, common_version: u64::MAX, served: true }); 4],
         takeover: Some(Takeover {
             leader: member,
             cause: Cause::Start,
@@ -214,7 +214,7 @@ fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize 
         assert_eq!(frame[5], macs);
         frame.len()
     };
-    let lengths = [Body::Roster(Box::new(roster)), Body::Hello(Box::new(profile))].map(length);
+    let lengths = [Body::MemberList(Box::new(list)), Body::Hello(Box::new(config))].map(length);
     lengths[0].max(lengths[1])
 }
 
@@ -273,12 +273,12 @@ fn unknown_and_damaged_fields_never_cost_the_message() {
 fn later_fields_follow_the_message() {
     let mut link = Link::established(None);
     let mut sent = message(Body::PreVoteReply(Err(Refusal::Unsettled)));
-    sent.card.obstacle = Some(Obstacle::AddressStuck);
+    sent.state.obstacle = Some(Obstacle::AddressStuck);
     let as_version_one = link.encode(Time::ZERO, &Packet::Native(sent.clone())).split_off(30);
     sent.body = Body::PreVoteReply(Err(Refusal::StateLost));
-    sent.card = Card { state_lost: true, fencing: true, obstacle: Some(Obstacle::NoGuard), ..sent.card };
+    sent.state = NodeState { state_lost: true, fencing: true, obstacle: Some(Obstacle::NoGuard), ..sent.state };
     sent.history = sent.history.map(|history| History { tail: Tail::Final, revision: 5, ..history });
-    sent.known = Known { branch: Branch { term: 3, tag: 7 }, floor: 300, newest: 334 };
+    sent.floor = FloorReport { timeline: Timeline { term: 3, tag: 7 }, floor: 300, newest: 334 };
     let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
     let fields = bytes("060101 070101 010101 020100 090102 0a0105 0c06 03 07 ac02 ce02");
     assert_eq!(frame[30..], [as_version_one, fields].concat());

@@ -3,7 +3,7 @@
 use leil_uraft::config::Config;
 use leil_uraft::helper::MasterConfig;
 use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
-use leil_uraft::node::{Input, Lasting, Member, Node, NodeId, Note, Output, Params};
+use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
 use leil_uraft::time::{Time, ms};
 use leil_uraft::wire::Wire;
@@ -50,12 +50,13 @@ pub fn frames(mut bytes: &[u8]) {
         kind,
         priority: 1,
         floating_ips: Vec::new(),
-        speaks_classic: true,
+        speaks_legacy: true,
         timing,
     };
     let mut now = Time::ZERO;
     let mut wire = Wire::new(Vec::new(), Box::new(|| 0));
-    let mut node = Node::new(now, fastrand::Rng::with_seed(1), params, Note::default(), Lasting::default());
+    let mut node =
+        Node::new(now, fastrand::Rng::with_seed(1), params, RuntimeState::default(), PersistentState::default());
     node.handle_input(now, Input::Fenced { generation: 0 });
     for counter in 1u64.. {
         while let Some(output) = node.poll_output() {
@@ -65,7 +66,7 @@ pub fn frames(mut bytes: &[u8]) {
                 _ => {}
             }
         }
-        let snapshot = node.snapshot();
+        let snapshot = leil_uraft::report::snapshot(&node.view());
         assert!(report::status_text(&snapshot).lines().count() <= 15 && !report::table(&snapshot).contains('\u{1b}'));
         report::respond(&report::parse_request(bytes), &snapshot, &Default::default());
         let [length, pause, rest @ ..] = bytes else { return };

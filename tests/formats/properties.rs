@@ -3,7 +3,7 @@
 use crate::frames::{message, node};
 use crate::parsers;
 use leil_uraft::config::Settings;
-use leil_uraft::node::{Body, Change, Errand, Roster, Stamp, Ticket};
+use leil_uraft::node::{AdminRequest, Body, Change, ConfigVersion, LeaseRequest, MemberList};
 use leil_uraft::time::Time;
 use leil_uraft::wire::{MAX_DATAGRAM, encode_message};
 use proptest::prelude::*;
@@ -19,21 +19,21 @@ fn setting() -> impl Strategy<Value = String> {
 
 /// A valid message with a few bytes changed, since random bytes would seldom get past the decoder.
 fn datagram() -> impl Strategy<Value = Vec<u8>> {
-    let ticket = Ticket { start: 9, term: 3, sent: Time::ZERO };
-    let roster = Roster {
-        stamp: Stamp { era: 0, ballot: 1, version: 1 },
+    let request = LeaseRequest { incarnation: 9, term: 3, sent: Time::ZERO };
+    let list = MemberList {
+        version: ConfigVersion { era: 0, ballot: 1, changes: 1 },
         members: vec![node(2), node(1)],
         former: vec![node(3)],
         outdated: vec![1],
     };
     let bodies = vec![
-        Body::Seek { pre_vote: true },
+        Body::Leaderless { pre_vote: true },
         Body::PreVoteReply(Ok(())),
-        Body::Vote(ticket),
-        Body::Heartbeat { ticket, handover: None },
-        Body::Roster(Box::new(roster)),
-        Body::Ask { id: 1, errand: Errand::ChangeMembers(Change::Remove(node(3))) },
-        Body::Ask { id: 2, errand: Errand::Promote { accept_loss: true } },
+        Body::Vote(request),
+        Body::Heartbeat { request, handover: None },
+        Body::MemberList(Box::new(list)),
+        Body::Ask { id: 1, request: AdminRequest::ChangeMembers(Change::Remove(node(3))) },
+        Body::Ask { id: 2, request: AdminRequest::Promote { accept_loss: true } },
     ];
     (select(bodies), any::<u8>(), prop::collection::vec(any::<(usize, u8)>(), 0..3)).prop_map(
         |(body, pause, changes)| {

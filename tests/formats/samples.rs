@@ -34,10 +34,11 @@ const CAUSES: [Cause; 13] = {
 };
 
 fn history(cause: Cause) -> History {
-    let ancestor = |term, served| Some(Ancestor { branch: Branch { term, tag: 5 }, shared: 250 + term, served });
+    let ancestor =
+        |term, served| Some(Ancestor { timeline: Timeline { term, tag: 5 }, common_version: 250 + term, served });
     History {
         term: 4,
-        branch: Branch { term: 3, tag: 7 },
+        timeline: Timeline { term: 3, tag: 7 },
         served: true,
         floor: 300,
         ancestors: [ancestor(2, false), ancestor(1, true), None, None],
@@ -46,13 +47,13 @@ fn history(cause: Cause) -> History {
     }
 }
 
-fn orders() -> Orders {
-    Orders { serial: 2, paused: true, drained: vec![member(2)] }
+fn flags() -> ClusterFlags {
+    ClusterFlags { serial: 2, paused: true, drained: vec![member(2)] }
 }
 
-fn roster() -> Roster {
-    Roster {
-        stamp: Stamp { era: 1, ballot: 2, version: 3 },
+fn list() -> MemberList {
+    MemberList {
+        version: ConfigVersion { era: 1, ballot: 2, changes: 3 },
         members: vec![member(1), member(2), far_member()],
         former: vec![member(3)],
         outdated: vec![12_345_678_901_234_567_890],
@@ -60,29 +61,29 @@ fn roster() -> Roster {
 }
 
 fn bodies() -> Vec<Body> {
-    let ticket = Ticket { start: 9, term: 3, sent: Time::from_micros(5_000_000) };
-    let profile = Profile {
+    let request = LeaseRequest { incarnation: 9, term: 3, sent: Time::from_micros(5_000_000) };
+    let config = PeerConfig {
         name: "mds1".into(),
         file_list: Some(0xfeed_0000_beef),
         changing: Some(Change::Add(member(5))),
         promise_ms: 400,
         election_max_ms: 600,
         heartbeat_ms: 20,
-        orders: orders(),
-        orders_stored: None,
+        flags: flags(),
+        flags_stored: None,
     };
     let mut bodies = vec![
         Body::Update,
-        Body::Hello(Box::new(profile)),
-        Body::Seek { pre_vote: true },
+        Body::Hello(Box::new(config)),
+        Body::Leaderless { pre_vote: true },
         Body::PreVoteReply(Ok(())),
-        Body::Vote(ticket),
-        Body::VoteReply(Reply { ticket, promise_ms: Ok(400) }),
-        Body::VoteReply(Reply { ticket, promise_ms: Err(Refusal::Unfit(Obstacle::Drained)) }),
-        Body::Heartbeat { ticket, handover: Some(Time::from_micros(6_000_000)) },
-        Body::Ack(Reply { ticket, promise_ms: Ok(400) }),
-        Body::Ack(Reply { ticket, promise_ms: Err(Refusal::OldTerm) }),
-        Body::Roster(Box::new(roster())),
+        Body::Vote(request),
+        Body::VoteReply(LeaseReply { request, promise_ms: Ok(400) }),
+        Body::VoteReply(LeaseReply { request, promise_ms: Err(Refusal::Unfit(Obstacle::Drained)) }),
+        Body::Heartbeat { request, handover: Some(Time::from_micros(6_000_000)) },
+        Body::Ack(LeaseReply { request, promise_ms: Ok(400) }),
+        Body::Ack(LeaseReply { request, promise_ms: Err(Refusal::OldTerm) }),
+        Body::MemberList(Box::new(list())),
     ];
     let refusals = [
         Refusal::JustStarted,
@@ -90,22 +91,23 @@ fn bodies() -> Vec<Body> {
         Refusal::AddressNotGone,
         Refusal::OldTerm,
         Refusal::AlreadyVoted,
-        Refusal::Unfit(Obstacle::OtherBranch),
+        Refusal::Unfit(Obstacle::OtherTimeline),
         Refusal::Outranked(far_member()),
         Refusal::Unsettled,
         Refusal::OldList,
-        Refusal::ClassicGrace,
+        Refusal::LegacyGrace,
     ];
     bodies.extend(refusals.map(|refusal| Body::PreVoteReply(Err(refusal))));
-    let errands = [
-        Errand::Switchover { to: Some(member(2)) },
-        Errand::Promote { accept_loss: true },
-        Errand::ChangeMembers(Change::Remove(member(3))),
-        Errand::ChangeMembers(Change::Swap(member(1), member(2))),
-        Errand::ForceMembers { survivors: 0b101 },
+    let requests = [
+        AdminRequest::Switchover { to: Some(member(2)) },
+        AdminRequest::Promote { accept_loss: true },
+        AdminRequest::ChangeMembers(Change::Remove(member(3))),
+        AdminRequest::ChangeMembers(Change::Swap(member(1), member(2))),
+        AdminRequest::ForceMembers { survivors: 0b101 },
     ];
-    bodies.extend(errands.map(|errand| Body::Ask { id: 77, errand }));
-    let steps = [Progress::Working("wait".into()), Progress::Done, Progress::Refused("no".into())];
+    bodies.extend(requests.map(|request| Body::Ask { id: 77, request }));
+    let steps =
+        [Progress::Working("wait".to_owned().into()), Progress::Done, Progress::Refused("no".to_owned().into())];
     bodies.extend(steps.map(|progress| Body::Answer { id: 77, progress }));
     bodies
 }
@@ -119,7 +121,7 @@ pub fn messages() -> Vec<Message> {
     };
     let readiness = {
         use Readiness::*;
-        [Leading, Following, Attentive, Isolated, Waiting, Ready]
+        [Leading, Following, FollowingHandover, Isolated, Waiting, Ready]
     };
     let obstacles = {
         use Obstacle::*;
@@ -136,7 +138,7 @@ pub fn messages() -> Vec<Message> {
             BackingOff,
             NoCarrier,
             AddressStuck,
-            OtherBranch,
+            OtherTimeline,
             BelowFloor { has: 290, needs: 300 },
             NoMetadata,
             NotMember,
@@ -144,54 +146,54 @@ pub fn messages() -> Vec<Message> {
     };
     let message = |(n, body): (usize, Body)| {
         let bit = |place: usize| n >> place & 1 == 1;
-        let card = Card {
+        let state = NodeState {
             kind: kinds[n % kinds.len()],
             priority: 100,
             server: Server { state: states[n % states.len()], version: Some(334), on_disk: bit(0), new: bit(1) },
-            branch: Branch { term: 2, tag: 5 },
+            timeline: Timeline { term: 2, tag: 5 },
             obstacle: obstacles.get(n).copied(),
             readiness: readiness[n % readiness.len()],
-            warm: bit(2),
-            waiver: bit(3),
-            bound: bit(4),
+            past_cold_start: bit(2),
+            ignores_floor: bit(3),
+            just_started: bit(4),
             state_lost: false,
-            branch_lost: false,
+            timeline_lost: false,
             fencing: false,
             address_missing: false,
         };
         Message {
-            start: 0x0123_4567_89ab_cdef,
+            incarnation: 0x0123_4567_89ab_cdef,
             term: 6,
-            card,
+            state,
             history: (n != 8).then(|| history(CAUSES[(n + 1) % CAUSES.len()])),
             release: (n < 20).then(|| Release { term: 5, cause: CAUSES.get(n).copied(), successor: Some(member(2)) }),
-            held: Mark { ballot: 14, stamp: Stamp { era: 1, ballot: 12, version: 13 } },
-            stored: Mark { ballot: 11, stamp: Stamp { era: 0, ballot: 9, version: 10 } },
+            held: ConfigProgress { ballot: 14, version: ConfigVersion { era: 1, ballot: 12, changes: 13 } },
+            stored: ConfigProgress { ballot: 11, version: ConfigVersion { era: 0, ballot: 9, changes: 10 } },
             body,
-            known: Known::default(),
+            floor: FloorReport::default(),
         }
     };
     bodies().into_iter().enumerate().map(message).collect()
 }
 
 /// A node that knows nothing, and then one for each cause, since a file spells out its name.
-pub fn states() -> Vec<Lasting> {
+pub fn states() -> Vec<PersistentState> {
     let peers = [(member(2), Kind::Metadata), (member(3), Kind::Elector), (far_member(), Kind::Plain)];
-    let state = |cause| Lasting {
+    let state = |cause| PersistentState {
         history: history(cause),
-        branch: Branch { term: 2, tag: 5 },
-        orders: orders(),
+        timeline: Timeline { term: 2, tag: 5 },
+        flags: flags(),
         peers: peers.map(|(id, kind)| KnownPeer { id, kind }).into(),
         address: Some(member(1)),
         ballot: 8,
-        roster: roster(),
-        ..Lasting::default()
+        list: list(),
+        ..PersistentState::default()
     };
-    [Lasting::default()].into_iter().chain(CAUSES.map(state)).collect()
+    [PersistentState::default()].into_iter().chain(CAUSES.map(state)).collect()
 }
 
 pub const BOOT_ID: &str = "3f0c8a52-7d1e-4b69-9a40-5c2e6f81d7b3";
 
-pub fn note() -> Note {
-    Note { backed: Some(member(2)), promise_ms: 400, promoted: true }
+pub fn note() -> RuntimeState {
+    RuntimeState { promised_to: Some(member(2)), promise_ms: 400, promoted: true }
 }

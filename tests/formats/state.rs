@@ -1,7 +1,7 @@
 //! The state file and the runtime file.
 
 use crate::samples;
-use leil_uraft::node::{Lasting, Tail};
+use leil_uraft::node::{PersistentState, Tail};
 use leil_uraft::wire::{Runtime, seal, unseal};
 use sha2::{Digest, Sha256};
 
@@ -10,8 +10,8 @@ const FORMAT_ONE: &str = include_str!("../data/state-1");
 /// Every later release must open this file, whole.
 #[test]
 fn format_one_opens_whole() {
-    let state: Lasting = unseal(FORMAT_ONE).unwrap();
-    assert_eq!((state.history.floor, state.roster.members.len(), state.orders.drained.len()), (300, 2, 1));
+    let state: PersistentState = unseal(FORMAT_ONE).unwrap();
+    assert_eq!((state.history.floor, state.list.members.len(), state.flags.drained.len()), (300, 2, 1));
     assert_eq!(seal(&state), FORMAT_ONE);
 }
 
@@ -20,11 +20,11 @@ fn any_damage_is_noticed() {
     for place in 0..FORMAT_ONE.len() - 1 {
         let mut changed = FORMAT_ONE.as_bytes().to_vec();
         changed[place] ^= 1;
-        assert!(unseal::<Lasting>(&String::from_utf8_lossy(&changed)).is_err(), "byte {place}");
-        assert!(unseal::<Lasting>(&FORMAT_ONE[..place]).is_err(), "cut at {place}");
+        assert!(unseal::<PersistentState>(&String::from_utf8_lossy(&changed)).is_err(), "byte {place}");
+        assert!(unseal::<PersistentState>(&FORMAT_ONE[..place]).is_err(), "cut at {place}");
     }
     let newer = FORMAT_ONE.replacen("state 1", "state 2", 1);
-    assert!(unseal::<Lasting>(&newer).unwrap_err().to_string().contains("this release reads format 1"));
+    assert!(unseal::<PersistentState>(&newer).unwrap_err().to_string().contains("this release reads format 1"));
 }
 
 #[test]
@@ -33,17 +33,17 @@ fn recorded_state_files_are_read_and_written() {
     assert_eq!(lines.len(), 2 * samples::states().len());
     for (file, state) in lines.chunks(2).zip(samples::states()) {
         assert_eq!(seal(&state), file.concat());
-        assert_eq!(unseal::<Lasting>(&file.concat()).unwrap(), state);
+        assert_eq!(unseal::<PersistentState>(&file.concat()).unwrap(), state);
     }
 }
 
 #[test]
 fn the_recorded_runtime_file_is_read_and_written() {
     let recorded = include_str!("../data/runtime-1");
-    let runtime = Runtime { boot_id: Some(samples::BOOT_ID.into()), note: samples::note() };
+    let runtime = Runtime { boot_id: Some(samples::BOOT_ID.into()), runtime: samples::note() };
     assert_eq!(seal(&runtime), recorded);
     assert_eq!(unseal::<Runtime>(recorded).unwrap(), runtime);
-    assert!(unseal::<Lasting>(recorded).is_err());
+    assert!(unseal::<PersistentState>(recorded).is_err());
 }
 
 #[test]
@@ -52,7 +52,7 @@ fn unknown_and_unreadable_keys_never_cost_the_file() {
     for keys in [r#""from_the_future":{"a":[1]}"#, r#""takeover_cause":"Meteor""#, r#""takeover_cause":[]"#] {
         let body = format!("{open},{keys}}}");
         let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
-        assert_eq!(seal(&unseal::<Lasting>(&file).unwrap()), FORMAT_ONE, "{keys}");
+        assert_eq!(seal(&unseal::<PersistentState>(&file).unwrap()), FORMAT_ONE, "{keys}");
     }
 }
 
@@ -61,7 +61,7 @@ fn later_keys_are_read_and_written() {
     let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
     let body = format!(r#"{open},"newest":334,"revision":5,"tail":"Unread","takeover_exact":true}}"#);
     let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
-    let state: Lasting = unseal(&file).unwrap();
+    let state: PersistentState = unseal(&file).unwrap();
     assert_eq!((state.newest, state.history.revision, state.history.tail), (334, 5, Tail::Unread));
     assert!(state.history.takeover.unwrap().exact);
     assert_eq!(seal(&state), file);

@@ -4,7 +4,8 @@ use crate::container::Container;
 use crate::rig::client::Client;
 use crate::rig::cluster::Cluster;
 use crate::rig::{wait_for, wait_until};
-use leil_uraft::node::{ServerState, Snapshot};
+use leil_uraft::node::ServerState;
+use leil_uraft::report::Snapshot;
 use std::time::Duration;
 
 const SERVER: &str = "$(pgrep -o -x sfsmaster)";

@@ -178,6 +178,7 @@ impl Drop for Cluster {
                 let log = host.log();
                 let lines: Vec<_> = log.lines().collect();
                 eprintln!("--- host {}\n{}", host.id, lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"));
+                eprintln!("{:?}", host.status());
             }
             eprintln!("--- {:?}\n--- harm to hosts: {harmed:#?}", self.record());
         }

@@ -32,13 +32,13 @@ pub struct Disk {
 
 impl Disk {
     /// Covers the file `place` with one that reads from `backing`, and appends to it.
-    pub fn mount(place: &Path, backing: &Path) -> Disk {
+    pub fn mount(place: &Path, leases: &Path) -> Disk {
         let mut device = File::options().read(true).write(true).open("/dev/fuse").unwrap();
         let options = format!("fd={},rootmode={MODE:o},user_id=0,group_id=0", device.as_raw_fd());
         mount(Some("disk"), place, Some("fuse"), MsFlags::empty(), Some(options.as_str())).unwrap();
         let disk = Disk { stalled: Arc::default() };
         let stalled = disk.stalled.clone();
-        let backing = backing.to_owned();
+        let leases = leases.to_owned();
         std::thread::spawn(move || {
             let mut buffer = vec![0; 1 << 16];
             while let Ok(length) = device.read(&mut buffer) {
@@ -49,7 +49,7 @@ impl Disk {
                 if opcode == FORGET || opcode == INTERRUPT {
                     continue;
                 }
-                let body = answer(opcode, &buffer[HEADER_BYTES..length], &backing);
+                let body = answer(opcode, &buffer[HEADER_BYTES..length], &leases);
                 let error = if body.is_some() { 0 } else { -libc::ENOSYS };
                 let body = body.unwrap_or_default();
                 let header = words(&[16 + body.len() as u32, error as u32]);
@@ -70,7 +70,7 @@ impl Disk {
     }
 }
 
-fn answer(opcode: u32, request: &[u8], backing: &Path) -> Option<Vec<u8>> {
+fn answer(opcode: u32, request: &[u8], leases: &Path) -> Option<Vec<u8>> {
     match opcode {
         // Protocol 7.22.
         INIT => Some(words(&[7, 22, 0, 0, 0, MAX_WRITE])),
@@ -84,12 +84,12 @@ fn answer(opcode: u32, request: &[u8], backing: &Path) -> Option<Vec<u8>> {
         OPEN => Some(words(&[0, 0, DIRECT_IO, 0])),
         READ => {
             let offset = u64::from_ne_bytes(request[8..16].try_into().unwrap());
-            let contents = fs::read(backing).unwrap();
+            let contents = fs::read(leases).unwrap();
             Some(contents.into_iter().skip(offset as usize).take(word(request, 4) as usize).collect())
         }
         WRITE => {
             let data = &request[WRITE_HEADER_BYTES..];
-            File::options().append(true).open(backing).unwrap().write_all(data).unwrap();
+            File::options().append(true).open(leases).unwrap().write_all(data).unwrap();
             Some(words(&[data.len() as u32, 0]))
         }
         FLUSH | RELEASE => Some(Vec::new()),

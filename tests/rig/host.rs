@@ -5,7 +5,7 @@ use super::{program, run, sandbox, wait_for, wait_until};
 use leil_uraft::config::Config;
 use leil_uraft::helper::MetadataServer;
 use leil_uraft::helper::admin::{Admin, Status};
-use leil_uraft::node::Snapshot;
+use leil_uraft::report::Snapshot;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::collections::BTreeMap;

@@ -45,9 +45,11 @@ impl Account {
     }
 
     pub fn delivered(&mut self, now: Micros, from: usize, to: usize, message: &Message) {
-        let server = message.card.server;
+        let server = message.state.server;
         let is_master = self.master == Some(from) && matches!(server.state, ServerState::Master | ServerState::Alive);
-        let Some(version) = server.version.filter(|_| is_master && message.card.readiness.has_leader()) else { return };
+        let Some(version) = server.version.filter(|_| is_master && message.state.readiness.has_leader()) else {
+            return;
+        };
         for host in [from, to] {
             if version > self.last_heard(host) {
                 self.heard[host].push((now, version));

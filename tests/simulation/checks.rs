@@ -1,7 +1,7 @@
 //! The guarantees, judged from the true state of the world and never from a node's own opinion.
 
 use crate::world::{MS, World};
-use leil_uraft::node::{Kind, Roster};
+use leil_uraft::node::{Kind, MemberList};
 use leil_uraft::time::micros;
 
 /// After everything is healed: the longest back-off that a schedule can earn, and a cold start.
@@ -17,7 +17,7 @@ pub struct Checks {
     pub address_losses: u64,
     pub member_changes: u64,
     /// The last member list that a leader reported as stored on a majority.
-    pub acknowledged: Roster,
+    pub acknowledged: MemberList,
     /// Files were lost, an operator accepted a loss, or upstream's daemon votes, so a stale master is no violation.
     pub freshness_is_waived: bool,
     /// Upstream's daemon has led, and it keeps no account of branches.
@@ -37,7 +37,7 @@ impl World {
 
     /// Two of upstream's daemons may overlap each other; none may overlap one of ours.
     pub fn check_new_holder(&mut self, host: usize) {
-        let is_upstream = |host: usize| self.hosts[host].classic.is_some();
+        let is_upstream = |host: usize| self.hosts[host].legacy.is_some();
         let other = self.all().find(|&other| {
             other != host && self.hosts[other].has_address && !(is_upstream(host) && is_upstream(other))
         });
@@ -98,7 +98,7 @@ impl World {
                 let members = world.members_of(master).into_iter().map(|host| &world.hosts[host]);
                 let mut servers = members.filter(|host| host.setup.kind == Kind::Metadata);
                 servers.all(|host| {
-                    let branch_is_known = host.intended.branch == world.hosts[master].intended.branch;
+                    let branch_is_known = host.intended.timeline == world.hosts[master].intended.timeline;
                     let matches = host.server.data.shared_with(history) == host.server.data.version();
                     host.server.loaded && branch_is_known && (matches || world.checks.forks_went_unrecorded)
                 })
@@ -106,7 +106,7 @@ impl World {
         };
         let converged = self.run_until(RECOVERY_BOUND, in_step);
         let copies: Vec<_> =
-            self.hosts.iter().map(|host| (host.intended.branch.term, host.server.data.clone())).collect();
+            self.hosts.iter().map(|host| (host.intended.timeline.term, host.server.data.clone())).collect();
         self.require(converged, || format!("a shadow stays forked or unloaded: {copies:?}"));
     }
 
@@ -118,7 +118,7 @@ impl World {
         let readings = if setup.has_watch { 1300 * MS } else { 2 * 1300 * MS };
         let storing = 1100 * MS;
         self.run(micros(setup.timing.max_lag) + readings + storing);
-        let lowest = self.hosts.iter().map(|host| host.lasting.history.floor).min().unwrap();
+        let lowest = self.hosts.iter().map(|host| host.persistent.history.floor).min().unwrap();
         self.require(lowest >= version, || format!("a stored floor is {lowest}, long after version {version}"));
     }
 }

@@ -1,8 +1,9 @@
 //! Things that go wrong, and putting them right.
 
 use crate::helper::QuickStopFault;
+use crate::host::Host;
 use crate::world::{MS, Network, World, address};
-use leil_uraft::node::{Errand, Lasting, Node, Order, Progress};
+use leil_uraft::node::{AdminRequest, FlagChange, Node, PersistentState, Progress};
 
 impl World {
     pub fn terminate(&mut self, host: usize) {
@@ -19,15 +20,15 @@ impl World {
         self.note(host, "* state file is damaged");
         self.power_off(host);
         let machine = &mut self.hosts[host];
-        machine.lasting = Lasting { lost: true, ..Lasting::default() };
+        machine.persistent = PersistentState { lost: true, ..PersistentState::default() };
         machine.state_was_damaged = true;
     }
 
     pub fn lose_state(&mut self, host: usize) {
         self.note(host, "* state file is lost");
         self.power_off(host);
-        self.hosts[host].lasting = Lasting::default();
-        self.hosts[host].intended = Lasting::default();
+        self.hosts[host].persistent = PersistentState::default();
+        self.hosts[host].intended = PersistentState::default();
     }
 
     pub fn set_carrier(&mut self, host: usize, up: bool) {
@@ -35,12 +36,12 @@ impl World {
         self.wake_guards(host);
     }
 
-    pub fn order(&mut self, host: usize, order: Order) {
-        self.drive(host, |node, now| node.handle_order(now, order));
+    pub fn order(&mut self, host: usize, order: FlagChange) {
+        self.drive(host, |node, now| node.handle_flag_change(now, order));
     }
 
-    pub fn ask(&mut self, host: usize, executor: usize, id: u64, errand: Errand) -> Option<Progress> {
-        self.drive(host, |node, now| node.handle_errand(now, address(executor), id, errand))?
+    pub fn ask(&mut self, host: usize, executor: usize, id: u64, request: AdminRequest) -> Option<Progress> {
+        self.drive(host, |node, now| node.handle_request(now, address(executor), id, request))?
     }
 
     pub fn heal_network(&mut self) {
@@ -94,17 +95,21 @@ impl World {
         self.run(20 * MS);
         let is_stopping = |world: &World| {
             let mut daemons = world.hosts.iter().filter_map(|host| host.daemon.as_ref());
-            daemons.any(|daemon| daemon.node.snapshot().me().cannot_lead.as_deref() == Some("it is shutting down"))
+            daemons.any(|daemon| daemon.node.view().stopping)
         };
         let stopped = self.run_until(crate::checks::RECOVERY_BOUND, |world| !is_stopping(world));
         self.require(stopped, || "a daemon never finishes stopping".into());
         self.repair_all();
-        if self.hosts.iter().any(|host| host.intended.orders.serial > 0 || host.lasting.orders.serial > 0) {
+        let has_flags = |host: &Host| {
+            let in_memory = host.daemon.as_ref().map_or(0, |daemon| daemon.node.view().admin.flags().serial);
+            in_memory > 0 || host.persistent.flags.serial > 0
+        };
+        if self.hosts.iter().any(has_flags) {
             self.run(1100 * MS);
             for host in self.all() {
-                self.order(host, Order::Resume);
+                self.order(host, FlagChange::Resume);
                 for drained in self.all() {
-                    self.order(host, Order::Undrain(address(drained)));
+                    self.order(host, FlagChange::Undrain(address(drained)));
                 }
             }
         }

@@ -1,12 +1,15 @@
 //! One machine, and the daemon on it.
 
-use crate::classic_peer::ClassicPeer;
 use crate::data::Server;
 use crate::guard::Guards;
 use crate::helper::Helper;
+use crate::legacy_peer::LegacyPeer;
 use crate::world::{Happening, MS, Micros, World, address, host_of};
 use leil_uraft::guard::Order;
-use leil_uraft::node::{EventKind, Input, Kind, Lasting, Member, Node, Note, Output, Packet, Params, Snapshot, Timing};
+use leil_uraft::node::{
+    Event, Input, Kind, Member, Node, Output, Packet, Params, PersistentState, Progress, RuntimeState, Timing,
+};
+use leil_uraft::report::{self, Snapshot};
 use leil_uraft::time::{Time, ms};
 use leil_uraft::wire::Wire;
 
@@ -63,7 +66,7 @@ pub struct Daemon {
 pub struct Host {
     pub setup: Setup,
     pub daemon: Option<Daemon>,
-    pub classic: Option<ClassicPeer>,
+    pub legacy: Option<LegacyPeer>,
     pub starts: u64,
     wake: Micros,
     pub has_address: bool,
@@ -72,11 +75,11 @@ pub struct Host {
     pub helper: Helper,
     pub server: Server,
     /// The runtime file, which a reboot loses.
-    pub note: Note,
+    pub runtime: RuntimeState,
     /// The state file as it is on disk.
-    pub lasting: Lasting,
+    pub persistent: PersistentState,
     /// What the daemon last asked to have stored.
-    pub intended: Lasting,
+    pub intended: PersistentState,
     pub state_was_damaged: bool,
     had_lease: bool,
     pub disk_delay: Micros,
@@ -88,7 +91,7 @@ impl Host {
         Host {
             setup,
             daemon: None,
-            classic: None,
+            legacy: None,
             starts: 0,
             wake: Micros::MAX,
             has_address: false,
@@ -96,9 +99,9 @@ impl Host {
             guards: Guards::default(),
             helper: Helper::default(),
             server: Server::default(),
-            note: Note::default(),
-            lasting: Lasting::default(),
-            intended: Lasting::default(),
+            runtime: RuntimeState::default(),
+            persistent: PersistentState::default(),
+            intended: PersistentState::default(),
             state_was_damaged: false,
             had_lease: false,
             disk_delay: 5 * MS,
@@ -121,7 +124,7 @@ impl Host {
     }
 
     pub fn next_timer(&self) -> Micros {
-        self.wake.min(self.guards.next_timer()).min(self.classic.as_ref().map_or(Micros::MAX, ClassicPeer::next_tick))
+        self.wake.min(self.guards.next_timer()).min(self.legacy.as_ref().map_or(Micros::MAX, LegacyPeer::next_tick))
     }
 }
 
@@ -141,15 +144,15 @@ impl World {
     }
 
     pub fn start_daemon(&mut self, host: usize) {
-        let Host { setup, note, .. } = self.hosts[host];
-        if self.hosts[host].daemon.is_some() || self.hosts[host].classic.is_some() {
+        let Host { setup, runtime, .. } = self.hosts[host];
+        if self.hosts[host].daemon.is_some() || self.hosts[host].legacy.is_some() {
             return;
         }
         self.note(host, "* daemon starts");
         self.hosts[host].starts += 1;
         self.account.restarted(host);
         if let Some(upstream) = setup.upstream {
-            self.hosts[host].classic = Some(ClassicPeer::new(self.now, upstream, &setup.timing));
+            self.hosts[host].legacy = Some(LegacyPeer::new(self.now, upstream, &setup.timing));
             return;
         }
         let params = Params {
@@ -163,15 +166,15 @@ impl World {
             kind: setup.kind,
             priority: setup.priority,
             floating_ips: vec!["192.0.2.100".into()],
-            speaks_classic: true,
+            speaks_legacy: true,
             timing: setup.timing,
         };
         let mut nonces = self.rng.fork();
         let wire = Wire::new(Vec::new(), Box::new(move || nonces.u64(..)));
         let now = self.hosts[host].clock(self.now);
-        let node = Node::new(now, self.rng.fork(), params, note, self.hosts[host].lasting.clone());
+        let node = Node::new(now, self.rng.fork(), params, runtime, self.hosts[host].persistent.clone());
         self.hosts[host].daemon = Some(Daemon { node, wire, backlog: None });
-        self.hosts[host].intended = self.hosts[host].lasting.clone();
+        self.hosts[host].intended = self.hosts[host].persistent.clone();
         if setup.kind != Kind::Elector {
             self.start_guard(host);
         }
@@ -179,7 +182,7 @@ impl World {
     }
 
     pub fn kill_daemon(&mut self, host: usize) {
-        if self.hosts[host].classic.take().is_some() {
+        if self.hosts[host].legacy.take().is_some() {
             // Upstream's unit runs `demote` after any stop.
             self.drop_address(host);
             self.restart_server(host);
@@ -195,9 +198,9 @@ impl World {
         self.drop_address(host);
         let machine = &mut self.hosts[host];
         machine.daemon = None;
-        machine.classic = None;
+        machine.legacy = None;
         machine.wake = Micros::MAX;
-        machine.note = Note::default();
+        machine.runtime = RuntimeState::default();
         machine.guards.vanish();
         machine.helper.running = None;
         machine.server.stop();
@@ -235,14 +238,14 @@ impl World {
 
     pub fn snapshot(&mut self, host: usize) -> Option<Snapshot> {
         self.drive(host, Node::handle_timeout);
-        self.drive(host, |node, _| node.snapshot())
+        self.drive(host, |node, _| report::snapshot(&node.view()))
     }
 
     pub fn timer_expired(&mut self, host: usize) {
         if self.hosts[host].guards.next_timer() <= self.now {
             self.run_guards(host);
-        } else if self.hosts[host].classic.is_some() {
-            self.classic_tick(host);
+        } else if self.hosts[host].legacy.is_some() {
+            self.legacy_tick(host);
         } else {
             self.drive(host, Node::handle_timeout);
         }
@@ -258,8 +261,8 @@ impl World {
                 waiting @ (Happening::Datagram { .. } | Happening::Input { .. } | Happening::StoreEnded(_)),
                 Some(backlog),
             ) => backlog.push(waiting),
-            (Happening::Datagram { from, bytes }, _) if machine.classic.is_some() => {
-                self.classic_receive(host, from, &bytes)
+            (Happening::Datagram { from, bytes }, _) if machine.legacy.is_some() => {
+                self.legacy_receive(host, from, &bytes)
             }
             (Happening::Datagram { from, bytes }, _) => self.receive(host, from, &bytes),
             (Happening::Input { start, input }, _) if start == machine.starts => {
@@ -269,13 +272,15 @@ impl World {
                 self.answer_probe(host, with_version)
             }
             (Happening::Input { .. } | Happening::Probe { .. }, _) => {}
-            (Happening::Stored { start, lasting, heard }, _) if runs && start == machine.starts => {
-                machine.lasting = (*lasting).clone();
+            (Happening::Stored { start, persistent, heard }, _) if runs && start == machine.starts => {
+                machine.persistent = (*persistent).clone();
                 self.account.stored(host, heard);
-                self.happen(host, Happening::StoreEnded(lasting));
+                self.happen(host, Happening::StoreEnded(persistent));
             }
             (Happening::Stored { .. }, _) => {}
-            (Happening::StoreEnded(lasting), _) => _ = self.drive(host, |node, now| node.handle_stored(now, &lasting)),
+            (Happening::StoreEnded(persistent), _) => {
+                _ = self.drive(host, |node, now| node.handle_stored(now, &persistent))
+            }
             (Happening::VerbStep { run, last }, _) => self.verb_step(host, run, last),
             (Happening::FenceVerb { start, run, verb }, _) => self.fence_verb_ends(host, start, run, verb),
         }
@@ -308,26 +313,28 @@ impl World {
         let lease = node.lease();
         let deadline = node.poll_deadline();
         let stopped = node.has_stopped();
+        let invariants = node.check_invariants();
         machine.wake = machine.true_time(deadline);
         if !std::mem::replace(&mut machine.had_lease, lease.is_some()) && lease.is_some() {
             self.check_new_leader(host);
         }
+        self.require(invariants.is_ok(), || format!("node {host} breaks an invariant: {invariants:?}"));
         self.arm_guard(host, lease);
         let mut acknowledged = false;
         while let Some(output) = self.hosts[host].daemon.as_mut().unwrap().node.poll_output() {
             let machine = &mut self.hosts[host];
             match output {
-                Output::Note(note) => machine.note = note,
+                Output::WriteRuntime(runtime) => machine.runtime = runtime,
                 Output::Contacts(nodes) => machine.daemon.as_mut().unwrap().wire.set_peers(&nodes),
-                Output::Store(lasting) => {
-                    machine.intended = (*lasting).clone();
+                Output::Store(persistent) => {
+                    machine.intended = (*persistent).clone();
                     machine.disk_free_at = machine.disk_free_at.max(self.now + machine.disk_delay);
                     let delay = machine.disk_free_at - self.now;
                     let start = machine.starts;
                     self.schedule(
                         delay,
                         host,
-                        Happening::Stored { start, lasting, heard: self.account.last_heard(host) },
+                        Happening::Stored { start, persistent, heard: self.account.last_heard(host) },
                     );
                 }
                 Output::Send { to, packet } => {
@@ -344,10 +351,10 @@ impl World {
                 Output::Fence { generation } => self.order_guard(host, Order::Fence { generation }),
                 Output::CloseStaleConnections => self.close_stale_connection(host),
                 Output::CloseServedConnections => {}
-                Output::Event(event) if event.kind == EventKind::Version => {}
+                Output::Event(Event::Version(_)) => {}
                 Output::Event(event) => {
-                    acknowledged |= event.text.ends_with("stored on a majority");
-                    self.note(host, event.text);
+                    acknowledged |= matches!(event, Event::ChangeEnded { result: Progress::Done, .. });
+                    self.note(host, event.to_string());
                 }
             }
         }
@@ -355,7 +362,7 @@ impl World {
             self.record_acknowledged_list(host);
         }
         if stopped {
-            self.hosts[host].lasting = self.hosts[host].intended.clone();
+            self.hosts[host].persistent = self.hosts[host].intended.clone();
             self.kill_daemon(host);
         }
     }

@@ -4,13 +4,13 @@
 
 mod account;
 mod checks;
-mod classic_peer;
 mod clusters;
 mod data;
 mod faults;
 mod guard;
 mod helper;
 mod host;
+mod legacy_peer;
 mod membership;
 mod random_faults;
 mod scenarios;
@@ -78,7 +78,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::Floor, "stale master"),
         (Rule::UnreadMaster, "stale master"),
         (Rule::LostState, "stale master"),
-        (Rule::Branch, "forked"),
+        (Rule::Timeline, "forked"),
         (Rule::Ranking, "not the freshest"),
         (Rule::ColdStart, "not the freshest"),
         (Rule::FlushBeforeHandover, "handover lost"),

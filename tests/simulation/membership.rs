@@ -1,13 +1,13 @@
 //! Changes of members: asking for them, and what must hold of them.
 
 use crate::world::{MS, World, address, host_of};
-use leil_uraft::node::{Change, Errand, Progress};
+use leil_uraft::node::{AdminRequest, Change, Progress};
 
 impl World {
     /// The member list as `host` has it: the stored one, or else that of its configuration file.
     pub fn members_of(&self, host: usize) -> Vec<usize> {
-        let roster = &self.hosts[host].intended.roster;
-        if roster.is_stored() { roster.members.iter().copied().map(host_of).collect() } else { self.file_list(host) }
+        let list = &self.hosts[host].intended.list;
+        if list.is_stored() { list.members.iter().copied().map(host_of).collect() } else { self.file_list(host) }
     }
 
     pub fn file_list(&self, host: usize) -> Vec<usize> {
@@ -26,24 +26,24 @@ impl World {
             Change::Add(address(host))
         };
         self.note(leader, format!("* asked for {change:?}"));
-        self.ask(leader, leader, self.now, Errand::ChangeMembers(change))
+        self.ask(leader, leader, self.now, AdminRequest::ChangeMembers(change))
     }
 
     /// Call when a leader says that its list is stored on a majority.
     pub fn record_acknowledged_list(&mut self, leader: usize) {
-        let roster = self.hosts[leader].intended.roster.clone();
-        let has_it = |member: &&_| self.hosts[host_of(**member)].lasting.roster.stamp >= roster.stamp;
-        let copies = roster.members.iter().filter(has_it).count();
-        self.require(copies > roster.members.len() / 2, || format!("acknowledged with {copies} copies: {roster:?}"));
+        let list = self.hosts[leader].intended.list.clone();
+        let has_it = |member: &&_| self.hosts[host_of(**member)].persistent.list.version >= list.version;
+        let copies = list.members.iter().filter(has_it).count();
+        self.require(copies > list.members.len() / 2, || format!("acknowledged with {copies} copies: {list:?}"));
         self.check_list_of_leader(leader);
         self.checks.member_changes += 1;
-        self.checks.acknowledged = roster;
+        self.checks.acknowledged = list;
     }
 
     pub fn check_list_of_leader(&mut self, leader: usize) {
         let acknowledged = self.checks.acknowledged.clone();
-        let held = self.hosts[leader].intended.roster.clone();
-        let keeps = held.stamp.version > acknowledged.stamp.version || held.members == acknowledged.members;
+        let held = self.hosts[leader].intended.list.clone();
+        let keeps = held.version.changes > acknowledged.version.changes || held.members == acknowledged.members;
         self.require(keeps || !acknowledged.is_stored(), || {
             format!("a change was undone: {acknowledged:?} became {held:?}")
         });
@@ -54,7 +54,7 @@ impl World {
         let agree = |world: &World| {
             world.master().is_some_and(|master| {
                 let members = world.members_of(master);
-                let former = &world.hosts[master].intended.roster.former;
+                let former = &world.hosts[master].intended.list.former;
                 members.iter().all(|&member| world.members_of(member) == members)
                     && former.iter().all(|&gone| !world.members_of(host_of(gone)).contains(&host_of(gone)))
             })

@@ -2,7 +2,7 @@
 
 use crate::weights::{Weights, at_random};
 use crate::world::{MS, Network, World, address};
-use leil_uraft::node::{Errand, Note, Order};
+use leil_uraft::node::{AdminRequest, FlagChange, RuntimeState};
 use std::fmt::Debug;
 
 /// Repairs and operators' commands are drawn too, so that they fall among the faults.
@@ -125,7 +125,8 @@ impl World {
                 self.kill_daemon(victim);
                 let forgets_promises = self.rng.bool();
                 if forgets_promises {
-                    self.hosts[victim].note = Note { promoted: self.hosts[victim].note.promoted, ..Note::default() };
+                    self.hosts[victim].runtime =
+                        RuntimeState { promoted: self.hosts[victim].runtime.promoted, ..RuntimeState::default() };
                 }
                 self.start_daemon(victim);
             }
@@ -146,11 +147,16 @@ impl World {
             Fault::KeepKillingServer => self.hosts[other].server.keeps_dying = true,
             Fault::Switchover => {
                 let to = self.rng.bool().then(|| address(other));
-                self.ask(other, victim, self.now, Errand::Switchover { to });
+                self.ask(other, victim, self.now, AdminRequest::Switchover { to });
             }
             Fault::PauseOrDrain => {
                 let node = address(victim);
-                let order = self.rng.choice([Order::Pause, Order::Resume, Order::Drain(node), Order::Undrain(node)]);
+                let order = self.rng.choice([
+                    FlagChange::Pause,
+                    FlagChange::Resume,
+                    FlagChange::Drain(node),
+                    FlagChange::Undrain(node),
+                ]);
                 self.order(other, order.unwrap());
             }
             Fault::PowerOffAllHosts => {
@@ -179,7 +185,7 @@ impl World {
         self.checks.freshness_is_waived = true;
         if self.rng.bool() || !self.may_lose_state_files() {
             self.note(victim, "* an operator promotes it, accepting a loss");
-            self.ask(other, victim, self.now, Errand::Promote { accept_loss: true });
+            self.ask(other, victim, self.now, AdminRequest::Promote { accept_loss: true });
         } else {
             self.lose_state(victim);
         }

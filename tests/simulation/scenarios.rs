@@ -6,7 +6,7 @@ use crate::data::Data;
 use crate::helper::QuickStopFault;
 use crate::host::{Setup, Upstream};
 use crate::world::{MS, World, address};
-use leil_uraft::node::{Change, Errand, Kind, Order};
+use leil_uraft::node::{AdminRequest, Change, FlagChange, Kind};
 use leil_uraft::time::ms;
 use std::path::Path;
 
@@ -89,14 +89,14 @@ fn obey(world: &mut World, words: &[&str]) {
 
 fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) {
     world.checks.freshness_is_waived |= verb == "accept-loss";
-    let mut ask = |errand| _ = world.ask(host, host, world.now, errand);
+    let mut ask = |request| _ = world.ask(host, host, world.now, request);
     match verb {
-        "switchover" => ask(Errand::Switchover { to: Some(address(others[0])) }),
-        "accept-loss" => ask(Errand::Promote { accept_loss: true }),
-        "remove" => ask(Errand::ChangeMembers(Change::Remove(address(others[0])))),
-        "force" => ask(Errand::ForceMembers { survivors: others.iter().map(|id| 1 << id).sum() }),
-        "pause" => world.order(host, Order::Pause),
-        "resume" => world.order(host, Order::Resume),
+        "switchover" => ask(AdminRequest::Switchover { to: Some(address(others[0])) }),
+        "accept-loss" => ask(AdminRequest::Promote { accept_loss: true }),
+        "remove" => ask(AdminRequest::ChangeMembers(Change::Remove(address(others[0])))),
+        "force" => ask(AdminRequest::ForceMembers { survivors: others.iter().map(|id| 1 << id).sum() }),
+        "pause" => world.order(host, FlagChange::Pause),
+        "resume" => world.order(host, FlagChange::Resume),
         "boot" => world.boot(host),
         "power-off" => world.power_off(host),
         "terminate" => world.terminate(host),

@@ -5,7 +5,7 @@ use crate::data::Data;
 use crate::host::{Setup, Upstream};
 use crate::weights::{Weights, at_random, in_turn};
 use crate::world::{MS, World, address};
-use leil_uraft::node::{Errand, Kind, Order};
+use leil_uraft::node::{AdminRequest, FlagChange, Kind};
 use leil_uraft::time::ms;
 
 #[derive(Clone, Copy, Debug)]
@@ -207,13 +207,13 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
     let mut target = None;
     match world.record_fault(master, at_random(HANDOVERS, rng)) {
         Handover::Terminate => world.terminate(master),
-        Handover::Drain => world.order(asker, Order::Drain(address(master))),
-        Handover::Switchover => _ = world.ask(asker, master, 1, Errand::Switchover { to: None }),
+        Handover::Drain => world.order(asker, FlagChange::Drain(address(master))),
+        Handover::Switchover => _ = world.ask(asker, master, 1, AdminRequest::Switchover { to: None }),
         Handover::SwitchoverToSlowNode => {
             target = shadows(&world, master).pop();
             // The others are ready long before it is.
             world.hosts[target.unwrap()].helper.slowness = 500 * MS;
-            world.ask(asker, master, 1, Errand::Switchover { to: target.map(address) });
+            world.ask(asker, master, 1, AdminRequest::Switchover { to: target.map(address) });
         }
     }
     let limit = if target.is_some() { 4000 * MS } else { 2000 * MS };
@@ -287,7 +287,7 @@ fn step_down(world: &mut World, master: usize, cause: StepDown, request_id: u64)
     match world.record_fault(master, cause) {
         StepDown::Terminate => world.terminate(master),
         StepDown::KillServer => world.kill_server(master),
-        StepDown::Switchover => _ = world.ask(master, master, request_id, Errand::Switchover { to: None }),
+        StepDown::Switchover => _ = world.ask(master, master, request_id, AdminRequest::Switchover { to: None }),
     }
 }
 
@@ -447,7 +447,7 @@ fn mixed_cluster(rng: &mut fastrand::Rng) -> World {
         world.heal_network();
         world.run(500 * MS);
     }
-    for host in world.all().filter(|&host| world.hosts[host].classic.is_some()).collect::<Vec<_>>() {
+    for host in world.all().filter(|&host| world.hosts[host].legacy.is_some()).collect::<Vec<_>>() {
         world.kill_daemon(host);
         world.hosts[host].setup.upstream = None;
     }

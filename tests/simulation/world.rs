@@ -4,7 +4,7 @@ use crate::account::Account;
 use crate::checks::Checks;
 use crate::host::{Host, Setup};
 use leil_uraft::guard::policy::FenceVerb;
-use leil_uraft::node::{Input, Lasting, NodeId};
+use leil_uraft::node::{Input, NodeId, PersistentState};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -27,12 +27,12 @@ pub enum Happening {
     /// The state file reaches the disk.
     Stored {
         start: u64,
-        lasting: Box<Lasting>,
+        persistent: Box<PersistentState>,
         /// The master's last version that the host had heard when the write began.
         heard: u64,
     },
     /// The daemon learns of that, which a frozen one does late.
-    StoreEnded(Box<Lasting>),
+    StoreEnded(Box<PersistentState>),
     VerbStep {
         run: u64,
         last: bool,

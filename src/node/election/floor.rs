@@ -2,8 +2,8 @@
 //!
 //! Every node keeps one, and it rises with time alone. So it needs no leader, and outlasts any number of them.
 
-use crate::node::history::{Branch, History};
-use crate::node::message::Known;
+use crate::node::history::{History, Timeline};
+use crate::node::message::FloorReport;
 use crate::time::Time;
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -12,19 +12,19 @@ use std::time::Duration;
 const SAMPLES_PER_MAX_LAG: u32 = 64;
 
 pub struct Floor {
-    /// The versions here are those of this branch.
-    branch: Branch,
+    /// The versions here are those of this timeline.
+    timeline: Timeline,
     value: u64,
     /// Versions that are too young to be the floor, each with when it became known. Both rise.
     recent: VecDeque<(Time, u64)>,
-    advanced_at: Time,
+    rose_at: Time,
 }
 
 impl Floor {
     /// Nobody can tell how long a node was down, so all that it had stored counts as old.
     pub fn restored(history: &History, newest: u64) -> Floor {
         let value = history.floor.max(newest);
-        Floor { branch: history.branch, value, recent: VecDeque::new(), advanced_at: Time::ZERO }
+        Floor { timeline: history.timeline, value, recent: VecDeque::new(), rose_at: Time::ZERO }
     }
 
     pub fn value(&self) -> u64 {
@@ -37,21 +37,21 @@ impl Floor {
     }
 
     /// When that last rose.
-    pub fn advanced_at(&self) -> Time {
-        self.advanced_at
+    pub fn rose_at(&self) -> Time {
+        self.rose_at
     }
 
-    pub fn known(&self) -> Known {
-        Known { branch: self.branch, floor: self.value, newest: self.newest() }
+    pub fn report(&self) -> FloorReport {
+        FloorReport { timeline: self.timeline, floor: self.value, newest: self.newest() }
     }
 
     /// Some copy has reached `version` of the live history.
     pub fn observe(&mut self, now: Time, version: u64, max_lag: Duration) {
-        // Upstream's leaders record no branches, so under them a fork would pass for progress.
-        if version <= self.newest() || self.branch == Branch::default() {
+        // Upstream's leaders record no timelines, so under them a fork would pass for progress.
+        if version <= self.newest() || self.timeline == Timeline::default() {
             return;
         }
-        self.advanced_at = now;
+        self.rose_at = now;
         match self.recent.back_mut() {
             // Merging dates a change a little early, which errs toward a higher floor.
             Some((at, last)) if now.since(*at) < max_lag / SAMPLES_PER_MAX_LAG => *last = version,
@@ -71,9 +71,13 @@ impl Floor {
 
     /// Moves on to `history`. What its promotions gave up is no longer asked of anyone.
     pub fn follow(&mut self, history: &History) {
-        let kept = if history.branch == Branch::default() { None } else { history.credit(self.branch, u64::MAX) };
+        let kept = if history.timeline == Timeline::default() {
+            None
+        } else {
+            history.common_version(self.timeline, u64::MAX)
+        };
         let kept = kept.unwrap_or(0);
-        self.branch = history.branch;
+        self.timeline = history.timeline;
         self.value = self.value.min(kept).max(history.floor);
         for (_, version) in &mut self.recent {
             *version = kept.min(*version);
@@ -93,9 +97,13 @@ mod tests {
         Time::ZERO + ms(millis)
     }
 
-    fn history(term: u64, parent: u64, shared: u64) -> History {
-        let parent = Ancestor { branch: Branch { term: parent, tag: 0 }, shared, served: true };
-        History { branch: Branch { term, tag: 0 }, ancestors: [Some(parent), None, None, None], ..History::default() }
+    fn history(term: u64, parent: u64, common_version: u64) -> History {
+        let parent = Ancestor { timeline: Timeline { term: parent, tag: 0 }, common_version, served: true };
+        History {
+            timeline: Timeline { term, tag: 0 },
+            ancestors: [Some(parent), None, None, None],
+            ..History::default()
+        }
     }
 
     fn floor_of_100_and_200() -> Floor {

@@ -1,121 +1,265 @@
-//! What this node knows of how far the data has come, and what it asks of a candidate for that.
+//! What this node knows of how far the data has come, and so which copies may be promoted.
 
-use super::{Election, Role};
-use crate::node::exchange::Obstacle;
-use crate::node::history::Tail;
-use crate::node::message::{Card, Message, Readiness};
-use crate::node::params::{Kind, NodeId};
-use crate::node::rule::Rule;
-use crate::node::turn::{EventKind, Turn};
+use super::floor::Floor;
+use super::own_copy::OwnCopy;
+use crate::node::event::{Event, Excuse, Recovery};
+use crate::node::history::{Cause, History, Tail, Takeover, Timeline};
+use crate::node::message::{FloorReport, NodeState};
+use crate::node::obstacle::Obstacle;
+use crate::node::output::Context;
+use crate::node::params::{Kind, NodeId, Params};
+use crate::node::rule::{Rule, UnlessOff};
+use crate::node::status::ServiceStatus;
+use crate::node::stored::PersistentState;
+use crate::time::Time;
+use std::time::Duration;
 
-impl Election {
-    /// How much of the live history a copy has. With its state file lost, its word has to do.
-    pub(super) fn credit(&self, card: &Card) -> Option<u64> {
-        let version = card.server.version.unwrap_or(0);
-        if card.branch_lost { Some(version) } else { self.history.credit(card.branch, version) }
-    }
+pub struct Freshness {
+    me: NodeId,
+    max_lag: Duration,
+    history: History,
+    floor: Floor,
+    copy: OwnCopy,
+    /// The state file was unreadable, so `history` and `floor` may be behind what this node once knew.
+    state_lost: bool,
+    /// The same file said which timeline the copy is on.
+    timeline_lost: bool,
+}
 
-    /// Whether a copy may be promoted unasked.
-    pub(super) fn admits(&self, id: NodeId, card: &Card) -> Result<(), Obstacle> {
-        let needs = self.floor.value();
-        let is_masters_own = self.history.leader() == Some(id);
-        match self.history.credit(card.branch, card.server.version.unwrap_or(0)) {
-            None => Err(Obstacle::OtherBranch),
-            Some(has) if has < needs && Rule::Floor.applies() => Err(Obstacle::BelowFloor { has, needs }),
-            Some(_) if self.history.tail == Tail::Unread && !is_masters_own && Rule::UnreadMaster.applies() => {
-                Err(Obstacle::LagUnknown)
-            }
-            Some(_) => Ok(()),
+impl Freshness {
+    pub fn new(now: Time, params: &Params, stored: &PersistentState) -> Freshness {
+        Freshness {
+            me: params.me,
+            max_lag: params.timing.max_lag,
+            history: stored.history,
+            floor: Floor::restored(&stored.history, stored.newest),
+            copy: OwnCopy::new(now, params.me, params.kind, stored.timeline, stored.history.timeline),
+            state_lost: stored.lost,
+            timeline_lost: stored.lost || stored.timeline_lost,
         }
     }
 
-    pub(super) fn track_floor(&mut self, turn: &mut Turn) {
-        let own = Card { server: self.standing.server, branch: self.copy.branch, ..self.card };
-        self.observe_copy(turn, &own);
-        self.floor.advance(turn.now, self.params.timing.max_lag);
-        let owes_final_version = self.owes_final_version() && self.copy.branch == self.history.branch;
-        if let Some(version) = self.standing.final_version.filter(|&version| version >= self.floor.newest())
-            && owes_final_version
-        {
-            turn.event(EventKind::Notice, format!("the last master's final version is {version}"));
-            self.close_history(version);
+    pub fn set_max_lag(&mut self, max_lag: Duration) {
+        self.max_lag = max_lag;
+    }
+
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    pub fn floor(&self) -> u64 {
+        self.floor.value()
+    }
+
+    /// The highest version that is known to have existed.
+    pub fn newest(&self) -> u64 {
+        self.floor.newest()
+    }
+
+    pub fn newest_rose_at(&self) -> Time {
+        self.floor.rose_at()
+    }
+
+    pub fn report(&self) -> FloorReport {
+        self.floor.report()
+    }
+
+    pub fn own_copy(&self) -> &OwnCopy {
+        &self.copy
+    }
+
+    pub fn own_timeline(&self) -> Timeline {
+        self.copy.timeline()
+    }
+
+    pub fn state_is_lost(&self) -> bool {
+        self.state_lost
+    }
+
+    pub fn timeline_is_lost(&self) -> bool {
+        self.timeline_lost && self.own_timeline() == Timeline::default()
+    }
+
+    /// Whether `node`'s copy is fresh enough to be promoted unasked. "No stale master" rests on this.
+    pub fn admits(&self, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
+        let has = self.history.common_version(state.timeline, state.version()).ok_or(Obstacle::OtherTimeline)?;
+        let needs = self.floor().unless_off(Rule::Floor, 0);
+        let lag_is_unknown = self.history.tail == Tail::Unread && self.history.leader() != Some(node);
+        if has < needs {
+            Err(Obstacle::BelowFloor { has, needs })
+        } else if lag_is_unknown.unless_off(Rule::UnreadMaster, false) {
+            Err(Obstacle::LagUnknown)
+        } else {
+            Ok(())
         }
     }
 
-    /// This node has stopped being master, and the others wait to hear how far it came.
-    pub(super) fn owes_final_version(&self) -> bool {
-        self.history.tail == Tail::Unread
-            && self.history.leader() == Some(self.params.me)
-            && !matches!(self.role, Role::Leader(_))
+    /// How much of the live history a copy has, for ranking. If its timeline is lost, its version has to do.
+    pub fn common_version(&self, state: &NodeState) -> Option<u64> {
+        if state.timeline_lost {
+            Some(state.version())
+        } else {
+            self.history.common_version(state.timeline, state.version())
+        }
     }
 
-    /// The master has made its last change, and whoever follows must have it.
-    pub(super) fn close_history(&mut self, final_version: u64) {
-        self.floor.raise(final_version);
-        self.history.floor = self.floor.value();
-        self.history.set_tail(Tail::Final);
+    /// This node was the last master, and the others wait to hear how far it came.
+    pub fn owes_final_version(&self) -> bool {
+        self.history.tail == Tail::Unread && self.history.leader() == Some(self.me)
     }
 
-    fn observe_copy(&mut self, turn: &Turn, card: &Card) {
+    // What this node learns.
+
+    pub fn adopt(&mut self, history: &History) {
+        self.history = *history;
+        self.floor.follow(history);
+    }
+
+    /// Any node's copy shows how far the history has come.
+    pub fn observe_copy(&mut self, now: Time, state: &NodeState, has_leader: bool) {
         // While there is a master, files that nothing has loaded say nothing about it.
-        let counts = card.kind == Kind::Metadata && !(card.server.on_disk && self.leader().is_some());
-        if let Some(version) = self.history.credit(card.branch, card.server.version.unwrap_or(0)).filter(|_| counts) {
-            self.floor.observe(turn.now, version, self.params.timing.max_lag);
+        if state.kind == Kind::Metadata
+            && !(state.server.on_disk && has_leader)
+            && let Some(version) = self.history.common_version(state.timeline, state.version())
+        {
+            self.floor.observe(now, version, self.max_lag);
         }
     }
 
-    /// Call once the message's history has been taken in.
-    pub(super) fn learn_from(&mut self, turn: &mut Turn, from: NodeId, message: &Message) {
-        self.observe_copy(turn, &message.card);
-        let credit = |version| self.history.credit(message.known.branch, version).unwrap_or(0);
-        let (floor, newest) = (credit(message.known.floor), credit(message.known.newest));
-        self.floor.observe(turn.now, newest, self.params.timing.max_lag);
-        // A follower that has just restarted has too high a floor, which must not spread.
-        if self.leader().is_none_or(|leader| leader == from) && message.known.branch.term > 0 {
+    /// A peer's floor is taken over only if `trusted`. Its newest version always counts from now.
+    pub fn observe_report(&mut self, now: Time, report: &FloorReport, trusted: bool) {
+        let common = |version| self.history.common_version(report.timeline, version).unwrap_or(0);
+        let (floor, newest) = (common(report.floor), common(report.newest));
+        self.floor.observe(now, newest, self.max_lag);
+        if trusted && report.timeline != Timeline::default() {
             self.floor.raise(floor);
         }
-        if !self.card.state_lost {
+    }
+
+    pub fn follow_own_copy(&mut self, cx: &mut Context, service: &ServiceStatus, leader_version: Option<u64>) {
+        if let Some(event) = self.copy.follow(cx.now, &self.history, service, leader_version) {
+            cx.event(event);
+        }
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        self.floor.advance(now, self.max_lag);
+    }
+
+    pub fn recover_state(&mut self, cx: &mut Context, how: Recovery) {
+        if !std::mem::take(&mut self.state_lost) {
             return;
         }
-        let intact = self.peers.iter().filter(|peer| peer.card.is_some_and(|card| !card.state_lost)).count();
-        if message.card.readiness == Readiness::Leading {
-            self.recover_state(turn, "from the leader");
-        } else if intact > self.members.len() - self.quorum() {
-            // Every majority that this node was part of includes one of these.
-            self.floor.raise(self.floor.newest());
-            self.recover_state(turn, "from the other nodes");
+        if how == Recovery::FromPeers {
+            // The dates are lost, as at any restart.
+            self.floor.raise(self.newest());
+        }
+        cx.event(Event::StateRecovered(how));
+    }
+
+    // What a leader writes.
+
+    /// Starts a timeline with this node's copy, and tells what that loses.
+    pub fn begin_timeline(&mut self, cx: &mut Context, term: u64, cause: Cause, own: &NodeState) {
+        let common_version = self.common_version(own);
+        let lost = self.newest().saturating_sub(common_version.unwrap_or(own.version()));
+        // The winner of an election in between may have served, and been cut off before anyone heard of it.
+        let tail_is_known = self.history.tail == Tail::Final && term == self.history.term.saturating_add(1);
+        let exact = own.kind == Kind::Plain || (tail_is_known && common_version.is_some() && !own.timeline_lost);
+        if lost > 0 {
+            cx.event(Event::ChangesLost { count: lost, exact, excuse: self.excuse(cause, own) });
+        } else if !exact && self.history.served && self.history.leader() != Some(self.me) {
+            cx.event(Event::LossUnknown);
+        }
+        let lost = lost.saturating_add(self.history.lost_by_failed_promotions(own.timeline, own.version()));
+        let takeover = Takeover { leader: self.me, cause, unix_time: cx.wall_clock, lost, exact };
+        let timeline = Timeline { term, tag: cx.rng.u32(..) };
+        self.publish_floor();
+        self.adopt(&self.history.fork(timeline, own.timeline, own.version(), takeover));
+        self.copy.become_master_of(timeline);
+        self.recover_state(cx, Recovery::Elected);
+    }
+
+    fn excuse(&self, cause: Cause, own: &NodeState) -> Excuse {
+        if self.admits(self.me, own).is_ok() && !self.state_lost {
+            Excuse::WithinMaxLag
+        } else if cause == Cause::Forced {
+            Excuse::OperatorAccepted
+        } else {
+            Excuse::BestCopyLeft
         }
     }
 
-    pub(super) fn recover_state(&mut self, turn: &mut Turn, source: &str) {
-        if std::mem::take(&mut self.card.state_lost) {
-            turn.event(EventKind::Notice, format!("this node has recovered what its state file held, {source}"));
+    /// The same master goes on in a later term.
+    pub fn continue_timeline(&mut self, term: u64) {
+        self.history.term = term;
+        self.copy.become_master_of(self.history.timeline);
+    }
+
+    pub fn publish_floor(&mut self) {
+        self.history.floor = self.floor();
+    }
+
+    pub fn mark_served(&mut self) {
+        self.history.served = true;
+    }
+
+    pub fn set_tail(&mut self, tail: Tail) {
+        self.history.set_tail(tail);
+    }
+
+    /// The master has stopped writing, so whoever follows must have everything.
+    pub fn require_all_of(&mut self, final_version: u64) {
+        self.floor.raise(final_version.max(self.newest()));
+    }
+
+    /// Call after [`Freshness::require_all_of`], once this master is certain not to go on.
+    pub fn close_timeline(&mut self, successor: Option<NodeId>) {
+        self.publish_floor();
+        self.set_tail(Tail::Final);
+        self.copy.hand_over(successor, self.floor());
+    }
+
+    /// Call while this node doesn't lead.
+    pub fn tell_final_version(&mut self, cx: &mut Context, service: &ServiceStatus) {
+        // A lower version than is known, or another timeline, means that the copy has been replaced.
+        if let Some(version) = service.final_version
+            && self.owes_final_version()
+            && self.own_timeline() == self.history.timeline
+            && version >= self.newest()
+        {
+            cx.event(Event::FinalVersion(version));
+            self.require_all_of(version);
+            self.close_timeline(None);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::fixture::{Fixture, history, node, shadow, timeline};
+
+    #[test]
+    fn a_copy_is_admitted_by_what_it_shares_with_the_live_history() {
+        let mut freshness = Fixture::new().freshness;
+        freshness.adopt(&History { floor: 120, ..history(2, 100) });
+        let cases = [
+            (2, 120, Ok(())),
+            (2, 119, Err(Obstacle::BelowFloor { has: 119, needs: 120 })),
+            (1, 500, Err(Obstacle::BelowFloor { has: 100, needs: 120 })),
+            (9, 500, Err(Obstacle::OtherTimeline)),
+        ];
+        for (term, version, verdict) in cases {
+            assert_eq!(freshness.admits(node(0), &NodeState { timeline: timeline(term), ..shadow(version) }), verdict);
         }
     }
 
-    /// For a node that has lost its state: whether every copy is in sight, and none has more than `credit`.
-    pub(super) fn is_provably_freshest(&self, turn: &Turn, credit: Option<u64>) -> bool {
-        let own_is_known = self.params.kind != Kind::Metadata || self.card.server.version.is_some();
-        let credits = self.peers.iter().map(|peer| peer.card.map_or(peer.version(), |card| self.credit(&card)));
-        let best = credits.chain([self.credit(&self.card)]).flatten().max();
-        (own_is_known && self.first_missing_server(turn).is_none() && credit >= best) || !Rule::LostState.applies()
-    }
-
-    /// Call under a lease. A master whose version nobody has seen for too long may be any way ahead.
-    pub(super) fn publish_floor(&mut self, turn: &mut Turn) {
-        self.history.floor = self.floor.value();
-        let flushing = self.wants_flush().is_some();
-        let Role::Leader(reign) = &mut self.role else { return };
-        if !self.standing.serving || flushing {
-            reign.seen_at = turn.now;
-            return;
-        }
-        reign.seen_at = reign.seen_at.max(self.standing.read_at.unwrap_or_default()).max(self.floor.advanced_at());
-        let unread = turn.reached(reign.seen_at + self.params.timing.unread_limit());
-        if unread && self.history.tail != Tail::Unread {
-            let text = "the master's version cannot be read, so no other node would be promoted unasked";
-            turn.event(EventKind::Warning, text);
-        }
-        self.history.set_tail(if unread { Tail::Unread } else { Tail::Open });
+    #[test]
+    fn after_an_unread_master_only_its_own_copy_is_admitted() {
+        let mut freshness = Fixture::new().freshness;
+        freshness.set_tail(Tail::Unread);
+        assert_eq!(freshness.admits(node(1), &shadow(100)), Err(Obstacle::LagUnknown));
+        assert_eq!(freshness.admits(node(2), &shadow(100)), Ok(()));
     }
 }

@@ -1,302 +1,366 @@
-//! Leaving office in good order, so that the successor has every change there is.
+//! When a leader gives up the master, to whom, and how the successor comes to have every change.
+//!
+//! These are decisions only. `leading.rs` carries them out.
 
-use super::peer::Peer;
-use super::{Election, Role};
-use crate::node::exchange::{Cause, Flush, FlushMethod, Obstacle, Promotion, ServerState};
-use crate::node::history::Tail;
-use crate::node::message::{Card, Progress, Readiness};
+use super::eligibility::admits;
+use super::ranking::rank;
+use super::role::LeaderState;
+use super::view::View;
+use crate::node::history::Cause;
+use crate::node::message::{NodeState, Readiness};
+use crate::node::obstacle::Obstacle;
 use crate::node::params::NodeId;
-use crate::node::rule::Rule;
-use crate::node::turn::{EventKind, Turn};
+use crate::node::request::{AdminError, Progress};
+use crate::node::rule::{Rule, UnlessOff};
+use crate::node::status::{Flush, FlushMethod, Promotion, ServerState};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
 /// For a shadow that is behind to show any progress.
 const CATCH_UP_LIMIT: Duration = ms(2000);
-/// Doubles with each try that cost the clients an outage.
-const DRAIN_RETRY: Duration = ms(5000);
 /// Without `quick-stop`, each try may cut off the last changes, and a shutdown can't be refused.
 const MAX_SHUTDOWN_TRIES: u32 = 5;
 
 #[derive(Clone, Copy)]
 pub struct Handover {
-    pub since: Time,
+    began: Time,
     cause: Cause,
     target: Option<NodeId>,
     phase: Phase,
     /// The sum of the possible successors' versions, and when that or the phase last changed.
-    progress: (u64, Time),
+    progress: u64,
+    progress_at: Time,
+    /// No shadow caught up, so trying again would gain nothing.
+    is_last_try: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    /// A successor must reach the version that the master had just after the request.
-    CatchingUp(Option<u64>),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    ReadingVersion,
+    /// The master still serves, until a successor has this version.
+    CatchingUp(u64),
     /// The master is stopping its writes, and will then tell its final version.
     Flushing(FlushMethod),
-    /// A successor must reach that version.
+    /// It has, and that is now the floor, which a successor must reach.
     Flushed(FlushMethod, u64),
-    /// The server has died, and its last changes are still on their way to the shadows.
-    Draining,
+    /// Not planned: the server has died, and its last changes are still on their way to the shadows.
+    AfterCrash,
 }
 
-impl Election {
-    pub(super) fn wants_flush(&self) -> Option<FlushMethod> {
-        match self.handover()?.phase {
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    Wait,
+    Begin(Cause, Phase),
+    Enter(Phase),
+    /// A shutdown goes on to flush although no shadow has caught up.
+    FlushAnyway,
+    /// The leader stays.
+    Abandon(AdminError),
+    Leave(Departure),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Departure {
+    pub cause: Cause,
+    pub successor: Option<NodeId>,
+    pub last_changes: LastChanges,
+    /// For the operator who asked, where it is not simply that the leader stepped down.
+    pub result: Option<Progress>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastChanges {
+    /// The floor is the master's final version.
+    Flushed,
+    /// The leader left by choice, so nobody may follow it until it has read its final version.
+    Owed,
+    /// As after any crash, the floor says how many may be lost.
+    AtRisk,
+    /// A server that has answered nobody for `URAFT_HANG_TIMEOUT` is taken to have made none.
+    NoneSinceHang,
+}
+
+/// The next thing for a leader to do about leaving, if anything.
+pub fn next_step(view: &View, leader: &LeaderState) -> Step {
+    let after_crash = leader.handover.is_some_and(|handover| handover.phase == Phase::AfterCrash);
+    match (view.service.fault, leader.handover) {
+        (Some(Cause::ServerDied), _) if view.service.watched && !after_crash => {
+            Step::Begin(Cause::ServerDied, Phase::AfterCrash)
+        }
+        (Some(Cause::ServerHung), _) => leave(view, Cause::ServerHung, None, LastChanges::NoneSinceHang),
+        (Some(cause), _) if !(after_crash && cause == Cause::ServerDied) => {
+            leave(view, cause, None, LastChanges::AtRisk)
+        }
+        (_, Some(_)) if leader.lease.is_none() => Step::Leave(Departure {
+            cause: Cause::QuorumLost,
+            successor: None,
+            last_changes: LastChanges::AtRisk,
+            result: None,
+        }),
+        (_, Some(handover)) => handover.next_step(view, leader.missed_flushes),
+        (_, None) => reason_to_leave(view, leader),
+    }
+}
+
+/// For a leader whose server has no fault.
+fn reason_to_leave(view: &View, leader: &LeaderState) -> Step {
+    let serving = view.service.serving;
+    if view.stopping {
+        if !serving || leader.lease.is_none() {
+            leave_unflushed(view, Cause::Shutdown, None)
+        } else if view.admin.is_paused() || prospects(view, None).next().is_none() {
+            Step::Begin(Cause::Shutdown, Phase::Flushing(FlushMethod::Fence))
+        } else {
+            Step::Begin(Cause::Shutdown, Phase::ReadingVersion)
+        }
+    } else if view.admin.is_paused() {
+        Step::Wait
+    } else if promotion_should_give_way(view) {
+        leave_unflushed(view, Cause::PromotionFailed, None)
+    } else if view.admin.is_drained(view.me())
+        && leader.lease.is_some()
+        && view.now >= leader.next_drain
+        && (!serving || fit_followers(view).next().is_some())
+    {
+        Step::Begin(Cause::Drain, Phase::ReadingVersion)
+    } else {
+        Step::Wait
+    }
+}
+
+pub fn promotion_should_give_way(view: &View) -> bool {
+    let has_all_loaded = |state: &NodeState| {
+        let is_loaded = state.server.state.is_shadow() && !state.server.on_disk;
+        is_loaded && view.freshness.common_version(state) >= Some(view.freshness.newest())
+    };
+    match view.service.promotion {
+        Promotion::Normal => false,
+        Promotion::Loading => fit_followers(view).any(|(_, state)| has_all_loaded(state)),
+        Promotion::Stuck => fit_followers(view).next().is_some(),
+    }
+}
+
+impl Handover {
+    pub fn new(now: Time, cause: Cause, target: Option<NodeId>, phase: Phase) -> Handover {
+        Handover { began: now, cause, target, phase, progress: 0, progress_at: now, is_last_try: false }
+    }
+
+    pub fn began(&self) -> Time {
+        self.began
+    }
+
+    pub fn flush_method(&self) -> Option<FlushMethod> {
+        match self.phase {
             Phase::Flushing(method) | Phase::Flushed(method, _) => Some(method),
-            Phase::CatchingUp(_) | Phase::Draining => None,
+            Phase::ReadingVersion | Phase::CatchingUp(_) | Phase::AfterCrash => None,
         }
     }
 
-    pub(super) fn handover(&self) -> Option<Handover> {
-        if let Role::Leader(reign) = &self.role { reign.handover } else { None }
+    pub fn enter(&mut self, now: Time, phase: Phase) {
+        self.phase = phase;
+        self.progress = 0;
+        self.progress_at = now;
     }
 
-    fn set_handover(&mut self, handover: Option<Handover>) {
-        if let Role::Leader(reign) = &mut self.role {
-            reign.handover = handover;
+    pub fn flush_anyway(&mut self, now: Time) {
+        self.enter(now, Phase::Flushing(FlushMethod::QuickStop));
+        self.is_last_try = true;
+    }
+
+    /// A number that rises as any shadow comes nearer to the version that this phase waits for.
+    pub fn progress_in(&self, view: &View) -> u64 {
+        let (Phase::CatchingUp(goal) | Phase::Flushed(_, goal)) = self.phase else { return 0 };
+        let reached = |(_, state)| view.freshness.common_version(state).unwrap_or(0).min(goal);
+        prospects(view, self.target).map(reached).fold(0, u64::saturating_add)
+    }
+
+    pub fn note_progress(&mut self, now: Time, progress: u64) {
+        if progress > self.progress {
+            self.progress = progress;
+            self.progress_at = now;
         }
     }
 
-    pub(super) fn begin_handover(&mut self, turn: &mut Turn, cause: Cause, target: Option<NodeId>) {
-        turn.event(EventKind::Notice, format!("handing over: {cause}"));
-        self.begin_phase(turn, cause, target, Phase::CatchingUp(None));
-    }
-
-    fn begin_phase(&mut self, turn: &Turn, cause: Cause, target: Option<NodeId>, phase: Phase) {
-        self.set_handover(Some(Handover { since: turn.now, cause, target, phase, progress: (0, turn.now) }));
-        self.next_round = turn.now;
-    }
-
-    pub(super) fn hand_over(&mut self, turn: &mut Turn) {
-        let draining = self.handover().is_some_and(|handover| handover.phase == Phase::Draining);
-        match self.standing.wants_out {
-            Some(Cause::ServerDied) if draining => {}
-            Some(cause @ Cause::ServerDied) if self.standing.watched => {
-                self.begin_phase(turn, cause, None, Phase::Draining);
-            }
-            Some(cause) => {
-                if cause == Cause::ServerHung {
-                    // A server that has answered nobody for so long is taken to have made no changes.
-                    self.history.set_tail(Tail::Open);
-                }
-                return self.leave(turn, cause, None);
-            }
-            None if self.handover().is_some() => {}
-            None if self.stopping && (!self.standing.serving || self.lease.is_none()) => {
-                return self.leave_unflushed(turn, Cause::Shutdown, None);
-            }
-            None if self.stopping && (self.orders.paused || self.prospects(turn, None).next().is_none()) => {
-                self.begin_phase(turn, Cause::Shutdown, None, Phase::Flushing(FlushMethod::Fence));
-            }
-            None if self.stopping => self.begin_handover(turn, Cause::Shutdown, None),
-            None if self.orders.paused => {}
-            None if self.should_abandon_promotion(turn) => {
-                turn.event(EventKind::Warning, "the promotion makes no progress, and another node can take over");
-                return self.leave_unflushed(turn, Cause::PromotionFailed, None);
-            }
-            None => self.drain_when_ordered(turn),
-        }
-        match self.handover() {
-            Some(_) if self.lease.is_none() => self.step_down(turn, Cause::QuorumLost, None),
-            Some(handover) => self.advance(turn, handover),
-            None => {}
-        }
-    }
-
-    fn should_abandon_promotion(&self, turn: &Turn) -> bool {
-        let has_all_loaded = |card: &Card| {
-            let loaded = matches!(card.server.state, ServerState::Shadow | ServerState::Disconnected);
-            loaded && !card.server.on_disk && self.credit(card) >= Some(self.floor.newest())
-        };
-        match self.standing.promotion {
-            Promotion::Normal => false,
-            Promotion::Loading => self.heirs(turn).any(|(_, card)| has_all_loaded(card)),
-            Promotion::Stuck => self.heirs(turn).next().is_some(),
-        }
-    }
-
-    fn drain_when_ordered(&mut self, turn: &mut Turn) {
-        if self.orders.drained.contains(&self.params.me)
-            && self.lease.is_some()
-            && (!self.standing.serving || self.heirs(turn).next().is_some())
-            && let Role::Leader(reign) = &mut self.role
-            && turn.due(&mut reign.next_drain, DRAIN_RETRY * 2u32.pow(reign.tries.min(6)))
-        {
-            self.begin_handover(turn, Cause::Drain, None);
-        }
-    }
-
-    fn advance(&mut self, turn: &mut Turn, mut handover: Handover) {
-        let Handover { cause, target, phase, .. } = handover;
-        let stalled = self.is_stalled(turn, &mut handover);
-        self.set_handover(Some(handover));
-        let next = |phase| Handover { phase, progress: (0, turn.now), ..handover };
-        let flushing = next(Phase::Flushing(FlushMethod::QuickStop));
-        match (phase, self.standing.flush) {
-            (Phase::Draining, _) => {
-                let drained =
-                    |card: &Card| card.readiness == Readiness::Attentive && card.server.state != ServerState::Shadow;
-                if stalled || self.heirs(turn).all(|(_, card)| drained(card)) {
-                    self.leave(turn, cause, None);
-                }
-            }
-            // The promotion has not ended, and there may be no end to wait for.
-            (Phase::CatchingUp(_), _) if !self.standing.serving => {
-                self.errands.finish();
-                self.leave_unflushed(turn, cause, target);
-            }
-            (Phase::CatchingUp(None), _) if self.standing.read_at >= Some(handover.since) => {
-                self.advance(turn, next(Phase::CatchingUp(self.standing.server.version.or(Some(0)))));
-            }
-            // The successor will need such a node's promise, above all if this one exits.
-            (Phase::CatchingUp(_), _) if !stalled && self.live_cards(turn).any(|(_, card)| card.bound) => {}
-            (Phase::CatchingUp(Some(version)), _) if let Some(successor) = self.caught_up(turn, target, version) => {
-                if !Rule::FlushBeforeHandover.applies() {
-                    return self.step_down(turn, cause, Some(successor));
-                }
-                self.errands.report(Progress::Working("the master is sending its last changes".into()));
-                self.advance(turn, flushing);
-            }
-            (Phase::CatchingUp(_), _)
-                if self.stopping && (stalled || self.prospects(turn, target).next().is_none()) =>
-            {
-                turn.event(EventKind::Warning, "no shadow is catching up; stopping the master all the same");
-                if let Role::Leader(reign) = &mut self.role {
-                    reign.tries = MAX_SHUTDOWN_TRIES;
-                }
-                self.advance(turn, flushing);
-            }
-            (Phase::CatchingUp(None), _) if stalled => self.abandon(turn, "the master's version cannot be read"),
-            (Phase::CatchingUp(_), _) if stalled => self.abandon(turn, "no successor caught up in time"),
-            (Phase::CatchingUp(_), _) => {}
-            (Phase::Flushing(method), Flush::Done { final_version }) => {
-                self.floor.raise(final_version.max(self.floor.newest()));
-                self.advance(turn, next(Phase::Flushed(method, self.floor.value())));
-            }
-            (Phase::Flushing(_), Flush::Refused) => self.abandon(turn, "quick-stop failed"),
-            (Phase::Flushing(_), _) if stalled => {
-                self.history.set_tail(Tail::Unread);
-                self.errands
-                    .refuse("the master's final version is not known, and no successor is promoted until it is");
-                self.leave(turn, cause, target);
-            }
-            (Phase::Flushing(_), _) => {}
-            (Phase::Flushed(method, version), _) => self.await_successor(turn, handover, method, version, stalled),
-        }
-    }
-
-    /// Whether the phase has gone on for too long without progress.
-    fn is_stalled(&self, turn: &Turn, handover: &mut Handover) -> bool {
-        let timing = self.params.timing;
+    /// When the phase will have gone on for too long without progress.
+    pub fn deadline(&self, view: &View) -> Time {
+        let timing = view.timing();
         let catch_up = CATCH_UP_LIMIT.max(timing.promise);
-        let (goal, limit) = match handover.phase {
+        let limit = match self.phase {
             // The master serves meanwhile, and a shutdown has no second chance.
-            Phase::CatchingUp(goal) if self.stopping => (goal, catch_up.max(timing.stall_limit())),
-            Phase::CatchingUp(goal) => (goal, catch_up),
+            Phase::ReadingVersion | Phase::CatchingUp(_) if view.stopping => catch_up.max(timing.stall_limit()),
+            Phase::ReadingVersion | Phase::CatchingUp(_) | Phase::Flushed(..) => catch_up,
             // Once for `quick-stop`, and once more for finding out what came of it.
-            Phase::Flushing(_) => (None, timing.stall_limit() * 2),
-            Phase::Flushed(_, goal) => (Some(goal), catch_up),
-            Phase::Draining => (None, timing.fence_time()),
+            Phase::Flushing(_) => timing.stall_limit() * 2,
+            Phase::AfterCrash => timing.fence_time(),
         };
-        let reached = self.prospects(turn, handover.target).map(|(_, card)| self.credit(card).min(goal).unwrap_or(0));
-        let sum = reached.fold(0, u64::saturating_add);
-        if sum > handover.progress.0 {
-            handover.progress = (sum, turn.now);
-        }
-        turn.reached(handover.progress.1 + limit)
+        self.progress_at + limit
     }
 
-    fn await_successor(
-        &mut self,
-        turn: &mut Turn,
-        handover: Handover,
-        method: FlushMethod,
-        version: u64,
-        stalled: bool,
-    ) {
-        if method == FlushMethod::Fence {
-            return self.complete(turn, handover, None);
-        } else if let Some(successor) = self.caught_up(turn, handover.target, version) {
-            return self.complete(turn, handover, Some(successor));
-        } else if !stalled {
-            return;
-        }
-        let Role::Leader(reign) = &mut self.role else { return };
-        reign.tries += 1;
-        // Only a master that was fenced, and not stopped, can simply go on.
-        if self.standing.serving && (!self.stopping || reign.tries < MAX_SHUTDOWN_TRIES) {
-            return self.abandon(turn, "the last changes did not reach the successor");
-        }
-        self.complete(turn, handover, self.caught_up(turn, None, version));
-    }
-
-    fn complete(&mut self, turn: &mut Turn, handover: Handover, successor: Option<NodeId>) {
-        match successor {
-            Some(id) if handover.target.is_some_and(|target| target != id) => {
-                let other = self.label(id);
-                self.errands.refuse(&format!("the last changes did not reach the node named, so {other} takes over"));
-            }
-            Some(_) => self.errands.finish(),
-            None if self.stopping && !self.orders.paused && !self.peers.is_empty() => {
-                let text = format!("leaving with no successor; the next master needs version {}", self.floor.value());
-                turn.event(EventKind::Warning, text);
-            }
-            None => {
-                self.errands.refuse("no shadow received the last changes, so the old master will return from its disk")
+    fn next_step(&self, view: &View, missed_flushes: u32) -> Step {
+        let stalled = view.now >= self.deadline(view);
+        match self.phase {
+            Phase::ReadingVersion | Phase::CatchingUp(_) => self.before_flush(view, stalled),
+            Phase::Flushing(method) => match view.service.flush {
+                Flush::Done { final_version } => {
+                    Step::Enter(Phase::Flushed(method, final_version.max(view.freshness.newest())))
+                }
+                Flush::Refused => Step::Abandon(AdminError::QuickStopFailed),
+                Flush::Pending if stalled => {
+                    let step = leave(view, self.cause, self.target, LastChanges::Owed);
+                    step.with_result(Progress::Refused(AdminError::FinalVersionUnknown))
+                }
+                Flush::Pending => Step::Wait,
+            },
+            // Nobody is to follow.
+            Phase::Flushed(FlushMethod::Fence, _) => self.complete(view, None),
+            Phase::Flushed(_, version) => self.after_flush(view, version, stalled, missed_flushes),
+            Phase::AfterCrash => {
+                let has_all_there_is = |state: &NodeState| {
+                    state.readiness == Readiness::FollowingHandover && state.server.state != ServerState::Shadow
+                };
+                let is_over = stalled || fit_followers(view).all(|(_, state)| has_all_there_is(state));
+                if is_over { leave(view, self.cause, None, LastChanges::AtRisk) } else { Step::Wait }
             }
         }
-        // Not before now: a master that was only fenced might have gone on.
-        self.close_history(self.floor.value());
-        self.copy.handed_over = successor.map(|successor| (successor, self.floor.value()));
-        self.step_down(turn, handover.cause, successor);
     }
 
-    fn abandon(&mut self, turn: &mut Turn, why: &str) {
-        turn.event(EventKind::Warning, format!("the handover is off, and this node goes on leading: {why}"));
-        self.errands.refuse(why);
-        self.set_handover(None);
-    }
-
-    /// Leaves by choice with no final version. If clients may have written, the others must wait for it.
-    fn leave_unflushed(&mut self, turn: &mut Turn, cause: Cause, target: Option<NodeId>) {
-        let may_have_writes = self.history.served || self.standing.server.state == ServerState::Master;
-        if may_have_writes && self.lease.is_some() {
-            self.history.set_tail(Tail::Unread);
+    fn before_flush(&self, view: &View, stalled: bool) -> Step {
+        // The promotion has not ended, and there may be no end to wait for.
+        if !view.service.serving {
+            return leave_unflushed(view, self.cause, self.target).with_result(Progress::Done);
         }
-        self.leave(turn, cause, target);
+        if self.phase == Phase::ReadingVersion && view.service.read_at >= Some(self.began) {
+            return Step::Enter(Phase::CatchingUp(view.own.version()));
+        }
+        // The successor will need such a node's promise, above all if this one exits.
+        if !stalled && view.in_contact().any(|(_, state)| state.just_started) {
+            return Step::Wait;
+        }
+        if let Phase::CatchingUp(version) = self.phase
+            && self.caught_up(view, self.target, version).is_some()
+        {
+            let flush = Step::Enter(Phase::Flushing(FlushMethod::QuickStop));
+            return flush
+                .unless_off(Rule::FlushBeforeHandover, leave(view, self.cause, self.target, LastChanges::AtRisk));
+        }
+        match self.phase {
+            _ if view.stopping && (stalled || prospects(view, self.target).next().is_none()) => Step::FlushAnyway,
+            _ if !stalled => Step::Wait,
+            Phase::ReadingVersion => Step::Abandon(AdminError::VersionUnreadable),
+            _ => Step::Abandon(AdminError::NotCaughtUp),
+        }
     }
 
-    fn leave(&mut self, turn: &mut Turn, cause: Cause, target: Option<NodeId>) {
-        let best = self.heirs(turn).max_by_key(|(peer, card)| {
-            let rank = self.rank(peer.id, card);
-            (rank.credit, !card.bound, rank)
-        });
-        self.step_down(turn, cause, target.or(best.map(|(peer, _)| peer.id)));
+    fn after_flush(&self, view: &View, final_version: u64, stalled: bool, missed_flushes: u32) -> Step {
+        let may_try_again = !view.stopping || (!self.is_last_try && missed_flushes + 1 < MAX_SHUTDOWN_TRIES);
+        match self.caught_up(view, self.target, final_version) {
+            Some(successor) => self.complete(view, Some(successor)),
+            None if !stalled => Step::Wait,
+            // A master that was only fenced, and not stopped, can simply go on.
+            None if view.service.serving && may_try_again => Step::Abandon(AdminError::FlushMissed),
+            None => self.complete(view, self.caught_up(view, None, final_version)),
+        }
     }
 
-    /// The followers that could lead.
-    pub(super) fn heirs<'a>(&'a self, turn: &'a Turn) -> impl Iterator<Item = (&'a Peer, &'a Card)> {
-        self.live_cards(turn).filter(|(peer, card)| card.obstacle.is_none() && self.judge(peer.id, card).is_ok())
-    }
-
-    /// The followers that may come to be able to lead with no operator's help.
-    fn prospects<'a>(&'a self, turn: &'a Turn, target: Option<NodeId>) -> impl Iterator<Item = (&'a Peer, &'a Card)> {
-        use Obstacle::{Drained, Elector, NotMember, Stopping};
-        self.live_cards(turn).filter(move |(peer, card)| {
-            target.is_none_or(|target| target == peer.id)
-                && !matches!(card.obstacle, Some(Elector | Stopping | Drained | NotMember))
+    fn complete(&self, view: &View, successor: Option<NodeId>) -> Step {
+        let result = match successor {
+            Some(node) if self.target.is_none_or(|target| target == node) => Progress::Done,
+            Some(node) => Progress::Refused(AdminError::OtherSuccessor(view.name(node))),
+            None => Progress::Refused(AdminError::FlushMissedAndStopped),
+        };
+        Step::Leave(Departure {
+            cause: self.cause,
+            successor,
+            last_changes: LastChanges::Flushed,
+            result: Some(result),
         })
     }
 
-    fn caught_up(&self, turn: &Turn, target: Option<NodeId>, version: u64) -> Option<NodeId> {
-        let flushed = self.wants_flush().is_some();
-        let ready = self.heirs(turn).filter(|(peer, card)| {
-            target.is_none_or(|target| target == peer.id)
-                && card.readiness == Readiness::Attentive
-                && (flushed || card.server.state != ServerState::Disconnected)
-                && self.credit(card) >= Some(version)
+    /// The best follower that has `version`, or `target` if there is one and it has.
+    fn caught_up(&self, view: &View, target: Option<NodeId>, version: u64) -> Option<NodeId> {
+        let master_has_stopped = self.flush_method().is_some();
+        let ready = fit_followers(view).filter(|&(node, state)| {
+            target.is_none_or(|target| target == node)
+                && state.readiness == Readiness::FollowingHandover
+                && (master_has_stopped || state.server.state != ServerState::Disconnected)
+                && view.freshness.common_version(state) >= Some(version)
         });
-        ready.max_by_key(|(peer, card)| self.rank(peer.id, card)).map(|(peer, _)| peer.id)
+        ready.max_by_key(|&(node, state)| rank(view, node, state)).map(|(node, _)| node)
+    }
+}
+
+impl Step {
+    fn with_result(self, result: Progress) -> Step {
+        match self {
+            Step::Leave(departure) => Step::Leave(Departure { result: Some(result), ..departure }),
+            other => other,
+        }
+    }
+}
+
+/// Leaves by choice, but with no final version.
+fn leave_unflushed(view: &View, cause: Cause, target: Option<NodeId>) -> Step {
+    let may_have_writes = view.freshness.history().served || view.own.server.state == ServerState::Master;
+    let last_changes =
+        if may_have_writes && view.role.lease().is_some() { LastChanges::Owed } else { LastChanges::AtRisk };
+    leave(view, cause, target, last_changes)
+}
+
+fn leave(view: &View, cause: Cause, target: Option<NodeId>, last_changes: LastChanges) -> Step {
+    let best = fit_followers(view).max_by_key(|&(node, state)| {
+        let rank = rank(view, node, state);
+        // One that has just started can't even vote for itself yet.
+        (rank.data, !state.just_started, rank)
+    });
+    Step::Leave(Departure { cause, successor: target.or(best.map(|(node, _)| node)), last_changes, result: None })
+}
+
+/// The followers that could lead now.
+pub fn fit_followers<'a>(view: &View<'a>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
+    view.in_contact().filter(|&(node, state)| state.obstacle.is_none() && admits(view, node, state).is_ok())
+}
+
+/// The followers that may come to be able to lead with no operator's help.
+fn prospects<'a>(view: &View<'a>, target: Option<NodeId>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
+    use Obstacle::{Drained, Elector, NotMember, Stopping};
+    view.in_contact().filter(move |&(node, state)| {
+        target.is_none_or(|target| target == node)
+            && !matches!(state.obstacle, Some(Elector | Stopping | Drained | NotMember))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::fixture::{Fixture, node, shadow};
+
+    /// Node 0 hands over to node 1, which has had `version` for `waited` ms.
+    fn step(phase: Phase, version: u64, waited: u64, setup: fn(&mut Fixture)) -> Step {
+        let mut fixture = Fixture::new();
+        let handover = Handover::new(fixture.now, Cause::Switchover, Some(node(1)), phase);
+        fixture.service.serving = true;
+        fixture.wait(waited);
+        fixture.hear(1, NodeState { readiness: Readiness::FollowingHandover, ..shadow(version) });
+        setup(&mut fixture);
+        handover.next_step(&fixture.view(), 0)
+    }
+
+    #[test]
+    fn the_master_serves_until_the_target_has_caught_up() {
+        let phase = Phase::CatchingUp(100);
+        assert_eq!(step(phase, 100, 0, |_| {}), Step::Enter(Phase::Flushing(FlushMethod::QuickStop)));
+        assert_eq!(step(phase, 99, 1999, |_| {}), Step::Wait);
+        assert_eq!(step(phase, 99, 2000, |_| {}), Step::Abandon(AdminError::NotCaughtUp));
+        assert_eq!(step(phase, 99, 29_999, |f| f.stopping = true), Step::Wait);
+        assert_eq!(step(phase, 99, 30_000, |f| f.stopping = true), Step::FlushAnyway);
+    }
+
+    #[test]
+    fn only_a_node_with_the_final_version_is_named() {
+        let phase = Phase::Flushed(FlushMethod::QuickStop, 100);
+        let successor = |step| if let Step::Leave(departure) = step { departure.successor } else { panic!("{step:?}") };
+        assert_eq!(successor(step(phase, 100, 0, |_| {})), Some(node(1)));
+        assert_eq!(successor(step(phase, 99, 2000, |f| f.service.serving = false)), None);
+        assert_eq!(step(phase, 99, 2000, |_| {}), Step::Abandon(AdminError::FlushMissed));
     }
 }

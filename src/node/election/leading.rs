@@ -1,170 +1,216 @@
-//! Holding office: heartbeats, the lease and its grace, and the floor.
+//! A leader's step: its lease, what it publishes of the data, any handover, and its heartbeat.
 
-use super::handover::Handover;
-use super::{Election, Role};
-use crate::node::exchange::Cause;
-use crate::node::history::{Branch, Tail, Takeover};
-use crate::node::message::{Body, ClassicBody, Release};
-use crate::node::params::{Kind, NodeId};
-use crate::node::turn::{EventKind, Output, Turn};
-use crate::time::{Time, millis};
+use super::handover::{self, Departure, Handover, LastChanges, Phase, Step};
+use super::{Election, legacy};
+use crate::node::event::Event;
+use crate::node::history::{Cause, Tail};
+use crate::node::message::Body;
+use crate::node::output::{Context, Output};
+use crate::node::params::NodeId;
+use crate::node::request::{AdminError, AdminStep, Progress};
+use crate::time::{Time, ms};
+use std::time::Duration;
 
-/// With this much of its lease left, a leader can afford to read each reply one heartbeat late.
-const EASY_HEARTBEATS: u32 = 10;
-
-#[derive(Default)]
-pub struct Reign {
-    since: Time,
-    had_lease: bool,
-    pub act_after: Time,
-    /// When the master's version was last read, or seen to rise on a shadow.
-    pub seen_at: Time,
-    /// Flushes whose last changes reached no successor.
-    pub tries: u32,
-    pub handover: Option<Handover>,
-    /// A drained leader that found no successor tries again at this time.
-    pub next_drain: Time,
-}
+/// With this many heartbeats of its lease left, a leader can afford to read each reply one heartbeat late.
+const SPARE_HEARTBEATS: u32 = 10;
+/// Doubles with each try that cost the clients an outage, up to about five minutes.
+const DRAIN_RETRY: Duration = ms(5000);
+const MAX_DRAIN_DOUBLINGS: u32 = 6;
+/// More than a handover has phases. The bound only keeps a bug from hanging the loop.
+const MAX_HANDOVER_STEPS: usize = 8;
 
 impl Election {
-    pub(super) fn take_office(&mut self, turn: &Turn) {
-        // Upstream's voters are free while a leader of theirs, which this node may never have heard, is in its grace.
-        let by_classic = self.peers.iter().any(|peer| peer.vote == Some(true) && peer.is_classic());
-        let timing = self.params.timing;
-        let act_after = if by_classic { turn.now + timing.grace + timing.heartbeat * 2 } else { turn.now };
-        self.role = Role::Leader(Reign { since: turn.now, seen_at: turn.now, act_after, ..Reign::default() });
-        self.next_round = turn.now;
-    }
-
-    pub(super) fn lead(&mut self, turn: &mut Turn) {
-        // Judged before this turn's heartbeat renews the promise to itself: a lease that ran out
+    pub(super) fn lead(&mut self, cx: &mut Context) {
+        // Judged before this step's heartbeat renews the promise to itself: a lease that ran out
         // during a stall must be seen to have ended.
-        self.review_lease(turn);
-        if self.lease.is_some() {
-            self.publish_floor(turn);
-            if (self.standing.serving || self.standing.exposed) && !self.history.served {
-                self.history.served = true;
-                self.next_round = turn.now;
-            }
-            self.keep_roster(turn);
+        self.review_lease(cx);
+        if self.role.lease().is_some() {
+            self.publish_history(cx);
+            self.advance_member_change(cx);
         }
-        if matches!(self.role, Role::Leader(_)) {
-            self.hand_over(turn);
-        }
-        let Role::Leader(reign) = &self.role else { return };
-        let handover = reign.handover.as_ref().map(|handover| handover.since);
-        if turn.due(&mut self.next_round, self.params.timing.heartbeat) {
-            let Some(ticket) = self.backing.solicit(turn.now, self.term) else {
-                return self.step_down(turn, Cause::QuorumLost, None);
-            };
-            self.broadcast(Body::Heartbeat { ticket, handover });
-            self.send_classic_requests(turn, |sender| ClassicBody::Heartbeat { sender }, self.history.floor);
-            self.review_lease(turn);
-        }
+        self.advance_handover(cx);
+        self.send_heartbeat(cx);
     }
 
-    pub fn is_at_ease(&self, now: Time) -> bool {
-        let margin = self.params.timing.heartbeat * EASY_HEARTBEATS;
-        let has_time = self.lease.is_some_and(|lease| lease.until > now + margin);
-        has_time && self.history.served && self.handover().is_none() && self.changing.is_none()
+    pub fn may_defer_packets(&self, now: Time) -> bool {
+        let Some(leader) = self.role.as_leader() else { return false };
+        let has_time =
+            leader.lease.is_some_and(|lease| lease.until > now + self.params.timing.heartbeat * SPARE_HEARTBEATS);
+        has_time && self.freshness.history().served && leader.handover.is_none() && leader.member_change.is_none()
     }
 
-    fn review_lease(&mut self, turn: &mut Turn) {
-        let lease = self.backing.lease(&self.ledger.roster().members, self.quorum());
-        let lease = lease.filter(|lease| !turn.reached(lease.until));
-        if lease.is_none() {
-            self.abandon_roster(turn);
+    fn send_heartbeat(&mut self, cx: &mut Context) {
+        let Some(leader) = self.role.as_leader_mut().filter(|leader| cx.now >= leader.next_heartbeat) else { return };
+        leader.next_heartbeat = cx.now + self.params.timing.heartbeat;
+        let handover = leader.handover.map(|handover| handover.began());
+        let Some(request) = self.leases.request(cx.now, self.term.number()) else {
+            return self.step_down(cx, Cause::QuorumLost, None);
+        };
+        self.broadcast(Body::Heartbeat { request, handover });
+        legacy::send_heartbeats(cx, &self.view(cx.now));
+        // A node that is alone has just renewed its own lease.
+        self.review_lease(cx);
+    }
+
+    /// Takes the lease from the promises. This is the only place where a node comes to have one.
+    fn review_lease(&mut self, cx: &mut Context) {
+        if self.role.as_leader().is_none() {
+            return;
         }
-        let Role::Leader(reign) = &mut self.role else { return };
         let timing = self.params.timing;
-        let had = std::mem::replace(&mut self.lease, lease).is_some();
+        let lease =
+            self.leases.lease(self.membership.ids(), self.membership.quorum()).filter(|lease| cx.now < lease.until);
+        if lease.is_none() {
+            self.interrupt_member_change(cx);
+        }
+        let Some(leader) = self.role.as_leader_mut() else { return };
+        let had = std::mem::replace(&mut leader.lease, lease).is_some();
         if let Some(lease) = lease {
-            self.grace_until = lease.until + lease.fence + timing.grace;
-            if !std::mem::replace(&mut reign.had_lease, true) {
-                self.begin_history(turn);
+            self.grace_end = lease.until + lease.fence + timing.grace;
+            if !leader.had_lease {
+                self.take_over(cx);
             } else if !had {
-                turn.event(EventKind::Leader, format!("leading again in term {}: a majority answers", self.term));
+                cx.event(Event::LeaseRegained { term: self.term.number() });
             }
         } else {
-            let give_up_at = if reign.had_lease { self.grace_until } else { reign.since + timing.promise };
+            let give_up_at = if leader.had_lease { self.grace_end } else { leader.since + timing.promise };
             if had {
-                let grace = millis(give_up_at.since(turn.now));
-                let text =
-                    format!("the lease has run out: no majority answered in time; fencing, with {grace} ms of grace");
-                turn.event(EventKind::QuorumLost, text);
+                cx.event(Event::LeaseEnded { grace: give_up_at.since(cx.now) });
             }
-            if turn.reached(give_up_at) || (!reign.had_lease && self.card.obstacle.is_some()) {
-                return self.step_down(turn, Cause::QuorumLost, None);
+            if cx.now >= give_up_at || (!leader.had_lease && self.own.obstacle.is_some()) {
+                return self.step_down(cx, Cause::QuorumLost, None);
             }
         }
         if had != lease.is_some() {
-            self.refresh_card(turn);
+            self.refresh_own_state(cx.now);
         }
     }
 
-    fn begin_history(&mut self, turn: &mut Turn) {
-        let (me, version) = (self.params.me, self.card.server.version.unwrap_or(0));
-        let votes = 1 + self.peers.iter().filter(|peer| peer.vote == Some(true)).count();
-        let cause = if self.errands.is_forcing() { Cause::Forced } else { self.vacancy.cause };
-        let members = self.members.len();
-        let text =
-            format!("leading in term {} with {votes} of {members} votes and version {version}: {cause}", self.term);
-        turn.event(EventKind::Leader, text);
-        (self.card.warm, self.release, self.vacancy.successor) = (true, None, None);
-        self.errands.finish();
-        if self.standing.serving && self.history.leader() == Some(me) {
-            // The server never stopped being master, so its history simply goes on.
-            (self.history.term, self.copy.branch) = (self.term, self.history.branch);
-            return;
+    /// On the first lease after an election.
+    fn take_over(&mut self, cx: &mut Context) {
+        let Some(leader) = self.role.as_leader_mut() else { return };
+        leader.had_lease = true;
+        leader.leaderless.successor = None;
+        leader.leaderless.ready_since = None;
+        let cause = if self.admin.promotion_asked_at().is_some() { Cause::Forced } else { leader.leaderless.cause };
+        let (term, members) = (self.term.number(), self.membership.members().len());
+        cx.event(Event::Elected {
+            term,
+            votes: 1 + leader.votes.count(true),
+            members,
+            version: self.own.version(),
+            cause,
+        });
+        self.own.past_cold_start = true;
+        self.release = None;
+        self.admin.report(Progress::Done);
+        if self.view(cx.now).is_incumbent() {
+            self.freshness.continue_timeline(term);
+        } else {
+            self.freshness.begin_timeline(cx, term, cause, &self.own);
+            cx.output(Output::CloseStaleConnections);
         }
-        let (lost, exact) = self.assess_loss(turn, cause);
-        let branch = Branch { term: self.term, tag: turn.rng.u32(..) };
-        let takeover = Takeover { leader: me, cause, unix_time: turn.wall_clock, lost, exact };
-        self.history.floor = self.floor.value();
-        self.history = self.history.fork(branch, self.copy.branch, version, takeover);
-        self.floor.follow(&self.history);
-        self.copy.branch = branch;
-        self.recover_state(turn, "by being elected");
-        turn.output(Output::CloseStaleConnections);
     }
 
-    /// How many changes this node's copy is known to lack, and whether that is certain to be all.
-    fn assess_loss(&self, turn: &mut Turn, cause: Cause) -> (u64, bool) {
-        let version = self.card.server.version.unwrap_or(0);
-        let credit = self.credit(&self.card);
-        let lost = self.floor.newest().saturating_sub(credit.unwrap_or(version));
-        // The winner of an election in between may have served, and been cut off before anyone heard of it.
-        let closed = self.history.tail == Tail::Final && self.term == self.history.term.saturating_add(1);
-        let exact = self.params.kind == Kind::Plain || closed && credit.is_some() && !self.card.branch_lost;
-        let excuse = match self.admits(self.params.me, &self.card) {
-            Ok(()) if !self.card.state_lost => "all of them known for less than URAFT_MAX_LAG",
-            _ if cause == Cause::Forced => "as an operator accepted",
-            _ => "but every metadata node is present and none has more",
-        };
-        if lost > 0 {
-            let count = if exact { lost.to_string() } else { format!("at least {lost}") };
-            turn.event(EventKind::Warning, format!("this server lacks {count} of the last master's changes, {excuse}"));
-        } else if !exact && self.history.served && self.history.leader() != Some(self.params.me) {
-            turn.event(EventKind::Notice, "it is not known whether this server has the last master's final changes");
+    fn publish_history(&mut self, cx: &mut Context) {
+        let Some(leader) = self.role.as_leader_mut() else { return };
+        self.freshness.publish_floor();
+        let is_flushing = leader.handover.is_some_and(|handover| handover.flush_method().is_some());
+        if self.service.serving && !is_flushing {
+            // A master whose version nobody has seen for too long may be any way ahead.
+            let seen_at = self.service.read_at.unwrap_or_default().max(self.freshness.newest_rose_at());
+            leader.version_seen_at = leader.version_seen_at.max(seen_at);
+            let is_unread = cx.now >= leader.version_seen_at + self.params.timing.unread_limit();
+            if is_unread && self.freshness.history().tail != Tail::Unread {
+                cx.event(Event::VersionUnread);
+            }
+            self.freshness.set_tail(if is_unread { Tail::Unread } else { Tail::Open });
+        } else {
+            leader.version_seen_at = cx.now;
         }
-        (lost.saturating_add(self.history.lost_by_failed_promotions(self.copy.branch, version)), exact)
+        if (self.service.serving || self.service.exposed) && !self.freshness.history().served {
+            self.freshness.mark_served();
+            leader.next_heartbeat = cx.now;
+        }
     }
 
-    pub(super) fn step_down(&mut self, turn: &mut Turn, cause: Cause, successor: Option<NodeId>) {
-        let next = successor.map_or_else(String::new, |id| format!("; {} is next", self.label(id)));
-        turn.event(EventKind::Follower, format!("stepping down in term {}: {cause}{next}", self.term));
-        if self.lease.take().is_some() {
-            // The restart of this server waits until the successor's promotion is out of the way.
-            self.grace_until = turn.now + successor.map_or(Default::default(), |_| self.params.timing.promise / 2);
+    pub(super) fn begin_handover(&mut self, cx: &mut Context, cause: Cause, target: Option<NodeId>, phase: Phase) {
+        let Some(leader) = self.role.as_leader_mut() else { return };
+        if phase == Phase::ReadingVersion {
+            cx.event(Event::HandingOver(cause));
         }
-        self.backing.resign();
-        self.abandon_roster(turn);
-        self.role = Role::Follower;
-        self.farewell = Some(Release { term: self.term, cause: Some(cause), successor });
-        self.lingering = self.stopping && (successor.is_some() || self.owes_final_version());
-        self.errands.refuse(&format!("the leader stepped down: {cause}"));
-        self.begin_vacancy(turn, cause, self.params.me, successor);
-        self.refresh_card(turn);
-        turn.reached(self.next_round);
+        if cause == Cause::Drain {
+            leader.next_drain = cx.now + DRAIN_RETRY * 2u32.pow(leader.missed_flushes.min(MAX_DRAIN_DOUBLINGS));
+        }
+        leader.handover = Some(Handover::new(cx.now, cause, target, phase));
+        leader.next_heartbeat = cx.now;
+    }
+
+    fn advance_handover(&mut self, cx: &mut Context) {
+        for _ in 0..MAX_HANDOVER_STEPS {
+            let progress = self.handover_mut().copied().map(|handover| handover.progress_in(&self.view(cx.now)));
+            if let Some((handover, progress)) = self.handover_mut().zip(progress) {
+                handover.note_progress(cx.now, progress);
+            }
+            let Some(leader) = self.role.as_leader() else { return };
+            match handover::next_step(&self.view(cx.now), leader) {
+                Step::Wait => return,
+                Step::Begin(cause, phase) => self.begin_handover(cx, cause, None, phase),
+                Step::Enter(phase) => self.enter_phase(cx.now, phase),
+                Step::FlushAnyway => {
+                    cx.event(Event::NoShadowCatchesUp);
+                    if let Some(handover) = self.handover_mut() {
+                        handover.flush_anyway(cx.now);
+                    }
+                }
+                // The service must see this before any new handover begins.
+                Step::Abandon(why) => return self.abandon_handover(cx, why),
+                Step::Leave(departure) => return self.leave(cx, departure),
+            }
+        }
+    }
+
+    fn handover_mut(&mut self) -> Option<&mut Handover> {
+        self.role.as_leader_mut()?.handover.as_mut()
+    }
+
+    fn enter_phase(&mut self, now: Time, phase: Phase) {
+        match phase {
+            Phase::Flushing(_) => self.admin.report(Progress::Working(AdminStep::Flushing)),
+            Phase::Flushed(_, final_version) => self.freshness.require_all_of(final_version),
+            _ => {}
+        }
+        if let Some(handover) = self.handover_mut() {
+            handover.enter(now, phase);
+        }
+    }
+
+    fn abandon_handover(&mut self, cx: &mut Context, why: AdminError) {
+        if let Some(leader) = self.role.as_leader_mut() {
+            leader.handover = None;
+            leader.missed_flushes += u32::from(why == AdminError::FlushMissed);
+        }
+        cx.event(Event::HandoverAbandoned(why.clone()));
+        self.admin.report(Progress::Refused(why));
+    }
+
+    fn leave(&mut self, cx: &mut Context, Departure { cause, successor, last_changes, result }: Departure) {
+        if cause == Cause::PromotionFailed && self.service.fault.is_none() {
+            cx.event(Event::PromotionStuck);
+        }
+        match last_changes {
+            LastChanges::Flushed => self.freshness.close_timeline(successor),
+            LastChanges::Owed => self.freshness.set_tail(Tail::Unread),
+            LastChanges::NoneSinceHang => self.freshness.set_tail(Tail::Open),
+            LastChanges::AtRisk => {}
+        }
+        let others_could_lead = !self.admin.is_paused() && self.peers.iter().next().is_some();
+        if self.stopping && last_changes == LastChanges::Flushed && successor.is_none() && others_could_lead {
+            cx.event(Event::NoSuccessor { needs: self.freshness.floor() });
+        }
+        if let Some(result) = result {
+            self.admin.report(result);
+        }
+        self.step_down(cx, cause, successor);
     }
 }

@@ -1,414 +1,414 @@
-//! Who may lead.
+//! Who may lead. There are three kinds of file here.
 //!
-//! `backing` keeps two nodes from leading at once. `ranking` and `copy` say who should,
-//! `campaign` and `voting` get that node elected, `leading` and `handover` see it through its time.
-//! `ledger` keeps changes to the `members` safe, and `changing` makes them.
+//! - **Parts** own state, with private fields, and know nothing of [`Election`]: `lease_book`, on which
+//!   "one master" rests; `term`; `peers`; `membership` with `reconfig`; `freshness` with `floor` and
+//!   `own_copy`; `admin`; `legacy`.
+//! - **Decisions** are functions of a [`View`] of those parts, and change nothing: `eligibility`,
+//!   `ranking`, `voting`, `handover`, `member_change`, `explain`.
+//! - **Routing** is [`Election`]: a message or a timer in, a decision asked, the `role` changed, outputs out.
+//!   It is this file, `transitions`, `receive`, `leading` and `requests`.
 
-mod backing;
-mod campaign;
-mod changing;
-mod classic;
-mod copy;
-mod errands;
+mod admin;
+mod eligibility;
+mod explain;
+#[cfg(test)]
+pub(super) mod fixture;
 mod floor;
 mod freshness;
 mod handover;
 mod leading;
-mod ledger;
-mod members;
-mod peer;
+mod lease_book;
+mod legacy;
+mod member_change;
+mod membership;
+mod own_copy;
+mod peers;
 mod ranking;
-mod reason;
 mod receive;
+mod reconfig;
+mod requests;
+mod role;
+mod term;
+mod transitions;
 mod view;
 mod voting;
 
-pub use backing::{Backing, Lease, usable_part};
-pub use changing::INTERRUPTED;
-pub use ledger::Ledger;
+pub use lease_book::{Lease, LeaseBook, usable_part};
+pub use peers::Peer;
+pub use reconfig::Reconfig;
+pub use role::Role;
+pub use view::View;
 
-use super::exchange::{Cause, Mandate, Office, Standing};
+use super::event::Event;
 use super::history::History;
-use super::message::{Body, Card, Message, Orders, Packet, Profile, Readiness, Release};
-use super::params::{Member, NodeId, Params};
-use super::roster::Roster;
-use super::stored::{KnownPeer, Lasting, Note};
-use super::turn::{EventKind, Output, Turn};
-use crate::time::{Time, millis};
-use changing::Changing;
-use copy::OwnCopy;
-use errands::Errands;
-use floor::Floor;
-use leading::Reign;
-use peer::{HELLO_PERIOD, Peer};
-use reason::Reason;
-use std::time::Duration;
+use super::member_list::MemberList;
+use super::message::{Body, Message, NodeState, Packet, Readiness, Release};
+use super::output::{Context, Output};
+use super::params::{HELLO_PERIOD, Kind, NodeId, Params};
+use super::status::{DesiredRole, DesiredState, ServiceStatus};
+use super::stored::{PersistentState, RuntimeState, Unstored};
+use super::timers::{Timer, Timers};
+use crate::time::Time;
+use admin::AdminRequests;
+use explain::ReasonLog;
+use freshness::Freshness;
+use legacy::LegacyPeers;
+use membership::Membership;
+use peers::Peers;
+use role::Leaderless;
+use term::Term;
 
-const DOUBT_HEARTBEATS: u32 = 3;
-
-enum Role {
-    Follower,
-    Candidate { since: Time },
-    Leader(Reign),
-}
-
-/// The leader that this node has a promise to.
-#[derive(Clone, Copy)]
-struct Followed {
-    id: NodeId,
-    heard: Time,
-    /// The leader's name for a handover under way, and when this node heard of it.
-    handover: Option<(Time, Time)>,
-}
-
-/// The time without a leader, current or most recent.
-struct Vacancy {
-    since: Time,
-    cause: Cause,
-    former_leader: Option<NodeId>,
-    successor: Option<NodeId>,
-}
+/// After so many, a follower reads its version: a node with a shorter timeout may soon ask for it.
+const MISSED_HEARTBEATS: u32 = 3;
 
 pub struct Election {
     params: Params,
-    ledger: Ledger,
-    /// The list in force, which may not be the file's.
-    members: Vec<Member>,
-    /// Digests of the two lists, once every name in them has resolved.
-    list: Option<u64>,
-    file_list: Option<u64>,
-    /// The one under which the list was stored, if it is not this node's now.
-    former_address: Option<NodeId>,
-    /// Nodes that the last list had and this one lacks.
-    dropped: Vec<NodeId>,
-    /// The other members.
-    peers: Vec<Peer>,
-    /// A node that gets heartbeats but does not count yet.
-    joiner: Option<Peer>,
-    changing: Option<Changing>,
-    follow_files_after: Time,
     started: Time,
-    backing: Backing,
-    lease: Option<Lease>,
-    term: u64,
-    voted_for: Option<NodeId>,
+    term: Term,
     role: Role,
-    followed: Option<Followed>,
-    /// A leader that this node has heard but may not back yet, and when.
-    overheard: Option<(NodeId, Time)>,
-    vacancy: Vacancy,
-    grace_until: Time,
-    /// Sent once the address is gone, and repeated until there is a leader again.
-    farewell: Option<Release>,
-    release: Option<Release>,
-    history: History,
-    floor: Floor,
-    copy: OwnCopy,
-    standing: Standing,
-    card: Card,
-    ready_since: Option<Time>,
-    /// When a majority first came within earshot during a cold start.
-    cold_since: Option<Time>,
-    reason: Option<Reason>,
-    logged_reason: Option<Reason>,
-    reason_since: Time,
-    stand_after: Time,
-    /// Nobody has been heard since a candidacy that nobody answered.
-    unanswered: bool,
-    canvassing: bool,
-    next_round: Time,
-    next_hello: Time,
-    next_classic_probe: Time,
-    orders: Orders,
-    orders_stored: u64,
-    errands: Errands,
+
+    leases: LeaseBook,
+    membership: Membership,
+    peers: Peers,
+    freshness: Freshness,
+    admin: AdminRequests,
+    legacy: LegacyPeers,
+
+    service: ServiceStatus,
+    /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
+    own: NodeState,
     stopping: bool,
-    /// A leader that is shutting down stays to vote for its successor.
-    lingering: bool,
-    /// Messages are completed at the end of the turn, so that they carry its final state.
-    queue: Vec<(NodeId, Body)>,
+    /// A server that was master is left alone until then: the lease may come back, or a successor is being promoted.
+    grace_end: Time,
+    /// Why this node stepped down, to go with its release once the address is gone.
+    pending_release: Option<Release>,
+    /// Repeated in every message until there is a leader again.
+    release: Option<Release>,
+    next_hello: Time,
+    reason_log: ReasonLog,
+    /// Messages are completed at the end of the step, so that they carry its final state.
+    outbox: Vec<(NodeId, Body)>,
 }
 
 impl Election {
-    pub fn new(turn: &mut Turn, params: Params, note: Note, lasting: Lasting) -> Election {
-        let (now, timing) = (turn.now, params.timing);
-        // Under a new address only the file can be right, unless it is too short to be up to date.
-        let renumbered = lasting.address != Some(params.me) && !lasting.roster.members.contains(&params.me);
-        let discards = renumbered && params.members.len() >= lasting.roster.members.len();
-        let roster = if discards { Roster::default() } else { lasting.roster };
+    pub fn new(cx: &mut Context, params: Params, runtime: RuntimeState, stored: &PersistentState) -> Election {
+        let (now, timing) = (cx.now, params.timing);
+        let incarnation = cx.rng.u64(..);
         let mut election = Election {
-            ledger: Ledger::new(lasting.ballot, roster),
-            members: Vec::new(),
-            former_address: lasting.address.filter(|_| renumbered && !discards),
-            dropped: Vec::new(),
-            list: None,
-            file_list: None,
-            joiner: None,
-            changing: None,
-            follow_files_after: now,
-            peers: Vec::new(),
             started: now,
-            backing: Backing::new(now, params.me, turn.rng.u64(..), timing.promise, timing.fence, note),
-            lease: None,
-            term: lasting.history.term,
-            voted_for: None,
-            role: Role::Follower,
-            followed: None,
-            overheard: None,
-            vacancy: Vacancy { since: now, cause: Cause::Start, former_leader: None, successor: None },
-            grace_until: Time::ZERO,
-            farewell: None,
-            release: None,
-            history: lasting.history,
-            floor: Floor::restored(&lasting.history, lasting.newest),
-            copy: OwnCopy::new(now, lasting.branch, lasting.history.branch),
-            standing: Standing::default(),
-            card: Card {
-                kind: params.kind,
-                priority: params.priority,
-                server: Default::default(),
-                branch: lasting.branch,
-                obstacle: None,
-                readiness: Readiness::Isolated,
-                warm: false,
-                waiver: false,
-                bound: true,
-                state_lost: lasting.lost,
-                branch_lost: lasting.lost || lasting.branch_lost,
-                fencing: false,
-                address_missing: false,
-            },
-            ready_since: None,
-            cold_since: None,
-            reason: None,
-            logged_reason: None,
-            reason_since: now,
-            stand_after: now,
-            unanswered: false,
-            canvassing: false,
-            next_round: now,
-            next_hello: now,
-            next_classic_probe: now,
-            orders_stored: lasting.orders.serial,
-            orders: lasting.orders,
-            errands: Errands::default(),
+            term: Term::new(stored.history.term),
+            role: Role::Leaderless(Leaderless { since: now, ..Leaderless::default() }),
+            leases: LeaseBook::new(now, params.me, incarnation, timing.promise, timing.fence, runtime),
+            membership: Membership::new(params.me, params.members.clone(), stored),
+            peers: Peers::default(),
+            freshness: Freshness::new(now, &params, stored),
+            admin: AdminRequests::new(stored.flags.clone()),
+            legacy: LegacyPeers::new(now, &params, incarnation),
+            service: ServiceStatus::default(),
+            own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,
-            lingering: false,
-            queue: Vec::new(),
-            params: params.clone(),
+            grace_end: Time::ZERO,
+            pending_release: None,
+            release: None,
+            next_hello: now,
+            reason_log: ReasonLog::new(now),
+            outbox: Vec::new(),
+            params,
         };
-        election.set_params(turn, params);
-        for peer in &mut election.peers {
-            peer.kind = lasting.peers.iter().find(|known| known.id == peer.id).map(|known| known.kind);
-        }
+        election.follow_membership(cx);
+        election.peers.restore(&stored.peers);
         election
     }
 
-    pub fn update(&mut self, turn: &mut Turn, standing: Standing) -> Mandate {
-        self.standing = standing;
-        self.notice_lost_leader(turn);
-        self.track_own_copy(turn);
-        self.track_floor(turn);
-        self.expire_errand(turn);
-        self.refresh_card(turn);
-        if matches!(self.role, Role::Follower) {
-            self.seek_leader(turn);
+    pub fn view(&self, now: Time) -> View<'_> {
+        View {
+            now,
+            started: self.started,
+            params: &self.params,
+            term: &self.term,
+            role: &self.role,
+            leases: &self.leases,
+            membership: &self.membership,
+            peers: &self.peers,
+            freshness: &self.freshness,
+            admin: &self.admin,
+            legacy: &self.legacy,
+            service: &self.service,
+            own: &self.own,
+            stopping: self.stopping,
         }
-        if let Role::Candidate { since } = self.role {
-            self.campaign(turn, since);
-        }
-        if matches!(self.role, Role::Leader(_)) {
-            self.lead(turn);
-        }
-        self.release_once_fenced(turn);
-        self.explain(turn);
-        if turn.due(&mut self.next_hello, HELLO_PERIOD) {
-            self.broadcast(Body::Hello(Box::new(self.profile())));
-        }
-        let wait = if self.owes_final_version() { self.params.timing.stall_limit() } else { self.patience() };
-        self.lingering &= self.followed.is_none() && !turn.reached(self.vacancy.since + wait);
-        self.mandate(turn)
     }
 
-    fn mandate(&self, turn: &Turn) -> Mandate {
-        let replaced = self.history.served && self.history.leader() != Some(self.params.me);
-        let may_act = matches!(&self.role, Role::Leader(reign) if turn.reached(reign.act_after));
-        let office = if self.lease.is_some() && may_act {
-            Office::Lead
-        } else if !replaced && !turn.reached(self.grace_until) {
-            Office::Grace
+    /// Does all that is due, given the time, the service's status and the messages received so far.
+    pub fn update(&mut self, cx: &mut Context, service: ServiceStatus) -> DesiredState {
+        self.service = service;
+        self.notice_silent_leader(cx);
+        self.track_data(cx);
+        self.expire_promotion_request(cx.now);
+        self.refresh_own_state(cx.now);
+
+        // Each does nothing outside its role. A node that is alone passes through all in one step.
+        self.seek_leader(cx);
+        self.campaign(cx);
+        self.lead(cx);
+
+        self.release_once_fenced(cx.now);
+        self.end_exit_delay(cx.now);
+        if let Some(reason) = self.reason_log.observe(cx.now, &self.params.timing, self.view(cx.now).reason()) {
+            cx.event(Event::Blocked(reason));
+        }
+        if cx.now >= self.next_hello {
+            self.next_hello = cx.now + HELLO_PERIOD;
+            self.broadcast(Body::Hello(Box::new(self.view(cx.now).own_config())));
+        }
+        self.desired_state(cx.now)
+    }
+
+    fn track_data(&mut self, cx: &mut Context) {
+        let view = self.view(cx.now);
+        let (leader_version, has_leader) = (view.leader_version(), view.leader().is_some());
+        self.freshness.follow_own_copy(cx, &self.service, leader_version);
+        let own = NodeState { server: self.service.server, timeline: self.freshness.own_timeline(), ..self.own };
+        self.freshness.observe_copy(cx.now, &own, has_leader);
+        self.freshness.advance(cx.now);
+        if self.role.as_leader().is_none() {
+            self.freshness.tell_final_version(cx, &self.service);
+        }
+    }
+
+    fn refresh_own_state(&mut self, now: Time) {
+        let before = self.own;
+        self.own = NodeState {
+            priority: self.params.priority,
+            server: self.service.server,
+            timeline: self.freshness.own_timeline(),
+            just_started: now < self.leases.unreleasable_until(),
+            state_lost: self.freshness.state_is_lost(),
+            timeline_lost: self.freshness.timeline_is_lost(),
+            fencing: self.service.fencing,
+            address_missing: self.role.lease().is_some() && !self.service.address_in_place,
+            ..before
+        };
+        // Each of these depends on those before it.
+        self.wait_out_cold_start(now);
+        self.own.ignores_floor = eligibility::ignores_floor(&self.view(now));
+        self.own.obstacle = eligibility::obstacle(&self.view(now));
+        self.own.readiness = eligibility::readiness(&self.view(now));
+
+        // The others hear of it at once if an election or a handover is waiting for it.
+        if let Some(leaderless) = self.role.leaderless_mut() {
+            leaderless.ready_since = self.own.contends().then(|| leaderless.ready_since.unwrap_or(now));
+            if self.own.readiness == Readiness::Ready && before.readiness != Readiness::Ready {
+                leaderless.next_call = now;
+            }
+        } else if let Some(follower) = self.role.as_follower().filter(|follower| follower.handover.is_some())
+            && self.own != before
+        {
+            self.outbox.push((follower.leader, Body::Update));
+        }
+    }
+
+    fn wait_out_cold_start(&mut self, now: Time) {
+        if self.own.past_cold_start {
+            return;
+        }
+        let counts =
+            self.own.kind == Kind::Metadata && eligibility::voters_present(&self.view(now)) >= self.membership.quorum();
+        let Some(leaderless) = self.role.leaderless_mut() else { return };
+        let majority_since = counts.then(|| *leaderless.majority_since.get_or_insert(now));
+        self.own.past_cold_start = eligibility::cold_start_is_over(&self.view(now), majority_since);
+    }
+
+    fn desired_state(&self, now: Time) -> DesiredState {
+        let (history, copy) = (self.freshness.history(), self.freshness.own_copy());
+        let is_replaced = history.served && history.leader() != Some(self.params.me);
+        let role = if self.role.lease().is_some() && !self.legacy.leader_may_linger(now) {
+            DesiredRole::Master
+        } else if now < self.grace_end && !is_replaced {
+            DesiredRole::Grace
         } else {
-            Office::Follow
+            DesiredRole::Shadow
         };
-        let handover = match &self.role {
-            Role::Leader(reign) => reign.handover.as_ref().map(|handover| handover.since),
-            _ => self.followed.and_then(|leader| leader.handover).map(|(_, heard)| heard),
-        };
-        let vacant_since = self.leader().is_none().then_some(self.vacancy.since);
-        // A node with a shorter timeout may soon ask how fresh this one is.
-        let heard = self.followed.map(|leader| leader.heard).or(self.overheard.map(|(_, heard)| heard));
-        let doubt = heard.map(|at| at + self.params.timing.heartbeat * DOUBT_HEARTBEATS).filter(|&at| turn.reached(at));
-        Mandate {
-            office,
-            paused: self.orders.paused,
-            flush: self.wants_flush(),
-            read_after: handover.max(vacant_since).max(doubt).max(self.copy.unjudged_since()),
-            keep_reading: handover.is_some() && self.followed.is_some(),
-            reload_after: self.copy.forked_since().filter(|_| self.history.served && self.followed.is_some()),
-            parted: self.copy.parted,
-            leader_version: self.leader_version(),
+        let follower = self.role.as_follower();
+        let own_handover = self.role.as_leader().and_then(|leader| leader.handover);
+        let leaders_handover = follower.and_then(|follower| follower.handover);
+        let needs_fresh_version = [
+            own_handover.map(|handover| handover.began()),
+            leaders_handover.map(|handover| handover.heard),
+            self.role.leaderless().map(|leaderless| leaderless.since),
+            self.heartbeats_missed_at().filter(|&at| now >= at),
+            copy.unjudged_since(),
+        ];
+        DesiredState {
+            role,
+            paused: self.admin.is_paused(),
+            flush: own_handover.and_then(|handover| handover.flush_method()),
+            read_after: needs_fresh_version.into_iter().max().flatten(),
+            keep_reading: leaders_handover.is_some(),
+            reload_after: copy.forked_since().filter(|_| history.served && follower.is_some()),
+            fork: copy.fork(),
+            leader_version: self.view(now).leader_version(),
         }
     }
 
-    fn leader_version(&self) -> Option<u64> {
-        self.peer(self.followed?.id)?.version()
+    fn heartbeats_missed_at(&self) -> Option<Time> {
+        let unbacked = || Some(self.role.leaderless()?.unbacked_leader?.1);
+        let heard = self.role.as_follower().map(|follower| follower.heard).or_else(unbacked)?;
+        Some(heard + self.params.timing.heartbeat * MISSED_HEARTBEATS)
     }
 
-    fn notice_lost_leader(&mut self, turn: &mut Turn) {
-        let promise = self.params.timing.promise;
-        if let Some((leader, _)) = self.overheard.filter(|(_, heard)| turn.reached(*heard + self.earshot())) {
-            self.begin_vacancy(turn, Cause::LeaderSilent, leader, None);
+    pub fn set_timers(&self, now: Time, timers: &mut Timers) {
+        let timing = &self.params.timing;
+        timers.set_due(Timer::Hello, self.next_hello);
+        timers.set(Timer::PromiseEnd, self.leases.promise_end());
+        timers.set(Timer::StartupSilenceEnd, self.leases.unreleasable_until());
+        timers.set(Timer::GraceEnd, self.grace_end);
+        timers.set(Timer::LegacyGraceEnd, self.legacy.grace_end());
+        timers.set(Timer::MissedHeartbeats, self.heartbeats_missed_at().unwrap_or(Time::NEVER));
+        timers.set(Timer::LogReason, self.reason_log.deadline(timing).unwrap_or(Time::NEVER));
+        match &self.role {
+            Role::Follower(_) => {}
+            Role::Leaderless(leaderless) | Role::PreCandidate(role::PreCandidate { leaderless, .. }) => {
+                if self.membership.includes_me() {
+                    timers.set_due(Timer::LeaderlessCall, leaderless.next_call);
+                }
+                if let Some((_, heard)) = leaderless.unbacked_leader {
+                    timers.set(Timer::UnbackedLeader, heard + timing.contact_timeout());
+                }
+                if let Some(ready_since) = leaderless.ready_since {
+                    timers.set(Timer::MayStand, ready_since + timing.rival_timeout());
+                    timers.set(Timer::MayStand, eligibility::earliest_candidacy(leaderless));
+                    timers.set(Timer::LegacyGraceEnd, self.legacy.free_at(leaderless.since));
+                }
+            }
+            Role::Candidate(candidate) => {
+                timers.set_due(Timer::VoteRequest, candidate.next_request);
+                timers.set(Timer::ElectionTimeout, candidate.since + timing.promise);
+            }
+            Role::Leader(leader) => {
+                timers.set_due(Timer::Heartbeat, leader.next_heartbeat);
+                match leader.lease {
+                    Some(lease) => timers.set_due(Timer::LeaseEnd, lease.until),
+                    None => timers.set(Timer::ElectionTimeout, leader.since + timing.promise),
+                }
+                if let Some(handover) = leader.handover {
+                    timers.set(Timer::HandoverStalled, handover.deadline(&self.view(now)));
+                }
+            }
         }
-        if let Some(leader) = self.followed.filter(|_| turn.reached(self.backing.promise_end())) {
-            let silence = millis(promise);
-            turn.event(EventKind::LeaderLost, format!("no heartbeat from {} for {silence} ms", self.label(leader.id)));
-            self.begin_vacancy(turn, Cause::LeaderSilent, leader.id, None);
+    }
+
+    pub fn set_params(&mut self, cx: &mut Context, params: Params) {
+        self.membership.set_file(params.members.clone());
+        self.leases.set_timing(params.timing.promise, params.timing.fence);
+        self.freshness.set_max_lag(params.timing.max_lag);
+        self.legacy.set_params(&params);
+        self.params = params;
+        self.follow_membership(cx);
+    }
+
+    /// Brings the other parts, and the wire, in line with the member list.
+    fn follow_membership(&mut self, cx: &mut Context) {
+        let members = self.membership.ids();
+        self.peers.set_members(members.iter().copied().filter(|&id| id != self.params.me));
+        if let Some(votes) = self.role.votes_mut() {
+            votes.forget_all_but(members);
         }
-    }
-
-    fn begin_vacancy(&mut self, turn: &mut Turn, cause: Cause, former: NodeId, successor: Option<NodeId>) {
-        (self.followed, self.overheard) = (None, None);
-        self.vacancy = Vacancy { since: turn.now, cause, former_leader: Some(former), successor };
-        // Long enough for a quick reading of the version, which saves a round of messages.
-        self.next_round = turn.now + self.params.timing.heartbeat / 8;
-    }
-
-    fn release_once_fenced(&mut self, turn: &Turn) {
-        if let Some(term) = self.backing.release(self.standing.address_gone) {
-            let farewell = self.farewell.take().unwrap_or(Release { term, cause: None, successor: None });
-            self.release = Some(Release { term, ..farewell });
-            self.refresh_card(turn);
-            self.broadcast(Body::Update);
-        }
-    }
-
-    fn profile(&self) -> Profile {
-        let narrow = |span: Duration| millis(span).try_into().unwrap_or(u32::MAX);
-        Profile {
-            name: self.params.name.clone(),
-            file_list: self.file_list,
-            changing: self.changing.map(|changing| changing.change),
-            promise_ms: narrow(self.params.timing.promise),
-            election_max_ms: narrow(self.params.timing.election_max),
-            heartbeat_ms: narrow(self.params.timing.heartbeat),
-            orders: self.orders.clone(),
-            orders_stored: Some(self.orders_stored),
-        }
-    }
-
-    pub fn greet(&mut self, peer: NodeId) {
-        self.queue.push((peer, Body::Hello(Box::new(self.profile()))));
-    }
-
-    fn broadcast(&mut self, body: Body) {
-        self.queue.extend(self.peers.iter().chain(&self.joiner).map(|peer| (peer.id, body.clone())));
-    }
-
-    pub fn send_queued(&mut self, turn: &mut Turn) {
-        for (to, body) in self.queue.drain(..) {
-            let accepts = matches!(body, Body::Ack(reply) if reply.promise_ms.is_ok());
-            let message = Message {
-                start: self.backing.start(),
-                term: self.term,
-                card: self.card,
-                history: (!accepts).then_some(self.history),
-                release: self.release,
-                held: self.ledger.held(),
-                stored: self.ledger.stored(),
-                body,
-                known: self.floor.known(),
-            };
-            turn.output(Output::Send { to, packet: Packet::Native(message) });
-        }
+        let mut contacts = self.membership.contacts();
+        contacts.extend(self.peers.learner().map(Peer::id));
+        self.leases.forget_all_but(&contacts);
+        cx.output(Output::Contacts(contacts));
+        self.next_hello = Time::ZERO;
     }
 
     pub fn stop(&mut self) {
         self.stopping = true;
-        if let Role::Leader(reign) = &mut self.role {
-            reign.tries = 0;
-        }
         self.next_hello = Time::ZERO;
+        if let Some(leader) = self.role.as_leader_mut() {
+            leader.missed_flushes = 0;
+        }
+    }
+
+    fn end_exit_delay(&mut self, now: Time) {
+        let timing = self.params.timing;
+        let limit = if self.freshness.owes_final_version() { timing.stall_limit() } else { timing.yield_timeout() };
+        if let Some(leaderless) = self.role.leaderless_mut() {
+            leaderless.delays_exit &= now < leaderless.since + limit;
+        }
     }
 
     pub fn has_stopped(&self) -> bool {
-        matches!(self.role, Role::Follower) && !self.lingering
+        self.role.votes().is_none() && self.role.leaderless().is_none_or(|leaderless| !leaderless.delays_exit)
     }
 
-    pub fn lease(&self) -> Option<Lease> {
-        self.lease
+    pub fn greet(&mut self, now: Time, peer: NodeId) {
+        self.outbox.push((peer, Body::Hello(Box::new(self.view(now).own_config()))));
     }
 
-    pub fn leader(&self) -> Option<NodeId> {
-        self.lease.map(|_| self.params.me).or(self.followed.map(|leader| leader.id))
+    fn broadcast(&mut self, body: Body) {
+        self.outbox.extend(self.peers.with_learner().map(|peer| (peer.id(), body.clone())));
     }
 
-    pub fn term(&self) -> u64 {
-        self.term
+    pub fn send_outbox(&mut self, cx: &mut Context) {
+        for (to, body) in self.outbox.drain(..) {
+            let acknowledges = matches!(body, Body::Ack(reply) if reply.promise_ms.is_ok());
+            let message = Message {
+                incarnation: self.leases.incarnation(),
+                term: self.term.number(),
+                state: self.own,
+                history: (!acknowledges).then_some(*self.freshness.history()),
+                floor: self.freshness.report(),
+                release: self.release,
+                held: self.membership.reconfig().held(),
+                stored: self.membership.reconfig().stored(),
+                body,
+            };
+            cx.output(Output::Send { to, packet: Packet::Native(message) });
+        }
     }
 
-    pub fn state_is_lost(&self) -> bool {
-        self.card.state_lost
-    }
-
-    pub fn floor_differs_from(&self, stored: &Lasting) -> bool {
-        (self.history.floor, self.floor.newest()) != (stored.history.floor, stored.newest)
-    }
-
-    pub fn note(&self) -> Note {
-        self.backing.note()
-    }
-
-    fn known_peers(&self) -> impl Iterator<Item = KnownPeer> {
-        self.peers.iter().filter_map(|peer| Some(KnownPeer { id: peer.id, kind: peer.kind? }))
-    }
-
-    pub fn lasting(&self) -> Lasting {
-        let peers = self.known_peers().collect();
-        let roster = Some(self.ledger.roster()).filter(|roster| roster.is_stored()).cloned().unwrap_or_default();
-        Lasting {
-            history: self.history,
-            branch: self.copy.branch,
-            orders: self.orders.clone(),
-            peers,
-            address: self.former_address.filter(|_| !self.is_member()).or(Some(self.params.me)),
-            ballot: self.ledger.held().ballot,
-            roster,
-            newest: self.floor.newest(),
+    pub fn persistent_state(&self) -> PersistentState {
+        let list = self.membership.list();
+        PersistentState {
+            history: *self.freshness.history(),
+            newest: self.freshness.newest(),
+            timeline: self.freshness.own_timeline(),
+            timeline_lost: self.freshness.timeline_is_lost(),
+            flags: self.admin.flags().clone(),
+            peers: self.peers.known().collect(),
+            address: self.membership.former_address().or(Some(self.params.me)),
+            ballot: self.membership.reconfig().held().ballot,
+            list: if list.is_stored() { list.clone() } else { MemberList::default() },
             lost: false,
-            branch_lost: self.card.branch_lost,
         }
     }
 
-    pub fn note_stored(&mut self, stored: &Lasting) {
-        self.ledger.note_stored(stored.mark());
-        if std::mem::replace(&mut self.orders_stored, stored.orders.serial) != stored.orders.serial {
+    /// How [`Election::persistent_state`] would differ from `stored`, without the cost of building it.
+    pub fn unstored(&self, stored: &PersistentState) -> Unstored {
+        let history = self.freshness.history();
+        if self.freshness.state_is_lost() {
+            // The unreadable file stays meanwhile, so that a restart doesn't make this node trust itself.
+            Unstored::Nothing
+        } else if stored.lost
+            || (History { floor: stored.history.floor, ..*history }) != stored.history
+            || self.freshness.own_timeline() != stored.timeline
+            || *self.admin.flags() != stored.flags
+            || self.membership.reconfig().held() != stored.config_progress()
+            || !self.peers.known().eq(stored.peers.iter().copied())
+        {
+            Unstored::More
+        } else if history.floor != stored.history.floor || self.freshness.newest() != stored.newest {
+            Unstored::FloorOnly
+        } else {
+            Unstored::Nothing
+        }
+    }
+
+    pub fn note_stored(&mut self, stored: &PersistentState) {
+        self.membership.reconfig_mut().note_stored(stored.config_progress());
+        if self.admin.flags_stored() != stored.flags.serial {
+            self.admin.note_stored(&stored.flags);
             self.next_hello = Time::ZERO;
-        }
-    }
-
-    pub fn differs_from(&self, stored: &Lasting, ignore_floor: bool) -> bool {
-        History { floor: stored.history.floor, ..self.history } != stored.history
-            || (!ignore_floor && self.floor_differs_from(stored))
-            || stored.lost
-            || self.copy.branch != stored.branch
-            || self.orders != stored.orders
-            || self.ledger.held() != stored.mark()
-            || !self.known_peers().eq(stored.peers.iter().copied())
-    }
-
-    fn adopt_term(&mut self, term: u64) {
-        if term > self.term {
-            (self.term, self.voted_for) = (term, None);
         }
     }
 }

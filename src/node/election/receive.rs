@@ -1,175 +1,276 @@
-//! Taking in a native message: first its sender's state, then its request or reply.
+//! Taking in a packet: first its sender's state, then its request or reply.
 
-use super::{Election, Role};
-use crate::node::exchange::Cause;
-use crate::node::history::{Branch, History};
-use crate::node::message::{Body, Message, Packet, Profile, Readiness, Refusal, Release, Reply};
+use super::legacy::{self, Inbound};
+use super::role::Role;
+use super::{Election, voting};
+use crate::node::event::{Event, Recovery, Withdrawal};
+use crate::node::history::{Cause, History, Timeline};
+use crate::node::message::{
+    Body, LeaseReply, LeaseRequest, LegacyFrame, Message, Packet, PeerConfig, Readiness, Release,
+};
+use crate::node::obstacle::Refusal;
+use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
-use crate::node::turn::{EventKind, Output, Turn};
-use crate::time::{millis, ms};
+use crate::time::{Time, ms, short_millis};
 use std::time::Duration;
 
 impl Election {
-    pub fn receive(&mut self, turn: &mut Turn, from: NodeId, packet: Packet) {
-        if let Packet::Native(message) = &packet {
-            self.compare_rosters(turn, from, message);
-        }
-        match (packet, self.peers.iter().position(|peer| peer.id == from)) {
-            (Packet::Native(message), Some(place)) => {
-                self.absorb(turn, place, &message);
-                self.respond(turn, place, message);
+    pub fn receive(&mut self, cx: &mut Context, from: NodeId, packet: Packet) {
+        match packet {
+            Packet::Native(message) => {
+                self.compare_lists(cx, from, &message);
+                if self.peers.get(from).is_some() {
+                    self.record_sender(cx, from, &message);
+                    self.respond(cx, from, message);
+                } else {
+                    self.hear_outsider(cx, from, message);
+                }
             }
-            (Packet::Native(message), None) => self.hear_outsider(turn, from, message),
-            (Packet::Classic(frame), Some(place)) => self.receive_classic(turn, place, frame),
-            (Packet::Classic(_), None) => {}
+            Packet::Legacy(frame) => self.receive_legacy(cx, from, &frame),
         }
     }
 
-    fn absorb(&mut self, turn: &mut Turn, place: usize, message: &Message) {
-        let (card, earshot) = (message.card, self.earshot());
-        let peer = &mut self.peers[place];
-        let from = peer.id;
-        let continues = turn.within(earshot, peer.native_at) && peer.start == message.start;
-        let contends = card.readiness == Readiness::Ready && card.obstacle.is_none();
-        peer.ready_since = contends.then(|| peer.ready_since.filter(|_| continues).unwrap_or(turn.now));
-        if self.canvassing && peer.card.is_none_or(|before| before.readiness != card.readiness) {
+    fn record_sender(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
+        let Some(peer) = self.peers.get_mut(from) else { return };
+        let is_asking = matches!(self.role, Role::PreCandidate(_));
+        if is_asking && peer.state().is_none_or(|before| before.readiness != message.state.readiness) {
             // It may have refused a moment too early.
-            self.queue.push((from, Body::Seek { pre_vote: true }));
+            self.outbox.push((from, Body::Leaderless { pre_vote: true }));
         }
-        if peer.native_at.is_some() && peer.start != message.start && self.history.leader() == Some(from) {
+        let has_restarted = peer.incarnation().is_some_and(|before| before != message.incarnation);
+        if has_restarted && self.freshness.history().leader() == Some(from) {
             // Its service manager has closed the master's end, and a pause lets that master resume.
-            turn.output(Output::CloseStaleConnections);
+            cx.output(Output::CloseStaleConnections);
         }
-        peer.absorb(turn, message);
-        if let Some(history) = &message.history {
-            // A follower listens to its leader alone, who outbids any newer history it meets.
-            if self.leader().is_none_or(|leader| leader == from) {
-                self.adopt_history(turn, history);
-            } else if history.supersedes(&self.history) {
-                self.see_term(turn, from, history.term.max(self.term.saturating_add(1)));
-            }
-        }
-        self.learn_from(turn, from, message);
+        peer.record(cx.now, message, self.params.timing.contact_timeout());
+        self.learn_of_data(cx, from, message);
         if let Some(release) = message.release {
-            self.take_release(turn, from, message.start, release);
+            self.take_release(cx, from, message, release);
         }
     }
 
-    pub(super) fn adopt_history(&mut self, turn: &mut Turn, history: &History) {
-        if !history.supersedes(&self.history) {
+    fn learn_of_data(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
+        // A follower believes its leader alone. Any other node may be out of date, or have just
+        // restarted with too high a floor.
+        let trusted = self.view(cx.now).leader().is_none_or(|leader| leader == from);
+        if let Some(history) = message.history.filter(|history| history.supersedes(self.freshness.history())) {
+            if trusted {
+                self.adopt_history(cx, &history);
+            } else {
+                // A leader makes its own history the later one.
+                self.meet_term(cx, from, history.term.max(self.term.number().saturating_add(1)));
+            }
+        }
+        self.freshness.observe_copy(cx.now, &message.state, self.view(cx.now).leader().is_some());
+        self.freshness.observe_report(cx.now, &message.floor, trusted);
+        if !self.freshness.state_is_lost() {
             return;
         }
-        if history.branch != self.history.branch {
-            if self.history.branch != Branch::default() || self.vacancy.former_leader.is_some() {
-                turn.output(Output::CloseStaleConnections);
-            }
-            if matches!(self.role, Role::Leader(_)) {
-                self.step_down(turn, Cause::QuorumLost, None);
-            }
-        }
-        self.history = *history;
-        self.floor.follow(history);
-    }
-
-    fn take_release(&mut self, turn: &mut Turn, from: NodeId, start: u64, release: Release) {
-        let ended = self.backing.accept_release(from, start, release.term);
-        let was_leader = self.followed.is_some_and(|leader| leader.id == from);
-        let overheard = self.overheard.is_some_and(|(leader, _)| leader == from);
-        if let Some(cause) = release.cause.filter(|_| overheard || ended && (was_leader || self.followed.is_none())) {
-            turn.event(EventKind::LeaderLost, format!("{} has stepped down: {cause}", self.label(from)));
-            self.begin_vacancy(turn, cause, from, release.successor);
+        let intact = self.peers.iter().filter(|peer| peer.state().is_some_and(|state| !state.state_lost)).count();
+        if message.state.readiness == Readiness::Leading {
+            self.freshness.recover_state(cx, Recovery::FromLeader);
+        } else if intact > self.membership.members().len() - self.membership.quorum() {
+            // Every majority that this node was part of includes one of these.
+            self.freshness.recover_state(cx, Recovery::FromPeers);
         }
     }
 
-    fn respond(&mut self, turn: &mut Turn, place: usize, message: Message) {
-        let from = self.peers[place].id;
-        let reply = |ticket, promise: Result<Duration, Refusal>| Reply {
-            ticket,
-            promise_ms: promise.map(|length| millis(length).try_into().unwrap_or(u32::MAX)),
-        };
-        let up_to_date = if self.ledger.may_back(message.held.stamp) { Ok(()) } else { Err(Refusal::OldList) };
+    fn adopt_history(&mut self, cx: &mut Context, history: &History) {
+        let current = self.freshness.history().timeline;
+        if history.timeline != current {
+            let had_a_leader = self.role.leaderless().is_some_and(|leaderless| leaderless.former_leader.is_some());
+            if current != Timeline::default() || had_a_leader {
+                cx.output(Output::CloseStaleConnections);
+            }
+            if self.role.as_leader().is_some() {
+                self.step_down(cx, Cause::QuorumLost, None);
+            }
+        }
+        self.freshness.adopt(history);
+    }
+
+    fn take_release(&mut self, cx: &mut Context, from: NodeId, message: &Message, release: Release) {
+        let ended_promise = self.leases.accept_release(from, message.incarnation, release.term);
+        let unbacked_leader = self.role.leaderless().and_then(|leaderless| leaderless.unbacked_leader);
+        // A release is repeated in every message, and is news only once.
+        let is_news = ended_promise || unbacked_leader.is_some_and(|(leader, _)| leader == from);
+        if let Some(cause) = release.cause.filter(|_| is_news) {
+            cx.event(Event::LeaderSteppedDown { leader: self.view(cx.now).name(from), cause });
+            self.become_leaderless(cx.now, cause, from, release.successor);
+        }
+    }
+
+    fn respond(&mut self, cx: &mut Context, from: NodeId, message: Message) {
+        let reply =
+            |request, promise: Result<Duration, Refusal>| LeaseReply { request, promise_ms: promise.map(short_millis) };
+        let list_is_current = voting::check_list(&self.view(cx.now), &message);
         let answer = match message.body {
-            Body::Update | Body::Roster(_) => return,
-            Body::Hello(profile) => return self.take_profile(turn, place, profile),
-            // A node that is seeking too will speak soon enough.
-            Body::Seek { pre_vote: false } if self.followed.is_none() => return,
-            Body::Seek { pre_vote: false } => Body::Update,
-            Body::Seek { pre_vote: true } => {
-                let verdict = up_to_date.and_then(|()| self.consider(turn, from, &message.card));
-                self.log_refusal(turn, place, verdict.err());
-                Body::PreVoteReply(verdict)
+            Body::Update | Body::MemberList(_) => return,
+            Body::Hello(config) => return self.take_config(cx, from, config),
+            // A node that is leaderless too will speak soon enough.
+            Body::Leaderless { pre_vote: false } if self.role.as_follower().is_none() => return,
+            Body::Leaderless { pre_vote: false } => Body::Update,
+            Body::Leaderless { pre_vote: true } => {
+                let verdict =
+                    list_is_current.and_then(|()| voting::judge_candidate(&self.view(cx.now), from, &message.state));
+                Body::PreVoteReply(self.log_refusal(cx, from, verdict))
             }
             Body::PreVoteReply(verdict) => {
-                let peer = &mut self.peers[place];
-                (peer.pre_vote_at, peer.refused_us) = (verdict.ok().map(|()| turn.now), verdict.err());
+                if let Role::PreCandidate(asking) = &mut self.role {
+                    asking.pre_votes.record(from, verdict.map(|()| cx.now));
+                }
                 return;
             }
-            Body::Vote(ticket) => {
-                let merit = self.consider(turn, from, &message.card);
-                let promise = up_to_date.and_then(|()| self.vote(turn, from, ticket, merit));
-                self.log_refusal(turn, place, promise.err());
-                Body::VoteReply(reply(ticket, promise))
+            Body::Vote(request) => {
+                let verdict = voting::judge_candidate(&self.view(cx.now), from, &message.state);
+                let promise = list_is_current.and_then(|()| self.vote(cx, from, request, verdict));
+                Body::VoteReply(reply(request, self.log_refusal(cx, from, promise)))
             }
-            Body::Heartbeat { ticket, handover } => {
-                let promise = up_to_date.and_then(|()| self.accept_heartbeat(turn, from, ticket, handover));
-                self.log_refusal(turn, place, promise.err());
-                Body::Ack(reply(ticket, promise))
+            Body::Heartbeat { request, handover } => {
+                let promise = list_is_current.and_then(|()| self.acknowledge(cx, from, request, handover));
+                Body::Ack(reply(request, self.log_refusal(cx, from, promise)))
             }
-            Body::VoteReply(reply) | Body::Ack(reply) => return self.take_reply(turn, place, reply, &message),
-            Body::Ask { id, errand } => Body::Answer { id, progress: self.execute(turn, id, errand) },
-            Body::Answer { id, progress } => return self.errands.record(id, progress),
+            Body::VoteReply(reply) | Body::Ack(reply) => return self.take_reply(cx, from, reply, &message),
+            Body::Ask { id, request } => Body::Answer { id, progress: self.execute(cx, id, request) },
+            Body::Answer { id, progress } => return self.admin.record(id, progress),
         };
-        self.queue.push((from, answer));
+        self.outbox.push((from, answer));
     }
 
-    fn take_reply(&mut self, turn: &mut Turn, place: usize, reply: Reply, message: &Message) {
-        let peer = &mut self.peers[place];
-        peer.refused_us = reply.promise_ms.err();
-        match reply.promise_ms {
-            Ok(length) if self.backing.count(turn.now, peer.id, reply.ticket, ms(length.into())) => {
-                peer.vote = Some(true);
-                self.ledger.count(peer.id, message.stored);
+    /// `verdict` is on the candidate itself. A vote that was given stands, whatever has changed since.
+    fn vote(
+        &mut self,
+        cx: &mut Context,
+        candidate: NodeId,
+        request: LeaseRequest,
+        verdict: Result<(), Refusal>,
+    ) -> Result<Duration, Refusal> {
+        self.term.may_vote_for(candidate, request.term)?;
+        let is_new = !self.term.has_voted_for(candidate, request.term);
+        if is_new {
+            verdict?;
+        }
+        let length = self.leases.grant(cx.now, candidate, request, self.service.address_gone)?;
+        self.give_way(cx, |view| Withdrawal::OtherStands(view.name(candidate)));
+        self.term.vote(candidate, request.term);
+        if is_new {
+            cx.event(Event::Voted { candidate: self.view(cx.now).name(candidate), term: request.term });
+            if self.role.as_follower().is_some() {
+                // Only the leader itself could get this vote, so it has restarted or resigned.
+                self.become_leaderless(cx.now, Cause::LeaderSilent, candidate, None);
             }
-            Err(_) if (reply.ticket.start, reply.ticket.term) == (self.backing.start(), self.term) => {
-                peer.vote = peer.vote.or(Some(false));
-                let from = peer.id;
-                self.see_term(turn, from, message.term);
+        }
+        Ok(length)
+    }
+
+    fn acknowledge(
+        &mut self,
+        cx: &mut Context,
+        leader: NodeId,
+        request: LeaseRequest,
+        handover: Option<Time>,
+    ) -> Result<Duration, Refusal> {
+        self.own.past_cold_start = true;
+        voting::judge_heartbeat(&self.view(cx.now), leader, request.term)?;
+        if self.role.lease().is_none() {
+            self.give_way(cx, |view| Withdrawal::OtherLeads(view.name(leader)));
+            self.release_once_fenced(cx.now);
+        }
+        let promise = self.leases.grant(cx.now, leader, request, self.service.address_gone);
+        if promise.is_ok() {
+            self.term.advance_to(request.term);
+            self.follow(cx, leader, handover);
+        } else if let Some(leaderless) = self.role.leaderless_mut() {
+            leaderless.unbacked_leader = Some((leader, cx.now));
+        }
+        promise
+    }
+
+    fn take_reply(&mut self, cx: &mut Context, from: NodeId, reply: LeaseReply, message: &Message) {
+        let is_current =
+            reply.request.incarnation == self.leases.incarnation() && reply.request.term == self.term.number();
+        match reply.promise_ms {
+            Ok(length) if self.count_promise(cx.now, from, reply.request, ms(length.into())) => {
+                self.membership.reconfig_mut().count(from, message.stored);
+            }
+            Err(_) if is_current => {
+                if let Some(votes) = self.role.votes_mut().filter(|votes| votes.get(from).is_none()) {
+                    votes.record(from, false);
+                }
+                self.meet_term(cx, from, message.term);
             }
             _ => {}
         }
     }
 
-    /// Reacts to a node that won't follow because it has been in a higher term.
-    pub(super) fn see_term(&mut self, turn: &mut Turn, from: NodeId, term: u64) {
-        if term <= self.term || matches!(self.role, Role::Follower) {
-            return;
+    fn count_promise(&mut self, now: Time, from: NodeId, request: LeaseRequest, length: Duration) -> bool {
+        let counts = self.leases.count(now, from, request, length);
+        if let Some(votes) = self.role.votes_mut().filter(|_| counts) {
+            votes.record(from, true);
         }
-        if self.lease.is_some() {
-            self.adopt_term(term.saturating_add(1));
-            (self.voted_for, self.history.term) = (Some(self.params.me), self.term);
-            self.next_round = turn.now;
-            let text =
-                format!("moving to term {} and keeping the lease: {} is in term {term}", self.term, self.label(from));
-            return turn.event(EventKind::Notice, text);
-        }
-        match self.role {
-            Role::Leader(_) => self.step_down(turn, Cause::QuorumLost, None),
-            _ => self.withdraw(turn, &format!("{} is in term {term}", self.label(from))),
-        }
-        self.adopt_term(term);
+        counts
     }
 
-    fn take_profile(&mut self, turn: &mut Turn, place: usize, profile: Box<Profile>) {
-        if profile.orders > self.orders {
-            self.adopt_orders(turn, profile.orders.clone());
+    fn take_config(&mut self, cx: &mut Context, from: NodeId, config: Box<PeerConfig>) {
+        if config.flags > *self.admin.flags() {
+            self.adopt_flags(cx, config.flags.clone());
         }
-        if self.peers[place].profile.as_ref() == Some(&profile) {
-            return;
+        let Some(peer) = self.peers.get(from).filter(|peer| peer.config() != Some(&config)) else { return };
+        let known = self.view(cx.now).disagreements(peer);
+        if let Some(peer) = self.peers.get_mut(from) {
+            peer.record_config(config);
         }
-        let before = self.disagreements(&self.peers[place]);
-        self.peers[place].profile = Some(profile);
-        for text in self.disagreements(&self.peers[place]).into_iter().filter(|text| !before.contains(text)) {
-            turn.event(EventKind::Warning, text);
+        let view = self.view(cx.now);
+        for disagreement in view.peers.get(from).into_iter().flat_map(|peer| view.disagreements(peer)) {
+            if !known.contains(&disagreement) {
+                cx.event(Event::Disagrees(view.name(from), disagreement));
+            }
         }
+    }
+
+    fn log_refusal<T>(&mut self, cx: &mut Context, node: NodeId, answer: Result<T, Refusal>) -> Result<T, Refusal> {
+        let refusal = answer.as_ref().err().copied();
+        if let Some(refusal) = self.peers.get_mut(node).and_then(|peer| peer.record_refusal(refusal)) {
+            let refusal = refusal.map_node(|id| self.membership.node_ref(id));
+            cx.event(Event::Refused { node: self.view(cx.now).name(node), refusal });
+        }
+        answer
+    }
+
+    fn receive_legacy(&mut self, cx: &mut Context, from: NodeId, frame: &LegacyFrame) {
+        let Some(inbound) = self.legacy.translate(frame, self.term.number()) else { return };
+        let Some(peer) = self.peers.get_mut(from) else { return };
+        peer.record_legacy(cx.now, frame);
+        self.meet_term(cx, from, frame.term);
+        let promise = match inbound {
+            Inbound::Heartbeat(request, history) => {
+                self.freshness.recover_state(cx, Recovery::FromLegacyLeader);
+                let promise = self.acknowledge(cx, from, request, None);
+                if promise.is_ok() && history.supersedes(self.freshness.history()) {
+                    self.adopt_history(cx, &history);
+                }
+                promise
+            }
+            Inbound::VoteRequest(request) => {
+                let Some(verdict) = legacy::judge_candidate(&self.view(cx.now), from, frame.version) else { return };
+                self.vote(cx, from, request, verdict)
+            }
+            Inbound::Ack(request) => {
+                if let Some(request) = request {
+                    self.count_promise(cx.now, from, request, self.params.timing.promise);
+                }
+                return;
+            }
+            Inbound::Vote { granted } => {
+                if let Role::Candidate(candidate) = &mut self.role
+                    && frame.term == self.term.number()
+                {
+                    candidate.votes.record(from, granted);
+                }
+                return;
+            }
+        };
+        let granted = self.log_refusal(cx, from, promise).is_ok();
+        legacy::send_reply(cx, &self.view(cx.now), from, frame, granted);
     }
 }

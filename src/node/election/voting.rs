@@ -1,117 +1,94 @@
-//! Answering those who ask for this node's backing.
+//! Does this node back that one?
+//!
+//! These are the verdicts of policy. Whatever they say, `LeaseBook::grant` has the last word.
 
-use super::{Election, Followed, Role};
-use crate::node::exchange::Cause;
-use crate::node::message::{Card, Refusal, Ticket};
+use super::eligibility::{admits, no_copy_has_more, unfenced_leader};
+use super::ranking::{better_node, deserves_wait};
+use super::view::View;
+use crate::node::message::{Message, NodeState};
+use crate::node::obstacle::Refusal;
 use crate::node::params::{Kind, NodeId};
-use crate::node::rule::Rule;
-use crate::node::turn::{EventKind, Turn};
-use crate::time::Time;
-use std::time::Duration;
+use crate::node::rule::{Rule, UnlessOff};
 
-impl Election {
-    /// Whether this node would vote for `candidate`, leaving terms aside.
-    pub(super) fn consider(&self, turn: &Turn, candidate: NodeId, card: &Card) -> Result<(), Refusal> {
-        self.backing.may_back(turn.now, candidate, self.standing.address_gone)?;
-        self.judge(candidate, card).map_err(Refusal::Unfit)?;
-        if self.classic_leader_may_linger(turn) {
-            return Err(Refusal::ClassicGrace);
-        } else if self.history.leader() != Some(candidate) && self.unfenced_peer(turn).is_some() {
-            return Err(Refusal::FenceUnconfirmed);
-        }
-        let has_data = card.kind != Kind::Plain;
-        if self.card.state_lost && has_data && !card.waiver && !self.is_provably_freshest(turn, self.credit(card)) {
-            return Err(Refusal::StateLost);
-        }
-        let leader_may_live = self.overheard.is_some_and(|(leader, _)| leader != candidate);
-        let own = (self.params.me, &self.card);
-        if leader_may_live || self.deserves_wait(turn, own, (candidate, card), Some(self.vacancy.since)) {
-            return Err(Refusal::Unsettled);
-        }
-        self.better_node(turn, candidate, card).map_or(Ok(()), |better| Err(Refusal::Outranked(better)))
+/// Nobody with an older member list gets any backing.
+pub fn check_list(view: &View, message: &Message) -> Result<(), Refusal> {
+    if view.membership.reconfig().may_back(message.held.version) { Ok(()) } else { Err(Refusal::OldList) }
+}
+
+/// The answer to a pre-vote, and to a vote but for its term.
+pub fn judge_candidate(view: &View, candidate: NodeId, state: &NodeState) -> Result<(), Refusal> {
+    view.leases.may_back(view.now, candidate, view.service.address_gone)?;
+    admits(view, candidate, state).map_err(Refusal::Unfit)?;
+    if view.legacy.leader_may_linger(view.now) {
+        return Err(Refusal::LegacyGrace);
     }
-
-    /// `merit` is the verdict on the candidate itself.
-    pub(super) fn vote(
-        &mut self,
-        turn: &mut Turn,
-        candidate: NodeId,
-        ticket: Ticket,
-        merit: Result<(), Refusal>,
-    ) -> Result<Duration, Refusal> {
-        let same_term = ticket.term == self.term;
-        let repeated = same_term && self.voted_for == Some(candidate);
-        if ticket.term < self.term {
-            return Err(Refusal::OldTerm);
-        } else if same_term && self.voted_for.is_some() && !repeated {
-            return Err(Refusal::AlreadyVoted);
-        } else if !repeated {
-            merit?;
-        }
-        let length = self.backing.grant(turn.now, candidate, ticket, self.standing.address_gone)?;
-        self.give_way(turn, candidate, "stands");
-        self.adopt_term(ticket.term);
-        self.voted_for = Some(candidate);
-        if !repeated {
-            turn.event(EventKind::Notice, format!("voting for {} in term {}", self.label(candidate), self.term));
-            if self.followed.is_some() {
-                // Only the leader itself could get this vote, so it has restarted or resigned.
-                self.begin_vacancy(turn, Cause::LeaderSilent, candidate, None);
-            }
-        }
-        Ok(length)
+    if unfenced_leader(view).is_some_and(|leader| leader != candidate) {
+        return Err(Refusal::FenceUnconfirmed);
     }
-
-    pub(super) fn accept_heartbeat(
-        &mut self,
-        turn: &mut Turn,
-        leader: NodeId,
-        ticket: Ticket,
-        handover: Option<Time>,
-    ) -> Result<Duration, Refusal> {
-        self.card.warm = true;
-        if ticket.term < self.term {
-            return Err(Refusal::OldTerm);
-        } else if self.card.state_lost && self.voted_for != Some(leader) && Rule::LostState.applies() {
-            // A leader with no lease may be one that the lost file knew to have been replaced.
-            return Err(Refusal::StateLost);
-        }
-        if self.lease.is_none() {
-            self.give_way(turn, leader, "leads");
-            self.release_once_fenced(turn);
-        }
-        let granted = self.backing.grant(turn.now, leader, ticket, self.standing.address_gone);
-        self.overheard = (granted.is_err() && self.leader().is_none()).then_some((leader, turn.now));
-        let length = granted?;
-        self.adopt_term(ticket.term);
-        if self.followed.is_none_or(|followed| followed.id != leader) {
-            turn.event(EventKind::NewLeader, format!("{} is the leader, in term {}", self.label(leader), self.term));
-            (self.release, self.vacancy.successor) = (None, None);
-        }
-        let known = self.followed.and_then(|followed| followed.handover).filter(|&(id, _)| Some(id) == handover);
-        self.followed =
-            Some(Followed { id: leader, heard: turn.now, handover: known.or(handover.map(|id| (id, turn.now))) });
-        Ok(length)
+    if state.kind != Kind::Plain && !state.ignores_floor {
+        check_lost_state(view, view.freshness.common_version(state))?;
     }
-
-    fn give_way(&mut self, turn: &mut Turn, other: NodeId, deed: &str) {
-        match self.role {
-            Role::Follower => {}
-            Role::Candidate { .. } => self.withdraw(turn, &format!("{} {deed}", self.label(other))),
-            Role::Leader(_) => self.step_down(turn, Cause::QuorumLost, None),
-        }
+    let unbacked_leader = view.role.leaderless().and_then(|leaderless| leaderless.unbacked_leader);
+    if unbacked_leader.is_some_and(|(leader, _)| leader != candidate)
+        || deserves_wait(view, (view.me(), view.own), (candidate, state), Some(view.leaderless_since()))
+    {
+        return Err(Refusal::Unsettled);
     }
+    better_node(view, candidate, state).map_or(Ok(()), |better| Err(Refusal::Outranked(better)))
+}
 
-    /// Logs a refusal once, until its reason changes.
-    pub(super) fn log_refusal(&mut self, turn: &mut Turn, place: usize, refusal: Option<Refusal>) {
-        let before = std::mem::replace(&mut self.peers[place].refused_by_us, refusal);
-        let kind = |refusal: Refusal| match refusal {
-            Refusal::Unfit(obstacle) => Err(std::mem::discriminant(&obstacle)),
-            other => Ok(other),
-        };
-        if let Some(refusal) = refusal.filter(|&refusal| before.map(kind) != Some(kind(refusal))) {
-            let text = format!("refusing {}: {}", self.label(self.peers[place].id), self.describe_refusal(refusal));
-            turn.event(EventKind::Notice, text);
+/// A node that has lost its floor backs only a copy that no floor could have refused.
+pub fn check_lost_state(view: &View, common_version: Option<u64>) -> Result<(), Refusal> {
+    if view.freshness.state_is_lost() && !no_copy_has_more(view, common_version) {
+        Err(Refusal::StateLost)
+    } else {
+        Ok(())
+    }
+}
+
+pub fn judge_heartbeat(view: &View, leader: NodeId, term: u64) -> Result<(), Refusal> {
+    // A leader with a lease would have restored the state. One without may have been replaced, as the lost file knew.
+    let may_be_replaced = view.freshness.state_is_lost() && view.term.voted_for() != Some(leader);
+    if term < view.term.number() {
+        Err(Refusal::OldTerm)
+    } else if may_be_replaced.unless_off(Rule::LostState, false) {
+        Err(Refusal::StateLost)
+    } else {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::fixture::{Fixture, Setup, node, shadow};
+    use crate::node::message::Readiness;
+    use crate::node::obstacle::Obstacle;
+    use crate::node::request::FlagChange;
+
+    #[test]
+    fn how_node_zero_at_version_100_answers_node_one() {
+        let cases: [(Setup, u64, _); 11] = [
+            (|_| {}, 101, Ok(())),
+            (|_| {}, 100, Err(Refusal::Outranked(node(0)))),
+            (|f| f.wait(1800), 100, Ok(())),
+            (|f| f.hear(2, shadow(102)), 101, Err(Refusal::Outranked(node(2)))),
+            (|f| f.promise_to(2), 101, Err(Refusal::Promised(node(2)))),
+            (|f| f.flag(FlagChange::Pause), 101, Err(Refusal::Unfit(Obstacle::Paused))),
+            (
+                |f| f.freshness.require_all_of(102),
+                101,
+                Err(Refusal::Unfit(Obstacle::BelowFloor { has: 101, needs: 102 })),
+            ),
+            (|f| f.hear(2, NodeState { fencing: true, ..shadow(100) }), 101, Err(Refusal::FenceUnconfirmed)),
+            (|f| f.own.readiness = Readiness::Waiting, 101, Err(Refusal::Unsettled)),
+            (|f| f.lose_state(), 101, Err(Refusal::StateLost)),
+            (|f| f.lose_state_and_hear(2, shadow(100)), 101, Ok(())),
+        ];
+        for (place, (setup, version, expected)) in cases.into_iter().enumerate() {
+            let mut fixture = Fixture::with(setup);
+            fixture.hear(1, shadow(version));
+            assert_eq!(judge_candidate(&fixture.view(), node(1), &shadow(version)), expected, "case {place}");
         }
     }
 }

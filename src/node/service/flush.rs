@@ -1,9 +1,11 @@
 //! Ending the master's writes under its lease, and finding its true final version.
 
-use super::{Hold, Outcome, Service, Tenure};
-use crate::node::exchange::{Flush, FlushMethod, ServerState};
+use super::hold::Phase;
+use super::{Outcome, ServerRole, Service};
+use crate::node::event::{Event, Motive};
+use crate::node::output::{Context, Output, Verb};
 use crate::node::params::Kind;
-use crate::node::turn::{EventKind, Output, Turn, Verb};
+use crate::node::status::{Flush, FlushMethod, ServerState};
 use crate::time::Time;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +18,7 @@ pub enum Stage {
     Checking {
         since: Time,
     },
-    /// With the address gone no client can write.
+    /// The other way to end the writes: with the address gone no client can reach the server.
     Fencing,
     /// The version that the server then rests at is final.
     Reading,
@@ -37,34 +39,35 @@ impl Stage {
 }
 
 impl Service {
-    pub(super) fn flush(&mut self, turn: &mut Turn, method: FlushMethod) {
-        let state = self.health.server.state;
+    pub(super) fn flush(&mut self, cx: &mut Context, method: FlushMethod) {
+        let state = self.health.state();
         match self.flush {
-            Stage::QuickStopping { deadline } if turn.reached(deadline) => {
-                turn.event(EventKind::Warning, "quick-stop is taking too long; killing it");
-                turn.output(Output::KillVerb);
+            Stage::QuickStopping { deadline } if cx.now >= deadline => {
+                cx.event(Event::QuickStopKilled);
+                cx.output(Output::KillVerb);
                 self.flush = Stage::QuickStopping { deadline: Time::NEVER };
             }
             _ if self.running.is_some() => {}
             Stage::Idle if self.kind == Kind::Plain => self.flush = Stage::Done { final_version: 0 },
             Stage::Idle if method == FlushMethod::QuickStop => {
-                self.flush = Stage::QuickStopping { deadline: turn.now + self.timing.stall_limit() };
-                self.run(turn, Verb::QuickStop, "a successor is ready for the last changes");
+                self.flush = Stage::QuickStopping { deadline: cx.now + self.timing.stall_limit() };
+                self.run(cx, Verb::QuickStop, Motive::SuccessorReady);
             }
-            Stage::Checking { since } if self.health.looked_at < Some(since) => {}
-            // A helper without `watch` may simply lack the verb.
+            Stage::Checking { since } if !self.health.has_looked_since(since) => {}
             Stage::Checking { .. } if state == ServerState::Master && !self.stopping => self.flush = Stage::Refused,
             Stage::Idle | Stage::Checking { .. } | Stage::Fencing => {
                 self.flush = Stage::Reading;
-                self.fence(turn);
+                self.fence(cx);
             }
             Stage::Reading if let Some(final_version) = self.final_version() => {
                 self.flush = Stage::Done { final_version };
             }
-            Stage::Reading if self.hold == Hold::Clear && state == ServerState::Dead && !self.mandate.paused => {
-                self.tenure = Tenure::Spent;
-                if !self.restarts.is_waiting(turn) {
-                    self.run(turn, Verb::Demote, "the server has stopped, and only its files know its final version");
+            Stage::Reading
+                if self.hold.phase() == Phase::Clear && state == ServerState::Dead && !self.desired.paused =>
+            {
+                self.role = ServerRole::NeedsDemotion;
+                if self.repairs.may_restart(cx.now) {
+                    self.run(cx, Verb::Demote, Motive::FinalVersionOnDisk);
                 }
             }
             _ => {}
@@ -74,8 +77,8 @@ impl Service {
     pub(super) fn quick_stop_ended(&mut self, now: Time, outcome: Outcome) {
         self.flush = match outcome {
             Outcome::Success { version: Some(version) } => {
-                self.tenure = Tenure::Spent;
-                Stage::Done { final_version: version.max(self.health.server.version.unwrap_or(0)) }
+                self.role = ServerRole::NeedsDemotion;
+                Stage::Done { final_version: version.max(self.health.server().version.unwrap_or(0)) }
             }
             // A helper that lacks the verb prints its usage, and may well exit with 0.
             Outcome::Success { version: None } => Stage::Fencing,
@@ -85,7 +88,7 @@ impl Service {
 
     /// The version at which the server has come to rest since the fence.
     pub(super) fn final_version(&self) -> Option<u64> {
-        let at_rest = self.hold == Hold::Clear && self.health.steady && self.health.read_at >= Some(self.fenced_at);
-        self.health.server.version.filter(|_| at_rest)
+        let at_rest = self.health.is_steady() && self.health.read_at() >= Some(self.hold.clear_since()?);
+        self.health.server().version.filter(|_| at_rest)
     }
 }

@@ -1,8 +1,10 @@
 //! When to look at the server, and what the answers add up to.
 
-use crate::node::exchange::{Mandate, Obstacle, Reload, Server, ServerState};
+use crate::node::event::Event;
+use crate::node::obstacle::Obstacle;
+use crate::node::output::{Context, Output};
 use crate::node::params::Timing;
-use crate::node::turn::{EventKind, Output, Turn};
+use crate::node::status::{Reload, Server, ServerState};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -24,19 +26,27 @@ pub struct Reading {
     pub alert: bool,
 }
 
+/// What the election needs beyond the routine looks. See `DesiredState`.
+#[derive(Clone, Copy)]
+pub struct Wanted {
+    pub read_after: Option<Time>,
+    pub keep_reading: bool,
+}
+
 #[derive(Default)]
 pub struct Health {
-    pub server: Server,
-    pub watched: bool,
+    server: Server,
+    watched: bool,
     alert: bool,
-    pub read_at: Option<Time>,
+    /// When the latest version was asked for.
+    read_at: Option<Time>,
     /// When the latest answer of any kind was asked for.
-    pub looked_at: Option<Time>,
-    pub steady: bool,
-    pub dead_since: Option<Time>,
-    pub reload: Option<Reload>,
+    looked_at: Option<Time>,
+    steady: bool,
+    dead_since: Option<Time>,
+    reload: Option<Reload>,
     /// The last time at which the server is known to have had nothing loaded.
-    pub empty_at: Option<Time>,
+    empty_at: Option<Time>,
     /// The first version since then, which is what the old files held.
     version_when_empty: Option<u64>,
     /// Since when the version has been the leader's.
@@ -52,33 +62,77 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn probe_when_due(&mut self, turn: &mut Turn, timing: &Timing, mandate: &Mandate) {
-        if self.awaiting_answer {
-            return;
-        }
-        let urgent_since = mandate.read_after.filter(|&after| {
+    pub fn server(&self) -> Server {
+        self.server
+    }
+
+    pub fn state(&self) -> ServerState {
+        self.server.state
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.watched
+    }
+
+    pub fn is_steady(&self) -> bool {
+        self.steady
+    }
+
+    pub fn read_at(&self) -> Option<Time> {
+        self.read_at
+    }
+
+    pub fn dead_since(&self) -> Option<Time> {
+        self.dead_since
+    }
+
+    pub fn reload(&self) -> Option<Reload> {
+        self.reload
+    }
+
+    pub fn has_looked_since(&self, time: Time) -> bool {
+        self.looked_at >= Some(time)
+    }
+
+    pub fn was_empty_after(&self, time: Time) -> bool {
+        self.empty_at >= Some(time)
+    }
+
+    /// Since when a version has been wanted that is still to come.
+    fn urgent_since(&self, wanted: Wanted) -> Option<Time> {
+        wanted.read_after.filter(|&after| {
             let unanswered = !self.steady || self.read_at < Some(after);
-            self.server.state != ServerState::Dead && (unanswered || mandate.keep_reading)
-        });
+            self.server.state != ServerState::Dead && (unanswered || wanted.keep_reading)
+        })
+    }
+
+    /// `None` while an answer is awaited.
+    pub fn probe_due(&self, timing: &Timing, wanted: Wanted) -> Option<Time> {
+        if self.awaiting_answer {
+            return None;
+        }
+        let Some(asked) = self.asked_at.filter(|_| !self.look_again) else { return Some(Time::ZERO) };
         let at_rest =
             self.alert && self.steady && matches!(self.server.state, ServerState::Master | ServerState::Shadow);
-        let due = match (self.asked_at, urgent_since) {
-            (Some(_), _) if self.look_again => turn.now,
-            (None, _) => turn.now,
-            (Some(asked), None) if at_rest => asked + timing.check_period.max(AT_REST_PERIOD),
-            (Some(asked), None) => asked + timing.check_period,
-            (Some(asked), Some(since)) if asked < since => turn.now,
+        Some(match self.urgent_since(wanted) {
+            None if at_rest => asked + timing.check_period.max(AT_REST_PERIOD),
+            None => asked + timing.check_period,
+            Some(since) if asked < since => Time::ZERO,
             // Quick at first, then ever slower, in case the version never comes to rest.
-            (Some(asked), Some(since)) => {
-                asked + (asked.since(since) / 8).max(SHORTEST_PROBE_GAP).min(timing.check_period)
-            }
-        };
-        if turn.reached(due) {
-            let version_is_old = self.read_at.is_none_or(|at| turn.now.since(at) >= POLLED_VERSION_PERIOD);
-            self.asked_at = Some(turn.now);
-            (self.awaiting_answer, self.answer_is_void, self.look_again) = (true, false, false);
-            turn.output(Output::Probe { with_version: urgent_since.is_some() || version_is_old });
+            Some(since) => asked + (asked.since(since) / 8).max(SHORTEST_PROBE_GAP).min(timing.check_period),
+        })
+    }
+
+    pub fn probe_when_due(&mut self, cx: &mut Context, timing: &Timing, wanted: Wanted) {
+        if self.probe_due(timing, wanted).is_none_or(|due| cx.now < due) {
+            return;
         }
+        let version_is_old = !cx.now.is_within(POLLED_VERSION_PERIOD, self.read_at);
+        cx.output(Output::Probe { with_version: self.urgent_since(wanted).is_some() || version_is_old });
+        self.asked_at = Some(cx.now);
+        self.awaiting_answer = true;
+        self.answer_is_void = false;
+        self.look_again = false;
     }
 
     pub fn look_again(&mut self) {
@@ -96,18 +150,23 @@ impl Health {
         self.distrust_pending_answer();
         self.note_empty(now);
         self.server = Server::default();
-        (self.read_at, self.steady, self.dead_since) = (None, false, None);
+        self.read_at = None;
+        self.steady = false;
+        self.dead_since = None;
+    }
+
+    pub fn note_promotion(&mut self) {
+        self.server.on_disk = false;
+        self.server.state = if self.watched { ServerState::Master } else { ServerState::Alive };
     }
 
     /// `None` is a timeout or junk, which keeps the last answer.
-    pub fn record(&mut self, turn: &mut Turn, reading: Option<Reading>, leader_version: Option<u64>) {
+    pub fn record(&mut self, cx: &mut Context, reading: Option<Reading>, leader_version: Option<u64>) {
         self.awaiting_answer = false;
-        let (Some(Reading { server, watched, alert }), Some(asked), false) =
-            (reading, self.asked_at, self.answer_is_void)
-        else {
-            return;
-        };
-        (self.watched, self.alert) = (watched, alert);
+        let Some(Reading { server, watched, alert }) = reading.filter(|_| !self.answer_is_void) else { return };
+        let Some(asked) = self.asked_at else { return };
+        self.watched = watched;
+        self.alert = alert;
         self.looked_at = Some(asked);
         match server.state {
             ServerState::Silent => {
@@ -124,24 +183,24 @@ impl Health {
                     self.server.state = ServerState::Alive;
                 }
             }
-            _ => self.record_version(turn, server, asked, leader_version),
+            _ => self.record_version(cx, server, asked, leader_version),
         }
         let state = self.server.state;
-        self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(turn.now));
+        self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(cx.now));
         self.silence = (state == ServerState::Silent).then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
         if state != self.announced {
             self.announced = state;
-            turn.event(EventKind::Health, describe(state));
+            cx.event(Event::ServerState(state));
         }
     }
 
-    fn record_version(&mut self, turn: &mut Turn, server: Server, asked: Time, leader_version: Option<u64>) {
+    fn record_version(&mut self, cx: &mut Context, server: Server, asked: Time, leader_version: Option<u64>) {
         self.steady = server.version.is_some() && server.version == self.server.version;
         self.read_at = server.version.map(|_| asked);
-        if let (Some(version), false) = (server.version, self.steady) {
-            turn.event(EventKind::Version, format!("the server's version is {version}"));
+        if let Some(version) = server.version.filter(|_| !self.steady) {
+            cx.event(Event::Version(version));
         }
-        // Only `watch` can tell, and it may just be restarting.
+        // Only `watch` reports a new filesystem, so the finding stands for as long as the version does.
         self.server = Server { new: server.new || (self.steady && self.server.new), ..server };
         let Some(version) = server.version.filter(|_| !server.on_disk) else {
             if server.on_disk || server.state == ServerState::Dead {
@@ -166,7 +225,9 @@ impl Health {
     }
 
     fn note_empty(&mut self, at: Time) {
-        (self.empty_at, self.version_when_empty, self.reload) = (Some(at), None, None);
+        self.empty_at = Some(at);
+        self.version_when_empty = None;
+        self.reload = None;
         self.level_since = None;
     }
 
@@ -183,17 +244,5 @@ impl Health {
             _ if self.server.version.is_none() => Some(Obstacle::NoVersion),
             _ => None,
         }
-    }
-}
-
-fn describe(state: ServerState) -> &'static str {
-    match state {
-        ServerState::Unknown => "the server's state is unknown",
-        ServerState::Dead => "the server is dead",
-        ServerState::Silent => "the server is running but does not answer",
-        ServerState::Alive => "the server is alive",
-        ServerState::Master => "the server is alive, as master",
-        ServerState::Shadow => "the server is alive, as a shadow connected to the master",
-        ServerState::Disconnected => "the server is alive, as a shadow with no master",
     }
 }

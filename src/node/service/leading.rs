@@ -1,124 +1,118 @@
-//! The server under a lease: promotion, its address and its health.
+//! The server under a lease: its promotion, its address and its faults.
 
 use super::flush::Stage;
-use super::{AddressState, Hold, Service, Tenure};
-use crate::node::exchange::{Cause, ServerState};
+use super::hold::Phase;
+use super::upkeep::Chore;
+use super::{ServerRole, Service};
+use crate::node::event::{Event, Motive};
+use crate::node::history::Cause;
+use crate::node::output::{Context, Verb};
 use crate::node::params::Kind;
-use crate::node::turn::{EventKind, Output, Turn, Verb};
-
-/// Failures of `assign-ip` in a row after which another node should try.
-const MAX_ADDRESS_FAILURES: u32 = 3;
+use crate::node::status::ServerState;
+use crate::time::Time;
 
 impl Service {
-    pub(super) fn lead(&mut self, turn: &mut Turn) {
-        if self.mandate.flush.is_none() && self.running.is_none() {
+    pub(super) fn lead(&mut self, cx: &mut Context) {
+        if self.desired.flush.is_none() && self.running.is_none() {
             self.flush = Stage::Idle;
         }
-        if self.wants_out.is_none() {
-            self.wants_out = self.fault(turn);
+        if self.fault.is_none() {
+            self.notice_fault(cx.now);
         }
-        if matches!(self.tenure, Tenure::Shadow | Tenure::Promoting) && self.flush == Stage::Idle {
-            self.promoting.get_or_insert((turn.now, turn.now));
+        if matches!(self.role, ServerRole::Shadow | ServerRole::Promoting) && self.flush == Stage::Idle {
+            self.promotions.begin(cx.now);
         }
-        match (self.hold, self.mandate.flush) {
-            _ if self.wants_out.is_some() => {}
-            (_, Some(method)) => self.flush(turn, method),
-            _ if self.running.is_some() => {}
-            (Hold::Clear, _) if self.tenure == Tenure::Spent => self.wants_out = Some(Cause::ServerNotMaster),
-            (Hold::Clear, _) => self.take_hold(turn),
-            (Hold::Held, _) if self.tenure == Tenure::Serving && self.kind != Kind::Plain => self.keep_address(turn),
-            (Hold::Held | Hold::Fencing, _) => {}
+        if self.fault.is_some() {
+            return;
+        } else if let Some(method) = self.desired.flush {
+            return self.flush(cx, method);
+        } else if self.running.is_some() {
+            return;
+        }
+        match (self.hold.phase(), self.role) {
+            (Phase::Clear, ServerRole::NeedsDemotion) => self.fault = Some(Cause::ServerNotMaster),
+            (Phase::Clear, _) => self.take_hold(cx),
+            (Phase::Held, ServerRole::Serving) if self.kind == Kind::Metadata => self.keep_address(cx),
+            (Phase::Held | Phase::Fencing, _) => {}
         }
     }
 
-    /// Why this node should stop leading, if it should.
-    fn fault(&mut self, turn: &Turn) -> Option<Cause> {
+    /// Why this node should stop leading, if it should. [`Service::obstacle`] is why it shouldn't start.
+    fn find_fault(&self, now: Time) -> Option<Cause> {
         if !self.has_guard {
             return Some(Cause::NoGuard);
-        } else if self.mandate.paused || self.mandate.flush.is_some() {
+        } else if self.desired.paused || self.desired.flush.is_some() {
             return None;
         }
         // A link that comes back within a promise would not have cost the lease either.
-        if self.no_carrier_since.is_some_and(|since| turn.reached(since + self.timing.promise)) {
+        if self.no_carrier_since.is_some_and(|since| now >= since + self.timing.promise) {
             return Some(Cause::NoCarrier);
         }
-        let cause = match (self.tenure, self.health.server.state) {
-            (Tenure::Spent, _) => Cause::ServerNotMaster,
-            (Tenure::Shadow | Tenure::Promoting, _) => return None,
-            (_, ServerState::Dead) => Cause::ServerDied,
-            (_, ServerState::Shadow | ServerState::Disconnected) => Cause::ServerNotMaster,
-            _ if self.health.is_hung(self.timing.hang_timeout) => Cause::ServerHung,
-            _ if self.address_failures >= MAX_ADDRESS_FAILURES => {
-                self.owed.back_off = true;
-                Cause::AddressFailed
-            }
-            _ => return None,
-        };
-        self.tenure = Tenure::Spent;
-        Some(cause)
+        match (self.role, self.health.state()) {
+            (ServerRole::NeedsDemotion, _) => Some(Cause::ServerNotMaster),
+            (ServerRole::Shadow | ServerRole::Promoting, _) => None,
+            (_, ServerState::Dead) => Some(Cause::ServerDied),
+            (_, ServerState::Shadow | ServerState::Disconnected) => Some(Cause::ServerNotMaster),
+            _ if self.health.is_hung(self.timing.hang_timeout) => Some(Cause::ServerHung),
+            _ if self.upkeep.keeps_failing() => Some(Cause::AddressFailed),
+            _ => None,
+        }
     }
 
-    fn take_hold(&mut self, turn: &mut Turn) {
-        self.generation += 1;
-        self.hold = Hold::Held;
-        self.address_failures = 0;
-        self.owed.assign_ip = false;
-        turn.output(Output::Hold { generation: self.generation });
+    fn notice_fault(&mut self, now: Time) {
+        self.fault = self.find_fault(now);
+        // After these two the server itself is sound, and may resume as master.
+        if !matches!(self.fault, None | Some(Cause::NoGuard | Cause::NoCarrier)) {
+            self.role = ServerRole::NeedsDemotion;
+        }
+        if self.fault == Some(Cause::AddressFailed) {
+            self.promotions.owe_backoff();
+        }
+    }
+
+    fn take_hold(&mut self, cx: &mut Context) {
+        self.hold.take(cx);
+        self.upkeep.begin_hold();
         if self.kind == Kind::Plain {
-            self.tenure = Tenure::Serving;
-            self.promoting = None;
-        } else if self.tenure == Tenure::Serving {
-            self.run(turn, Verb::AssignIp, "the lease is back and the server is still master");
+            self.role = ServerRole::Serving;
+            self.promotions.end();
+        } else if self.role == ServerRole::Serving {
+            self.run(cx, Verb::AssignIp, Motive::LeaseIsBack);
         } else {
-            self.tenure = Tenure::Promoting;
-            self.run(turn, Verb::Promote, "this node holds the lease");
+            self.role = ServerRole::Promoting;
+            self.run(cx, Verb::Promote, Motive::HoldsLease);
         }
     }
 
-    pub(super) fn promote_ended(&mut self, turn: &mut Turn, succeeded: bool) {
-        self.promoting = None;
+    pub(super) fn promote_ended(&mut self, cx: &mut Context, succeeded: bool) {
+        self.promotions.end();
         self.health.distrust_pending_answer();
-        if self.tenure != Tenure::Promoting {
+        if self.role != ServerRole::Promoting {
             // The fence was a demotion, which this promotion may have outlived.
-            self.tenure = Tenure::Spent;
+            self.role = ServerRole::NeedsDemotion;
         } else if succeeded {
-            self.tenure = Tenure::Serving;
-            self.health.server.on_disk = false;
-            self.health.server.state = if self.health.watched { ServerState::Master } else { ServerState::Alive };
-            self.promotions.reset();
-            self.promotion_allowance = 1;
-            self.address_check_at = turn.now + self.timing.address_check_period.unwrap_or_default();
-            turn.event(EventKind::Promoted, "the server is now master");
+            self.role = ServerRole::Serving;
+            self.health.note_promotion();
+            self.promotions.succeed();
+            self.upkeep.check_after(cx.now + self.timing.address_check_period.unwrap_or_default());
+            cx.event(Event::Promoted);
         } else {
-            self.tenure = Tenure::Spent;
-            self.wants_out = Some(Cause::PromotionFailed);
-            self.owed.cleanup = true;
+            self.role = ServerRole::NeedsDemotion;
+            self.fault = Some(Cause::PromotionFailed);
+            self.repairs.owe_cleanup();
             // A promotion that the fence cut short says nothing against the server.
-            self.owed.back_off |= self.hold == Hold::Held;
+            if self.is_holding() {
+                self.promotions.owe_backoff();
+            }
         }
     }
 
-    fn keep_address(&mut self, turn: &mut Turn) {
-        if std::mem::take(&mut self.owed.assign_ip) {
-            return self.run(turn, Verb::AssignIp, "the floating IP is missing");
+    fn keep_address(&mut self, cx: &mut Context) {
+        let period = self.timing.address_check_period.filter(|_| self.has_floating_ip);
+        match self.upkeep.take_chore(cx.now, self.hold.address(), period) {
+            Some(Chore::Assign(motive)) => self.run(cx, Verb::AssignIp, motive),
+            Some(Chore::Check) => self.run_quietly(cx, Verb::IsFloatingIpAlive),
+            None => {}
         }
-        let Some(period) = self.timing.address_check_period.filter(|_| self.has_floating_ip) else { return };
-        if self.address == AddressState::Present || !turn.reached(self.address_check_at) {
-            return;
-        }
-        if self.address == AddressState::Vanished {
-            // Half a period, so that an address removed again at once is still back in time.
-            self.address_check_at = turn.now + period / 2;
-            self.run(turn, Verb::AssignIp, "the floating IP has vanished");
-        } else {
-            self.address_check_at = turn.now + period;
-            self.run_quietly(turn, Verb::IsFloatingIpAlive);
-        }
-    }
-
-    pub(super) fn assign_ip_ended(&mut self, succeeded: bool) {
-        self.address_failures = if succeeded { 0 } else { self.address_failures + 1 };
-        // With restoring turned off nothing else would try again.
-        self.owed.assign_ip = !succeeded && self.timing.address_check_period.is_none();
     }
 }

@@ -1,21 +1,34 @@
 //! What to ask of the helper and the guard, and when.
+//!
+//! `hold`, `health`, `upkeep` and `promotion` are parts that own their state. [`Service`] drives them
+//! toward the election's [`DesiredState`]: in `leading` and `flush` under a lease, and in `repair` without.
 
 mod backoff;
 mod flush;
 mod health;
+mod hold;
 mod leading;
+mod promotion;
 mod repair;
+mod upkeep;
 
 pub use health::Reading;
+pub use hold::AddressState;
 
-use super::exchange::{Cause, FlushMethod, Mandate, Obstacle, Office, Promotion, Server, ServerState, Standing};
-use super::history::Branch;
+use super::event::{Event, Motive};
+use super::history::Cause;
+use super::obstacle::Obstacle;
+use super::output::{Context, Output, Verb};
 use super::params::{Kind, Params, Timing};
-use super::turn::{EventKind, Output, Turn, Verb};
+use super::status::{DesiredRole, DesiredState, FlushMethod, Server, ServerState, ServiceStatus};
+use super::timers::{Timer, Timers};
 use crate::time::Time;
-use backoff::Backoff;
 use flush::Stage;
 use health::Health;
+use hold::{Hold, Phase};
+use promotion::Promotions;
+use repair::Repairs;
+use upkeep::Upkeep;
 
 /// News from the helper or the guard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,108 +57,62 @@ pub enum Outcome {
     Failure,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-pub enum AddressState {
-    /// Not on this host's interfaces, where a site's helper may never put it.
-    #[default]
-    Unseen,
-    Present,
-    /// Seen under this hold, and now missing in whole or in part.
-    Vanished,
-}
-
-/// What this daemon has made of the server.
+/// What this daemon has made of the server, as against the [`ServerState`] that it sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Tenure {
+enum ServerRole {
     Shadow,
     Promoting,
     Serving,
-    /// It may be in master mode, and is of no use until it is demoted.
-    Spent,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Hold {
-    Clear,
-    Held,
-    Fencing,
+    /// It may be in master mode, but must not serve again before it has been demoted.
+    NeedsDemotion,
 }
 
 pub struct Service {
     kind: Kind,
     timing: Timing,
     has_floating_ip: bool,
-    mandate: Mandate,
-    health: Health,
-    tenure: Tenure,
-    hold: Hold,
-    generation: u64,
-    running: Option<Verb>,
-    wants_out: Option<Cause>,
-    flush: Stage,
-    fenced_at: Time,
-    has_guard: bool,
-    /// Since when this node has led with no master, and when its server was last seen loading.
-    promoting: Option<(Time, Time)>,
-    /// In hang timeouts. It doubles whenever one gives way, or nodes that are all slow would take turns for ever.
-    promotion_allowance: u32,
-    /// The branch for whose start the copy's own changes were last saved.
-    saved_for: Branch,
+    desired: DesiredState,
     stopping: bool,
-    address: AddressState,
-    /// The helper says that an address that is on no interface has gone.
-    route_is_lost: bool,
-    address_check_at: Time,
-    address_failures: u32,
-    no_carrier_since: Option<Time>,
-    owed: Owed,
-    promotions: Backoff,
-    restarts: Backoff,
-}
 
-/// Work that waits for its turn.
-#[derive(Default)]
-struct Owed {
-    assign_ip: bool,
-    cleanup: bool,
-    dead: bool,
-    back_off: bool,
+    role: ServerRole,
+    running: Option<Verb>,
+    /// Why this node must stop leading. It stays until the node has.
+    fault: Option<Cause>,
+    has_guard: bool,
+    no_carrier_since: Option<Time>,
+
+    hold: Hold,
+    health: Health,
+    upkeep: Upkeep,
+    promotions: Promotions,
+    flush: Stage,
+    repairs: Repairs,
 }
 
 impl Service {
-    pub fn new(turn: &mut Turn, params: &Params, was_promoted: bool) -> Service {
+    pub fn new(cx: &mut Context, params: &Params, was_promoted: bool) -> Service {
         let was_promoted = was_promoted && params.kind == Kind::Metadata;
         let has_floating_ip = !params.floating_ips.is_empty();
         let mut service = Service {
             kind: params.kind,
             timing: params.timing,
             has_floating_ip,
-            mandate: Mandate::default(),
-            health: Health::default(),
-            tenure: if was_promoted { Tenure::Spent } else { Tenure::Shadow },
-            hold: Hold::Clear,
-            // Generation 0 asks the guard only to confirm that no address was left behind.
-            generation: was_promoted.into(),
-            running: None,
-            wants_out: None,
-            flush: Stage::Idle,
-            fenced_at: turn.now,
-            has_guard: true,
-            promoting: None,
-            promotion_allowance: 1,
-            saved_for: Branch::default(),
-            route_is_lost: false,
+            desired: DesiredState::default(),
             stopping: false,
-            address: AddressState::Unseen,
-            address_check_at: turn.now,
-            address_failures: 0,
-            no_carrier_since: has_floating_ip.then_some(turn.now),
-            owed: Owed::default(),
-            promotions: Backoff::default(),
-            restarts: Backoff::default(),
+            role: if was_promoted { ServerRole::NeedsDemotion } else { ServerRole::Shadow },
+            running: None,
+            fault: None,
+            has_guard: true,
+            no_carrier_since: has_floating_ip.then_some(cx.now),
+            hold: Hold::new(cx.now, was_promoted),
+            health: Health::default(),
+            upkeep: Upkeep::default(),
+            promotions: Promotions::default(),
+            flush: Stage::Idle,
+            repairs: Repairs::default(),
         };
         if params.kind != Kind::Elector {
-            service.fence(turn);
+            service.fence(cx);
         }
         service
     }
@@ -159,69 +126,46 @@ impl Service {
     }
 
     pub fn has_stopped(&self) -> bool {
-        let settled = !self.may_be_master() || self.mandate.paused;
-        self.stopping && self.hold == Hold::Clear && settled
+        self.stopping && self.hold.phase() == Phase::Clear && (!self.may_be_master() || self.desired.paused)
     }
 
     pub fn may_be_master(&self) -> bool {
-        self.tenure != Tenure::Shadow
+        self.role != ServerRole::Shadow
     }
 
-    pub fn holds_address(&self) -> bool {
-        self.hold == Hold::Held && self.tenure == Tenure::Serving
+    pub fn is_holding(&self) -> bool {
+        self.hold.phase() == Phase::Held
     }
 
-    pub fn standing(&self, turn: &Turn) -> Standing {
+    pub fn is_serving(&self) -> bool {
+        self.is_holding() && self.role == ServerRole::Serving
+    }
+
+    pub fn status(&self, now: Time) -> ServiceStatus {
+        // A plain node has no server, and so counts as one that is always at rest at version 0.
         let plain = self.kind == Kind::Plain;
-        let no_data = Server { version: Some(0), ..Server::default() };
-        Standing {
-            server: if plain { no_data } else { self.health.server },
-            read_at: if plain { Some(turn.now) } else { self.health.read_at },
-            steady: plain || self.health.steady,
-            reload: self.health.reload,
-            obstacle: self.obstacle(turn),
-            address_gone: self.address_gone(),
-            serving: self.tenure == Tenure::Serving,
-            exposed: self.address == AddressState::Present
-                && (self.wants_out.is_some() || self.promotion_is_slow(turn)),
-            wants_out: self.wants_out,
-            watched: self.health.watched,
-            flush: self.flush.outcome(),
+        let promotion_went_wrong = self.fault.is_some() || self.promotions.is_slow(now, &self.timing);
+        ServiceStatus {
+            server: if plain { Server { version: Some(0), ..Server::default() } } else { self.health.server() },
+            read_at: if plain { Some(now) } else { self.health.read_at() },
+            steady: plain || self.health.is_steady(),
+            watched: self.health.is_watched(),
+            reload: self.health.reload(),
             final_version: self.final_version(),
-            promotion: self.promotion(turn),
-            fencing: self.hold == Hold::Fencing && self.generation > 0 && self.has_floating_ip,
+            obstacle: self.obstacle(now),
+            address_gone: self.address_gone(),
+            fencing: self.hold.phase() == Phase::Fencing && self.hold.was_ever_held() && self.has_floating_ip,
             address_in_place: self.address_in_place(),
+            serving: self.role == ServerRole::Serving,
+            exposed: self.hold.address() == AddressState::Present && promotion_went_wrong,
+            promotion: self.promotions.progress(now, &self.timing),
+            fault: self.fault,
+            flush: self.flush.outcome(),
         }
     }
 
-    fn promotion_is_slow(&self, turn: &Turn) -> bool {
-        self.promoting.is_some_and(|(since, _)| turn.reached(since + self.timing.check_period))
-    }
-
-    fn promotion(&self, turn: &Turn) -> Promotion {
-        match self.promoting.zip(self.timing.hang_timeout.map(|timeout| timeout * self.promotion_allowance)) {
-            Some(((_, loading), timeout)) if turn.reached(loading + timeout) => Promotion::Stuck,
-            Some(((since, _), timeout)) if turn.reached(since + timeout) => Promotion::Loading,
-            _ => Promotion::Normal,
-        }
-    }
-
-    fn address_in_place(&self) -> bool {
-        let there = match self.address {
-            AddressState::Present => true,
-            AddressState::Vanished => false,
-            AddressState::Unseen => self.kind == Kind::Metadata && !self.route_is_lost,
-        };
-        !self.has_floating_ip || (there && self.holds_address() && self.running != Some(Verb::AssignIp))
-    }
-
-    fn address_gone(&self) -> bool {
-        self.hold == Hold::Clear
-            && self.address != AddressState::Present
-            && !self.running.is_some_and(Verb::adds_address)
-    }
-
-    fn obstacle(&self, turn: &Turn) -> Option<Obstacle> {
+    /// What is wrong with this host or its server, if that makes it unfit to lead.
+    fn obstacle(&self, now: Time) -> Option<Obstacle> {
         let repairing = matches!(self.running, Some(Verb::Demote | Verb::Dead | Verb::Cleanup));
         if self.kind == Kind::Elector {
             Some(Obstacle::Elector)
@@ -233,155 +177,188 @@ impl Service {
             Some(Obstacle::NoCarrier)
         } else if self.kind == Kind::Plain {
             None
-        } else if self.health.server.state == ServerState::Dead && self.running != Some(Verb::Demote) {
+        } else if self.health.state() == ServerState::Dead && self.running != Some(Verb::Demote) {
             Some(Obstacle::ServerDead)
-        } else if self.owed.back_off || self.promotions.is_waiting(turn) {
+        } else if self.promotions.is_backing_off(now) {
             Some(Obstacle::BackingOff)
-        } else if repairing || self.tenure == Tenure::Spent {
+        } else if repairing || self.role == ServerRole::NeedsDemotion {
             Some(Obstacle::Demoting)
         } else {
             self.health.obstacle()
         }
     }
 
-    pub fn receive(&mut self, turn: &mut Turn, input: Input) {
+    fn address_gone(&self) -> bool {
+        self.hold.phase() == Phase::Clear
+            && self.hold.address() != AddressState::Present
+            && !self.running.is_some_and(Verb::adds_address)
+    }
+
+    fn address_in_place(&self) -> bool {
+        let there = match self.hold.address() {
+            AddressState::Present => true,
+            AddressState::Vanished => false,
+            AddressState::Unseen => self.kind == Kind::Metadata && !self.upkeep.route_is_lost(),
+        };
+        !self.has_floating_ip || (there && self.is_serving() && self.running != Some(Verb::AssignIp))
+    }
+
+    pub fn receive(&mut self, cx: &mut Context, input: Input) {
         match input {
-            Input::VerbEnded(outcome) => self.verb_ended(turn, outcome),
-            Input::Probed(reading) => self.probed(turn, reading),
+            Input::VerbEnded(outcome) => self.verb_ended(cx, outcome),
+            Input::Probed(reading) => self.probed(cx, reading),
             Input::ServerChanged => self.health.look_again(),
-            Input::Fenced { generation } if generation == self.generation => self.fenced(turn),
-            Input::Fenced { .. } => {}
-            Input::Address(state) => self.address = state,
+            Input::Fenced { generation } => self.fenced(cx, generation),
+            Input::Address(state) => self.hold.see_address(state),
             Input::Guard(runs) => self.has_guard = runs,
             Input::Carrier(true) => self.no_carrier_since = None,
-            Input::Carrier(false) => self.no_carrier_since = self.no_carrier_since.or(Some(turn.now)),
+            Input::Carrier(false) => self.no_carrier_since = self.no_carrier_since.or(Some(cx.now)),
         }
     }
 
-    fn probed(&mut self, turn: &mut Turn, mut reading: Option<Reading>) {
+    fn probed(&mut self, cx: &mut Context, mut reading: Option<Reading>) {
         if let Some(Reading { server, .. }) = &mut reading
             && server.state == ServerState::Silent
         {
             // A shadow's change log may be ahead of what it has loaded.
-            server.version = server.version.filter(|_| self.tenure == Tenure::Serving);
-            if let Some((_, loading)) = &mut self.promoting {
-                *loading = turn.now;
-            }
+            server.version = server.version.filter(|_| self.role == ServerRole::Serving);
+            self.promotions.note_loading(cx.now);
         }
-        let was_alive = !matches!(self.health.server.state, ServerState::Unknown | ServerState::Dead);
-        self.health.record(turn, reading, self.mandate.leader_version);
+        let was_alive = !matches!(self.health.state(), ServerState::Unknown | ServerState::Dead);
+        self.health.record(cx, reading, self.desired.leader_version);
         // A promotion from disk restarts the server.
-        self.owed.dead |= was_alive && self.health.server.state == ServerState::Dead && self.promoting.is_none();
+        if was_alive && self.health.state() == ServerState::Dead && !self.promotions.is_under_way() {
+            self.repairs.owe_dead();
+        }
     }
 
-    pub fn update(&mut self, turn: &mut Turn, mandate: Mandate) {
-        self.mandate = mandate;
-        if mandate.paused && !self.server_is_in_flux() && self.flush == Stage::Idle {
+    pub fn update(&mut self, cx: &mut Context, desired: DesiredState) {
+        self.desired = desired;
+        if desired.paused && !self.server_is_in_flux() && self.flush == Stage::Idle {
             self.follow_operators_changes();
         }
-        if mandate.office == Office::Lead {
-            self.lead(turn);
+        if desired.role == DesiredRole::Master {
+            self.lead(cx);
         } else {
-            if self.hold == Hold::Held {
-                self.fence(turn);
-            }
-            self.wants_out = None;
-            // The others get their chance before a node whose promotion hung tries again.
-            if self.promotion(turn) != Promotion::Normal {
-                self.owed.back_off = true;
-                self.promotion_allowance = self.promotion_allowance.saturating_mul(2);
-            }
-            self.promoting = None;
-            if matches!(self.flush, Stage::QuickStopping { .. }) {
-                self.flush(turn, FlushMethod::QuickStop);
-            }
-            if self.hold == Hold::Clear && self.running.is_none() {
-                self.flush = Stage::Idle;
-                self.repair(turn);
-            }
+            self.stand_by(cx);
         }
-        // Most promotions are over at once. A long one is watched, to tell loading from hanging.
-        if self.kind == Kind::Metadata && (!self.server_is_in_flux() || self.promotion_is_slow(turn)) {
-            let after_fence = (self.hold == Hold::Clear && self.generation > 0).then_some(self.fenced_at);
-            let read_after = mandate.read_after.map(|after| after.max(after_fence.unwrap_or_default()));
-            self.health.probe_when_due(turn, &self.timing, &Mandate { read_after, ..mandate });
+        if let Some(wanted) = self.probe_wanted(cx.now) {
+            self.health.probe_when_due(cx, &self.timing, wanted);
         }
+    }
+
+    fn stand_by(&mut self, cx: &mut Context) {
+        if self.is_holding() {
+            self.fence(cx);
+        }
+        self.fault = None;
+        self.promotions.give_up(cx.now, &self.timing);
+        if matches!(self.flush, Stage::QuickStopping { .. }) {
+            self.flush(cx, FlushMethod::QuickStop);
+        }
+        if self.hold.phase() == Phase::Clear && self.running.is_none() {
+            self.flush = Stage::Idle;
+            self.repair(cx);
+        }
+    }
+
+    /// `None` while there is nothing to look at, or the answer would mean nothing.
+    fn probe_wanted(&self, now: Time) -> Option<health::Wanted> {
+        let is_worth_asking = !self.server_is_in_flux() || self.promotions.is_slow(now, &self.timing);
+        // Clients could write until the fence.
+        let fenced_at = self.hold.clear_since().filter(|_| self.hold.was_ever_held()).unwrap_or_default();
+        let read_after = self.desired.read_after.map(|after| after.max(fenced_at));
+        (self.kind == Kind::Metadata && is_worth_asking)
+            .then_some(health::Wanted { read_after, keep_reading: self.desired.keep_reading })
+    }
+
+    pub fn set_timers(&self, now: Time, timers: &mut Timers) {
+        if let Some(due) = self.probe_wanted(now).and_then(|wanted| self.health.probe_due(&self.timing, wanted)) {
+            timers.set(Timer::Probe, due);
+        }
+        if let Some(since) = self.no_carrier_since {
+            timers.set(Timer::CarrierLost, since + self.timing.promise);
+        }
+        if let Stage::QuickStopping { deadline } = self.flush {
+            timers.set(Timer::QuickStop, deadline);
+        }
+        if self.is_serving() && self.hold.address() != AddressState::Present {
+            timers.set(Timer::AddressCheck, self.upkeep.next_check());
+        }
+        self.promotions.set_timers(&self.timing, timers);
+        self.repairs.set_timers(self.health.dead_since(), timers);
     }
 
     /// During a pause the operator may stop and start a master, or the daemon beside it.
     fn follow_operators_changes(&mut self) {
-        match (self.tenure, self.health.server.state) {
-            (Tenure::Serving, ServerState::Dead | ServerState::Shadow | ServerState::Disconnected) => {
-                self.tenure = Tenure::Spent
+        let state = self.health.state();
+        match self.role {
+            ServerRole::Serving if state.is_not_master() => self.role = ServerRole::NeedsDemotion,
+            ServerRole::NeedsDemotion if state == ServerState::Master && self.fault.is_none() => {
+                self.role = ServerRole::Serving
             }
-            (Tenure::Spent, ServerState::Master) if self.wants_out.is_none() => self.tenure = Tenure::Serving,
             _ => {}
         }
     }
 
     fn server_is_in_flux(&self) -> bool {
-        let guard_is_demoting = self.hold == Hold::Fencing && self.fence_demotes();
+        let guard_is_demoting = self.hold.phase() == Phase::Fencing && self.fence_demotes();
         guard_is_demoting || matches!(self.running, Some(Verb::Promote | Verb::Demote | Verb::QuickStop))
     }
 
+    /// With no floating IP to remove, the guard can fence a master only by demoting it.
     fn fence_demotes(&self) -> bool {
-        self.kind == Kind::Metadata && !self.has_floating_ip && self.generation > 0
+        self.kind == Kind::Metadata && !self.has_floating_ip && self.hold.was_ever_held()
     }
 
-    fn fence(&mut self, turn: &mut Turn) {
-        self.hold = Hold::Fencing;
+    fn fence(&mut self, cx: &mut Context) {
         self.health.distrust_pending_answer();
-        turn.output(Output::Fence { generation: self.generation });
+        self.hold.fence(cx);
     }
 
-    fn fenced(&mut self, turn: &mut Turn) {
-        if self.hold == Hold::Clear {
+    fn fenced(&mut self, cx: &mut Context, generation: u64) {
+        if !self.hold.confirm_fence(cx.now, generation) {
             return;
         }
-        self.hold = Hold::Clear;
-        self.fenced_at = turn.now;
         if self.fence_demotes() {
-            self.demoted(turn);
+            self.demoted(cx);
             if self.flush != Stage::Reading {
-                self.wants_out = self.wants_out.or(Some(Cause::QuorumLost));
+                self.fault = self.fault.or(Some(Cause::QuorumLost));
             }
         } else if self.kind == Kind::Plain {
-            self.tenure = Tenure::Shadow;
+            self.role = ServerRole::Shadow;
         }
     }
 
-    fn run(&mut self, turn: &mut Turn, verb: Verb, why: &str) {
-        turn.event(EventKind::Notice, format!("running {}: {why}", verb.name()));
-        self.run_quietly(turn, verb);
+    fn run(&mut self, cx: &mut Context, verb: Verb, motive: Motive) {
+        cx.event(Event::Running(verb, motive));
+        self.run_quietly(cx, verb);
     }
 
-    fn run_quietly(&mut self, turn: &mut Turn, verb: Verb) {
+    fn run_quietly(&mut self, cx: &mut Context, verb: Verb) {
         self.running = Some(verb);
         if self.server_is_in_flux() {
             self.health.distrust_pending_answer();
         }
-        turn.output(Output::Run(verb));
+        cx.output(Output::Run(verb));
     }
 
-    fn verb_ended(&mut self, turn: &mut Turn, outcome: Outcome) {
+    fn verb_ended(&mut self, cx: &mut Context, outcome: Outcome) {
+        let Some(verb) = self.running.take() else { return };
         let succeeded = outcome != Outcome::Failure;
-        let verb = self.running.take();
-        if verb.is_some_and(Verb::adds_address) && succeeded {
-            self.route_is_lost = false;
-            if self.has_floating_ip && self.address == AddressState::Unseen && self.hold == Hold::Held {
-                turn.output(Output::OffInterface);
+        if verb.adds_address() && succeeded {
+            self.upkeep.note_placed();
+            if self.has_floating_ip && self.hold.address() == AddressState::Unseen && self.is_holding() {
+                cx.output(Output::OffInterface);
             }
         }
         match verb {
-            Some(Verb::Promote) => self.promote_ended(turn, succeeded),
-            Some(Verb::AssignIp) => self.assign_ip_ended(succeeded),
-            Some(Verb::IsFloatingIpAlive) => {
-                self.route_is_lost = !succeeded;
-                self.owed.assign_ip |= !succeeded;
-            }
-            Some(Verb::QuickStop) => self.quick_stop_ended(turn.now, outcome),
-            Some(Verb::Demote) => self.demote_ended(turn, succeeded),
-            Some(Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_)) | None => {}
+            Verb::Promote => self.promote_ended(cx, succeeded),
+            Verb::AssignIp => self.upkeep.assignment_ended(succeeded, self.timing.address_check_period),
+            Verb::IsFloatingIpAlive => self.upkeep.check_ended(succeeded),
+            Verb::QuickStop => self.quick_stop_ended(cx.now, outcome),
+            Verb::Demote => self.demote_ended(cx, succeeded),
+            Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => {}
         }
     }
 }

@@ -1,92 +1,129 @@
 //! The server without a lease: making it a working shadow again.
 
-use super::{Service, Tenure};
-use crate::node::exchange::{Office, ServerState};
+use super::backoff::Backoff;
+use super::{ServerRole, Service};
+use crate::node::event::{Event, Motive};
+use crate::node::history::Timeline;
+use crate::node::output::{Context, Output, Verb};
 use crate::node::params::Kind;
-use crate::node::turn::{EventKind, Output, Turn, Verb};
-use crate::time::ms;
+use crate::node::status::{DesiredRole, ServerState};
+use crate::node::timers::{Timer, Timers};
+use crate::time::{Time, ms};
 use std::time::Duration;
 
 /// Leaves time for a restart that someone else has begun.
 const DEAD_BEFORE_RESTART: Duration = ms(2000);
 
+/// Verbs that wait for their turn.
+#[derive(Default)]
+pub struct Repairs {
+    owes_cleanup: bool,
+    owes_dead: bool,
+    /// The last timeline for whose start `save-changes` has run.
+    saved_for: Timeline,
+    restarts: Backoff,
+}
+
+impl Repairs {
+    pub fn owe_cleanup(&mut self) {
+        self.owes_cleanup = true;
+    }
+
+    pub fn owe_dead(&mut self) {
+        self.owes_dead = true;
+    }
+
+    pub fn may_restart(&self, now: Time) -> bool {
+        !self.restarts.is_waiting(now)
+    }
+
+    pub fn set_timers(&self, dead_since: Option<Time>, timers: &mut Timers) {
+        timers.set(Timer::Restart, self.restarts.until());
+        timers.set(Timer::Restart, dead_since.unwrap_or(Time::NEVER) + DEAD_BEFORE_RESTART);
+    }
+}
+
 impl Service {
     /// Called only while fenced, with no verb running.
-    pub(super) fn repair(&mut self, turn: &mut Turn) {
+    pub(super) fn repair(&mut self, cx: &mut Context) {
         if self.kind != Kind::Metadata {
             return;
         }
-        let state = self.health.server.state;
-        let no_longer_master = matches!(state, ServerState::Dead | ServerState::Shadow | ServerState::Disconnected);
-        if self.tenure == Tenure::Serving && no_longer_master {
-            self.tenure = Tenure::Spent;
+        if self.role == ServerRole::Serving && self.health.state().is_not_master() {
+            self.role = ServerRole::NeedsDemotion;
         }
-        if let Some((branch, shared)) = self.mandate.parted.filter(|&(branch, _)| branch != self.saved_for)
-            && self.health.watched
+        if let Some((timeline, common_version)) = self.desired.fork
+            && timeline != self.repairs.saved_for
+            && self.health.is_watched()
         {
-            self.saved_for = branch;
-            self.run_quietly(turn, Verb::SaveChanges(shared));
-        } else if self.mandate.paused {
-            self.owed.dead = false;
-        } else if std::mem::take(&mut self.owed.cleanup) {
-            self.run(turn, Verb::Cleanup, "the promotion failed");
-        } else if self.mandate.office == Office::Grace {
+            self.repairs.saved_for = timeline;
+            self.run_quietly(cx, Verb::SaveChanges(common_version));
+        } else if self.desired.paused {
+            self.repairs.owes_dead = false;
+        } else if std::mem::take(&mut self.repairs.owes_cleanup) {
+            self.run(cx, Verb::Cleanup, Motive::PromotionFailed);
+        } else if self.desired.role == DesiredRole::Grace {
             // Nothing costly while this node may lead again, or its successor is being promoted.
-        } else if std::mem::take(&mut self.owed.dead) {
-            self.run(turn, Verb::Dead, "the server has died");
-        } else if let Some(why) = self.reason_to_demote(turn) {
-            if self.may_be_master() {
-                self.tenure = Tenure::Spent;
-                turn.output(Output::CloseServedConnections);
-            }
-            self.run(turn, Verb::Demote, why);
+        } else if std::mem::take(&mut self.repairs.owes_dead) {
+            self.run(cx, Verb::Dead, Motive::ServerDied);
+        } else {
+            self.demote_if_needed(cx);
         }
     }
 
-    fn reason_to_demote(&mut self, turn: &Turn) -> Option<&'static str> {
-        let server = self.health.server;
-        if server.state == ServerState::Master && self.tenure == Tenure::Shadow {
-            self.tenure = Tenure::Spent;
+    fn demote_if_needed(&mut self, cx: &mut Context) {
+        if self.health.state() == ServerState::Master && self.role == ServerRole::Shadow {
+            self.role = ServerRole::NeedsDemotion;
         }
+        let Some(motive) = self.reason_to_demote(cx.now) else { return };
+        if self.may_be_master() {
+            self.role = ServerRole::NeedsDemotion;
+            cx.output(Output::CloseServedConnections);
+        }
+        self.run(cx, Verb::Demote, motive);
+    }
+
+    fn reason_to_demote(&self, now: Time) -> Option<Motive> {
+        let server = self.health.server();
         // A master must not wait behind the back-off of earlier crashes, nor a shutdown at all.
-        let urgent = self.tenure == Tenure::Serving || (self.stopping && self.may_be_master());
-        if !urgent && (self.stopping || self.restarts.is_waiting(turn)) {
+        let urgent = self.role == ServerRole::Serving || (self.stopping && self.may_be_master());
+        if !urgent && (self.stopping || !self.repairs.may_restart(now)) {
             None
         } else if self.may_be_master() {
-            Some("the server may be in master mode, and this node does not lead")
-        } else if let Some(since) = self.health.dead_since {
-            turn.reached(since + DEAD_BEFORE_RESTART).then_some("the server has been dead for 2 s")
+            Some(Motive::MayBeMaster)
+        } else if let Some(since) = self.health.dead_since() {
+            (now >= since + DEAD_BEFORE_RESTART).then_some(Motive::StaysDead)
         } else {
-            let forked = self.mandate.reload_after.is_some_and(|after| self.health.empty_at < Some(after));
-            (forked && server.state.answers() && !server.on_disk)
-                .then_some("the server may hold changes that the master lacks, and must load the master's metadata")
+            let forked = self.desired.reload_after.is_some_and(|after| !self.health.was_empty_after(after));
+            (forked && server.state.answers() && !server.on_disk).then_some(Motive::Forked)
         }
     }
 
-    pub(super) fn demote_ended(&mut self, turn: &mut Turn, succeeded: bool) {
-        if self.restarts.is_stale(turn.now) {
-            self.restarts.reset();
+    pub(super) fn demote_ended(&mut self, cx: &mut Context, succeeded: bool) {
+        let was_master = self.may_be_master();
+        let restarts = &mut self.repairs.restarts;
+        if restarts.is_stale(cx.now) {
+            restarts.reset();
         }
         if !succeeded && !self.stopping {
-            let seconds = self.restarts.lengthen(turn.now);
-            return turn.event(EventKind::Warning, format!("demote failed; the next try is in {seconds} s"));
+            let retry = restarts.lengthen(cx.now);
+            return cx.event(Event::DemoteFailed { retry });
         }
         // Only restarts of a shadow are spaced out: this is how one that keeps dying is slowed.
-        if self.may_be_master() {
-            self.restarts.reset();
+        if was_master {
+            restarts.reset();
         } else {
-            self.restarts.lengthen(turn.now);
+            restarts.lengthen(cx.now);
         }
-        self.demoted(turn);
+        self.demoted(cx);
     }
 
-    pub(super) fn demoted(&mut self, turn: &mut Turn) {
-        self.tenure = Tenure::Shadow;
-        self.owed.dead = false;
-        self.health.note_restart(turn.now);
-        if std::mem::take(&mut self.owed.back_off) {
-            let seconds = self.promotions.lengthen(turn.now);
-            turn.event(EventKind::Warning, format!("not standing for {seconds} s, after failing as leader"));
+    pub(super) fn demoted(&mut self, cx: &mut Context) {
+        self.role = ServerRole::Shadow;
+        self.repairs.owes_dead = false;
+        self.health.note_restart(cx.now);
+        if let Some(length) = self.promotions.begin_backoff(cx.now) {
+            cx.event(Event::BackingOff(length));
         }
     }
 }

@@ -1,7 +1,6 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
-use super::exchange::ServerState;
-use super::params::{Kind, NodeId};
+use crate::node::{Kind, NodeId, ServerState};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,7 +35,8 @@ pub struct Snapshot {
     pub failures_survivable: Option<usize>,
     pub floor: u64,
     pub paused: bool,
-    pub orders_serial: u64,
+    #[serde(rename = "orders_serial")]
+    pub flags_serial: u64,
     /// The node that `promote` would choose.
     pub best_copy: Option<usize>,
     pub last_failover: Option<Failover>,
@@ -83,7 +83,8 @@ impl Role {
 #[serde(rename_all = "kebab-case")]
 pub enum Protocol {
     Native,
-    Classic,
+    #[serde(rename = "classic")]
+    Legacy,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -98,16 +99,17 @@ pub struct NodeStatus {
     pub version: Option<u64>,
     /// Changes behind the leader's last report.
     pub lag: Option<u64>,
-    /// Changes short of the floor; `None` if the version or its branch is unknown.
+    /// Changes short of the floor; `None` if the version or its timeline is unknown.
     pub below_floor: Option<u64>,
-    /// On the master's branch, and not below the floor.
+    /// On the master's timeline, and not below the floor.
     pub up_to_date: bool,
     pub cannot_lead: Option<String>,
     pub drained: bool,
-    pub orders_serial: Option<u64>,
-    /// The serial of the orders that it has on disk.
+    #[serde(rename = "orders_serial")]
+    pub flags_serial: Option<u64>,
+    /// The serial of the flags that it has on disk.
     #[serde(default)]
-    pub orders_stored: Option<u64>,
+    pub flags_stored: Option<u64>,
     pub granted_vote: bool,
     pub answered_in_term: bool,
 }

@@ -1,6 +1,6 @@
 //! The status port's text, as upstream's manual shows it.
 
-use crate::node::{NodeStatus, Role, Snapshot};
+use super::snapshot::{NodeStatus, Role, Snapshot};
 
 pub fn status_text(snapshot: &Snapshot) -> String {
     let id_or_none = |id: Option<usize>| id.map_or(-1, |id| id as i64);

@@ -4,17 +4,20 @@ use super::client::{Client, find_node};
 use super::leadership::{await_new_master, report_master};
 use super::outcome::{Failure, Outcome, say};
 use crate::control::Request;
-use crate::node::{NodeStatus, Order, Protocol, Snapshot};
+use crate::node::FlagChange;
+use crate::report::{NodeStatus, Protocol, Snapshot};
 use crate::sys;
 use crate::time::ms;
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// Orders spread with the nodes' periodic hellos. This allows for two of those being lost.
+/// ClusterFlags spread with the nodes' periodic hellos. This allows for two of those being lost.
 const SPREAD_TIMEOUT: Duration = ms(3500);
 
 pub fn set_paused(mut client: Client, paused: bool) -> Outcome {
-    issue(&mut client, if paused { Order::Pause } else { Order::Resume }, |snapshot| snapshot.paused == paused)?;
+    issue(&mut client, if paused { FlagChange::Pause } else { FlagChange::Resume }, |snapshot| {
+        snapshot.paused == paused
+    })?;
     say(if paused {
         "Paused: no automatic failover until 'leil-uraftctl resume'."
     } else {
@@ -38,7 +41,7 @@ pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
         return Err(format!("no other node can take over from {name}; 'leil-uraftctl status' says why").into());
     }
     let started = sys::now();
-    issue(&mut client, Order::Drain(address), |snapshot| snapshot.nodes[id].drained)?;
+    issue(&mut client, FlagChange::Drain(address), |snapshot| snapshot.nodes[id].drained)?;
     say(format!("{name} is drained, and will not stand until 'leil-uraftctl undrain'."));
     if leads {
         report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
@@ -49,24 +52,24 @@ pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
 pub fn undrain(mut client: Client, node: Option<&str>) -> Outcome {
     let before = client.status()?;
     let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
-    issue(&mut client, Order::Undrain(address), |snapshot| !snapshot.nodes[id].drained)?;
+    issue(&mut client, FlagChange::Undrain(address), |snapshot| !snapshot.nodes[id].drained)?;
     say(format!("{} may stand again.", before.nodes[id].name));
     Ok(ExitCode::SUCCESS)
 }
 
 /// Returns once every node in reach has the order.
-fn issue(client: &mut Client, order: Order, in_force: impl Fn(&Snapshot) -> bool) -> Result<(), Failure> {
+fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -> bool) -> Result<(), Failure> {
     let before = client.status()?;
-    if let Some(node) = before.nodes.iter().find(|node| node.reachable && node.protocol == Some(Protocol::Classic)) {
+    if let Some(node) = before.nodes.iter().find(|node| node.reachable && node.protocol == Some(Protocol::Legacy)) {
         return Err(format!("{} runs upstream's daemon, which would not obey; convert it first", node.name).into());
     } else if before.members_in_reach() < before.quorum {
         return Err("this node cannot reach a majority, so it may not know the current orders; try another node"
             .to_owned()
             .into());
     }
-    let serial = client.ask_for_status(&Request::Order(order))?.orders_serial;
-    let lags = |node: &&NodeStatus| node.reachable && node.orders_serial < Some(serial);
-    let forgets = |node: &&NodeStatus| node.reachable && node.orders_stored.is_some_and(|stored| stored < serial);
+    let serial = client.ask_for_status(&Request::ChangeFlags(change))?.flags_serial;
+    let lags = |node: &&NodeStatus| node.reachable && node.flags_serial < Some(serial);
+    let forgets = |node: &&NodeStatus| node.reachable && node.flags_stored.is_some_and(|stored| stored < serial);
     let after = client
         .await_status(SPREAD_TIMEOUT, |now| !now.nodes.iter().any(|node| lags(&node) || forgets(&node)))?
         .unwrap_or_else(|last| last);

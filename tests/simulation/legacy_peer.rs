@@ -2,11 +2,12 @@
 
 use crate::host::Upstream;
 use crate::world::{Micros, World};
-use leil_uraft::node::{Classic, ClassicBody, Kind, Role, Timing};
+use leil_uraft::node::{Kind, LegacyBody, LegacyFrame, Timing};
+use leil_uraft::report::Role;
 use leil_uraft::time::micros;
-use leil_uraft::wire::classic::{decode, encode};
+use leil_uraft::wire::legacy::{decode, encode};
 
-pub struct ClassicPeer {
+pub struct LegacyPeer {
     release: Upstream,
     role: Role,
     /// Upstream's word for a leader that a majority has answered. Only a president promotes its server.
@@ -24,10 +25,10 @@ pub struct ClassicPeer {
     next_tick: Micros,
 }
 
-impl ClassicPeer {
-    pub fn new(now: Micros, release: Upstream, timing: &Timing) -> ClassicPeer {
+impl LegacyPeer {
+    pub fn new(now: Micros, release: Upstream, timing: &Timing) -> LegacyPeer {
         let promise = micros(timing.promise) / micros(timing.heartbeat);
-        ClassicPeer {
+        LegacyPeer {
             release,
             role: Role::Follower,
             president: false,
@@ -58,17 +59,17 @@ impl ClassicPeer {
 }
 
 impl World {
-    fn classic_version(&self, host: usize) -> u64 {
+    fn legacy_version(&self, host: usize) -> u64 {
         if self.hosts[host].setup.kind == Kind::Metadata { self.hosts[host].server.data.version() } else { 0 }
     }
 
-    pub fn classic_tick(&mut self, host: usize) {
+    pub fn legacy_tick(&mut self, host: usize) {
         let members = self.hosts.len();
-        let version = self.classic_version(host);
+        let version = self.legacy_version(host);
         let setup = self.hosts[host].setup;
         let fit = self.hosts[host].server.running;
         let spread = self.rng.u64(1..10);
-        let peer = self.hosts[host].classic.as_mut().unwrap();
+        let peer = self.hosts[host].legacy.as_mut().unwrap();
         peer.tick += 1;
         peer.next_tick += micros(setup.timing.heartbeat);
         peer.answered[host] = Some(peer.tick);
@@ -91,8 +92,8 @@ impl World {
         }
         let sender = host as i32;
         let body =
-            if peer.role == Role::Leader { ClassicBody::Heartbeat { sender } } else { ClassicBody::Vote { sender } };
-        let frame = Classic { body, term: peer.term, tick: peer.tick, version };
+            if peer.role == Role::Leader { LegacyBody::Heartbeat { sender } } else { LegacyBody::Vote { sender } };
+        let frame = LegacyFrame { body, term: peer.term, tick: peer.tick, version };
         let role = peer.role;
         let votes = peer.votes;
         for to in self
@@ -105,7 +106,7 @@ impl World {
     }
 
     fn follow_presidency(&mut self, host: usize, was_president: bool) {
-        match (was_president, self.hosts[host].classic.as_ref().unwrap().president) {
+        match (was_president, self.hosts[host].legacy.as_ref().unwrap().president) {
             (false, true) => {
                 self.promote_server(host);
                 self.add_address(host);
@@ -118,12 +119,12 @@ impl World {
         }
     }
 
-    pub fn classic_receive(&mut self, host: usize, from: usize, bytes: &[u8]) {
+    pub fn legacy_receive(&mut self, host: usize, from: usize, bytes: &[u8]) {
         let Some(frame) = decode(bytes) else { return };
         let members = self.hosts.len();
-        let version = self.classic_version(host);
+        let version = self.legacy_version(host);
         let spread = self.rng.u64(1..10);
-        let peer = self.hosts[host].classic.as_mut().unwrap();
+        let peer = self.hosts[host].legacy.as_mut().unwrap();
         let was_president = peer.president;
         let current = frame.term >= peer.term;
         if frame.term > peer.term {
@@ -137,7 +138,7 @@ impl World {
         }
         let reply = match frame.body {
             _ if !current && peer.release == Upstream::V4 => None,
-            ClassicBody::Heartbeat { .. } => {
+            LegacyBody::Heartbeat { .. } => {
                 if current {
                     peer.role = Role::Follower;
                     peer.president = false;
@@ -145,9 +146,9 @@ impl World {
                     peer.loyal_until = peer.tick + peer.promise + 1;
                     peer.stand_at = peer.tick + peer.promise + spread;
                 }
-                Some(ClassicBody::HeartbeatReply { accepted: current })
+                Some(LegacyBody::HeartbeatReply { accepted: current })
             }
-            ClassicBody::Vote { .. } => {
+            LegacyBody::Vote { .. } => {
                 let free = if peer.tick < peer.loyal_until {
                     peer.loyal_to == Some(from)
                 } else {
@@ -158,13 +159,13 @@ impl World {
                     peer.voted_for = Some(from);
                     peer.stand_at = peer.tick + peer.promise + spread;
                 }
-                Some(ClassicBody::VoteReply { granted })
+                Some(LegacyBody::VoteReply { granted })
             }
-            ClassicBody::HeartbeatReply { .. } if current && peer.role == Role::Leader => {
+            LegacyBody::HeartbeatReply { .. } if current && peer.role == Role::Leader => {
                 peer.answered[from] = peer.answered[from].max(Some(frame.tick.min(peer.tick)));
                 None
             }
-            ClassicBody::VoteReply { granted } if current && peer.role == Role::Candidate => {
+            LegacyBody::VoteReply { granted } if current && peer.role == Role::Candidate => {
                 peer.votes[from] = Some(granted);
                 if peer.votes.iter().filter(|vote| **vote == Some(true)).count() > members / 2 {
                     peer.role = Role::Leader;
@@ -174,7 +175,7 @@ impl World {
             _ => None,
         };
         if let Some(body) = reply {
-            let reply = Classic { body, term: peer.term, tick: frame.tick, version };
+            let reply = LegacyFrame { body, term: peer.term, tick: frame.tick, version };
             self.transmit(host, from, encode(&reply).to_vec());
         }
         self.follow_presidency(host, was_president);

@@ -1,24 +1,22 @@
-//! What a node's parts share during one call: the time, the random source and the outputs.
+//! What a node asks its driver to do.
 
+use super::event::Event;
 use super::message::Packet;
 use super::params::NodeId;
-use super::stored::{Lasting, Note};
-use crate::time::{Time, micros};
-use serde::{Deserialize, Serialize};
-use std::cell::Cell;
+use super::stored::{PersistentState, RuntimeState};
+use crate::time::Time;
 use std::collections::VecDeque;
-use std::time::Duration;
 
-/// Something that the driver must do. Outputs take effect in the order given.
+/// Outputs take effect in the order given.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "boxing would allocate on every heartbeat")]
 pub enum Output {
     /// Replace or else remove the runtime file, before any later output.
-    Note(Note),
+    WriteRuntime(RuntimeState),
     /// The nodes that frames may now come from and go to.
     Contacts(Vec<NodeId>),
     /// Write the state file, off the loop, and then call [`super::Node::handle_stored`].
-    Store(Box<Lasting>),
+    Store(Box<PersistentState>),
     Send {
         to: NodeId,
         packet: Packet,
@@ -85,89 +83,25 @@ impl Verb {
     }
 }
 
-/// A decision or an observation, with its reason.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
-    pub kind: EventKind,
-    pub text: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum EventKind {
-    /// The first line of a stream of events.
-    Current,
-    Leader,
-    Follower,
-    Candidate,
-    NewLeader,
-    LeaderLost,
-    QuorumLost,
-    /// This node's server has become master.
-    Promoted,
-    Health,
-    Version,
-    Members,
-    Blocked,
-    Notice,
-    Warning,
-}
-
-pub struct Turn {
+/// The node's window on the world during one call: the time and the random source in, the outputs out.
+pub struct Context {
     pub now: Time,
     /// Seconds since 1970. Only reports use it.
     pub wall_clock: u64,
     pub rng: fastrand::Rng,
     pub outputs: VecDeque<Output>,
-    wake: Cell<Time>,
 }
 
-impl Turn {
-    pub fn new(now: Time, rng: fastrand::Rng) -> Turn {
-        Turn { now, wall_clock: 0, rng, outputs: VecDeque::new(), wake: Cell::new(now) }
-    }
-
-    /// Whether `deadline` has come. If not, the node is woken for it: every timer is such a
-    /// question, so none can be forgotten or outlive its cause.
-    pub fn reached(&self, deadline: Time) -> bool {
-        if deadline > self.now {
-            self.wake.set(self.wake.get().min(deadline));
-        }
-        deadline <= self.now
-    }
-
-    /// Whether `moment` happened less than `span` ago.
-    pub fn within(&self, span: Duration, moment: Option<Time>) -> bool {
-        moment.is_some_and(|moment| !self.reached(moment + span))
-    }
-
-    /// True once per `period`, with `next` as its memory.
-    pub fn due(&self, next: &mut Time, period: Duration) -> bool {
-        let due = self.reached(*next);
-        if due {
-            *next = self.now + period;
-            self.reached(*next);
-        }
-        due
-    }
-
-    pub fn wake(&self) -> Time {
-        self.wake.get()
-    }
-
-    pub fn forget_deadlines(&self) {
-        self.wake.set(Time::NEVER);
-    }
-
-    pub fn random_span(&mut self, longest: Duration) -> Duration {
-        Duration::from_micros(self.rng.u64(0..=micros(longest)))
+impl Context {
+    pub fn new(now: Time, rng: fastrand::Rng) -> Context {
+        Context { now, wall_clock: 0, rng, outputs: VecDeque::new() }
     }
 
     pub fn output(&mut self, output: Output) {
         self.outputs.push_back(output);
     }
 
-    pub fn event(&mut self, kind: EventKind, text: impl Into<String>) {
-        self.output(Output::Event(Event { kind, text: text.into() }));
+    pub fn event(&mut self, event: Event) {
+        self.output(Output::Event(event));
     }
 }

@@ -8,27 +8,27 @@ use sha2::{Digest, Sha256};
 pub const MAX_FORMER: usize = 8;
 pub const MAX_OUTDATED: usize = 20;
 
-/// Orders rosters. The default belongs to a list that comes from the configuration file.
+/// Orders the lists. The default belongs to a list that comes from the configuration file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Stamp {
+pub struct ConfigVersion {
     /// Counts forced changes, which outrank whatever the abandoned nodes go on to do.
     pub era: u64,
+    /// Of the leader that last committed it. Ballots are to lists what terms are to Raft's log.
     pub ballot: u64,
-    /// Counts changes.
-    pub version: u64,
+    pub changes: u64,
 }
 
 /// How far a node has come, in memory or on disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Mark {
+pub struct ConfigProgress {
     /// The highest ballot that it has heard of.
     pub ballot: u64,
-    pub stamp: Stamp,
+    pub version: ConfigVersion,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Roster {
-    pub stamp: Stamp,
+pub struct MemberList {
+    pub version: ConfigVersion,
     pub members: Vec<NodeId>,
     /// Newest first.
     pub former: Vec<NodeId>,
@@ -44,13 +44,13 @@ pub enum Change {
     Swap(NodeId, NodeId),
 }
 
-impl Roster {
+impl MemberList {
     pub fn is_stored(&self) -> bool {
-        self.stamp != Stamp::default()
+        self.version != ConfigVersion::default()
     }
 
     pub fn apply(&mut self, change: Change) {
-        self.outdate(digest(&self.members));
+        self.outdate(&[digest(&self.members)]);
         let place = |node| self.members.iter().position(|&member| member == node);
         match change {
             Change::Add(node) if place(node).is_none() => {
@@ -68,7 +68,7 @@ impl Roster {
             }
             _ => {}
         }
-        self.stamp.version = self.stamp.version.saturating_add(1);
+        self.version.changes = self.version.changes.saturating_add(1);
     }
 
     /// Earlier members stay out of date in any order. The present ones may be put in a new order.
@@ -79,9 +79,11 @@ impl Roster {
         self.outdated.iter().any(|&old| old == list || (same_members(old) && !reorders))
     }
 
-    pub fn outdate(&mut self, list: u64) {
-        self.outdated.retain(|&known| known != list);
-        self.outdated.insert(0, list);
+    pub fn outdate(&mut self, lists: &[u64]) {
+        for &list in lists {
+            self.outdated.retain(|&known| known != list);
+            self.outdated.insert(0, list);
+        }
         self.outdated.truncate(MAX_OUTDATED);
     }
 }

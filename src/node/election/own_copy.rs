@@ -1,0 +1,173 @@
+//! Which timeline this node's own copy of the data is on.
+//!
+//! A shadow attaches to a new master by version number alone. One that was ahead of that master
+//! keeps changes the master never had, and nothing in the server notices.
+
+use crate::node::event::Event;
+use crate::node::history::{Ancestor, History, Timeline};
+use crate::node::params::{Kind, NodeId};
+use crate::node::status::ServiceStatus;
+use crate::time::Time;
+
+pub struct OwnCopy {
+    me: NodeId,
+    kind: Kind,
+    timeline: Timeline,
+    /// The cluster's timeline, which the copy is to join, and when this node learned of it.
+    target: Timeline,
+    target_since: Time,
+    verdict: Verdict,
+    /// The successor and the final version of a handover that this node has just made.
+    handed_over: Option<(NodeId, u64)>,
+    /// The last new master's timeline, and how much of this copy that master is certain to have had.
+    fork: Option<(Timeline, u64)>,
+}
+
+/// How the copy relates to the target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verdict {
+    Unjudged,
+    /// The target began with this very copy, or with all of it.
+    Origin,
+    /// Its version shows nothing beyond what the new master began with.
+    Matches,
+    Forked,
+}
+
+impl OwnCopy {
+    pub fn new(now: Time, me: NodeId, kind: Kind, timeline: Timeline, target: Timeline) -> OwnCopy {
+        OwnCopy {
+            me,
+            kind,
+            timeline,
+            target,
+            target_since: now,
+            verdict: Verdict::Unjudged,
+            handed_over: None,
+            fork: None,
+        }
+    }
+
+    pub fn timeline(&self) -> Timeline {
+        self.timeline
+    }
+
+    pub fn fork(&self) -> Option<(Timeline, u64)> {
+        self.fork
+    }
+
+    pub fn unjudged_since(&self) -> Option<Time> {
+        self.since_if(Verdict::Unjudged)
+    }
+
+    pub fn forked_since(&self) -> Option<Time> {
+        self.since_if(Verdict::Forked)
+    }
+
+    fn since_if(&self, verdict: Verdict) -> Option<Time> {
+        (self.timeline != self.target && self.verdict == verdict).then_some(self.target_since)
+    }
+
+    pub fn become_master_of(&mut self, timeline: Timeline) {
+        self.timeline = timeline;
+    }
+
+    pub fn hand_over(&mut self, successor: Option<NodeId>, final_version: u64) {
+        self.handed_over = successor.map(|successor| (successor, final_version));
+    }
+
+    /// Judges the copy against a new timeline, and moves it there once it matches or has been reloaded.
+    pub fn follow(
+        &mut self,
+        now: Time,
+        history: &History,
+        service: &ServiceStatus,
+        leader_version: Option<u64>,
+    ) -> Option<Event> {
+        if self.target != history.timeline {
+            self.verdict = if self.is_origin_of(history) { Verdict::Origin } else { Verdict::Unjudged };
+            self.target = history.timeline;
+            self.target_since = now;
+            self.handed_over = None;
+        }
+        if self.timeline == self.target {
+            return None;
+        }
+        // Even a copy that seems to match may have been reloaded before this node could look.
+        if history.served && self.verdict != Verdict::Origin && self.target != Timeline::default() {
+            self.fork = Some((self.target, history.common_version(self.timeline, u64::MAX).unwrap_or(0)));
+        }
+        let reload = service.reload.filter(|reload| reload.after >= self.target_since);
+        // After a reload, a version beyond the common one is most likely the new master's own, and no news.
+        let event = self.judge(history, service).filter(|_| reload.is_none());
+        // A server that crashed replays its own change log on top of what it downloads, so a
+        // reload that ends up ahead of the master has brought the fork back.
+        let reloaded = reload.is_some_and(|reload| Some(reload.version) <= leader_version);
+        let joins = history.served && (reloaded || matches!(self.verdict, Verdict::Origin | Verdict::Matches));
+        if joins || self.target == Timeline::default() {
+            self.timeline = self.target;
+        }
+        event
+    }
+
+    fn is_origin_of(&self, history: &History) -> bool {
+        // After a handover the server is down and can't be asked, and this daemon may exit before it is back.
+        let handed_over = self.handed_over.is_some_and(|(successor, version)| {
+            let parent = Ancestor { timeline: self.timeline, common_version: version, served: true };
+            history.leader() == Some(successor) && history.ancestors[0] == Some(parent)
+        });
+        // A crash may have come before this node stored that it led.
+        let led = history.leader() == Some(self.me) && self.target.term < history.timeline.term;
+        handed_over || led
+    }
+
+    fn judge(&mut self, history: &History, service: &ServiceStatus) -> Option<Event> {
+        let version = service.server.version.filter(|_| self.verdict == Verdict::Unjudged)?;
+        let common_version = history.common_version(self.timeline, version);
+        // An earlier reading may have missed the old master's last changes.
+        let is_current = service.read_at >= Some(self.target_since);
+        if self.kind != Kind::Metadata || (is_current && common_version == Some(version)) {
+            self.verdict = Verdict::Matches;
+        } else if is_current {
+            self.verdict = Verdict::Forked;
+            return Some(Event::CopyForked { version, common_version });
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::fixture::{at, history, node, service, timeline};
+    use crate::node::status::Reload;
+
+    /// The second master began at version 100.
+    fn follow(copy: &mut OwnCopy, service: ServiceStatus) -> Option<Event> {
+        copy.follow(at(10), &history(2, 100), &ServiceStatus { read_at: Some(at(10)), ..service }, Some(150))
+    }
+
+    fn on_the_first_timeline() -> OwnCopy {
+        OwnCopy::new(at(0), node(0), Kind::Metadata, timeline(1), timeline(1))
+    }
+
+    #[test]
+    fn a_copy_that_was_not_ahead_joins_as_it_is() {
+        let mut copy = on_the_first_timeline();
+        assert_eq!(follow(&mut copy, service(100)), None);
+        assert_eq!((copy.timeline(), copy.fork()), (timeline(2), Some((timeline(2), 100))));
+    }
+
+    #[test]
+    fn a_copy_that_was_ahead_joins_only_after_a_true_reload() {
+        let mut copy = on_the_first_timeline();
+        assert_eq!(
+            follow(&mut copy, service(101)),
+            Some(Event::CopyForked { version: 101, common_version: Some(100) })
+        );
+        for (after, version, joined) in [(9, 140, 1), (11, 151, 1), (11, 140, 2)] {
+            follow(&mut copy, ServiceStatus { reload: Some(Reload { after: at(after), version }), ..service(version) });
+            assert_eq!(copy.timeline(), timeline(joined));
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! A node's decisions and observations, each with its reason. `report` has the words.
+
+use super::history::Cause;
+use super::member_list::Change;
+use super::obstacle::{Obstacle, Reason, Refusal};
+use super::output::Verb;
+use super::params::NodeId;
+use super::request::{AdminError, Progress};
+use super::status::ServerState;
+use std::time::Duration;
+
+/// A member by its place in the list, or any other node by its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeRef {
+    Member(usize),
+    Other(NodeId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeName {
+    pub node: NodeRef,
+    pub name: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    // Roles.
+    Standing { term: u64, version: u64, cause: Cause },
+    Withdrew { term: u64, why: Withdrawal },
+    Elected { term: u64, votes: usize, members: usize, version: u64, cause: Cause },
+    LeaseEnded { grace: Duration },
+    LeaseRegained { term: u64 },
+    TermRaised { term: u64, peer: NodeName, peers_term: u64 },
+    SteppedDown { term: u64, cause: Cause, successor: Option<NodeName> },
+    Voted { candidate: NodeName, term: u64 },
+    Refused { node: NodeName, refusal: Refusal<NodeRef> },
+    NewLeader { leader: NodeName, term: u64 },
+    LeaderSilent { leader: NodeName, silence: Duration },
+    LeaderSteppedDown { leader: NodeName, cause: Cause },
+    Blocked(Reason),
+
+    // The data.
+    ChangesLost { count: u64, exact: bool, excuse: Excuse },
+    LossUnknown,
+    VersionUnread,
+    FinalVersion(u64),
+    CopyForked { version: u64, common_version: Option<u64> },
+    StateRecovered(Recovery),
+
+    // Handovers.
+    HandingOver(Cause),
+    HandoverAbandoned(AdminError),
+    NoShadowCatchesUp,
+    NoSuccessor { needs: u64 },
+    PromotionStuck,
+
+    // Operators and members.
+    Paused,
+    Resumed,
+    Drained(NodeName),
+    Undrained(NodeName),
+    RequestRefused(AdminError),
+    ChangeBegun { change: Change, by_operator: bool },
+    ChangeEnded { change: Change, result: Progress },
+    MembersChanged(Vec<NodeId>),
+    Removed,
+    ListForced,
+    Disagrees(NodeName, Disagreement),
+
+    // The server.
+    Running(Verb, Motive),
+    Promoted,
+    ServerState(ServerState),
+    Version(u64),
+    QuickStopKilled,
+    DemoteFailed { retry: Duration },
+    BackingOff(Duration),
+}
+
+/// Why a candidate gives up.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Withdrawal {
+    Unfit(Obstacle),
+    PromisedToAnother,
+    Refused,
+    Unanswered,
+    ListChanged,
+    OtherStands(NodeName),
+    OtherLeads(NodeName),
+    HigherTerm(NodeName, u64),
+}
+
+/// Why a copy that lacks changes was promoted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Excuse {
+    WithinMaxLag,
+    OperatorAccepted,
+    BestCopyLeft,
+}
+
+/// How a node has made up for an unreadable state file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    FromLeader,
+    FromLegacyLeader,
+    FromPeers,
+    Elected,
+}
+
+/// Where a peer's configuration is at odds with this node's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Disagreement {
+    MemberList,
+    Timing { key: &'static str, theirs: u32, ours: u32 },
+    PromiseTooShort,
+    SameName,
+}
+
+/// Why a verb is run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motive {
+    HoldsLease,
+    LeaseIsBack,
+    AddressMissing,
+    AddressVanished,
+    SuccessorReady,
+    FinalVersionOnDisk,
+    PromotionFailed,
+    ServerDied,
+    StaysDead,
+    MayBeMaster,
+    Forked,
+}

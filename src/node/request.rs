@@ -1,0 +1,110 @@
+//! What an operator can ask of the cluster, and what can come of it. `report` has the words.
+
+use super::event::NodeName;
+use super::history::Cause;
+use super::member_list::Change;
+use super::obstacle::{Obstacle, Reason};
+use super::params::NodeId;
+use serde::{Deserialize, Serialize};
+
+/// Any node may change these, and the greatest value spreads to all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClusterFlags {
+    /// Counts the changes.
+    pub serial: u64,
+    pub paused: bool,
+    pub drained: Vec<NodeId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum FlagChange {
+    Pause,
+    Resume,
+    Drain(NodeId),
+    Undrain(NodeId),
+}
+
+/// What one node has to carry out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum AdminRequest {
+    Switchover {
+        to: Option<NodeId>,
+    },
+    Promote {
+        accept_loss: bool,
+    },
+    ChangeMembers(Change),
+    /// Bit N stands for member N.
+    ForceMembers {
+        survivors: u32,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Progress {
+    Working(AdminStep),
+    Done,
+    Refused(AdminError),
+    /// The lease ended during a change of members. The change may yet hold, and asking again finds out.
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub enum AdminStep {
+    CatchingUp,
+    Flushing,
+    Standing,
+    StoringPresentList,
+    AwaitingLearner(NodeId),
+    StoringNewList,
+    /// In another program's words, to be passed on as they are.
+    Relayed(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "String", from = "String")]
+pub enum AdminError {
+    Paused,
+    Busy,
+    AskerIsNoMember,
+    SteppedDown(Cause),
+
+    AlreadyLeader(NodeName),
+    OtherElected,
+    NotElected(Option<Reason>),
+
+    LeaderChanged,
+    NoSuccessor,
+    /// With no obstacle, it is out of reach.
+    TargetUnfit(NodeName, Option<Obstacle>),
+    VersionUnreadable,
+    NotCaughtUp,
+    QuickStopFailed,
+    FinalVersionUnknown,
+    /// The last changes reached nobody, and the master goes on.
+    FlushMissed,
+    /// They reached nobody, and the master has stopped.
+    FlushMissedAndStopped,
+    /// They reached another node than the one named.
+    OtherSuccessor(NodeName),
+
+    NameUnresolved,
+    LegacyMember(NodeName),
+    OtherMemberList(NodeName),
+    TooManyMembers,
+    MixedFamilies,
+    RemovesLeader,
+    NoMajorityLeft,
+    LearnerSilent(NodeId),
+    LearnerNotStored(NodeId),
+    NotStoredOnMajority,
+
+    MajorityAtWork,
+    NotASurvivor,
+    StillRunning(NodeName),
+    OutOfReach(NodeName),
+
+    /// In another program's words, to be passed on as they are.
+    Relayed(String),
+}

@@ -1,0 +1,145 @@
+//! The states that `election` and `service` show each other. Neither sees more of the other.
+
+use super::history::{Cause, Timeline};
+use super::obstacle::Obstacle;
+use crate::time::Time;
+use serde::{Deserialize, Serialize};
+
+/// From `service`: how the server and the address are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ServiceStatus {
+    pub server: Server,
+    /// When the latest version was asked for.
+    pub read_at: Option<Time>,
+    /// The last two readings gave the same version.
+    pub steady: bool,
+    /// The helper has `watch`.
+    pub watched: bool,
+    pub reload: Option<Reload>,
+    /// The version at which the server has come to rest since its address went.
+    pub final_version: Option<u64>,
+    pub obstacle: Option<Obstacle>,
+
+    /// No address is here, and nothing runs that could add one.
+    pub address_gone: bool,
+    /// This node has held the floating IP, and its fence is not confirmed yet.
+    pub fencing: bool,
+    /// The floating IP is where a leader's should be, as far as anyone can tell.
+    pub address_in_place: bool,
+
+    /// `promote` succeeded and the server has been master ever since.
+    pub serving: bool,
+    /// `promote` has added the address, so clients may be writing, but it is slow to end or has failed.
+    pub exposed: bool,
+    pub promotion: Promotion,
+    /// Why a leader must step down.
+    pub fault: Option<Cause>,
+    pub flush: Flush,
+}
+
+/// The server has loaded a master's metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reload {
+    /// It had nothing loaded at this time.
+    pub after: Time,
+    /// The lowest version that it has shown since.
+    pub version: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Promotion {
+    /// None is under way, or not for `URAFT_HANG_TIMEOUT` yet.
+    #[default]
+    Normal,
+    /// It has taken longer, but the server is silent, as one is that loads its metadata.
+    Loading,
+    Stuck,
+}
+
+/// What has come of ending the master's writes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Flush {
+    #[default]
+    Pending,
+    Done {
+        final_version: u64,
+    },
+    /// The master serves on.
+    Refused,
+}
+
+/// From `election`: what the service is to bring about.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct DesiredState {
+    pub role: DesiredRole,
+    pub paused: bool,
+    /// End the master's writes, and find its final version.
+    pub flush: Option<FlushMethod>,
+    /// A steady version read after this time is needed.
+    pub read_after: Option<Time>,
+    /// Keep reading even once it is steady.
+    pub keep_reading: bool,
+    /// The server's history is not the master's. It must start afresh after this time.
+    pub reload_after: Option<Time>,
+    /// A new master's timeline, and the last version that this node's copy shares with it for certain.
+    pub fork: Option<(Timeline, u64)>,
+    pub leader_version: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum DesiredRole {
+    Master,
+    /// No lease, so no address, but the server need not be demoted yet.
+    Grace,
+    #[default]
+    Shadow,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlushMethod {
+    /// The shadows get its last changes. Where that can't be had, it is fenced instead.
+    QuickStop,
+    /// Its address goes, and it runs on.
+    Fence,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Server {
+    pub state: ServerState,
+    pub version: Option<u64>,
+    /// The version is that of the files: nothing is loaded.
+    pub on_disk: bool,
+    /// A filesystem that has never been written to.
+    pub new: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ServerState {
+    #[default]
+    Unknown,
+    Dead,
+    /// Running, but not answering.
+    Silent,
+    /// Alive, by a helper that doesn't tell the role.
+    Alive,
+    Master,
+    /// A shadow that is connected to a master.
+    Shadow,
+    Disconnected,
+}
+
+impl ServerState {
+    pub fn answers(self) -> bool {
+        !matches!(self, ServerState::Unknown | ServerState::Dead | ServerState::Silent)
+    }
+
+    /// For certain, and not just for lack of an answer.
+    pub fn is_not_master(self) -> bool {
+        self == ServerState::Dead || self.is_shadow()
+    }
+
+    pub fn is_shadow(self) -> bool {
+        matches!(self, ServerState::Shadow | ServerState::Disconnected)
+    }
+}

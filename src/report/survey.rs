@@ -1,0 +1,178 @@
+//! Makes a [`Snapshot`] of what a node knows.
+
+use super::snapshot::{Failover, NodeStatus, Protocol, Role, Snapshot};
+use super::words::UNREAD_MASTER;
+use crate::node::{self, ConfigVersion, Kind, Member, NodeId, NodeState, Obstacle, Peer, Tail, Timeline, View};
+use crate::time::{micros, millis};
+
+pub fn snapshot(view: &View) -> Snapshot {
+    let (membership, history) = (view.membership, view.freshness.history());
+    let members = membership.members();
+    let outsider = (!membership.includes_me()).then(|| Member { host: view.params.name.clone(), id: Some(view.me()) });
+    let nodes: Vec<_> = members.iter().chain(&outsider).map(|member| node_status(view, member)).collect();
+    let index_of = |node: Option<NodeId>| membership.index_of(node?);
+    let leader = index_of(view.leader());
+    let followed = view.role.as_follower().and_then(|follower| view.peers.get(follower.leader));
+    let stored_list = membership.reconfig().stored().version;
+    let uptime = view.now.since(view.started);
+    Snapshot {
+        id: index_of(Some(view.me())).unwrap_or(members.len()),
+        members: members.len(),
+        member_list_is_stored: membership.list().is_stored() && stored_list != ConfigVersion::default(),
+        member_changes: stored_list.changes,
+        member_change: view
+            .own_config()
+            .changing
+            .or_else(|| followed?.config()?.changing)
+            .map(|change| change.to_string()),
+        role: match view.role {
+            node::Role::Follower(_) | node::Role::Leaderless(_) | node::Role::PreCandidate(_) => Role::Follower,
+            node::Role::Candidate(_) => Role::Candidate,
+            node::Role::Leader(_) => Role::Leader,
+        },
+        term: view.term.number(),
+        holds_lease: view.role.lease().is_some(),
+        leader,
+        holder: leader.filter(|_| history.served),
+        address_missing: followed.map_or(Some(view.own), Peer::state).is_some_and(|state| state.address_missing),
+        voted_for: index_of(view.term.voted_for()),
+        promised_to_other: view.leases.may_back(view.now, view.me(), true).is_err(),
+        uptime_ms: millis(uptime),
+        heartbeats_since_start: micros(uptime) / micros(view.timing().heartbeat).max(1),
+        floating_ips: view.params.floating_ips.clone(),
+        reason: view.reason().map(|reason| reason.to_string()),
+        quorum: membership.quorum(),
+        failures_survivable: failures_survivable(&nodes[..members.len()], leader, membership.quorum()),
+        floor: view.freshness.floor(),
+        paused: view.admin.is_paused(),
+        flags_serial: view.admin.flags().serial,
+        best_copy: index_of(view.best_copy()),
+        last_failover: history.takeover.map(|takeover| Failover {
+            unix_time: takeover.unix_time,
+            to: view.name(takeover.leader).name,
+            why: takeover.cause.to_string(),
+            changes_lost: takeover.lost,
+            loss_is_exact: takeover.exact,
+        }),
+        nodes,
+        warnings: warnings(view),
+        mismatched: view
+            .peers
+            .iter()
+            .filter(|peer| view.has_other_list(peer))
+            .filter_map(|peer| index_of(Some(peer.id())))
+            .collect(),
+    }
+}
+
+fn failures_survivable(members: &[NodeStatus], leader: Option<usize>, quorum: usize) -> Option<usize> {
+    let reachable = || members.iter().enumerate().filter(|(_, node)| node.reachable);
+    let able = reachable().filter(|(index, node)| node.cannot_lead.is_none() || Some(*index) == leader).count();
+    reachable().count().checked_sub(quorum).min(able.checked_sub(1))
+}
+
+fn warnings(view: &View) -> Vec<String> {
+    let membership = view.membership;
+    let mut warnings = Vec::new();
+    for peer in view.peers.iter() {
+        warnings.extend(
+            view.disagreements(peer).iter().map(|disagreement| format!("{} {disagreement}", view.name(peer.id()))),
+        );
+    }
+    let unresolved = membership.members().iter().filter(|member| member.id.is_none());
+    warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
+    if membership.file_digest() != membership.digest() && membership.includes_me() {
+        let consequence = if !membership.file_is_edited() {
+            "the stored list is in force, and 'leil-uraftctl members' prints it for the file"
+        } else if membership.file_keeps_a_majority() {
+            "it takes effect once the leader and a majority have been restarted with it"
+        } else {
+            "it keeps too few of the members to take effect by itself, so run 'leil-uraftctl members set'"
+        };
+        warnings.push(format!("this node's URAFT_NODE_ADDRESS list differs from the stored one; {consequence}"));
+    }
+    if view.freshness.state_is_lost() {
+        warnings.push("this node's state file is unreadable, and it has yet to learn what that held".to_owned());
+    }
+    if view.freshness.history().tail == Tail::Unread && view.leader().is_some() {
+        warnings.push(UNREAD_MASTER.to_owned());
+    }
+    if let Some(former) = membership.former_address() {
+        warnings.push(format!(
+            "this node was {former} in the stored list, and its file has too few members to replace that list"
+        ));
+    }
+    warnings
+}
+
+fn node_status(view: &View, member: &Member) -> NodeStatus {
+    let Some(id) = member.id else {
+        let cannot_lead = Some("its name does not resolve".into());
+        return NodeStatus { name: member.host.clone(), cannot_lead, ..NodeStatus::default() };
+    };
+    let known = view.peers.get(id).map_or_else(|| own_status(view), |peer| peer_status(view, peer));
+    let leader_version = view.leader_version().or(view.role.lease().and(view.own.server.version));
+    let is_comparable = known.reachable && known.kind == Some(Kind::Metadata);
+    NodeStatus {
+        name: view.name(id).name,
+        address: Some(id),
+        drained: view.admin.is_drained(id),
+        lag: leader_version
+            .zip(known.version)
+            .filter(|_| is_comparable)
+            .map(|(leader, own)| leader.saturating_sub(own)),
+        ..known
+    }
+}
+
+fn own_status(view: &View) -> NodeStatus {
+    NodeStatus {
+        reachable: true,
+        last_contact_ms: Some(0),
+        flags_serial: Some(view.admin.flags().serial),
+        flags_stored: Some(view.admin.flags_stored()),
+        granted_vote: true,
+        answered_in_term: true,
+        ..status_from(view, view.me(), view.own)
+    }
+}
+
+fn peer_status(view: &View, peer: &Peer) -> NodeStatus {
+    let told = match peer.state() {
+        Some(state) => status_from(view, peer.id(), state),
+        None => NodeStatus { protocol: peer.is_legacy().then_some(Protocol::Legacy), ..NodeStatus::default() },
+    };
+    let reachable = view.is_reachable(peer);
+    let vote = view.role.votes().and_then(|votes| votes.get(peer.id()));
+    NodeStatus {
+        kind: peer.kind(),
+        version: peer.version(),
+        reachable,
+        last_contact_ms: peer.heard_at().map(|at| millis(view.now.since(at))),
+        cannot_lead: if reachable { told.cannot_lead } else { Some("it is out of reach".into()) },
+        flags_serial: peer.config().map(|config| config.flags.serial),
+        flags_stored: peer.config().and_then(|config| config.flags_stored),
+        granted_vote: vote == Some(true),
+        answered_in_term: vote.is_some(),
+        ..told
+    }
+}
+
+fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
+    let history = view.freshness.history();
+    let is_unknown = view.freshness.state_is_lost()
+        || (state.timeline_lost && history.timeline != Timeline::default())
+        || view.admits(node, state) == Err(Obstacle::LagUnknown);
+    let common_version = state.server.version.and_then(|version| history.common_version(state.timeline, version));
+    let below_floor = common_version.filter(|_| !is_unknown).map(|has| view.freshness.floor().saturating_sub(has));
+    NodeStatus {
+        kind: Some(state.kind),
+        protocol: Some(Protocol::Native),
+        server: state.server.state,
+        version: state.server.version,
+        below_floor,
+        up_to_date: below_floor == Some(0) && state.timeline == history.timeline && !state.server.on_disk,
+        cannot_lead: state.obstacle.map(|obstacle| obstacle.to_string()),
+        ..NodeStatus::default()
+    }
+}

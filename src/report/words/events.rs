@@ -1,0 +1,259 @@
+//! The lines of the log and of `leil-uraftctl events`.
+
+use crate::node::{Cause, Disagreement, Event, Excuse, Motive, NodeId, Progress, Recovery, ServerState, Withdrawal};
+use crate::time::millis;
+use serde::{Deserialize, Serialize};
+use std::fmt::{Display, Formatter, Result};
+
+pub const UNREAD_MASTER: &str = "the master's version cannot be read, so no other node would be promoted unasked";
+
+/// What scripts, hooks and counters know an event by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum EventKind {
+    /// The first line of a stream of events.
+    Current,
+    Leader,
+    Follower,
+    Candidate,
+    NewLeader,
+    LeaderLost,
+    QuorumLost,
+    /// This node's server has become master.
+    Promoted,
+    Health,
+    Version,
+    Members,
+    Blocked,
+    Notice,
+    Warning,
+}
+
+impl EventKind {
+    pub fn of(event: &Event) -> EventKind {
+        use Event::*;
+        match event {
+            Standing { .. } => EventKind::Candidate,
+            Elected { .. } | LeaseRegained { .. } => EventKind::Leader,
+            Withdrew { .. } | SteppedDown { .. } => EventKind::Follower,
+            LeaseEnded { .. } => EventKind::QuorumLost,
+            NewLeader { .. } => EventKind::NewLeader,
+            LeaderSilent { .. } | LeaderSteppedDown { .. } => EventKind::LeaderLost,
+            Blocked(_) => EventKind::Blocked,
+            MembersChanged(_) => EventKind::Members,
+            Promoted => EventKind::Promoted,
+            ServerState(_) => EventKind::Health,
+            Version(_) => EventKind::Version,
+            TermRaised { .. }
+            | Voted { .. }
+            | Refused { .. }
+            | LossUnknown
+            | FinalVersion(_)
+            | StateRecovered(_)
+            | HandingOver(_)
+            | Paused
+            | Resumed
+            | Drained(_)
+            | Undrained(_)
+            | RequestRefused(_)
+            | ChangeBegun { .. }
+            | ChangeEnded { result: Progress::Done, .. }
+            | Running(..) => EventKind::Notice,
+            ChangesLost { .. }
+            | VersionUnread
+            | CopyForked { .. }
+            | HandoverAbandoned(_)
+            | NoShadowCatchesUp
+            | NoSuccessor { .. }
+            | PromotionStuck
+            | ChangeEnded { .. }
+            | Removed
+            | ListForced
+            | Disagrees(..)
+            | QuickStopKilled
+            | DemoteFailed { .. }
+            | BackingOff(_) => EventKind::Warning,
+        }
+    }
+}
+
+impl Display for Event {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Event::Standing { term, version, cause } => {
+                write!(f, "standing in term {term} with version {version}: {cause}")
+            }
+            Event::Withdrew { term, why } => write!(f, "giving up the election of term {term}: {why}"),
+            Event::Elected { term, votes, members, version, cause } => {
+                write!(f, "leading in term {term} with {votes} of {members} votes and version {version}: {cause}")
+            }
+            Event::LeaseEnded { grace } => write!(
+                f,
+                "the lease has run out: no majority answered in time; fencing, with {} ms of grace",
+                millis(*grace)
+            ),
+            Event::LeaseRegained { term } => write!(f, "leading again in term {term}: a majority answers"),
+            Event::TermRaised { term, peer, peers_term } => {
+                write!(f, "moving to term {term} and keeping the lease: {peer} is in term {peers_term}")
+            }
+            Event::SteppedDown { term, cause, successor: None } => write!(f, "stepping down in term {term}: {cause}"),
+            Event::SteppedDown { term, cause, successor: Some(next) } => {
+                write!(f, "stepping down in term {term}: {cause}; {next} is next")
+            }
+            Event::Voted { candidate, term } => write!(f, "voting for {candidate} in term {term}"),
+            Event::Refused { node, refusal } => write!(f, "refusing {node}: {refusal}"),
+            Event::NewLeader { leader, term } => write!(f, "{leader} is the leader, in term {term}"),
+            Event::LeaderSilent { leader, silence } => {
+                write!(f, "no heartbeat from {leader} for {} ms", millis(*silence))
+            }
+            Event::LeaderSteppedDown { leader, cause } => write!(f, "{leader} has stepped down: {cause}"),
+            Event::Blocked(reason) => reason.fmt(f),
+            Event::ChangesLost { count, exact, excuse } => {
+                let at_least = if *exact { "" } else { "at least " };
+                write!(f, "this server lacks {at_least}{count} of the last master's changes, {excuse}")
+            }
+            Event::LossUnknown => write!(f, "it is not known whether this server has the last master's final changes"),
+            Event::VersionUnread => UNREAD_MASTER.fmt(f),
+            Event::FinalVersion(version) => write!(f, "the last master's final version is {version}"),
+            Event::CopyForked { version, common_version: Some(common) } => {
+                write!(f, "the server is at version {version}, but shares only {common} with the master")
+            }
+            Event::CopyForked { common_version: None, .. } => {
+                write!(f, "the server's history is not known to be the master's")
+            }
+            Event::StateRecovered(how) => write!(f, "this node has recovered what its state file held, {how}"),
+            Event::HandingOver(cause) => write!(f, "handing over: {cause}"),
+            Event::HandoverAbandoned(why) => write!(f, "the handover is off, and this node goes on leading: {why}"),
+            Event::NoShadowCatchesUp => write!(f, "no shadow is catching up; stopping the master all the same"),
+            Event::NoSuccessor { needs } => {
+                write!(f, "leaving with no successor; the next master needs version {needs}")
+            }
+            Event::PromotionStuck => write!(f, "the promotion makes no progress, and another node can take over"),
+            Event::Paused => write!(f, "paused by an operator: no automatic failover"),
+            Event::Resumed => write!(f, "resumed by an operator"),
+            Event::Drained(node) => write!(f, "{node} was drained by an operator"),
+            Event::Undrained(node) => write!(f, "{node} was undrained by an operator"),
+            Event::RequestRefused(why) => write!(f, "refusing an operator's request: {why}"),
+            Event::ChangeBegun { change, by_operator: true } => write!(f, "{change}, as an operator asks"),
+            Event::ChangeBegun { change, by_operator: false } => write!(f, "{change}, as a majority's files ask"),
+            Event::ChangeEnded { change, result: Progress::Done } => {
+                write!(f, "{change}: done, and stored on a majority")
+            }
+            Event::ChangeEnded { change, result } => write!(f, "{change}: {result}"),
+            Event::MembersChanged(members) => {
+                let members: Vec<_> = members.iter().map(NodeId::to_string).collect();
+                write!(f, "the members are now {}", members.join(", "))
+            }
+            Event::Removed => write!(f, "this node has been removed from the cluster, and no longer stands or counts"),
+            Event::ListForced => write!(f, "an operator has forced a member list; the others must never run again"),
+            Event::Disagrees(node, disagreement) => write!(f, "{node} {disagreement}"),
+            Event::Running(verb, motive) => write!(f, "running {}: {motive}", verb.name()),
+            Event::Promoted => write!(f, "the server is now master"),
+            Event::ServerState(state) => describe(*state).fmt(f),
+            Event::Version(version) => write!(f, "the server's version is {version}"),
+            Event::QuickStopKilled => write!(f, "quick-stop is taking too long; killing it"),
+            Event::DemoteFailed { retry } => write!(f, "demote failed; the next try is in {} s", retry.as_secs()),
+            Event::BackingOff(length) => write!(f, "not standing for {} s, after failing as leader", length.as_secs()),
+        }
+    }
+}
+
+impl Display for Cause {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        f.write_str(match self {
+            Cause::Start => "there was no leader at start-up",
+            Cause::LeaderSilent => "the leader fell silent",
+            Cause::QuorumLost => "the leader lost its majority",
+            Cause::ServerDied => "the leader's server died",
+            Cause::ServerHung => "the leader's server stopped answering",
+            Cause::ServerNotMaster => "the leader's server was no longer master",
+            Cause::PromotionFailed => "the leader's promotion failed",
+            Cause::AddressFailed => "the leader could not restore the floating IP",
+            Cause::NoCarrier => "the link of the leader's floating IP went down",
+            Cause::NoGuard => "the leader could not start a guard",
+            Cause::Shutdown => "the leader's daemon was stopped",
+            Cause::Switchover => "a switchover was requested",
+            Cause::Drain => "the leader was drained",
+            Cause::Forced => "a promotion was requested",
+        })
+    }
+}
+
+impl Display for Withdrawal {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Withdrawal::Unfit(obstacle) => obstacle.fmt(f),
+            Withdrawal::PromisedToAnother => write!(f, "this node is promised to another"),
+            Withdrawal::Refused => write!(f, "too many nodes refused"),
+            Withdrawal::Unanswered => write!(f, "no majority answered"),
+            Withdrawal::ListChanged => write!(f, "the member list has changed"),
+            Withdrawal::OtherStands(node) => write!(f, "{node} stands"),
+            Withdrawal::OtherLeads(node) => write!(f, "{node} leads"),
+            Withdrawal::HigherTerm(node, term) => write!(f, "{node} is in term {term}"),
+        }
+    }
+}
+
+impl Display for Excuse {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        f.write_str(match self {
+            Excuse::WithinMaxLag => "all of them known for less than URAFT_MAX_LAG",
+            Excuse::OperatorAccepted => "as an operator accepted",
+            Excuse::BestCopyLeft => "but every metadata node is present and none has more",
+        })
+    }
+}
+
+impl Display for Recovery {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        f.write_str(match self {
+            Recovery::FromLeader => "from the leader",
+            Recovery::FromLegacyLeader => "as far as upstream's leader keeps any of it",
+            Recovery::FromPeers => "from the other nodes",
+            Recovery::Elected => "by being elected",
+        })
+    }
+}
+
+impl Display for Disagreement {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Disagreement::MemberList => {
+                write!(f, "has another member list: compare URAFT_NODE_ADDRESS, and its order, on both")
+            }
+            Disagreement::Timing { key, theirs, ours } => write!(f, "has {key} = {theirs}, and this node has {ours}"),
+            Disagreement::PromiseTooShort => write!(f, "makes promises too short to keep this node's lease alive"),
+            Disagreement::SameName => write!(f, "has the same URAFT_NODE_NAME as this node"),
+        }
+    }
+}
+
+impl Display for Motive {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        f.write_str(match self {
+            Motive::HoldsLease => "this node holds the lease",
+            Motive::LeaseIsBack => "the lease is back and the server is still master",
+            Motive::AddressMissing => "the floating IP is missing",
+            Motive::AddressVanished => "the floating IP has vanished",
+            Motive::SuccessorReady => "a successor is ready for the last changes",
+            Motive::FinalVersionOnDisk => "the server has stopped, and only its files know its final version",
+            Motive::PromotionFailed => "the promotion failed",
+            Motive::ServerDied => "the server has died",
+            Motive::StaysDead => "the server has been dead for 2 s",
+            Motive::MayBeMaster => "the server may be in master mode, and this node does not lead",
+            Motive::Forked => "the server may hold changes that the master lacks, and must load the master's metadata",
+        })
+    }
+}
+
+fn describe(state: ServerState) -> &'static str {
+    match state {
+        ServerState::Unknown => "the server's state is unknown",
+        ServerState::Dead => "the server is dead",
+        ServerState::Silent => "the server is running but does not answer",
+        ServerState::Alive => "the server is alive",
+        ServerState::Master => "the server is alive, as master",
+        ServerState::Shadow => "the server is alive, as a shadow connected to the master",
+        ServerState::Disconnected => "the server is alive, as a shadow with no master",
+    }
+}

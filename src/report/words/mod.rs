@@ -1,0 +1,52 @@
+//! All that the core can tell an operator, in English. Nothing branches on these texts.
+
+mod events;
+mod reasons;
+mod requests;
+
+pub use events::{EventKind, UNREAD_MASTER};
+
+use crate::node::{Change, NodeName, NodeRef, ServerState};
+use std::fmt::{Display, Formatter, Result};
+
+impl Display for NodeRef {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            NodeRef::Member(index) => write!(f, "node {index}"),
+            NodeRef::Other(address) => address.fmt(f),
+        }
+    }
+}
+
+impl Display for NodeName {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self.node {
+            NodeRef::Member(_) => write!(f, "{} ({})", self.node, self.name),
+            NodeRef::Other(_) => self.node.fmt(f),
+        }
+    }
+}
+
+impl Display for Change {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Change::Add(node) => write!(f, "adding {node}"),
+            Change::Remove(node) => write!(f, "removing {node}"),
+            Change::Swap(one, other) => write!(f, "swapping the ids of {one} and {other}"),
+        }
+    }
+}
+
+impl ServerState {
+    pub fn name(self) -> &'static str {
+        match self {
+            ServerState::Unknown => "unknown",
+            ServerState::Dead => "dead",
+            ServerState::Silent => "silent",
+            ServerState::Alive => "alive",
+            ServerState::Master => "master",
+            ServerState::Shadow => "shadow",
+            ServerState::Disconnected => "disconnected",
+        }
+    }
+}

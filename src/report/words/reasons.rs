@@ -1,0 +1,110 @@
+//! Why a node can't lead, refuses another or waits.
+//!
+//! These texts reach the status port, where scripts search for upstream's field names. So they avoid
+//! "ver", "term", "state", "votes", "heart", "recv" and the names of the roles: "service" stands for "server".
+
+use crate::node::{NodeRef, Obstacle, Reason, Refusal, Wait};
+use std::fmt::{Display, Formatter, Result};
+
+const ACCEPT_LOSS: &str = "bring back a fresher node, or run 'leil-uraftctl promote --accept-loss'";
+const GO_AHEAD: &str = "'leil-uraftctl promote' goes ahead without it";
+
+impl Display for Obstacle {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Obstacle::Elector => write!(f, "it is an elector"),
+            Obstacle::Stopping => write!(f, "it is shutting down"),
+            Obstacle::Paused => write!(f, "the cluster is paused; 'leil-uraftctl resume' ends that"),
+            Obstacle::Drained => write!(f, "it is drained; 'leil-uraftctl undrain' ends that"),
+            Obstacle::NotMember => {
+                write!(f, "it is not a member: it was removed, or 'leil-uraftctl members add' has yet to add it")
+            }
+            Obstacle::NotChecked => write!(f, "the helper has not yet said that its service is alive"),
+            Obstacle::ServerDead => write!(f, "its service is dead"),
+            Obstacle::ServerSilent => write!(f, "its service does not answer, and may be loading"),
+            Obstacle::NoVersion => write!(f, "it is still finding out how fresh its metadata is"),
+            Obstacle::NoMetadata => write!(f, "it has no metadata, and another node has"),
+            Obstacle::Demoting => write!(f, "its service is being restarted as a shadow"),
+            Obstacle::BackingOff => write!(f, "it is backing off after a failed promotion; the log has the cause"),
+            Obstacle::NoCarrier => {
+                write!(f, "its floating IP's link is down or missing, or its name is unresolved or refused")
+            }
+            Obstacle::NoGuard => write!(f, "it has no guard process, and so could not fence; the log has the cause"),
+            Obstacle::AddressStuck => write!(f, "its floating IP is not confirmed gone"),
+            Obstacle::OtherTimeline => {
+                write!(f, "its metadata is not known to follow the last master's; {ACCEPT_LOSS}")
+            }
+            Obstacle::BelowFloor { has, needs } => {
+                write!(f, "its metadata is at change {has} and {needs} is needed; {ACCEPT_LOSS}")
+            }
+            Obstacle::LagUnknown => write!(
+                f,
+                "it is not known how far the last master came, and so how much this copy lacks; {ACCEPT_LOSS}"
+            ),
+        }
+    }
+}
+
+impl Display for Refusal<NodeRef> {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Refusal::JustStarted => write!(f, "the voter has just started, and an earlier promise may still run"),
+            Refusal::Promised(node) => write!(f, "the voter has a promise to {node}"),
+            Refusal::AddressNotGone => write!(f, "the voter's floating IP is not confirmed gone"),
+            Refusal::FenceUnconfirmed => write!(f, "the floating IP is not confirmed gone from the last master"),
+            Refusal::OldTerm => write!(f, "the voter knows of a later election"),
+            Refusal::AlreadyVoted => write!(f, "the voter chose another node in this election"),
+            Refusal::OldList => write!(f, "the voter knows of a later member list"),
+            Refusal::Unfit(obstacle) => obstacle.fmt(f),
+            Refusal::Outranked(node) => write!(f, "{node} ranks higher"),
+            Refusal::Unsettled => write!(f, "the voter may be fresher, and is finding out"),
+            Refusal::StateLost => write!(f, "the voter's saved file is unreadable, so it cannot tell who is fresh"),
+            Refusal::LegacyGrace => Wait::LegacyGrace.fmt(f),
+        }
+    }
+}
+
+impl Display for Wait {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Wait::NoMajority { present, members, needed } => {
+                write!(f, "no majority: {present} of {members} nodes in reach, {needed} needed")
+            }
+            Wait::JustStarted => write!(f, "this node has just started, and waits out any promise that it made before"),
+            Wait::Promised(node) => write!(f, "this node has a promise to {node}"),
+            Wait::Fence(node) => write!(f, "the floating IP is not confirmed gone from {node}; its log says why"),
+            Wait::StateLost => write!(
+                f,
+                "this node's saved file is unreadable, so it waits for all metadata nodes and the freshest of them; \
+                 'leil-uraftctl promote --accept-loss' goes ahead without"
+            ),
+            Wait::LegacyGrace => write!(f, "the last master ran upstream's daemon, and may stay for its grace"),
+            Wait::MasterElsewhere => {
+                write!(f, "this node's service follows a master that it has not heard from; it has yet to be added")
+            }
+            Wait::Settling => write!(f, "waiting for this node's metadata to stop changing"),
+            Wait::ColdStart(node) => {
+                write!(f, "cold start: waiting for {node}, which may have fresher metadata; {GO_AHEAD}")
+            }
+            Wait::NewFilesystem(node) => {
+                write!(f, "this node's filesystem is new and empty, and {node} may hold the real one; {GO_AHEAD}")
+            }
+        }
+    }
+}
+
+impl Display for Reason {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Reason::Unfit(obstacle) => write!(f, "this node cannot be master: {obstacle}"),
+            Reason::BestIsUnfit(node, obstacle) => write!(f, "{node} is the freshest but cannot be master: {obstacle}"),
+            Reason::Waiting(wait) => wait.fmt(f),
+            Reason::Unanswered => write!(f, "no other node answers: they are down, or this one has yet to be added"),
+            Reason::AwaitingRival(node) => write!(f, "waiting to hear how fresh {node} is"),
+            Reason::Yielding(node) => write!(f, "leaving the election to {node}, which ranks higher"),
+            Reason::RefusedBy(node, refusal) => write!(f, "{node} refuses this one: {refusal}"),
+            Reason::Electing => write!(f, "an election is under way"),
+            Reason::NoLease => write!(f, "elected, but no majority is answering"),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! How an operator's request is getting on, or why it failed.
+//!
+//! Between programs these travel as text, so that one release can pass on another's.
+
+use crate::node::{AdminError, AdminStep, MAX_MEMBERS, Obstacle, Progress};
+use std::fmt::{Display, Formatter, Result};
+
+impl Display for Progress {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            Progress::Working(step) => step.fmt(f),
+            Progress::Done => write!(f, "done"),
+            Progress::Refused(error) => error.fmt(f),
+            Progress::Interrupted => write!(f, "the lease ended first; the next leader completes or drops the change"),
+        }
+    }
+}
+
+impl Display for AdminStep {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            AdminStep::CatchingUp => write!(f, "waiting for the successor to catch up"),
+            AdminStep::Flushing => write!(f, "the master is sending its last changes"),
+            AdminStep::Standing => write!(f, "standing for election"),
+            AdminStep::StoringPresentList => write!(f, "waiting for a majority to store the present list"),
+            AdminStep::AwaitingLearner(node) => write!(f, "waiting for {node} to answer and store the state"),
+            AdminStep::StoringNewList => write!(f, "waiting for a majority to store the new list"),
+            AdminStep::Relayed(text) => text.fmt(f),
+        }
+    }
+}
+
+impl Display for AdminError {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match self {
+            AdminError::Paused => Obstacle::Paused.fmt(f),
+            AdminError::Busy => write!(f, "another request is under way; try again when it has ended"),
+            AdminError::AskerIsNoMember => write!(f, "ask from a node that is a member"),
+            AdminError::SteppedDown(cause) => write!(f, "the leader stepped down: {cause}"),
+            AdminError::AlreadyLeader(node) => write!(f, "{node} is already the leader"),
+            AdminError::OtherElected => write!(f, "another node was elected meanwhile"),
+            AdminError::NotElected(Some(reason)) => reason.fmt(f),
+            AdminError::NotElected(None) => write!(f, "it was not elected"),
+            AdminError::LeaderChanged => write!(f, "the leader has changed; try again"),
+            AdminError::NoSuccessor => write!(f, "no other node can lead; 'leil-uraftctl status' says why"),
+            AdminError::TargetUnfit(node, Some(obstacle)) => write!(f, "{node} cannot take over: {obstacle}"),
+            AdminError::TargetUnfit(node, None) => {
+                write!(f, "{node} cannot take over: it is out of reach, or runs upstream's daemon")
+            }
+            AdminError::VersionUnreadable => write!(f, "the master's version cannot be read"),
+            AdminError::NotCaughtUp => write!(f, "no successor caught up in time"),
+            AdminError::QuickStopFailed => write!(f, "quick-stop failed"),
+            AdminError::FinalVersionUnknown => {
+                write!(f, "the master's final version is not known, and no successor is promoted until it is")
+            }
+            AdminError::FlushMissed => write!(f, "the last changes did not reach the successor"),
+            AdminError::FlushMissedAndStopped => {
+                write!(f, "no shadow received the last changes, so the old master will return from its disk")
+            }
+            AdminError::OtherSuccessor(node) => {
+                write!(f, "the last changes did not reach the node named, so {node} takes over")
+            }
+            AdminError::NameUnresolved => {
+                write!(f, "a member's name does not resolve; write its address in the files and restart")
+            }
+            AdminError::LegacyMember(node) => {
+                write!(f, "{node} runs upstream's daemon, which knows only its file; convert it first")
+            }
+            AdminError::OtherMemberList(node) => {
+                write!(f, "{node} has another member list; make the files agree first")
+            }
+            AdminError::TooManyMembers => write!(f, "a cluster has at most {MAX_MEMBERS} nodes"),
+            AdminError::MixedFamilies => write!(f, "the list would mix IPv4 and IPv6"),
+            AdminError::RemovesLeader => write!(f, "the leader must hand over first"),
+            AdminError::NoMajorityLeft => write!(f, "too few of the remaining nodes are in reach to make a majority"),
+            AdminError::LearnerSilent(node) => write!(
+                f,
+                "{node} does not answer; start it with the same key, and a file that lists the members and itself"
+            ),
+            AdminError::LearnerNotStored(node) => {
+                write!(f, "{node} has not stored the cluster's state; its log says why")
+            }
+            AdminError::NotStoredOnMajority => write!(f, "no majority could write its state file; their logs say why"),
+            AdminError::MajorityAtWork => {
+                write!(f, "a majority is still at work, so nothing needs forcing; leave out --force")
+            }
+            AdminError::NotASurvivor => write!(f, "run this on one of the surviving members"),
+            AdminError::StillRunning(node) => {
+                write!(f, "{node} is still running; list exactly the members that are left")
+            }
+            AdminError::OutOfReach(node) => write!(f, "{node} is out of reach; list exactly the members that are left"),
+            AdminError::Relayed(text) => text.fmt(f),
+        }
+    }
+}
+
+impl From<AdminStep> for String {
+    fn from(value: AdminStep) -> String {
+        value.to_string()
+    }
+}
+
+impl From<String> for AdminStep {
+    fn from(text: String) -> AdminStep {
+        AdminStep::Relayed(text)
+    }
+}
+
+impl From<AdminError> for String {
+    fn from(value: AdminError) -> String {
+        value.to_string()
+    }
+}
+
+impl From<String> for AdminError {
+    fn from(text: String) -> AdminError {
+        AdminError::Relayed(text)
+    }
+}
