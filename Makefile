@@ -42,7 +42,7 @@ soak:
 	EXHAUSTIVE_DEEP=1 $(CARGO) test --profile soak --test exhaustive never -- --nocapture
 
 chaos: all
-	LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 \
+	LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 CHAOS_MAX_LAG=5000 \
 		$(CARGO) test --test cluster chaos -- --nocapture
 
 # Coverage instrumentation that the stable compiler accepts.

@@ -57,13 +57,13 @@ pub fn undrain(mut client: Client, node: Option<&str>) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns once every node in reach has the order.
+/// Returns once every node in reach has the change.
 fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -> bool) -> Result<(), Failure> {
     let before = client.status()?;
     if let Some(node) = before.nodes.iter().find(|node| node.reachable && node.protocol == Some(Protocol::Legacy)) {
         return Err(format!("{} runs upstream's daemon, which would not obey; convert it first", node.name).into());
     } else if before.members_in_reach() < before.quorum {
-        return Err("this node cannot reach a majority, so it may not know the current orders; try another node"
+        return Err("this node cannot reach a majority, so it may not know whether the cluster is paused or drained; try another node"
             .to_owned()
             .into());
     }
@@ -74,14 +74,14 @@ fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -
         .await_status(SPREAD_TIMEOUT, |now| !now.nodes.iter().any(|node| lags(&node) || forgets(&node)))?
         .unwrap_or_else(|last| last);
     if let Some(node) = after.nodes.iter().find(lags) {
-        return Err(format!("{} has not confirmed the order; it will once it hears from this node", node.name).into());
+        return Err(format!("{} has not confirmed the change; it will once it hears from this node", node.name).into());
     } else if !in_force(&after) {
-        return Err("an order given elsewhere at the same time won; repeat this one".to_owned().into());
+        return Err("a change made elsewhere at the same time won; repeat this one".to_owned().into());
     }
     let forgetful: Vec<_> = after.nodes.iter().filter(forgets).map(|node| node.name.as_str()).collect();
     if !forgetful.is_empty() {
         return Err(format!(
-            "the order is in force, but is not saved on {}, where a restart would forget it; 'leil-uraftctl status' there says why",
+            "the change is in force, but is not saved on {}, where a restart would forget it; 'leil-uraftctl status' there says why",
             forgetful.join(", ")
         )
         .into());

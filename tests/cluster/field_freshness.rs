@@ -18,7 +18,7 @@ crate::tests! {
     a_stopped_leader_is_followed_by_no_shadow_that_lags: Both + "nft",
     a_helper_with_neither_watch_nor_quick_stop_loses_nothing: StandIn,
     a_switchover_waits_for_the_node_named: StandIn,
-    an_order_that_cannot_be_saved_says_so: StandIn,
+    a_pause_that_cannot_be_saved_says_so: StandIn,
 }
 
 /// Holds back what the master sends to these shadows. It arrives once the rule is lifted.
@@ -216,7 +216,7 @@ fn a_switchover_waits_for_the_node_named(server: Server) {
     assert_eq!(cluster.record().gains, [first, 2]);
 }
 
-fn an_order_that_cannot_be_saved_says_so(server: Server) {
+fn a_pause_that_cannot_be_saved_says_so(server: Server) {
     let mut cluster = Cluster::new(3, server);
     crate::rig::sandbox::mount_tmpfs(&cluster[1].folder.join("state"), "ro");
     cluster.boot();

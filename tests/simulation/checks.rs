@@ -20,7 +20,7 @@ pub struct Checks {
     pub acknowledged: MemberList,
     /// Files were lost, an operator accepted a loss, or upstream's daemon votes, so a stale master is no violation.
     pub freshness_is_waived: bool,
-    /// Upstream's daemon has led, and it keeps no account of branches.
+    /// Upstream's daemon has led, and it keeps no account of timelines.
     pub forks_went_unrecorded: bool,
     /// Nothing else is wrong, so the next promotion must pick the best copy there is.
     pub expects_freshest: bool,

@@ -36,8 +36,8 @@ impl World {
         self.wake_guards(host);
     }
 
-    pub fn order(&mut self, host: usize, order: FlagChange) {
-        self.drive(host, |node, now| node.handle_flag_change(now, order));
+    pub fn change_flags(&mut self, host: usize, change: FlagChange) {
+        self.drive(host, |node, now| node.handle_flag_change(now, change));
     }
 
     pub fn ask(&mut self, host: usize, executor: usize, id: u64, request: AdminRequest) -> Option<Progress> {
@@ -107,9 +107,9 @@ impl World {
         if self.hosts.iter().any(has_flags) {
             self.run(1100 * MS);
             for host in self.all() {
-                self.order(host, FlagChange::Resume);
+                self.change_flags(host, FlagChange::Resume);
                 for drained in self.all() {
-                    self.order(host, FlagChange::Undrain(address(drained)));
+                    self.change_flags(host, FlagChange::Undrain(address(drained)));
                 }
             }
         }

@@ -151,13 +151,13 @@ impl World {
             }
             Fault::PauseOrDrain => {
                 let node = address(victim);
-                let order = self.rng.choice([
+                let change = self.rng.choice([
                     FlagChange::Pause,
                     FlagChange::Resume,
                     FlagChange::Drain(node),
                     FlagChange::Undrain(node),
                 ]);
-                self.order(other, order.unwrap());
+                self.change_flags(other, order.unwrap());
             }
             Fault::PowerOffAllHosts => {
                 for host in self.all() {

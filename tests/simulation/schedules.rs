@@ -207,7 +207,7 @@ fn planned_handover(rng: &mut fastrand::Rng) -> World {
     let mut target = None;
     match world.record_fault(master, at_random(HANDOVERS, rng)) {
         Handover::Terminate => world.terminate(master),
-        Handover::Drain => world.order(asker, FlagChange::Drain(address(master))),
+        Handover::Drain => world.change_flags(asker, FlagChange::Drain(address(master))),
         Handover::Switchover => _ = world.ask(asker, master, 1, AdminRequest::Switchover { to: None }),
         Handover::SwitchoverToSlowNode => {
             target = shadows(&world, master).pop();
