@@ -157,7 +157,7 @@ impl World {
                     FlagChange::Drain(node),
                     FlagChange::Undrain(node),
                 ]);
-                self.change_flags(other, order.unwrap());
+                self.change_flags(other, change.unwrap());
             }
             Fault::PowerOffAllHosts => {
                 for host in self.all() {
