@@ -120,6 +120,12 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     words.extend(server.version.map(|version| format!("version={version}")));
     words.extend(server.on_disk.then(|| "on-disk".to_owned()));
     words.extend(server.new.then(|| "new".to_owned()));
+    words.extend(server.unknown_sessions.map(|count| format!("unknown-sessions={count}")));
+    if let Some(admission) = server.admission {
+        words.push(format!("chunkservers={} missing-chunks={}", admission.chunkservers, admission.missing_chunks));
+        words.extend(admission.chunkservers_back_ms.map(|millis| format!("chunkservers-back-ms={millis}")));
+        words.extend(admission.refuses_clients.then(|| "refuses-clients".to_owned()));
+    }
     words.extend(ask.map(|ask| format!("ask={ask}")));
     words.join(" ")
 }
@@ -137,12 +143,21 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             ("ask", number) => ask = Some(number.parse().ok()?),
             ("on-disk", _) => server.on_disk = true,
             ("new", _) => server.new = true,
+            ("unknown-sessions", count) => server.unknown_sessions = Some(count.parse().ok()?),
+            ("chunkservers", count) => server.admission.get_or_insert_default().chunkservers = count.parse().ok()?,
+            ("missing-chunks", count) => {
+                server.admission.get_or_insert_default().missing_chunks = count.parse().ok()?
+            }
+            ("chunkservers-back-ms", millis) => {
+                server.admission.get_or_insert_default().chunkservers_back_ms = Some(millis.parse().ok()?)
+            }
+            ("refuses-clients", _) => server.admission.get_or_insert_default().refuses_clients = true,
             _ => {}
         }
     }
     match health {
         "alive" => Some((server, ask)),
-        "dead" => Some((Server { state: ServerState::Dead, ..Server::default() }, ask)),
+        "dead" => Some((Server { state: ServerState::Dead, version: server.version, ..Server::default() }, ask)),
         "silent" => Some((Server { state: ServerState::Silent, version: server.version, ..Server::default() }, ask)),
         _ => None,
     }

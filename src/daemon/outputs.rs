@@ -72,8 +72,8 @@ impl Daemon {
 
     fn run_verb(&mut self, verb: Verb) {
         let guard = self.guard_supervisor.as_ref().and_then(|guard_supervisor| guard_supervisor.guard());
-        let gate = guard.filter(|_| verb.adds_address()).map(|guard| guard as &dyn ExecGate);
-        let helper = self.helper.as_ref().filter(|_| gate.is_some() || !verb.adds_address());
+        let gate = guard.filter(|_| verb.needs_lease()).map(|guard| guard as &dyn ExecGate);
+        let helper = self.helper.as_ref().filter(|_| gate.is_some() || !verb.needs_lease());
         let timeout = verbs::timeout(&self.resolved.config.settings, verb);
         let call = helper.and_then(|helper| {
             let mut command = helper.command(&[verb.name()]);
@@ -82,7 +82,7 @@ impl Daemon {
         });
         match call {
             Some(call) => {
-                let group = verb.adds_address().then(|| call.pid());
+                let group = verb.needs_lease().then(|| call.pid());
                 if let Some(guard_supervisor) = &mut self.guard_supervisor {
                     guard_supervisor.set_group(group);
                 }

@@ -49,6 +49,7 @@ impl ResolvedConfig {
             priority: settings.uraft_priority.0 as u32,
             floating_ips: self.config.floating.iter().map(|floating| floating.host.clone()).collect(),
             speaks_legacy: !self.has_keys,
+            refreshes_sessions: settings.uraft_session_refresh.0 == 1,
             timing: self.config.timing(),
         }
     }

@@ -105,7 +105,7 @@ impl Watcher<'_> {
         let version = if on_disk { self.version_on_disk()? } else { Some(version) };
         self.query = self.query.take().filter(|_| on_disk);
         self.last_error.clear();
-        Ok(Server { state, version, on_disk, new: version == Some(NEW_FILESYSTEM) })
+        Ok(Server { state, version, on_disk, new: version == Some(NEW_FILESYSTEM), ..Server::default() })
     }
 
     /// A master logs each change before it acknowledges it, so its log shows how far it has come.

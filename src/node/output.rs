@@ -57,6 +57,8 @@ pub enum Verb {
     QuickStop,
     /// Keep what the copy has beyond this version.
     SaveChanges(u64),
+    /// Give the shadows a crashed master's last changes, from its disk. It runs until the fence kills it.
+    SendChanges,
 }
 
 impl Verb {
@@ -70,6 +72,7 @@ impl Verb {
             Verb::IsFloatingIpAlive => "is-floating-ip-alive",
             Verb::QuickStop => "quick-stop",
             Verb::SaveChanges(_) => "save-changes",
+            Verb::SendChanges => "send-changes",
         }
     }
 
@@ -77,9 +80,13 @@ impl Verb {
         if let Verb::SaveChanges(version) = self { Some(version) } else { None }
     }
 
-    /// Such a verb runs only under a lease, and a fence kills it.
     pub fn adds_address(self) -> bool {
         matches!(self, Verb::Promote | Verb::AssignIp)
+    }
+
+    /// Such a verb runs only under a lease, and a fence kills it.
+    pub fn needs_lease(self) -> bool {
+        self.adds_address() || self == Verb::SendChanges
     }
 }
 

@@ -44,6 +44,8 @@ pub struct Params {
     pub floating_ips: Vec<String>,
     /// Whether peers may run upstream's daemon.
     pub speaks_legacy: bool,
+    /// Whether this node, as leader, restarts a shadow unasked so that it knows every session.
+    pub refreshes_sessions: bool,
     pub timing: Timing,
 }
 

@@ -18,6 +18,8 @@ pub struct ServiceStatus {
     pub reload: Option<Reload>,
     /// The version at which the server has come to rest since its address went.
     pub final_version: Option<u64>,
+    /// The version at which the master died, by its change log.
+    pub crash_version: Option<u64>,
     pub obstacle: Option<Obstacle>,
 
     /// No address is here, and nothing runs that could add one.
@@ -111,6 +113,20 @@ pub struct Server {
     pub on_disk: bool,
     /// A filesystem that has never been written to.
     pub new: bool,
+    /// Of a shadow: the mounts that would lose their session, and so their locks, if it were promoted.
+    pub unknown_sessions: Option<u32>,
+    /// Of a master.
+    pub admission: Option<Admission>,
+}
+
+/// A new master turns clients away until enough chunkservers have found it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Admission {
+    pub refuses_clients: bool,
+    pub missing_chunks: u64,
+    pub chunkservers: u32,
+    /// From the promotion until the last of the chunkservers that have come back did so.
+    pub chunkservers_back_ms: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

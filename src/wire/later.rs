@@ -50,6 +50,14 @@ pub struct FloorReport {
     pub newest: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    pub refuses_clients: bool,
+    pub missing_chunks: u64,
+    pub chunkservers: u32,
+    pub chunkservers_back_ms: Option<u32>,
+}
+
 /// In order of need: a frame that is full leaves out the last.
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(6, "state_lost", &mut message.state.state_lost);
@@ -81,6 +89,8 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     if let Body::Hello(config) = &mut message.body {
         fields.value(13, "flags_stored", &mut config.flags_stored);
     }
+    fields.value(17, "unknown_sessions", &mut message.state.server.unknown_sessions);
+    fields.value(18, "admission", &mut message.state.server.admission);
 }
 
 pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {

@@ -13,7 +13,7 @@ structs! {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = just_started
     } + { state_lost, timeline_lost, fencing, address_missing }
-    v1::Server = node::Server { state, version, on_disk, new }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
@@ -32,6 +32,7 @@ structs! {
     } + { newest, lost, timeline_lost }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
+    later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
 

@@ -3,9 +3,11 @@
 //! Every test also fails if the kernel ever shows the floating IP on two hosts, or a change to a
 //! host's own addresses, routes or source address that the test did not make.
 
+mod applications;
 mod chaos;
 mod commands;
 mod compatibility;
+mod crashes;
 mod failover;
 mod fencing;
 mod field_data;
@@ -22,6 +24,8 @@ mod monitoring;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod services;
+mod sessions;
+mod tickles;
 mod upgrade;
 
 use leil_uraft::sys::process::find_program;
@@ -67,6 +71,10 @@ use tests;
 fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
     let modules = [
         chaos::TESTS,
+        tickles::TESTS,
+        sessions::TESTS,
+        crashes::TESTS,
+        applications::TESTS,
         field_freshness::TESTS,
         field_holders::TESTS,
         field_servers::TESTS,

@@ -50,6 +50,7 @@ pub fn frames(mut bytes: &[u8]) {
         kind,
         priority: 1,
         floating_ips: Vec::new(),
+        refreshes_sessions: true,
         speaks_legacy: true,
         timing,
     };

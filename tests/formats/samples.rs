@@ -149,7 +149,13 @@ pub fn messages() -> Vec<Message> {
         let state = NodeState {
             kind: kinds[n % kinds.len()],
             priority: 100,
-            server: Server { state: states[n % states.len()], version: Some(334), on_disk: bit(0), new: bit(1) },
+            server: Server {
+                state: states[n % states.len()],
+                version: Some(334),
+                on_disk: bit(0),
+                new: bit(1),
+                ..Server::default()
+            },
             timeline: Timeline { term: 2, tag: 5 },
             obstacle: obstacles.get(n).copied(),
             readiness: readiness[n % readiness.len()],

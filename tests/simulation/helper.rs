@@ -41,9 +41,9 @@ impl World {
         let run = machine.helper.runs;
         let admitted = machine.guards.admits(self.now);
         self.require(!overlaps, || format!("{verb:?} started while another verb ran"));
-        if verb.adds_address() && !admitted {
+        if verb.needs_lease() && !admitted {
             return self.kill_promotion(host);
-        } else if verb.adds_address() {
+        } else if verb.needs_lease() {
             self.order_guard(host, Order::Admit(run as i32));
         }
         let delay = self.helper_delay(host);
@@ -51,7 +51,7 @@ impl World {
     }
 
     pub fn kill_promotion(&mut self, host: usize) {
-        if self.hosts[host].helper.running.is_some_and(|(verb, ..)| verb.adds_address()) {
+        if self.hosts[host].helper.running.is_some_and(|(verb, ..)| verb.needs_lease()) {
             self.end_verb(host, Outcome::Failure);
         }
     }
@@ -108,7 +108,7 @@ impl World {
                 Some(QuickStopFault::PrintsNoVersion) => _ = self.quick_stop(host),
                 Some(QuickStopFault::DoesNothing) => {}
             },
-            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => {}
+            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) | Verb::SendChanges => {}
         }
         self.end_verb(host, outcome);
     }
@@ -133,7 +133,13 @@ impl World {
             () if !watched && !with_version => bare(ServerState::Alive),
             () if server.is_unresponsive(self.now) => bare(ServerState::Silent),
             () if !watched => Server { version, ..bare(ServerState::Alive) },
-            () => Server { state: server.role(), version, on_disk: !server.loaded, new: version == Some(1) },
+            () => Server {
+                state: server.role(),
+                version,
+                on_disk: !server.loaded,
+                new: version == Some(1),
+                ..Server::default()
+            },
         };
         let reading = (!machine.helper.prints_junk).then_some(Reading { server: seen, watched, alert: watched });
         self.tell(host, 50, Input::Probed(reading));

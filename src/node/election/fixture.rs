@@ -43,6 +43,7 @@ impl Fixture {
             kind: Kind::Metadata,
             priority: 100,
             floating_ips: Vec::new(),
+            refreshes_sessions: true,
             speaks_legacy: true,
             timing,
         };

@@ -45,6 +45,8 @@ pub struct Health {
     steady: bool,
     dead_since: Option<Time>,
     reload: Option<Reload>,
+    /// How far the change log of a dead master goes.
+    crash_version: Option<u64>,
     /// The last time at which the server is known to have had nothing loaded.
     empty_at: Option<Time>,
     /// The first version since then, which is what the old files held.
@@ -88,6 +90,10 @@ impl Health {
 
     pub fn reload(&self) -> Option<Reload> {
         self.reload
+    }
+
+    pub fn crash_version(&self) -> Option<u64> {
+        self.crash_version
     }
 
     pub fn has_looked_since(&self, time: Time) -> bool {
@@ -153,6 +159,7 @@ impl Health {
         self.read_at = None;
         self.steady = false;
         self.dead_since = None;
+        self.crash_version = None;
     }
 
     pub fn note_promotion(&mut self) {
@@ -168,7 +175,9 @@ impl Health {
         self.watched = watched;
         self.alert = alert;
         self.looked_at = Some(asked);
+        self.crash_version = server.version.filter(|_| server.state == ServerState::Dead);
         match server.state {
+            ServerState::Dead => self.record_version(cx, Server { version: None, ..server }, asked, leader_version),
             ServerState::Silent => {
                 if server.version.is_some() {
                     self.server.version = server.version;

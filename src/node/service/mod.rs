@@ -152,6 +152,7 @@ impl Service {
             watched: self.health.is_watched(),
             reload: self.health.reload(),
             final_version: self.final_version(),
+            crash_version: self.health.crash_version(),
             obstacle: self.obstacle(now),
             address_gone: self.address_gone(),
             fencing: self.hold.phase() == Phase::Fencing && self.hold.was_ever_held() && self.has_floating_ip,
@@ -191,7 +192,7 @@ impl Service {
     fn address_gone(&self) -> bool {
         self.hold.phase() == Phase::Clear
             && self.hold.address() != AddressState::Present
-            && !self.running.is_some_and(Verb::adds_address)
+            && !self.running.is_some_and(Verb::needs_lease)
     }
 
     fn address_in_place(&self) -> bool {
@@ -358,7 +359,7 @@ impl Service {
             Verb::IsFloatingIpAlive => self.upkeep.check_ended(succeeded),
             Verb::QuickStop => self.quick_stop_ended(cx.now, outcome),
             Verb::Demote => self.demote_ended(cx, succeeded),
-            Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => {}
+            Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) | Verb::SendChanges => {}
         }
     }
 }

@@ -1,0 +1,3 @@
+//! What clients of the filesystem see of a failover, with chunkservers.
+
+crate::tests! {}

@@ -1,0 +1,3 @@
+//! Mounts keep their sessions, and a master that turns clients away says so.
+
+crate::tests! {}

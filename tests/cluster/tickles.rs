@@ -1,0 +1,3 @@
+//! A new holder wakes the peers of the old one.
+
+crate::tests! {}
