@@ -48,7 +48,8 @@ pub fn node(last: u8) -> NodeId {
 }
 
 pub fn message(body: Body) -> Message {
-    let server = Server { state: ServerState::Master, version: Some(334), on_disk: false, new: false };
+    let server =
+        Server { state: ServerState::Master, version: Some(334), on_disk: false, new: false, ..Server::default() };
     let timeline = Timeline { term: 3, tag: 7 };
     let state = NodeState {
         kind: Kind::Metadata,
