@@ -11,5 +11,6 @@ pub mod helper_output;
 pub mod node;
 pub mod report;
 pub mod sys;
+pub mod tickle;
 pub mod time;
 pub mod wire;

@@ -1,4 +1,4 @@
-//! The floating IP on this host: netlink and neighbour announcements.
+//! The floating IP on this host: netlink, neighbour announcements and tickles.
 
 mod announce;
 mod assign;
@@ -7,10 +7,12 @@ mod floating;
 mod interfaces;
 mod netlink;
 mod secondaries;
+mod tickle;
 
 pub use announce::Announcer;
 pub use assign::Addresses;
-pub use connections::{End, destroy_connections};
+pub use connections::{End, TcpCounters, destroy_connections, list_connections};
 pub use floating::{FloatingIp, LEASED_LIFETIME_SECONDS};
 pub use interfaces::{Assigned, Interfaces, Link};
 pub use netlink::Monitor;
+pub use tickle::{may_tickle, tickle};

@@ -100,14 +100,14 @@ impl Monitor {
     }
 
     /// Returns whether anything happened other than renewals made through `own_port`.
-    pub fn drain(&self, own_port: u32) -> bool {
+    pub fn drain(&self, own_port: Option<u32>) -> bool {
         let mut changed = false;
         let mut buffer = [0; NOTIFICATION_LENGTH];
         for _ in 0..MAX_NOTIFICATIONS_PER_TURN {
             match self.0.recv(&mut &mut buffer[..], 0) {
                 Ok(length) => {
                     let renewal = |event: NetlinkBuffer<&[u8]>| {
-                        (event.message_type(), event.port_number()) == (libc::RTM_NEWADDR, own_port)
+                        (event.message_type(), Some(event.port_number())) == (libc::RTM_NEWADDR, own_port)
                     };
                     changed |= !messages(&buffer[..length]).next().is_some_and(renewal);
                 }

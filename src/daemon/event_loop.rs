@@ -11,6 +11,7 @@ use super::reactor::{Reactor, Source};
 use super::reload::Reloader;
 use super::resolved::ResolvedConfig;
 use super::runners::Runners;
+use super::tickles::Tickles;
 use super::timers::Timer;
 use super::verbs::{self, Call};
 use crate::guard::Report;
@@ -59,6 +60,7 @@ pub struct LoopState {
     pub probes: Probes,
     pub notifier: Notifier,
     pub runners: Runners,
+    pub tickles: Tickles,
     /// The guard has ended the hold with this number. The node is told once the commands of all `leil-uraftctl run`
     /// clients have stopped too.
     pub fenced: Option<u64>,
@@ -131,6 +133,7 @@ impl Daemon {
             Source::Control => self.serve_control(),
             Source::Status => self.serve_status(),
             Source::Http => self.serve_http(),
+            Source::Tickles => self.take_changed_connections(),
         }
     }
 
@@ -164,6 +167,7 @@ impl Daemon {
             // Only there to cause the call of `carry_out` that follows every timer.
             Timer::Runners => {}
             Timer::Store => self.files.start_storing(&mut self.reactor),
+            Timer::Lists => self.send_changed_connections(),
             Timer::Exit => self.state.exit_wait_expired = true,
         }
     }
@@ -180,10 +184,16 @@ impl Daemon {
             }
             if received.new_session {
                 self.node.handle_new_session(now, from);
+                // It may have restarted as an older release.
+                self.state.tickles.lists.retain_members(|member| member != from);
+            }
+            let has_note = received.note.is_some();
+            if let Some(note) = received.note {
+                self.take_list_note(now, from, note);
             }
             match received.packet {
                 Some(packet) => self.node.handle_packet(now, from, packet),
-                None if received.new_session || received.greet => {}
+                None if received.new_session || received.greet || has_note => {}
                 None => {
                     self.state.counters.datagrams_dropped += 1;
                     continue;
@@ -252,6 +262,7 @@ impl Daemon {
             self.node.handle_stored(sys::now(), &stored);
         }
         state.notifier.child_ended(reactor, pid, exit);
+        state.tickles.child_ended(pid, exit);
         if let Some(result) = state.reloader.child_ended(pid, exit) {
             self.finish_reload(result);
         }

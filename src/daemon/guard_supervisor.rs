@@ -3,6 +3,7 @@
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
+use crate::address::FloatingIp;
 use crate::guard::{Guard, GuardConfig, Order, Report, remove_addresses};
 use crate::node::{AddressState, Lease};
 use crate::sys::{self, process::Exit};
@@ -30,6 +31,8 @@ pub struct GuardSupervisor {
     /// Where this hold's address is: `true` on an interface, `false` somewhere that only the helper sees, such as a
     /// cloud's route table, `None` if that isn't known yet.
     on_interface: Option<bool>,
+    /// The guard has seen and announced all the addresses under this hold, and they are still there.
+    is_present: bool,
     group: Option<Pid>,
     /// The guard has reported that it started.
     running: bool,
@@ -49,6 +52,7 @@ impl GuardSupervisor {
             fence_time,
             unfinished_order: None,
             on_interface: None,
+            is_present: false,
             group: None,
             running: false,
             own_reports: VecDeque::new(),
@@ -61,8 +65,18 @@ impl GuardSupervisor {
         self.guard.as_ref()
     }
 
+    pub fn addresses(&self) -> &[FloatingIp] {
+        &self.config.addresses
+    }
+
+    /// The floating IPs are on this host, rightly, and have been announced.
+    pub fn holds_addresses(&self) -> bool {
+        self.is_present && self.lease.is_some() && matches!(self.unfinished_order, Some(Order::Hold { .. }))
+    }
+
     pub fn set_config(&mut self, reactor: &mut Reactor, config: GuardConfig) {
         if config != self.config {
+            self.is_present &= config.addresses == self.config.addresses;
             self.config = config;
             self.start(reactor);
         }
@@ -81,6 +95,7 @@ impl GuardSupervisor {
             Order::Hold { .. } => {
                 self.unfinished_order = Some(order);
                 self.on_interface = None;
+                self.is_present = false;
             }
             Order::Fence { .. } => self.unfinished_order = Some(order),
             Order::OffInterface if self.on_interface.is_none() => self.on_interface = Some(false),
@@ -121,7 +136,11 @@ impl GuardSupervisor {
         let report = self.own_reports.pop_front().or_else(|| self.guard.as_ref()?.next_report())?;
         match (report, self.unfinished_order) {
             (Report::Running(running), _) => self.running = running,
-            (Report::Address(AddressState::Present), _) => self.on_interface = Some(true),
+            (Report::Address(AddressState::Present), _) => {
+                self.on_interface = Some(true);
+                self.is_present = true;
+            }
+            (Report::Address(_), _) => self.is_present = false,
             (Report::Pong, _) => {
                 self.unanswered_pings = self.unanswered_pings.saturating_sub(1);
                 if self.unanswered_pings == 0 {

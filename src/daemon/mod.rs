@@ -19,6 +19,7 @@ mod requests;
 mod resolved;
 mod runners;
 mod setup;
+mod tickles;
 mod timers;
 mod verbs;
 mod watch;

@@ -23,11 +23,15 @@ impl Daemon {
             if let Some(guard_supervisor) = &mut self.guard_supervisor {
                 guard_supervisor.set_lease(lease);
             }
+            self.set_hello_note(now);
             let mut events = Vec::new();
             while let Some(output) = self.node.poll_output() {
                 match output {
                     Output::WriteRuntime(runtime) => self.files.write_runtime(runtime),
-                    Output::Contacts(nodes) => self.peers.wire.set_peers(&nodes),
+                    Output::Contacts(nodes) => {
+                        self.peers.wire.set_peers(&nodes);
+                        self.state.tickles.lists.retain_members(|member| nodes.contains(&member));
+                    }
                     Output::Store(persistent) => self.files.store(&mut self.reactor, persistent),
                     Output::Send { to, packet } => self.peers.send(now, to, &packet),
                     Output::Run(verb) => self.run_verb(verb),
@@ -58,6 +62,7 @@ impl Daemon {
             }
             if self.state.inputs.is_empty() {
                 self.reactor.timers.set(Timer::Node, self.node.poll_deadline());
+                self.follow_hold(now);
                 return;
             }
             self.node.handle_input(sys::now(), self.state.inputs.remove(0));

@@ -4,7 +4,7 @@ use super::reactor::{Reactor, Source};
 use crate::node::{NodeId, Packet};
 use crate::sys;
 use crate::time::Time;
-use crate::wire::{Key, MAX_DATAGRAM, Received, Wire};
+use crate::wire::{Key, ListNote, MAX_DATAGRAM, Received, Wire};
 use mio::Interest;
 use mio::net::UdpSocket;
 use nix::sys::socket::{setsockopt, sockopt};
@@ -61,11 +61,19 @@ impl Peers {
     }
 
     pub fn send(&mut self, now: Time, to: NodeId, packet: &Packet) {
-        let Some(datagram) = self.wire.encode(now, to, packet) else { return };
-        if let Err(error) = self.socket.send_to(datagram, to)
-            && error.kind() != ErrorKind::WouldBlock
-        {
-            log::warn!("cannot send to {to}: {error}");
-        }
+        send(&self.socket, to, self.wire.encode(now, to, packet));
+    }
+
+    pub fn send_note(&mut self, now: Time, to: NodeId, note: &ListNote) {
+        send(&self.socket, to, self.wire.encode_note(now, to, note));
+    }
+}
+
+fn send(socket: &UdpSocket, to: NodeId, datagram: Option<&[u8]>) {
+    if let Some(datagram) = datagram
+        && let Err(error) = socket.send_to(datagram, to)
+        && error.kind() != ErrorKind::WouldBlock
+    {
+        log::warn!("cannot send to {to}: {error}");
     }
 }

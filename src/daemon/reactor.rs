@@ -25,12 +25,13 @@ pub enum Source {
     Control,
     Status,
     Http,
+    Tickles,
 }
 
 /// In order of urgency.
-const SOURCES: [Source; 10] = {
+const SOURCES: [Source; 11] = {
     use Source::*;
-    [Guard, Peers, Signals, Verb, Probe, Notify, Names, Control, Status, Http]
+    [Guard, Peers, Signals, Verb, Probe, Notify, Names, Control, Status, Http, Tickles]
 };
 
 pub struct Reactor {

@@ -18,6 +18,7 @@ pub enum Timer {
     Connections,
     Runners,
     Store,
+    Lists,
     Exit,
 }
 

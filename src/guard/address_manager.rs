@@ -48,7 +48,7 @@ impl<'a> AddressManager<'a> {
 
     /// Catches up with the kernel, if anything has changed.
     pub fn refresh(&mut self) {
-        if !self.config.addresses.is_empty() && self.monitor.drain(self.addresses.port()) {
+        if !self.config.addresses.is_empty() && self.monitor.drain(Some(self.addresses.port())) {
             self.reread();
         }
     }

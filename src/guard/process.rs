@@ -171,6 +171,10 @@ impl Process<'_> {
     }
 
     fn report(&mut self, report: Report) {
+        // The owner tickles on this report, and the peers' answers must find this host.
+        if report == Report::Address(AddressState::Present) && self.policy.is_holding() {
+            self.address_manager.maintain(sys::now());
+        }
         self.channel.send(&report);
         match report {
             Report::Address(AddressState::Present) => self.had_address = true,

@@ -3,6 +3,7 @@
 //! Pass each datagram to [`Wire::receive`] and send back the greeting that it may ask for. Pass
 //! each outgoing packet to [`Wire::encode`].
 
+mod connections;
 mod convert;
 pub mod fields;
 mod keys;
@@ -13,11 +14,12 @@ mod native;
 mod sealed;
 mod v1;
 
+pub use connections::{Connection, ListNote, MAX_PAGES, PAGE_LENGTH, Page};
 pub use keys::{KEY_LENGTH, Key, MAX_KEYS};
-pub use native::{MAX_DATAGRAM, decode_message, encode_message};
+pub use native::{MAX_DATAGRAM, decode_message, decode_payload, encode_message};
 pub use sealed::{Runtime, Sealed, UnsealError, seal, unseal};
 
-use crate::node::{Message, NodeId, Obstacle, Packet};
+use crate::node::{Body, Message, NodeId, Obstacle, Packet};
 use crate::time::{Time, ms};
 use keys::{Keyring, Verdict};
 use native::{Frame, Header, Unreadable};
@@ -35,6 +37,7 @@ const TROUBLE_MEMORY: Duration = ms(5000);
 #[derive(Default)]
 pub struct Received {
     pub packet: Option<Packet>,
+    pub note: Option<ListNote>,
     /// The peer has not heard this start's nonce: send it [`Wire::greeting`].
     pub greet: bool,
     pub new_session: bool,
@@ -86,11 +89,13 @@ pub struct Wire {
     /// Must be unpredictable: nonces are all that stops blind forgery without a key.
     random: Box<dyn FnMut() -> u64>,
     buffer: Vec<u8>,
+    /// Goes with every hello.
+    pub hello_note: Option<ListNote>,
 }
 
 impl Wire {
     pub fn new(keys: Vec<Key>, random: Box<dyn FnMut() -> u64>) -> Wire {
-        Wire { links: Vec::new(), keys: Keyring::new(keys), random, buffer: Vec::new() }
+        Wire { links: Vec::new(), keys: Keyring::new(keys), random, buffer: Vec::new(), hello_note: None }
     }
 
     pub fn set_peers(&mut self, peers: &[NodeId]) {
@@ -128,7 +133,10 @@ impl Wire {
     /// `None` if `to` is not a peer.
     pub fn encode(&mut self, now: Time, to: NodeId, packet: &Packet) -> Option<&[u8]> {
         match packet {
-            Packet::Native(message) => self.frame(now, to, None, Some(message)),
+            Packet::Native(message) => {
+                let note = self.hello_note.as_ref().filter(|_| matches!(message.body, Body::Hello(_))).cloned();
+                self.frame(now, to, None, Some(message), note.as_ref())
+            }
             Packet::Legacy(frame) => {
                 self.buffer.clear();
                 self.buffer.extend(legacy::encode(frame));
@@ -137,17 +145,29 @@ impl Wire {
         }
     }
 
-    /// The answer to `datagram`, for which [`Received::greet`] was set.
-    pub fn greeting(&mut self, now: Time, to: NodeId, datagram: &[u8]) -> Option<&[u8]> {
-        self.frame(now, to, Some(native::decode(datagram).ok()?.header.nonce), None)
+    /// A frame with no message. Only for a peer that has sent a note, since an older release counts it as junk.
+    pub fn encode_note(&mut self, now: Time, to: NodeId, note: &ListNote) -> Option<&[u8]> {
+        self.frame(now, to, None, None, Some(note))
     }
 
-    fn frame(&mut self, now: Time, to: NodeId, echo: Option<u64>, message: Option<&Message>) -> Option<&[u8]> {
+    /// The answer to `datagram`, for which [`Received::greet`] was set.
+    pub fn greeting(&mut self, now: Time, to: NodeId, datagram: &[u8]) -> Option<&[u8]> {
+        self.frame(now, to, Some(native::decode(datagram).ok()?.header.nonce), None, None)
+    }
+
+    fn frame(
+        &mut self,
+        now: Time,
+        to: NodeId,
+        echo: Option<u64>,
+        message: Option<&Message>,
+        note: Option<&ListNote>,
+    ) -> Option<&[u8]> {
         let link = self.links.iter_mut().find(|link| link.peer == to)?;
         link.counter += 1;
         let echo = echo.or(link.sessions.first().map(|(nonce, _)| *nonce)).unwrap_or(0);
         let header = Header { nonce: link.nonce, echo, counter: link.counter };
-        native::encode(header, message, self.keys.signing_keys(now, link.has_current_key), &mut self.buffer);
+        native::encode(header, message, note, self.keys.signing_keys(now, link.has_current_key), &mut self.buffer);
         Some(&self.buffer)
     }
 
@@ -217,7 +237,9 @@ impl Link {
         self.sessions.insert(0, (frame.header.nonce, frame.header.counter));
         self.has_current_key |= verdict == Verdict::CurrentKey;
         self.trouble = self.trouble.filter(|_| trouble.is_some());
-        if let Some(message) = decode_message(frame.payload) {
+        let (message, note) = decode_payload(frame.payload);
+        received.note = note;
+        if let Some(message) = message {
             // Upstream's daemon may take the address over the moment this one has exited.
             let leaving = message.state.obstacle == Some(Obstacle::Stopping);
             self.native_until = if leaving { now } else { now + NATIVE_HOLD };

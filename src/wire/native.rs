@@ -1,5 +1,6 @@
 //! The native frame: a header, a message, and a MAC for each key in use.
 
+use super::connections::{self, ListNote, NO_MESSAGE};
 use super::convert::Convert;
 use super::fields::{FrameReader, FrameWriter};
 use super::keys::{Key, MAC_LENGTH, Signed};
@@ -37,6 +38,7 @@ pub enum Unreadable {
 pub fn encode<'k>(
     header: Header,
     message: Option<&Message>,
+    note: Option<&ListNote>,
     keys: impl Iterator<Item = &'k Key> + Clone,
     out: &mut Vec<u8>,
 ) {
@@ -48,8 +50,14 @@ pub fn encode<'k>(
     for field in [header.nonce, header.echo, header.counter] {
         out.extend(field.to_be_bytes());
     }
-    if let Some(message) = message {
-        encode_message(message, out, MAX_DATAGRAM - mac_count * MAC_LENGTH);
+    let limit = MAX_DATAGRAM - mac_count * MAC_LENGTH;
+    match message {
+        Some(message) => encode_message(message, out, limit),
+        None if note.is_some() => out.extend(NO_MESSAGE),
+        None => {}
+    }
+    if let Some(note) = note {
+        connections::encode(note, out, limit);
     }
     let signed = out.len();
     for key in keys {
@@ -84,8 +92,14 @@ pub fn encode_message(message: &Message, out: &mut Vec<u8>, limit: usize) {
 
 /// Nothing that follows the version-1 message can make this fail.
 pub fn decode_message(payload: &[u8]) -> Option<Message> {
-    let (v1, fields) = postcard::take_from_bytes(payload).ok()?;
+    decode_payload(payload).0
+}
+
+pub fn decode_payload(payload: &[u8]) -> (Option<Message>, Option<ListNote>) {
+    let Ok((v1, fields)) = postcard::take_from_bytes(payload) else {
+        return (None, payload.strip_prefix(&NO_MESSAGE).and_then(connections::decode));
+    };
     let mut message = Message::from_wire(v1);
     later::message(&mut message, &mut FrameReader(fields));
-    Some(message)
+    (Some(message), connections::decode(fields))
 }

@@ -35,7 +35,7 @@ pub fn has_history() -> bool {
     git().args(["cat-file", "-e", OLD_COMMIT]).output().is_ok_and(|output| output.status.success())
 }
 
-fn old_programs() -> PathBuf {
+pub fn old_programs() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join(OLD_COMMIT)
 }
 

@@ -4,6 +4,7 @@ mod admin;
 mod config;
 mod frames;
 mod helper_output;
+mod lists;
 mod log;
 mod manual;
 mod parsers;

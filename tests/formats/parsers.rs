@@ -5,8 +5,9 @@ use leil_uraft::helper::MasterConfig;
 use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
+use leil_uraft::tickle::Lists;
 use leil_uraft::time::{Time, ms};
-use leil_uraft::wire::Wire;
+use leil_uraft::wire::{ListNote, Page, Wire, decode_payload};
 
 /// Whatever loads also survives being printed by `--check`, and being passed to a helper.
 pub fn config(bytes: &[u8]) {
@@ -84,4 +85,27 @@ pub fn frames(mut bytes: &[u8]) {
             }
         }
     }
+}
+
+/// Reads the bytes as a series of notes about lists of connections, each after its length.
+/// A node that takes them must stay able to hold, and can't be made to send without end.
+pub fn lists(mut bytes: &[u8]) {
+    let from: NodeId = ([192, 0, 2, 2], 9427).into();
+    let [mut follower, mut holder] = [Lists::default(), Lists::default()];
+    holder.begin_hold(Time::ZERO, 1);
+    holder.change(Page { index: 0, connections: Vec::new() });
+    while let [length, rest @ ..] = bytes {
+        let value = &rest[..rest.len().min(usize::from(length % 128))];
+        bytes = &rest[value.len()..];
+        let payload = [&[0xff; 10][..], &[30, value.len() as u8], value].concat();
+        let (message, note) = decode_payload(&payload);
+        assert!(message.is_none());
+        let Some(note) = note else { continue };
+        follower.receive(Time::ZERO, from, true, note.clone());
+        holder.receive(Time::ZERO, from, true, note);
+        assert!(std::iter::from_fn(|| holder.next_batch(Time::ZERO)).take(2).count() <= 1);
+        assert_eq!(holder.note(Time::ZERO), ListNote::Holding { list: 1 });
+    }
+    follower.begin_hold(Time::ZERO, 2);
+    assert!(follower.inherited().count() <= 3 * 15_000);
 }

@@ -66,6 +66,12 @@ proptest! {
         parsers::frames(&datagrams.concat());
     }
 
+    /// Small numbers, since most others are no variant or count.
+    #[test]
+    fn list_notes(notes in prop::collection::vec(prop::collection::vec(0..3u8, 0..40), 1..12)) {
+        parsers::lists(&notes.iter().flat_map(|note| [&[note.len() as u8], &note[..]].concat()).collect::<Vec<_>>());
+    }
+
     #[test]
     fn any_bytes(bytes in prop::collection::vec(any::<u8>(), 0..200)) {
         parsers::config(&bytes);

@@ -8,6 +8,7 @@ mod parsers;
 libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
     [b'#', ..] => parsers::config(input),
     [b'w', rest @ ..] => parsers::helper_output(rest),
+    [b'l', rest @ ..] => parsers::lists(rest),
     [_, rest @ ..] => parsers::frames(rest),
     [] => {}
 });

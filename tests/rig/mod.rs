@@ -11,6 +11,7 @@ pub mod lan;
 pub mod own_network;
 pub mod sandbox;
 pub mod stand_in;
+pub mod tap;
 pub mod upstream;
 
 use std::path::PathBuf;

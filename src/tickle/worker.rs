@@ -1,0 +1,153 @@
+//! The process that tickles and lists connections for as long as one hold lasts. Both take as long as the kernel
+//! likes, so neither the daemon nor the guard may do them.
+
+use super::pages::{MAX_CONNECTIONS, Pages};
+use crate::address::{Interfaces, Monitor, TcpCounters, list_connections, tickle};
+use crate::sys::process::fork_worker;
+use crate::time::ms;
+use crate::wire::{Connection, MAX_DATAGRAM, Page};
+use nix::sys::signal::{Signal, kill};
+use nix::time::{ClockId, clock_gettime};
+use nix::unistd::{Pid, getpid, getppid};
+use std::io;
+use std::net::IpAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
+use std::thread::sleep;
+use std::time::Duration;
+
+/// The pause after each round of tickles. Linux answers one stray ACK on a connection in 500 ms, so a quicker repeat
+/// would be wasted if the answer went to the old holder's hardware address.
+const ROUND_GAP: Duration = ms(600);
+const ROUNDS: usize = 5;
+/// Small bursts leave room in the link's queue for heartbeats.
+const TICKLES_PER_BURST: usize = 64;
+const BURST_GAP: Duration = ms(1);
+const LISTING_GAP: Duration = ms(500);
+/// The pause after a listing is at least this many times its CPU time.
+const REST_FACTOR: u32 = 100;
+
+/// The daemon's side.
+pub struct Worker {
+    pub pid: Pid,
+    socket: UnixDatagram,
+}
+
+impl Worker {
+    /// Call once `ips` have been announced. Only the new process goes through `inherited`.
+    pub fn start<'a>(ips: &[IpAddr], inherited: impl Iterator<Item = &'a Connection>) -> io::Result<Worker> {
+        let (socket, far_end) = UnixDatagram::pair()?;
+        socket.set_nonblocking(true)?;
+        let daemon = getpid();
+        let pid = fork_worker(c"uraft-tickle", &[far_end.as_raw_fd()], || {
+            if nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == daemon {
+                run(ips, inherited.copied().collect(), &far_end);
+            }
+            1
+        })?;
+        Ok(Worker { pid, socket })
+    }
+
+    pub fn next_change(&self) -> Option<Page> {
+        let mut buffer = [0; MAX_DATAGRAM];
+        let length = self.socket.recv(&mut buffer).ok()?;
+        postcard::from_bytes(&buffer[..length]).ok()
+    }
+
+    pub fn kill(self) {
+        let _ = kill(self.pid, Signal::SIGKILL);
+    }
+}
+
+impl AsFd for Worker {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+fn run(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &UnixDatagram) -> ! {
+    let mut lister = Lister { ips, daemon, pages: Pages::default(), live: Vec::new(), counters: None, warned: false };
+    asleep.retain(|connection| ips.contains(&connection.floating.0));
+    asleep.sort_unstable();
+    asleep.dedup();
+    let mut round = 0;
+    loop {
+        let before = cpu_time();
+        lister.refresh();
+        let mut pause = LISTING_GAP.max(cpu_time().saturating_sub(before) * REST_FACTOR);
+        if round < ROUNDS && !asleep.is_empty() {
+            // This host has kept such a connection, or its peer has come back from the same port.
+            asleep.retain(|connection| lister.live.binary_search(connection).is_err());
+            match tickle_all(&asleep) {
+                _ if round > 0 || asleep.is_empty() => {}
+                Ok(()) => log::info!("tickled {} connections of the floating IP's last holder", asleep.len()),
+                Err(error) => log::warn!("cannot tickle all of {} connections: {error}", asleep.len()),
+            }
+            round += 1;
+            pause = ROUND_GAP;
+        }
+        sleep(pause);
+    }
+}
+
+/// `connections` is sorted. One that fails doesn't stop the rest.
+fn tickle_all(connections: &[Connection]) -> io::Result<()> {
+    let monitor = Monitor::open()?;
+    let mut interfaces = Interfaces::read()?;
+    let mut result = Ok(());
+    let by_address = connections.chunk_by(|one, other| one.floating.0 == other.floating.0);
+    for burst in by_address.flat_map(|connections| connections.chunks(TICKLES_PER_BURST)) {
+        // The guard may have fenced for a daemon that is frozen, and so can't end this process.
+        if monitor.drain(None) {
+            interfaces = Interfaces::read()?;
+        }
+        result = result.and(tickle(&interfaces, burst));
+        sleep(BURST_GAP);
+    }
+    result
+}
+
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID).map_or(Duration::ZERO, Duration::from)
+}
+
+struct Lister<'a> {
+    ips: &'a [IpAddr],
+    daemon: &'a UnixDatagram,
+    pages: Pages,
+    /// Sorted.
+    live: Vec<Connection>,
+    /// From just before `live` was listed.
+    counters: Option<TcpCounters>,
+    warned: bool,
+}
+
+impl Lister<'_> {
+    /// Tells the daemon what has changed.
+    fn refresh(&mut self) {
+        let counters = TcpCounters::read();
+        if counters.is_some() && counters == self.counters {
+            return;
+        }
+        self.live = match list_connections(self.ips) {
+            Ok(live) => live,
+            Err(error) => {
+                return self.warn_once(&format!("cannot list the floating IP's connections ({error})"), "any");
+            }
+        };
+        self.counters = counters;
+        if self.live.len() > MAX_CONNECTIONS {
+            self.warn_once(&format!("the floating IP has more than {MAX_CONNECTIONS} connections"), "the newest");
+        }
+        for page in self.pages.update(&self.live) {
+            // This waits for room, and fails only if the daemon has ended the hold.
+            let _ = self.daemon.send(&postcard::to_allocvec(&page).unwrap_or_default());
+        }
+    }
+
+    fn warn_once(&mut self, cause: &str, which: &str) {
+        if !std::mem::replace(&mut self.warned, true) {
+            log::warn!("{cause}, so a failover will not wake {which} of their peers");
+        }
+    }
+}
