@@ -7,8 +7,9 @@ _leil_uraftctl() {
 	promote) choices=--accept-loss ;;
 	run) choices=-- ;;
 	members) choices="add remove set" ;;
-	switchover | drain | undrain | remove | set)
+	switchover | --skip-refresh | drain | undrain | remove | set)
 		choices=$(leil-uraftctl members 2>/dev/null | sed -n 's/.*# id [0-9]*, \([[:alnum:]._-]*\).*/\1/p')
+		[ "${COMP_WORDS[COMP_CWORD - 1]}" != switchover ] || choices+=" --skip-refresh"
 		;;
 	*) choices="status doctor events switchover pause resume drain undrain promote members run keygen --config --help" ;;
 	esac

@@ -14,9 +14,9 @@ pub const COMMANDS: [(&str, &str, &str); 12] = [
         "The first line is the current state. It runs until it or the daemon is stopped.",
     ),
     (
-        "switchover [NODE]",
+        "switchover [--skip-refresh] [NODE]",
         "move the master without losing a change",
-        "Without NODE, the best follower takes over. It waits for the result, and is refused\nif the target is unfit or does not catch up.",
+        "Without NODE, the best follower takes over. It waits for the result, and is refused\nif the target is unfit or does not catch up. A target that does not know every mount is\nrestarted first, while the master serves on; with --skip-refresh those mounts lose their locks.",
     ),
     (
         "pause",
@@ -64,12 +64,12 @@ pub fn text(command: Option<&str>) -> String {
     if let Some((usage, summary, details)) = find(command) {
         return format!("Usage: leil-uraftctl [-c FILE] {usage}\n\nTo {summary}.\n{details}\n");
     }
-    let list: String = COMMANDS.iter().map(|(usage, summary, _)| format!("  {usage:30}{summary}\n")).collect();
+    let list: String = COMMANDS.iter().map(|(usage, summary, _)| format!("  {usage:36}{summary}\n")).collect();
     format!(
         "Usage: leil-uraftctl [-c FILE] COMMAND\n\n{list}\n\
-         \x20 -c, --config FILE             the daemon's configuration file\n\
-         \x20 -h, --help                    print this, or more on one COMMAND\n\
-         \x20     --version                 print the version\n\n\
+         \x20 -c, --config FILE                   the daemon's configuration file\n\
+         \x20 -h, --help                          print this, or more on one COMMAND\n\
+         \x20     --version                       print the version\n\n\
          A NODE is a name, an id or an address.\n\
          Exit status: 0 done, 1 refused or failed, 2 bad usage, 3 no daemon, 4 no master.\n"
     )

@@ -20,7 +20,7 @@ pub fn no_leader(snapshot: &Snapshot) -> String {
     format!("there is no leader: {}", snapshot.reason.as_deref().unwrap_or("an election is under way"))
 }
 
-pub fn switchover(client: &mut Client, target: Option<&str>) -> Outcome {
+pub fn switchover(client: &mut Client, target: Option<&str>, skip_refresh: bool) -> Outcome {
     let before = client.status()?;
     let target = target.map(|target| find_node(&before, target)).transpose()?;
     let leader = before.leader.ok_or_else(|| no_leader(&before))?;
@@ -33,7 +33,9 @@ pub fn switchover(client: &mut Client, target: Option<&str>) -> Outcome {
     }
     say(format!("Asking {name} to hand over."));
     let started = sys::now();
-    run_request(client, &before, leader, AdminRequest::Switchover { to: target.map(|(_, address)| address) })?;
+    let to = target.map(|(_, address)| address);
+    let request = if skip_refresh { AdminRequest::SwitchoverAtOnce { to } } else { AdminRequest::Switchover { to } };
+    run_request(client, &before, leader, request)?;
     let after = await_new_master(client, &before)?;
     report_master(&after, sys::now().since(started));
     if after.holder == Some(leader) || target.is_some_and(|(id, _)| after.holder != Some(id)) {
@@ -93,7 +95,9 @@ pub fn run_request(
         id: sys::random(),
         request,
     };
-    let mut deadline = sys::now() + REQUEST_TIMEOUT;
+    let started = sys::now();
+    let mut deadline = started + REQUEST_TIMEOUT;
+    let mut next_reminder = started + PROGRESS_PERIOD;
     let mut last_said = None;
     while sys::now() < deadline {
         let now = client.status()?;
@@ -111,6 +115,11 @@ pub fn run_request(
             Response::Progress(Some(Progress::Working(step))) if Some(&step) != last_said.as_ref() => {
                 say(format!("{}: {step}.", node.name));
                 last_said = Some(step);
+                next_reminder = sys::now() + PROGRESS_PERIOD;
+            }
+            Response::Progress(Some(Progress::Working(step))) if sys::now() >= next_reminder => {
+                say(format!("{}: {step}, after {} s.", node.name, sys::now().since(started).as_secs()));
+                next_reminder = sys::now() + PROGRESS_PERIOD;
             }
             _ => {}
         }
@@ -134,6 +143,10 @@ pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapsh
             Err(now) => now,
         };
         let state = match (now.holder, now.leader) {
+            _ if let Some(shadow) = now.refreshing => {
+                deadline = sys::now() + LEADER_TIMEOUT;
+                format!("the shadow on {} is restarting, so that new mounts keep their locks", now.nodes[shadow].name)
+            }
             (Some(holder), _) => {
                 format!("{} is still master: no other node has been able to take over", now.nodes[holder].name)
             }

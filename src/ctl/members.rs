@@ -183,7 +183,7 @@ fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<()
         let candidates = now.member_nodes().iter().enumerate().filter(|(_, node)| node.address.is_some_and(stays));
         let successor =
             candidates.min_by_key(|(_, node)| (node.cannot_lead.is_some(), node.lag)).map(|(id, _)| id.to_string());
-        switchover(client, successor.as_deref())?;
+        switchover(client, successor.as_deref(), false)?;
         now = client.status()?;
     }
     let leader = leader(&now)?;

@@ -50,6 +50,7 @@ fn dispatch() -> Outcome {
     let mut options = getopts::Options::new();
     options.optopt("c", "config", "", "").optflag("h", "help", "").optflag("", "version", "");
     options.optflag("", "json", "").optflag("", "accept-loss", "").optflag("", "force", "");
+    options.optflag("", "skip-refresh", "");
     let given = options.parse(own).map_err(|error| Failure::Usage(error.to_string()))?;
     let words: Vec<_> = given.free.iter().map(String::as_str).collect();
     if given.opt_present("version") {
@@ -57,7 +58,9 @@ fn dispatch() -> Outcome {
     } else if given.opt_present("help") || words.first() == Some(&"help") {
         return print(&help::text(words.iter().find(|&&word| word != "help").copied()));
     }
-    for (flag, command) in [("json", "status"), ("accept-loss", "promote"), ("force", "members set")] {
+    for (flag, command) in
+        [("json", "status"), ("skip-refresh", "switchover"), ("accept-loss", "promote"), ("force", "members set")]
+    {
         let with_force = flag == "accept-loss" && given.opt_present("force");
         if given.opt_present(flag) && !words.join(" ").starts_with(command) && !with_force {
             return Err(Failure::Usage(format!("--{flag} goes only with '{command}'")));
@@ -72,7 +75,9 @@ fn dispatch() -> Outcome {
         ["status"] => status(client()?, given.opt_present("json")),
         ["events"] => events(client()?),
         ["doctor"] => Ok(doctor::run(file.as_deref())),
-        ["switchover"] | ["switchover", _] => leadership::switchover(&mut client()?, words.get(1).copied()),
+        ["switchover"] | ["switchover", _] => {
+            leadership::switchover(&mut client()?, words.get(1).copied(), given.opt_present("skip-refresh"))
+        }
         ["promote"] => leadership::promote(client()?, given.opt_present("accept-loss")),
         ["pause" | "resume"] => flags::set_paused(client()?, words[0] == "pause"),
         ["drain"] | ["drain", _] => flags::drain(client()?, words.get(1).copied()),

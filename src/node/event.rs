@@ -6,7 +6,7 @@ use super::obstacle::{Obstacle, Reason, Refusal};
 use super::output::Verb;
 use super::params::NodeId;
 use super::request::{AdminError, Progress};
-use super::status::ServerState;
+use super::status::{Admission, ServerState};
 use std::time::Duration;
 
 /// A member by its place in the list, or any other node by its address.
@@ -53,6 +53,14 @@ pub enum Event {
     NoShadowCatchesUp,
     NoSuccessor { needs: u64 },
     PromotionStuck,
+    NothingLost { final_version: u64 },
+    SendingFailed,
+
+    // Sessions.
+    Refreshing { node: NodeName, unknown_sessions: u32 },
+    Refreshed { node: NodeName, took: Duration },
+    RefreshFailed(NodeName),
+    SessionsLost(u32),
 
     // Operators and members.
     Paused,
@@ -72,6 +80,8 @@ pub enum Event {
     Promoted,
     ServerState(ServerState),
     Version(u64),
+    RefusesClients(Admission),
+    AdmitsClients(Admission),
     QuickStopKilled,
     DemoteFailed { retry: Duration },
     BackingOff(Duration),
@@ -130,4 +140,7 @@ pub enum Motive {
     StaysDead,
     MayBeMaster,
     Forked,
+    UnknownSessions,
+    ShadowsLackChanges,
+    ServerHung,
 }

@@ -120,11 +120,26 @@ pub struct NodeState {
     pub fencing: bool,
     /// It has the lease, but the floating IP is not there.
     pub address_missing: bool,
+    /// From a leader.
+    pub refresh: Option<RefreshOrder>,
+    /// From a follower: when the order that it has carried out began.
+    pub refreshed: Option<Time>,
+}
+
+/// `node` is to restart its shadow, which then knows every session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RefreshOrder {
+    pub node: NodeId,
+    pub began: Time,
 }
 
 impl NodeState {
     pub fn version(&self) -> u64 {
         self.server.version.unwrap_or(0)
+    }
+
+    pub fn unknown_sessions(&self) -> u32 {
+        self.server.unknown_sessions.unwrap_or(0)
     }
 
     /// It is fit, or may be at its next reading: a version below the floor may only be out of date.

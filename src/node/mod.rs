@@ -32,7 +32,7 @@ pub use message::*;
 pub use obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use output::{Output, Verb};
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
-pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress};
+pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress, RefreshStage};
 pub use rule::{Rule, UnlessOff};
 pub use service::{AddressState, Input, Outcome, Reading};
 pub use status::{Admission, Server, ServerState};

@@ -30,6 +30,10 @@ pub enum AdminRequest {
     Switchover {
         to: Option<NodeId>,
     },
+    /// Even to a shadow that lacks sessions.
+    SwitchoverAtOnce {
+        to: Option<NodeId>,
+    },
     Promote {
         accept_loss: bool,
     },
@@ -52,6 +56,7 @@ pub enum Progress {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(into = "String", from = "String")]
 pub enum AdminStep {
+    Refreshing(NodeName, RefreshStage),
     CatchingUp,
     Flushing,
     Standing,
@@ -60,6 +65,13 @@ pub enum AdminStep {
     StoringNewList,
     /// In another program's words, to be passed on as they are.
     Relayed(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RefreshStage {
+    Restarting,
+    Loading,
+    CatchingUp,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -78,6 +90,8 @@ pub enum AdminError {
     NoSuccessor,
     /// With no obstacle, it is out of reach.
     TargetUnfit(NodeName, Option<Obstacle>),
+    RefreshFailed(NodeName),
+    Superseded,
     VersionUnreadable,
     NotCaughtUp,
     QuickStopFailed,

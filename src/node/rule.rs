@@ -24,6 +24,7 @@ pub enum Rule {
     Ranking,
     ColdStart,
     FlushBeforeHandover,
+    SendAfterCrash,
     PreVote,
     NewestList,
     BallotFirst,

@@ -66,7 +66,7 @@ pub enum Flush {
     Done {
         final_version: u64,
     },
-    /// The master serves on.
+    /// The master serves on, or `send-changes` has given up.
     Refused,
 }
 
@@ -83,6 +83,8 @@ pub struct DesiredState {
     pub keep_reading: bool,
     /// The server's history is not the master's. It must start afresh after this time.
     pub reload_after: Option<Time>,
+    /// It must do so after this time too, to learn the sessions, but only if it follows the master.
+    pub refresh_after: Option<Time>,
     /// A new master's timeline, and the last version that this node's copy shares with it for certain.
     pub fork: Option<(Timeline, u64)>,
     pub leader_version: Option<u64>,
@@ -103,6 +105,8 @@ pub enum FlushMethod {
     QuickStop,
     /// Its address goes, and it runs on.
     Fence,
+    /// It has crashed or hangs, and the shadows get its last changes from its disk.
+    SendChanges,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,6 +121,12 @@ pub struct Server {
     pub unknown_sessions: Option<u32>,
     /// Of a master.
     pub admission: Option<Admission>,
+}
+
+impl Server {
+    pub fn is_loaded_shadow(&self) -> bool {
+        self.state.is_shadow() && !self.on_disk
+    }
 }
 
 /// A new master turns clients away until enough chunkservers have found it.

@@ -29,9 +29,13 @@ impl Counters {
 pub fn metrics(snapshot: &Snapshot, counters: &Counters) -> String {
     let (s, me) = (snapshot, snapshot.me());
     let failover = s.last_failover.as_ref();
-    let own: [(&str, &str, Option<u64>); 19] = [
+    let own: [(&str, &str, Option<u64>); 23] = [
         ("leader", "Whether this node holds the lease.", Some(s.holds_lease.into())),
         ("has_master", "Whether this node knows a leader whose promotion succeeded.", Some(s.holder.is_some().into())),
+        ("admits_clients", "Whether the master admits clients.", s.admission.map(|a| (!a.refuses_clients).into())),
+        ("missing_chunks", "Chunks that no connected chunkserver has.", s.admission.map(|a| a.missing_chunks)),
+        ("chunkservers", "Chunkservers that are connected to the master.", s.admission.map(|a| a.chunkservers.into())),
+        ("sessions_at_risk", "Mounts that would lose their locks in a failover.", s.sessions_at_risk().map(u64::from)),
         ("can_lead", "Whether nothing blocks this node from leading.", Some(me.cannot_lead.is_none().into())),
         ("elector", "Whether this node only votes.", Some((me.kind == Some(crate::node::Kind::Elector)).into())),
         ("term", "The current election term.", Some(s.term)),

@@ -1,6 +1,6 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
-use crate::node::{Kind, NodeId, ServerState};
+use crate::node::{Admission, Kind, NodeId, ServerState};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,6 +23,12 @@ pub struct Snapshot {
     /// That node does not have the floating IP just now.
     #[serde(default)]
     pub address_missing: bool,
+    /// Whether its master admits clients, if the helper can tell.
+    #[serde(default)]
+    pub admission: Option<Admission>,
+    /// The node whose shadow is being restarted to learn the sessions.
+    #[serde(default)]
+    pub refreshing: Option<usize>,
     pub voted_for: Option<usize>,
     pub promised_to_other: bool,
     pub uptime_ms: u64,
@@ -53,6 +59,12 @@ impl Snapshot {
 
     pub fn member_nodes(&self) -> &[NodeStatus] {
         &self.nodes[..self.members]
+    }
+
+    /// The mounts that would lose their locks in a failover now, by the best shadow that could take over.
+    pub fn sessions_at_risk(&self) -> Option<u32> {
+        let able = self.nodes.iter().filter(|node| node.cannot_lead.is_none() && node.up_to_date);
+        able.filter_map(|node| node.unknown_sessions).min()
     }
 
     pub fn members_in_reach(&self) -> usize {
@@ -103,6 +115,9 @@ pub struct NodeStatus {
     pub below_floor: Option<u64>,
     /// On the master's timeline, and not below the floor.
     pub up_to_date: bool,
+    /// Mounts that would lose their session and their locks if it took over.
+    #[serde(default)]
+    pub unknown_sessions: Option<u32>,
     pub cannot_lead: Option<String>,
     pub drained: bool,
     #[serde(rename = "orders_serial")]

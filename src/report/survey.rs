@@ -13,6 +13,7 @@ pub fn snapshot(view: &View) -> Snapshot {
     let index_of = |node: Option<NodeId>| membership.index_of(node?);
     let leader = index_of(view.leader());
     let followed = view.role.as_follower().and_then(|follower| view.peers.get(follower.leader));
+    let leaders_state = followed.map_or(Some(view.own), Peer::state);
     let stored_list = membership.reconfig().stored().version;
     let uptime = view.now.since(view.started);
     Snapshot {
@@ -34,7 +35,9 @@ pub fn snapshot(view: &View) -> Snapshot {
         holds_lease: view.role.lease().is_some(),
         leader,
         holder: leader.filter(|_| history.served),
-        address_missing: followed.map_or(Some(view.own), Peer::state).is_some_and(|state| state.address_missing),
+        address_missing: leaders_state.is_some_and(|state| state.address_missing),
+        admission: leaders_state.filter(|_| leader.is_some()).and_then(|state| state.server.admission),
+        refreshing: index_of(view.refresh_order().map(|order| order.node)),
         voted_for: index_of(view.term.voted_for()),
         promised_to_other: view.leases.may_back(view.now, view.me(), true).is_err(),
         uptime_ms: millis(uptime),
@@ -172,6 +175,7 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         version: state.server.version,
         below_floor,
         up_to_date: below_floor == Some(0) && state.timeline == history.timeline && !state.server.on_disk,
+        unknown_sessions: state.server.unknown_sessions,
         cannot_lead: state.obstacle.map(|obstacle| obstacle.to_string()),
         ..NodeStatus::default()
     }

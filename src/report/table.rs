@@ -1,6 +1,7 @@
 //! The cluster on one screen, for `leil-uraftctl status`.
 
 use super::snapshot::{NodeStatus, Protocol, Snapshot};
+use super::words::count;
 use super::{printable, utc};
 use crate::node::Kind;
 use std::time::Duration;
@@ -42,10 +43,13 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         Some(count) => format!("any {count} more can fail"),
     };
     let reachable = snapshot.members_in_reach();
-    let mut lines = vec![
-        format!("Master:         {master}"),
-        format!("Quorum:         {reachable} of {} in reach, {} needed; {margin}", snapshot.members, snapshot.quorum),
-    ];
+    let mut lines = vec![format!("Master:         {master}")];
+    lines.extend(snapshot.admission.map(|admission| format!("Clients:        {admission}")));
+    lines.push(format!(
+        "Quorum:         {reachable} of {} in reach, {} needed; {margin}",
+        snapshot.members, snapshot.quorum
+    ));
+    lines.extend(snapshot.sessions_at_risk().map(|mounts| format!("Locks:          {}", locks(snapshot, mounts))));
     if let Some(failover) = &snapshot.last_failover {
         let when = utc(Duration::from_secs(failover.unix_time), false);
         let at_least = if failover.loss_is_exact { "" } else { "at least " };
@@ -58,10 +62,22 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         lines.push(format!("Last failover:  {when} to {}, because {}; {lost}", failover.to, failover.why));
     }
     lines.extend(snapshot.member_change.iter().map(|change| format!("Under way:      {change}")));
+    if let Some(id) = snapshot.refreshing {
+        lines.push(format!("Under way:      restarting the shadow on {}, so that it knows every mount", name(id)));
+    }
     if snapshot.paused {
         lines.push("Paused:         no automatic failover until 'leil-uraftctl resume'".to_owned());
     }
     lines
+}
+
+fn locks(snapshot: &Snapshot, at_risk: u32) -> String {
+    let lacking = snapshot.nodes.iter().filter(|node| node.reachable).filter_map(|node| {
+        let mounts = node.unknown_sessions.filter(|&mounts| mounts > at_risk)?;
+        Some(format!(", or {} if {} took over", mounts, node.name))
+    });
+    let mounts = if at_risk == 0 { "no mount".to_owned() } else { count(at_risk, "mount") };
+    format!("a failover would cost {mounts} the session and its locks{}", lacking.collect::<String>())
 }
 
 fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {

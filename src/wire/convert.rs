@@ -60,7 +60,10 @@ macro_rules! enums {
                     $(Self::$own $(($($item),*))? $({ $($($name:)? $field),* })? => {
                         Self::Wire::$variant $(($($item.to_wire()),*))? $({ $($field: $field.to_wire()),* })?
                     })*
-                    $($(Self::$new_own { .. } => $nearest,)*)?
+                    $($(
+                        #[allow(unused_variables, reason = "the nearest variant may have no place for them")]
+                        Self::$new_own $(($($new_item),*))? $({ $($new_field),* })? => $nearest,
+                    )*)?
                 }
             }
 

@@ -13,6 +13,7 @@ use super::fields::Fields;
 use super::v1;
 use crate::node::{self, Body, History, LeaseReply, Message, PersistentState};
 use serde::{Deserialize, Serialize};
+use std::net::SocketAddr;
 
 #[derive(Serialize, Deserialize)]
 pub enum Obstacle {
@@ -37,6 +38,11 @@ pub enum Progress {
 }
 
 #[derive(Serialize, Deserialize)]
+pub enum AdminRequest {
+    SwitchoverAtOnce { to: Option<SocketAddr> },
+}
+
+#[derive(Serialize, Deserialize)]
 pub enum Tail {
     Open,
     Unread,
@@ -56,6 +62,12 @@ pub struct Admission {
     pub missing_chunks: u64,
     pub chunkservers: u32,
     pub chunkservers_back_ms: Option<u32>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct RefreshOrder {
+    pub node: SocketAddr,
+    pub began: u64,
 }
 
 /// In order of need: a frame that is full leaves out the last.
@@ -82,6 +94,9 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     if let Body::Answer { progress, .. } = &mut message.body {
         fields.variant(16, "progress", progress);
     }
+    if let Body::Ask { request, .. } = &mut message.body {
+        fields.variant(21, "request", request);
+    }
     if let Some(sent) = &mut message.history {
         history(sent, fields);
     }
@@ -91,6 +106,8 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     }
     fields.value(17, "unknown_sessions", &mut message.state.server.unknown_sessions);
     fields.value(18, "admission", &mut message.state.server.admission);
+    fields.value(19, "refresh", &mut message.state.refresh);
+    fields.value(20, "refreshed", &mut message.state.refreshed);
 }
 
 pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {

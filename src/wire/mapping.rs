@@ -12,7 +12,7 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = just_started
-    } + { state_lost, timeline_lost, fencing, address_missing }
+    } + { state_lost, timeline_lost, fencing, address_missing, refresh, refreshed }
     v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision }
     v1::Timeline = node::Timeline { term, tag }
@@ -33,6 +33,7 @@ structs! {
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
+    later::RefreshOrder = node::RefreshOrder { node, began }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
 
@@ -145,6 +146,8 @@ enums! {
         Promote { accept_loss } = Promote,
         ChangeMembers(change) = ChangeMembers,
         ForceMembers { survivors } = ForceMembers,
+    } + later::AdminRequest {
+        SwitchoverAtOnce { to } = SwitchoverAtOnce => v1::AdminRequest::Switchover { to: *to },
     }
 
     v1::Progress = node::Progress {

@@ -65,6 +65,8 @@ pub fn message(body: Body) -> Message {
         timeline_lost: false,
         fencing: false,
         address_missing: false,
+        refresh: None,
+        refreshed: None,
     };
     let history = Some(History { term: 3, timeline, served: true, floor: 300, ..History::default() });
     Message {
@@ -282,6 +284,24 @@ fn later_fields_follow_the_message() {
     sent.floor = FloorReport { timeline: Timeline { term: 3, tag: 7 }, floor: 300, newest: 334 };
     let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
     let fields = bytes("060101 070101 010101 020100 090102 0a0105 0c06 03 07 ac02 ce02");
+    assert_eq!(frame[30..], [as_version_one, fields].concat());
+    assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(Packet::Native(sent)));
+}
+
+/// The expected bytes are worked out from `docs/formats.md`.
+#[test]
+fn sessions_and_admission_follow_the_message() {
+    let mut link = Link::established(None);
+    let mut sent = message(Body::Ask { id: 7, request: AdminRequest::Switchover { to: None } });
+    let as_version_one = link.encode(Time::ZERO, &Packet::Native(sent.clone())).split_off(30);
+    sent.body = Body::Ask { id: 7, request: AdminRequest::SwitchoverAtOnce { to: None } };
+    sent.state.server.unknown_sessions = Some(3);
+    sent.state.server.admission =
+        Some(Admission { refuses_clients: true, missing_chunks: 300, chunkservers: 2, chunkservers_back_ms: Some(9) });
+    sent.state.refresh = Some(RefreshOrder { node: "192.0.2.1:5".parse().unwrap(), began: Time::from_micros(6) });
+    sent.state.refreshed = Some(Time::from_micros(4));
+    let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
+    let fields = bytes("1502 00 00  1102 01 03  1207 01 01 ac02 02 01 09  1308 01 00 c0000201 05 06  1402 01 04");
     assert_eq!(frame[30..], [as_version_one, fields].concat());
     assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(Packet::Native(sent)));
 }

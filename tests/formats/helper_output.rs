@@ -42,5 +42,5 @@ fn usage_text_is_no_answer_though_it_lists_the_verb_dead() {
 fn a_silent_server_keeps_its_version() {
     let (server, ask) = parse_watch_line("silent version=334 ask=2").unwrap();
     assert_eq!((server.state, server.version, ask), (ServerState::Silent, Some(334), Some(2)));
-    assert_eq!(parse_watch_line("dead version=334").unwrap().0.version, None);
+    assert_eq!(parse_watch_line("dead version=334").unwrap().0.version, Some(334));
 }

@@ -166,6 +166,8 @@ pub fn messages() -> Vec<Message> {
             timeline_lost: false,
             fencing: false,
             address_missing: false,
+            refresh: None,
+            refreshed: None,
         };
         Message {
             incarnation: 0x0123_4567_89ab_cdef,

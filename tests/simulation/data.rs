@@ -3,6 +3,9 @@
 use crate::world::{Micros, World};
 use leil_uraft::node::{Input, Outcome, ServerState};
 
+/// What a shadow is connected to while `send-changes` feeds it.
+const NO_PROMOTION: u64 = 0;
+
 /// A copy of the metadata: runs of changes, as (the promotion that wrote them, the last version).
 #[derive(Clone, Debug, PartialEq)]
 pub struct Data(Vec<(u64, u64)>);
@@ -80,15 +83,26 @@ pub struct Server {
     /// It takes only so many changes a tick.
     pub pace: Option<u64>,
     pub keeps_dying: bool,
+    /// It was master when it last stopped.
+    pub ended_as_master: bool,
+    /// The mounts that there were when it started.
+    pub mounts: u32,
 }
 
 impl Server {
     pub fn stop(&mut self) {
+        self.ended_as_master |= self.master_of.is_some();
         self.running = false;
         self.loaded = false;
         self.frozen = false;
         self.master_of = None;
         self.upstream = None;
+    }
+
+    fn receive(&mut self, data: &Data) {
+        let mut sent = data.clone();
+        sent.truncate(self.pace.map_or(u64::MAX, |pace| self.data.version() + pace));
+        self.data.follow(&sent);
     }
 
     pub fn is_working_master(&self) -> bool {
@@ -151,14 +165,29 @@ impl World {
             }
         }
         for host in self.listeners(master) {
-            let server = &mut self.hosts[host].server;
-            let mut sent = data.clone();
-            sent.truncate(server.pace.map_or(u64::MAX, |pace| server.data.version() + pace));
-            server.data.follow(&sent);
+            self.hosts[host].server.receive(&data);
         }
         if self.busy {
             self.hosts[master].server.data.extend_to(promotion, data.version() + self.data_rng.u64(1..10));
             self.account.acknowledged(self.now, master, promotion, &self.hosts[master].server.data);
+        }
+    }
+
+    /// One round of `send-changes`. A shadow takes what it is sent by its number alone, as from a master.
+    pub fn send_changes(&mut self, host: usize) {
+        let data = self.hosts[host].server.data.clone();
+        for shadow in self.all().filter(|&shadow| shadow != host) {
+            let connects = self.hosts[host].has_address && self.reaches(host, shadow) && self.data_rng.u8(..4) == 0;
+            let server = &mut self.hosts[shadow].server;
+            let able =
+                server.loaded && server.master_of.is_none() && !server.is_unresponsive(self.now) && !server.stalled;
+            if able
+                && (connects || server.upstream == Some((host, NO_PROMOTION)))
+                && server.data.version() <= data.version()
+            {
+                server.upstream = Some((host, NO_PROMOTION));
+                server.receive(&data);
+            }
         }
     }
 
@@ -187,6 +216,8 @@ impl World {
     pub fn restart_server(&mut self, host: usize) {
         self.stop_server(host);
         let machine = &mut self.hosts[host];
+        machine.server.ended_as_master = false;
+        machine.server.mounts = self.mounts;
         machine.server.running = !machine.server.keeps_dying && machine.setup.kind == leil_uraft::node::Kind::Metadata;
     }
 

@@ -1,6 +1,6 @@
 //! The helper's verbs, which may be slow or fail.
 
-use crate::world::{Happening, MS, Micros, World};
+use crate::world::{DATA_TICK, Happening, MS, Micros, World};
 use leil_uraft::guard::Order;
 use leil_uraft::node::{Input, Outcome, Reading, Server, ServerState, Verb};
 
@@ -108,7 +108,14 @@ impl World {
                 Some(QuickStopFault::PrintsNoVersion) => _ = self.quick_stop(host),
                 Some(QuickStopFault::DoesNothing) => {}
             },
-            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) | Verb::SendChanges => {}
+            Verb::SendChanges => {
+                if machine.server.running {
+                    self.stop_server(host);
+                }
+                self.send_changes(host);
+                return self.schedule(DATA_TICK, host, Happening::VerbStep { run, last });
+            }
+            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => {}
         }
         self.end_verb(host, outcome);
     }
@@ -129,7 +136,9 @@ impl World {
         let version = Some(server.data.version());
         let bare = |state| Server { state, ..Server::default() };
         let seen = match () {
-            () if !server.running => bare(ServerState::Dead),
+            () if !server.running => {
+                Server { version: version.filter(|_| watched && server.ended_as_master), ..bare(ServerState::Dead) }
+            }
             () if !watched && !with_version => bare(ServerState::Alive),
             () if server.is_unresponsive(self.now) => bare(ServerState::Silent),
             () if !watched => Server { version, ..bare(ServerState::Alive) },
@@ -138,6 +147,7 @@ impl World {
                 version,
                 on_disk: !server.loaded,
                 new: version == Some(1),
+                unknown_sessions: (server.master_of.is_none() && server.loaded).then(|| self.mounts - server.mounts),
                 ..Server::default()
             },
         };

@@ -3,6 +3,7 @@
 //! `SIM_SEEDS=FIRST..END` chooses the random schedules, and `SIM_TRACE=1` prints their transcripts.
 
 mod account;
+mod applications;
 mod checks;
 mod clusters;
 mod data;
@@ -82,6 +83,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::Ranking, "not the freshest"),
         (Rule::ColdStart, "not the freshest"),
         (Rule::FlushBeforeHandover, "handover lost"),
+        (Rule::SendAfterCrash, "handover lost"),
         (Rule::PreVote, "needless"),
         (Rule::ListOnDisk, "acknowledged with"),
     ];

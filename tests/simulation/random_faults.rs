@@ -27,6 +27,7 @@ enum Fault {
     LoseAddress,
     SlowDisk,
     KeepKillingServer,
+    Mount,
     Switchover,
     PauseOrDrain,
     PowerOffAllHosts,
@@ -57,6 +58,7 @@ const FAULTS: &Weights<Fault> = &[
     (1, Fault::LoseAddress),
     (1, Fault::SlowDisk),
     (1, Fault::KeepKillingServer),
+    (1, Fault::Mount),
     (1, Fault::Switchover),
     (1, Fault::PauseOrDrain),
     (1, Fault::PowerOffAllHosts),
@@ -145,9 +147,11 @@ impl World {
             Fault::LoseAddress => self.drop_address(victim),
             Fault::SlowDisk => self.hosts[other].disk_delay = self.rng.u64(..2000 * MS),
             Fault::KeepKillingServer => self.hosts[other].server.keeps_dying = true,
+            Fault::Mount => self.mounts += 1,
             Fault::Switchover => {
                 let to = self.rng.bool().then(|| address(other));
-                self.ask(other, victim, self.now, AdminRequest::Switchover { to });
+                let request = self.rng.choice([AdminRequest::Switchover { to }, AdminRequest::SwitchoverAtOnce { to }]);
+                self.ask(other, victim, self.now, request.unwrap());
             }
             Fault::PauseOrDrain => {
                 let node = address(victim);

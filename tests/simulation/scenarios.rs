@@ -68,6 +68,7 @@ fn obey(world: &mut World, words: &[&str]) {
             world.note(number(1), format!("reason={}", reason.unwrap_or_default()));
         }
         ["idle"] => world.busy = false,
+        ["mount"] => world.mounts += 1,
         ["heal"] => world.heal_network(),
         ["version", _, _] => world.hosts[number(1)].server.data = Data::at(number(2) as u64),
         ["timeout", _, _] => {
@@ -92,6 +93,7 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
     let mut ask = |request| _ = world.ask(host, host, world.now, request);
     match verb {
         "switchover" => ask(AdminRequest::Switchover { to: Some(address(others[0])) }),
+        "switchover-at-once" => ask(AdminRequest::SwitchoverAtOnce { to: Some(address(others[0])) }),
         "accept-loss" => ask(AdminRequest::Promote { accept_loss: true }),
         "remove" => ask(AdminRequest::ChangeMembers(Change::Remove(address(others[0])))),
         "force" => ask(AdminRequest::ForceMembers { survivors: others.iter().map(|id| 1 << id).sum() }),

@@ -1,5 +1,6 @@
 //! The kinds of random schedule: what each does to a cluster, and what it expects beyond the guarantees.
 
+use crate::applications::{crash_while_lagging, late_mounts};
 use crate::clusters::{cluster, established, shadows, stall_all_but};
 use crate::data::Data;
 use crate::host::{Setup, Upstream};
@@ -22,6 +23,8 @@ enum Schedule {
     FailingFence,
     StuckPromotion,
     TroubledHandover,
+    CrashWhileLagging,
+    LateMounts,
     Anything,
 }
 
@@ -36,6 +39,7 @@ const SCHEDULES: &Weights<&Weights<Schedule>> = &[
     (1, &[(1, Schedule::BurstOfFailovers)]),
     (1, &[(1, Schedule::UnreadMaster), (3, Schedule::DamagedState)]),
     (1, &[(1, Schedule::FailingFence), (1, Schedule::StuckPromotion), (2, Schedule::TroubledHandover)]),
+    (1, &[(2, Schedule::CrashWhileLagging), (1, Schedule::LateMounts)]),
     (5, &[(1, Schedule::Anything)]),
 ];
 
@@ -58,6 +62,8 @@ pub fn run(seed: u64) -> Result<World, String> {
         Schedule::FailingFence => failing_fence(rng),
         Schedule::StuckPromotion => stuck_promotion(rng),
         Schedule::TroubledHandover => troubled_handover(rng),
+        Schedule::CrashWhileLagging => crash_while_lagging(rng),
+        Schedule::LateMounts => late_mounts(rng),
         Schedule::Anything => anything(rng),
     };
     world.check_says_why();

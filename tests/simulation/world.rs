@@ -85,6 +85,8 @@ pub struct World {
     pub network: Network,
     /// Clients are writing to whoever holds the address.
     pub busy: bool,
+    /// How many clients have mounted so far.
+    pub mounts: u32,
     pub checks: Checks,
     pub account: Account,
     pub transcript: Vec<(Micros, usize, String)>,
@@ -120,6 +122,7 @@ impl World {
             hosts: setups.into_iter().map(Host::new).collect(),
             network: Network { delay: 100, ..Network::default() },
             busy: true,
+            mounts: 0,
             checks: Checks::default(),
             account: Account::default(),
             transcript: Vec::new(),

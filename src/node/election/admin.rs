@@ -1,5 +1,7 @@
 //! The cluster's flags, and the operators' requests that this node carries out or passes on.
 
+use super::handover::Plan;
+use crate::node::history::Cause;
 use crate::node::params::{MAX_MEMBERS, NodeId};
 use crate::node::request::{AdminRequest, ClusterFlags, FlagChange, Progress};
 use crate::time::Time;
@@ -93,6 +95,16 @@ impl AdminRequests {
 
     pub fn is_busy(&self) -> bool {
         self.current.is_some()
+    }
+
+    /// The switchover that an operator is waiting for.
+    pub fn switchover(&self) -> Option<Plan> {
+        let (target, refreshes) = match self.current?.request {
+            AdminRequest::Switchover { to } => (to, true),
+            AdminRequest::SwitchoverAtOnce { to } => (to, false),
+            _ => return None,
+        };
+        Some(Plan { cause: Cause::Switchover, target, refreshes })
     }
 
     /// When an operator asked this node to stand, if that is still open.

@@ -126,6 +126,11 @@ impl Freshness {
         }
     }
 
+    /// So does the change log of a master that has crashed.
+    pub fn observe_crash(&mut self, now: Time, final_version: u64) {
+        self.floor.observe(now, final_version, self.max_lag);
+    }
+
     /// A peer's floor is taken over only if `trusted`. Its newest version always counts from now.
     pub fn observe_report(&mut self, now: Time, report: &FloorReport, trusted: bool) {
         let common = |version| self.history.common_version(report.timeline, version).unwrap_or(0);

@@ -1,14 +1,14 @@
 //! When a leader gives up the master, to whom, and how the successor comes to have every change.
 //!
-//! These are decisions only. `leading.rs` carries them out.
+//! A planned handover goes through the phases here, and one after a fault through those in `crash.rs`.
+//! Both only say what the next [`Step`] is. `leading.rs` carries it out.
 
-use super::eligibility::admits;
-use super::ranking::rank;
+use super::crash::{self, SENDING_LIMIT};
 use super::role::LeaderState;
+use super::successor::{Wanted, best_follower, caught_up, fit_followers, prospects};
 use super::view::View;
 use crate::node::history::Cause;
-use crate::node::message::{NodeState, Readiness};
-use crate::node::obstacle::Obstacle;
+use crate::node::message::NodeState;
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, Progress};
 use crate::node::rule::{Rule, UnlessOff};
@@ -20,6 +20,15 @@ use std::time::Duration;
 const CATCH_UP_LIMIT: Duration = ms(2000);
 /// Without `quick-stop`, each try may cut off the last changes, and a shutdown can't be refused.
 const MAX_SHUTDOWN_TRIES: u32 = 5;
+
+/// A handover that an operator has asked for, and that has yet to begin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub cause: Cause,
+    pub target: Option<NodeId>,
+    /// A successor that lacks sessions is to be restarted first.
+    pub refreshes: bool,
+}
 
 #[derive(Clone, Copy)]
 pub struct Handover {
@@ -45,12 +54,15 @@ pub enum Phase {
     Flushed(FlushMethod, u64),
     /// Not planned: the server has died, and its last changes are still on their way to the shadows.
     AfterCrash,
+    /// Those were not all, so `send-changes` gives them the rest.
+    SendingChanges,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
     Wait,
-    Begin(Cause, Phase),
+    /// With the target, if an operator has named one.
+    Begin(Cause, Option<NodeId>, Phase),
     Enter(Phase),
     /// A shutdown goes on to flush although no shadow has caught up.
     FlushAnyway,
@@ -72,6 +84,8 @@ pub struct Departure {
 pub enum LastChanges {
     /// The floor is the master's final version.
     Flushed,
+    /// The master crashed at this version, and the successor has it.
+    Delivered(u64),
     /// The leader left by choice, so nobody may follow it until it has read its final version.
     Owed,
     /// As after any crash, the floor says how many may be lost.
@@ -82,23 +96,20 @@ pub enum LastChanges {
 
 /// The next thing for a leader to do about leaving, if anything.
 pub fn next_step(view: &View, leader: &LeaderState) -> Step {
-    let after_crash = leader.handover.is_some_and(|handover| handover.phase == Phase::AfterCrash);
-    match (view.service.fault, leader.handover) {
-        (Some(Cause::ServerDied), _) if view.service.watched && !after_crash => {
-            Step::Begin(Cause::ServerDied, Phase::AfterCrash)
-        }
-        (Some(Cause::ServerHung), _) => leave(view, Cause::ServerHung, None, LastChanges::NoneSinceHang),
-        (Some(cause), _) if !(after_crash && cause == Cause::ServerDied) => {
-            leave(view, cause, None, LastChanges::AtRisk)
-        }
-        (_, Some(_)) if leader.lease.is_none() => Step::Leave(Departure {
+    if let Some(fault) = view.service.fault
+        && !leader.handover.is_some_and(|handover| handover.follows_a_crash())
+    {
+        return crash::first_step(view, fault);
+    }
+    match leader.handover {
+        None => reason_to_leave(view, leader),
+        Some(handover) if leader.lease.is_some() => handover.next_step(view, leader.missed_flushes),
+        Some(_) => Step::Leave(Departure {
             cause: Cause::QuorumLost,
             successor: None,
             last_changes: LastChanges::AtRisk,
             result: None,
         }),
-        (_, Some(handover)) => handover.next_step(view, leader.missed_flushes),
-        (_, None) => reason_to_leave(view, leader),
     }
 }
 
@@ -109,29 +120,35 @@ fn reason_to_leave(view: &View, leader: &LeaderState) -> Step {
         if !serving || leader.lease.is_none() {
             leave_unflushed(view, Cause::Shutdown, None)
         } else if view.admin.is_paused() || prospects(view, None).next().is_none() {
-            Step::Begin(Cause::Shutdown, Phase::Flushing(FlushMethod::Fence))
+            Step::Begin(Cause::Shutdown, None, Phase::Flushing(FlushMethod::Fence))
         } else {
-            Step::Begin(Cause::Shutdown, Phase::ReadingVersion)
+            Step::Begin(Cause::Shutdown, None, Phase::ReadingVersion)
         }
     } else if view.admin.is_paused() {
         Step::Wait
     } else if promotion_should_give_way(view) {
         leave_unflushed(view, Cause::PromotionFailed, None)
-    } else if view.admin.is_drained(view.me())
-        && leader.lease.is_some()
-        && view.now >= leader.next_drain
-        && (!serving || fit_followers(view).next().is_some())
-    {
-        Step::Begin(Cause::Drain, Phase::ReadingVersion)
+    } else if let Some(plan) = plan(view, leader).filter(|&plan| !leader.refreshes.holds_up(view, plan)) {
+        Step::Begin(plan.cause, plan.target, Phase::ReadingVersion)
     } else {
         Step::Wait
     }
 }
 
+/// Any reason to move a working master without loss belongs here.
+pub fn plan(view: &View, leader: &LeaderState) -> Option<Plan> {
+    if leader.lease.is_none() || view.admin.is_paused() {
+        return None;
+    }
+    let drains = view.admin.is_drained(view.me())
+        && view.now >= leader.next_drain
+        && (!view.service.serving || fit_followers(view).next().is_some());
+    view.admin.switchover().or(drains.then_some(Plan { cause: Cause::Drain, target: None, refreshes: true }))
+}
+
 pub fn promotion_should_give_way(view: &View) -> bool {
     let has_all_loaded = |state: &NodeState| {
-        let is_loaded = state.server.state.is_shadow() && !state.server.on_disk;
-        is_loaded && view.freshness.common_version(state) >= Some(view.freshness.newest())
+        state.server.is_loaded_shadow() && view.freshness.common_version(state) >= Some(view.freshness.newest())
     };
     match view.service.promotion {
         Promotion::Normal => false,
@@ -149,9 +166,14 @@ impl Handover {
         self.began
     }
 
+    fn follows_a_crash(&self) -> bool {
+        matches!(self.phase, Phase::AfterCrash | Phase::SendingChanges)
+    }
+
     pub fn flush_method(&self) -> Option<FlushMethod> {
         match self.phase {
             Phase::Flushing(method) | Phase::Flushed(method, _) => Some(method),
+            Phase::SendingChanges => Some(FlushMethod::SendChanges),
             Phase::ReadingVersion | Phase::CatchingUp(_) | Phase::AfterCrash => None,
         }
     }
@@ -169,7 +191,11 @@ impl Handover {
 
     /// A number that rises as any shadow comes nearer to the version that this phase waits for.
     pub fn progress_in(&self, view: &View) -> u64 {
-        let (Phase::CatchingUp(goal) | Phase::Flushed(_, goal)) = self.phase else { return 0 };
+        let goal = match self.phase {
+            Phase::CatchingUp(goal) | Phase::Flushed(_, goal) => goal,
+            Phase::SendingChanges => view.crash_version().unwrap_or(0),
+            Phase::ReadingVersion | Phase::Flushing(_) | Phase::AfterCrash => 0,
+        };
         let reached = |(_, state)| view.freshness.common_version(state).unwrap_or(0).min(goal);
         prospects(view, self.target).map(reached).fold(0, u64::saturating_add)
     }
@@ -192,6 +218,8 @@ impl Handover {
             // Once for `quick-stop`, and once more for finding out what came of it.
             Phase::Flushing(_) => timing.stall_limit() * 2,
             Phase::AfterCrash => timing.fence_time(),
+            // There is no master meanwhile, so even progress has its limit.
+            Phase::SendingChanges => return (self.progress_at + SENDING_LIMIT).min(self.began + timing.stall_limit()),
         };
         self.progress_at + limit
     }
@@ -214,13 +242,8 @@ impl Handover {
             // Nobody is to follow.
             Phase::Flushed(FlushMethod::Fence, _) => self.complete(view, None),
             Phase::Flushed(_, version) => self.after_flush(view, version, stalled, missed_flushes),
-            Phase::AfterCrash => {
-                let has_all_there_is = |state: &NodeState| {
-                    state.readiness == Readiness::FollowingHandover && state.server.state != ServerState::Shadow
-                };
-                let is_over = stalled || fit_followers(view).all(|(_, state)| has_all_there_is(state));
-                if is_over { leave(view, self.cause, None, LastChanges::AtRisk) } else { Step::Wait }
-            }
+            Phase::AfterCrash => crash::after_crash(view, self.cause, stalled),
+            Phase::SendingChanges => crash::while_sending(view, self.cause, self.began, stalled),
         }
     }
 
@@ -237,7 +260,7 @@ impl Handover {
             return Step::Wait;
         }
         if let Phase::CatchingUp(version) = self.phase
-            && self.caught_up(view, self.target, version).is_some()
+            && caught_up(view, Wanted { target: self.target, version, connected: true, may_wait: !stalled }).is_some()
         {
             let flush = Step::Enter(Phase::Flushing(FlushMethod::QuickStop));
             return flush
@@ -253,12 +276,15 @@ impl Handover {
 
     fn after_flush(&self, view: &View, final_version: u64, stalled: bool, missed_flushes: u32) -> Step {
         let may_try_again = !view.stopping || (!self.is_last_try && missed_flushes + 1 < MAX_SHUTDOWN_TRIES);
-        match self.caught_up(view, self.target, final_version) {
+        // There is no master now, and a shadow that kept up has the rest in a moment.
+        let may_wait = view.now < self.progress_at + view.timing().contact_timeout();
+        let wanted = Wanted { target: self.target, version: final_version, connected: false, may_wait };
+        match caught_up(view, wanted) {
             Some(successor) => self.complete(view, Some(successor)),
             None if !stalled => Step::Wait,
             // A master that was only fenced, and not stopped, can simply go on.
             None if view.service.serving && may_try_again => Step::Abandon(AdminError::FlushMissed),
-            None => self.complete(view, self.caught_up(view, None, final_version)),
+            None => self.complete(view, caught_up(view, Wanted { target: None, ..wanted })),
         }
     }
 
@@ -274,18 +300,6 @@ impl Handover {
             last_changes: LastChanges::Flushed,
             result: Some(result),
         })
-    }
-
-    /// The best follower that has `version`, or `target` if there is one and it has.
-    fn caught_up(&self, view: &View, target: Option<NodeId>, version: u64) -> Option<NodeId> {
-        let master_has_stopped = self.flush_method().is_some();
-        let ready = fit_followers(view).filter(|&(node, state)| {
-            target.is_none_or(|target| target == node)
-                && state.readiness == Readiness::FollowingHandover
-                && (master_has_stopped || state.server.state != ServerState::Disconnected)
-                && view.freshness.common_version(state) >= Some(version)
-        });
-        ready.max_by_key(|&(node, state)| rank(view, node, state)).map(|(node, _)| node)
     }
 }
 
@@ -306,33 +320,15 @@ fn leave_unflushed(view: &View, cause: Cause, target: Option<NodeId>) -> Step {
     leave(view, cause, target, last_changes)
 }
 
-fn leave(view: &View, cause: Cause, target: Option<NodeId>, last_changes: LastChanges) -> Step {
-    let best = fit_followers(view).max_by_key(|&(node, state)| {
-        let rank = rank(view, node, state);
-        // One that has just started can't even vote for itself yet.
-        (rank.data, !state.just_started, rank)
-    });
-    Step::Leave(Departure { cause, successor: target.or(best.map(|(node, _)| node)), last_changes, result: None })
-}
-
-/// The followers that could lead now.
-pub fn fit_followers<'a>(view: &View<'a>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
-    view.in_contact().filter(|&(node, state)| state.obstacle.is_none() && admits(view, node, state).is_ok())
-}
-
-/// The followers that may come to be able to lead with no operator's help.
-fn prospects<'a>(view: &View<'a>, target: Option<NodeId>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
-    use Obstacle::{Drained, Elector, NotMember, Stopping};
-    view.in_contact().filter(move |&(node, state)| {
-        target.is_none_or(|target| target == node)
-            && !matches!(state.obstacle, Some(Elector | Stopping | Drained | NotMember))
-    })
+pub fn leave(view: &View, cause: Cause, target: Option<NodeId>, last_changes: LastChanges) -> Step {
+    Step::Leave(Departure { cause, successor: target.or_else(|| best_follower(view)), last_changes, result: None })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::node::election::fixture::{Fixture, node, shadow};
+    use crate::node::message::Readiness;
 
     /// Node 0 hands over to node 1, which has had `version` for `waited` ms.
     fn step(phase: Phase, version: u64, waited: u64, setup: fn(&mut Fixture)) -> Step {

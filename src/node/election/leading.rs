@@ -1,13 +1,15 @@
 //! A leader's step: its lease, what it publishes of the data, any handover, and its heartbeat.
 
 use super::handover::{self, Departure, Handover, LastChanges, Phase, Step};
+use super::refresh::News;
 use super::{Election, legacy};
 use crate::node::event::Event;
 use crate::node::history::{Cause, Tail};
 use crate::node::message::Body;
 use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
-use crate::node::request::{AdminError, AdminStep, Progress};
+use crate::node::request::{AdminError, AdminStep, Progress, RefreshStage};
+use crate::node::status::FlushMethod;
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -27,6 +29,7 @@ impl Election {
         if self.role.lease().is_some() {
             self.publish_history(cx);
             self.advance_member_change(cx);
+            self.advance_refresh(cx);
         }
         self.advance_handover(cx);
         self.send_heartbeat(cx);
@@ -108,6 +111,9 @@ impl Election {
             self.freshness.continue_timeline(term);
         } else {
             self.freshness.begin_timeline(cx, term, cause, &self.own);
+            if self.own.unknown_sessions() > 0 {
+                cx.event(Event::SessionsLost(self.own.unknown_sessions()));
+            }
             cx.output(Output::CloseStaleConnections);
         }
     }
@@ -134,11 +140,48 @@ impl Election {
         }
     }
 
-    pub(super) fn begin_handover(&mut self, cx: &mut Context, cause: Cause, target: Option<NodeId>, phase: Phase) {
+    pub(super) fn expect_new_plan(&mut self) {
+        if let Some(leader) = self.role.as_leader_mut() {
+            leader.refreshes.expect_new_plan();
+        }
+    }
+
+    pub(super) fn advance_refresh(&mut self, cx: &mut Context) {
+        let Some(leader) = self.role.as_leader().filter(|leader| leader.handover.is_none()) else { return };
+        let view = self.view(cx.now);
+        let plan = handover::plan(&view, leader);
+        let mut refreshes = leader.refreshes;
+        let progress = match refreshes.advance(&view, plan) {
+            None => None,
+            Some(News::Begun { node, unknown_sessions }) => {
+                cx.event(Event::Refreshing { node: view.name(node), unknown_sessions });
+                Some(Progress::Working(AdminStep::Refreshing(view.name(node), RefreshStage::Restarting)))
+            }
+            Some(News::Working(node, stage)) => Some(Progress::Working(AdminStep::Refreshing(view.name(node), stage))),
+            Some(News::Done(node, took)) => {
+                cx.event(Event::Refreshed { node: view.name(node), took });
+                None
+            }
+            Some(News::Failed(node)) => {
+                cx.event(Event::RefreshFailed(view.name(node)));
+                Some(Progress::Refused(AdminError::RefreshFailed(view.name(node))))
+            }
+        };
+        if let Some(leader) = self.role.as_leader_mut() {
+            leader.refreshes = refreshes;
+        }
+        if let Some(progress) = progress.filter(|_| plan.is_some_and(|plan| plan.refreshes)) {
+            self.admin.report(progress);
+        }
+    }
+
+    fn begin_handover(&mut self, cx: &mut Context, cause: Cause, target: Option<NodeId>, phase: Phase) {
         let Some(leader) = self.role.as_leader_mut() else { return };
         if phase == Phase::ReadingVersion {
             cx.event(Event::HandingOver(cause));
+            self.admin.report(Progress::Working(AdminStep::CatchingUp));
         }
+        leader.refreshes.cancel(cx.now);
         if cause == Cause::Drain {
             leader.next_drain = cx.now + DRAIN_RETRY * 2u32.pow(leader.missed_flushes.min(MAX_DRAIN_DOUBLINGS));
         }
@@ -155,7 +198,7 @@ impl Election {
             let Some(leader) = self.role.as_leader() else { return };
             match handover::next_step(&self.view(cx.now), leader) {
                 Step::Wait => return,
-                Step::Begin(cause, phase) => self.begin_handover(cx, cause, None, phase),
+                Step::Begin(cause, target, phase) => self.begin_handover(cx, cause, target, phase),
                 Step::Enter(phase) => self.enter_phase(cx.now, phase),
                 Step::FlushAnyway => {
                     cx.event(Event::NoShadowCatchesUp);
@@ -198,8 +241,18 @@ impl Election {
         if cause == Cause::PromotionFailed && self.service.fault.is_none() {
             cx.event(Event::PromotionStuck);
         }
+        let was_sending =
+            self.handover_mut().and_then(|handover| handover.flush_method()) == Some(FlushMethod::SendChanges);
+        if was_sending && !matches!(last_changes, LastChanges::Delivered(_)) {
+            cx.event(Event::SendingFailed);
+        }
         match last_changes {
             LastChanges::Flushed => self.freshness.close_timeline(successor),
+            LastChanges::Delivered(final_version) => {
+                cx.event(Event::NothingLost { final_version });
+                self.freshness.require_all_of(final_version);
+                self.freshness.close_timeline(successor);
+            }
             LastChanges::Owed => self.freshness.set_tail(Tail::Unread),
             LastChanges::NoneSinceHang => self.freshness.set_tail(Tail::Open),
             LastChanges::AtRisk => {}

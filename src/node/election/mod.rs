@@ -2,13 +2,14 @@
 //!
 //! - **Parts** own state, with private fields, and know nothing of [`Election`]: `lease_book`, on which
 //!   "one master" rests; `term`; `peers`; `membership` with `reconfig`; `freshness` with `floor` and
-//!   `own_copy`; `admin`; `legacy`.
-//! - **Decisions** are functions of a [`View`] of those parts, and change nothing: `eligibility`,
-//!   `ranking`, `voting`, `handover`, `member_change`, `explain`.
+//!   `own_copy`; `admin`; `legacy`; `refresh`.
+//! - **Decisions** are functions of a [`View`] of those parts: `eligibility`, `ranking`, `voting`, `successor`,
+//!   `crash`, `explain`. So are `handover` and `member_change`, which also keep how far one has come.
 //! - **Routing** is [`Election`]: a message or a timer in, a decision asked, the `role` changed, outputs out.
 //!   It is this file, `transitions`, `receive`, `leading` and `requests`.
 
 mod admin;
+mod crash;
 mod eligibility;
 mod explain;
 #[cfg(test)]
@@ -26,8 +27,10 @@ mod peers;
 mod ranking;
 mod receive;
 mod reconfig;
+mod refresh;
 mod requests;
 mod role;
+mod successor;
 mod term;
 mod transitions;
 mod view;
@@ -144,7 +147,7 @@ impl Election {
         self.service = service;
         self.notice_silent_leader(cx);
         self.track_data(cx);
-        self.expire_promotion_request(cx.now);
+        self.expire_requests(cx.now);
         self.refresh_own_state(cx.now);
 
         // Each does nothing outside its role. A node that is alone passes through all in one step.
@@ -170,6 +173,9 @@ impl Election {
         self.freshness.follow_own_copy(cx, &self.service, leader_version);
         let own = NodeState { server: self.service.server, timeline: self.freshness.own_timeline(), ..self.own };
         self.freshness.observe_copy(cx.now, &own, has_leader);
+        if let Some(version) = self.view(cx.now).crash_version() {
+            self.freshness.observe_crash(cx.now, version);
+        }
         self.freshness.advance(cx.now);
         if self.role.as_leader().is_none() {
             self.freshness.tell_final_version(cx, &self.service);
@@ -187,6 +193,8 @@ impl Election {
             timeline_lost: self.freshness.timeline_is_lost(),
             fencing: self.service.fencing,
             address_missing: self.role.lease().is_some() && !self.service.address_in_place,
+            refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
+            refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
             ..before
         };
         // Each of these depends on those before it.
@@ -246,6 +254,7 @@ impl Election {
             read_after: needs_fresh_version.into_iter().max().flatten(),
             keep_reading: leaders_handover.is_some(),
             reload_after: copy.forked_since().filter(|_| history.served && follower.is_some()),
+            refresh_after: follower.and_then(|follower| follower.refresh).map(|refresh| refresh.heard),
             fork: copy.fork(),
             leader_version: self.view(now).leader_version(),
         }

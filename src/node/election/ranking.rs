@@ -18,6 +18,7 @@ pub struct Rank {
     pub data: DataRank,
     named_successor: bool,
     in_memory: bool,
+    unknown_sessions: Reverse<u32>,
     priority: u32,
     index: Reverse<Option<usize>>,
 }
@@ -34,6 +35,7 @@ pub fn rank(view: &View, node: NodeId, state: &NodeState) -> Rank {
         data: view.freshness.common_version(state).map_or(unrelated, DataRank::CommonVersion),
         named_successor: view.successor() == Some(node),
         in_memory: !state.server.on_disk,
+        unknown_sessions: Reverse(state.unknown_sessions()),
         priority: state.priority,
         index: Reverse(view.membership.index_of(node)),
     }

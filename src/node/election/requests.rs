@@ -1,8 +1,8 @@
 //! Carrying out what operators ask for: flags, switchovers, promotions and changes of members.
 
 use super::eligibility::admits;
-use super::handover::{Phase, fit_followers};
 use super::member_change::{self, MemberChange, Step};
+use super::successor::fit_followers;
 use super::{Election, View};
 use crate::node::event::{Event, Withdrawal};
 use crate::node::history::Cause;
@@ -26,6 +26,9 @@ impl Election {
     pub(super) fn adopt_flags(&mut self, cx: &mut Context, flags: ClusterFlags) {
         let old = self.admin.replace_flags(flags);
         self.next_hello = Time::ZERO;
+        if self.admin.is_drained(self.params.me) && !old.drained.contains(&self.params.me) {
+            self.expect_new_plan();
+        }
         let (view, new) = (self.view(cx.now), self.admin.flags());
         if new.paused != old.paused {
             cx.event(if new.paused { Event::Paused } else { Event::Resumed });
@@ -62,17 +65,22 @@ impl Election {
         let view = self.view(cx.now);
         let leader_is_busy =
             view.role.as_leader().is_some_and(|leader| leader.handover.is_some() || leader.member_change.is_some());
-        if view.admin.is_paused() && matches!(request, AdminRequest::Switchover { .. } | AdminRequest::Promote { .. }) {
+        let changes_members = matches!(request, AdminRequest::ChangeMembers(_) | AdminRequest::ForceMembers { .. });
+        // An operator who is tired of waiting for a refresh asks again.
+        let cuts_in = matches!(request, AdminRequest::SwitchoverAtOnce { .. }) && view.admin.switchover().is_some();
+        if view.admin.is_paused() && !changes_members {
             return Err(AdminError::Paused);
-        } else if view.admin.is_busy() || leader_is_busy {
+        } else if (view.admin.is_busy() && !cuts_in) || leader_is_busy {
             return Err(AdminError::Busy);
         }
         match request {
-            AdminRequest::Switchover { to } => {
-                check_switchover(&view, to)?;
+            AdminRequest::Switchover { to } | AdminRequest::SwitchoverAtOnce { to } => {
+                check_switchover(&view, to, matches!(request, AdminRequest::Switchover { .. }))?;
+                self.admin.report(Progress::Refused(AdminError::Superseded));
                 self.admin.begin(cx.now, id, request);
-                self.begin_handover(cx, Cause::Switchover, to, Phase::ReadingVersion);
-                Ok(Progress::Working(AdminStep::CatchingUp))
+                self.expect_new_plan();
+                self.advance_refresh(cx);
+                Ok(self.admin.progress(id).cloned().unwrap_or(Progress::Working(AdminStep::CatchingUp)))
             }
             AdminRequest::Promote { .. } => {
                 if let Some(leader) = view.leader() {
@@ -99,7 +107,11 @@ impl Election {
         }
     }
 
-    pub(super) fn expire_promotion_request(&mut self, now: Time) {
+    pub(super) fn expire_requests(&mut self, now: Time) {
+        let is_handing_over = self.role.as_leader().is_some_and(|leader| leader.handover.is_some());
+        if self.admin.is_paused() && self.admin.switchover().is_some() && !is_handing_over {
+            self.admin.report(Progress::Refused(AdminError::Paused));
+        }
         let Some(since) = self.admin.promotion_asked_at() else { return };
         if self.role.as_follower().is_some() {
             self.admin.report(Progress::Refused(AdminError::OtherElected));
@@ -259,12 +271,14 @@ impl Election {
     }
 }
 
-fn check_switchover(view: &View, to: Option<NodeId>) -> Result<(), AdminError> {
+fn check_switchover(view: &View, to: Option<NodeId>, awaits_refresh: bool) -> Result<(), AdminError> {
+    let refreshing = view.refresh_order().filter(|_| awaits_refresh).map(|order| order.node);
+    let mut successors = fit_followers(view).map(|(node, _)| node).chain(refreshing);
     match to {
         _ if view.role.lease().is_none() => Err(AdminError::LeaderChanged),
         // A promotion that hangs must be freed, whoever can or can't follow.
         None if !view.service.serving => Ok(()),
-        _ if fit_followers(view).any(|(node, _)| to.is_none_or(|to| to == node)) => Ok(()),
+        _ if successors.any(|node| to.is_none_or(|to| to == node)) => Ok(()),
         None => Err(AdminError::NoSuccessor),
         Some(to) => {
             let state = view.in_contact().find(|&(node, _)| node == to).map(|(_, state)| state);

@@ -4,9 +4,11 @@
 use super::handover::Handover;
 use super::lease_book::Lease;
 use super::member_change::MemberChange;
+use super::refresh::Refreshes;
 use crate::node::history::Cause;
 use crate::node::obstacle::Refusal;
 use crate::node::params::NodeId;
+use crate::node::status::ServiceStatus;
 use crate::time::Time;
 
 #[expect(clippy::large_enum_variant, reason = "a node has just one")]
@@ -26,14 +28,33 @@ pub enum Role {
 pub struct Follower {
     pub leader: NodeId,
     pub heard: Time,
-    pub handover: Option<HandoverNotice>,
+    pub handover: Option<Notice>,
+    /// The leader wants this node's server restarted.
+    pub refresh: Option<Notice>,
 }
 
+impl Follower {
+    /// The refresh that this node has carried out.
+    pub fn refreshed(&self, service: &ServiceStatus) -> Option<Time> {
+        let (refresh, reload) = self.refresh.zip(service.reload)?;
+        (reload.after >= refresh.heard).then_some(refresh.began)
+    }
+}
+
+/// Something that a leader announces in every heartbeat while it lasts.
 #[derive(Clone, Copy)]
-pub struct HandoverNotice {
-    /// On the leader's clock, so only good for telling one handover from the next.
+pub struct Notice {
+    /// On the leader's clock, so only good for telling one from the next.
     pub began: Time,
+    /// When this node first heard of it.
     pub heard: Time,
+}
+
+impl Notice {
+    pub fn renew(known: Option<Notice>, announced: Option<Time>, now: Time) -> Option<Notice> {
+        let began = announced?;
+        Some(known.filter(|known| known.began == began).unwrap_or(Notice { began, heard: now }))
+    }
 }
 
 /// A time without a leader. The roles that try to end it carry it along.
@@ -83,6 +104,7 @@ pub struct LeaderState {
     pub next_heartbeat: Time,
     /// When the master's version was last read, or seen to rise on a shadow.
     pub version_seen_at: Time,
+    pub refreshes: Refreshes,
     pub handover: Option<Handover>,
     /// Handovers whose last changes reached no successor.
     pub missed_flushes: u32,

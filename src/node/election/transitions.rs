@@ -1,6 +1,7 @@
 //! Every change of role. `docs/protocol.md` has them as a diagram.
 
-use super::role::{Candidate, Follower, HandoverNotice, LeaderState, Leaderless, PreCandidate, Role, Tally};
+use super::refresh::Refreshes;
+use super::role::{Candidate, Follower, LeaderState, Leaderless, Notice, PreCandidate, Role, Tally};
 use super::{Election, Peer, eligibility, legacy};
 use crate::node::event::{Event, Withdrawal};
 use crate::node::history::Cause;
@@ -49,9 +50,14 @@ impl Election {
             cx.event(Event::NewLeader { leader: self.view(cx.now).name(leader), term: self.term.number() });
             self.release = None;
         }
-        let known = before.and_then(|follower| follower.handover).filter(|known| Some(known.began) == handover);
-        let handover = known.or(handover.map(|began| HandoverNotice { began, heard: cx.now }));
-        self.role = Role::Follower(Follower { leader, heard: cx.now, handover });
+        let order = self.peers.get(leader).and_then(|leader| leader.state()?.refresh);
+        let refresh = order.filter(|order| order.node == self.params.me && handover.is_none()).map(|order| order.began);
+        self.role = Role::Follower(Follower {
+            leader,
+            heard: cx.now,
+            handover: Notice::renew(before.and_then(|before| before.handover), handover, cx.now),
+            refresh: Notice::renew(before.and_then(|before| before.refresh), refresh, cx.now),
+        });
     }
 
     /// Leaderless ⇄ PreCandidate, as this node may stand or not. PreCandidate → Candidate, with a majority's pre-votes.
@@ -135,6 +141,7 @@ impl Election {
             had_lease: false,
             next_heartbeat: now,
             version_seen_at: now,
+            refreshes: Refreshes::new(now),
             handover: None,
             missed_flushes: 0,
             next_drain: now,

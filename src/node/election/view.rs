@@ -9,7 +9,7 @@ use super::peers::{Peer, Peers};
 use super::role::Role;
 use super::term::Term;
 use crate::node::event::{Disagreement, NodeName};
-use crate::node::message::{NodeState, PeerConfig};
+use crate::node::message::{NodeState, PeerConfig, RefreshOrder};
 use crate::node::obstacle::{Obstacle, Reason};
 use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, NodeId, Params, Timing};
 use crate::node::status::ServiceStatus;
@@ -66,6 +66,21 @@ impl<'a> View<'a> {
     /// This node's server has been master ever since its promotion, and nobody has been elected since.
     pub fn is_incumbent(&self) -> bool {
         self.service.serving && self.freshness.history().leader() == Some(self.me())
+    }
+
+    /// The final version of this leader's crashed master. A lower one than is known comes from a damaged log.
+    pub fn crash_version(&self) -> Option<u64> {
+        let has_crashed =
+            self.service.fault.is_some() && self.role.lease().is_some() && self.freshness.history().served;
+        self.service.crash_version.filter(|&version| has_crashed && version >= self.freshness.newest())
+    }
+
+    /// The restart of a shadow that the leader is waiting for.
+    pub fn refresh_order(&self) -> Option<RefreshOrder> {
+        match self.role.as_follower() {
+            Some(follower) => self.peers.get(follower.leader)?.state()?.refresh,
+            None => self.role.as_leader()?.refreshes.order(),
+        }
     }
 
     /// The peers that have spoken just now, as all do during an election and all followers do to their leader.

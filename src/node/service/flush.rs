@@ -22,6 +22,8 @@ pub enum Stage {
     Fencing,
     /// The version that the server then rests at is final.
     Reading,
+    /// `send-changes` runs. It ends by itself only if it can't help.
+    Sending,
     Done {
         final_version: u64,
     },
@@ -71,6 +73,19 @@ impl Service {
                 }
             }
             _ => {}
+        }
+    }
+
+    /// The shadows look for the master at the floating IP, so this node keeps that meanwhile.
+    pub(super) fn send_changes(&mut self, cx: &mut Context) {
+        match self.flush {
+            _ if self.running.is_some() => {}
+            Stage::Idle if self.is_holding() => {
+                self.flush = Stage::Sending;
+                let is_dead = self.health.state() == ServerState::Dead;
+                self.run(cx, Verb::SendChanges, if is_dead { Motive::ShadowsLackChanges } else { Motive::ServerHung });
+            }
+            _ => self.flush = Stage::Refused,
         }
     }
 

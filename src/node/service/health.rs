@@ -4,7 +4,7 @@ use crate::node::event::Event;
 use crate::node::obstacle::Obstacle;
 use crate::node::output::{Context, Output};
 use crate::node::params::Timing;
-use crate::node::status::{Reload, Server, ServerState};
+use crate::node::status::{Admission, Reload, Server, ServerState};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -175,6 +175,13 @@ impl Health {
         self.watched = watched;
         self.alert = alert;
         self.looked_at = Some(asked);
+        let refuses = |admission: &Admission| admission.refuses_clients;
+        match server.admission {
+            Some(now) if now.refuses_clients != self.server.admission.as_ref().is_some_and(refuses) => {
+                cx.event(if now.refuses_clients { Event::RefusesClients(now) } else { Event::AdmitsClients(now) });
+            }
+            _ => {}
+        }
         self.crash_version = server.version.filter(|_| server.state == ServerState::Dead);
         match server.state {
             ServerState::Dead => self.record_version(cx, Server { version: None, ..server }, asked, leader_version),

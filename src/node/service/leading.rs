@@ -8,7 +8,7 @@ use crate::node::event::{Event, Motive};
 use crate::node::history::Cause;
 use crate::node::output::{Context, Verb};
 use crate::node::params::Kind;
-use crate::node::status::ServerState;
+use crate::node::status::{FlushMethod, ServerState};
 use crate::time::Time;
 
 impl Service {
@@ -22,7 +22,9 @@ impl Service {
         if matches!(self.role, ServerRole::Shadow | ServerRole::Promoting) && self.flush == Stage::Idle {
             self.promotions.begin(cx.now);
         }
-        if self.fault.is_some() {
+        if self.desired.flush == Some(FlushMethod::SendChanges) {
+            return self.send_changes(cx);
+        } else if self.fault.is_some() {
             return;
         } else if let Some(method) = self.desired.flush {
             return self.flush(cx, method);

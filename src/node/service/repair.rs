@@ -94,8 +94,16 @@ impl Service {
         } else if let Some(since) = self.health.dead_since() {
             (now >= since + DEAD_BEFORE_RESTART).then_some(Motive::StaysDead)
         } else {
-            let forked = self.desired.reload_after.is_some_and(|after| !self.health.was_empty_after(after));
-            (forked && server.state.answers() && !server.on_disk).then_some(Motive::Forked)
+            let is_loaded = server.state.answers() && !server.on_disk;
+            let is_due =
+                |after: Option<Time>| is_loaded && after.is_some_and(|after| !self.health.was_empty_after(after));
+            if is_due(self.desired.reload_after) {
+                Some(Motive::Forked)
+            } else {
+                // Without a master it could not load again.
+                let follows = server.state == ServerState::Shadow;
+                (follows && is_due(self.desired.refresh_after)).then_some(Motive::UnknownSessions)
+            }
         }
     }
 

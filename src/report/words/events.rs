@@ -1,6 +1,9 @@
 //! The lines of the log and of `leil-uraftctl events`.
 
-use crate::node::{Cause, Disagreement, Event, Excuse, Motive, NodeId, Progress, Recovery, ServerState, Withdrawal};
+use super::count;
+use crate::node::{
+    Admission, Cause, Disagreement, Event, Excuse, Motive, NodeId, Progress, Recovery, ServerState, Withdrawal,
+};
 use crate::time::millis;
 use serde::{Deserialize, Serialize};
 use std::fmt::{Display, Formatter, Result};
@@ -42,7 +45,7 @@ impl EventKind {
             Blocked(_) => EventKind::Blocked,
             MembersChanged(_) => EventKind::Members,
             Promoted => EventKind::Promoted,
-            ServerState(_) => EventKind::Health,
+            ServerState(_) | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
             Version(_) => EventKind::Version,
             TermRaised { .. }
             | Voted { .. }
@@ -51,6 +54,9 @@ impl EventKind {
             | FinalVersion(_)
             | StateRecovered(_)
             | HandingOver(_)
+            | NothingLost { .. }
+            | Refreshing { .. }
+            | Refreshed { .. }
             | Paused
             | Resumed
             | Drained(_)
@@ -66,6 +72,9 @@ impl EventKind {
             | NoShadowCatchesUp
             | NoSuccessor { .. }
             | PromotionStuck
+            | SendingFailed
+            | RefreshFailed(_)
+            | SessionsLost(_)
             | ChangeEnded { .. }
             | Removed
             | ListForced
@@ -108,9 +117,9 @@ impl Display for Event {
             }
             Event::LeaderSteppedDown { leader, cause } => write!(f, "{leader} has stepped down: {cause}"),
             Event::Blocked(reason) => reason.fmt(f),
-            Event::ChangesLost { count, exact, excuse } => {
+            Event::ChangesLost { count: lost, exact, excuse } => {
                 let at_least = if *exact { "" } else { "at least " };
-                write!(f, "this server lacks {at_least}{count} of the last master's changes, {excuse}")
+                write!(f, "this server lacks {at_least}{lost} of the last master's changes, {excuse}")
             }
             Event::LossUnknown => write!(f, "it is not known whether this server has the last master's final changes"),
             Event::VersionUnread => UNREAD_MASTER.fmt(f),
@@ -129,6 +138,24 @@ impl Display for Event {
                 write!(f, "leaving with no successor; the next master needs version {needs}")
             }
             Event::PromotionStuck => write!(f, "the promotion makes no progress, and another node can take over"),
+            Event::NothingLost { final_version } => {
+                write!(f, "the master ended at version {final_version}, and a shadow has all of it")
+            }
+            Event::SendingFailed => {
+                write!(f, "the master's last changes have reached no shadow; going on without them")
+            }
+            Event::Refreshing { node, unknown_sessions } => {
+                let mounts = count(*unknown_sessions, "mount");
+                write!(f, "restarting the shadow on {node}: it does not know the sessions of {mounts}")
+            }
+            Event::Refreshed { node, took } => {
+                write!(f, "the shadow on {node} follows the master again, after {:.1} s", took.as_secs_f64())
+            }
+            Event::RefreshFailed(node) => write!(f, "the shadow on {node} has not come back from its restart"),
+            Event::SessionsLost(mounts) => {
+                let mounts = count(*mounts, "mount");
+                write!(f, "this server does not know the sessions of {mounts}, whose locks will be stuck for two hours")
+            }
             Event::Paused => write!(f, "paused by an operator: no automatic failover"),
             Event::Resumed => write!(f, "resumed by an operator"),
             Event::Drained(node) => write!(f, "{node} was drained by an operator"),
@@ -151,6 +178,7 @@ impl Display for Event {
             Event::Promoted => write!(f, "the server is now master"),
             Event::ServerState(state) => describe(*state).fmt(f),
             Event::Version(version) => write!(f, "the server's version is {version}"),
+            Event::RefusesClients(admission) | Event::AdmitsClients(admission) => write!(f, "clients are {admission}"),
             Event::QuickStopKilled => write!(f, "quick-stop is taking too long; killing it"),
             Event::DemoteFailed { retry } => write!(f, "demote failed; the next try is in {} s", retry.as_secs()),
             Event::BackingOff(length) => write!(f, "not standing for {} s, after failing as leader", length.as_secs()),
@@ -176,6 +204,27 @@ impl Display for Cause {
             Cause::Drain => "the leader was drained",
             Cause::Forced => "a promotion was requested",
         })
+    }
+}
+
+/// Completes "clients are".
+impl Display for Admission {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let (chunkservers, missing) = (count(self.chunkservers, "chunkserver"), count(self.missing_chunks, "chunk"));
+        if self.refuses_clients {
+            return write!(
+                f,
+                "refused, with {missing} missing and {chunkservers} connected; the master waits for more, up to 2 minutes"
+            );
+        }
+        write!(f, "admitted, with {chunkservers}")?;
+        if let Some(millis) = self.chunkservers_back_ms {
+            write!(f, " back {:.1} s after the promotion", f64::from(millis) / 1000.0)?;
+        }
+        if self.missing_chunks > 0 {
+            write!(f, " and {missing} missing")?;
+        }
+        Ok(())
     }
 }
 
@@ -241,6 +290,9 @@ impl Display for Motive {
             Motive::ServerDied => "the server has died",
             Motive::StaysDead => "the server has been dead for 2 s",
             Motive::MayBeMaster => "the server may be in master mode, and this node does not lead",
+            Motive::UnknownSessions => "the server must restart to learn the sessions of new mounts",
+            Motive::ShadowsLackChanges => "the server has died, and its disk has changes that the successor lacks",
+            Motive::ServerHung => "the server hangs, and its disk may have changes that the shadows lack",
             Motive::Forked => "the server may hold changes that the master lacks, and must load the master's metadata",
         })
     }

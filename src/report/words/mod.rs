@@ -50,3 +50,11 @@ impl ServerState {
         }
     }
 }
+
+/// "1 mount", "2 mounts".
+pub fn count(number: impl Into<u64>, noun: &str) -> String {
+    match number.into() {
+        1 => format!("1 {noun}"),
+        number => format!("{number} {noun}s"),
+    }
+}

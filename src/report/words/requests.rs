@@ -2,7 +2,7 @@
 //!
 //! Between programs these travel as text, so that one release can pass on another's.
 
-use crate::node::{AdminError, AdminStep, MAX_MEMBERS, Obstacle, Progress};
+use crate::node::{AdminError, AdminStep, MAX_MEMBERS, Obstacle, Progress, RefreshStage};
 use std::fmt::{Display, Formatter, Result};
 
 impl Display for Progress {
@@ -19,6 +19,16 @@ impl Display for Progress {
 impl Display for AdminStep {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self {
+            AdminStep::Refreshing(node, stage) => {
+                let doing = match stage {
+                    RefreshStage::Restarting => {
+                        "restarting, so that new mounts keep their locks (--skip-refresh goes without)"
+                    }
+                    RefreshStage::Loading => "loading the metadata, while the master serves on",
+                    RefreshStage::CatchingUp => "catching up",
+                };
+                write!(f, "the shadow on {node} is {doing}")
+            }
             AdminStep::CatchingUp => write!(f, "waiting for the successor to catch up"),
             AdminStep::Flushing => write!(f, "the master is sending its last changes"),
             AdminStep::Standing => write!(f, "standing for election"),
@@ -47,6 +57,10 @@ impl Display for AdminError {
             AdminError::TargetUnfit(node, None) => {
                 write!(f, "{node} cannot take over: it is out of reach, or runs upstream's daemon")
             }
+            AdminError::RefreshFailed(node) => {
+                write!(f, "the shadow on {node} has not come back from its restart; the master stays where it is")
+            }
+            AdminError::Superseded => write!(f, "a switchover with --skip-refresh has taken this one's place"),
             AdminError::VersionUnreadable => write!(f, "the master's version cannot be read"),
             AdminError::NotCaughtUp => write!(f, "no successor caught up in time"),
             AdminError::QuickStopFailed => write!(f, "quick-stop failed"),
