@@ -15,6 +15,7 @@ const CHALLENGE: u32 = 0x611;
 const RESPONSE: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
+const PACKET_VERSION: [u8; 4] = [0; 4];
 const MAX_FRAME_BYTES: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +23,12 @@ pub struct Status {
     pub state: ServerState,
     /// Zero while nothing is loaded.
     pub version: u64,
+}
+
+/// On each of the server's ports, a frame is a type, a length and a body.
+pub fn frame(kind: u32, body: &[&[u8]]) -> Vec<u8> {
+    let body = body.concat();
+    [&kind.to_be_bytes()[..], &(body.len() as u32).to_be_bytes(), &body].concat()
 }
 
 pub struct Admin<S = TcpStream>(pub S);
@@ -85,8 +92,7 @@ impl<S: Read + Write> Admin<S> {
     }
 
     fn exchange<const N: usize>(&mut self, kind: u32, payload: &[u8]) -> io::Result<[u8; N]> {
-        let header = [kind, 4 + payload.len() as u32, 0].map(u32::to_be_bytes);
-        self.0.write_all(&[header.as_flattened(), payload].concat())?;
+        self.0.write_all(&frame(kind, &[&PACKET_VERSION, payload]))?;
         loop {
             match self.read_frame()? {
                 (KEEP_ALIVE, _) => {}

@@ -39,6 +39,13 @@ impl Change {
         let number = std::str::from_utf8(digits).ok()?.parse().ok()?;
         is_whole(&line).then_some(Change { number, line })
     }
+
+    /// The line without its number and its line feed.
+    pub fn text(&self) -> &[u8] {
+        let text = self.line.splitn(2, |&byte| byte == b':').nth(1).unwrap_or_default();
+        let text = text.strip_prefix(b" ").unwrap_or(text);
+        text.strip_suffix(b"\n").unwrap_or(text)
+    }
 }
 
 /// A power cut leaves part of a line, and zeros for blocks that were never written.
@@ -98,6 +105,11 @@ impl History {
         History { logs: logs.into_iter(), lines: None, below: version }
     }
 
+    /// All that the logs in `folder` hold.
+    pub fn of(folder: &Path) -> History {
+        History::new(NAMES.map(|name| Log::whole(folder.join(name))).into(), u64::MAX)
+    }
+
     pub fn previous(&mut self) -> io::Result<Option<Change>> {
         loop {
             if let Some(lines) = &mut self.lines
@@ -120,6 +132,5 @@ impl History {
 
 /// The version after the last whole line.
 pub fn version(folder: &Path) -> io::Result<Option<u64>> {
-    let logs = NAMES.map(|name| Log::whole(folder.join(name)));
-    Ok(History::new(logs.into(), u64::MAX).previous()?.map(|change| change.number + 1))
+    Ok(History::of(folder).previous()?.map(|change| change.number + 1))
 }

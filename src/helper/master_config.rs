@@ -1,11 +1,14 @@
 //! The metadata server's own configuration file, read exactly as the server reads it.
 
 use crate::config::{DEFAULT_FILES, read_text};
+use crate::sys::resolve::resolve;
 use anyhow::{Context, Result};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
 const FILE_NAMES: [&str; 2] = ["leil-master.cfg", "sfsmaster.cfg"];
 const DEFAULT_DATA_PATH: &str = "/var/lib/saunafs";
+const REPLICATION_PORT: u16 = 9419;
 
 /// Not `Debug`, since it holds the admin password.
 pub struct MasterConfig {
@@ -44,6 +47,26 @@ impl MasterConfig {
 
     pub fn data_path(&self) -> PathBuf {
         self.get("DATA_PATH").unwrap_or(DEFAULT_DATA_PATH).into()
+    }
+
+    /// Where shadows and clients look for the master.
+    pub fn master_host(&self) -> &str {
+        self.get("MASTER_HOST").unwrap_or("sfsmaster")
+    }
+
+    /// Where this server listens for shadows.
+    pub fn replication_address(&self) -> Result<SocketAddr> {
+        let ip = match self.get("MATOML_LISTEN_HOST").unwrap_or("*") {
+            "*" if self.master_host().parse::<Ipv6Addr>().is_ok() => IpAddr::from(Ipv6Addr::UNSPECIFIED),
+            "*" => Ipv4Addr::UNSPECIFIED.into(),
+            host => resolve(host)?,
+        };
+        Ok(SocketAddr::new(ip, self.port("MATOML_LISTEN_PORT", REPLICATION_PORT)?))
+    }
+
+    fn port(&self, key: &str, default: u16) -> Result<u16> {
+        let Some(port) = self.get(key) else { return Ok(default) };
+        port.parse().with_context(|| format!("{}: {key} is {port:?}, which is not a port number", self.path.display()))
     }
 
     pub fn password(&self) -> Result<&str> {

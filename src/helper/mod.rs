@@ -9,11 +9,15 @@ mod launcher;
 mod lost_changes;
 mod master_config;
 mod output;
+mod procfs;
 mod repair;
+pub mod replication;
 mod roles;
+mod send_changes;
 mod server;
 mod snapshots;
 mod watch;
+mod worker;
 
 pub use master_config::MasterConfig;
 pub use server::MetadataServer;
@@ -42,6 +46,7 @@ Manages the local LeilFS metadata server and the floating IP for leil-uraft.
   is-floating-ip-alive          print 'alive' if every address is here, or 'dead'
   cleanup                       remove a metadata.sfs.tmp that nothing has open
   quick-stop                    stop the server without a metadata dump
+  send-changes                  kill the server, and serve shadows its change log
   save-changes VERSION          save this copy's changes since VERSION as text
   start-saunafs-ha-master       start the server as a shadow
   stop-saunafs-ha-master        stop the server, however long its dump takes
@@ -100,6 +105,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["drop-ip"] => addresses::drop(&config()?),
         ["cleanup"] => repair::remove_unused_draft(&server()?.data_path),
         ["quick-stop"] => answer(roles::quick_stop(&config()?)?),
+        ["send-changes"] => send_changes::run(&config()?),
         ["save-changes", _] if is_elector()? => Ok(()),
         ["save-changes", version] => {
             let version = version.parse().context(format!("{version:?} is not a version"))?;

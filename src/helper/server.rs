@@ -4,6 +4,7 @@ use super::admin::Admin;
 use super::disk;
 use super::master_config::MasterConfig;
 use super::output::say;
+use super::procfs;
 use super::repair::{self, Depth};
 use super::snapshots::LogSnapshots;
 use crate::config::Config;
@@ -63,6 +64,11 @@ impl MetadataServer {
     /// Its id is 0 if it is in another PID namespace.
     pub fn process(&self) -> Result<Option<Pid>> {
         disk::lock_holder(&self.data_path)
+    }
+
+    /// Like [`MetadataServer::process`], but not one that is past running again.
+    pub fn living_process(&self) -> Result<Option<Pid>> {
+        Ok(self.process()?.filter(|&pid| !procfs::is_dying(pid)))
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
@@ -149,6 +155,14 @@ impl MetadataServer {
         self.signal(Signal::SIGHUP)
     }
 
+    /// The process may outlast this, but will acknowledge nothing more.
+    pub fn kill(&self) -> Result<()> {
+        if self.living_process()?.is_some() && disk::is_full(&self.data_path) {
+            bail!("{} is full or read-only, so the last changes may be only in memory", self.data_path.display());
+        }
+        self.signal(Signal::SIGKILL)
+    }
+
     /// Also stops a server that someone else starts meanwhile.
     pub fn stop(&self) -> Result<()> {
         while let Some(pid) = self.process()? {
@@ -167,7 +181,7 @@ impl MetadataServer {
         let mut explained = Vec::new();
         while self.process()? == Some(pid) {
             let now = sys::now();
-            let activity = cpu_ticks_unless_in_io(pid);
+            let activity = procfs::cpu_ticks_unless_in_io(pid);
             if !disk::has_room_for_dump(&self.data_path) {
                 active_at = now + DUMP_RETRY_PERIOD;
             } else if activity.is_none() || activity != last_activity {
@@ -200,14 +214,4 @@ impl MetadataServer {
             "it is closing connections, about to retry its dump, freeing memory, or stuck".to_owned()
         }
     }
-}
-
-/// `None` if it can't be told, or if the process or a child that dumps for it may be at work.
-fn cpu_ticks_unless_in_io(pid: Pid) -> Option<u64> {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
-    let children = std::fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    // proc_pid_stat(5), counting from the state: user and system time are fields 11 and 12.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let busy = matches!(*fields.first()?, "D" | "R") || (fields[0] == "S" && !children.is_empty());
-    (!busy).then(|| fields.iter().skip(11).take(2).filter_map(|ticks| ticks.parse::<u64>().ok()).sum())
 }

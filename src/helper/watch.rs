@@ -4,8 +4,10 @@ use super::admin::{Admin, Status};
 use super::changelog;
 use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
 use super::output::{print, say};
+use super::procfs;
 use super::server::MetadataServer;
 use super::snapshots::LogSnapshots;
+use super::worker::Worker;
 use crate::config::Config;
 use crate::helper_output::{ALERT_GREETING, watch_line};
 use crate::node::{Server, ServerState};
@@ -13,12 +15,19 @@ use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::Result;
 use nix::unistd::Pid;
-use std::io::{BufRead, ErrorKind};
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::net::TcpStream;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
 /// How long a probe waits for the server before it says `silent`.
 const ANSWER_TIME: Duration = ms(1000);
+/// Meanwhile it looks this often whether the server has been killed.
+const DEATH_CHECK_PERIOD: Duration = ms(10);
+/// The kernel accepts a connection at once, unless the queue of a hung server is full.
+const CONNECT_TIME: Duration = ms(100);
+/// How long it waits for the end of the change log, which is in the page cache unless the disk is in trouble.
+const LOG_WAIT: Duration = ms(200);
 /// How long it waits for the version on disk before it answers without.
 const DISK_WAIT: Duration = ms(50);
 /// Between probes that the daemon did not ask for. They also keep the server from closing an idle connection.
@@ -33,6 +42,9 @@ struct Watcher<'a> {
     /// The server's process, and its last answer.
     process: Option<Pid>,
     answer: Option<Status>,
+    log_reader: Worker<Option<u64>>,
+    /// The last answer of a master that has since died, and then how far its log goes.
+    crash: Option<(Status, Option<u64>)>,
     /// How the server looked at the last snapshot of its logs.
     snapshot_of: Option<(ServerState, Option<Status>)>,
     on_disk: Option<(Fingerprint, u64)>,
@@ -47,6 +59,8 @@ pub fn run(config: &Config) -> Result<()> {
         admin: None,
         process: None,
         answer: None,
+        log_reader: Worker::default(),
+        crash: None,
         snapshot_of: None,
         on_disk: None,
         query: None,
@@ -88,7 +102,7 @@ pub fn run(config: &Config) -> Result<()> {
 
 impl Watcher<'_> {
     fn probe(&mut self) -> Result<Server> {
-        let status = match self.admin.as_mut().map(Admin::status) {
+        let status = match self.admin.as_ref().map(|admin| ask_status(admin, self.process)) {
             Some(Ok(status)) => status,
             Some(Err(error)) if error.kind() == ErrorKind::TimedOut => {
                 self.admin = None;
@@ -110,13 +124,34 @@ impl Watcher<'_> {
 
     /// A master logs each change before it acknowledges it, so its log shows how far it has come.
     /// A shadow's may hold changes that it has yet to apply.
-    fn unanswered(&self, state: ServerState) -> Server {
-        let master = self.answer.filter(|answer| answer.state == ServerState::Master);
-        let version = master.zip(self.server.as_ref()).and_then(|(answer, server)| {
-            let logged = changelog::version(&server.data_path).ok().flatten();
-            logged.max(Some(answer.version))
-        });
+    fn unanswered(&mut self, state: ServerState) -> Server {
+        let version = match (self.crash, self.master_answer()) {
+            (Some((_, Some(version))), _) => Some(version),
+            (Some((answer, None)), _) => {
+                // A log that ends before the last answer has lost changes, as on a full disk.
+                let logged = self.logged_version().filter(|&logged| logged >= answer.version);
+                self.crash = Some((answer, logged));
+                logged
+            }
+            (None, Some(answer)) => self.logged_version().max(Some(answer.version)),
+            (None, None) => None,
+        };
         Server { state, version, ..Server::default() }
+    }
+
+    fn master_answer(&self) -> Option<Status> {
+        self.answer.filter(|answer| answer.state == ServerState::Master)
+    }
+
+    fn logged_version(&mut self) -> Option<u64> {
+        let folder = &self.server.as_ref()?.data_path;
+        // What a hanging disk has held up is out of date. While it still hangs, there is no point in waiting again.
+        self.log_reader.result_by(Time::ZERO);
+        if self.log_reader.source().is_some() {
+            return None;
+        }
+        self.log_reader.start(|| changelog::version(folder).ok().flatten()).ok()?;
+        self.log_reader.result_by(sys::now() + LOG_WAIT)?
     }
 
     /// A server that follows no master may have its logs replaced by the next one that it reaches.
@@ -151,28 +186,32 @@ impl Watcher<'_> {
         self.admin = None;
         // A new server may have a new configuration.
         let server = self.server.insert(MetadataServer::new(self.config)?);
-        let process = server.process()?;
-        if std::mem::replace(&mut self.process, process) != process {
+        let Some(process) = server.living_process()? else { return Ok(Err(self.note_death())) };
+        self.crash = None;
+        if self.process.replace(process) != Some(process) {
             self.answer = None;
         }
-        if process.is_none() {
-            return Ok(Err(ServerState::Dead));
-        }
-        if let Ok(mut admin) = Admin::connect(server.address()?, ANSWER_TIME)
-            && let Ok(status) = admin.status()
+        if let Ok(admin) = Admin::connect(server.address()?, CONNECT_TIME)
+            && let Ok(status) = ask_status(&admin, self.process)
         {
             self.admin = Some(admin);
             return Ok(Ok(status));
         }
         let deadline: Time = sys::now() + EXIT_WAIT;
-        while server.process()?.is_some() {
+        while server.living_process()?.is_some() {
             if sys::now() >= deadline {
                 return Ok(Err(ServerState::Silent));
             }
             std::thread::sleep(EXIT_WAIT / 20);
         }
+        Ok(Err(self.note_death()))
+    }
+
+    fn note_death(&mut self) -> ServerState {
+        self.crash = self.master_answer().map(|answer| (answer, None)).or(self.crash);
+        self.process = None;
         self.answer = None;
-        Ok(Err(ServerState::Dead))
+        ServerState::Dead
     }
 
     /// `None` while it is being worked out.
@@ -193,5 +232,39 @@ impl Watcher<'_> {
             say(&error);
             self.last_error = error;
         }
+    }
+}
+
+fn ask_status(admin: &Admin, process: Option<Pid>) -> io::Result<Status> {
+    Admin(WhileAlive { stream: &admin.0, process, deadline: sys::now() + ANSWER_TIME }).status()
+}
+
+/// A connection that ends when the server is killed, and not only when it has freed its memory.
+struct WhileAlive<'a> {
+    stream: &'a TcpStream,
+    process: Option<Pid>,
+    deadline: Time,
+}
+
+impl Read for WhileAlive<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while !sys::wait_readable(&[self.stream.as_fd()], sys::now() + DEATH_CHECK_PERIOD)[0] {
+            if self.process.is_some_and(procfs::is_dying) {
+                return Ok(0);
+            } else if sys::now() >= self.deadline {
+                return Err(ErrorKind::TimedOut.into());
+            }
+        }
+        self.stream.read(buffer)
+    }
+}
+
+impl Write for WhileAlive<'_> {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        self.stream.write(buffer)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
     }
 }

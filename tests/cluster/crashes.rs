@@ -1,3 +1,188 @@
 //! A master whose process dies gives its last changes to the shadows.
 
-crate::tests! {}
+use crate::failover::GENTLY;
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::watch::Watch;
+use crate::rig::{lan, run, stand_in, wait_for, wait_until};
+use leil_uraft::node::ServerState;
+use nix::sys::signal::Signal;
+use nix::sys::stat::Mode;
+use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+use std::os::unix::fs::MetadataExt;
+use std::process::Child;
+
+crate::tests! {
+    watch_tells_how_far_a_dead_masters_log_goes: StandIn,
+    a_hanging_or_short_log_leaves_the_version_out: StandIn,
+    shadows_are_fed_from_the_log_of_a_hung_master: Both + "nft" + "ss",
+    only_a_shadow_that_can_continue_is_fed: StandIn,
+    send_changes_fails_where_it_cannot_help: StandIn,
+}
+
+fn helper(host: &Host, verb: &str) {
+    run(&mut host.tool("leil-uraft-helper", verb));
+}
+
+/// Servers with no daemon. Host 0 is master, and the others follow it.
+pub fn servers_alone(size: usize, server: Server) -> Cluster {
+    let cluster = Cluster::new(size, server);
+    cluster[0].start_server();
+    helper(&cluster[0], "promote");
+    for host in &cluster.hosts[1..] {
+        host.start_server();
+        await_following(host);
+    }
+    cluster
+}
+
+pub fn await_following(host: &Host) {
+    wait_until("a shadow to follow", || {
+        host.server_status().is_some_and(|status| status.state == ServerState::Shadow && status.version > 0)
+    });
+}
+
+fn version(host: &Host) -> u64 {
+    wait_for("the server to answer", || host.server_status()).version
+}
+
+fn send_changes(host: &Host) -> Child {
+    host.tool("leil-uraft-helper", "send-changes").stderr(host.log_file()).spawn().unwrap()
+}
+
+/// No more changes arrive on the connections that the shadows have now. A reset does, and new connections work.
+fn hold_up_replication(cluster: &Cluster, master: usize) {
+    let listing = run(cluster[master].command("ss").args(["-Htn", "state", "established", "sport = :9419"]));
+    let peers = listing.lines().filter_map(|line| line.split_whitespace().last()?.rsplit_once(':'));
+    let rules: Vec<_> =
+        peers.map(|(ip, port)| format!("ip daddr {ip} tcp sport 9419 tcp dport {port} tcp flags & rst == 0")).collect();
+    assert!(!rules.is_empty(), "no shadow is connected");
+    lan::drop_matching(&rules);
+}
+
+fn lines(numbers: std::ops::Range<u64>) -> String {
+    numbers.map(|number| format!("{number}: 7|WRITE(a: b)\n")).collect()
+}
+
+fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
+    let cluster = servers_alone(2, server);
+    Client::start(&cluster, GENTLY).stop();
+    let [mut master, mut shadow] = [0, 1].map(|host| Watch::start(&cluster[host]));
+    master.await_words("role=master");
+    shadow.await_words("role=shadow");
+    // Its last whole line is in the log before, and was written after its last answer.
+    fs::write(cluster[0].data("changelog.sfs.1"), lines(1..5000)).unwrap();
+    fs::write(cluster[0].data("changelog.sfs"), "5000: 7|WRI").unwrap();
+    for host in &cluster.hosts {
+        host.signal_server(Signal::SIGKILL);
+    }
+    assert_eq!(shadow.await_words("dead"), "dead");
+    assert_eq!(master.await_words("dead version=5000"), "dead version=5000");
+    cluster[0].start_server();
+    master.await_words("role=disconnected");
+    cluster[0].signal_server(Signal::SIGKILL);
+    assert_eq!(master.await_words("dead"), "dead");
+}
+
+fn a_hanging_or_short_log_leaves_the_version_out(server: Server) {
+    let cluster = servers_alone(1, server);
+    Client::start(&cluster, GENTLY).stop();
+    let [mut first, mut second] = [(); 2].map(|()| Watch::start(&cluster[0]));
+    first.await_words("role=master");
+    second.await_words("role=master");
+    let log = cluster[0].data("changelog.sfs");
+    // Opening it waits for a writer, and none comes.
+    fs::remove_file(&log).unwrap();
+    nix::unistd::mkfifo(&log, Mode::S_IRWXU).unwrap();
+    cluster[0].signal_server(Signal::SIGKILL);
+    assert_eq!(first.await_words("dead"), "dead");
+    assert_eq!(first.ask(), "dead");
+    drop(first);
+    let draft = cluster[0].data("draft");
+    let stuck = cluster[0].data("stuck");
+    fs::write(&draft, lines(1..3)).and_then(|()| fs::hard_link(&log, &stuck)).unwrap();
+    fs::rename(draft, &log).unwrap();
+    let _writer = fs::File::options().read(true).write(true).open(stuck).unwrap();
+    for _ in 0..10 {
+        assert_eq!(second.await_words("dead"), "dead");
+    }
+    fs::write(&log, lines(1..5000)).unwrap();
+    second.await_words("dead version=5000");
+}
+
+fn shadows_are_fed_from_the_log_of_a_hung_master(server: Server) {
+    let cluster = servers_alone(3, server);
+    let mut watch = Watch::start(&cluster[0]);
+    let client = Client::start(&cluster, GENTLY);
+    hold_up_replication(&cluster, 0);
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+    watch.await_words("role=master");
+    let reached = version(&cluster[0]);
+    cluster[0].signal_server(Signal::SIGSTOP);
+    watch.await_words("silent");
+    assert!(version(&cluster[1]) < reached && version(&cluster[2]) < reached);
+    let downloads = || [1, 2].map(|host| fs::metadata(cluster[host].data("metadata.sfs")).unwrap().ino());
+    let before = downloads();
+    let mut sender = send_changes(&cluster[0]);
+    let last = wait_for("the last version", || watch.ask().strip_prefix("dead version=")?.parse::<u64>().ok());
+    assert!(last >= reached);
+    wait_until("the shadows to have it all", || version(&cluster[1]) == last && version(&cluster[2]) == last);
+    cluster[0].await_log(&format!("to {last}"));
+    assert!(TcpStream::connect((cluster.floating, 9421)).is_err());
+    sender.kill().and_then(|()| sender.wait()).unwrap();
+    helper(&cluster[0], "drop-ip");
+    helper(&cluster[1], "promote");
+    lan::drop_matching(&[]);
+    await_following(&cluster[2]);
+    assert_eq!(downloads(), before, "a shadow downloaded the metadata again");
+}
+
+fn only_a_shadow_that_can_continue_is_fed(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let host = &cluster[0];
+    host.write_config();
+    fs::write(host.data("changelog.sfs.2"), lines(1..10) + &lines(20..30)).unwrap();
+    fs::write(host.data("changelog.sfs.1"), lines(30..200_000)).unwrap();
+    fs::write(host.data("changelog.sfs"), lines(200_000..200_005) + "200005: 7|WR").unwrap();
+    let mut sender = send_changes(host);
+    let connect = || wait_for("the port to open", || TcpStream::connect((host.ip, 9419)).ok());
+    let register = |version| {
+        let mut stream = connect();
+        stream.write_all(&stand_in::registration(version)).unwrap();
+        stream
+    };
+    let _never_reads = register(20);
+    let _silent: Vec<_> = (0..100).map(|_| connect()).collect();
+    for junk in [&b"GET / HTTP/1.1\r\nHost: example\r\n\r\n"[..], &[0xff; 5000], &[0, 0, 4]] {
+        let _ = connect().write_all(junk);
+    }
+    for version in [0, 5, 19, 200_006, u64::MAX] {
+        assert!(stand_in::read_frame(register(version)).is_err(), "a shadow at {version} got a reply");
+    }
+    for version in [200_005, 200_004, 199_990, 20] {
+        let mut stream = std::io::BufReader::new(register(version));
+        assert!(stand_in::read_frame(&mut stream).unwrap().1.ends_with(&version.to_be_bytes()));
+        let frames = std::iter::from_fn(|| stand_in::read_frame(&mut stream).ok());
+        let received: String = frames.map(|(_, body)| stand_in::change_line(&body)).collect();
+        assert!(received == lines(version..200_005), "a shadow at {version} got other changes");
+    }
+    host.await_log("is at version 19, from which the change logs don't lead to 200005");
+    sender.kill().and_then(|()| sender.wait()).unwrap();
+}
+
+fn send_changes_fails_where_it_cannot_help(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let host = &cluster[0];
+    host.write_config();
+    assert_eq!(send_changes(host).wait().unwrap().code(), Some(1));
+    host.await_log("hold no change to send");
+    fs::write(host.data("changelog.sfs"), lines(1..3)).unwrap();
+    let config = host.read("sfsmaster.cfg") + "MATOML_LISTEN_HOST = 192.0.2.99\nMATOML_LISTEN_PORT = 9500\n";
+    fs::write(host.folder.join("sfsmaster.cfg"), config).unwrap();
+    assert_eq!(send_changes(host).wait().unwrap().code(), Some(1));
+    host.await_log("cannot listen for shadows on 192.0.2.99:9500");
+}

@@ -2,6 +2,7 @@
 
 use leil_uraft::helper::MasterConfig;
 use leil_uraft::helper::admin::{Admin, Status};
+use leil_uraft::helper::replication::{Registration, change_frame};
 use leil_uraft::node::ServerState;
 use std::io::{Cursor, Read, Result, Write};
 
@@ -63,6 +64,16 @@ fn refusals_and_strange_answers_are_named() {
     assert!(quick_stop("00000618 00000005 00000000 01").contains("no shadow"));
     assert!(quick_stop("").contains("closed the connection"));
     assert!(quick_stop("48545450 2f312e31").contains("not in the admin protocol"));
+}
+
+#[test]
+fn a_shadow_is_answered_as_a_master_answered_it() {
+    let request = bytes("00000429 00000014 00000000 00040700 0000ea60 0000000000000003");
+    let registration = Registration::parse(&request).unwrap();
+    assert_eq!((registration.version, request.len()), (3, Registration::BYTES));
+    assert_eq!(registration.acceptance(), bytes("0000042a 00000010 00000001 00040700 0000000000000003"));
+    assert_eq!(change_frame(3, b"1|A"), bytes("00000033 0000000d ff 0000000000000003 317c41 00"));
+    assert_eq!(Registration::parse(&request[..27]), None);
 }
 
 #[test]

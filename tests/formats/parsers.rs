@@ -2,6 +2,7 @@
 
 use leil_uraft::config::Config;
 use leil_uraft::helper::MasterConfig;
+use leil_uraft::helper::replication::Registration;
 use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
@@ -32,6 +33,13 @@ pub fn helper_output(bytes: &[u8]) {
     assert_eq!((parse_alive(&noisy), parse_version(&noisy)), (parse_alive(&text), parse_version(&text)));
     if let Some((server, ask)) = parse_watch_line(&text) {
         assert_eq!(parse_watch_line(&watch_line(&server, ask)), Some((server, ask)));
+    }
+}
+
+/// What the metadata server and its peers send.
+pub fn server_output(bytes: &[u8]) {
+    if let Some(registration) = Registration::parse(bytes) {
+        assert_eq!(registration.acceptance().last_chunk::<8>(), bytes.last_chunk());
     }
 }
 

@@ -76,6 +76,7 @@ proptest! {
     fn any_bytes(bytes in prop::collection::vec(any::<u8>(), 0..200)) {
         parsers::config(&bytes);
         parsers::helper_output(&bytes);
+        parsers::server_output(&bytes);
         parsers::frames(&bytes);
     }
 }

@@ -13,6 +13,7 @@ pub mod sandbox;
 pub mod stand_in;
 pub mod tap;
 pub mod upstream;
+pub mod watch;
 
 use std::path::PathBuf;
 use std::process::Command;

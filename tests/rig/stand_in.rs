@@ -7,7 +7,7 @@ use md5::{Digest, Md5};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -15,6 +15,8 @@ use std::time::Duration;
 
 /// A frame that the real protocol lacks: make one change.
 pub const WRITE: u32 = 0x7001;
+/// Another: all that a shadow would download, as JSON.
+const DOWNLOAD: u32 = 0x7002;
 pub const LOADING: &str = "fault-loading";
 pub const CRASHES: &str = "fault-crashes";
 pub const IGNORES_SIGTERM: &str = "fault-ignores-sigterm";
@@ -33,6 +35,10 @@ const ASK_CHALLENGE: u32 = 0x611;
 const LOG_IN: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
+// The replication protocol.
+const REGISTER_SHADOW: u32 = 0x429;
+const CHANGE: u32 = 0x33;
+const SOFTWARE: [u8; 4] = [0, 4, 7, 0];
 const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 /// Newest first.
 const LOGS: [&str; 3] = ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"];
@@ -52,10 +58,41 @@ struct State {
 }
 
 impl State {
-    fn changes_from(&self, version: u64) -> Option<String> {
+    fn changes_from(&self, version: u64) -> Option<Vec<u8>> {
         let count = self.version.checked_sub(version)? as usize;
-        Some(self.recent[self.recent.len().checked_sub(count)?..].concat())
+        Some(self.recent[self.recent.len().checked_sub(count)?..].iter().flat_map(|line| change_frame(line)).collect())
     }
+}
+
+pub fn frame(kind: u32, body: &[&[u8]]) -> Vec<u8> {
+    let body = body.concat();
+    [[kind, body.len() as u32].map(u32::to_be_bytes).as_flattened(), &body].concat()
+}
+
+pub fn read_frame(mut stream: impl Read) -> io::Result<(u32, Vec<u8>)> {
+    let mut header = [[0; 4]; 2];
+    stream.read_exact(header.as_flattened_mut())?;
+    let [kind, length] = header.map(u32::from_be_bytes);
+    let mut body = Vec::new();
+    stream.take(length.into()).read_to_end(&mut body)?;
+    if body.len() == length as usize { Ok((kind, body)) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+}
+
+/// What a shadow at `version` sends first.
+pub fn registration(version: u64) -> Vec<u8> {
+    frame(REGISTER_SHADOW, &[&[0; 4], &SOFTWARE, &60_000u32.to_be_bytes(), &version.to_be_bytes()])
+}
+
+fn change_frame(line: &str) -> Vec<u8> {
+    let (number, text) = line.trim_end().split_once(": ").unwrap();
+    frame(CHANGE, &[&[0xff], &number.parse::<u64>().unwrap().to_be_bytes(), text.as_bytes(), &[0]])
+}
+
+/// The line of the change log that a frame's body carries.
+pub fn change_line(body: &[u8]) -> String {
+    let [0xff, rest @ .., 0] = body else { panic!("{body:?} is not a change") };
+    let (number, text) = rest.split_first_chunk().unwrap();
+    format!("{}: {}\n", u64::from_be_bytes(*number), String::from_utf8_lossy(text))
 }
 
 struct Server {
@@ -204,27 +241,31 @@ impl Server {
         });
     }
 
-    /// Sends a line of JSON with the `Download`, if one is needed, and then each change.
+    /// Sends the `Download`, if one is needed, and then each change.
     /// That is decided by the shadow's version alone, so a copy that has forked goes unnoticed.
     fn adopt_shadow(&self, mut shadow: TcpStream) -> io::Result<()> {
-        let mut bytes = [0; 8];
-        shadow.read_exact(&mut bytes)?;
-        let theirs = u64::from_be_bytes(bytes);
+        let (REGISTER_SHADOW, body) = read_frame(&shadow)? else { return Ok(()) };
+        let theirs = u64::from_be_bytes(*body.last_chunk().unwrap());
         let state = self.state.lock().unwrap();
         if !state.master {
             return Ok(());
         }
         let read = |log| fs::read_to_string(self.folder.join(log)).unwrap_or_default();
-        let missed = state.changes_from(theirs).filter(|_| theirs > 0);
-        let download: Option<Download> = missed.is_none().then(|| (state.version, [LOGS[0], LOGS[1]].map(read)));
+        let (from, first) = match state.changes_from(theirs).filter(|_| theirs > 0) {
+            Some(missed) => (theirs, missed),
+            None => {
+                let download: Download = (state.version, [LOGS[0], LOGS[1]].map(read));
+                (state.version, frame(DOWNLOAD, &[&serde_json::to_vec(&download)?]))
+            }
+        };
         let sent = state.version;
         drop(state);
-        shadow
-            .write_all(format!("{}\n{}", serde_json::to_string(&download)?, missed.unwrap_or_default()).as_bytes())?;
+        let reply = frame(REGISTER_SHADOW + 1, &[&1u32.to_be_bytes(), &SOFTWARE, &from.to_be_bytes()]);
+        shadow.write_all(&[reply, first].concat())?;
         let mut state = self.state.lock().unwrap();
         // A shadow that has vanished must not stall the master.
         shadow.set_nonblocking(true)?;
-        shadow.write_all(state.changes_from(sent).unwrap().as_bytes())?;
+        shadow.write_all(&state.changes_from(sent).unwrap())?;
         state.shadows.push(shadow);
         Ok(())
     }
@@ -232,25 +273,28 @@ impl Server {
     fn follow(&self) -> io::Result<()> {
         let mut master =
             TcpStream::connect_timeout(&SocketAddr::new(self.master_host, 9419), Duration::from_millis(200))?;
-        master.write_all(&self.state.lock().unwrap().version.to_be_bytes())?;
+        master.write_all(&registration(self.state.lock().unwrap().version))?;
         let mut master = BufReader::new(master);
         let mut pending = Vec::new();
         loop {
-            let mut line = String::new();
-            master.read_line(&mut line)?;
+            pending.push(read_frame(&mut master)?);
             let mut state = self.state.lock().unwrap();
-            if state.master || !line.ends_with('\n') {
+            if state.master {
                 return Ok(());
             }
-            pending.push(line);
             if self.has(STALLED) || self.has(LOADING) {
                 continue;
             }
-            for line in pending.drain(..) {
-                if std::mem::replace(&mut state.connected, true) {
-                    self.apply(&mut state, line);
-                } else if let Some(download) = serde_json::from_str(&line)? {
-                    self.load(&mut state, download)?;
+            for (kind, body) in pending.drain(..) {
+                match kind {
+                    CHANGE => {
+                        let line = change_line(&body);
+                        assert!(line.starts_with(&format!("{}: ", state.version)), "{line} is out of turn");
+                        self.apply(&mut state, line);
+                    }
+                    DOWNLOAD => self.load(&mut state, serde_json::from_slice(&body)?)?,
+                    // The reply to the registration. With any other version than its own, a download must follow.
+                    _ => state.connected = state.version > 0 && body.ends_with(&state.version.to_be_bytes()),
                 }
             }
         }
@@ -265,6 +309,7 @@ impl Server {
         state.log = None;
         state.recent.clear();
         state.version = version;
+        state.connected = true;
         Ok(())
     }
 
@@ -304,7 +349,7 @@ impl Server {
                     let change =
                         format!("{}: {}|WRITE({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
                     self.apply(&mut state, change.clone());
-                    state.shadows.retain_mut(|shadow| shadow.write_all(change.as_bytes()).is_ok());
+                    state.shadows.retain_mut(|shadow| shadow.write_all(&change_frame(&change)).is_ok());
                     state.version.to_be_bytes().to_vec()
                 }
                 _ => return Ok(()),

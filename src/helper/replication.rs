@@ -1,0 +1,39 @@
+//! The protocol between a master and its shadows, on the MATOML port.
+
+use super::admin::frame;
+
+const REGISTER: u32 = 0x429;
+const REGISTERED: u32 = 0x42a;
+const CHANGE: u32 = 0x33;
+
+/// The first frame that a shadow sends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Registration {
+    pub software: u32,
+    /// The number of the first change that it lacks, or 0 if it has nothing to continue from.
+    pub version: u64,
+}
+
+impl Registration {
+    pub const BYTES: usize = 28;
+
+    pub fn parse(bytes: &[u8]) -> Option<Registration> {
+        let body = bytes.strip_prefix([REGISTER, 20, 0].map(u32::to_be_bytes).as_flattened())?;
+        let (software, rest) = body.split_first_chunk()?;
+        let (_timeout, version) = rest.split_first_chunk::<4>()?;
+        Some(Registration {
+            software: u32::from_be_bytes(*software),
+            version: u64::from_be_bytes(version.try_into().ok()?),
+        })
+    }
+
+    /// Names the shadow's own version, since any other makes it drop what it has loaded.
+    pub fn acceptance(self) -> Vec<u8> {
+        frame(REGISTERED, &[&1u32.to_be_bytes(), &self.software.to_be_bytes(), &self.version.to_be_bytes()])
+    }
+}
+
+/// `text` is what follows the number in the change log.
+pub fn change_frame(number: u64, text: &[u8]) -> Vec<u8> {
+    frame(CHANGE, &[&[0xff], &number.to_be_bytes(), text, &[0]])
+}
