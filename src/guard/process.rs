@@ -88,7 +88,7 @@ impl Process<'_> {
         match ending {
             Ending::SaidAlive => log::warn!("guard: the floating IP still leads here after drop-ip; trying again"),
             Ending::Failure => log::warn!("guard: {} failed: {exit}", running.verb.name()),
-            Ending::Success => {}
+            Ending::Success | Ending::SaidDead | Ending::NoSuchVerb => {}
         }
         self.policy.verb_ended(sys::now(), ending);
     }
@@ -203,8 +203,9 @@ impl Running {
         let lacks_verb = self.output.is_usage() || exit == Exit::Status(2);
         match self.output.alive().filter(|_| is_check) {
             Some(true) => Ending::SaidAlive,
-            Some(false) => Ending::Success,
-            None if exit.succeeded() || (is_check && lacks_verb) => Ending::Success,
+            Some(false) => Ending::SaidDead,
+            None if is_check && (exit.succeeded() || lacks_verb) => Ending::NoSuchVerb,
+            None if exit.succeeded() => Ending::Success,
             None => Ending::Failure,
         }
     }

@@ -31,6 +31,7 @@ pub enum Event {
     LeaseEnded { grace: Duration },
     LeaseRegained { term: u64 },
     TermRaised { term: u64, peer: NodeName, peers_term: u64 },
+    GivingWay(Withdrawal),
     SteppedDown { term: u64, cause: Cause, successor: Option<NodeName> },
     Voted { candidate: NodeName, term: u64 },
     Refused { node: NodeName, refusal: Refusal<NodeRef> },
@@ -87,7 +88,7 @@ pub enum Event {
     BackingOff(Duration),
 }
 
-/// Why a candidate gives up.
+/// Why a candidate gives up, or a leader gives way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Withdrawal {
     Unfit(Obstacle),
@@ -95,6 +96,7 @@ pub enum Withdrawal {
     Refused,
     Unanswered,
     ListChanged,
+    LaterMaster,
     OtherStands(NodeName),
     OtherLeads(NodeName),
     HigherTerm(NodeName, u64),

@@ -22,7 +22,7 @@ pub struct Ancestor {
     pub served: bool,
 }
 
-/// Why a leader's time ended, and so why the next was elected.
+/// Why a leader's time ended, and so why the next was elected. Those about its host or server are its *faults*.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cause {
     #[default]
@@ -39,7 +39,19 @@ pub enum Cause {
     Shutdown,
     Switchover,
     Drain,
-    Forced,
+    PromoteCommand,
+}
+
+impl Cause {
+    /// The server itself is sound, and may resume as master.
+    pub fn spares_the_server(self) -> bool {
+        use Cause::*;
+        match self {
+            ServerDied | ServerHung | ServerNotMaster | PromotionFailed | AddressFailed => false,
+            NoCarrier | NoGuard => true,
+            Start | LeaderSilent | QuorumLost | Shutdown | Switchover | Drain | PromoteCommand => true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -29,8 +29,8 @@ pub struct Message {
     pub floor: FloorReport,
     pub release: Option<Release>,
     /// The sender's member list in memory, and on disk.
-    pub held: ConfigProgress,
-    pub stored: ConfigProgress,
+    pub list_held: ConfigProgress,
+    pub list_stored: ConfigProgress,
     pub body: Body,
 }
 
@@ -110,8 +110,8 @@ pub struct NodeState {
     pub past_cold_start: bool,
     /// It may stand although its copy is not fresh enough: an operator said so, or no copy is better.
     pub ignores_floor: bool,
-    /// It may have made a promise before its restart, so for now no release frees it to back another node.
-    pub just_started: bool,
+    /// It or its leader has just restarted, so for now no release frees it to back another node.
+    pub promise_is_binding: bool,
     /// Its state file was unreadable, and it has yet to learn again what that held.
     pub state_lost: bool,
     /// That file said which timeline its copy is on, and the copy has not been reloaded since.
@@ -186,7 +186,7 @@ pub struct PeerConfig {
     pub election_max_ms: u32,
     pub heartbeat_ms: u32,
     pub flags: ClusterFlags,
-    /// The serial of the flags that are on its disk. The first release doesn't say.
+    /// The serial of the flags that are on its disk. 0.1.0 doesn't say.
     pub flags_stored: Option<u64>,
 }
 

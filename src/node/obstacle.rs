@@ -5,8 +5,8 @@ use super::params::NodeId;
 
 /// Why a node is unfit to lead. It tells its peers, who then count it out.
 ///
-/// A fault of the host or its server is found by `Service::obstacle`, and what follows from the
-/// cluster's state by `eligibility::obstacle`.
+/// Those about the host or its server come from `Service::obstacle`, and those that follow from the cluster's
+/// state from `eligibility::obstacle`. What unseats a node that leads already is a `Cause`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Obstacle {
     Elector,

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-/// A member is known by its UDP address, never by its place in a list.
+/// A member is known by its UDP address. Its index in the list, which operators call its id, is only for show.
 pub type NodeId = SocketAddr;
 
 pub const MAX_MEMBERS: usize = 31;
@@ -55,6 +55,7 @@ pub struct Timing {
     pub promise: Duration,
     pub election_max: Duration,
     pub heartbeat: Duration,
+    /// `QUORUM_LOSS_GRACE_HEARTBEATS`, as a time.
     pub grace: Duration,
     /// `None` is a quarter of each promise.
     pub fence: Option<Duration>,
@@ -65,9 +66,14 @@ pub struct Timing {
     pub address_check_period: Option<Duration>,
 }
 
+/// The part of a promise that is set aside for the fence.
+pub fn fence_time(promise: Duration, configured: Option<Duration>) -> Duration {
+    configured.unwrap_or(promise / 4)
+}
+
 impl Timing {
     pub fn fence_time(&self) -> Duration {
-        self.fence.unwrap_or(self.promise / 4)
+        fence_time(self.promise, self.fence)
     }
 
     /// A peer that should speak every heartbeat counts as gone after this.

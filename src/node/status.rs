@@ -29,8 +29,8 @@ pub struct ServiceStatus {
     /// The floating IP is where a leader's should be, as far as anyone can tell.
     pub address_in_place: bool,
 
-    /// `promote` succeeded and the server has been master ever since.
-    pub serving: bool,
+    /// `promote` succeeded and the server has been master ever since, with or without the address.
+    pub promoted: bool,
     /// `promote` has added the address, so clients may be writing, but it is slow to end or has failed.
     pub exposed: bool,
     pub promotion: Promotion,

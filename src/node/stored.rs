@@ -5,7 +5,8 @@ use super::member_list::{ConfigProgress, MemberList};
 use super::params::{Kind, NodeId};
 use super::request::ClusterFlags;
 
-/// The runtime file. Losing it costs one promise period of silence.
+/// The runtime file. It outlasts the daemon but not the host, whose boot takes longer than any promise.
+/// Without it a node backs nobody for one promise of the length that is now configured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RuntimeState {
     /// The only node to which a promise may still run.

@@ -11,8 +11,8 @@ pub enum Timer {
     Hello,
     /// The promise that this node has made, to its leader or anyone else, ends.
     PromiseEnd,
-    /// So does the part of it that dates from before a restart.
-    StartupSilenceEnd,
+    /// So does the part of it that dates from before a restart of either node, and that no release ends.
+    BindingPromiseEnd,
     /// A few heartbeats are missing, so a follower reads its version in case of an election.
     MissedHeartbeats,
     /// A leader that this node could not back has fallen silent.

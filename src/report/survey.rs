@@ -39,7 +39,7 @@ pub fn snapshot(view: &View) -> Snapshot {
         admission: leaders_state.filter(|_| leader.is_some()).and_then(|state| state.server.admission),
         refreshing: index_of(view.refresh_order().map(|order| order.node)),
         voted_for: index_of(view.term.voted_for()),
-        promised_to_other: view.leases.may_back(view.now, view.me(), true).is_err(),
+        promised_to_other: view.leases.may_back_self(view.now).is_err(),
         uptime_ms: millis(uptime),
         heartbeats_since_start: micros(uptime) / micros(view.timing().heartbeat).max(1),
         floating_ips: view.params.floating_ips.clone(),

@@ -8,10 +8,10 @@ use super::{later, v1};
 use crate::node;
 
 structs! {
-    v1::Message = node::Message { incarnation, term, state, history, release, held, stored, body } + { floor }
+    v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor }
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
-        warm = past_cold_start, accepts_loss = ignores_floor, bound = just_started
+        warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
     } + { state_lost, timeline_lost, fencing, address_missing, refresh, refreshed }
     v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision }
@@ -130,7 +130,7 @@ enums! {
         Shutdown = Shutdown,
         Switchover = Switchover,
         Drain = Drain,
-        Forced = Forced,
+        Forced = PromoteCommand,
     } + later::Cause {
         NoGuard = NoGuard => v1::Cause::AddressFailed,
     }

@@ -60,7 +60,7 @@ pub fn message(body: Body) -> Message {
         readiness: Readiness::Leading,
         past_cold_start: true,
         ignores_floor: false,
-        just_started: false,
+        promise_is_binding: false,
         state_lost: false,
         timeline_lost: false,
         fencing: false,
@@ -75,8 +75,8 @@ pub fn message(body: Body) -> Message {
         state,
         history,
         release: None,
-        held: ConfigProgress::default(),
-        stored: ConfigProgress::default(),
+        list_held: ConfigProgress::default(),
+        list_stored: ConfigProgress::default(),
         body,
         floor: FloorReport::default(),
     }
@@ -186,7 +186,8 @@ fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize 
         flags: ClusterFlags { serial: count, paused: true, drained: vec![member; members] },
         flags_stored: None,
     };
-    let mut longest = Message { incarnation: u64::MAX, term: count, held: mark, stored: mark, ..message(Body::Update) };
+    let mut longest =
+        Message { incarnation: u64::MAX, term: count, list_held: mark, list_stored: mark, ..message(Body::Update) };
     longest.state.priority = u32::MAX;
     longest.state.server.version = Some(u64::MAX);
     longest.state.timeline = timeline;

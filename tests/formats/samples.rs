@@ -29,7 +29,7 @@ const CAUSES: [Cause; 13] = {
         Shutdown,
         Switchover,
         Drain,
-        Forced,
+        PromoteCommand,
     ]
 };
 
@@ -161,7 +161,7 @@ pub fn messages() -> Vec<Message> {
             readiness: readiness[n % readiness.len()],
             past_cold_start: bit(2),
             ignores_floor: bit(3),
-            just_started: bit(4),
+            promise_is_binding: bit(4),
             state_lost: false,
             timeline_lost: false,
             fencing: false,
@@ -175,8 +175,8 @@ pub fn messages() -> Vec<Message> {
             state,
             history: (n != 8).then(|| history(CAUSES[(n + 1) % CAUSES.len()])),
             release: (n < 20).then(|| Release { term: 5, cause: CAUSES.get(n).copied(), successor: Some(member(2)) }),
-            held: ConfigProgress { ballot: 14, version: ConfigVersion { era: 1, ballot: 12, changes: 13 } },
-            stored: ConfigProgress { ballot: 11, version: ConfigVersion { era: 0, ballot: 9, changes: 10 } },
+            list_held: ConfigProgress { ballot: 14, version: ConfigVersion { era: 1, ballot: 12, changes: 13 } },
+            list_stored: ConfigProgress { ballot: 11, version: ConfigVersion { era: 0, ballot: 9, changes: 10 } },
             body,
             floor: FloorReport::default(),
         }

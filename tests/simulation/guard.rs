@@ -188,6 +188,7 @@ impl World {
         let ending = match verb {
             _ if guards.drop_ip_fails => Ending::Failure,
             FenceVerb::IsFloatingIpAlive if self.hosts[host].has_address => Ending::SaidAlive,
+            FenceVerb::IsFloatingIpAlive => Ending::SaidDead,
             _ => Ending::Success,
         };
         if (verb, ending) == (FenceVerb::DropIp, Ending::Success) {

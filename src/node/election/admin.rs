@@ -108,7 +108,7 @@ impl AdminRequests {
     }
 
     /// When an operator asked this node to stand, if that is still open.
-    pub fn promotion_asked_at(&self) -> Option<Time> {
+    pub fn promote_command_at(&self) -> Option<Time> {
         let current = self.current?;
         matches!(current.request, AdminRequest::Promote { .. }).then_some(current.since)
     }

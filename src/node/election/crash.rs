@@ -47,7 +47,7 @@ pub fn while_sending(view: &View, cause: Cause, began: Time, stalled: bool) -> S
     let is_over = stalled || view.service.flush == Flush::Refused;
     // A shadow that is left behind would have to load all the metadata again.
     let is_behind = |state: &NodeState| {
-        state.server.is_loaded_shadow() && view.freshness.common_version(state) < view.crash_version()
+        state.server.is_loaded_shadow() && view.freshness.ranking_version(state) < view.crash_version()
     };
     if !is_over && view.now < began + RECONNECT_TIME && prospects(view, None).any(|(_, state)| is_behind(state)) {
         return Step::Wait;

@@ -46,7 +46,7 @@ pub fn obstacle(view: &View) -> Option<Obstacle> {
         Some(Obstacle::NotMember)
     } else if service.obstacle.is_some() {
         service.obstacle
-    } else if service.serving && !view.is_incumbent() {
+    } else if service.promoted && !view.is_incumbent() {
         Some(Obstacle::Demoting)
     } else if let Err(obstacle) = admits(view, view.me(), view.own) {
         Some(obstacle)
@@ -69,7 +69,7 @@ pub fn admits(view: &View, node: NodeId, state: &NodeState) -> Result<(), Obstac
     } else if state.ignores_floor || state.kind == Kind::Plain || (resumes && state.readiness == Readiness::Leading) {
         Ok(())
     } else {
-        view.freshness.admits(node, state)
+        view.freshness.check_copy(node, state)
     }
 }
 
@@ -93,11 +93,11 @@ pub fn wait(view: &View) -> Option<Wait> {
     let (own, history) = (view.own, view.freshness.history());
     let (present, needed) = (voters_present(view), view.membership.quorum());
     // An operator's `promote` ends the waits for nodes that may have more data.
-    let has_data = own.kind == Kind::Metadata && view.admin.promotion_asked_at().is_none();
+    let waits_for_copies = own.kind == Kind::Metadata && view.admin.promote_command_at().is_none();
     let copied_a_master = history.served && history.takeover.is_some() && own.timeline == history.timeline;
     if present < needed {
         Some(Wait::NoMajority { present, members: view.membership.members().len(), needed })
-    } else if let Err(refusal) = view.leases.may_back(view.now, view.me(), true) {
+    } else if let Err(refusal) = view.leases.may_back_self(view.now) {
         Some(if let Refusal::Promised(to) = refusal {
             Wait::Promised(view.membership.node_ref(to))
         } else {
@@ -112,14 +112,15 @@ pub fn wait(view: &View) -> Option<Wait> {
         None
     } else if view.legacy.leader_may_linger(view.now) {
         Some(Wait::LegacyGrace)
-    } else if has_data && history.term == 0 && own.server.state == ServerState::Shadow {
-        // New nodes whose files list each other could be a majority of that list.
+    } else if waits_for_copies && history.term == 0 && own.server.state == ServerState::Shadow {
+        // Some cluster has a master, and this node is not in it yet. Several such nodes, each started with a
+        // file that lists them all, could otherwise make a majority and elect a second one.
         Some(Wait::MasterElsewhere)
     } else if !version_is_settled(view) {
         Some(Wait::Settling)
-    } else if has_data && !own.past_cold_start.unless_off(Rule::ColdStart, true) {
+    } else if waits_for_copies && !own.past_cold_start.unless_off(Rule::ColdStart, true) {
         first_missing_copy(view).map(Wait::ColdStart)
-    } else if has_data && own.server.new && history.floor == 0 && !copied_a_master {
+    } else if waits_for_copies && own.server.new && history.floor == 0 && !copied_a_master {
         first_missing_copy(view).map(Wait::NewFilesystem)
     } else {
         None
@@ -179,7 +180,7 @@ pub fn ignores_floor(view: &View) -> bool {
     } else if view.admin.accepts_loss() {
         true
     } else if view.freshness.state_is_lost() {
-        no_copy_has_more(view, view.freshness.common_version(view.own))
+        no_copy_has_more(view, view.freshness.ranking_version(view.own))
     } else {
         is_best_copy_left(view)
     }
@@ -188,8 +189,8 @@ pub fn ignores_floor(view: &View) -> bool {
 /// Every copy is in sight, and none has more than `common_version`. Then no floor could ask for more.
 pub fn no_copy_has_more(view: &View, common_version: Option<u64>) -> bool {
     let own_is_known = view.own.kind != Kind::Metadata || view.own.server.version.is_some();
-    let of_peer = |peer: &Peer| peer.state().map_or(peer.version(), |state| view.freshness.common_version(state));
-    let best = view.peers.iter().map(of_peer).max().flatten().max(view.freshness.common_version(view.own));
+    let of_peer = |peer: &Peer| peer.state().map_or(peer.version(), |state| view.freshness.ranking_version(state));
+    let best = view.peers.iter().map(of_peer).max().flatten().max(view.freshness.ranking_version(view.own));
     (own_is_known && first_missing_copy(view).is_none() && common_version >= best).unless_off(Rule::LostState, true)
 }
 
@@ -197,7 +198,7 @@ pub fn no_copy_has_more(view: &View, common_version: Option<u64>) -> bool {
 fn is_best_copy_left(view: &View) -> bool {
     let falls_short = |node, state: &NodeState| {
         let has_data = state.server.state.answers() && state.version() > 0 && !state.server.new;
-        has_data && (state.state_lost || view.freshness.admits(node, state).is_err())
+        has_data && (state.state_lost || view.freshness.check_copy(node, state).is_err())
     };
     let is_no_better = |peer: &Peer| {
         let Some(state) = peer.state_within(view.now, view.timing().contact_timeout()) else { return false };
@@ -226,7 +227,7 @@ mod tests {
             (|f| f.flag(FlagChange::Drain(node(0))), Some(Obstacle::Drained)),
             (|f| f.freshness.require_all_of(101), Some(Obstacle::BelowFloor { has: 100, needs: 101 })),
             (|f| f.service.address_gone = false, Some(Obstacle::AddressStuck)),
-            (|f| f.service.serving = true, Some(Obstacle::Demoting)),
+            (|f| f.service.promoted = true, Some(Obstacle::Demoting)),
         ];
         for (setup, expected) in cases {
             assert_eq!(obstacle(&Fixture::with(setup).view()), expected);

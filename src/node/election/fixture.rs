@@ -177,8 +177,8 @@ pub fn message(state: NodeState) -> Message {
         history: None,
         floor: FloorReport::default(),
         release: None,
-        held: ConfigProgress::default(),
-        stored: ConfigProgress::default(),
+        list_held: ConfigProgress::default(),
+        list_stored: ConfigProgress::default(),
         body: Body::Update,
     }
 }

@@ -1,6 +1,7 @@
 //! The floor: the version that any member knew the live history to have reached `URAFT_MAX_LAG` ago.
 //!
-//! Every node keeps one, and it rises with time alone. So it needs no leader, and outlasts any number of them.
+//! Every node keeps one, and time is enough to raise it, so it needs no leader and outlasts any number of them.
+//! A handover raises it at once to the final version. It falls only by what a promotion has given up.
 
 use crate::node::history::{History, Timeline};
 use crate::node::message::FloorReport;

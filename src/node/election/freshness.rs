@@ -81,7 +81,7 @@ impl Freshness {
     }
 
     /// Whether `node`'s copy is fresh enough to be promoted unasked. "No stale master" rests on this.
-    pub fn admits(&self, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
+    pub fn check_copy(&self, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
         let has = self.history.common_version(state.timeline, state.version()).ok_or(Obstacle::OtherTimeline)?;
         let needs = self.floor().unless_off(Rule::Floor, 0);
         let lag_is_unknown = self.history.tail == Tail::Unread && self.history.leader() != Some(node);
@@ -94,8 +94,8 @@ impl Freshness {
         }
     }
 
-    /// How much of the live history a copy has, for ranking. If its timeline is lost, its version has to do.
-    pub fn common_version(&self, state: &NodeState) -> Option<u64> {
+    /// A copy's common version or, if its timeline is lost, its plain version, which is good enough only for ranking.
+    pub fn ranking_version(&self, state: &NodeState) -> Option<u64> {
         if state.timeline_lost {
             Some(state.version())
         } else {
@@ -166,7 +166,7 @@ impl Freshness {
 
     /// Starts a timeline with this node's copy, and tells what that loses.
     pub fn begin_timeline(&mut self, cx: &mut Context, term: u64, cause: Cause, own: &NodeState) {
-        let common_version = self.common_version(own);
+        let common_version = self.ranking_version(own);
         let lost = self.newest().saturating_sub(common_version.unwrap_or(own.version()));
         // The winner of an election in between may have served, and been cut off before anyone heard of it.
         let tail_is_known = self.history.tail == Tail::Final && term == self.history.term.saturating_add(1);
@@ -186,9 +186,9 @@ impl Freshness {
     }
 
     fn excuse(&self, cause: Cause, own: &NodeState) -> Excuse {
-        if self.admits(self.me, own).is_ok() && !self.state_lost {
+        if self.check_copy(self.me, own).is_ok() && !self.state_lost {
             Excuse::WithinMaxLag
-        } else if cause == Cause::Forced {
+        } else if cause == Cause::PromoteCommand {
             Excuse::OperatorAccepted
         } else {
             Excuse::BestCopyLeft
@@ -256,7 +256,10 @@ mod tests {
             (9, 500, Err(Obstacle::OtherTimeline)),
         ];
         for (term, version, verdict) in cases {
-            assert_eq!(freshness.admits(node(0), &NodeState { timeline: timeline(term), ..shadow(version) }), verdict);
+            assert_eq!(
+                freshness.check_copy(node(0), &NodeState { timeline: timeline(term), ..shadow(version) }),
+                verdict
+            );
         }
     }
 
@@ -264,7 +267,7 @@ mod tests {
     fn after_an_unread_master_only_its_own_copy_is_admitted() {
         let mut freshness = Fixture::new().freshness;
         freshness.set_tail(Tail::Unread);
-        assert_eq!(freshness.admits(node(1), &shadow(100)), Err(Obstacle::LagUnknown));
-        assert_eq!(freshness.admits(node(2), &shadow(100)), Ok(()));
+        assert_eq!(freshness.check_copy(node(1), &shadow(100)), Err(Obstacle::LagUnknown));
+        assert_eq!(freshness.check_copy(node(2), &shadow(100)), Ok(()));
     }
 }

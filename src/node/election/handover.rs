@@ -115,9 +115,8 @@ pub fn next_step(view: &View, leader: &LeaderState) -> Step {
 
 /// For a leader whose server has no fault.
 fn reason_to_leave(view: &View, leader: &LeaderState) -> Step {
-    let serving = view.service.serving;
     if view.stopping {
-        if !serving || leader.lease.is_none() {
+        if !view.service.promoted || leader.lease.is_none() {
             leave_unflushed(view, Cause::Shutdown, None)
         } else if view.admin.is_paused() || prospects(view, None).next().is_none() {
             Step::Begin(Cause::Shutdown, None, Phase::Flushing(FlushMethod::Fence))
@@ -142,13 +141,13 @@ pub fn plan(view: &View, leader: &LeaderState) -> Option<Plan> {
     }
     let drains = view.admin.is_drained(view.me())
         && view.now >= leader.next_drain
-        && (!view.service.serving || fit_followers(view).next().is_some());
+        && (!view.service.promoted || fit_followers(view).next().is_some());
     view.admin.switchover().or(drains.then_some(Plan { cause: Cause::Drain, target: None, refreshes: true }))
 }
 
 pub fn promotion_should_give_way(view: &View) -> bool {
     let has_all_loaded = |state: &NodeState| {
-        state.server.is_loaded_shadow() && view.freshness.common_version(state) >= Some(view.freshness.newest())
+        state.server.is_loaded_shadow() && view.freshness.ranking_version(state) >= Some(view.freshness.newest())
     };
     match view.service.promotion {
         Promotion::Normal => false,
@@ -196,7 +195,7 @@ impl Handover {
             Phase::SendingChanges => view.crash_version().unwrap_or(0),
             Phase::ReadingVersion | Phase::Flushing(_) | Phase::AfterCrash => 0,
         };
-        let reached = |(_, state)| view.freshness.common_version(state).unwrap_or(0).min(goal);
+        let reached = |(_, state)| view.freshness.ranking_version(state).unwrap_or(0).min(goal);
         prospects(view, self.target).map(reached).fold(0, u64::saturating_add)
     }
 
@@ -249,14 +248,14 @@ impl Handover {
 
     fn before_flush(&self, view: &View, stalled: bool) -> Step {
         // The promotion has not ended, and there may be no end to wait for.
-        if !view.service.serving {
+        if !view.service.promoted {
             return leave_unflushed(view, self.cause, self.target).with_result(Progress::Done);
         }
         if self.phase == Phase::ReadingVersion && view.service.read_at >= Some(self.began) {
             return Step::Enter(Phase::CatchingUp(view.own.version()));
         }
         // The successor will need such a node's promise, above all if this one exits.
-        if !stalled && view.in_contact().any(|(_, state)| state.just_started) {
+        if !stalled && view.in_contact().any(|(_, state)| state.promise_is_binding) {
             return Step::Wait;
         }
         if let Phase::CatchingUp(version) = self.phase
@@ -283,7 +282,7 @@ impl Handover {
             Some(successor) => self.complete(view, Some(successor)),
             None if !stalled => Step::Wait,
             // A master that was only fenced, and not stopped, can simply go on.
-            None if view.service.serving && may_try_again => Step::Abandon(AdminError::FlushMissed),
+            None if view.service.promoted && may_try_again => Step::Abandon(AdminError::FlushMissed),
             None => self.complete(view, caught_up(view, Wanted { target: None, ..wanted })),
         }
     }
@@ -334,7 +333,7 @@ mod tests {
     fn step(phase: Phase, version: u64, waited: u64, setup: fn(&mut Fixture)) -> Step {
         let mut fixture = Fixture::new();
         let handover = Handover::new(fixture.now, Cause::Switchover, Some(node(1)), phase);
-        fixture.service.serving = true;
+        fixture.service.promoted = true;
         fixture.wait(waited);
         fixture.hear(1, NodeState { readiness: Readiness::FollowingHandover, ..shadow(version) });
         setup(&mut fixture);
@@ -356,7 +355,7 @@ mod tests {
         let phase = Phase::Flushed(FlushMethod::QuickStop, 100);
         let successor = |step| if let Step::Leave(departure) = step { departure.successor } else { panic!("{step:?}") };
         assert_eq!(successor(step(phase, 100, 0, |_| {})), Some(node(1)));
-        assert_eq!(successor(step(phase, 99, 2000, |f| f.service.serving = false)), None);
+        assert_eq!(successor(step(phase, 99, 2000, |f| f.service.promoted = false)), None);
         assert_eq!(step(phase, 99, 2000, |_| {}), Step::Abandon(AdminError::FlushMissed));
     }
 }

@@ -3,7 +3,7 @@
 use super::handover::{self, Departure, Handover, LastChanges, Phase, Step};
 use super::refresh::News;
 use super::{Election, legacy};
-use crate::node::event::Event;
+use crate::node::event::{Event, Withdrawal};
 use crate::node::history::{Cause, Tail};
 use crate::node::message::Body;
 use crate::node::output::{Context, Output};
@@ -47,7 +47,7 @@ impl Election {
         leader.next_heartbeat = cx.now + self.params.timing.heartbeat;
         let handover = leader.handover.map(|handover| handover.began());
         let Some(request) = self.leases.request(cx.now, self.term.number()) else {
-            return self.step_down(cx, Cause::QuorumLost, None);
+            return self.abdicate(cx, Withdrawal::PromisedToAnother);
         };
         self.broadcast(Body::Heartbeat { request, handover });
         legacy::send_heartbeats(cx, &self.view(cx.now));
@@ -80,8 +80,10 @@ impl Election {
             if had {
                 cx.event(Event::LeaseEnded { grace: give_up_at.since(cx.now) });
             }
-            if cx.now >= give_up_at || (!leader.had_lease && self.own.obstacle.is_some()) {
+            if cx.now >= give_up_at {
                 return self.step_down(cx, Cause::QuorumLost, None);
+            } else if let Some(obstacle) = self.own.obstacle.filter(|_| !leader.had_lease) {
+                return self.abdicate(cx, Withdrawal::Unfit(obstacle));
             }
         }
         if had != lease.is_some() {
@@ -95,7 +97,8 @@ impl Election {
         leader.had_lease = true;
         leader.leaderless.successor = None;
         leader.leaderless.ready_since = None;
-        let cause = if self.admin.promotion_asked_at().is_some() { Cause::Forced } else { leader.leaderless.cause };
+        let cause =
+            if self.admin.promote_command_at().is_some() { Cause::PromoteCommand } else { leader.leaderless.cause };
         let (term, members) = (self.term.number(), self.membership.members().len());
         cx.event(Event::Elected {
             term,
@@ -122,7 +125,7 @@ impl Election {
         let Some(leader) = self.role.as_leader_mut() else { return };
         self.freshness.publish_floor();
         let is_flushing = leader.handover.is_some_and(|handover| handover.flush_method().is_some());
-        if self.service.serving && !is_flushing {
+        if self.service.promoted && !is_flushing {
             // A master whose version nobody has seen for too long may be any way ahead.
             let seen_at = self.service.read_at.unwrap_or_default().max(self.freshness.newest_rose_at());
             leader.version_seen_at = leader.version_seen_at.max(seen_at);
@@ -134,7 +137,7 @@ impl Election {
         } else {
             leader.version_seen_at = cx.now;
         }
-        if (self.service.serving || self.service.exposed) && !self.freshness.history().served {
+        if (self.service.promoted || self.service.exposed) && !self.freshness.history().served {
             self.freshness.mark_served();
             leader.next_heartbeat = cx.now;
         }

@@ -5,12 +5,17 @@
 //! 3. A lease ends a fence time before those promises do ([`usable_part`]), and the guard then removes the address.
 //! 4. A promise ends early only by a release, which follows a confirmed fence ([`LeaseBook::release`]).
 //!
-//! The rest of the election only decides whom to ask and whom to grant. The exhaustive check
-//! drives this type with every such policy.
+//! The exhaustive check drives this type with every choice of whom to ask and whom to grant. Beyond that
+//! choice, its callers must see to four things:
+//!
+//! - The guard holds only under the lease that this type gives (`review_lease`, `desired_state`).
+//! - A verb that can add the address starts only once the guard knows of it, and so can kill it (`Order::Admit`).
+//! - `address_gone` is true only after the guard has confirmed its fence (`Service::address_gone`).
+//! - [`LeaseBook::runtime_state`] is on file before a message leaves (`Node::write_runtime_state`).
 
 use crate::node::message::{Incarnation, LeaseRequest};
 use crate::node::obstacle::Refusal;
-use crate::node::params::{MAX_MEMBERS, NodeId};
+use crate::node::params::{MAX_MEMBERS, NodeId, fence_time};
 use crate::node::rule::{Rule, UnlessOff};
 use crate::node::stored::RuntimeState;
 use crate::time::{Time, ms, short_millis};
@@ -28,7 +33,7 @@ pub struct Lease {
 
 /// How much lease a promise is worth.
 pub fn usable_part(promise: Duration, fence: Option<Duration>) -> Duration {
-    let fence = fence.unwrap_or(promise / 4).unless_off(Rule::FenceTime, Duration::ZERO);
+    let fence = fence_time(promise, fence).unless_off(Rule::FenceTime, Duration::ZERO);
     let drift = (promise / DRIFT_DIVISOR).unless_off(Rule::DriftAllowance, Duration::ZERO);
     promise.saturating_sub(fence + drift)
 }
@@ -117,7 +122,7 @@ impl LeaseBook {
         now < self.promise.until && self.promise.to == Some(node)
     }
 
-    /// `address_gone` is about this host: it backs no other while the floating IP may be here.
+    /// `address_gone` is about this host. While its own fence is unconfirmed, it helps no other node to the address.
     pub fn may_back(&self, now: Time, node: NodeId, address_gone: bool) -> Result<(), Refusal> {
         if self.is_promised_to(now, node) {
             Ok(())
@@ -128,6 +133,10 @@ impl LeaseBook {
         } else {
             Ok(())
         }
+    }
+
+    pub fn may_back_self(&self, now: Time) -> Result<(), Refusal> {
+        self.may_back(now, self.me, false)
     }
 
     /// Promises to back no node but `node`, and returns for how long.
@@ -147,6 +156,7 @@ impl LeaseBook {
         let mut term = request.term;
         match promise.asked_in {
             Some((incarnation, earlier)) if incarnation == request.incarnation => term = term.max(earlier),
+            // That node has restarted, and its old guard may hold the address on the promise so far.
             Some(_) => {
                 promise.unreleasable_until =
                     promise.until.unless_off(Rule::ReleaseNamesIncarnation, promise.unreleasable_until);
@@ -180,7 +190,7 @@ impl LeaseBook {
         }
         // The promise began some time after the request was sent, and nobody knows how long after.
         let start = request.sent.unless_off(Rule::LeaseFromSending, now);
-        let lease = Lease { until: start + usable_part(promise, self.fence), fence: self.fence.unwrap_or(promise / 4) };
+        let lease = Lease { until: start + usable_part(promise, self.fence), fence: fence_time(promise, self.fence) };
         match self.backers.binary_search_by_key(&from, |(node, _)| *node) {
             Ok(known) if self.backers[known].1.until < lease.until => self.backers[known].1 = lease,
             Ok(_) => {}

@@ -1,4 +1,4 @@
-//! All that exists for peers that run upstream's daemon.
+//! The state and the rules for peers that run upstream's daemon. `receive_legacy` routes their frames.
 //!
 //! They know nothing of pre-votes, releases or floors, say nothing while they follow, and don't
 //! fence: a leader of theirs may stay master for its grace after the promises to it have ended.
@@ -40,14 +40,14 @@ pub struct LegacyPeers {
     started: Time,
     incarnation: Incarnation,
     /// Until then a leader of upstream's may still be master. This node doesn't stand, vote or serve meanwhile.
-    grace_end: Time,
+    lingers_until: Time,
     next_probe: Time,
 }
 
 impl LegacyPeers {
     pub fn new(now: Time, params: &Params, incarnation: Incarnation) -> LegacyPeers {
         let (enabled, timing) = (params.speaks_legacy, params.timing);
-        LegacyPeers { enabled, timing, started: now, incarnation, grace_end: Time::ZERO, next_probe: now }
+        LegacyPeers { enabled, timing, started: now, incarnation, lingers_until: Time::ZERO, next_probe: now }
     }
 
     pub fn set_params(&mut self, params: &Params) {
@@ -55,24 +55,24 @@ impl LegacyPeers {
         self.timing = params.timing;
     }
 
-    pub fn grace_end(&self) -> Time {
-        self.grace_end
+    pub fn lingers_until(&self) -> Time {
+        self.lingers_until
     }
 
     pub fn leader_may_linger(&self, now: Time) -> bool {
-        now < self.grace_end
+        now < self.lingers_until
     }
 
     pub fn leader_lost(&mut self, now: Time, leader: Option<&Peer>) {
         if self.enabled && leader.is_some_and(Peer::is_legacy) {
-            self.grace_end = self.free_at(now);
+            self.lingers_until = self.free_at(now);
         }
     }
 
     /// Upstream's voters are free while a leader of theirs, which this node may never have heard, is in its grace.
     pub fn elected_by<'a>(&mut self, now: Time, mut voters: impl Iterator<Item = &'a Peer>) {
         if voters.any(Peer::is_legacy) {
-            self.grace_end = now + self.timing.grace + self.timing.heartbeat * 2;
+            self.lingers_until = now + self.timing.grace + self.timing.heartbeat * 2;
         }
     }
 

@@ -81,7 +81,7 @@ pub struct Election {
     /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
     own: NodeState,
     stopping: bool,
-    /// A server that was master is left alone until then: the lease may come back, or a successor is being promoted.
+    /// A fenced master is not demoted before then: the lease may come back, or a successor is being promoted.
     grace_end: Time,
     /// Why this node stepped down, to go with its release once the address is gone.
     pending_release: Option<Release>,
@@ -188,7 +188,7 @@ impl Election {
             priority: self.params.priority,
             server: self.service.server,
             timeline: self.freshness.own_timeline(),
-            just_started: now < self.leases.unreleasable_until(),
+            promise_is_binding: now < self.leases.unreleasable_until(),
             state_lost: self.freshness.state_is_lost(),
             timeline_lost: self.freshness.timeline_is_lost(),
             fencing: self.service.fencing,
@@ -270,9 +270,9 @@ impl Election {
         let timing = &self.params.timing;
         timers.set_due(Timer::Hello, self.next_hello);
         timers.set(Timer::PromiseEnd, self.leases.promise_end());
-        timers.set(Timer::StartupSilenceEnd, self.leases.unreleasable_until());
+        timers.set(Timer::BindingPromiseEnd, self.leases.unreleasable_until());
         timers.set(Timer::GraceEnd, self.grace_end);
-        timers.set(Timer::LegacyGraceEnd, self.legacy.grace_end());
+        timers.set(Timer::LegacyGraceEnd, self.legacy.lingers_until());
         timers.set(Timer::MissedHeartbeats, self.heartbeats_missed_at().unwrap_or(Time::NEVER));
         timers.set(Timer::LogReason, self.reason_log.deadline(timing).unwrap_or(Time::NEVER));
         match &self.role {
@@ -368,8 +368,8 @@ impl Election {
                 history: (!acknowledges).then_some(*self.freshness.history()),
                 floor: self.freshness.report(),
                 release: self.release,
-                held: self.membership.reconfig().held(),
-                stored: self.membership.reconfig().stored(),
+                list_held: self.membership.reconfig().held(),
+                list_stored: self.membership.reconfig().stored(),
                 body,
             };
             cx.output(Output::Send { to, packet: Packet::Native(message) });

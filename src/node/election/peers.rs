@@ -97,7 +97,7 @@ impl Peer {
         let continues = self.heard_within(now, contact_timeout) && self.incarnation() == Some(message.incarnation);
         let ready_since = self.ready_since.filter(|_| continues).unwrap_or(now);
         let heard =
-            Heard::Native { incarnation: message.incarnation, state: message.state, list: message.held.version };
+            Heard::Native { incarnation: message.incarnation, state: message.state, list: message.list_held.version };
         self.ready_since = message.state.contends().then_some(ready_since);
         self.kind = Some(message.state.kind);
         self.term = message.term;

@@ -32,7 +32,7 @@ pub enum DataRank {
 pub fn rank(view: &View, node: NodeId, state: &NodeState) -> Rank {
     let unrelated = DataRank::OtherTimeline { term: state.timeline.term, version: state.version() };
     Rank {
-        data: view.freshness.common_version(state).map_or(unrelated, DataRank::CommonVersion),
+        data: view.freshness.ranking_version(state).map_or(unrelated, DataRank::CommonVersion),
         named_successor: view.successor() == Some(node),
         in_memory: !state.server.on_disk,
         unknown_sessions: Reverse(state.unknown_sessions()),
@@ -85,7 +85,7 @@ pub fn deserves_wait(
         return false;
     }
     // Versions only grow, so one that is ahead while still moving is ahead for good.
-    let is_ahead = view.freshness.common_version(theirs) > view.freshness.common_version(state);
+    let is_ahead = view.freshness.ranking_version(theirs) > view.freshness.ranking_version(state);
     let is_favoured = (is_ahead || view.successor() == Some(rival)) && theirs.readiness != Readiness::Isolated;
     let limit = if is_favoured { view.timing().yield_timeout() } else { view.timing().rival_timeout() };
     view.now.is_within(limit, waiting_since).unless_off(Rule::Ranking, false)

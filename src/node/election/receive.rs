@@ -39,7 +39,8 @@ impl Election {
         }
         let has_restarted = peer.incarnation().is_some_and(|before| before != message.incarnation);
         if has_restarted && self.freshness.history().leader() == Some(from) {
-            // Its service manager has closed the master's end, and a pause lets that master resume.
+            // When a leader's daemon stops, the master's end of each connection goes with the address. If
+            // that master resumes, as after a pause, no new timeline tells this shadow to reconnect.
             cx.output(Output::CloseStaleConnections);
         }
         peer.record(cx.now, message, self.params.timing.contact_timeout());
@@ -57,7 +58,7 @@ impl Election {
             if trusted {
                 self.adopt_history(cx, &history);
             } else {
-                // A leader makes its own history the later one.
+                // If this node leads, it moves to a later term, so that its history supersedes that one.
                 self.meet_term(cx, from, history.term.max(self.term.number().saturating_add(1)));
             }
         }
@@ -83,7 +84,7 @@ impl Election {
                 cx.output(Output::CloseStaleConnections);
             }
             if self.role.as_leader().is_some() {
-                self.step_down(cx, Cause::QuorumLost, None);
+                self.give_way(cx, |_| Withdrawal::LaterMaster);
             }
         }
         self.freshness.adopt(history);
@@ -191,7 +192,7 @@ impl Election {
             reply.request.incarnation == self.leases.incarnation() && reply.request.term == self.term.number();
         match reply.promise_ms {
             Ok(length) if self.count_promise(cx.now, from, reply.request, ms(length.into())) => {
-                self.membership.reconfig_mut().count(from, message.stored);
+                self.membership.reconfig_mut().count(from, message.list_stored);
             }
             Err(_) if is_current => {
                 if let Some(votes) = self.role.votes_mut().filter(|votes| votes.get(from).is_none()) {

@@ -99,7 +99,7 @@ impl Refreshes {
         let eligible = || following(view).filter(|&(node, _)| plan.target.is_none_or(|target| target == node));
         let is_due = plan.refreshes
             && !self.plan_is_served
-            && view.service.serving
+            && view.service.promoted
             && eligible().all(|(_, state)| state.unknown_sessions() > 0);
         eligible().max_by_key(|&(node, state)| preference(view, node, state)).filter(|_| is_due)
     }
@@ -158,7 +158,7 @@ fn preference(view: &View, node: NodeId, state: &NodeState) -> impl Ord + use<> 
 
 /// One shadow that knows every session is enough, and another must stay caught up meanwhile.
 fn due_unasked<'a>(view: &View<'a>) -> Option<(NodeId, &'a NodeState)> {
-    let is_wanted = view.params.refreshes_sessions && view.service.serving && !view.admin.is_paused();
+    let is_wanted = view.params.refreshes_sessions && view.service.promoted && !view.admin.is_paused();
     let is_due = is_wanted
         && following(view).all(|(_, state)| state.unknown_sessions() > 0)
         && !view.in_contact().any(|(_, state)| is_restarting(state));
@@ -183,7 +183,7 @@ mod tests {
 
     /// The leader hears nodes 1 and 2 in these states after so many milliseconds.
     fn advance(fixture: &mut Fixture, refreshes: &mut Refreshes, wait: u64, states: [NodeState; 2]) -> Option<News> {
-        fixture.service.serving = true;
+        fixture.service.promoted = true;
         fixture.wait(wait);
         fixture.hear(1, states[0]);
         fixture.hear(2, states[1]);

@@ -112,7 +112,7 @@ impl Election {
         if self.admin.is_paused() && self.admin.switchover().is_some() && !is_handing_over {
             self.admin.report(Progress::Refused(AdminError::Paused));
         }
-        let Some(since) = self.admin.promotion_asked_at() else { return };
+        let Some(since) = self.admin.promote_command_at() else { return };
         if self.role.as_follower().is_some() {
             self.admin.report(Progress::Refused(AdminError::OtherElected));
         } else if now >= since + PROMOTION_REQUEST_LIMIT.max(self.params.timing.yield_timeout()) {
@@ -217,7 +217,7 @@ impl Election {
                     .promise_ms
                     .is_ok_and(|length| self.leases.count(cx.now, from, reply.request, ms(length.into())));
                 if let Some(change) = self.role.as_leader_mut().and_then(|leader| leader.member_change.as_mut()) {
-                    change.set_learner_ready(promised && message.stored.version == self.membership.list().version);
+                    change.set_learner_ready(promised && message.list_stored.version == self.membership.list().version);
                 }
                 // Standing in vain until now may have raised its term.
                 self.meet_term(cx, from, message.term);
@@ -230,8 +230,8 @@ impl Election {
 
     /// For a message from any contact, member or not: whoever has the older list gets the newer.
     pub(super) fn compare_lists(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
-        self.membership.reconfig_mut().hear(message.held);
-        let (theirs, ours) = (message.held.version, self.membership.list());
+        self.membership.reconfig_mut().hear(message.list_held);
+        let (theirs, ours) = (message.list_held.version, self.membership.list());
         match &message.body {
             Body::MemberList(list) => self.consider_list(cx, from, list),
             _ if theirs < ours.version => self.outbox.push((from, Body::MemberList(Box::new(ours.clone())))),
@@ -277,7 +277,7 @@ fn check_switchover(view: &View, to: Option<NodeId>, awaits_refresh: bool) -> Re
     match to {
         _ if view.role.lease().is_none() => Err(AdminError::LeaderChanged),
         // A promotion that hangs must be freed, whoever can or can't follow.
-        None if !view.service.serving => Ok(()),
+        None if !view.service.promoted => Ok(()),
         _ if successors.any(|node| to.is_none_or(|to| to == node)) => Ok(()),
         None => Err(AdminError::NoSuccessor),
         Some(to) => {

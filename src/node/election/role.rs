@@ -93,6 +93,7 @@ pub struct Candidate {
     pub next_request: Time,
 }
 
+/// A leader is *elected* (no lease yet), *leased*, or *in its grace* (`had_lease`, but none now).
 pub struct LeaderState {
     /// Counts while there is no lease: before the first, and during the grace.
     pub leaderless: Leaderless,

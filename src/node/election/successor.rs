@@ -37,8 +37,8 @@ pub fn prospects<'a>(view: &View<'a>, target: Option<NodeId>) -> impl Iterator<I
 pub fn best_follower(view: &View) -> Option<NodeId> {
     let best = fit_followers(view).max_by_key(|&(node, state)| {
         let rank = rank(view, node, state);
-        // One that has just started can't even vote for itself yet.
-        (rank.data, !state.just_started, rank)
+        // One that a release doesn't free can't even vote for itself yet.
+        (rank.data, !state.promise_is_binding, rank)
     });
     best.map(|(node, _)| node)
 }
@@ -47,7 +47,7 @@ pub fn best_follower(view: &View) -> Option<NodeId> {
 pub fn caught_up(view: &View, wanted: Wanted) -> Option<NodeId> {
     let is_following = |state: &NodeState| !(wanted.connected && state.server.state == ServerState::Disconnected);
     let has_it = |state: &NodeState| {
-        state.readiness == Readiness::FollowingHandover && view.freshness.common_version(state) >= Some(wanted.version)
+        state.readiness == Readiness::FollowingHandover && view.freshness.ranking_version(state) >= Some(wanted.version)
     };
     let ready = fit_followers(view).filter(|&(node, state)| {
         wanted.target.is_none_or(|target| target == node) && is_following(state) && has_it(state)

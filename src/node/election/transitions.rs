@@ -186,9 +186,15 @@ impl Election {
     pub(super) fn give_way(&mut self, cx: &mut Context, why: impl FnOnce(&super::View) -> Withdrawal) {
         match self.role {
             Role::Candidate(_) => self.withdraw(cx, why(&self.view(cx.now))),
-            Role::Leader(_) => self.step_down(cx, Cause::QuorumLost, None),
+            Role::Leader(_) => self.abdicate(cx, why(&self.view(cx.now))),
             _ => {}
         }
+    }
+
+    /// Leader → Leaderless, for a reason that the others know only as the loss of its majority.
+    pub(super) fn abdicate(&mut self, cx: &mut Context, why: Withdrawal) {
+        cx.event(Event::GivingWay(why));
+        self.step_down(cx, Cause::QuorumLost, None);
     }
 
     /// A peer won't back this node because it is in a later term. Unlike in Raft, a leader with a

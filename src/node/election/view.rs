@@ -65,7 +65,7 @@ impl<'a> View<'a> {
 
     /// This node's server has been master ever since its promotion, and nobody has been elected since.
     pub fn is_incumbent(&self) -> bool {
-        self.service.serving && self.freshness.history().leader() == Some(self.me())
+        self.service.promoted && self.freshness.history().leader() == Some(self.me())
     }
 
     /// The final version of this leader's crashed master. A lower one than is known comes from a damaged log.
@@ -84,12 +84,16 @@ impl<'a> View<'a> {
     }
 
     /// The peers that have spoken just now, as all do during an election and all followers do to their leader.
+    ///
+    /// Decisions use this, with two exceptions in `eligibility`. A majority is counted by `is_present`, which
+    /// allows for followers that have yet to speak up. A reason not to stand, such as an unconfirmed fence,
+    /// is believed for longer.
     pub fn in_contact(&self) -> impl Iterator<Item = (NodeId, &'a NodeState)> + use<'a> {
         let (now, timeout) = (self.now, self.timing().contact_timeout());
         self.peers.iter().filter_map(move |peer| Some((peer.id(), peer.state_within(now, timeout)?)))
     }
 
-    /// For reports, which allow for a few lost messages.
+    /// For reports and long waits, which allow for a few lost messages.
     pub fn is_reachable(&self, peer: &Peer) -> bool {
         let talks_often =
             self.role.as_follower().is_none_or(|follower| follower.leader == peer.id()) && !peer.is_legacy();

@@ -12,7 +12,7 @@ use crate::node::rule::{Rule, UnlessOff};
 
 /// Nobody with an older member list gets any backing.
 pub fn check_list(view: &View, message: &Message) -> Result<(), Refusal> {
-    if view.membership.reconfig().may_back(message.held.version) { Ok(()) } else { Err(Refusal::OldList) }
+    if view.membership.reconfig().may_back(message.list_held.version) { Ok(()) } else { Err(Refusal::OldList) }
 }
 
 /// The answer to a pre-vote, and to a vote but for its term.
@@ -26,7 +26,7 @@ pub fn judge_candidate(view: &View, candidate: NodeId, state: &NodeState) -> Res
         return Err(Refusal::FenceUnconfirmed);
     }
     if state.kind != Kind::Plain && !state.ignores_floor {
-        check_lost_state(view, view.freshness.common_version(state))?;
+        check_lost_state(view, view.freshness.ranking_version(state))?;
     }
     let unbacked_leader = view.role.leaderless().and_then(|leaderless| leaderless.unbacked_leader);
     if unbacked_leader.is_some_and(|(leader, _)| leader != candidate)
@@ -47,7 +47,8 @@ pub fn check_lost_state(view: &View, common_version: Option<u64>) -> Result<(), 
 }
 
 pub fn judge_heartbeat(view: &View, leader: NodeId, term: u64) -> Result<(), Refusal> {
-    // A leader with a lease would have restored the state. One without may have been replaced, as the lost file knew.
+    // A leader that has its lease has just restored this node's state. So this one has none, and may be an old
+    // leader whose successor only the lost file knew of.
     let may_be_replaced = view.freshness.state_is_lost() && view.term.voted_for() != Some(leader);
     if term < view.term.number() {
         Err(Refusal::OldTerm)

@@ -19,9 +19,9 @@ pub enum Stage {
         since: Time,
     },
     /// The other way to end the writes: with the address gone no client can reach the server.
-    Fencing,
+    MustFence,
     /// The version that the server then rests at is final.
-    Reading,
+    AwaitingFinalVersion,
     /// `send-changes` runs. It ends by itself only if it can't help.
     Sending,
     Done {
@@ -57,14 +57,14 @@ impl Service {
             }
             Stage::Checking { since } if !self.health.has_looked_since(since) => {}
             Stage::Checking { .. } if state == ServerState::Master && !self.stopping => self.flush = Stage::Refused,
-            Stage::Idle | Stage::Checking { .. } | Stage::Fencing => {
-                self.flush = Stage::Reading;
+            Stage::Idle | Stage::Checking { .. } | Stage::MustFence => {
+                self.flush = Stage::AwaitingFinalVersion;
                 self.fence(cx);
             }
-            Stage::Reading if let Some(final_version) = self.final_version() => {
+            Stage::AwaitingFinalVersion if let Some(final_version) = self.final_version() => {
                 self.flush = Stage::Done { final_version };
             }
-            Stage::Reading
+            Stage::AwaitingFinalVersion
                 if self.hold.phase() == Phase::Clear && state == ServerState::Dead && !self.desired.paused =>
             {
                 self.role = ServerRole::NeedsDemotion;
@@ -96,7 +96,7 @@ impl Service {
                 Stage::Done { final_version: version.max(self.health.server().version.unwrap_or(0)) }
             }
             // A helper that lacks the verb prints its usage, and may well exit with 0.
-            Outcome::Success { version: None } => Stage::Fencing,
+            Outcome::Success { version: None } => Stage::MustFence,
             Outcome::Failure => Stage::Checking { since: now },
         };
     }

@@ -210,6 +210,7 @@ impl Health {
         }
     }
 
+    /// Also notes a reload: an empty server, then a loaded one. `OwnCopy` judges what that means for the timeline.
     fn record_version(&mut self, cx: &mut Context, server: Server, asked: Time, leader_version: Option<u64>) {
         self.steady = server.version.is_some() && server.version == self.server.version;
         self.read_at = server.version.map(|_| asked);
@@ -252,10 +253,10 @@ impl Health {
         timeout.zip(self.silence).is_some_and(|(timeout, (first, latest))| latest.since(first) >= timeout)
     }
 
+    /// For a server that is not dead.
     pub fn obstacle(&self) -> Option<Obstacle> {
         match self.server.state {
             ServerState::Unknown => Some(Obstacle::NotChecked),
-            ServerState::Dead => Some(Obstacle::ServerDead),
             ServerState::Silent => Some(Obstacle::ServerSilent),
             _ if self.server.version.is_none() => Some(Obstacle::NoVersion),
             _ => None,

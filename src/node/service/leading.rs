@@ -63,8 +63,7 @@ impl Service {
 
     fn notice_fault(&mut self, now: Time) {
         self.fault = self.find_fault(now);
-        // After these two the server itself is sound, and may resume as master.
-        if !matches!(self.fault, None | Some(Cause::NoGuard | Cause::NoCarrier)) {
+        if self.fault.is_some_and(|fault| !fault.spares_the_server()) {
             self.role = ServerRole::NeedsDemotion;
         }
         if self.fault == Some(Cause::AddressFailed) {

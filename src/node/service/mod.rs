@@ -157,7 +157,7 @@ impl Service {
             address_gone: self.address_gone(),
             fencing: self.hold.phase() == Phase::Fencing && self.hold.was_ever_held() && self.has_floating_ip,
             address_in_place: self.address_in_place(),
-            serving: self.role == ServerRole::Serving,
+            promoted: self.role == ServerRole::Serving,
             exposed: self.hold.address() == AddressState::Present && promotion_went_wrong,
             promotion: self.promotions.progress(now, &self.timing),
             fault: self.fault,
@@ -323,7 +323,7 @@ impl Service {
         }
         if self.fence_demotes() {
             self.demoted(cx);
-            if self.flush != Stage::Reading {
+            if self.flush != Stage::AwaitingFinalVersion {
                 self.fault = self.fault.or(Some(Cause::QuorumLost));
             }
         } else if self.kind == Kind::Plain {

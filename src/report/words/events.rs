@@ -48,6 +48,7 @@ impl EventKind {
             ServerState(_) | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
             Version(_) => EventKind::Version,
             TermRaised { .. }
+            | GivingWay(_)
             | Voted { .. }
             | Refused { .. }
             | LossUnknown
@@ -109,6 +110,7 @@ impl Display for Event {
             Event::SteppedDown { term, cause, successor: Some(next) } => {
                 write!(f, "stepping down in term {term}: {cause}; {next} is next")
             }
+            Event::GivingWay(why) => write!(f, "giving way: {why}"),
             Event::Voted { candidate, term } => write!(f, "voting for {candidate} in term {term}"),
             Event::Refused { node, refusal } => write!(f, "refusing {node}: {refusal}"),
             Event::NewLeader { leader, term } => write!(f, "{leader} is the leader, in term {term}"),
@@ -202,7 +204,7 @@ impl Display for Cause {
             Cause::Shutdown => "the leader's daemon was stopped",
             Cause::Switchover => "a switchover was requested",
             Cause::Drain => "the leader was drained",
-            Cause::Forced => "a promotion was requested",
+            Cause::PromoteCommand => "a promotion was requested",
         })
     }
 }
@@ -236,6 +238,7 @@ impl Display for Withdrawal {
             Withdrawal::Refused => write!(f, "too many nodes refused"),
             Withdrawal::Unanswered => write!(f, "no majority answered"),
             Withdrawal::ListChanged => write!(f, "the member list has changed"),
+            Withdrawal::LaterMaster => write!(f, "another node has been master since"),
             Withdrawal::OtherStands(node) => write!(f, "{node} stands"),
             Withdrawal::OtherLeads(node) => write!(f, "{node} leads"),
             Withdrawal::HigherTerm(node, term) => write!(f, "{node} is in term {term}"),
