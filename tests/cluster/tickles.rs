@@ -20,8 +20,9 @@ use std::os::unix::fs::PermissionsExt;
 crate::tests! {
     idle_clients_of_both_addresses_are_woken: StandIn,
     idle_clients_are_woken_over_ipv6_with_a_key: StandIn,
-    ten_thousand_are_woken_over_ipv6: StandIn,
-    the_limit_is_kept_and_logged_with_a_key: StandIn,
+    // Only root may give a tap room for so many pages.
+    ten_thousand_are_woken_over_ipv6: StandIn + "root",
+    the_limit_is_kept_and_logged_with_a_key: StandIn + "root",
     no_other_peer_gets_a_tickle: StandIn,
     a_connection_that_the_holder_has_kept_is_left_alone: StandIn,
     a_restarted_member_learns_the_list_through_loss: StandIn + "nft",
