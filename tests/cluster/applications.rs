@@ -1,3 +1,87 @@
 //! What clients of the filesystem see of a failover, with chunkservers.
 
-crate::tests! {}
+use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::mount::Mount;
+use crate::rig::work::{STORED_FILES, Work, store_files};
+use crate::rig::{pause, wait_until};
+use nix::sys::signal::Signal;
+use std::time::Duration;
+
+crate::tests! {
+    data_survives_a_crash_of_the_master: Real + "/dev/fuse",
+    data_survives_a_switchover: Real + "/dev/fuse",
+    data_survives_a_stopped_daemon: Real + "/dev/fuse",
+    data_survives_a_lost_host: Real + "/dev/fuse",
+    the_rigs_reads_reach_the_chunkservers_and_its_locks_the_master: Real + "/dev/fuse",
+}
+
+const GAP: Duration = Duration::from_millis(20);
+
+fn data_survives_a_crash_of_the_master(server: Server) {
+    work_through(server, |cluster, master, _| cluster[master].signal_server(Signal::SIGKILL));
+}
+
+fn data_survives_a_switchover(server: Server) {
+    work_through(server, |cluster, master, _| drop(cluster[master].expect_ctl("switchover", 0, "is master")));
+}
+
+fn data_survives_a_stopped_daemon(server: Server) {
+    work_through(server, |cluster, master, _| assert!(cluster[master].end_daemon(Signal::SIGTERM).success()));
+}
+
+fn data_survives_a_lost_host(server: Server) {
+    work_through(server, |cluster, master, mount| {
+        // A change that no shadow has yet is lost with its host, so the client stands still while they catch up.
+        mount.signal(Signal::SIGSTOP);
+        let version = |id: usize| cluster[id].server_status().map(|status| status.version);
+        wait_until("the shadows to have every change", || {
+            let latest = version(master);
+            cluster.others(master).into_iter().all(|shadow| version(shadow) == latest)
+        });
+        cluster[master].power_off();
+        mount.signal(Signal::SIGCONT);
+    });
+}
+
+fn work_through(server: Server, fault: impl FnOnce(&mut Cluster, usize, &Mount)) {
+    let (mut cluster, _) = Cluster::running(server);
+    let _chunkservers = Chunkserver::pair(&cluster, QUICK_RECONNECTION);
+    let mount = Mount::new(&cluster);
+    store_files(&mount);
+    let works = [Work::Read, Work::Write, Work::Append, Work::MakeFolders];
+    let clients = works.map(|work| Client::on(&mount, work, GAP));
+    let old = cluster.await_settled();
+    fault(&mut cluster, old, &mount);
+    cluster.await_other_master(old);
+    for (work, client) in works.into_iter().zip(clients) {
+        client.await_progress();
+        assert_eq!(client.errors(), [""; 0], "{work:?}");
+        assert_eq!(client.stop(), 0, "{work:?} lost writes");
+    }
+    let intact =
+        |root: &std::path::Path| (0..STORED_FILES).filter(|&number| Work::Read.is_intact(root, number)).count();
+    assert_eq!(Mount::new(&cluster).run(intact) as u64, STORED_FILES);
+}
+
+/// The tests and the benchmark would show nothing if a cache or the local kernel answered.
+fn the_rigs_reads_reach_the_chunkservers_and_its_locks_the_master(server: Server) {
+    let (cluster, _) = Cluster::running(server);
+    let mut chunkserver = Chunkserver::add(&cluster, "");
+    let [first, second] = [(); 2].map(|()| Mount::new(&cluster));
+    let lock = first.lock("lock").unwrap();
+    assert!(second.is_locked("lock") && second.lock("lock").is_err());
+    lock.release().unwrap();
+    assert!(!second.is_locked("lock"));
+
+    store_files(&first);
+    first.run(|root| Work::Read.step(root, 0)).unwrap();
+    chunkserver.kill();
+    let read = first.spawn(|root| Work::Read.step(root, 0));
+    pause(1000);
+    assert!(!read.is_finished(), "the file was read without its chunkserver");
+    drop(first);
+    wait_until("the stuck read to end with its mount", || read.is_finished());
+    assert!(read.finish().is_err());
+}

@@ -1,22 +1,25 @@
-//! A client that writes through the floating IP, and remembers what was acknowledged.
+//! A client that works through the floating IP, and remembers what was acknowledged.
 
 use super::cluster::{Cluster, Server};
-use super::{pause, run, sandbox, stand_in, upstream, wait_until};
+use super::mount::{Call, Mount};
+use super::work::Work;
+use super::{pause, stand_in, wait_until};
 use leil_uraft::helper::admin::Admin;
 use std::io::{self, Write};
 use std::net::IpAddr;
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::{Arc, Mutex};
-use std::thread::JoinHandle;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-const FOLDER_SIZE: u64 = 1000;
+/// A client that fails at once, again and again, must not fill the memory.
+const MAX_ERRORS: usize = 100_000;
+/// So that the check of a long run is not taken for a call that hangs.
+const CHECKS_PER_CALL: usize = 2000;
 
 #[derive(Default)]
 struct Tally {
-    /// Each write and its time. A write is the number of a directory made, or the version that the stand-in replied.
+    /// Each write and its time. A write is the number of a step of work, or the version that the stand-in replied.
     acknowledged: Vec<(u64, Instant)>,
+    errors: Vec<String>,
     longest_stall: Duration,
     stopping: bool,
 }
@@ -30,37 +33,37 @@ pub struct Loss {
 
 pub struct Client {
     tally: Arc<Mutex<Tally>>,
-    thread: JoinHandle<()>,
-    /// With the real server, a FUSE mount in which the client makes directories.
-    mount: Option<PathBuf>,
+    thread: Call<()>,
+    /// With the real server.
+    mount: Option<(Mount, Work)>,
 }
 
 impl Client {
+    /// With the real server it makes folders, on a mount of its own.
     pub fn start(cluster: &Cluster, gap: Duration) -> Client {
-        let mount = (cluster.server == Server::Real).then(|| mount(cluster.floating));
-        let tally = Arc::new(Mutex::new(Tally::default()));
-        let shared = tally.clone();
-        let folder = mount.clone();
+        if cluster.server == Server::Real {
+            return Client::on(&Mount::new(cluster), Work::MakeFolders, gap);
+        }
+        let tally = Arc::default();
+        let shared = Arc::downgrade(&tally);
         let floating = cluster.floating;
-        let thread = std::thread::spawn(move || {
-            let mut last = Instant::now();
-            for number in (0..).take_while(|_| !shared.lock().unwrap().stopping) {
-                let written = match &folder {
-                    Some(folder) => std::fs::create_dir_all(folder.join(directory(number))).map(|()| number),
-                    None => write_to_stand_in(floating),
-                };
-                if let Ok(written) = written {
-                    let mut tally = shared.lock().unwrap();
-                    tally.acknowledged.push((written, Instant::now()));
-                    tally.longest_stall = tally.longest_stall.max(last.elapsed());
-                    last = Instant::now();
-                }
-                std::thread::sleep(gap);
-            }
-        });
-        let client = Client { tally, thread, mount };
+        let thread = Call::spawn(move || repeat(&shared, gap, |_| write_to_stand_in(floating)));
+        let client = Client { tally, thread, mount: None };
         client.await_progress();
         client
+    }
+
+    pub fn on(mount: &Mount, work: Work, gap: Duration) -> Client {
+        let tally = Arc::default();
+        let shared = Arc::downgrade(&tally);
+        let thread = mount.spawn(move |root| repeat(&shared, gap, |number| work.step(root, number).map(|()| number)));
+        let client = Client { tally, thread, mount: Some((mount.clone(), work)) };
+        client.await_progress();
+        client
+    }
+
+    pub fn errors(&self) -> Vec<String> {
+        self.tally.lock().unwrap().errors.clone()
     }
 
     pub fn writes(&self) -> usize {
@@ -90,37 +93,53 @@ impl Client {
 
     pub fn stop_and_list_losses(self) -> Vec<Loss> {
         self.tally.lock().unwrap().stopping = true;
-        self.thread.join().unwrap();
-        let acknowledged = &self.tally.lock().unwrap().acknowledged;
-        if self.mount.is_some() {
-            // Outlasts the kernel's and the client's caches of names.
-            pause(1500);
-        }
+        self.thread.finish();
+        let mut acknowledged = std::mem::take(&mut self.tally.lock().unwrap().acknowledged);
+        acknowledged.reverse();
         let mut judged = Vec::new();
-        let mut lowest_later = u64::MAX;
-        for &(written, at) in acknowledged.iter().rev() {
-            let is_lost = match &self.mount {
-                Some(mount) => !mount.join(directory(written)).exists(),
+        if let Some((mount, work)) = self.mount {
+            // Outlasts the kernel's cache of attributes.
+            pause(1500);
+            for batch in acknowledged.chunks(CHECKS_PER_CALL).map(<[_]>::to_vec) {
+                judged.extend(mount.run(move |root| {
+                    batch.into_iter().map(|(number, at)| (!work.is_intact(root, number), at)).collect::<Vec<_>>()
+                }));
+            }
+        } else {
+            let mut lowest_later = u64::MAX;
+            for (version, at) in acknowledged {
                 // A version that is given out again was lost the first time.
-                None => written >= lowest_later,
-            };
-            lowest_later = lowest_later.min(written);
-            judged.push((is_lost, at));
+                judged.push((version >= lowest_later, at));
+                lowest_later = lowest_later.min(version);
+            }
         }
         let runs = judged.chunk_by(|later, earlier| later.0 == earlier.0).filter(|run| run[0].0);
         runs.map(|run| Loss { writes: run.len(), first: run[run.len() - 1].1, last: run[0].1 }).collect()
     }
 }
 
-fn directory(number: u64) -> String {
-    format!("{}/{number}", number / FOLDER_SIZE)
-}
-
-fn mount(floating: IpAddr) -> PathBuf {
-    let folder = sandbox::folder().join("mount");
-    std::fs::create_dir(&folder).unwrap();
-    run(Command::new(upstream::program(["leil-mount", "sfsmount"])).arg(&folder).args(["-H", &floating.to_string()]));
-    folder
+/// Until the client is stopped or dropped.
+fn repeat(tally: &Weak<Mutex<Tally>>, gap: Duration, step: impl Fn(u64) -> io::Result<u64>) {
+    let mut last = Instant::now();
+    for number in 0.. {
+        let result = step(number);
+        let Some(shared) = tally.upgrade() else { return };
+        let mut tally = shared.lock().unwrap();
+        match result {
+            Ok(written) => {
+                tally.acknowledged.push((written, Instant::now()));
+                tally.longest_stall = tally.longest_stall.max(last.elapsed());
+                last = Instant::now();
+            }
+            Err(error) if tally.errors.len() < MAX_ERRORS => tally.errors.push(format!("step {number}: {error}")),
+            Err(_) => {}
+        }
+        if tally.stopping {
+            return;
+        }
+        drop(tally);
+        std::thread::sleep(gap);
+    }
 }
 
 fn write_to_stand_in(floating: IpAddr) -> io::Result<u64> {

@@ -11,8 +11,6 @@ use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
 
-const LOG_TAIL_LINES: usize = 60;
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Server {
     StandIn,
@@ -175,9 +173,7 @@ impl Drop for Cluster {
         let harmed: Vec<_> = self.hosts.iter().map(harm).filter(|(_, harm)| !harm.is_empty()).collect();
         if std::thread::panicking() || overlaps || !harmed.is_empty() {
             for host in &self.hosts {
-                let log = host.log();
-                let lines: Vec<_> = log.lines().collect();
-                eprintln!("--- host {}\n{}", host.id, lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n"));
+                eprintln!("--- host {}\n{}", host.id, super::tail(&host.log()));
                 eprintln!("{:?}", host.status());
             }
             eprintln!("--- {:?}\n--- harm to hosts: {harmed:#?}", self.record());

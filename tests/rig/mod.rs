@@ -2,18 +2,21 @@
 
 #![allow(dead_code, reason = "each of the two programs that share the rig uses a part of it")]
 
+pub mod chunkserver;
 pub mod client;
 pub mod cluster;
 pub mod disk;
 pub mod holders;
 pub mod host;
 pub mod lan;
+pub mod mount;
 pub mod own_network;
 pub mod sandbox;
 pub mod stand_in;
 pub mod tap;
 pub mod upstream;
 pub mod watch;
+pub mod work;
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -21,6 +24,7 @@ use std::time::{Duration, Instant};
 
 /// Far beyond what anything takes, so that a slow machine fails no test.
 const PATIENCE_SECONDS: u64 = 90;
+const LOG_TAIL_LINES: usize = 60;
 
 pub fn pause(millis: u64) {
     std::thread::sleep(Duration::from_millis(millis));
@@ -53,6 +57,12 @@ pub fn run(command: &mut Command) -> String {
     let [printed, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert!(output.status.success(), "{command:?}: {}\n{printed}{errors}", output.status);
     printed
+}
+
+/// As much of a log as a failed test shows.
+pub fn tail(log: &str) -> String {
+    let lines: Vec<_> = log.lines().collect();
+    lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")
 }
 
 /// `LEIL_URAFT_BIN` names a folder of other builds, such as the static ones.
