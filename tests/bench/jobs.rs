@@ -1,5 +1,6 @@
 //! One measurement, on a cluster of its own.
 
+use crate::applications::Trial;
 use crate::contender::{Contender, Timing};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
@@ -13,6 +14,7 @@ use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// The time that clusters get to elect a master before the load begins.
@@ -26,11 +28,39 @@ pub enum Fault {
     Kill,
     Stop,
     Vanish,
+    /// Only our daemon has the command.
+    Switchover,
+}
+
+impl Fault {
+    /// Does the slow part first, so that the fault itself comes when the result is called.
+    pub fn prepare(self, cluster: &Cluster, contender: Contender, master: usize) -> impl FnOnce(&mut Cluster) + use<> {
+        let host = &cluster[master];
+        let helper = if contender == Contender::Upstream { upstream::install_helper(host) } else { "".into() };
+        let server = host.server_pid().unwrap();
+        let all = host.net.processes();
+        move |cluster| match self {
+            Fault::Kill => kill(server, Signal::SIGKILL).unwrap(),
+            Fault::Stop => contender.stop(&cluster[master], &helper),
+            Fault::Vanish => {
+                for pid in all {
+                    let _ = kill(nix::unistd::Pid::from_raw(pid), Signal::SIGSTOP);
+                }
+                cluster[master].power_off();
+            }
+            Fault::Switchover => drop(cluster[master].expect_ctl("switchover", 0, "is master")),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Task {
     Failover(Fault),
+    Applications(Trial),
+    Crashes {
+        count: u64,
+        sends_changes: bool,
+    },
     Idle,
     Handovers(u64),
     /// Run for this many seconds with no fault, counting failovers.
@@ -45,7 +75,7 @@ pub struct Job {
     pub timing: Option<Timing>,
 }
 
-fn millis(span: Duration) -> f64 {
+pub fn millis(span: Duration) -> f64 {
     span.as_secs_f64() * 1000.0
 }
 
@@ -53,10 +83,22 @@ impl Job {
     pub fn run(self) -> Figures {
         let started = Instant::now();
         let server = upstream::prefix().map_or(Server::StandIn, |_| Server::Real);
+        if let Task::Applications(_) = self.task {
+            // Servers and mounts take this priority by themselves. Left behind them, upstream's helper
+            // runs into its timeouts when clusters share the cores, and the master moves for no reason.
+            crate::rig::run(Command::new("renice").args(["-n", "-19", "-p", &std::process::id().to_string()]));
+        }
         let mut cluster = Cluster::with_defaults(self.size, server, Family::V4);
+        if let Task::Crashes { sends_changes: false, .. } = self.task {
+            for host in &mut cluster.hosts {
+                host.use_helper("send-changes) exit 2 ;;");
+            }
+        }
         self.contender.boot(&mut cluster, self.timing);
         let figures = match self.task {
             Task::Failover(fault) => self.fail_over(&mut cluster, fault),
+            Task::Applications(trial) => return trial.run(&mut cluster, self.contender),
+            Task::Crashes { count, .. } => return crate::crashes::run(&cluster, count),
             Task::Idle => idle(&mut cluster),
             Task::Handovers(count) => hand_over(&mut cluster, count),
             Task::Endure(seconds) => {
@@ -71,24 +113,12 @@ impl Job {
 
     fn fail_over(self, cluster: &mut Cluster, fault: Fault) -> Vec<(&'static str, f64)> {
         let old = await_redundancy(cluster, None);
-        let helper =
-            if self.contender == Contender::Upstream { upstream::install_helper(&cluster[old]) } else { "".into() };
         // A random delay, so that the fault doesn't always fall at the same point of a polling period.
         pause(1000 + leil_uraft::sys::random() % 1000);
         let before = cluster.record();
-        let server = cluster[old].server_pid().unwrap();
-        let all = cluster[old].net.processes();
+        let inject = fault.prepare(cluster, self.contender, old);
         let started = Instant::now();
-        match fault {
-            Fault::Kill => kill(server, Signal::SIGKILL).unwrap(),
-            Fault::Stop => self.contender.stop(&cluster[old], &helper),
-            Fault::Vanish => {
-                for pid in all {
-                    let _ = kill(nix::unistd::Pid::from_raw(pid), Signal::SIGSTOP);
-                }
-                cluster[old].power_off();
-            }
-        }
+        inject(cluster);
         while cluster.record().gains.len() == before.gains.len() || !is_served(cluster) {
             assert!(started.elapsed().as_secs() < 60, "no master");
             std::thread::sleep(Duration::from_micros(250));
@@ -113,20 +143,29 @@ fn is_served(cluster: &Cluster) -> bool {
 }
 
 /// Until every other server is loaded and connected, as both its status and the master's sockets show. Returns the master.
-fn await_redundancy(cluster: &Cluster, absent: Option<usize>) -> usize {
+pub fn await_redundancy(cluster: &Cluster, absent: Option<usize>) -> usize {
     let follows = |host: &Host| {
         host.server_status().is_some_and(|status| status.state == ServerState::Shadow && status.version > 0)
     };
     crate::rig::wait_for("every shadow", || {
         let master = cluster.master()?;
-        let sockets = std::fs::read_to_string(format!("/proc/{}/net/tcp", cluster[master].server_pid()?)).ok()?;
-        // Port 9419, established.
-        let is_shadow = |line: &&str| matches!(line.split_whitespace().collect::<Vec<_>>()[..], [_, local, _, "01", ..] if local.ends_with(":24CB"));
+        let connections = shadow_ports(&cluster[master])?.len();
         let shadows: Vec<_> =
             cluster.hosts.iter().filter(|host| host.id != master && Some(host.id) != absent).collect();
-        (sockets.lines().filter(is_shadow).count() >= shadows.len() && shadows.into_iter().all(follows))
-            .then_some(master)
+        (connections >= shadows.len() && shadows.into_iter().all(follows)).then_some(master)
     })
+}
+
+/// The far ports of the established connections to the server's port 9419.
+pub fn shadow_ports(master: &Host) -> Option<Vec<u16>> {
+    let sockets = std::fs::read_to_string(format!("/proc/{}/net/tcp", master.server_pid()?)).ok()?;
+    let port = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, remote, "01", ..] if local.ends_with(":24CB") => {
+            u16::from_str_radix(remote.split_once(':')?.1, 16).ok()
+        }
+        _ => None,
+    };
+    Some(sockets.lines().filter_map(port).collect())
 }
 
 fn idle(cluster: &mut Cluster) -> Vec<(&'static str, f64)> {

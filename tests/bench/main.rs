@@ -2,7 +2,9 @@
 //!
 //! Arguments choose among the parts. Tables go to stdout, and the plot to `BENCH_PLOT` if it is set.
 
+mod applications;
 mod contender;
+mod crashes;
 mod jobs;
 mod plot;
 #[path = "../rig/mod.rs"]
@@ -13,14 +15,25 @@ use contender::{Contender, Timing};
 use jobs::{Fault, Figures, Job, Task};
 use rig::{number_from_environment, sandbox, stand_in, upstream};
 use std::process::{Child, Command, Stdio};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-const PARTS: [(&str, fn()); 5] =
-    [("failover", failover), ("idle", idle), ("handover", handover), ("growth", growth), ("load", load)];
+const PARTS: [(&str, fn()); 7] = [
+    ("applications", applications::report),
+    ("crashes", crashes::report),
+    ("failover", failover),
+    ("idle", idle),
+    ("handover", handover),
+    ("growth", growth),
+    ("load", load),
+];
 const FAULTS: [(Fault, &str); 3] = [
     (Fault::Kill, "Master process killed"),
     (Fault::Stop, "Leader's daemon stopped"),
     (Fault::Vanish, "Host vanishes"),
 ];
+/// Trials with applications spend most of their time waiting.
+const CLUSTERS_PER_CORE: u64 = 4;
 const FAST_PROFILE: Timing = Timing { timeout: 80, heartbeat: 10 };
 
 fn main() {
@@ -43,7 +56,11 @@ fn main() {
         PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
         println!("\n## {name}\n");
-        part();
+        if name == "applications" && upstream::prefix().is_none() {
+            println!("Not run: it needs the real chunkservers and client, from LEILFS_PREFIX.");
+        } else {
+            part();
+        }
     }
 }
 
@@ -61,6 +78,27 @@ fn measure(job: Job) -> Figures {
     let output = sandbox::command(&serde_json::to_string(&job).unwrap(), folder.path()).output().unwrap();
     serde_json::from_slice(&output.stdout)
         .unwrap_or_else(|_| panic!("{job:?}: {}", String::from_utf8_lossy(&output.stderr)))
+}
+
+/// Runs `BENCH_CLUSTERS` of the jobs at a time. One that fails has said why on stderr, and gives `None`.
+fn measure_together(jobs: &[Job]) -> Vec<Option<Figures>> {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+    let results: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
+    let next = AtomicUsize::new(0);
+    std::thread::scope(|scope| {
+        for _ in 0..number_from_environment("BENCH_CLUSTERS", CLUSTERS_PER_CORE * cores) {
+            scope.spawn(|| {
+                while let Some((&job, result)) = jobs.iter().zip(&results).nth(next.fetch_add(1, Ordering::Relaxed)) {
+                    if let Ok(figures) = std::panic::catch_unwind(|| measure(job)) {
+                        result.set(figures).unwrap();
+                    }
+                }
+            });
+            // Starting is the busiest part of a job.
+            rig::pause(700);
+        }
+    });
+    results.into_iter().map(OnceLock::into_inner).collect()
 }
 
 fn repeat(job: Job) -> Vec<Figures> {
