@@ -18,6 +18,9 @@ const STALL_LIMIT: Duration = Duration::from_secs(60);
 const REFRESH_LIMIT: Duration = Duration::from_secs(20);
 /// Enough steps to show that a client is past the fault, and not just finishing what it had begun.
 const STEPS_AFTER: usize = 10;
+/// The other programs have no switchover, and no slower way to handle a crash.
+const OUR_FAULTS: [(Fault, &str); 2] =
+    [(Fault::Switchover, "Switchover"), (Fault::KillAhead, "Master process killed, shadows lagging")];
 const WRITERS: [Work; 3] = [Work::Write, Work::MakeFolders, Work::Append];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -34,9 +37,9 @@ pub fn report() {
     let rounds = number_from_environment("BENCH_RUNS", 5);
     let mut rows = Vec::new();
     for quick_reconnection in [true, false] {
-        for (fault, title) in FAULTS.into_iter().chain([(Fault::Switchover, "Switchover")]) {
+        for (fault, title) in FAULTS.into_iter().chain(OUR_FAULTS) {
             for contender in contenders() {
-                if fault != Fault::Switchover || contender == Contender::Ours {
+                if contender == Contender::Ours || !OUR_FAULTS.contains(&(fault, title)) {
                     rows.push((quick_reconnection, fault, title, contender));
                 }
             }

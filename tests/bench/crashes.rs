@@ -52,7 +52,7 @@ pub fn run(cluster: &Cluster, count: u64) -> Figures {
     let client = Client::start(cluster, Duration::ZERO);
     let mut figures = Figures::new();
     for crash in 0..count {
-        let (old, lag) = wait_for("the shadows to lag", || starve_shadows(cluster));
+        let (old, lag) = starve_shadows(cluster);
         let server = cluster[old].server_pid().unwrap();
         let gains = cluster.record().gains.len();
         let started = Instant::now();
@@ -71,7 +71,11 @@ pub fn run(cluster: &Cluster, count: u64) -> Figures {
 
 /// Drops all further data on the shadows' present connections, so that not even TCP's retries can bring it.
 /// Returns the master, and how many of its changes the best shadow then lacks.
-fn starve_shadows(cluster: &Cluster) -> Option<(usize, u64)> {
+pub fn starve_shadows(cluster: &Cluster) -> (usize, u64) {
+    wait_for("the shadows to lag", || try_to_starve(cluster))
+}
+
+fn try_to_starve(cluster: &Cluster) -> Option<(usize, u64)> {
     lan::drop_matching(&[]);
     let master = cluster.await_settled();
     let rule = |port| format!("{} tcp sport 9419 tcp dport {port} ip length > {MAX_HEADER_BYTES}", lan::from(master));

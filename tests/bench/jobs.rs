@@ -28,8 +28,9 @@ pub enum Fault {
     Kill,
     Stop,
     Vanish,
-    /// Only our daemon has the command.
     Switchover,
+    /// As `Kill`, when the master has changes that no shadow has.
+    KillAhead,
 }
 
 impl Fault {
@@ -39,8 +40,12 @@ impl Fault {
         let helper = if contender == Contender::Upstream { upstream::install_helper(host) } else { "".into() };
         let server = host.server_pid().unwrap();
         let all = host.net.processes();
+        if self == Fault::KillAhead {
+            let (starved, _) = crate::crashes::starve_shadows(cluster);
+            assert_eq!(starved, master);
+        }
         move |cluster| match self {
-            Fault::Kill => kill(server, Signal::SIGKILL).unwrap(),
+            Fault::Kill | Fault::KillAhead => kill(server, Signal::SIGKILL).unwrap(),
             Fault::Stop => contender.stop(&cluster[master], &helper),
             Fault::Vanish => {
                 for pid in all {
