@@ -15,8 +15,9 @@ const CHALLENGE: u32 = 0x611;
 const RESPONSE: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
-const PACKET_VERSION: [u8; 4] = [0; 4];
-const MAX_FRAME_BYTES: usize = 1024;
+pub(super) const PACKET_VERSION: [u8; 4] = [0; 4];
+/// Room for the sessions of some 50,000 mounts.
+pub(super) const MAX_FRAME_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status {
@@ -92,14 +93,22 @@ impl<S: Read + Write> Admin<S> {
     }
 
     fn exchange<const N: usize>(&mut self, kind: u32, payload: &[u8]) -> io::Result<[u8; N]> {
-        self.0.write_all(&frame(kind, &[&PACKET_VERSION, payload]))?;
+        let body = self.request(kind, &[&PACKET_VERSION, payload])?;
+        body.get(4..).and_then(|fields| fields.try_into().ok()).ok_or_else(|| unexpected(kind + 1))
+    }
+
+    /// Returns the body of the reply.
+    pub(super) fn request(&mut self, kind: u32, body: &[&[u8]]) -> io::Result<Vec<u8>> {
+        self.0.write_all(&frame(kind, body))?;
+        self.reply(kind + 1)
+    }
+
+    pub(super) fn reply(&mut self, kind: u32) -> io::Result<Vec<u8>> {
         loop {
             match self.read_frame()? {
                 (KEEP_ALIVE, _) => {}
-                (reply, body) if reply == kind + 1 && body.len() == 4 + N => {
-                    return Ok(std::array::from_fn(|at| body[4 + at]));
-                }
-                (reply, _) => return Err(io::Error::other(format!("the server sent the unexpected frame {reply:#x}"))),
+                (reply, body) if reply == kind => return Ok(body),
+                (reply, _) => return Err(unexpected(reply)),
             }
         }
     }
@@ -122,4 +131,8 @@ impl<S: Read + Write> Admin<S> {
             _ => error,
         })
     }
+}
+
+pub(super) fn unexpected(kind: u32) -> io::Error {
+    io::Error::other(format!("the server sent the unexpected frame {kind:#x}"))
 }

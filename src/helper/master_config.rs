@@ -54,6 +54,10 @@ impl MasterConfig {
         self.get("MASTER_HOST").unwrap_or("sfsmaster")
     }
 
+    pub fn master_replication_address(&self) -> Result<SocketAddr> {
+        Ok(SocketAddr::new(resolve(self.master_host())?, self.port("MASTER_PORT", REPLICATION_PORT)?))
+    }
+
     /// Where this server listens for shadows.
     pub fn replication_address(&self) -> Result<SocketAddr> {
         let ip = match self.get("MATOML_LISTEN_HOST").unwrap_or("*") {
@@ -67,6 +71,11 @@ impl MasterConfig {
     fn port(&self, key: &str, default: u16) -> Result<u16> {
         let Some(port) = self.get(key) else { return Ok(default) };
         port.parse().with_context(|| format!("{}: {key} is {port:?}, which is not a port number", self.path.display()))
+    }
+
+    /// What a chunkserver of the same generation calls its file.
+    pub fn chunkserver_file_name(&self) -> &'static str {
+        if self.path.ends_with(FILE_NAMES[0]) { "leil-chunkserver.cfg" } else { "sfschunkserver.cfg" }
     }
 
     pub fn password(&self) -> Result<&str> {

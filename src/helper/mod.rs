@@ -2,6 +2,7 @@
 
 mod addresses;
 pub mod admin;
+mod admission;
 mod archive;
 mod changelog;
 mod disk;
@@ -9,12 +10,16 @@ mod launcher;
 mod lost_changes;
 mod master_config;
 mod output;
+mod poller;
+mod probe;
 mod procfs;
 mod repair;
 pub mod replication;
+pub mod reports;
 mod roles;
 mod send_changes;
 mod server;
+mod sessions;
 mod snapshots;
 mod watch;
 mod worker;

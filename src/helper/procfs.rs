@@ -7,6 +7,7 @@ use std::fs;
 // Fields of proc_pid_stat(5), counting from the state.
 const FLAGS: usize = 6;
 const USER_TIME: usize = 11;
+const START_TIME: usize = 19;
 /// From the kernel's `sched.h`: it has begun to exit, or a signal is ending it, perhaps with a core dump.
 const PF_EXITING: u64 = 0x4;
 const PF_SIGNALED: u64 = 0x400;
@@ -14,6 +15,11 @@ const PF_SIGNALED: u64 = 0x400;
 fn stat(pid: Pid) -> Option<Vec<String>> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     Some(stat.rsplit_once(')')?.1.split_whitespace().map(str::to_owned).collect())
+}
+
+/// Tells it from another process that has had its id.
+pub fn start_time(pid: Pid) -> Option<u64> {
+    stat(pid)?.get(START_TIME)?.parse().ok()
 }
 
 /// Whether it will never run again. It keeps its lock and sockets until it has freed its memory, which can take

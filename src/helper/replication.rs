@@ -1,10 +1,16 @@
 //! The protocol between a master and its shadows, on the MATOML port.
 
-use super::admin::frame;
+use super::admin::{Admin, MAX_FRAME_BYTES, frame, unexpected};
+use std::io::{self, Read, Write};
 
 const REGISTER: u32 = 0x429;
 const REGISTERED: u32 = 0x42a;
 const CHANGE: u32 = 0x33;
+const OPEN_FILE: u32 = 60;
+const READ_FILE: u32 = 62;
+const SESSIONS_FILE: u8 = 2;
+/// Before the data: its offset, length and checksum.
+const DATA_HEADER_BYTES: usize = 16;
 
 /// The first frame that a shadow sends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,4 +42,14 @@ impl Registration {
 /// `text` is what follows the number in the change log.
 pub fn change_frame(number: u64, text: &[u8]) -> Vec<u8> {
     frame(CHANGE, &[&[0xff], &number.to_be_bytes(), text, &[0]])
+}
+
+/// The master's `sessions.sfs`. It does not register, so the master takes it for no shadow and sends it no changes.
+pub fn download_sessions(master: &mut Admin<impl Read + Write>) -> io::Result<Vec<u8>> {
+    let reply = master.request(OPEN_FILE, &[&[SESSIONS_FILE]])?;
+    let length = reply.try_into().ok().map(u64::from_be_bytes).filter(|&length| length < MAX_FRAME_BYTES as u64);
+    let length = length.ok_or_else(|| unexpected(OPEN_FILE + 1))? as u32;
+    let reply = master.request(READ_FILE, &[&0u64.to_be_bytes(), &length.to_be_bytes()])?;
+    let data = reply.get(DATA_HEADER_BYTES..).filter(|data| data.len() == length as usize);
+    data.map(<[u8]>::to_vec).ok_or_else(|| unexpected(READ_FILE + 1))
 }

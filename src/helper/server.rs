@@ -6,6 +6,8 @@ use super::master_config::MasterConfig;
 use super::output::say;
 use super::procfs;
 use super::repair::{self, Depth};
+use super::reports::Chunkserver;
+use super::sessions::{self, Record};
 use super::snapshots::LogSnapshots;
 use crate::config::Config;
 use crate::sys::process::find_program;
@@ -25,6 +27,7 @@ use std::time::Duration;
 pub const PROGRAM_NAMES: [&str; 2] = ["leil-master", "sfsmaster"];
 /// Long enough for a server that is busy forking for a dump.
 const ADMIN_TIMEOUT: Duration = ms(10_000);
+const MASTER_TIMEOUT: Duration = ms(2000);
 /// A stop that takes longer is explained.
 const QUIET_WAIT: Duration = ms(2000);
 /// The server sleeps this long after a dump that didn't fit.
@@ -75,6 +78,18 @@ impl MetadataServer {
         Ok(SocketAddr::new(sys::resolve::resolve(&self.host)?, self.port))
     }
 
+    /// Clients use one port, whichever server is master.
+    pub fn master_address(&self) -> Result<SocketAddr> {
+        Ok(SocketAddr::new(sys::resolve::resolve(self.config.master_host())?, self.port))
+    }
+
+    /// Those that are connected to the master, wherever it runs.
+    pub fn chunkservers(&self) -> Result<Vec<Chunkserver>> {
+        let address = self.master_address()?;
+        let master = Admin::connect(address, MASTER_TIMEOUT).context(format!("no master answers at {address}"))?;
+        Ok(self.log_in_on(master)?.chunkservers()?)
+    }
+
     pub fn connect(&self) -> Result<Admin> {
         Admin::connect(self.address()?, ADMIN_TIMEOUT)
             .context(format!("cannot reach the server at {}:{}", self.host, self.port))
@@ -112,6 +127,24 @@ impl MetadataServer {
         if let Err(error) = LogSnapshots::lock(&self.data_path).and_then(|snapshots| snapshots.take(0)) {
             say(format_args!("cannot keep hold of the change logs in {}: {error}", self.data_path.display()));
         }
+        if personality == Personality::Master {
+            return self.run_program(personality);
+        }
+        // Sessions are worth less than a running shadow.
+        if let Err(error) = sessions::fetch(self) {
+            say(format_args!("{error:#}"));
+        }
+        let record = Record::before_start(&self.data_path);
+        self.run_program(personality)?;
+        if let (Some(record), Ok(Some(pid))) = (record, self.process())
+            && let Err(error) = record.keep_for(&self.data_path, pid)
+        {
+            say(format_args!("cannot note the server's sessions in {}: {error}", self.data_path.display()));
+        }
+        Ok(())
+    }
+
+    fn run_program(&self, personality: Personality) -> Result<()> {
         let options: &[&str] = match personality {
             Personality::Shadow => &["initial-personality=shadow"],
             // Without auto-recovery it would start from its last dump, and lose every change since.

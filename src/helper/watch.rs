@@ -1,11 +1,13 @@
 //! The `watch` verb: one connection to the server, whose closing shows a crash at once.
 
 use super::admin::{Admin, Status};
+use super::admission::AdmissionWatch;
 use super::changelog;
 use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
 use super::output::{print, say};
-use super::procfs;
+use super::probe::ask_status;
 use super::server::MetadataServer;
+use super::sessions::SessionWatch;
 use super::snapshots::LogSnapshots;
 use super::worker::Worker;
 use crate::config::Config;
@@ -15,15 +17,10 @@ use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::Result;
 use nix::unistd::Pid;
-use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::io::{BufRead, ErrorKind};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-/// How long a probe waits for the server before it says `silent`.
-const ANSWER_TIME: Duration = ms(1000);
-/// Meanwhile it looks this often whether the server has been killed.
-const DEATH_CHECK_PERIOD: Duration = ms(10);
 /// The kernel accepts a connection at once, unless the queue of a hung server is full.
 const CONNECT_TIME: Duration = ms(100);
 /// How long it waits for the end of the change log, which is in the page cache unless the disk is in trouble.
@@ -49,6 +46,8 @@ struct Watcher<'a> {
     snapshot_of: Option<(ServerState, Option<Status>)>,
     on_disk: Option<(Fingerprint, u64)>,
     query: Option<(Fingerprint, VersionQuery)>,
+    sessions: SessionWatch,
+    admission: AdmissionWatch,
     last_error: String,
 }
 
@@ -64,6 +63,8 @@ pub fn run(config: &Config) -> Result<()> {
         snapshot_of: None,
         on_disk: None,
         query: None,
+        sessions: SessionWatch::default(),
+        admission: AdmissionWatch::default(),
         last_error: String::new(),
     };
     let mut stdin = std::io::stdin().lock();
@@ -71,8 +72,9 @@ pub fn run(config: &Config) -> Result<()> {
     let mut next_probe = sys::now();
     print(ALERT_GREETING)?;
     loop {
-        let sources: Vec<_> =
-            [Some(stdin.as_fd()), watcher.admin.as_ref().map(AsFd::as_fd)].into_iter().flatten().collect();
+        let connection = watcher.admin.as_ref().map(AsFd::as_fd);
+        let sources = [Some(stdin.as_fd()), connection, watcher.sessions.source(), watcher.admission.source()];
+        let sources: Vec<_> = sources.into_iter().flatten().collect();
         let ready = sys::wait_readable(&sources, next_probe);
         let mut ask = None;
         if ready[0] {
@@ -81,7 +83,7 @@ pub fn run(config: &Config) -> Result<()> {
             ask = Some(line.trim().parse().unwrap_or(0));
             let length = input.len();
             stdin.consume(length);
-        } else if ready.get(1) == Some(&true) {
+        } else if watcher.admin.is_some() && ready[1] {
             if watcher.admin.as_mut().is_some_and(|admin| admin.read_frame().is_ok()) {
                 continue;
             }
@@ -91,12 +93,18 @@ pub fn run(config: &Config) -> Result<()> {
             watcher.report_once(format!("{error:#}"));
             Server { state: ServerState::Silent, ..Server::default() }
         });
+        let server = Server {
+            unknown_sessions: watcher.sessions.update(server, watcher.process),
+            admission: watcher.admission.update(server.state),
+            ..server
+        };
         next_probe = sys::now() + if watcher.query.is_some() { DISK_WAIT } else { IDLE_PERIOD };
         if ask.is_some() || last_printed != Some(server) {
             print(watch_line(&server, ask))?;
             last_printed = Some(server);
         }
         watcher.snapshot_logs(server.state);
+        next_probe = next_probe.min(watcher.look_further(server.state));
     }
 }
 
@@ -152,6 +160,15 @@ impl Watcher<'_> {
         }
         self.log_reader.start(|| changelog::version(folder).ok().flatten()).ok()?;
         self.log_reader.result_by(sys::now() + LOG_WAIT)?
+    }
+
+    /// Starts what must not hold up the answer about the server's health. Returns when more of that is due.
+    fn look_further(&mut self, state: ServerState) -> Time {
+        match (state, &self.server) {
+            (ServerState::Master, Some(server)) => self.admission.look_when_due(server),
+            (ServerState::Shadow, Some(server)) => self.sessions.look_when_due(server),
+            _ => Time::NEVER,
+        }
     }
 
     /// A server that follows no master may have its logs replaced by the next one that it reaches.
@@ -232,39 +249,5 @@ impl Watcher<'_> {
             say(&error);
             self.last_error = error;
         }
-    }
-}
-
-fn ask_status(admin: &Admin, process: Option<Pid>) -> io::Result<Status> {
-    Admin(WhileAlive { stream: &admin.0, process, deadline: sys::now() + ANSWER_TIME }).status()
-}
-
-/// A connection that ends when the server is killed, and not only when it has freed its memory.
-struct WhileAlive<'a> {
-    stream: &'a TcpStream,
-    process: Option<Pid>,
-    deadline: Time,
-}
-
-impl Read for WhileAlive<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while !sys::wait_readable(&[self.stream.as_fd()], sys::now() + DEATH_CHECK_PERIOD)[0] {
-            if self.process.is_some_and(procfs::is_dying) {
-                return Ok(0);
-            } else if sys::now() >= self.deadline {
-                return Err(ErrorKind::TimedOut.into());
-            }
-        }
-        self.stream.read(buffer)
-    }
-}
-
-impl Write for WhileAlive<'_> {
-    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
-        self.stream.write(buffer)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.stream.flush()
     }
 }

@@ -11,7 +11,8 @@ use serde::de::DeserializeOwned;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 
-const MAX_RESULT_BYTES: u64 = 4096;
+/// More than any frame of the server.
+const MAX_RESULT_BYTES: u64 = 32 << 20;
 
 /// Runs one job at a time, so that stuck ones don't pile up.
 pub struct Worker<T> {
@@ -51,6 +52,13 @@ impl<T: Serialize + DeserializeOwned> Worker<T> {
         let _ = reader.take(MAX_RESULT_BYTES).read_to_end(&mut result);
         let _ = waitpid(pid, None);
         postcard::from_bytes(&result).ok()
+    }
+
+    /// Waits for the job to die, so this is not for one that touches a disk.
+    pub fn cancel(mut self) {
+        if let Some((pid, _)) = self.running.take() {
+            let _ = kill(pid, Signal::SIGKILL).and_then(|()| waitpid(pid, None));
+        }
     }
 }
 

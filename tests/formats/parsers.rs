@@ -2,13 +2,15 @@
 
 use leil_uraft::config::Config;
 use leil_uraft::helper::MasterConfig;
-use leil_uraft::helper::replication::Registration;
+use leil_uraft::helper::replication::{Registration, download_sessions};
+use leil_uraft::helper::{admin::Admin, reports};
 use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
 use leil_uraft::tickle::Lists;
 use leil_uraft::time::{Time, ms};
 use leil_uraft::wire::{ListNote, Page, Wire, decode_payload};
+use std::io::{self, Read, Write};
 
 /// Whatever loads also survives being printed by `--check`, and being passed to a helper.
 pub fn config(bytes: &[u8]) {
@@ -40,6 +42,35 @@ pub fn helper_output(bytes: &[u8]) {
 pub fn server_output(bytes: &[u8]) {
     if let Some(registration) = Registration::parse(bytes) {
         assert_eq!(registration.acceptance().last_chunk::<8>(), bytes.last_chunk());
+    }
+    for sessions in [reports::parse_mounts(bytes), reports::parse_sessions_file(bytes)].into_iter().flatten() {
+        assert!(sessions.len() * 37 <= bytes.len());
+    }
+    reports::parse_missing_chunks(bytes);
+    for chunkserver in reports::parse_chunkservers(&String::from_utf8_lossy(bytes)) {
+        assert!(!chunkserver.address.contains(char::is_control));
+    }
+    let server = || Admin(Replies(bytes));
+    let _ = (server().status(), server().connected_chunkservers(), server().refuses_clients(), server().chunkservers());
+    assert!(download_sessions(&mut server()).unwrap_or_default().len() <= bytes.len());
+}
+
+/// A server that says this, whatever it is asked.
+struct Replies<'a>(&'a [u8]);
+
+impl Read for Replies<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer)
+    }
+}
+
+impl Write for Replies<'_> {
+    fn write(&mut self, buffer: &[u8]) -> io::Result<usize> {
+        Ok(buffer.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -2,10 +2,13 @@
 //! measured to. Its whole metadata is a version number, and each change in its logs names the host
 //! that made it. Files in its folder switch faults on.
 
+pub mod service;
+
 use leil_uraft::helper::MasterConfig;
 use md5::{Digest, Md5};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
+use service::{MOUNT, SESSIONS_FILE, Service};
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
@@ -35,9 +38,12 @@ const ASK_CHALLENGE: u32 = 0x611;
 const LOG_IN: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
+pub const DUMP: u32 = 0x61b;
 // The replication protocol.
 const REGISTER_SHADOW: u32 = 0x429;
 const CHANGE: u32 = 0x33;
+const OPEN_FILE: u32 = 60;
+const READ_FILE: u32 = 62;
 const SOFTWARE: [u8; 4] = [0, 4, 7, 0];
 const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 /// Newest first.
@@ -55,6 +61,7 @@ struct State {
     log: Option<File>,
     /// The changes since the last load, which a shadow can have without a download.
     recent: Vec<String>,
+    service: Service,
 }
 
 impl State {
@@ -165,13 +172,22 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     let server = Arc::new(Server {
         password: config.password().unwrap().to_owned(),
         master_host: config.get("MASTER_HOST").unwrap().parse().unwrap(),
-        state: Mutex::new(State { master, version: if master { loaded } else { 0 }, ..State::default() }),
+        state: Mutex::new(State {
+            master,
+            version: if master { loaded } else { 0 },
+            service: Service::load(&folder),
+            ..State::default()
+        }),
         folder,
     });
     if recovers {
         server.dump(&mut server.state.lock().unwrap()).unwrap();
     }
-    server.clone().listen(9421, |server, client| _ = server.serve_admin(client));
+    server.clone().listen(9421, |server, client| {
+        let mut session = None;
+        let _ = server.serve_admin(client, &mut session);
+        server.state.lock().unwrap().service.mounted.retain(|&id| Some(id) != session);
+    });
     server.clone().listen(9419, |server, shadow| _ = server.adopt_shadow(shadow));
     let follower = server.clone();
     std::thread::spawn(move || {
@@ -203,13 +219,20 @@ impl Server {
         }
     }
 
-    fn replace(&self, file: &str, text: &str) -> io::Result<()> {
+    fn replace(&self, file: &str, text: impl AsRef<[u8]>) -> io::Result<()> {
         fs::write(self.folder.join("draft"), text)?;
         fs::rename(self.folder.join("draft"), self.folder.join(file))
     }
 
+    fn replace_metadata(&self, version: u64) -> io::Result<()> {
+        let previous = self.folder.join("metadata.sfs.1");
+        let _ = fs::remove_file(&previous);
+        let _ = fs::hard_link(self.folder.join("metadata.sfs"), previous);
+        self.replace("metadata.sfs", version.to_string())
+    }
+
     fn dump(&self, state: &mut State) -> io::Result<()> {
-        self.replace("metadata.sfs", &state.version.to_string())?;
+        self.replace_metadata(state.version)?;
         state.log = None;
         for pair in LOGS.windows(2).rev() {
             let _ = fs::rename(self.folder.join(pair[0]), self.folder.join(pair[1]));
@@ -244,7 +267,7 @@ impl Server {
     /// Sends the `Download`, if one is needed, and then each change.
     /// That is decided by the shadow's version alone, so a copy that has forked goes unnoticed.
     fn adopt_shadow(&self, mut shadow: TcpStream) -> io::Result<()> {
-        let (REGISTER_SHADOW, body) = read_frame(&shadow)? else { return Ok(()) };
+        let (REGISTER_SHADOW, body) = read_frame(&shadow)? else { return self.send_sessions(shadow) };
         let theirs = u64::from_be_bytes(*body.last_chunk().unwrap());
         let state = self.state.lock().unwrap();
         if !state.master {
@@ -268,6 +291,32 @@ impl Server {
         shadow.write_all(&state.changes_from(sent).unwrap())?;
         state.shadows.push(shadow);
         Ok(())
+    }
+
+    fn send_sessions(&self, mut peer: TcpStream) -> io::Result<()> {
+        let file = fs::read(self.folder.join(SESSIONS_FILE))?;
+        peer.write_all(&frame(OPEN_FILE + 1, &[&(file.len() as u64).to_be_bytes()]))?;
+        let (READ_FILE, range) = read_frame(&peer)? else { return Ok(()) };
+        peer.write_all(&frame(READ_FILE + 1, &[&range, &[0; 4], &file]))?;
+        read_frame(&peer).map(drop)
+    }
+
+    fn make_change(&self, state: &mut State, operation: &str) {
+        let host = self.folder.parent().and_then(Path::file_name).unwrap_or_default().display();
+        let change = format!("{}: {}|{operation}({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
+        self.apply(state, change.clone());
+        state.shadows.retain_mut(|shadow| shadow.write_all(&change_frame(&change)).is_ok());
+    }
+
+    fn mount(&self, state: &mut State, mut session: u32) -> io::Result<u32> {
+        if !state.service.known.contains(&session) {
+            session = state.version as u32;
+            self.make_change(state, "SESSION");
+            state.service.known.push(session);
+            self.replace(SESSIONS_FILE, state.service.sessions_file())?;
+        }
+        state.service.mounted.push(session);
+        Ok(session)
     }
 
     fn follow(&self) -> io::Result<()> {
@@ -300,9 +349,12 @@ impl Server {
         }
     }
 
-    /// The master's logs take the place of this server's own.
+    /// The master's logs take the place of this server's own. With the metadata that it had, it drops its sessions.
     fn load(&self, state: &mut State, (version, logs): Download) -> io::Result<()> {
-        self.replace("metadata.sfs", &version.to_string())?;
+        if state.version > 0 {
+            state.service.known.clear();
+        }
+        self.replace_metadata(version)?;
         self.replace(LOGS[1], &logs[0])?;
         self.replace(LOGS[2], &logs[1])?;
         let _ = fs::remove_file(self.folder.join(LOGS[0]));
@@ -313,10 +365,10 @@ impl Server {
         Ok(())
     }
 
-    fn serve_admin(&self, mut client: TcpStream) -> io::Result<()> {
+    fn serve_admin(&self, mut client: TcpStream, session: &mut Option<u32>) -> io::Result<()> {
         let mut logged_in = false;
         loop {
-            let (kind, body) = leil_uraft::helper::admin::Admin(&client).read_frame()?;
+            let (kind, body) = read_frame(&client)?;
             self.wait_out(LOADING);
             if kind == PROMOTE {
                 fs::write(self.folder.join(ASKED_TO_PROMOTE), "")?;
@@ -344,13 +396,19 @@ impl Server {
                     self.wait_out(SLOW_STOP);
                     vec![0]
                 }
+                DUMP if logged_in => vec![u8::from(self.dump(&mut state).is_err())],
                 WRITE if state.master => {
-                    let host = self.folder.parent().and_then(Path::file_name).unwrap_or_default().display();
-                    let change =
-                        format!("{}: {}|WRITE({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
-                    self.apply(&mut state, change.clone());
-                    state.shadows.retain_mut(|shadow| shadow.write_all(&change_frame(&change)).is_ok());
+                    self.make_change(&mut state, "WRITE");
                     state.version.to_be_bytes().to_vec()
+                }
+                MOUNT if state.master => {
+                    let given = self.mount(&mut state, u32::from_be_bytes(*body.last_chunk().unwrap()))?;
+                    session.insert(given).to_be_bytes().to_vec()
+                }
+                _ if state.master => {
+                    let Some(reply) = state.service.answer(&self.folder, kind, logged_in) else { return Ok(()) };
+                    client.write_all(&reply)?;
+                    continue;
                 }
                 _ => return Ok(()),
             };

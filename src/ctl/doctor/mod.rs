@@ -1,5 +1,7 @@
 //! `doctor`: the mistakes that people make, looked for before or after start-up.
 
+mod server;
+
 use super::client::Client;
 use super::outcome::say;
 use crate::address::Interfaces;
@@ -77,7 +79,10 @@ fn examine(found: &mut Findings, config: &Config) {
     let helper = &config.settings.uraft_helper.0;
     if config.kind() == Kind::Metadata {
         match MetadataServer::new(config) {
-            Ok(server) => check_server(found, config, &server),
+            Ok(server) => {
+                server::check_server(found, config, &server);
+                server::check_chunkservers(found, &server);
+            }
             Err(error) if helper == DEFAULT_HELPER => found.problem(error),
             // A site's helper may manage some other service.
             Err(_) => {}
@@ -234,57 +239,5 @@ fn check_capabilities(found: &mut Findings, daemon: Option<i32>) {
                 found.warning(format!("this user lacks {name}; the daemon needs it to {purpose} the floating IP"))
             }
         }
-    }
-}
-
-fn check_server(found: &mut Findings, config: &Config, server: &MetadataServer) {
-    let file = server.config.path.display();
-    if let Err(error) = MetadataServer::program() {
-        found.problem(error);
-    }
-    if !server
-        .config
-        .get("PERSONALITY")
-        .is_some_and(|personality| personality.eq_ignore_ascii_case("ha-cluster-managed"))
-    {
-        found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted"));
-    }
-    let master_host = server.config.get("MASTER_HOST").unwrap_or("sfsmaster");
-    let follows = resolve(master_host)
-        .is_ok_and(|ip| config.floating.iter().any(|floating| resolve(&floating.host).ok() == Some(ip)));
-    if config.floating.is_empty() {
-        found.warning("no URAFT_FLOATING_IP: clients and shadows need some other way to find the master");
-    } else if !follows {
-        found.problem(format!(
-            "{file}: MASTER_HOST is {master_host}, not the floating IP, so shadows would not follow a failover"
-        ));
-    }
-    let port = server.config.get("MATOCL_LISTEN_PORT").unwrap_or("9421");
-    if port.parse() != Ok(server.port) {
-        found.problem(format!("{file}: MATOCL_LISTEN_PORT is {port}, but LOCAL_MASTER_MATOCL_PORT is {}", server.port));
-    }
-    let running = server.process().map_err(|error| found.problem(error)).is_ok_and(|process| process.is_some());
-    match (server.config.password(), running) {
-        (Err(error), _) => found.problem(error),
-        (Ok(_), true) => match server.log_in() {
-            Ok(_) => found.ok("the server accepts the admin password"),
-            Err(error) => found.problem(error),
-        },
-        (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried"),
-    }
-    let has = |name: &str| server.data_path.join(name).exists();
-    let folder = server.data_path.display();
-    if !server.data_path.is_dir() {
-        found.problem(format!("DATA_PATH {folder} is not a folder"));
-    } else if !has("metadata.sfs") {
-        found.warning(format!("{folder} has no metadata.sfs; this node can lead only after copying a master's"));
-    }
-    if has("metadata.sfs.tmp") {
-        found.warning(format!("{folder} has a metadata.sfs.tmp; unless a dump is running, the next start removes it"));
-    }
-    if has("metadata.sfs.lock") && !running {
-        found.warning(format!(
-            "{folder} has a leftover metadata.sfs.lock; leave it, since promotion replays the change log"
-        ));
     }
 }

@@ -1,0 +1,91 @@
+//! The checks of the metadata server and its chunkservers.
+
+use super::Findings;
+use crate::config::Config;
+use crate::helper::MetadataServer;
+use crate::sys::resolve::resolve;
+
+/// What the master's look at its chunks and a client's next try add to the return of the chunkservers.
+const SECONDS_AFTER_RETURN: u32 = 2;
+const MAX_NAMED: usize = 5;
+
+pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServer) {
+    let file = server.config.path.display();
+    if let Err(error) = MetadataServer::program() {
+        found.problem(error);
+    }
+    if !server
+        .config
+        .get("PERSONALITY")
+        .is_some_and(|personality| personality.eq_ignore_ascii_case("ha-cluster-managed"))
+    {
+        found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted"));
+    }
+    let master_host = server.config.master_host();
+    let follows = resolve(master_host)
+        .is_ok_and(|ip| config.floating.iter().any(|floating| resolve(&floating.host).ok() == Some(ip)));
+    if config.floating.is_empty() {
+        found.warning("no URAFT_FLOATING_IP: clients and shadows need some other way to find the master");
+    } else if !follows {
+        found.problem(format!(
+            "{file}: MASTER_HOST is {master_host}, not the floating IP, so shadows would not follow a failover"
+        ));
+    }
+    let port = server.config.get("MATOCL_LISTEN_PORT").unwrap_or("9421");
+    if port.parse() != Ok(server.port) {
+        found.problem(format!("{file}: MATOCL_LISTEN_PORT is {port}, but LOCAL_MASTER_MATOCL_PORT is {}", server.port));
+    }
+    let running = server.process().map_err(|error| found.problem(error)).is_ok_and(|process| process.is_some());
+    match (server.config.password(), running) {
+        (Err(error), _) => found.problem(error),
+        (Ok(_), true) => match server.log_in() {
+            Ok(_) => found.ok("the server accepts the admin password"),
+            Err(error) => found.problem(error),
+        },
+        (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried"),
+    }
+    let has = |name: &str| server.data_path.join(name).exists();
+    let folder = server.data_path.display();
+    if !server.data_path.is_dir() {
+        found.problem(format!("DATA_PATH {folder} is not a folder"));
+    } else if !has("metadata.sfs") {
+        found.warning(format!("{folder} has no metadata.sfs; this node can lead only after copying a master's"));
+    }
+    if has("metadata.sfs.tmp") {
+        found.warning(format!("{folder} has a metadata.sfs.tmp; unless a dump is running, the next start removes it"));
+    }
+    if has("metadata.sfs.lock") && !running {
+        found.warning(format!(
+            "{folder} has a leftover metadata.sfs.lock; leave it, since promotion replays the change log"
+        ));
+    }
+}
+
+pub fn check_chunkservers(found: &mut Findings, server: &MetadataServer) {
+    let all = match server.chunkservers() {
+        Ok(all) => all,
+        Err(error) => return found.warning(format!("the chunkservers' settings were not read: {error:#}")),
+    };
+    let Some(longest) = all.iter().map(|chunkserver| chunkserver.reconnection_delay).max() else {
+        return found.warning("no chunkserver is connected to the master, so their settings were not read");
+    };
+    let stall = longest.saturating_add(SECONDS_AFTER_RETURN);
+    let slow: Vec<_> = all.iter().filter(|chunkserver| chunkserver.reconnection_delay != 1).collect();
+    if slow.is_empty() {
+        return found
+            .ok(format!("the chunkservers reconnect every second, so a failover stalls clients for up to {stall} s"));
+    }
+    let mut named: Vec<_> = slow.iter().take(MAX_NAMED).map(|chunkserver| chunkserver.address.clone()).collect();
+    named.extend((slow.len() > MAX_NAMED).then(|| format!("{} more", slow.len() - MAX_NAMED)));
+    let effect = if slow.iter().any(|chunkserver| chunkserver.reconnection_delay == 0) {
+        "a chunkserver whose delay is 0 may never reconnect after a failover".to_owned()
+    } else {
+        format!("a failover stalls clients for up to {stall} s, since chunkservers take up to {longest} s to reconnect")
+    };
+    found.warning(format!(
+        "{effect}; for {} s, put MASTER_RECONNECTION_DELAY = 1 in {} and reload, on {}",
+        1 + SECONDS_AFTER_RETURN,
+        server.config.chunkserver_file_name(),
+        named.join(", ")
+    ));
+}
