@@ -21,12 +21,17 @@ pub enum End {
     /// The local end, and only on this port.
     Listener(u16),
     Remote,
+    /// Not a connection, but the socket that listens on this port.
+    Listening(u16),
 }
 
 /// Needs `CAP_NET_ADMIN` and a kernel with `CONFIG_INET_DIAG_DESTROY`.
 pub fn destroy_connections(ips: &[IpAddr], end: End) -> io::Result<()> {
     let mut netlink = Netlink::open(netlink_sys::protocols::NETLINK_SOCK_DIAG)?;
-    let states = || StateFlags::all() - StateFlags::LISTEN - StateFlags::TIME_WAIT - StateFlags::CLOSE;
+    let states = || match end {
+        End::Listening(_) => StateFlags::LISTEN,
+        _ => StateFlags::all() - StateFlags::LISTEN - StateFlags::TIME_WAIT - StateFlags::CLOSE,
+    };
     for family in FAMILIES {
         for id in find(&mut netlink, family, states(), ips, end)? {
             match netlink.request(SOCK_DESTROY, 0, &request(family, states(), id), |_| ()) {
@@ -68,8 +73,8 @@ fn find(netlink: &mut Netlink, family: u8, states: StateFlags, ips: &[IpAddr], e
     netlink.request(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request(family, states, any), |reply| {
         let Ok(InetResponseHeader { socket_id: id, .. }) = InetResponseHeader::parse(reply) else { return };
         let ip = match end {
-            End::Listener(port) if port != id.source_port => return,
-            End::Local | End::Listener(_) => id.source_address,
+            End::Listener(port) | End::Listening(port) if port != id.source_port => return,
+            End::Local | End::Listener(_) | End::Listening(_) => id.source_address,
             End::Remote => id.destination_address,
         };
         if ips.contains(&ip.to_canonical()) && matching.len() < MAX_CONNECTIONS {

@@ -1,6 +1,8 @@
 //! What `/proc` shows of the server's process.
 
+use nix::errno::Errno;
 use nix::libc;
+use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use std::fs;
 
@@ -28,7 +30,8 @@ pub fn is_dying(pid: Pid) -> bool {
     let flags = stat(pid).and_then(|fields| fields.get(FLAGS)?.parse::<u64>().ok());
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let pending = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
-    flags.is_some_and(|flags| flags & (PF_EXITING | PF_SIGNALED) != 0)
+    kill(pid, None) == Err(Errno::ESRCH)
+        || flags.is_some_and(|flags| flags & (PF_EXITING | PF_SIGNALED) != 0)
         || pending.is_some_and(|signals| signals & (1 << (libc::SIGKILL - 1)) != 0)
 }
 

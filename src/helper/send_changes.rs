@@ -5,6 +5,7 @@ use super::changelog::History;
 use super::output::say;
 use super::replication::{Registration, change_frame};
 use super::server::MetadataServer;
+use crate::address::{End, destroy_connections};
 use crate::config::Config;
 use crate::node::Kind;
 use crate::sys;
@@ -23,7 +24,7 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 /// Each connection's buffer holds this much, and at most one change more.
 const BATCH_BYTES: usize = 64 << 10;
-/// For a killed server to let go of its port.
+/// For a killed server to let go of its port, where the kernel can't take it away.
 const PORT_WAIT: Duration = ms(3000);
 const MAX_MESSAGES: usize = 100;
 
@@ -38,6 +39,8 @@ pub fn run(config: &Config) -> Result<()> {
     let mut backlog = Backlog::open(History::of(&server.data_path))
         .context(format!("cannot read the change logs in {folder}"))?
         .with_context(|| format!("the change logs in {folder} hold no change to send"))?;
+    // The server keeps its port until it has freed its memory, and so does a child that is writing its dump.
+    let _ = destroy_connections(&[address.ip()], End::Listening(address.port()));
     // A shadow that still has its old connection would not come.
     addresses::reset_clients(config, address.port());
     let listener = listen(address).context(format!("cannot listen for shadows on {address}"))?;

@@ -7,6 +7,7 @@ use crate::rig::host::Host;
 use crate::rig::watch::Watch;
 use crate::rig::{lan, run, stand_in, wait_for, wait_until};
 use leil_uraft::node::ServerState;
+use nix::libc;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use std::fs;
@@ -21,9 +22,13 @@ crate::tests! {
     shadows_are_fed_from_the_log_of_a_hung_master: Both + "nft" + "ss",
     only_a_shadow_that_can_continue_is_fed: StandIn,
     send_changes_fails_where_it_cannot_help: StandIn,
+    a_killed_master_that_still_has_its_sockets_is_dead: Both + "nft" + "ss",
+    a_crash_while_replication_lags_loses_nothing: Both + "nft" + "ss",
+    a_hang_while_replication_lags_loses_nothing: Both + "nft" + "ss",
+    shadows_out_of_reach_delay_the_failover_and_the_loss_is_told: Both + "nft",
 }
 
-fn helper(host: &Host, verb: &str) {
+pub fn helper(host: &Host, verb: &str) {
     run(&mut host.tool("leil-uraft-helper", verb));
 }
 
@@ -185,4 +190,64 @@ fn send_changes_fails_where_it_cannot_help(server: Server) {
     fs::write(host.folder.join("sfsmaster.cfg"), config).unwrap();
     assert_eq!(send_changes(host).wait().unwrap().code(), Some(1));
     host.await_log("cannot listen for shadows on 192.0.2.99:9500");
+}
+
+fn a_killed_master_that_still_has_its_sockets_is_dead(server: Server) {
+    let cluster = servers_alone(2, server);
+    let mut watch = Watch::start(&cluster[0]);
+    hold_up_replication(&cluster, 0);
+    Client::start(&cluster, GENTLY).stop();
+    watch.await_words("role=master");
+    let pid = cluster[0].server_pid().unwrap();
+    // It stops where its exit begins, and so keeps its lock and its ports as one does that frees much memory.
+    // SAFETY: the call takes plain integers.
+    assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid.as_raw(), 0usize, libc::PTRACE_O_TRACEEXIT as usize) }, 0);
+    let mut sender = send_changes(&cluster[0]);
+    let last = wait_for("the last version", || watch.ask().strip_prefix("dead version=")?.parse::<u64>().ok());
+    wait_until("the shadow to have it all", || version(&cluster[1]) == last);
+    assert_eq!(cluster[0].server_pid(), Some(pid));
+    sender.kill().and_then(|()| sender.wait()).unwrap();
+}
+
+fn lose_nothing_after(signal: Signal, mut cluster: Cluster) {
+    // The shadows stay fit to lead however slowly the test runs.
+    let old = cluster.set("URAFT_MAX_LAG", 600_000).boot();
+    let client = Client::start(&cluster, GENTLY);
+    hold_up_replication(&cluster, old);
+    client.await_progress();
+    cluster[old].signal_server(signal);
+    let new = cluster.await_other_master(old);
+    lan::drop_matching(&[]);
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+    cluster[old].await_log("the changes from version");
+    cluster[old].await_log("a shadow has all of it");
+    assert_eq!(cluster.await_settled(), new);
+    assert!(
+        !cluster[new].log().contains("of the last master's changes") && !cluster[old].data("lost-changes").exists()
+    );
+}
+
+fn a_crash_while_replication_lags_loses_nothing(server: Server) {
+    lose_nothing_after(Signal::SIGKILL, Cluster::new(3, server));
+}
+
+fn a_hang_while_replication_lags_loses_nothing(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster.set("URAFT_HANG_TIMEOUT", 3000);
+    lose_nothing_after(Signal::SIGSTOP, cluster);
+}
+
+fn shadows_out_of_reach_delay_the_failover_and_the_loss_is_told(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let old = cluster.set("URAFT_MAX_LAG", 600_000).boot();
+    let client = Client::start(&cluster, GENTLY);
+    lan::drop_matching(&[format!("{} tcp sport 9419", lan::from(old))]);
+    client.await_progress();
+    cluster[old].signal_server(Signal::SIGKILL);
+    let new = cluster.await_other_master(old);
+    cluster[old].await_log("have reached no shadow");
+    cluster[new].await_log("of the last master's changes");
+    client.await_progress();
+    assert!(client.stop() > 0);
 }
