@@ -2,6 +2,7 @@
 
 use super::addresses;
 use super::changelog::History;
+use super::disk::NEW_FILESYSTEM;
 use super::output::say;
 use super::replication::{Registration, change_frame};
 use super::server::MetadataServer;
@@ -169,9 +170,10 @@ impl Connection {
                 }
                 let Some(registration) = Registration::parse(received) else { return Ok(false) };
                 let (shadow, version, end) = (self.peer.ip(), registration.version, backlog.end());
-                // A shadow that gets no reply keeps what it has, and tries again.
-                if version == 0 || !backlog.reach(version) {
-                    tell(format!("{shadow} is at version {version}, from which the change logs don't lead to {end}"));
+                // A shadow that gets no reply keeps what it has, and tries again. One that has yet to see a change
+                // starts a download whatever the reply, and would log these changes without applying them.
+                if version <= NEW_FILESYSTEM || !backlog.reach(version) {
+                    tell(format!("{shadow} is at version {version}, and cannot continue from the change logs"));
                     return Ok(false);
                 }
                 if version < end {

@@ -60,6 +60,7 @@ fn send_changes(host: &Host) -> Child {
 
 /// No more changes arrive on the connections that the shadows have now. A reset does, and new connections work.
 fn hold_up_replication(cluster: &Cluster, master: usize) {
+    wait_until("a change to reach every shadow", || cluster.hosts.iter().all(|host| version(host) > 1));
     let listing = run(cluster[master].command("ss").args(["-Htn", "state", "established", "sport = :9419"]));
     let peers = listing.lines().filter_map(|line| line.split_whitespace().last()?.rsplit_once(':'));
     let rules: Vec<_> =
@@ -175,7 +176,16 @@ fn only_a_shadow_that_can_continue_is_fed(server: Server) {
         let received: String = frames.map(|(_, body)| stand_in::change_line(&body)).collect();
         assert!(received == lines(version..200_005), "a shadow at {version} got other changes");
     }
-    host.await_log("is at version 19, from which the change logs don't lead to 200005");
+    host.await_log("is at version 19, and cannot continue");
+    sender.kill().and_then(|()| sender.wait()).unwrap();
+
+    fs::write(host.data("changelog.sfs.2"), lines(1..30)).unwrap();
+    let mut sender = send_changes(host);
+    assert!(stand_in::read_frame(register(2)).is_ok());
+    assert!(
+        stand_in::read_frame(register(1)).is_err(),
+        "a shadow with a new filesystem downloads, whatever it is sent"
+    );
     sender.kill().and_then(|()| sender.wait()).unwrap();
 }
 
@@ -195,8 +205,10 @@ fn send_changes_fails_where_it_cannot_help(server: Server) {
 fn a_killed_master_that_still_has_its_sockets_is_dead(server: Server) {
     let cluster = servers_alone(2, server);
     let mut watch = Watch::start(&cluster[0]);
+    let client = Client::start(&cluster, GENTLY);
     hold_up_replication(&cluster, 0);
-    Client::start(&cluster, GENTLY).stop();
+    client.await_progress();
+    client.stop();
     watch.await_words("role=master");
     let pid = cluster[0].server_pid().unwrap();
     // It stops where its exit begins, and so keeps its lock and its ports as one does that frees much memory.

@@ -7,7 +7,7 @@ use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
 use crate::rig::stand_in::service::{self, CHUNKSERVERS, MISSING_CHUNKS, SESSIONS_FILE};
 use crate::rig::watch::Watch;
-use crate::rig::{lan, pause, stand_in, wait_for, wait_until};
+use crate::rig::{lan, pause, run, stand_in, wait_for, wait_until};
 use leil_uraft::helper::admin::Admin;
 use nix::sys::signal::Signal;
 use std::fs;
@@ -17,7 +17,7 @@ use std::os::unix::fs::MetadataExt;
 
 crate::tests! {
     watch_counts_the_mounts_that_a_shadow_does_not_know: StandIn,
-    a_shadow_that_downloads_again_knows_no_mount: StandIn + "nft",
+    a_shadow_that_downloads_again_knows_no_mount: StandIn + "nft" + "ss",
     a_start_keeps_the_sessions_file_unless_a_master_gives_a_whole_one: StandIn,
     a_switchover_keeps_a_late_mounts_session: StandIn,
     a_crash_after_the_background_refresh_keeps_it: StandIn,
@@ -93,7 +93,9 @@ fn a_shadow_that_downloads_again_knows_no_mount(server: Server) {
     // A master that has been restarted can't continue where a shadow that is behind left off.
     lan::drop_matching(&[format!("{} tcp sport 9419", lan::to(1))]);
     Client::start(&cluster, GENTLY).stop();
-    helper(&cluster[0], "stop-saunafs-ha-master");
+    run(cluster[1].command("ss").args(["-tK", "dport = :9419"]));
+    cluster[0].signal_server(Signal::SIGKILL);
+    wait_until("the master to die", || cluster[0].server_pid().is_none());
     helper(&cluster[0], "promote");
     lan::drop_matching(&[]);
     let _holder = match _holder {
