@@ -4,7 +4,6 @@
 //! time, and can't be asked. So the file is fetched just before each start, and a record is kept of what it held.
 
 use super::admin::Admin;
-use super::disk::METADATA;
 use super::poller::{Pace, Poller};
 use super::reports::parse_sessions_file;
 use super::server::MetadataServer;
@@ -60,27 +59,27 @@ fn replace(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
     replaced.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
-/// When a file, and the one that it becomes at the next rotation, were last written.
+/// When a change log, and the next older one, were last written. Each dump moves the logs down by one.
+/// A download replaces the first two closed ones, and its loading ends with a dump.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-struct Generations([Option<SystemTime>; 2]);
+struct LogTimes([Option<SystemTime>; 2]);
 
-impl Generations {
-    fn read(folder: &Path, names: [&str; 2]) -> Generations {
-        Generations(names.map(|name| fs::metadata(folder.join(name)).and_then(|file| file.modified()).ok()))
+impl LogTimes {
+    /// Only dumps change these.
+    fn of_old_logs(folder: &Path) -> LogTimes {
+        LogTimes::read(folder, [3, 4])
     }
 
-    /// A download keeps the metadata that it replaces, as a dump does.
-    fn of_metadata(folder: &Path) -> Generations {
-        Generations::read(folder, [METADATA, &format!("{METADATA}.1")])
+    fn of_downloaded_logs(folder: &Path) -> LogTimes {
+        LogTimes::read(folder, [1, 2])
     }
 
-    /// A dump moves these down by one, and a download replaces both.
-    fn of_closed_logs(folder: &Path) -> Generations {
-        let [_, previous, oldest] = changelog::NAMES;
-        Generations::read(folder, [previous, oldest])
+    fn read(folder: &Path, ages: [u8; 2]) -> LogTimes {
+        let path = |age| folder.join(format!("{}.{age}", changelog::NAMES[0]));
+        LogTimes(ages.map(|age| fs::metadata(path(age)).and_then(|file| file.modified()).ok()))
     }
 
-    fn is_within_one_rotation_of(self, earlier: Generations) -> bool {
+    fn is_within_one_dump_of(self, earlier: LogTimes) -> bool {
         self.0[1].is_none() || earlier.0.contains(&self.0[1])
     }
 }
@@ -90,9 +89,9 @@ pub struct Record {
     /// The server's id and start time.
     process: Option<(i32, u64)>,
     sessions: BTreeSet<u32>,
-    metadata_at_start: Generations,
+    old_logs_at_start: LogTimes,
     /// At the last look since it has loaded.
-    closed_logs: Option<Generations>,
+    downloaded_logs: Option<LogTimes>,
 }
 
 fn identity(pid: Pid) -> Option<(i32, u64)> {
@@ -106,7 +105,12 @@ impl Record {
             Err(error) if error.kind() == ErrorKind::NotFound => BTreeSet::new(),
             file => parse_sessions_file(&file.ok()?)?.into_iter().collect(),
         };
-        Some(Record { process: None, sessions, metadata_at_start: Generations::of_metadata(folder), closed_logs: None })
+        Some(Record {
+            process: None,
+            sessions,
+            old_logs_at_start: LogTimes::of_old_logs(folder),
+            downloaded_logs: None,
+        })
     }
 
     pub fn keep_for(self, folder: &Path, pid: Pid) -> io::Result<()> {
@@ -124,11 +128,11 @@ impl Record {
         if record.process? != identity(pid)? {
             return None;
         }
-        let logs = Generations::of_closed_logs(folder);
-        if record.closed_logs != Some(logs) {
-            let has_loaded_once = match record.closed_logs.replace(logs) {
-                Some(earlier) => logs.is_within_one_rotation_of(earlier),
-                None => Generations::of_metadata(folder).is_within_one_rotation_of(record.metadata_at_start),
+        let logs = LogTimes::of_downloaded_logs(folder);
+        if record.downloaded_logs != Some(logs) {
+            let has_loaded_once = match record.downloaded_logs.replace(logs) {
+                Some(earlier) => logs.is_within_one_dump_of(earlier),
+                None => LogTimes::of_old_logs(folder).is_within_one_dump_of(record.old_logs_at_start),
             };
             if !has_loaded_once {
                 record.sessions.clear();

@@ -2,11 +2,13 @@
 
 use crate::crashes::{await_following, helper, servers_alone};
 use crate::failover::GENTLY;
-use crate::rig::client::Client;
+use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
+use crate::rig::mount::{Lock, Mount};
 use crate::rig::stand_in::service::{self, CHUNKSERVERS, MISSING_CHUNKS, SESSIONS_FILE};
 use crate::rig::watch::Watch;
+use crate::rig::work::{STORED_FILES, store_files};
 use crate::rig::{lan, pause, run, stand_in, wait_for, wait_until};
 use leil_uraft::helper::admin::Admin;
 use nix::sys::signal::Signal;
@@ -14,33 +16,53 @@ use std::fs;
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 
 crate::tests! {
-    watch_counts_the_mounts_that_a_shadow_does_not_know: StandIn,
-    a_shadow_that_downloads_again_knows_no_mount: StandIn + "nft" + "ss",
+    watch_counts_the_mounts_that_a_shadow_does_not_know: Both,
+    a_shadow_that_downloads_again_knows_no_mount: Both + "nft" + "ss",
     a_start_keeps_the_sessions_file_unless_a_master_gives_a_whole_one: StandIn,
-    a_switchover_keeps_a_late_mounts_session: StandIn,
-    a_crash_after_the_background_refresh_keeps_it: StandIn,
-    both_refreshes_can_be_left_out: StandIn,
+    a_switchover_keeps_a_late_mounts_session: Both,
+    a_crash_after_the_background_refresh_keeps_it: Both,
+    both_refreshes_can_be_left_out: Both,
     the_status_shows_refused_clients: StandIn,
-    doctor_names_the_chunkservers_that_are_slow_to_reconnect: StandIn,
+    the_status_shows_refused_clients_until_the_chunkservers_return: Real,
+    doctor_names_the_chunkservers_that_are_slow_to_reconnect: Both,
+    doctor_does_not_ask_what_could_crash_the_master: Real,
 }
 
-/// A mount with something to lose.
+/// A mount with something to lose: with the real server, a lock on a file of its own.
 enum Holder {
     Session(TcpStream, u32),
+    Lock(Lock, &'static str),
 }
 
 impl Holder {
     fn new(cluster: &Cluster) -> Holder {
+        if cluster.server == Server::Real {
+            let name = format!("locked{}", fastrand::u64(..)).leak();
+            return Holder::Lock(Mount::new(cluster).lock(name).unwrap(), name);
+        }
         let (stream, session) = service::mount(cluster.floating, 0).unwrap();
         Holder::Session(stream, session)
+    }
+
+    /// A real client does this by itself.
+    fn reconnect(&mut self, cluster: &Cluster) {
+        if let Holder::Session(stream, session) = self {
+            *stream = service::mount(cluster.floating, *session).unwrap().0;
+        }
     }
 
     /// After a failover: whether it can release its lock, which must still be held.
     fn has_kept_its_session(self, cluster: &Cluster) -> bool {
         match self {
             Holder::Session(_stream, session) => service::mount(cluster.floating, session).unwrap().1 == session,
+            Holder::Lock(lock, name) => {
+                let other = Mount::new(cluster);
+                assert!(other.is_locked(name), "the lock is gone");
+                lock.release().is_ok() && !other.is_locked(name)
+            }
         }
     }
 }
@@ -87,23 +109,26 @@ fn watch_counts_the_mounts_that_a_shadow_does_not_know(server: Server) {
 
 fn a_shadow_that_downloads_again_knows_no_mount(server: Server) {
     let cluster = servers_alone(2, server);
-    let _holder = Holder::new(&cluster);
+    let mut holder = Holder::new(&cluster);
     helper(&cluster[1], "demote");
     Watch::start(&cluster[1]).await_words("unknown-sessions=0");
     // A master that has been restarted can't continue where a shadow that is behind left off.
     lan::drop_matching(&[format!("{} tcp sport 9419", lan::to(1))]);
-    Client::start(&cluster, GENTLY).stop();
+    drop(Holder::new(&cluster));
     run(cluster[1].command("ss").args(["-tK", "dport = :9419"]));
     cluster[0].signal_server(Signal::SIGKILL);
     wait_until("the master to die", || cluster[0].server_pid().is_none());
     helper(&cluster[0], "promote");
     lan::drop_matching(&[]);
-    let _holder = match _holder {
-        Holder::Session(_, session) => service::mount(cluster.floating, session).unwrap(),
-    };
+    holder.reconnect(&cluster);
     let master = cluster[0].server_status().unwrap().version;
     wait_until("the download", || cluster[1].server_status().is_some_and(|status| status.version >= master));
     Watch::start(&cluster[1]).await_words("unknown-sessions=1");
+    cluster[0].signal_server(Signal::SIGKILL);
+    helper(&cluster[0], "drop-ip");
+    helper(&cluster[1], "promote");
+    run(Command::new("ss").args(["-tK", "dport = :9421"]));
+    assert!(!holder.has_kept_its_session(&cluster));
 }
 
 fn a_start_keeps_the_sessions_file_unless_a_master_gives_a_whole_one(server: Server) {
@@ -195,13 +220,46 @@ fn the_status_shows_refused_clients(server: Server) {
     assert!(!line.contains("refuses-clients") && !line.contains("back-ms"), "{line}");
 }
 
+fn the_status_shows_refused_clients_until_the_chunkservers_return(server: Server) {
+    let (cluster, old) = Cluster::running(server);
+    let mut chunkserver = Chunkserver::add(&cluster, QUICK_RECONNECTION);
+    store_files(&Mount::new(&cluster));
+    let stored = cluster[old].server_status().unwrap().version;
+    wait_until("the shadows", || cluster.hosts.iter().all(|host| host.server_status().unwrap().version >= stored));
+    chunkserver.kill();
+    cluster[old].signal_server(Signal::SIGKILL);
+    cluster.await_other_master(old);
+    let await_text = |text: &str| wait_until(text, || cluster[old].ctl("status").1.contains(text));
+    await_text(&format!("refused, with {STORED_FILES} chunks missing and 0 chunkservers connected"));
+    chunkserver.start();
+    await_text("admitted, with 1 chunkserver back");
+    chunkserver.kill();
+    await_text("admitted, with 0 chunkservers");
+}
+
 fn doctor_names_the_chunkservers_that_are_slow_to_reconnect(server: Server) {
     let (cluster, master) = Cluster::running(server);
     let doctor = |text| cluster[cluster.others(master)[0]].expect_ctl("doctor", 0, text);
+    let mut lines = String::new();
+    let mut add = |setting: &str| {
+        lines += &format!("{}\n", setting.replace(" =", ":"));
+        fs::write(cluster[master].data(CHUNKSERVERS), &lines).unwrap();
+        (server == Server::Real).then(|| Chunkserver::add(&cluster, setting))
+    };
     doctor("no chunkserver is connected");
-    fs::write(cluster[master].data(CHUNKSERVERS), "MASTER_RECONNECTION_DELAY: 1\n").unwrap();
+    let _quick = add(QUICK_RECONNECTION);
     doctor("ok       the chunkservers reconnect every second, so a failover stalls clients for up to 3 s");
-    fs::write(cluster[master].data(CHUNKSERVERS), "MASTER_RECONNECTION_DELAY: 1\nLABEL: a\n").unwrap();
+    let _stock = add("LABEL = a");
     doctor("warning  a failover stalls clients for up to 7 s");
     doctor("put MASTER_RECONNECTION_DELAY = 1 in sfschunkserver.cfg and reload, on 192.0.2.51:9422\n");
+}
+
+fn doctor_does_not_ask_what_could_crash_the_master(server: Server) {
+    let (mut cluster, master) = Cluster::running(server);
+    cluster.expect_no_failover(|cluster| {
+        // The master accepts a connection only once something arrives on it, here a keep-alive.
+        let mut stranger = TcpStream::connect((cluster.floating, 9419)).unwrap();
+        stranger.write_all(&[0; 8]).unwrap();
+        cluster[master].expect_ctl("doctor", 0, "settings were not read: asking could crash the master");
+    });
 }

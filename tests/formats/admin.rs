@@ -3,6 +3,7 @@
 use leil_uraft::helper::MasterConfig;
 use leil_uraft::helper::admin::{Admin, Status};
 use leil_uraft::helper::replication::{Registration, change_frame};
+use leil_uraft::helper::reports::{parse_chunkservers, parse_mounts, parse_sessions_file};
 use leil_uraft::node::ServerState;
 use std::io::{Cursor, Read, Result, Write};
 
@@ -74,6 +75,35 @@ fn a_shadow_is_answered_as_a_master_answered_it() {
     assert_eq!(registration.acceptance(), bytes("0000042a 00000010 00000001 00040700 0000000000000003"));
     assert_eq!(change_frame(3, b"1|A"), bytes("00000033 0000000d ff 0000000000000003 317c41 00"));
     assert_eq!(Registration::parse(&request[..27]), None);
+}
+
+#[test]
+fn sessions_are_read_only_from_a_whole_file_or_list() {
+    let counters = "00000005 00000006";
+    let session =
+        |id| format!("{id} 00000002 c00002c8 00000001 00 01 28 00000000 ffffffff {} {counters} 2f6d", "00".repeat(16));
+    let file = bytes(&format!("5346535320010604 0001 {} {}", session("00000007"), session("00000009")));
+    assert_eq!(parse_sessions_file(&file), Some(vec![7, 9]));
+    let mount = |id| format!("{id} c00002c8 00040700 00000002 2f6d 00000001 2f 00 {} {counters}", "00".repeat(16));
+    let list = bytes(&format!("0001 {} {}", mount("00000007"), mount("00000009")));
+    assert_eq!(parse_mounts(&list), Some(vec![7, 9]));
+    for cut in 1..40 {
+        assert_eq!(
+            (parse_sessions_file(&file[..file.len() - cut]), parse_mounts(&list[..list.len() - cut])),
+            (None, None)
+        );
+    }
+}
+
+#[test]
+fn a_chunkserver_has_the_delay_of_its_own_file_or_the_default() {
+    let dump = "master:\n  MASTER_RECONNECTION_DELAY: 9\nchunkservers:\n  192.0.2.50:9422:\n    LABEL: a\n  \
+        192.0.2.51:9422:\n    MASTER_RECONNECTION_DELAY: \"2 # soon\"\n  192.0.2.52:9422: ~\n\
+        metaloggers:\n  192.0.2.60:0:\n    MASTER_RECONNECTION_DELAY: 8\n";
+    let found = parse_chunkservers(dump);
+    let delays: Vec<_> = found.iter().map(|found| (found.address.as_str(), found.reconnection_delay)).collect();
+    assert_eq!(delays, [("192.0.2.50:9422", 5), ("192.0.2.51:9422", 2), ("192.0.2.52:9422", 5)]);
+    assert_eq!(parse_chunkservers("chunkservers:\n  {}\nclients:\n  {}"), []);
 }
 
 #[test]

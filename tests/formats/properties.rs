@@ -62,6 +62,14 @@ proptest! {
     }
 
     #[test]
+    fn server_replies(
+        start in prop::sample::select(vec![&b"SFSS \x01\x06\x04\0\0"[..], b"\0\0", b"chunkservers:\n  ", b"\0\0\0\x3d\0\0\0\x08"]),
+        rest in prop::collection::vec(prop::sample::select(b"\0\0\0\0\0\0\x01\xff: \n".to_vec()), 0..120),
+    ) {
+        parsers::server_output(&[start, &rest].concat());
+    }
+
+    #[test]
     fn datagrams(datagrams in prop::collection::vec(datagram(), 1..12)) {
         parsers::frames(&datagrams.concat());
     }

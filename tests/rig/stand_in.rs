@@ -224,15 +224,15 @@ impl Server {
         fs::rename(self.folder.join("draft"), self.folder.join(file))
     }
 
-    fn replace_metadata(&self, version: u64) -> io::Result<()> {
-        let previous = self.folder.join("metadata.sfs.1");
-        let _ = fs::remove_file(&previous);
-        let _ = fs::hard_link(self.folder.join("metadata.sfs"), previous);
-        self.replace("metadata.sfs", version.to_string())
+    /// Beyond the logs that it loads, it keeps two.
+    fn retire_oldest_log(&self) {
+        let _ = fs::rename(self.folder.join("changelog.sfs.3"), self.folder.join("changelog.sfs.4"));
+        let _ = fs::rename(self.folder.join(LOGS[2]), self.folder.join("changelog.sfs.3"));
     }
 
     fn dump(&self, state: &mut State) -> io::Result<()> {
-        self.replace_metadata(state.version)?;
+        self.replace("metadata.sfs", state.version.to_string())?;
+        self.retire_oldest_log();
         state.log = None;
         for pair in LOGS.windows(2).rev() {
             let _ = fs::rename(self.folder.join(pair[0]), self.folder.join(pair[1]));
@@ -354,7 +354,10 @@ impl Server {
         if state.version > 0 {
             state.service.known.clear();
         }
-        self.replace_metadata(version)?;
+        self.replace("metadata.sfs", version.to_string())?;
+        // The real server dumps after each load, and so retires a log that it has just downloaded.
+        self.replace(LOGS[2], "")?;
+        self.retire_oldest_log();
         self.replace(LOGS[1], &logs[0])?;
         self.replace(LOGS[2], &logs[1])?;
         let _ = fs::remove_file(self.folder.join(LOGS[0]));
