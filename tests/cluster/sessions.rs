@@ -34,14 +34,15 @@ crate::tests! {
 /// A mount with something to lose: with the real server, a lock on a file of its own.
 enum Holder {
     Session(TcpStream, u32),
-    Lock(Lock, &'static str),
+    Lock(Mount, Lock, &'static str),
 }
 
 impl Holder {
     fn new(cluster: &Cluster) -> Holder {
         if cluster.server == Server::Real {
             let name = format!("locked{}", fastrand::u64(..)).leak();
-            return Holder::Lock(Mount::new(cluster).lock(name).unwrap(), name);
+            let mount = Mount::new(cluster);
+            return Holder::Lock(mount.clone(), mount.lock(name).unwrap(), name);
         }
         let (stream, session) = service::mount(cluster.floating, 0).unwrap();
         Holder::Session(stream, session)
@@ -58,7 +59,11 @@ impl Holder {
     fn has_kept_its_session(self, cluster: &Cluster) -> bool {
         match self {
             Holder::Session(_stream, session) => service::mount(cluster.floating, session).unwrap().1 == session,
-            Holder::Lock(lock, name) => {
+            Holder::Lock(own, lock, name) => {
+                // An unlock that is sent while the client reconnects may never be answered.
+                wait_until("the client to reconnect", || {
+                    own.run(move |root| fs::create_dir_all(root.join(format!("{name}.back")))).is_ok()
+                });
                 let other = Mount::new(cluster);
                 assert!(other.is_locked(name), "the lock is gone");
                 lock.release().is_ok() && !other.is_locked(name)
