@@ -137,11 +137,11 @@ impl Watcher<'_> {
             (Some((_, Some(version))), _) => Some(version),
             (Some((answer, None)), _) => {
                 // A log that ends before the last answer has lost changes, as on a full disk.
-                let logged = self.logged_version().filter(|&logged| logged >= answer.version);
+                let logged = self.logged_version(answer).filter(|&logged| logged >= answer.version);
                 self.crash = Some((answer, logged));
                 logged
             }
-            (None, Some(answer)) => self.logged_version().max(Some(answer.version)),
+            (None, Some(answer)) => self.logged_version(answer).max(Some(answer.version)),
             (None, None) => None,
         };
         Server { state, version, ..Server::default() }
@@ -151,14 +151,16 @@ impl Watcher<'_> {
         self.answer.filter(|answer| answer.state == ServerState::Master)
     }
 
-    fn logged_version(&mut self) -> Option<u64> {
+    fn logged_version(&mut self, answer: Status) -> Option<u64> {
         let folder = &self.server.as_ref()?.data_path;
         // What a hanging disk has held up is out of date. While it still hangs, there is no point in waiting again.
         self.log_reader.result_by(Time::ZERO);
         if self.log_reader.source().is_some() {
             return None;
         }
-        self.log_reader.start(|| changelog::version(folder).ok().flatten()).ok()?;
+        // A few dumps with no change between them leave no log.
+        let unchanged = || (!disk::is_full(folder)).then_some(answer.version);
+        self.log_reader.start(|| changelog::version(folder).ok()?.or_else(unchanged)).ok()?;
         self.log_reader.result_by(sys::now() + LOG_WAIT)?
     }
 

@@ -91,6 +91,14 @@ fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
     master.await_words("role=disconnected");
     cluster[0].signal_server(Signal::SIGKILL);
     assert_eq!(master.await_words("dead"), "dead");
+
+    helper(&cluster[0], "promote");
+    master.await_words("role=master version=5000");
+    for log in ["changelog.sfs.1", "changelog.sfs.2"] {
+        let _ = fs::remove_file(cluster[0].data(log));
+    }
+    cluster[0].signal_server(Signal::SIGKILL);
+    assert_eq!(master.await_words("dead"), "dead version=5000", "an idle master has no log");
 }
 
 fn a_hanging_or_short_log_leaves_the_version_out(server: Server) {
