@@ -7,6 +7,11 @@ groups:
         for: 30s
         labels: {severity: critical}
         annotations: {summary: "There is no master. 'leil-uraftctl status' says why."}
+      - alert: UraftClientsRefused
+        expr: leil_uraft_admits_clients == 0 and leil_uraft_leader == 1
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: The master refuses clients until more chunkservers connect.}
       - alert: UraftNodeDown
         expr: up{job=~"leil-uraft.*"} == 0
         for: 2m

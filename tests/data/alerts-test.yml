@@ -6,6 +6,7 @@ tests:
       # Healthy for 10 minutes, and then everything is wrong at once.
       - {series: 'up{job="leil-uraft"}', values: 1x10 0x80}
       - {series: 'leil_uraft_has_master{job="leil-uraft"}', values: 1x10 0x80}
+      - {series: 'leil_uraft_admits_clients{job="leil-uraft"}', values: 1x10 0x80}
       - {series: 'leil_uraft_leader{job="leil-uraft"}', values: 1x90}
       - {series: 'leil_uraft_elector{job="leil-uraft"}', values: 0x90}
       - {series: 'leil_uraft_failures_survivable{job="leil-uraft"}', values: 1x10 0x80}
@@ -23,6 +24,7 @@ tests:
         eval_time: 28m
         exp_samples:
           - {labels: '{alertname="UraftNoMaster"}', value: 1}
+          - {labels: '{alertname="UraftClientsRefused"}', value: 1}
           - {labels: '{alertname="UraftNodeDown"}', value: 1}
           - {labels: '{alertname="UraftNoRedundancy"}', value: 1}
           - {labels: '{alertname="UraftNodeCannotLead"}', value: 1}
