@@ -3,8 +3,8 @@
 use super::client::{Client, POLL_PERIOD, find_node};
 use super::outcome::{Failure, Outcome, say};
 use crate::control::{Request, Response};
-use crate::node::{AdminRequest, Progress};
-use crate::report::{NodeStatus, Snapshot};
+use crate::node::{AdminRequest, Kind, Progress};
+use crate::report::{NodeStatus, Snapshot, with_progress};
 use crate::sys;
 use crate::time::{millis, ms};
 use std::process::ExitCode;
@@ -71,11 +71,23 @@ pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
         }
         None => "How much it lacks of the last master's changes is not known; 'status' says why.".to_owned(),
     });
-    for absent in before.nodes.iter().filter(|node| !node.reachable && node.kind != Some(crate::node::Kind::Elector)) {
+    for absent in before.nodes.iter().filter(|node| !node.reachable && node.kind != Some(Kind::Elector)) {
         say(format!("{} is out of reach; any later changes that only it has would be lost.", absent.name));
     }
     if node.below_floor != Some(0) && !accept_loss {
-        return Err("bring back a fresher node, or repeat this with --accept-loss".to_owned().into());
+        let is_unread = |other: &&NodeStatus| {
+            other.reachable
+                && other.kind == Some(Kind::Metadata)
+                && (other.version.is_none() || !other.server.answers())
+        };
+        return Err(match before.nodes.iter().find(is_unread) {
+            Some(other) => format!(
+                "{}, and may have more: wait for it",
+                with_progress(other, "has yet to start its server or read its metadata")
+            ),
+            None => "bring back a fresher node, or repeat this with --accept-loss".to_owned(),
+        }
+        .into());
     }
     let started = sys::now();
     run_request(&mut client, &before, best, AdminRequest::Promote { accept_loss })?;
@@ -118,7 +130,9 @@ pub fn run_request(
                 next_reminder = sys::now() + PROGRESS_PERIOD;
             }
             Response::Progress(Some(Progress::Working(step))) if sys::now() >= next_reminder => {
-                say(format!("{}: {step}, after {} s.", node.name, sys::now().since(started).as_secs()));
+                let loading = now.refreshing.and_then(|shadow| now.nodes[shadow].load_progress());
+                let progress = loading.unwrap_or_else(|| format!("for {} s", sys::now().since(started).as_secs()));
+                say(format!("{}: {step} ({progress}).", node.name));
                 next_reminder = sys::now() + PROGRESS_PERIOD;
             }
             _ => {}
@@ -145,14 +159,14 @@ pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapsh
         let state = match (now.holder, now.leader) {
             _ if let Some(shadow) = now.refreshing => {
                 deadline = sys::now() + LEADER_TIMEOUT;
-                format!("the shadow on {} is restarting, so that new mounts keep their locks", now.nodes[shadow].name)
+                with_progress(&now.nodes[shadow], "is restarting its shadow, so that new mounts keep their locks")
             }
             (Some(holder), _) => {
                 format!("{} is still master: no other node has been able to take over", now.nodes[holder].name)
             }
             (None, Some(leader)) => {
                 deadline = sys::now() + LEADER_TIMEOUT;
-                format!("{} is being promoted", now.nodes[leader].name)
+                with_progress(&now.nodes[leader], "is being promoted")
             }
             (None, None) => no_leader(&now),
         };

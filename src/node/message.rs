@@ -120,6 +120,8 @@ pub struct NodeState {
     pub fencing: bool,
     /// It has the lease, but the floating IP is not there.
     pub address_missing: bool,
+    /// For how long its server has been running with nothing loaded.
+    pub unloaded_s: Option<u32>,
     /// From a leader.
     pub refresh: Option<RefreshOrder>,
     /// From a follower: when the order that it has carried out began.

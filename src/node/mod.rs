@@ -35,7 +35,7 @@ pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
 pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress, RefreshStage};
 pub use rule::{Rule, UnlessOff};
 pub use service::{AddressState, Input, Outcome, Reading};
-pub use status::{Admission, Server, ServerState};
+pub use status::{Admission, Loading, Server, ServerState};
 pub use stored::{KnownPeer, PersistentState, RuntimeState};
 
 use crate::time::{Time, ms};

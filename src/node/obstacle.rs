@@ -90,6 +90,8 @@ pub enum Wait {
     LegacyGrace,
     /// Its server follows a master, though this node has never heard of a leader.
     MasterElsewhere,
+    /// It has nothing loaded, and the master that has just fallen silent may come back.
+    LoadedMaster(NodeRef),
     /// Its version is still moving, or was read before the last leader went.
     Settling,
     /// For a node that may have more, after all have restarted.
@@ -104,6 +106,8 @@ pub enum Reason {
     Unfit(Obstacle),
     /// From an elector: the best node is unfit too.
     BestIsUnfit(NodeRef, Obstacle),
+    /// This node, or from an elector the best, is not fresh enough, and no node in reach may turn out to be.
+    NoFreshCopy(Option<NodeRef>, Obstacle),
     Waiting(Wait),
     Unanswered,
     AwaitingRival(NodeRef),
@@ -114,6 +118,16 @@ pub enum Reason {
 }
 
 impl Obstacle {
+    pub fn is_about_freshness(self) -> bool {
+        matches!(self, Obstacle::OtherTimeline | Obstacle::BelowFloor { .. } | Obstacle::LagUnknown)
+    }
+
+    /// The daemon is at work on it, and may then have a copy to offer.
+    pub fn is_passing(self) -> bool {
+        use Obstacle::*;
+        matches!(self, NotChecked | ServerDead | ServerSilent | NoVersion | Demoting | BackingOff)
+    }
+
     /// Equal but for the versions, which rise all the time and would fill the log.
     pub fn is_like(self, other: Obstacle) -> bool {
         std::mem::discriminant(&self) == std::mem::discriminant(&other)
@@ -134,6 +148,7 @@ impl Reason {
         match (self, other) {
             (Reason::Unfit(one), Reason::Unfit(other)) => one.is_like(other),
             (Reason::BestIsUnfit(a, one), Reason::BestIsUnfit(b, other)) => a == b && one.is_like(other),
+            (Reason::NoFreshCopy(a, one), Reason::NoFreshCopy(b, other)) => a == b && one.is_like(other),
             (Reason::RefusedBy(a, one), Reason::RefusedBy(b, other)) => a == b && one.is_like(&other),
             _ => self == other,
         }

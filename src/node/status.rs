@@ -15,6 +15,8 @@ pub struct ServiceStatus {
     pub steady: bool,
     /// The helper has `watch`.
     pub watched: bool,
+    /// Since when the server has been running with nothing loaded.
+    pub unloaded_since: Option<Time>,
     pub reload: Option<Reload>,
     /// The version at which the server has come to rest since its address went.
     pub final_version: Option<u64>,
@@ -93,8 +95,8 @@ pub struct DesiredState {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum DesiredRole {
     Master,
-    /// No lease, so no address, but the server need not be demoted yet.
-    Grace,
+    /// No lease, so no address, but the server is not to be demoted yet.
+    FencedMaster,
     #[default]
     Shadow,
 }
@@ -121,6 +123,17 @@ pub struct Server {
     pub unknown_sessions: Option<u32>,
     /// Of a master.
     pub admission: Option<Admission>,
+    pub loading: Option<Loading>,
+    /// It is silent, or its version is still unknown, but the work that holds it up is seen to advance.
+    pub busy: bool,
+}
+
+/// How far a server has come in taking in the metadata.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loading {
+    /// From the master. Reading it into memory comes next.
+    pub downloading: bool,
+    pub percent: Option<u8>,
 }
 
 impl Server {

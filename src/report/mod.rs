@@ -13,7 +13,7 @@ pub use metrics::{Counters, metrics};
 pub use snapshot::{Failover, NodeStatus, Protocol, Role, Snapshot};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
-pub use table::table;
+pub use table::{table, with_progress};
 pub use words::EventKind;
 
 use serde::{Deserialize, Serialize};

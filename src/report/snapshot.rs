@@ -1,6 +1,6 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
-use crate::node::{Admission, Kind, NodeId, ServerState};
+use crate::node::{Admission, Kind, Loading, NodeId, ServerState};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,6 +108,11 @@ pub struct NodeStatus {
     pub reachable: bool,
     pub last_contact_ms: Option<u64>,
     pub server: ServerState,
+    /// For how long its server has been running with nothing loaded, and how far it has come.
+    #[serde(default)]
+    pub unloaded_s: Option<u32>,
+    #[serde(default)]
+    pub loading: Option<Loading>,
     pub version: Option<u64>,
     /// Changes behind the leader's last report.
     pub lag: Option<u64>,
@@ -127,6 +132,20 @@ pub struct NodeStatus {
     pub flags_stored: Option<u64>,
     pub granted_vote: bool,
     pub answered_in_term: bool,
+}
+
+impl NodeStatus {
+    /// Such as "loading 40%, for 12 s". `None` if the server has loaded, or is dead.
+    pub fn load_progress(&self) -> Option<String> {
+        let seconds = self.unloaded_s.filter(|_| self.reachable)?;
+        let doing = match self.loading {
+            Some(Loading { downloading: true, .. }) => "downloading",
+            None if self.server == ServerState::Disconnected => "not loaded",
+            _ => "loading",
+        };
+        let percent = self.loading.and_then(|loading| loading.percent).map(|percent| format!(" {percent}%"));
+        Some(format!("{doing}{}, for {seconds} s", percent.unwrap_or_default()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

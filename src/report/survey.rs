@@ -70,7 +70,8 @@ pub fn snapshot(view: &View) -> Snapshot {
 
 fn failures_survivable(members: &[NodeStatus], leader: Option<usize>, quorum: usize) -> Option<usize> {
     let reachable = || members.iter().enumerate().filter(|(_, node)| node.reachable);
-    let able = reachable().filter(|(index, node)| node.cannot_lead.is_none() || Some(*index) == leader).count();
+    let is_ready = |node: &NodeStatus| node.cannot_lead.is_none() && (node.unloaded_s.is_none() || leader.is_none());
+    let able = reachable().filter(|(index, node)| is_ready(node) || Some(*index) == leader).count();
     reachable().count().checked_sub(quorum).min(able.checked_sub(1))
 }
 
@@ -172,9 +173,14 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         kind: Some(state.kind),
         protocol: Some(Protocol::Native),
         server: state.server.state,
+        unloaded_s: state.unloaded_s,
+        loading: state.server.loading,
         version: state.server.version,
         below_floor,
-        up_to_date: below_floor == Some(0) && state.timeline == history.timeline && !state.server.on_disk,
+        up_to_date: below_floor == Some(0)
+            && state.timeline == history.timeline
+            && state.unloaded_s.is_none()
+            && !state.server.on_disk,
         unknown_sessions: state.server.unknown_sessions,
         cannot_lead: state.obstacle.map(|obstacle| obstacle.to_string()),
         ..NodeStatus::default()

@@ -33,7 +33,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     };
     let master = match (snapshot.holder, snapshot.leader) {
         (Some(holder), _) => format!("{}{holding}, in term {}", name(holder), snapshot.term),
-        (None, Some(leader)) => format!("none yet: {} is being promoted", name(leader)),
+        (None, Some(leader)) => format!("none yet: {}", with_progress(&snapshot.nodes[leader], "is being promoted")),
         (None, None) => format!("none: {}", snapshot.reason.as_deref().unwrap_or("an election is under way")),
     };
     let margin = match snapshot.failures_survivable {
@@ -69,6 +69,12 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         lines.push("Paused:         no automatic failover until 'leil-uraftctl resume'".to_owned());
     }
     lines
+}
+
+/// Such as "ash is being promoted (loading 40%, for 12 s)".
+pub fn with_progress(node: &NodeStatus, predicate: &str) -> String {
+    let progress = node.load_progress().map(|progress| format!(" ({progress})"));
+    format!("{} {predicate}{}", node.name, progress.unwrap_or_default())
 }
 
 fn locks(snapshot: &Snapshot, at_risk: u32) -> String {
@@ -111,7 +117,8 @@ fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
         node.name.clone(),
         kind.to_owned(),
         if node.drained { format!("{role} (drained)") } else { role.to_owned() },
-        if has_server && node.reachable { node.server.name() } else { "-" }.to_owned(),
+        node.load_progress()
+            .unwrap_or_else(|| if has_server && node.reachable { node.server.name() } else { "-" }.to_owned()),
         or_dash(node.version.filter(|_| has_server || node.kind.is_none())),
         or_dash(node.lag),
         contact,

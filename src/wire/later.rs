@@ -70,6 +70,12 @@ pub struct RefreshOrder {
     pub began: u64,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Loading {
+    pub downloading: bool,
+    pub percent: Option<u8>,
+}
+
 /// In order of need: a frame that is full leaves out the last.
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(6, "state_lost", &mut message.state.state_lost);
@@ -108,6 +114,9 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(18, "admission", &mut message.state.server.admission);
     fields.value(19, "refresh", &mut message.state.refresh);
     fields.value(20, "refreshed", &mut message.state.refreshed);
+    fields.value(22, "busy", &mut message.state.server.busy);
+    fields.value(23, "unloaded_s", &mut message.state.unloaded_s);
+    fields.value(24, "loading", &mut message.state.server.loading);
 }
 
 pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {

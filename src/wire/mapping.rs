@@ -12,8 +12,8 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, refresh, refreshed }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission }
+    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, busy }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
@@ -34,6 +34,7 @@ structs! {
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
     later::RefreshOrder = node::RefreshOrder { node, began }
+    later::Loading = node::Loading { downloading, percent }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
 

@@ -166,6 +166,7 @@ pub fn messages() -> Vec<Message> {
             timeline_lost: false,
             fencing: false,
             address_missing: false,
+            unloaded_s: None,
             refresh: None,
             refreshed: None,
         };

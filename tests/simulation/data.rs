@@ -77,6 +77,8 @@ pub struct Server {
     /// The host and promotion that it believes itself connected to.
     upstream: Option<(usize, u64)>,
     pub frozen: bool,
+    /// It is frozen by work that the helper can see advance.
+    pub dumping: bool,
     pub loading_until: Micros,
     /// Its connection delivers nothing.
     pub stalled: bool,

@@ -140,6 +140,7 @@ impl World {
                 Server { version: version.filter(|_| watched && server.ended_as_master), ..bare(ServerState::Dead) }
             }
             () if !watched && !with_version => bare(ServerState::Alive),
+            () if server.dumping && watched => Server { version, busy: true, ..bare(ServerState::Silent) },
             () if server.is_unresponsive(self.now) => bare(ServerState::Silent),
             () if !watched => Server { version, ..bare(ServerState::Alive) },
             () => Server {

@@ -106,6 +106,11 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
         "kill-server" => world.kill_server(host),
         "isolate" => world.network.isolate(host),
         "stall" => world.hosts[host].server.stalled = true,
+        "freeze" | "dump" | "thaw" => {
+            let server = &mut world.hosts[host].server;
+            server.frozen = verb != "thaw";
+            server.dumping = verb == "dump";
+        }
         "hang-promote" => world.hosts[host].helper.promote_hangs = true,
         "hang-quick-stop" => world.hosts[host].helper.quick_stop_fault = Some(QuickStopFault::StopsAndHangs),
         "lack-quick-stop" => world.hosts[host].helper.quick_stop_fault = Some(QuickStopFault::DoesNothing),

@@ -30,7 +30,9 @@ pub fn first_step(view: &View, fault: Cause) -> Step {
 /// What the master sent before it died may still be on its way.
 pub fn after_crash(view: &View, cause: Cause, stalled: bool) -> Step {
     let has_all_there_is = |state: &NodeState| {
-        state.readiness == Readiness::FollowingHandover && state.server.state != ServerState::Shadow
+        // A large process takes a while to close its connections.
+        let has_all = view.crash_version().is_some_and(|version| state.version() >= version);
+        state.readiness == Readiness::FollowingHandover && (has_all || state.server.state != ServerState::Shadow)
     };
     if !stalled && !fit_followers(view).all(|(_, state)| has_all_there_is(state)) {
         Step::Wait

@@ -5,6 +5,7 @@ use super::ranking::{self, rank};
 use super::role::{Leaderless, PreCandidate};
 use super::view::View;
 use crate::node::event::NodeRef;
+use crate::node::history::Cause;
 use crate::node::message::{NodeState, Readiness};
 use crate::node::obstacle::{Obstacle, Refusal, Wait};
 use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, Kind, NodeId};
@@ -13,7 +14,7 @@ use crate::node::status::ServerState;
 use crate::time::{Time, ms};
 use std::time::Duration;
 
-/// A node that is present but still reading its disk is awaited this many start-up waits.
+/// A node that is present but still reading its disk is awaited this many start-up waits, or while that advances.
 const SLOW_DISK_FACTOR: u32 = 6;
 /// Silent peers may be upstream's, and only a real vote finds those. This keeps such votes rare.
 const UNANSWERED_PAUSE: Duration = ms(5000);
@@ -116,6 +117,8 @@ pub fn wait(view: &View) -> Option<Wait> {
         // Some cluster has a master, and this node is not in it yet. Several such nodes, each started with a
         // file that lists them all, could otherwise make a majority and elect a second one.
         Some(Wait::MasterElsewhere)
+    } else if let Some(leader) = awaited_master(view).filter(|_| waits_for_copies) {
+        Some(Wait::LoadedMaster(view.membership.node_ref(leader)))
     } else if !version_is_settled(view) {
         Some(Wait::Settling)
     } else if waits_for_copies && !own.past_cold_start.unless_off(Rule::ColdStart, true) {
@@ -149,6 +152,16 @@ pub fn unfenced_leader(view: &View) -> Option<NodeId> {
     state.fencing.unless_off(Rule::AwaitFence, false).then_some(leader)
 }
 
+/// The leader that has just fallen silent, if this node would have to load its own copy first. Waiting as long
+/// as the server has been at that already at most doubles the outage, and may spare nearly all of it.
+fn awaited_master(view: &View) -> Option<NodeId> {
+    let leaderless = view.role.leaderless().filter(|leaderless| leaderless.cause == Cause::LeaderSilent)?;
+    let leader = leaderless.former_leader.filter(|_| view.freshness.history().served)?;
+    let wait = leaderless.since.since(view.service.unloaded_since?).min(view.timing().startup_wait);
+    let is_unfit = view.in_contact().any(|(node, state)| node == leader && state.obstacle.is_some());
+    (view.now < leaderless.since + wait && !is_unfit).then_some(leader)
+}
+
 /// The version was read after the last leader went, and no longer moves.
 pub fn version_is_settled(view: &View) -> bool {
     let hears_a_leader = view.role.leaderless().is_some_and(|leaderless| leaderless.unbacked_leader.is_some());
@@ -166,11 +179,11 @@ fn first_missing_copy(view: &View) -> Option<NodeRef> {
 
 /// Whether the wait for missing nodes after a restart of all is over. It runs from `majority_since`.
 pub fn cold_start_is_over(view: &View, majority_since: Option<Time>) -> bool {
-    let is_reading = |state: &NodeState| state.obstacle == Some(Obstacle::NoVersion);
-    let slow_disk = is_reading(view.own) || view.in_contact().any(|(_, state)| is_reading(state));
-    let wait = view.timing().startup_wait * if slow_disk { SLOW_DISK_FACTOR } else { 1 };
-    view.in_contact().any(|(_, state)| state.past_cold_start)
-        || majority_since.is_some_and(|since| view.now >= since + wait)
+    let everyone = || view.in_contact().map(|(_, state)| state).chain([view.own]);
+    let reading = || everyone().filter(|state| state.obstacle == Some(Obstacle::NoVersion));
+    let wait = view.timing().startup_wait * if reading().next().is_some() { SLOW_DISK_FACTOR } else { 1 };
+    let has_waited = majority_since.is_some_and(|since| view.now >= since + wait);
+    everyone().any(|state| state.past_cold_start) || (has_waited && !reading().any(|state| state.server.busy))
 }
 
 /// Whether this node may stand although its copy is not known to be fresh enough.

@@ -28,6 +28,7 @@ pub fn reason(view: &View) -> Option<Reason> {
             Reason::Unanswered
         }
         (Some(Obstacle::Elector), _) => best_is_unfit(view).unwrap_or(Reason::Electing),
+        (Some(obstacle), _) if needs_an_operator(view, obstacle) => Reason::NoFreshCopy(None, obstacle),
         (Some(obstacle), _) => Reason::Unfit(obstacle),
         (None, Some(wait)) => Reason::Waiting(wait),
         (None, None) => not_elected_yet(view).unwrap_or(Reason::Electing),
@@ -36,7 +37,18 @@ pub fn reason(view: &View) -> Option<Reason> {
 
 fn best_is_unfit(view: &View) -> Option<Reason> {
     let best = best_copy(view)?;
-    Some(Reason::BestIsUnfit(view.membership.node_ref(best), view.peers.get(best)?.state()?.obstacle?))
+    let (node, obstacle) = (view.membership.node_ref(best), view.peers.get(best)?.state()?.obstacle?);
+    Some(if needs_an_operator(view, obstacle) {
+        Reason::NoFreshCopy(Some(node), obstacle)
+    } else {
+        Reason::BestIsUnfit(node, obstacle)
+    })
+}
+
+/// Giving up changes is advised only where waiting would not do.
+fn needs_an_operator(view: &View, obstacle: Obstacle) -> bool {
+    let mut reachable = view.peers.iter().filter(|peer| view.is_reachable(peer)).filter_map(|peer| peer.state());
+    obstacle.is_about_freshness() && !reachable.any(|state| state.obstacle.is_none_or(Obstacle::is_passing))
 }
 
 /// For a node that is fit and ready.

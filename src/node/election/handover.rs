@@ -36,6 +36,7 @@ pub struct Handover {
     cause: Cause,
     target: Option<NodeId>,
     phase: Phase,
+    entered: Time,
     /// The sum of the possible successors' versions, and when that or the phase last changed.
     progress: u64,
     progress_at: Time,
@@ -158,7 +159,7 @@ pub fn promotion_should_give_way(view: &View) -> bool {
 
 impl Handover {
     pub fn new(now: Time, cause: Cause, target: Option<NodeId>, phase: Phase) -> Handover {
-        Handover { began: now, cause, target, phase, progress: 0, progress_at: now, is_last_try: false }
+        Handover { began: now, cause, target, phase, entered: now, progress: 0, progress_at: now, is_last_try: false }
     }
 
     pub fn began(&self) -> Time {
@@ -179,6 +180,7 @@ impl Handover {
 
     pub fn enter(&mut self, now: Time, phase: Phase) {
         self.phase = phase;
+        self.entered = now;
         self.progress = 0;
         self.progress_at = now;
     }
@@ -189,7 +191,7 @@ impl Handover {
     }
 
     /// A number that rises as any shadow comes nearer to the version that this phase waits for.
-    pub fn progress_in(&self, view: &View) -> u64 {
+    fn progress_in(&self, view: &View) -> u64 {
         let goal = match self.phase {
             Phase::CatchingUp(goal) | Phase::Flushed(_, goal) => goal,
             Phase::SendingChanges => view.crash_version().unwrap_or(0),
@@ -199,10 +201,29 @@ impl Handover {
         prospects(view, self.target).map(reached).fold(0, u64::saturating_add)
     }
 
-    pub fn note_progress(&mut self, now: Time, progress: u64) {
-        if progress > self.progress {
-            self.progress = progress;
-            self.progress_at = now;
+    pub fn note_progress(&mut self, view: &View) {
+        let progress = self.progress_in(view);
+        if progress > self.progress || self.waits_out_a_silence(view) {
+            self.progress = self.progress.max(progress);
+            self.progress_at = view.now;
+        }
+    }
+
+    /// A large server is silent for seconds at a time, as when it forks for a dump, and is not hung for that.
+    fn waits_out_a_silence(&self, view: &View) -> bool {
+        let is_pausing = |state: &NodeState| {
+            let has_time = state.server.busy || view.now < self.entered + view.timing().stall_limit();
+            state.server.state == ServerState::Silent && state.unloaded_s.is_none() && has_time
+        };
+        let successor_pauses = || prospects(view, self.target).any(|(_, state)| is_pausing(state));
+        match self.phase {
+            Phase::ReadingVersion | Phase::CatchingUp(_) => is_pausing(view.own) || successor_pauses(),
+            // There is no master now. But unless some shadow has it all, the other way is to load the old one again.
+            Phase::Flushed(_, version) => {
+                let anyone = Wanted { target: None, version, connected: false, may_wait: false };
+                !view.service.promoted && caught_up(view, anyone).is_none() && successor_pauses()
+            }
+            Phase::Flushing(_) | Phase::AfterCrash | Phase::SendingChanges => false,
         }
     }
 
@@ -253,6 +274,10 @@ impl Handover {
         }
         if self.phase == Phase::ReadingVersion && view.service.read_at >= Some(self.began) {
             return Step::Enter(Phase::CatchingUp(view.own.version()));
+        }
+        // A master that is stalled could not be stopped now.
+        if !stalled && view.own.server.state == ServerState::Silent {
+            return Step::Wait;
         }
         // The successor will need such a node's promise, above all if this one exits.
         if !stalled && view.in_contact().any(|(_, state)| state.promise_is_binding) {

@@ -194,9 +194,9 @@ impl Election {
 
     fn advance_handover(&mut self, cx: &mut Context) {
         for _ in 0..MAX_HANDOVER_STEPS {
-            let progress = self.handover_mut().copied().map(|handover| handover.progress_in(&self.view(cx.now)));
-            if let Some((handover, progress)) = self.handover_mut().zip(progress) {
-                handover.note_progress(cx.now, progress);
+            if let Some(mut handover) = self.handover_mut().copied() {
+                handover.note_progress(&self.view(cx.now));
+                self.set_handover(handover);
             }
             let Some(leader) = self.role.as_leader() else { return };
             match handover::next_step(&self.view(cx.now), leader) {
@@ -213,6 +213,12 @@ impl Election {
                 Step::Abandon(why) => return self.abandon_handover(cx, why),
                 Step::Leave(departure) => return self.leave(cx, departure),
             }
+        }
+    }
+
+    fn set_handover(&mut self, handover: Handover) {
+        if let Some(leader) = self.role.as_leader_mut() {
+            leader.handover = Some(handover);
         }
     }
 

@@ -81,7 +81,7 @@ pub struct Election {
     /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
     own: NodeState,
     stopping: bool,
-    /// A fenced master is not demoted before then: the lease may come back, or a successor is being promoted.
+    /// A leader without a lease steps down then. Nor is its server restarted earlier, while a successor is promoted.
     grace_end: Time,
     /// Why this node stepped down, to go with its release once the address is gone.
     pending_release: Option<Release>,
@@ -193,6 +193,7 @@ impl Election {
             timeline_lost: self.freshness.timeline_is_lost(),
             fencing: self.service.fencing,
             address_missing: self.role.lease().is_some() && !self.service.address_in_place,
+            unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
             refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
             refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
             ..before
@@ -230,10 +231,12 @@ impl Election {
     fn desired_state(&self, now: Time) -> DesiredState {
         let (history, copy) = (self.freshness.history(), self.freshness.own_copy());
         let is_replaced = history.served && history.leader() != Some(self.params.me);
+        // Loading may take minutes, so a sound master is kept until another node has been elected.
+        let may_resume = self.view(now).is_incumbent() && self.membership.includes_me() && !self.stopping;
         let role = if self.role.lease().is_some() && !self.legacy.leader_may_linger(now) {
             DesiredRole::Master
-        } else if now < self.grace_end && !is_replaced {
-            DesiredRole::Grace
+        } else if (now < self.grace_end && !is_replaced) || may_resume {
+            DesiredRole::FencedMaster
         } else {
             DesiredRole::Shadow
         };

@@ -9,6 +9,7 @@ use super::view::View;
 use crate::node::message::{NodeState, Readiness};
 use crate::node::params::{Kind, NodeId};
 use crate::node::rule::{Rule, UnlessOff};
+use crate::node::status::ServerState;
 use crate::time::Time;
 use std::cmp::Reverse;
 
@@ -17,6 +18,7 @@ use std::cmp::Reverse;
 pub struct Rank {
     pub data: DataRank,
     named_successor: bool,
+    still_master: bool,
     in_memory: bool,
     unknown_sessions: Reverse<u32>,
     priority: u32,
@@ -34,6 +36,7 @@ pub fn rank(view: &View, node: NodeId, state: &NodeState) -> Rank {
     Rank {
         data: view.freshness.ranking_version(state).map_or(unrelated, DataRank::CommonVersion),
         named_successor: view.successor() == Some(node),
+        still_master: state.server.state == ServerState::Master && view.freshness.history().leader() == Some(node),
         in_memory: !state.server.on_disk,
         unknown_sessions: Reverse(state.unknown_sessions()),
         priority: state.priority,

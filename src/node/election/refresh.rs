@@ -135,7 +135,10 @@ impl Refresh {
 }
 
 fn is_loading(state: &NodeState) -> bool {
-    state.server.state == ServerState::Silent || (state.server.state == ServerState::Shadow && state.server.on_disk)
+    let server = state.server;
+    server.state == ServerState::Silent
+        || server.loading.is_some()
+        || (server.state == ServerState::Shadow && server.on_disk)
 }
 
 fn is_restarting(state: &NodeState) -> bool {

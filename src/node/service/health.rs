@@ -44,6 +44,7 @@ pub struct Health {
     looked_at: Option<Time>,
     steady: bool,
     dead_since: Option<Time>,
+    unloaded_since: Option<Time>,
     reload: Option<Reload>,
     /// How far the change log of a dead master goes.
     crash_version: Option<u64>,
@@ -53,7 +54,7 @@ pub struct Health {
     version_when_empty: Option<u64>,
     /// Since when the version has been the leader's.
     level_since: Option<Time>,
-    /// When the first and the latest of a run of silent answers were asked for.
+    /// When the first and the latest of a run of silent answers, with no sign of work, were asked for.
     silence: Option<(Time, Time)>,
     announced: ServerState,
     asked_at: Option<Time>,
@@ -86,6 +87,10 @@ impl Health {
 
     pub fn dead_since(&self) -> Option<Time> {
         self.dead_since
+    }
+
+    pub fn unloaded_since(&self) -> Option<Time> {
+        self.unloaded_since
     }
 
     pub fn reload(&self) -> Option<Reload> {
@@ -159,11 +164,14 @@ impl Health {
         self.read_at = None;
         self.steady = false;
         self.dead_since = None;
+        self.unloaded_since = None;
         self.crash_version = None;
     }
 
     pub fn note_promotion(&mut self) {
         self.server.on_disk = false;
+        self.server.loading = None;
+        self.unloaded_since = None;
         self.server.state = if self.watched { ServerState::Master } else { ServerState::Alive };
     }
 
@@ -190,7 +198,7 @@ impl Health {
                     self.server.version = server.version;
                     self.read_at = Some(asked);
                 }
-                self.server.state = ServerState::Silent;
+                self.server = Server { state: server.state, loading: server.loading, busy: server.busy, ..self.server };
                 self.steady = false;
             }
             // Only `isalive` ran, and a frozen server passes that.
@@ -203,7 +211,10 @@ impl Health {
         }
         let state = self.server.state;
         self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(cx.now));
-        self.silence = (state == ServerState::Silent).then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
+        let is_unloaded = self.server.on_disk || self.server.loading.is_some();
+        self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
+        self.silence = (state == ServerState::Silent && !server.busy)
+            .then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
         if state != self.announced {
             self.announced = state;
             cx.event(Event::ServerState(state));

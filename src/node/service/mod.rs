@@ -150,6 +150,7 @@ impl Service {
             read_at: if plain { Some(now) } else { self.health.read_at() },
             steady: plain || self.health.is_steady(),
             watched: self.health.is_watched(),
+            unloaded_since: self.health.unloaded_since(),
             reload: self.health.reload(),
             final_version: self.final_version(),
             crash_version: self.health.crash_version(),

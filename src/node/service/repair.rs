@@ -49,7 +49,8 @@ impl Service {
         if self.kind != Kind::Metadata {
             return;
         }
-        if self.role == ServerRole::Serving && self.health.state().is_not_master() {
+        let is_useless = self.health.state().is_not_master() || self.health.is_hung(self.timing.hang_timeout);
+        if self.role == ServerRole::Serving && is_useless {
             self.role = ServerRole::NeedsDemotion;
         }
         if let Some((timeline, common_version)) = self.desired.fork
@@ -62,7 +63,7 @@ impl Service {
             self.repairs.owes_dead = false;
         } else if std::mem::take(&mut self.repairs.owes_cleanup) {
             self.run(cx, Verb::Cleanup, Motive::PromotionFailed);
-        } else if self.desired.role == DesiredRole::Grace {
+        } else if self.desired.role == DesiredRole::FencedMaster {
             // Nothing costly while this node may lead again, or its successor is being promoted.
         } else if std::mem::take(&mut self.repairs.owes_dead) {
             self.run(cx, Verb::Dead, Motive::ServerDied);

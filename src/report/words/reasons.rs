@@ -31,16 +31,11 @@ impl Display for Obstacle {
             }
             Obstacle::NoGuard => write!(f, "it has no guard process, and so could not fence; the log has the cause"),
             Obstacle::AddressStuck => write!(f, "its floating IP is not confirmed gone"),
-            Obstacle::OtherTimeline => {
-                write!(f, "its metadata is not known to follow the last master's; {ACCEPT_LOSS}")
+            Obstacle::OtherTimeline => write!(f, "its metadata is not known to follow the last master's"),
+            Obstacle::BelowFloor { has, needs } => write!(f, "its metadata is at change {has} and {needs} is needed"),
+            Obstacle::LagUnknown => {
+                write!(f, "it is not known how far the last master came, and so how much this copy lacks")
             }
-            Obstacle::BelowFloor { has, needs } => {
-                write!(f, "its metadata is at change {has} and {needs} is needed; {ACCEPT_LOSS}")
-            }
-            Obstacle::LagUnknown => write!(
-                f,
-                "it is not known how far the last master came, and so how much this copy lacks; {ACCEPT_LOSS}"
-            ),
         }
     }
 }
@@ -82,6 +77,12 @@ impl Display for Wait {
             Wait::MasterElsewhere => {
                 write!(f, "this node's service follows a master that it has not heard from; it has yet to be added")
             }
+            Wait::LoadedMaster(node) => {
+                write!(
+                    f,
+                    "this node has no metadata loaded, so it waits a little in case {node} comes back; {GO_AHEAD}"
+                )
+            }
             Wait::Settling => write!(f, "waiting for this node's metadata to stop changing"),
             Wait::ColdStart(node) => {
                 write!(f, "cold start: waiting for {node}, which may have fresher metadata; {GO_AHEAD}")
@@ -98,6 +99,10 @@ impl Display for Reason {
         match self {
             Reason::Unfit(obstacle) => write!(f, "this node cannot be master: {obstacle}"),
             Reason::BestIsUnfit(node, obstacle) => write!(f, "{node} is the freshest but cannot be master: {obstacle}"),
+            Reason::NoFreshCopy(None, obstacle) => write!(f, "{}; {ACCEPT_LOSS}", Reason::Unfit(*obstacle)),
+            Reason::NoFreshCopy(Some(node), obstacle) => {
+                write!(f, "{}; {ACCEPT_LOSS}", Reason::BestIsUnfit(*node, *obstacle))
+            }
             Reason::Waiting(wait) => wait.fmt(f),
             Reason::Unanswered => write!(f, "no other node answers: they are down, or this one has yet to be added"),
             Reason::AwaitingRival(node) => write!(f, "waiting to hear how fresh {node} is"),
