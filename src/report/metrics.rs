@@ -85,8 +85,9 @@ pub fn metrics(snapshot: &Snapshot, counters: &Counters) -> String {
         format!("# HELP leil_uraft_{name} {help}\n# TYPE leil_uraft_{name} {kind}\n")
     };
     for (name, help, value) in own {
+        text.push_str(&header(name, help));
         if let Some(value) = value {
-            let _ = writeln!(text, "{}leil_uraft_{name} {value}", header(name, help));
+            let _ = writeln!(text, "leil_uraft_{name} {value}");
         }
     }
     for (name, help, value) in per_node {

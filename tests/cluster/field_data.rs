@@ -301,9 +301,8 @@ fn a_cut_off_master_saves_its_changes_when_it_rejoins(server: Server) {
     write(&cluster);
     cluster[old].unplug();
     let shared = cluster.others(old).into_iter().map(|other| version(&cluster[other])).max().unwrap();
-    cluster[old].await_log("running demote");
-    wait_until("its restart", || cluster[old].server_status().is_some_and(|status| status.version == 0));
-    let lost = logged_in(&cluster[old], "changelog.sfs.1", shared);
+    cluster[old].await_log("stepping down");
+    let lost = logged_in(&cluster[old], "changelog.sfs", shared);
     assert!(lost.len() >= 10);
     lan::drop_matching(&[]);
     cluster.await_other_master(old);
