@@ -5,7 +5,9 @@
 use super::lan::host_of_link;
 use netlink_packet_core::NetlinkBuffer;
 use nix::libc;
+use std::io::ErrorKind;
 use std::net::IpAddr;
+use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -22,7 +24,12 @@ pub struct Record {
     assigned: Vec<(u32, u8)>,
 }
 
-pub struct Holders(Arc<Mutex<Record>>);
+#[derive(Clone)]
+pub struct Holders {
+    floating: IpAddr,
+    socket: Arc<netlink_sys::Socket>,
+    record: Arc<Mutex<Record>>,
+}
 
 impl Holders {
     pub fn watch(floating: IpAddr) -> Holders {
@@ -33,22 +40,29 @@ impl Holders {
         socket
             .add_membership(if floating.is_ipv4() { libc::RTNLGRP_IPV4_IFADDR } else { libc::RTNLGRP_IPV6_IFADDR })
             .unwrap();
-        let record = Arc::new(Mutex::new(Record::default()));
-        let shared = record.clone();
+        let holders = Holders { floating, socket: Arc::new(socket), record: Arc::default() };
+        let reader = holders.clone();
+        // Reading at once gives each event its time.
         std::thread::spawn(move || {
-            let mut buffer = [0; 8192];
             loop {
-                let received = socket.recv(&mut &mut buffer[..], 0);
-                // A lost notification poisons the lock, and so fails the test.
-                let mut record = shared.lock().unwrap();
-                record.note(floating, &NetlinkBuffer::new(&buffer[..received.unwrap()]));
+                leil_uraft::sys::wait_readable(&[reader.socket.as_fd()], leil_uraft::time::Time::NEVER);
+                reader.record();
             }
         });
-        Holders(record)
+        holders
     }
 
+    /// With all that has happened until now, however far behind the thread is.
     pub fn record(&self) -> Record {
-        self.0.lock().unwrap().clone()
+        let mut record = self.record.lock().unwrap();
+        let mut buffer = [0; 8192];
+        loop {
+            match self.socket.recv(&mut &mut buffer[..], libc::MSG_DONTWAIT) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return record.clone(),
+                // A lost notification poisons the lock, and so fails the test.
+                received => record.note(self.floating, &NetlinkBuffer::new(&buffer[..received.unwrap()])),
+            }
+        }
     }
 }
 
