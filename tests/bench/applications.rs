@@ -56,7 +56,12 @@ pub fn report() {
             }
         }
     }
-    let results = measure_together(&jobs);
+    let mut results = measure_together(&jobs);
+    let repeated: Vec<_> = (0..jobs.len()).filter(|&index| results[index].is_none()).collect();
+    let again: Vec<_> = repeated.iter().map(|&index| jobs[index]).collect();
+    for (&index, figures) in repeated.iter().zip(measure_together(&again)) {
+        results[index] = figures;
+    }
     for (row, &(quick_reconnection, _, title, contender)) in rows.iter().enumerate() {
         if row == 0 || rows[row - 1].0 != quick_reconnection {
             match quick_reconnection {
@@ -73,7 +78,11 @@ pub fn report() {
         println!("| {title} | {contender} | {} |", cells(&reading, &mixed).join(" | "));
     }
     let failed = results.iter().filter(|figures| figures.is_none()).count();
-    println!("\n{rounds} rounds. {failed} of {} trials failed to run, and are left out.", results.len());
+    println!(
+        "\n{rounds} rounds. Of {} trials, {} failed to run at first, and {failed} twice, which are left out.",
+        jobs.len(),
+        repeated.len()
+    );
 }
 
 fn cells(reading: &[Figures], mixed: &[Figures]) -> Vec<String> {

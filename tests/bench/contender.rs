@@ -2,9 +2,10 @@
 
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{program, upstream};
+use crate::rig::{pause, program, upstream};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
+use std::process::Command;
 
 /// keepalived gives up on a master after a little over three of these, which is about the others' default timeout.
 const DEFAULT_ADVERT_MILLIS: u64 = 120;
@@ -29,7 +30,12 @@ impl std::fmt::Display for Contender {
 }
 
 impl Contender {
-    pub fn boot(self, cluster: &mut Cluster, timing: Option<Timing>) {
+    /// If the cluster `shares_cores` with others, each program gets the real-time priority that ours takes by
+    /// itself, and upstream's more time for its helper. They would otherwise move the master for no reason.
+    pub fn boot(self, cluster: &mut Cluster, timing: Option<Timing>, shares_cores: bool) {
+        if shares_cores && self == Contender::Upstream {
+            cluster.set("URAFT_GETVERSION_TIMEOUT", 300).set("URAFT_CHECK_CMD_PERIOD", 300);
+        }
         cluster.tolerates_overlap = self != Contender::Ours;
         if let Some(Timing { timeout, heartbeat }) = timing {
             cluster.set("ELECTION_TIMEOUT_MIN", timeout).set("ELECTION_TIMEOUT_MAX", timeout * 3 / 2);
@@ -44,11 +50,21 @@ impl Contender {
             match self {
                 Contender::Ours => host.start_daemon(),
                 Contender::Upstream => upstream::start_daemon(host),
-                Contender::Keepalived => {
-                    start_keepalived(host, server, timing);
-                    // Started together, two of them may each promote their server.
-                    cluster.await_master();
+                Contender::Keepalived => start_keepalived(host, server, timing),
+            }
+            if shares_cores && self != Contender::Ours {
+                // keepalived forks a child for its work.
+                pause(100);
+                for pid in host.processes_named("keepalived").into_iter().chain([host.daemon_pid()]) {
+                    let _ = Command::new("chrt").args(["--rr", "--pid", "1", &pid.to_string()]).status();
                 }
+            }
+            // Started together, two of them may each promote their server.
+            if self == Contender::Keepalived && id == 0 {
+                cluster.await_master();
+                // The first promotion restarts the server, which the next check may take for a fault.
+                pause(1500);
+                cluster.await_master();
             }
         }
     }

@@ -14,7 +14,6 @@ use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 /// The time that clusters get to elect a master before the load begins.
@@ -88,18 +87,14 @@ impl Job {
     pub fn run(self) -> Figures {
         let started = Instant::now();
         let server = upstream::prefix().map_or(Server::StandIn, |_| Server::Real);
-        if let Task::Applications(_) = self.task {
-            // Servers and mounts take this priority by themselves. Left behind them, upstream's helper
-            // runs into its timeouts when clusters share the cores, and the master moves for no reason.
-            crate::rig::run(Command::new("renice").args(["-n", "-19", "-p", &std::process::id().to_string()]));
-        }
         let mut cluster = Cluster::with_defaults(self.size, server, Family::V4);
         if let Task::Crashes { sends_changes: false, .. } = self.task {
             for host in &mut cluster.hosts {
                 host.use_helper("send-changes) exit 2 ;;");
             }
         }
-        self.contender.boot(&mut cluster, self.timing);
+        let shares_cores = matches!(self.task, Task::Applications(_));
+        self.contender.boot(&mut cluster, self.timing, shares_cores);
         let figures = match self.task {
             Task::Failover(fault) => self.fail_over(&mut cluster, fault),
             Task::Applications(trial) => return trial.run(&mut cluster, self.contender),

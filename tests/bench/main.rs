@@ -86,7 +86,7 @@ fn measure_together(jobs: &[Job]) -> Vec<Option<Figures>> {
     let results: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
     std::thread::scope(|scope| {
-        for _ in 0..number_from_environment("BENCH_CLUSTERS", CLUSTERS_PER_CORE * cores) {
+        for _ in 0..number_from_environment("BENCH_CLUSTERS", CLUSTERS_PER_CORE * cores).min(jobs.len() as u64) {
             scope.spawn(|| {
                 while let Some((&job, result)) = jobs.iter().zip(&results).nth(next.fetch_add(1, Ordering::Relaxed)) {
                     if let Ok(figures) = std::panic::catch_unwind(|| measure(job)) {
