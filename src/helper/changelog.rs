@@ -53,6 +53,11 @@ pub fn is_whole(line: &[u8]) -> bool {
     line.ends_with(b"\n") && !line.contains(&0)
 }
 
+/// Of the last whole change in one log, if it is there.
+pub fn last_number(path: &Path) -> io::Result<Option<u64>> {
+    Ok(History::new(vec![Log::whole(path.to_owned())], u64::MAX).previous()?.map(|change| change.number))
+}
+
 /// A file's lines, last first. One that is too long comes in pieces.
 pub struct Lines {
     file: File,

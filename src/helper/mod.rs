@@ -17,6 +17,7 @@ mod repair;
 pub mod replication;
 pub mod reports;
 mod roles;
+mod rotation;
 mod send_changes;
 mod server;
 mod sessions;

@@ -130,6 +130,11 @@ impl MetadataServer {
         if personality == Personality::Master {
             return self.run_program(personality);
         }
+        if self.process()?.is_none()
+            && let Err(error) = super::rotation::close_log(&self.data_path)
+        {
+            say(format_args!("cannot close the change log in {}: {error}", self.data_path.display()));
+        }
         // Sessions are worth less than a running shadow.
         if let Err(error) = sessions::fetch(self) {
             say(format_args!("{error:#}"));

@@ -101,6 +101,21 @@ impl History {
         order(self) > order(other)
     }
 
+    /// For a history that no leader vouches for. Terms usually tell, but a voter that restarts may forget one.
+    pub fn is_preferred_to(&self, other: &History) -> bool {
+        self.has_outlived(other) || (self.supersedes(other) && !other.has_outlived(self))
+    }
+
+    /// `other` forked off this history and got nowhere, while this one went on beyond all that it knew of.
+    fn has_outlived(&self, other: &History) -> bool {
+        let (Some(parent), Some(takeover)) = (other.ancestors[0], other.takeover) else { return false };
+        let known_then = parent.common_version.saturating_add(takeover.lost);
+        let has_gone_on = self.timeline != Timeline::default()
+            && self.common_version(other.timeline, 0).is_none()
+            && self.common_version(parent.timeline, self.floor) > Some(known_then);
+        has_gone_on && other.floor <= parent.common_version
+    }
+
     pub fn set_tail(&mut self, tail: Tail) {
         if tail != self.tail {
             self.tail = tail;
@@ -186,6 +201,20 @@ mod tests {
         assert_eq!(history.common_version(timeline(1), 120), Some(100));
         assert_eq!(history.common_version(timeline(2), 120), Some(120));
         assert_eq!(history.common_version(timeline(9), 120), None);
+    }
+
+    #[test]
+    fn a_later_term_wins_unless_the_earlier_history_has_outlived_it() {
+        let brief = fork(&first(), 5, 1, 100, true);
+        let with_loss =
+            History { takeover: brief.takeover.map(|takeover| Takeover { lost: 900, ..takeover }), ..brief };
+        let lasting = History { floor: 101, ..brief };
+        for (floor, other, goes_on) in
+            [(1000, brief, true), (100, brief, false), (1000, with_loss, false), (1000, lasting, false)]
+        {
+            let resumed = History { term: 2, floor, ..first() };
+            assert_eq!([resumed.is_preferred_to(&other), other.is_preferred_to(&resumed)], [goes_on, !goes_on]);
+        }
     }
 
     #[test]

@@ -18,6 +18,7 @@ crate::tests! {
     a_torn_log_counts_but_is_not_cut_while_it_is_open: Both,
     a_master_that_was_restarted_before_the_verb_has_its_changes_saved: Both,
     a_master_that_crashed_has_its_changes_saved: Both,
+    a_master_that_crashed_does_not_replay_its_lost_changes: Real,
     a_master_that_still_runs_has_its_changes_saved_once: Both,
     a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved: Both,
     a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved: Both,
@@ -157,10 +158,11 @@ fn a_torn_log_counts_but_is_not_cut_while_it_is_open(server: Server) {
     assert_eq!(helper(host, "metadata-version").0, next.to_string());
     assert_eq!(kept_files(host), [format!("{next}: 17|HA)\n{}: 17|LATER()\n", next + 2)]);
 
-    let mut open = File::options().append(true).open(host.data("changelog.sfs")).unwrap();
+    // The start has closed the log.
+    let mut open = File::options().append(true).open(host.data("changelog.sfs.1")).unwrap();
     open.write_all(b"99: 17|HA").unwrap();
     host.tool("leil-uraft-helper", "metadata-version").output().unwrap();
-    assert_eq!(host.read("data/changelog.sfs"), format!("{whole}99: 17|HA"));
+    assert_eq!(host.read("data/changelog.sfs.1"), format!("{whole}99: 17|HA"));
     drop(open);
     assert_eq!(helper(host, "metadata-version").0, next.to_string());
     helper(host, "promote");
@@ -253,6 +255,17 @@ fn a_master_that_crashed_has_its_changes_saved(server: Server) {
         assert_eq!(helper(&cluster[0], &format!("save-changes {known}")).1, "");
     }
     assert_eq!(kept_files(&cluster[0]).len(), 1);
+}
+
+fn a_master_that_crashed_does_not_replay_its_lost_changes(server: Server) {
+    let (cluster, shared, lost) = fork(2, server);
+    fail_over(&cluster);
+    kill_server(&cluster[0]);
+    cluster[0].plug();
+    cluster[0].start_server();
+    wait_until("the download", || version(&cluster[0]) > 0);
+    assert!(version(&cluster[0]) <= version(&cluster[1]));
+    expect_saved(&cluster[0], shared, &lost);
 }
 
 fn a_master_that_still_runs_has_its_changes_saved_once(server: Server) {

@@ -118,7 +118,9 @@ impl World {
             });
         }
         self.account.restrict_to(&data);
-        if self.account.master != Some(host) || self.hosts[host].server.master_of.is_none() {
+        if self.hosts[host].server.master_of.is_some() {
+            self.account.promoted(host, &data);
+        } else {
             self.account.master = None;
         }
     }

@@ -67,6 +67,17 @@ fn obey(world: &mut World, words: &[&str]) {
             let reason = world.snapshot(number(1)).and_then(|snapshot| snapshot.reason);
             world.note(number(1), format!("reason={}", reason.unwrap_or_default()));
         }
+        ["until", text @ ..] => {
+            let text = text.join(" ");
+            let is_logged = |world: &World| world.transcript.iter().any(|(.., line)| line.contains(&text));
+            let deadline = world.now + 60_000 * MS;
+            while !is_logged(world) && world.now < deadline {
+                world.run(50);
+            }
+            world.require(is_logged(world), || format!("nobody logs {text:?}"));
+        }
+        ["expect", "all", "of", _] => world.checks.hands_over = Some(number(3)),
+        ["busy"] => world.busy = true,
         ["idle"] => world.busy = false,
         ["mount"] => world.mounts += 1,
         ["heal"] => world.heal_network(),
@@ -97,6 +108,8 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
         "accept-loss" => ask(AdminRequest::Promote { accept_loss: true }),
         "remove" => ask(AdminRequest::ChangeMembers(Change::Remove(address(others[0])))),
         "force" => ask(AdminRequest::ForceMembers { survivors: others.iter().map(|id| 1 << id).sum() }),
+        "drain" => world.change_flags(host, FlagChange::Drain(address(host))),
+        "keep-killing-server" => world.hosts[host].server.keeps_dying = true,
         "pause" => world.change_flags(host, FlagChange::Pause),
         "resume" => world.change_flags(host, FlagChange::Resume),
         "boot" => world.boot(host),

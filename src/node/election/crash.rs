@@ -4,7 +4,7 @@
 //! the address a little longer, while `send-changes` gives the shadows what they lack from its disk.
 
 use super::handover::{Departure, LastChanges, Phase, Step, leave};
-use super::successor::{Wanted, caught_up, fit_followers, prospects};
+use super::successor::{Wanted, caught_up, fit_followers, is_prospect, prospects};
 use super::view::View;
 use crate::node::history::{Cause, Tail};
 use crate::node::message::{NodeState, Readiness};
@@ -62,9 +62,14 @@ pub fn while_sending(view: &View, cause: Cause, began: Time, stalled: bool) -> S
 }
 
 fn can_send(view: &View) -> bool {
+    // One that is silent or unheard just now may be back in time.
+    let may_be_loaded = |state: &NodeState| {
+        let is_pausing = state.server.state == ServerState::Silent && state.unloaded_s.is_none();
+        is_prospect(state) && (state.server.is_loaded_shadow() || is_pausing)
+    };
     // After a master whose version was unread, no shadow counts as fit, whatever it is sent.
     let could_follow = view.freshness.history().tail != Tail::Unread
-        && prospects(view, None).any(|(_, state)| state.server.is_loaded_shadow());
+        && view.peers.iter().filter_map(|peer| peer.state_within(view.now, SENDING_LIMIT)).any(may_be_loaded);
     (view.service.watched && could_follow).unless_off(Rule::SendAfterCrash, false)
 }
 

@@ -158,8 +158,14 @@ fn awaited_master(view: &View) -> Option<NodeId> {
     let leaderless = view.role.leaderless().filter(|leaderless| leaderless.cause == Cause::LeaderSilent)?;
     let leader = leaderless.former_leader.filter(|_| view.freshness.history().served)?;
     let wait = leaderless.since.since(view.service.unloaded_since?).min(view.timing().startup_wait);
-    let is_unfit = view.in_contact().any(|(node, state)| node == leader && state.obstacle.is_some());
-    (view.now < leaderless.since + wait && !is_unfit).then_some(leader)
+    let own = view.freshness.ranking_version(view.own);
+    // Meanwhile the floor would pass a copy that lacks anything, and a worse one would stop yielding to this.
+    let would_do_harm = own < Some(view.freshness.newest())
+        || view.in_contact().any(|(node, state)| match state.obstacle {
+            Some(_) => node == leader,
+            None => view.freshness.ranking_version(state) < own,
+        });
+    (view.now < leaderless.since + wait && !would_do_harm).then_some(leader)
 }
 
 /// The version was read after the last leader went, and no longer moves.

@@ -212,7 +212,8 @@ impl Handover {
     /// A large server is silent for seconds at a time, as when it forks for a dump, and is not hung for that.
     fn waits_out_a_silence(&self, view: &View) -> bool {
         let is_pausing = |state: &NodeState| {
-            let has_time = state.server.busy || view.now < self.entered + view.timing().stall_limit();
+            let has_time = (state.server.busy && self.flush_method().is_none())
+                || view.now < self.entered + view.timing().stall_limit();
             state.server.state == ServerState::Silent && state.unloaded_s.is_none() && has_time
         };
         let successor_pauses = || prospects(view, self.target).any(|(_, state)| is_pausing(state));

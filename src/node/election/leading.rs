@@ -167,7 +167,7 @@ impl Election {
             }
             Some(News::Failed(node)) => {
                 cx.event(Event::RefreshFailed(view.name(node)));
-                Some(Progress::Refused(AdminError::RefreshFailed(view.name(node))))
+                refreshes.has_served_plan().then(|| Progress::Refused(AdminError::RefreshFailed(view.name(node))))
             }
         };
         if let Some(leader) = self.role.as_leader_mut() {

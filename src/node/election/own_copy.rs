@@ -70,6 +70,7 @@ impl OwnCopy {
 
     pub fn become_master_of(&mut self, timeline: Timeline) {
         self.timeline = timeline;
+        self.handed_over = None;
     }
 
     pub fn hand_over(&mut self, successor: Option<NodeId>, final_version: u64) {
@@ -100,8 +101,8 @@ impl OwnCopy {
         let reload = service.reload.filter(|reload| reload.after >= self.target_since);
         // After a reload, a version beyond the common one is most likely the new master's own, and no news.
         let event = self.judge(history, service).filter(|_| reload.is_none());
-        // A server that crashed replays its own change log on top of what it downloads, so a
-        // reload that ends up ahead of the master has brought the fork back.
+        // The helper keeps a restarted server from replaying its own log on top of what it downloads.
+        // Where it could not, a reload that ends up ahead of the master has brought the fork back.
         let reloaded = reload.is_some_and(|reload| Some(reload.version) <= leader_version);
         let joins = history.served && (reloaded || matches!(self.verdict, Verdict::Origin | Verdict::Matches));
         if joins || self.target == Timeline::default() {

@@ -54,7 +54,9 @@ impl Election {
         // A follower believes its leader alone. Any other node may be out of date, or have just
         // restarted with too high a floor.
         let trusted = self.view(cx.now).leader().is_none_or(|leader| leader == from);
-        if let Some(history) = message.history.filter(|history| history.supersedes(self.freshness.history())) {
+        let has_leader = self.view(cx.now).leader().is_some() || message.state.readiness.has_leader();
+        let is_news = if has_leader { History::supersedes } else { History::is_preferred_to };
+        if let Some(history) = message.history.filter(|history| is_news(history, self.freshness.history())) {
             if trusted {
                 self.adopt_history(cx, &history);
             } else {

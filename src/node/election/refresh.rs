@@ -59,6 +59,10 @@ impl Refreshes {
         plan.refreshes && (self.current.is_some() || self.due_before(view, plan).is_some())
     }
 
+    pub fn has_served_plan(&self) -> bool {
+        self.plan_is_served
+    }
+
     pub fn expect_new_plan(&mut self) {
         self.plan_is_served = false;
     }
@@ -99,7 +103,7 @@ impl Refreshes {
         let eligible = || following(view).filter(|&(node, _)| plan.target.is_none_or(|target| target == node));
         let is_due = plan.refreshes
             && !self.plan_is_served
-            && view.service.promoted
+            && master_answers(view)
             && eligible().all(|(_, state)| state.unknown_sessions() > 0);
         eligible().max_by_key(|&(node, state)| preference(view, node, state)).filter(|_| is_due)
     }
@@ -126,7 +130,7 @@ impl Refresh {
             News::Failed(node)
         } else if has_reloaded {
             News::Working(node, RefreshStage::CatchingUp)
-        } else if is_loading(state) {
+        } else if is_loading(state) || state.server.state == ServerState::Silent {
             News::Working(node, RefreshStage::Loading)
         } else {
             News::Working(node, RefreshStage::Restarting)
@@ -134,11 +138,14 @@ impl Refresh {
     }
 }
 
+/// A shadow that is restarted has nothing until the master has sent it everything.
+fn master_answers(view: &View) -> bool {
+    view.service.promoted && view.own.server.state.answers()
+}
+
 fn is_loading(state: &NodeState) -> bool {
     let server = state.server;
-    server.state == ServerState::Silent
-        || server.loading.is_some()
-        || (server.state == ServerState::Shadow && server.on_disk)
+    server.busy || server.loading.is_some() || (server.state == ServerState::Shadow && server.on_disk)
 }
 
 fn is_restarting(state: &NodeState) -> bool {
@@ -161,10 +168,10 @@ fn preference(view: &View, node: NodeId, state: &NodeState) -> impl Ord + use<> 
 
 /// One shadow that knows every session is enough, and another must stay caught up meanwhile.
 fn due_unasked<'a>(view: &View<'a>) -> Option<(NodeId, &'a NodeState)> {
-    let is_wanted = view.params.refreshes_sessions && view.service.promoted && !view.admin.is_paused();
+    let is_wanted = view.params.refreshes_sessions && master_answers(view) && !view.admin.is_paused();
     let is_due = is_wanted
         && following(view).all(|(_, state)| state.unknown_sessions() > 0)
-        && !view.in_contact().any(|(_, state)| is_restarting(state));
+        && !view.in_contact().any(|(_, state)| is_restarting(state) || state.server.state == ServerState::Silent);
     if !is_due {
         return None;
     }

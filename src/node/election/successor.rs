@@ -26,11 +26,12 @@ pub fn fit_followers<'a>(view: &View<'a>) -> impl Iterator<Item = (NodeId, &'a N
 
 /// The followers that may come to be able to lead with no operator's help.
 pub fn prospects<'a>(view: &View<'a>, target: Option<NodeId>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
+    view.in_contact().filter(move |&(node, state)| target.is_none_or(|target| target == node) && is_prospect(state))
+}
+
+pub fn is_prospect(state: &NodeState) -> bool {
     use Obstacle::{Drained, Elector, NotMember, Stopping};
-    view.in_contact().filter(move |&(node, state)| {
-        target.is_none_or(|target| target == node)
-            && !matches!(state.obstacle, Some(Elector | Stopping | Drained | NotMember))
-    })
+    !matches!(state.obstacle, Some(Elector | Stopping | Drained | NotMember))
 }
 
 /// For a leader that can't wait for anyone to catch up.

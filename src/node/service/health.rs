@@ -50,6 +50,8 @@ pub struct Health {
     crash_version: Option<u64>,
     /// The last time at which the server is known to have had nothing loaded.
     empty_at: Option<Time>,
+    /// It has dropped its metadata without a restart. It may then replay its own changes, so that is no reload.
+    unloaded_itself: bool,
     /// The first version since then, which is what the old files held.
     version_when_empty: Option<u64>,
     /// Since when the version has been the leader's.
@@ -228,10 +230,11 @@ impl Health {
         if let Some(version) = server.version.filter(|_| !self.steady) {
             cx.event(Event::Version(version));
         }
+        self.unloaded_itself |= server.on_disk && self.server.version.is_some() && !self.server.on_disk;
         // Only `watch` reports a new filesystem, so the finding stands for as long as the version does.
         self.server = Server { new: server.new || (self.steady && self.server.new), ..server };
         let Some(version) = server.version.filter(|_| !server.on_disk) else {
-            if server.on_disk || server.state == ServerState::Dead {
+            if (server.on_disk && !self.unloaded_itself) || server.state == ServerState::Dead {
                 self.note_empty(asked);
             }
             return;
@@ -254,6 +257,7 @@ impl Health {
 
     fn note_empty(&mut self, at: Time) {
         self.empty_at = Some(at);
+        self.unloaded_itself = false;
         self.version_when_empty = None;
         self.reload = None;
         self.level_since = None;
@@ -272,5 +276,32 @@ impl Health {
             _ if self.server.version.is_none() => Some(Obstacle::NoVersion),
             _ => None,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::fixture::{at, timing};
+
+    /// When the server was last empty before a reload, if it shows these a second apart.
+    fn reloaded_after(servers: &[(ServerState, bool)]) -> Option<Time> {
+        let mut health = Health::default();
+        for (second, &(state, on_disk)) in (1..).zip(servers) {
+            let mut cx = Context::new(at(second * 1000), fastrand::Rng::with_seed(1));
+            health.probe_when_due(&mut cx, &timing(), Wanted { read_after: None, keep_reading: false });
+            let server = Server { state, on_disk, version: Some(7), ..Server::default() };
+            health.record(&mut cx, Some(Reading { server, watched: true, alert: true }), None);
+        }
+        health.reload().map(|reload| reload.after)
+    }
+
+    #[test]
+    fn only_a_restart_makes_a_reload() {
+        let (empty, loaded, dead) =
+            ((ServerState::Shadow, true), (ServerState::Shadow, false), (ServerState::Dead, false));
+        assert_eq!(reloaded_after(&[empty, loaded]), Some(at(1000)));
+        assert_eq!(reloaded_after(&[empty, loaded, dead, empty, loaded]), Some(at(4000)));
+        assert_eq!(reloaded_after(&[empty, loaded, empty, empty, loaded]), Some(at(1000)));
     }
 }

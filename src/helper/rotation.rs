@@ -1,0 +1,72 @@
+//! Closing the change log that a crash has left open, as a clean stop would have.
+//!
+//! A shadow replays its open log on top of whatever it downloads. That would bring back changes that
+//! the new master never had. Closed logs it replaces with the master's.
+
+use super::changelog::{self, NAMES};
+use super::disk::METADATA;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+/// After the signature and the highest inode.
+const VERSION_OFFSET: u64 = 12;
+
+/// Call only while no server runs.
+pub fn close_log(folder: &Path) -> io::Result<()> {
+    let path = |age: usize| folder.join(if age == 0 { NAMES[0].to_owned() } else { format!("{}.{age}", NAMES[0]) });
+    if !fs::metadata(path(0)).is_ok_and(|log| log.len() > 0) {
+        return Ok(());
+    }
+    // The oldest log that the server loads would move out of its reach. After dumps that failed, it is still needed.
+    let oldest = NAMES.len() - 1;
+    if changelog::last_number(&path(oldest))? >= Some(dumped_version(folder)?) {
+        return Ok(());
+    }
+    // The server limits the number of logs, so there must be no more afterwards.
+    let last = (oldest..).find(|&age| !path(age + 1).exists()).unwrap_or(oldest);
+    for age in (0..last).rev().filter(|&age| path(age).exists()) {
+        fs::rename(path(age), path(age + 1))?;
+    }
+    Ok(())
+}
+
+fn dumped_version(folder: &Path) -> io::Result<u64> {
+    let mut version = [0; 8];
+    match File::open(folder.join(METADATA)).and_then(|dump| dump.read_exact_at(&mut version, VERSION_OFFSET)) {
+        // A new filesystem's file is only a signature.
+        Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound) => Ok(0),
+        read => read.map(|()| u64::from_be_bytes(version)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The logs, newest first, after closing those that hold these changes beside a dump at version 20.
+    fn after_closing(changes: &[u64]) -> Vec<Option<String>> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |age: usize| {
+            folder.path().join(["changelog.sfs".to_owned(), format!("changelog.sfs.{age}")][age.min(1)].clone())
+        };
+        fs::write(folder.path().join(METADATA), [&b"SFSM 2.9\0\0\0\x01"[..], &20u64.to_be_bytes()].concat()).unwrap();
+        for (age, change) in changes.iter().enumerate() {
+            fs::write(path(age), format!("{change}: x\n")).unwrap();
+        }
+        close_log(folder.path()).unwrap();
+        (0..5).map(|age| fs::read_to_string(path(age)).ok()).collect()
+    }
+
+    fn logs(changes: [Option<u64>; 5]) -> Vec<Option<String>> {
+        changes.iter().map(|change| change.map(|change| format!("{change}: x\n"))).collect()
+    }
+
+    #[test]
+    fn logs_move_down_unless_the_dump_needs_the_oldest() {
+        assert_eq!(after_closing(&[20]), logs([None, Some(20), None, None, None]));
+        assert_eq!(after_closing(&[21, 20, 19, 18]), logs([None, Some(21), Some(20), Some(19), None]));
+        assert_eq!(after_closing(&[22, 21, 20]), logs([Some(22), Some(21), Some(20), None, None]));
+    }
+}
