@@ -1,6 +1,6 @@
 //! What helpers print, for the side that prints it and the side that reads it.
 
-use crate::node::{Server, ServerState};
+use crate::node::{Loading, Server, ServerState};
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
 pub const WATCH_GREETING: &str = "watching 1";
@@ -120,6 +120,11 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     words.extend(server.version.map(|version| format!("version={version}")));
     words.extend(server.on_disk.then(|| "on-disk".to_owned()));
     words.extend(server.new.then(|| "new".to_owned()));
+    if let Some(Loading { downloading, percent }) = server.loading {
+        let word = if downloading { "downloading" } else { "loading" };
+        words.push(percent.map_or(word.to_owned(), |percent| format!("{word}={percent}")));
+    }
+    words.extend(server.busy.then(|| "busy".to_owned()));
     words.extend(server.unknown_sessions.map(|count| format!("unknown-sessions={count}")));
     if let Some(admission) = server.admission {
         words.push(format!("chunkservers={} missing-chunks={}", admission.chunkservers, admission.missing_chunks));
@@ -143,6 +148,11 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             ("ask", number) => ask = Some(number.parse().ok()?),
             ("on-disk", _) => server.on_disk = true,
             ("new", _) => server.new = true,
+            (word @ ("downloading" | "loading"), percent) => {
+                let percent = percent.parse().ok().filter(|&percent| percent <= 100);
+                server.loading = Some(Loading { downloading: word == "downloading", percent });
+            }
+            ("busy", _) => server.busy = true,
             ("unknown-sessions", count) => server.unknown_sessions = Some(count.parse().ok()?),
             ("chunkservers", count) => server.admission.get_or_insert_default().chunkservers = count.parse().ok()?,
             ("missing-chunks", count) => {
@@ -155,10 +165,11 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             _ => {}
         }
     }
+    let Server { version, loading, busy, .. } = server;
     match health {
         "alive" => Some((server, ask)),
-        "dead" => Some((Server { state: ServerState::Dead, version: server.version, ..Server::default() }, ask)),
-        "silent" => Some((Server { state: ServerState::Silent, version: server.version, ..Server::default() }, ask)),
+        "dead" => Some((Server { state: ServerState::Dead, version, ..Server::default() }, ask)),
+        "silent" => Some((Server { state: ServerState::Silent, version, loading, busy, ..Server::default() }, ask)),
         _ => None,
     }
 }

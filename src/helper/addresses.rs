@@ -100,7 +100,9 @@ pub fn drop_own(config: &Config) -> Result<()> {
 }
 
 /// An exiting server closes its sockets last. Once the address is gone, no reset would reach the clients.
-pub fn reset_clients(config: &Config, port: u16) {
+/// Returns whether there are addresses, all of them are here, and their connections are gone.
+pub fn reset_clients(config: &Config, port: u16) -> bool {
     let ips: Vec<_> = configured(config).unwrap_or_default().iter().map(|address| address.ip).collect();
-    let _ = destroy_connections(&ips, End::Listener(port));
+    let are_here = |interfaces: Interfaces| !ips.is_empty() && ips.iter().all(|&ip| interfaces.has(ip));
+    destroy_connections(&ips, End::Listener(port)).is_ok() && interfaces().is_ok_and(are_here)
 }

@@ -1,5 +1,6 @@
 //! The metadata server's admin protocol.
 
+use super::probe::WhileAlive;
 use crate::node::ServerState;
 use md5::{Digest, Md5};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -52,6 +53,15 @@ impl Admin {
     }
 }
 
+impl Admin<WhileAlive> {
+    /// For a connection that is readable. False if something else comes next, which is then left unread.
+    pub(super) fn skip_keep_alive(&mut self) -> io::Result<bool> {
+        let mut kind = [0; 4];
+        let is_next = self.0.stream.peek(&mut kind)? == kind.len() && kind == KEEP_ALIVE.to_be_bytes();
+        if is_next { self.read_frame().map(|_| true) } else { Ok(false) }
+    }
+}
+
 impl AsFd for Admin {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
@@ -80,20 +90,39 @@ impl<S: Read + Write> Admin<S> {
         self.command(PROMOTE, &[], "the server refuses; is its PERSONALITY ha-cluster-managed?")
     }
 
+    pub fn ask_to_quick_stop(&mut self) -> io::Result<()> {
+        self.send(QUICK_STOP, &[])
+    }
+
     /// Returns once every shadow has read the last change.
-    pub fn quick_stop(&mut self) -> io::Result<()> {
-        self.command(QUICK_STOP, &[], "the server refuses, because no shadow is connected")
+    pub fn await_quick_stop(&mut self) -> io::Result<()> {
+        self.outcome(QUICK_STOP, "the server refuses, because no shadow is connected")
     }
 
     fn command(&mut self, kind: u32, payload: &[u8], refusal: &str) -> io::Result<()> {
-        match self.exchange(kind, payload)? {
+        self.send(kind, payload)?;
+        self.outcome(kind, refusal)
+    }
+
+    fn outcome(&mut self, kind: u32, refusal: &str) -> io::Result<()> {
+        match self.fields(kind)? {
             [0] => Ok(()),
             [code] => Err(io::Error::new(ErrorKind::PermissionDenied, format!("{refusal} (status {code})"))),
         }
     }
 
     fn exchange<const N: usize>(&mut self, kind: u32, payload: &[u8]) -> io::Result<[u8; N]> {
-        let body = self.request(kind, &[&PACKET_VERSION, payload])?;
+        self.send(kind, payload)?;
+        self.fields(kind)
+    }
+
+    fn send(&mut self, kind: u32, payload: &[u8]) -> io::Result<()> {
+        self.0.write_all(&frame(kind, &[&PACKET_VERSION, payload]))
+    }
+
+    /// Those of the reply to a request of this kind.
+    fn fields<const N: usize>(&mut self, kind: u32) -> io::Result<[u8; N]> {
+        let body = self.reply(kind + 1)?;
         body.get(4..).and_then(|fields| fields.try_into().ok()).ok_or_else(|| unexpected(kind + 1))
     }
 

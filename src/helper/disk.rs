@@ -1,6 +1,7 @@
 //! The server's data folder.
 
-use super::changelog;
+use super::progress::Advance;
+use super::{changelog, procfs};
 use crate::helper_output::parse_version;
 use crate::sys;
 use crate::sys::process::find_program;
@@ -21,12 +22,18 @@ const LOCK_NAMES: [&str; 2] = [".sfsmaster.lock", ".leil-master.lock"];
 const RESTORE_NAMES: [&str; 2] = ["leil-metarestore", "sfsmetarestore"];
 pub const METADATA: &str = "metadata.sfs";
 pub const DRAFT: &str = "metadata.sfs.tmp";
+/// The server keeps it open, and leaves it behind unless it stops with a dump.
+pub const METADATA_LOCK: &str = "metadata.sfs.lock";
 const MAX_OUTPUT_BYTES: u64 = 65536;
 /// The version of a filesystem that has never been written to.
 pub const NEW_FILESYSTEM: u64 = 1;
 
 /// A run of the program that works out the version on disk. Its time grows with the change logs.
-pub struct VersionQuery(Child);
+pub struct VersionQuery {
+    child: Child,
+    bytes_read: Option<u64>,
+    advance: Advance,
+}
 
 impl VersionQuery {
     pub fn start(folder: &Path) -> Result<VersionQuery> {
@@ -34,17 +41,25 @@ impl VersionQuery {
             .with_context(|| format!("found neither {} on PATH", RESTORE_NAMES.join(" nor ")))?;
         let mut command = Command::new(&program);
         command.args(["-g", "-d"]).arg(folder).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-        command.spawn().map(VersionQuery).context(format!("cannot run {}", program.display()))
+        let child = command.spawn().context(format!("cannot run {}", program.display()))?;
+        Ok(VersionQuery { child, bytes_read: None, advance: Advance::default() })
+    }
+
+    pub fn is_reading(&mut self) -> bool {
+        let now = procfs::bytes_read(Pid::from_raw(self.child.id() as i32));
+        let before = std::mem::replace(&mut self.bytes_read, now);
+        self.advance.note(before.is_some() && now > before);
+        self.advance.is_recent()
     }
 
     /// It prints only when it is about to end.
     pub fn is_ready_by(&self, deadline: Time) -> bool {
-        self.0.stdout.as_ref().is_none_or(|output| sys::wait_readable(&[output.as_fd()], deadline)[0])
+        self.child.stdout.as_ref().is_none_or(|output| sys::wait_readable(&[output.as_fd()], deadline)[0])
     }
 
     pub fn finish(mut self) -> Result<u64> {
         let mut output = Vec::new();
-        self.0
+        self.child
             .stdout
             .take()
             .map(|pipe| pipe.take(MAX_OUTPUT_BYTES).read_to_end(&mut output))
@@ -62,7 +77,7 @@ impl VersionQuery {
 
 impl Drop for VersionQuery {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        let _ = self.child.kill().and_then(|()| self.child.wait());
     }
 }
 
@@ -79,7 +94,7 @@ pub fn fingerprint(folder: &Path) -> Fingerprint {
 
 /// What the server noted when it last stopped without a dump.
 pub fn quick_stop_version(folder: &Path) -> Option<u64> {
-    let note = fs::read_to_string(folder.join("metadata.sfs.lock")).ok()?;
+    let note = fs::read_to_string(folder.join(METADATA_LOCK)).ok()?;
     note.lines().rev().find_map(|line| parse_version(line.trim_start_matches('\0').strip_prefix("quick_stop:")?))
 }
 

@@ -13,6 +13,8 @@ mod output;
 mod poller;
 mod probe;
 mod procfs;
+mod progress;
+mod quick_stop;
 mod repair;
 pub mod replication;
 pub mod reports;
@@ -110,7 +112,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["assign-ip"] => addresses::assign(&config()?),
         ["drop-ip"] => addresses::drop(&config()?),
         ["cleanup"] => repair::remove_unused_draft(&server()?.data_path),
-        ["quick-stop"] => answer(roles::quick_stop(&config()?)?),
+        ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?),
         ["save-changes", _] if is_elector()? => Ok(()),
         ["save-changes", version] => {

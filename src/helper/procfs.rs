@@ -1,10 +1,14 @@
 //! What `/proc` shows of the server's process.
+//!
+//! Nothing here needs more than being the server's user. Nor does it read `maps`, which blocks during a fork.
 
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 // Fields of proc_pid_stat(5), counting from the state.
 const FLAGS: usize = 6;
@@ -13,6 +17,8 @@ const START_TIME: usize = 19;
 /// From the kernel's `sched.h`: it has begun to exit, or a signal is ending it, perhaps with a core dump.
 const PF_EXITING: u64 = 0x4;
 const PF_SIGNALED: u64 = 0x400;
+/// A server that is loading has few files open.
+const MAX_DESCRIPTORS: usize = 256;
 
 fn stat(pid: Pid) -> Option<Vec<String>> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
@@ -27,19 +33,65 @@ pub fn start_time(pid: Pid) -> Option<u64> {
 /// Whether it will never run again. It keeps its lock and sockets until it has freed its memory, which can take
 /// seconds, or until a hanging disk lets go of it.
 pub fn is_dying(pid: Pid) -> bool {
-    let flags = stat(pid).and_then(|fields| fields.get(FLAGS)?.parse::<u64>().ok());
     let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let pending = status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("ShdPnd:")?.trim(), 16).ok());
     kill(pid, None) == Err(Errno::ESRCH)
-        || flags.is_some_and(|flags| flags & (PF_EXITING | PF_SIGNALED) != 0)
+        || is_exiting(pid)
         || pending.is_some_and(|signals| signals & (1 << (libc::SIGKILL - 1)) != 0)
+}
+
+/// The part of [`is_dying`] that costs least.
+pub fn is_exiting(pid: Pid) -> bool {
+    let flags = stat(pid).and_then(|fields| fields.get(FLAGS)?.parse::<u64>().ok());
+    flags.is_some_and(|flags| flags & (PF_EXITING | PF_SIGNALED) != 0)
+}
+
+/// In user space, and in the kernel.
+pub fn cpu_ticks(pid: Pid) -> Option<[u64; 2]> {
+    let fields = stat(pid)?;
+    Some([fields.get(USER_TIME)?.parse().ok()?, fields.get(USER_TIME + 1)?.parse().ok()?])
+}
+
+pub fn has_children(pid: Pid) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).is_ok_and(|children| !children.is_empty())
 }
 
 /// `None` if it can't be told, or if the process or a child that dumps for it may be at work.
 pub fn cpu_ticks_unless_in_io(pid: Pid) -> Option<u64> {
-    let fields = stat(pid)?;
-    let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    let state = fields.first()?.as_str();
-    let busy = matches!(state, "D" | "R") || (state == "S" && !children.is_empty());
-    (!busy).then(|| fields.iter().skip(USER_TIME).take(2).filter_map(|ticks| ticks.parse::<u64>().ok()).sum())
+    let busy = match stat(pid)?.first()?.as_str() {
+        "D" | "R" => true,
+        state => state == "S" && has_children(pid),
+    };
+    cpu_ticks(pid).filter(|_| !busy).map(|[user, system]| user + system)
+}
+
+/// The sum of the numbers on those lines of the form `NAME: NUMBER`.
+fn sum(file: &str, names: &[&str]) -> Option<u64> {
+    let text = fs::read_to_string(file).ok()?;
+    let value = |name: &&str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    names.iter().map(|name| value(name)?.split_whitespace().next()?.parse::<u64>().ok()).sum()
+}
+
+pub fn anonymous_bytes(pid: Pid) -> Option<u64> {
+    Some(sum(&format!("/proc/{pid}/status"), &["RssAnon"])? << 10)
+}
+
+/// What it has touched of the files that it maps, its own code among them.
+pub fn mapped_bytes(pid: Pid) -> Option<u64> {
+    Some(sum(&format!("/proc/{pid}/status"), &["RssFile", "RssShmem"])? << 10)
+}
+
+/// Rises as it reads files, by system calls or through mappings.
+pub fn bytes_read(pid: Pid) -> Option<u64> {
+    sum(&format!("/proc/{pid}/io"), &["rchar", "read_bytes"])
+}
+
+pub fn host_page_table_bytes() -> Option<u64> {
+    Some(sum("/proc/meminfo", &["PageTables"])? << 10)
+}
+
+pub fn has_open(pid: Pid, file: &Path) -> bool {
+    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    let (Some(wanted), Ok(open)) = (identity(file), fs::read_dir(format!("/proc/{pid}/fd"))) else { return false };
+    open.flatten().take(MAX_DESCRIPTORS).any(|descriptor| identity(&descriptor.path()) == Some(wanted))
 }

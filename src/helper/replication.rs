@@ -6,6 +6,8 @@ use std::io::{self, Read, Write};
 const REGISTER: u32 = 0x429;
 const REGISTERED: u32 = 0x42a;
 const CHANGE: u32 = 0x33;
+const END_SESSION: u32 = 0x41c;
+const REGISTER_METALOGGER: u32 = 50;
 const OPEN_FILE: u32 = 60;
 const READ_FILE: u32 = 62;
 const SESSIONS_FILE: u8 = 2;
@@ -42,6 +44,30 @@ impl Registration {
 /// `text` is what follows the number in the change log.
 pub fn change_frame(number: u64, text: &[u8]) -> Vec<u8> {
     frame(CHANGE, &[&[0xff], &number.to_be_bytes(), text, &[0]])
+}
+
+/// Asks for each change from now on, without counting as a shadow.
+pub fn metalogger_registration() -> Vec<u8> {
+    // The layout's version, the lowest software version, and the longest timeout.
+    frame(REGISTER_METALOGGER, &[&[1], &1u32.to_be_bytes(), &u16::MAX.to_be_bytes()])
+}
+
+/// What a master sends to all that have registered.
+pub enum Broadcast {
+    Change(u64),
+    /// It is stopping, and its shadows will take no further change.
+    EndOfSession,
+    Other,
+}
+
+impl Broadcast {
+    pub fn parse(kind: u32, body: &[u8]) -> Broadcast {
+        match (kind, body.split_first_chunk::<9>()) {
+            (END_SESSION, _) => Broadcast::EndOfSession,
+            (CHANGE, Some((&[0xff, ref number @ ..], _))) => Broadcast::Change(u64::from_be_bytes(*number)),
+            _ => Broadcast::Other,
+        }
+    }
 }
 
 /// The master's `sessions.sfs`. It does not register, so the master takes it for no shadow and sends it no changes.

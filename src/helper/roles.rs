@@ -2,7 +2,7 @@
 
 use super::output::say;
 use super::server::{MetadataServer, Personality};
-use super::{addresses, disk, launcher};
+use super::{addresses, launcher};
 use crate::config::Config;
 use crate::node::{Kind, ServerState};
 use anyhow::{Context, Result, bail};
@@ -59,34 +59,4 @@ fn await_other_demote(server: &MetadataServer) -> Option<File> {
         folder.lock().ok()?;
     }
     Some(folder)
-}
-
-/// Returns the server's final version.
-pub fn quick_stop(config: &Config) -> Result<u64> {
-    let server = &MetadataServer::new(config)?;
-    let pid = server.process()?.context("the server is not running")?;
-    // The server replies only once its slowest shadow has every change.
-    let admin = server.connect()?;
-    admin.remove_timeout().context("cannot wait for the server")?;
-    let mut admin = server.log_in_on(admin)?;
-    let before = admin.status().context("cannot get the server's status")?.version;
-    admin.quick_stop().context("cannot stop the server")?;
-    drop(admin);
-    server.await_exit(pid)?;
-    addresses::reset_clients(config, server.port);
-    final_version(server, before).context("the server has stopped, but its final version is unknown")
-}
-
-fn final_version(server: &MetadataServer, at_least: u64) -> Result<u64> {
-    let folder = &server.data_path;
-    if let Some(noted) = disk::quick_stop_version(folder).filter(|&noted| noted >= at_least) {
-        return Ok(noted);
-    }
-    if disk::is_full(folder) {
-        bail!("{} is full or read-only, so the change log may lack the last changes", folder.display());
-    }
-    match server.query_disk()?.finish()? {
-        logged if logged >= at_least => Ok(logged),
-        logged => bail!("{} holds version {logged}, and the server had reached {at_least}", folder.display()),
-    }
 }

@@ -4,6 +4,7 @@ use super::admin::Admin;
 use super::disk;
 use super::master_config::MasterConfig;
 use super::output::say;
+use super::probe::WhileAlive;
 use super::procfs;
 use super::repair::{self, Depth};
 use super::reports::Chunkserver;
@@ -18,15 +19,16 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::File;
-use std::io::{Read, Seek};
+use std::io::{ErrorKind, Read, Seek, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 pub const PROGRAM_NAMES: [&str; 2] = ["leil-master", "sfsmaster"];
-/// Long enough for a server that is busy forking for a dump.
+/// The least time for which a server may be silent with no sign of work, whatever `URAFT_HANG_TIMEOUT` is.
 const ADMIN_TIMEOUT: Duration = ms(10_000);
+const DUMP_CHILD_POLL_PERIOD: Duration = ms(100);
 const MASTER_TIMEOUT: Duration = ms(2000);
 /// A stop that takes longer is explained.
 const QUIET_WAIT: Duration = ms(2000);
@@ -90,16 +92,20 @@ impl MetadataServer {
         Ok(self.log_in_on(master)?.chunkservers()?)
     }
 
-    pub fn connect(&self) -> Result<Admin> {
-        Admin::connect(self.address()?, ADMIN_TIMEOUT)
-            .context(format!("cannot reach the server at {}:{}", self.host, self.port))
+    /// The connection waits out a stall, for as long as the server is seen to work.
+    pub fn connect(&self) -> Result<Admin<WhileAlive>> {
+        let limit = self.hang_timeout.unwrap_or_default().max(ADMIN_TIMEOUT);
+        let Admin(stream) = Admin::connect(self.address()?, limit)
+            .context(format!("cannot reach the server at {}:{}", self.host, self.port))?;
+        let process = self.process().ok().flatten();
+        Ok(Admin(WhileAlive { stream, process, limit, folder: Some(self.data_path.clone()) }))
     }
 
-    pub fn log_in(&self) -> Result<Admin> {
+    pub fn log_in(&self) -> Result<Admin<WhileAlive>> {
         self.log_in_on(self.connect()?)
     }
 
-    pub fn log_in_on(&self, mut admin: Admin) -> Result<Admin> {
+    fn log_in_on<S: Read + Write>(&self, mut admin: Admin<S>) -> Result<Admin<S>> {
         let password = self.config.password()?;
         admin.log_in(password).context(format!("cannot log in as {} says", self.config.path.display()))?;
         Ok(admin)
@@ -203,21 +209,41 @@ impl MetadataServer {
 
     /// Also stops a server that someone else starts meanwhile.
     pub fn stop(&self) -> Result<()> {
-        while let Some(pid) = self.process()? {
-            self.signal(Signal::SIGTERM)?;
-            self.await_exit(pid)?;
+        let started = sys::now();
+        let mut has_explained = false;
+        loop {
+            if let Some(pid) = self.process()? {
+                self.signal(Signal::SIGTERM)?;
+                self.await_exit_or(pid, || false)?;
+            } else if self.has_left_a_child() {
+                if sys::now().since(started) >= QUIET_WAIT && !std::mem::replace(&mut has_explained, true) {
+                    say("waiting for a child of the stopped server to finish its dump");
+                }
+                std::thread::sleep(DUMP_CHILD_POLL_PERIOD);
+            } else {
+                return Ok(());
+            }
         }
-        Ok(())
+    }
+
+    /// A child that writes a dump can outlive the server. It has the server's files open, and holds its ports, so that
+    /// no other server can start.
+    fn has_left_a_child(&self) -> bool {
+        let is_listening = |address| {
+            let connected = Admin::connect(address, DUMP_CHILD_POLL_PERIOD);
+            connected.err().is_none_or(|error| error.kind() == ErrorKind::TimedOut)
+        };
+        repair::is_open_elsewhere(&self.data_path.join(disk::METADATA_LOCK)) && self.address().is_ok_and(is_listening)
     }
 
     /// A dump may take any time. Only a server that does nothing at all is killed, which loses
     /// nothing if its change log is on disk. On a full disk it may not be.
-    pub fn await_exit(&self, pid: Pid) -> Result<()> {
+    pub fn await_exit_or(&self, pid: Pid, is_enough: impl Fn() -> bool) -> Result<()> {
         let started = sys::now();
         let mut last_activity = None;
         let mut active_at = started;
         let mut explained = Vec::new();
-        while self.process()? == Some(pid) {
+        while self.process()? == Some(pid) && !is_enough() {
             let now = sys::now();
             let activity = procfs::cpu_ticks_unless_in_io(pid);
             if !disk::has_room_for_dump(&self.data_path) {

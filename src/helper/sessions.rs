@@ -27,6 +27,8 @@ const FILE: &str = "sessions.sfs";
 const RECORD: &str = ".leil-uraft-sessions";
 /// Each start waits this long where there is no master.
 const CONNECT_TIME: Duration = ms(300);
+/// A large master stalls for seconds as it forks, and a shadow that starts without the file has to load twice.
+const FETCH_TIME: Duration = ms(15_000);
 const ANSWER_TIME: Duration = ms(2000);
 /// A new mount is a change, so there is little need to look while the version stands still.
 const PACE: Pace = Pace { shortest: ms(1000), longest: ms(30_000), divisor: 4 };
@@ -42,7 +44,7 @@ pub fn fetch(server: &MetadataServer) -> Result<()> {
     };
     let mut worker = Worker::default();
     worker.start(|| download().ok()).context("cannot fetch the master's sessions")?;
-    let file = worker.result_by(sys::now() + ANSWER_TIME).flatten();
+    let file = worker.result_by(sys::now() + FETCH_TIME).flatten();
     worker.cancel();
     let Some(file) = file.filter(|file| parse_sessions_file(file).is_some()) else { return Ok(()) };
     replace(&server.data_path, FILE, &file).context(format!("cannot replace {FILE} in {}", server.data_path.display()))

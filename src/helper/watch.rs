@@ -2,14 +2,15 @@
 
 use super::admin::{Admin, Status};
 use super::admission::AdmissionWatch;
-use super::changelog;
 use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
 use super::output::{print, say};
 use super::probe::ask_status;
+use super::progress::{self, Silence};
 use super::server::MetadataServer;
 use super::sessions::SessionWatch;
 use super::snapshots::LogSnapshots;
 use super::worker::Worker;
+use super::{changelog, procfs};
 use crate::config::Config;
 use crate::helper_output::{ALERT_GREETING, watch_line};
 use crate::node::{Server, ServerState};
@@ -18,7 +19,7 @@ use crate::time::{Time, ms};
 use anyhow::Result;
 use nix::unistd::Pid;
 use std::io::{BufRead, ErrorKind};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 /// The kernel accepts a connection at once, unless the queue of a hung server is full.
@@ -31,6 +32,10 @@ const DISK_WAIT: Duration = ms(50);
 const IDLE_PERIOD: Duration = ms(1200);
 /// A server that has closed its port is about to let go of its lock, or is writing a dump.
 const EXIT_WAIT: Duration = ms(5);
+/// A killed process closes its connections only after it has freed its memory. From this size on that takes longer
+/// than the period at which a master is then looked at.
+const LARGE_BYTES: u64 = 128 << 20;
+const DEATH_CHECK_PERIOD: Duration = ms(20);
 
 struct Watcher<'a> {
     config: &'a Config,
@@ -39,6 +44,7 @@ struct Watcher<'a> {
     /// The server's process, and its last answer.
     process: Option<Pid>,
     answer: Option<Status>,
+    silence: Silence,
     log_reader: Worker<Option<u64>>,
     /// The last answer of a master that has since died, and then how far its log goes.
     crash: Option<(Status, Option<u64>)>,
@@ -58,6 +64,7 @@ pub fn run(config: &Config) -> Result<()> {
         admin: None,
         process: None,
         answer: None,
+        silence: Silence::default(),
         log_reader: Worker::default(),
         crash: None,
         snapshot_of: None,
@@ -75,7 +82,7 @@ pub fn run(config: &Config) -> Result<()> {
         let connection = watcher.admin.as_ref().map(AsFd::as_fd);
         let sources = [Some(stdin.as_fd()), connection, watcher.sessions.source(), watcher.admission.source()];
         let sources: Vec<_> = sources.into_iter().flatten().collect();
-        let ready = sys::wait_readable(&sources, next_probe);
+        let ready = watcher.wait(&sources, next_probe);
         let mut ask = None;
         if ready[0] {
             let input = stdin.fill_buf().unwrap_or_default();
@@ -87,6 +94,8 @@ pub fn run(config: &Config) -> Result<()> {
             if watcher.admin.as_mut().is_some_and(|admin| admin.read_frame().is_ok()) {
                 continue;
             }
+            watcher.admin = None;
+        } else if watcher.process.is_some_and(procfs::is_exiting) {
             watcher.admin = None;
         }
         let server = watcher.probe().unwrap_or_else(|error| {
@@ -109,6 +118,20 @@ pub fn run(config: &Config) -> Result<()> {
 }
 
 impl Watcher<'_> {
+    /// Also ends when a large master begins to die.
+    fn wait(&self, sources: &[BorrowedFd], deadline: Time) -> Vec<bool> {
+        let is_large = |&pid: &Pid| procfs::anonymous_bytes(pid) >= Some(LARGE_BYTES);
+        let Some(master) = self.master_answer().and(self.process).filter(is_large) else {
+            return sys::wait_readable(sources, deadline);
+        };
+        loop {
+            let ready = sys::wait_readable(sources, deadline.min(sys::now() + DEATH_CHECK_PERIOD));
+            if ready.contains(&true) || sys::now() >= deadline || procfs::is_exiting(master) {
+                return ready;
+            }
+        }
+    }
+
     fn probe(&mut self) -> Result<Server> {
         let status = match self.admin.as_ref().map(|admin| ask_status(admin, self.process)) {
             Some(Ok(status)) => status,
@@ -122,12 +145,21 @@ impl Watcher<'_> {
             },
         };
         self.answer = Some(status);
+        self.silence = Silence::default();
         let Status { state, version } = status;
         let on_disk = version == 0;
         let version = if on_disk { self.version_on_disk()? } else { Some(version) };
         self.query = self.query.take().filter(|_| on_disk);
         self.last_error.clear();
-        Ok(Server { state, version, on_disk, new: version == Some(NEW_FILESYSTEM), ..Server::default() })
+        Ok(Server {
+            state,
+            version,
+            on_disk,
+            new: version == Some(NEW_FILESYSTEM),
+            loading: self.server.as_ref().and_then(|server| progress::download(&server.data_path, status)),
+            busy: self.query.as_mut().is_some_and(|(_, query)| query.is_reading()),
+            ..Server::default()
+        })
     }
 
     /// A master logs each change before it acknowledges it, so its log shows how far it has come.
@@ -144,7 +176,10 @@ impl Watcher<'_> {
             (None, Some(answer)) => self.logged_version(answer).max(Some(answer.version)),
             (None, None) => None,
         };
-        Server { state, version, ..Server::default() }
+        if let Some((pid, server)) = self.process.zip(self.server.as_ref()) {
+            self.silence.look(pid, &server.data_path, self.answer);
+        }
+        Server { state, version, loading: self.silence.loading(), busy: self.silence.is_busy(), ..Server::default() }
     }
 
     fn master_answer(&self) -> Option<Status> {
@@ -209,6 +244,7 @@ impl Watcher<'_> {
         self.crash = None;
         if self.process.replace(process) != Some(process) {
             self.answer = None;
+            self.silence = Silence::default();
         }
         if let Ok(admin) = Admin::connect(server.address()?, CONNECT_TIME)
             && let Ok(status) = ask_status(&admin, self.process)
@@ -230,6 +266,7 @@ impl Watcher<'_> {
         self.crash = self.master_answer().map(|answer| (answer, None)).or(self.crash);
         self.process = None;
         self.answer = None;
+        self.silence = Silence::default();
         ServerState::Dead
     }
 

@@ -25,6 +25,7 @@ mod monitoring;
 mod rig;
 mod services;
 mod sessions;
+mod sizes;
 mod tickles;
 mod upgrade;
 
@@ -73,6 +74,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         chaos::TESTS,
         tickles::TESTS,
         sessions::TESTS,
+        sizes::TESTS,
         crashes::TESTS,
         applications::TESTS,
         field_freshness::TESTS,

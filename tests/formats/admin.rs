@@ -50,7 +50,8 @@ fn the_recorded_exchange_is_reproduced() {
         "00000618 00000005 00000000 00",
     ]);
     assert_eq!(admin.status().unwrap(), Status { state: ServerState::Shadow, version: 0x35 });
-    admin.log_in("opensesame").and_then(|()| admin.promote()).and_then(|()| admin.quick_stop()).unwrap();
+    admin.log_in("opensesame").and_then(|()| admin.promote()).and_then(|()| admin.ask_to_quick_stop()).unwrap();
+    admin.await_quick_stop().unwrap();
     let requests = "00000609 00000008 00000000 00000001 00000611 00000004 00000000
         00000613 00000014 00000000 4386e4affb2580160280f68dd8123934 00000615 00000004 00000000 00000617 00000004 00000000";
     assert_eq!(admin.0.sent, bytes(requests));
@@ -61,7 +62,7 @@ fn refusals_and_strange_answers_are_named() {
     let error =
         server_that_says(&[CHALLENGE, "00000614 00000005 00000000 19"]).log_in("secret").unwrap_err().to_string();
     assert!(error.contains("wrong password") && !error.contains("secret"));
-    let quick_stop = |reply| server_that_says(&[reply]).quick_stop().unwrap_err().to_string();
+    let quick_stop = |reply| server_that_says(&[reply]).await_quick_stop().unwrap_err().to_string();
     assert!(quick_stop("00000618 00000005 00000000 01").contains("no shadow"));
     assert!(quick_stop("").contains("closed the connection"));
     assert!(quick_stop("48545450 2f312e31").contains("not in the admin protocol"));

@@ -1,7 +1,7 @@
 //! What helpers print.
 
-use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line};
-use leil_uraft::node::ServerState;
+use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
+use leil_uraft::node::{Loading, ServerState};
 
 #[test]
 fn an_answer_counts_among_other_lines() {
@@ -43,4 +43,23 @@ fn a_silent_server_keeps_its_version() {
     let (server, ask) = parse_watch_line("silent version=334 ask=2").unwrap();
     assert_eq!((server.state, server.version, ask), (ServerState::Silent, Some(334), Some(2)));
     assert_eq!(parse_watch_line("dead version=334").unwrap().0.version, Some(334));
+}
+
+#[test]
+fn loading_and_work_are_told_of_a_server_that_runs() {
+    let loading = |downloading, percent| Some(Loading { downloading, percent });
+    for (line, loading, busy) in [
+        ("silent loading=40 busy", loading(false, Some(40)), true),
+        ("silent loading", loading(false, None), false),
+        ("silent version=9 busy", None, true),
+        ("alive role=shadow version=9 on-disk downloading=7", loading(true, Some(7)), false),
+        ("alive role=disconnected on-disk busy", None, true),
+    ] {
+        let (server, _) = parse_watch_line(line).unwrap();
+        assert_eq!((server.loading, server.busy), (loading, busy), "{line}");
+        assert_eq!(watch_line(&server, None), line);
+    }
+    assert_eq!(parse_watch_line("silent loading=250").unwrap().0.loading, loading(false, None));
+    let (dead, _) = parse_watch_line("dead loading busy").unwrap();
+    assert_eq!((dead.loading, dead.busy), (None, false));
 }

@@ -9,6 +9,7 @@ pub mod disk;
 pub mod holders;
 pub mod host;
 pub mod lan;
+pub mod metadata;
 pub mod mount;
 pub mod own_network;
 pub mod sandbox;

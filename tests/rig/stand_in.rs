@@ -3,6 +3,7 @@
 //! that made it. Files in its folder switch faults on.
 
 pub mod service;
+pub mod slow;
 
 use leil_uraft::helper::MasterConfig;
 use md5::{Digest, Md5};
@@ -42,6 +43,8 @@ pub const DUMP: u32 = 0x61b;
 // The replication protocol.
 const REGISTER_SHADOW: u32 = 0x429;
 const CHANGE: u32 = 0x33;
+const END_SESSION: u32 = 0x41c;
+const REGISTER_METALOGGER: u32 = 50;
 const OPEN_FILE: u32 = 60;
 const READ_FILE: u32 = 62;
 const SOFTWARE: [u8; 4] = [0, 4, 7, 0];
@@ -58,6 +61,7 @@ struct State {
     connected: bool,
     version: u64,
     shadows: Vec<TcpStream>,
+    metaloggers: Vec<TcpStream>,
     log: Option<File>,
     /// The changes since the last load, which a shadow can have without a download.
     recent: Vec<String>,
@@ -65,6 +69,21 @@ struct State {
 }
 
 impl State {
+    fn broadcast(&mut self, frame: &[u8]) {
+        for peers in [&mut self.metaloggers, &mut self.shadows] {
+            peers.retain_mut(|peer| peer.write_all(frame).is_ok());
+        }
+    }
+
+    /// Waits for each peer to hang up, or to time out.
+    fn end_sessions(&mut self) {
+        self.broadcast(&frame(END_SESSION, &[&[0; 4]]));
+        for mut peer in self.metaloggers.drain(..).chain(self.shadows.drain(..)) {
+            let _ = peer.set_nonblocking(false).and(peer.set_read_timeout(Some(Duration::from_secs(10))));
+            let _ = peer.read(&mut [0]);
+        }
+    }
+
     fn changes_from(&self, version: u64) -> Option<Vec<u8>> {
         let count = self.version.checked_sub(version)? as usize;
         Some(self.recent[self.recent.len().checked_sub(count)?..].iter().flat_map(|line| change_frame(line)).collect())
@@ -116,6 +135,7 @@ pub fn run_if_named() {
     if arguments[0].ends_with("sfsmetarestore") {
         let folder = Path::new(after("-d"));
         super::pause(if folder.join(SLOW_DISK).exists() { 2000 } else { 0 });
+        slow::read_logs(folder);
         println!("{}", recoverable_version(folder).expect("a change log is cut short"));
         std::process::exit(0);
     } else if arguments[0].ends_with("sfsmaster") {
@@ -169,6 +189,9 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     let loaded =
         if recovers { version_on_disk(&folder) } else { read_version(folder.join("metadata.sfs")).unwrap_or(0) };
     fs::write(folder.join("metadata.sfs.lock"), "").unwrap();
+    if master {
+        slow::load(&folder);
+    }
     let server = Arc::new(Server {
         password: config.password().unwrap().to_owned(),
         master_host: config.get("MASTER_HOST").unwrap().parse().unwrap(),
@@ -267,7 +290,14 @@ impl Server {
     /// Sends the `Download`, if one is needed, and then each change.
     /// That is decided by the shadow's version alone, so a copy that has forked goes unnoticed.
     fn adopt_shadow(&self, mut shadow: TcpStream) -> io::Result<()> {
-        let (REGISTER_SHADOW, body) = read_frame(&shadow)? else { return self.send_sessions(shadow) };
+        let body = match read_frame(&shadow)? {
+            (REGISTER_SHADOW, body) => body,
+            (REGISTER_METALOGGER, _) => {
+                self.state.lock().unwrap().metaloggers.push(shadow);
+                return Ok(());
+            }
+            _ => return self.send_sessions(shadow),
+        };
         let theirs = u64::from_be_bytes(*body.last_chunk().unwrap());
         let state = self.state.lock().unwrap();
         if !state.master {
@@ -305,7 +335,7 @@ impl Server {
         let host = self.folder.parent().and_then(Path::file_name).unwrap_or_default().display();
         let change = format!("{}: {}|{operation}({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
         self.apply(state, change.clone());
-        state.shadows.retain_mut(|shadow| shadow.write_all(&change_frame(&change)).is_ok());
+        state.broadcast(&change_frame(&change));
     }
 
     fn mount(&self, state: &mut State, mut session: u32) -> io::Result<u32> {
@@ -326,9 +356,14 @@ impl Server {
         let mut master = BufReader::new(master);
         let mut pending = Vec::new();
         loop {
-            pending.push(read_frame(&mut master)?);
+            let (kind, body) = read_frame(&mut master)?;
+            if kind == DOWNLOAD && self.has(slow::DOWNLOAD) {
+                self.state.lock().unwrap().connected = true;
+                slow::download(&self.folder);
+            }
+            pending.push((kind, body));
             let mut state = self.state.lock().unwrap();
-            if state.master {
+            if state.master || kind == END_SESSION {
                 return Ok(());
             }
             if self.has(STALLED) || self.has(LOADING) {
@@ -355,6 +390,7 @@ impl Server {
             state.service.known.clear();
         }
         self.replace("metadata.sfs", version.to_string())?;
+        slow::load(&self.folder);
         // The real server dumps after each load, and so retires a log that it has just downloaded.
         self.replace(LOGS[2], "")?;
         self.retire_oldest_log();
@@ -378,6 +414,7 @@ impl Server {
                 self.wait_out(SLOW_PROMOTE);
             }
             let mut state = self.state.lock().unwrap();
+            slow::stall(&self.folder);
             let reply = match kind {
                 STATUS => {
                     let role = if state.master { 1 } else { 3 - u8::from(state.connected) };
@@ -397,6 +434,7 @@ impl Server {
                 QUICK_STOP if logged_in && state.shadows.is_empty() => vec![1],
                 QUICK_STOP if logged_in => {
                     self.wait_out(SLOW_STOP);
+                    state.end_sessions();
                     vec![0]
                 }
                 DUMP if logged_in => vec![u8::from(self.dump(&mut state).is_err())],
@@ -418,6 +456,7 @@ impl Server {
             let header = [kind + 1, 4 + reply.len() as u32, 0].map(u32::to_be_bytes);
             let sent = client.write_all(&[header.as_flattened(), &reply].concat());
             if kind == QUICK_STOP && reply == [0] {
+                self.wait_out(slow::EXIT);
                 if !self.has(NO_FINAL_VERSION) {
                     let _ =
                         fs::write(self.folder.join("metadata.sfs.lock"), format!("quick_stop: {}\n", state.version));

@@ -1,0 +1,145 @@
+//! Telling a server that is silent because it works from one that is stuck, and how far its loading has come.
+//!
+//! Using the CPU is no sign of work, since an endless loop does that too. Each sign here is of something that ends.
+
+use super::admin::Status;
+use super::disk::{DRAFT, METADATA};
+use super::procfs;
+use crate::node::{Loading, ServerState};
+use crate::sys;
+use crate::time::{Time, ms};
+use nix::unistd::Pid;
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+/// Work counts as advancing for this long after it was last seen to.
+const RECENT: Duration = ms(2000);
+
+/// When something was last seen to advance.
+#[derive(Clone, Copy, Default)]
+pub struct Advance(Option<Time>);
+
+impl Advance {
+    pub fn note(&mut self, has_advanced: bool) {
+        self.0 = has_advanced.then(sys::now).or(self.0);
+    }
+
+    pub fn is_recent(self) -> bool {
+        sys::now().is_within(RECENT, self.0)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Sample {
+    user_ticks: u64,
+    system_ticks: u64,
+    /// Of the whole host, since a child that is being made can't be seen yet.
+    page_tables: Option<u64>,
+    memory: Option<u64>,
+    /// The size of a dump or a download that the server itself is writing.
+    draft: Option<u64>,
+}
+
+impl Sample {
+    fn take(pid: Pid, folder: &Path) -> Option<Sample> {
+        let [user_ticks, system_ticks] = procfs::cpu_ticks(pid)?;
+        Some(Sample {
+            user_ticks,
+            system_ticks,
+            page_tables: procfs::host_page_table_bytes(),
+            memory: procfs::anonymous_bytes(pid),
+            draft: size(folder, DRAFT).filter(|_| !procfs::has_children(pid)),
+        })
+    }
+
+    /// A fork is one long system call, which copies page tables.
+    fn forks_since(self, earlier: Sample) -> bool {
+        self.user_ticks == earlier.user_ticks
+            && self.system_ticks > earlier.system_ticks
+            && self.page_tables > earlier.page_tables
+    }
+}
+
+fn size(folder: &Path, name: &str) -> Option<u64> {
+    fs::metadata(folder.join(name)).ok().map(|file| file.len())
+}
+
+/// One silence of one process.
+#[derive(Default)]
+pub struct Silence {
+    last: Option<Sample>,
+    advance: Advance,
+    loading: Option<Loading>,
+}
+
+impl Silence {
+    /// `answer` is the last that the process has given.
+    pub fn look(&mut self, pid: Pid, folder: &Path, answer: Option<Status>) {
+        if answer.is_none_or(|answer| answer.version == 0) {
+            self.look_at_loading(pid, folder, answer);
+        }
+        let sample = Sample::take(pid, folder);
+        if let Some((earlier, now)) = std::mem::replace(&mut self.last, sample).zip(sample) {
+            let takes_in = self.loading.is_some() && now.memory > earlier.memory;
+            self.advance.note(takes_in || now.draft > earlier.draft || now.forks_since(earlier));
+        }
+    }
+
+    /// The server maps the file and reads it from front to back. Then it applies the change logs and writes a dump,
+    /// for which the last percent stands.
+    fn look_at_loading(&mut self, pid: Pid, folder: &Path, answer: Option<Status>) {
+        let so_far = self.loading.filter(|loading| !loading.downloading);
+        self.loading = if procfs::has_open(pid, &folder.join(METADATA)) {
+            let read = procfs::mapped_bytes(pid).and_then(|bytes| percent(bytes, size(folder, METADATA)?));
+            Some(Loading { downloading: false, percent: read.max(so_far.and_then(|loading| loading.percent)) })
+        } else if so_far.is_some() {
+            Some(Loading { downloading: false, percent: Some(99) })
+        } else {
+            // It may have got past the file between two looks.
+            answer.and_then(|answer| download(folder, answer))
+        };
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.advance.is_recent()
+    }
+
+    pub fn loading(&self) -> Option<Loading> {
+        self.loading
+    }
+}
+
+/// A shadow that has a master and nothing in memory is downloading. Only the server knows how much is to come, so
+/// the percent goes by the file that it had before.
+pub fn download(folder: &Path, answer: Status) -> Option<Loading> {
+    (answer == Status { state: ServerState::Shadow, version: 0 }).then(|| {
+        let sizes = size(folder, DRAFT).zip(size(folder, METADATA)).filter(|(draft, old)| draft <= old);
+        Loading { downloading: true, percent: sizes.and_then(|(draft, old)| percent(draft, old)) }
+    })
+}
+
+fn percent(part: u64, whole: u64) -> Option<u8> {
+    Some(part.saturating_mul(100).checked_div(whole)?.min(99) as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_loop_is_no_fork() {
+        let sample = |user_ticks, system_ticks, tables| Sample {
+            user_ticks,
+            system_ticks,
+            page_tables: Some(tables),
+            memory: None,
+            draft: None,
+        };
+        let before = sample(10, 10, 10);
+        assert!(sample(10, 110, 20).forks_since(before));
+        for other in [sample(110, 10, 20), sample(20, 100, 20), sample(10, 110, 10), sample(10, 10, 20)] {
+            assert!(!other.forks_since(before));
+        }
+    }
+}
