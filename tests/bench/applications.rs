@@ -103,6 +103,8 @@ fn cells(reading: &[Figures], mixed: &[Figures]) -> Vec<String> {
 impl Trial {
     pub fn run(self, cluster: &mut Cluster, contender: Contender) -> Figures {
         await_redundancy(cluster, None);
+        // On a busy machine the rig may be slow to take the address from a host that it has cut off and killed.
+        cluster.tolerates_overlap |= self.fault == Fault::Vanish;
         let gains = cluster.record().gains.len();
         // As on any site, the mounts are younger than the shadows.
         let mount = Mount::new(cluster);

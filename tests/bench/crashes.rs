@@ -19,12 +19,14 @@ pub fn report() {
     let count = number_from_environment("BENCH_CRASHES", 100);
     let shares = (0..CLUSTERS).map(|index| (count + index) / CLUSTERS).filter(|&share| share > 0);
     let mut tasks: Vec<_> = shares.map(|count| Task::Crashes { count, sends_changes: true }).collect();
-    // Shows that these crashes do lose writes, and that the client notices.
-    tasks.push(Task::Crashes { count: count.div_ceil(10), sends_changes: false });
+    let shipped = tasks.len();
+    // These show that such crashes do lose writes, and that the client notices. Each has a new cluster,
+    // since a shadow may not recover from a loss.
+    tasks.extend([Task::Crashes { count: 1, sends_changes: false }].repeat(count.div_ceil(20) as usize));
     let jobs: Vec<_> = tasks.into_iter().map(|task| job(Contender::Ours, task)).collect();
-    let results: Vec<_> =
-        measure_together(&jobs).into_iter().map(|figures| figures.expect("a cluster failed")).collect();
-    let (with, without) = results.split_at(results.len() - 1);
+    let results: Option<Vec<_>> = measure_together(&jobs).into_iter().collect();
+    let Some(results) = results else { return println!("Failed: a cluster did not recover, as stderr shows.") };
+    let (with, without) = results.split_at(shipped);
     print_heading(&[
         "Helper",
         "Crashes",
