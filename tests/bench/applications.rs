@@ -27,7 +27,7 @@ const WRITERS: [Work; 3] = [Work::Write, Work::MakeFolders, Work::Append];
 pub struct Trial {
     fault: Fault,
     quick_reconnection: bool,
-    /// A write makes a chunkserver talk to the master, and so notice that it is gone.
+    /// A write usually makes a chunkserver talk to the master, and so notice that it is gone.
     only_reads: bool,
     /// When in the wall clock's second the fault comes. The servers' timers fire on whole seconds.
     phase_millis: u64,
