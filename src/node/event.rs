@@ -142,6 +142,7 @@ pub enum Motive {
     StaysDead,
     MayBeMaster,
     Forked,
+    StoppedFollowing,
     UnknownSessions,
     ShadowsLackChanges,
     ServerHung,

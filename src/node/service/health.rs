@@ -14,6 +14,8 @@ const POLLED_VERSION_PERIOD: Duration = ms(1000);
 const LEVEL_TIME: Duration = ms(5000);
 /// For a working server whose version stands still, under a helper that reports a crash by itself.
 const AT_REST_PERIOD: Duration = ms(1000);
+/// Longer than the 60 s after which a shadow gives up a connection that is merely dead.
+const STUCK_TIME: Duration = ms(75_000);
 const SHORTEST_PROBE_GAP: Duration = ms(1);
 
 /// One look at the server.
@@ -56,6 +58,8 @@ pub struct Health {
     version_when_empty: Option<u64>,
     /// Since when the version has been the leader's.
     level_since: Option<Time>,
+    /// Since when a connected shadow has stood still behind the master.
+    stuck_since: Option<Time>,
     /// When the first and the latest of a run of silent answers, with no sign of work, were asked for.
     silence: Option<(Time, Time)>,
     announced: ServerState,
@@ -166,6 +170,7 @@ impl Health {
         self.read_at = None;
         self.steady = false;
         self.dead_since = None;
+        self.stuck_since = None;
         self.unloaded_since = None;
         self.crash_version = None;
     }
@@ -214,6 +219,9 @@ impl Health {
         let state = self.server.state;
         self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(cx.now));
         let is_unloaded = self.server.on_disk || self.server.loading.is_some();
+        let is_stuck =
+            state == ServerState::Shadow && !is_unloaded && self.steady && self.server.version < leader_version;
+        self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(asked));
         self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
         self.silence = (state == ServerState::Silent && !server.busy)
             .then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
@@ -266,6 +274,11 @@ impl Health {
     /// Judged by the server's own silence, so that a stuck helper never counts as a hung server.
     pub fn is_hung(&self, timeout: Option<Duration>) -> bool {
         timeout.zip(self.silence).is_some_and(|(timeout, (first, latest))| latest.since(first) >= timeout)
+    }
+
+    /// A shadow that fails to apply a change asks for a new dump, which the master grants only every half hour.
+    pub fn has_stopped_following(&self) -> bool {
+        self.stuck_since.is_some_and(|since| self.looked_at >= Some(since + STUCK_TIME))
     }
 
     /// For a server that is not dead.

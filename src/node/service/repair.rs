@@ -100,6 +100,8 @@ impl Service {
                 |after: Option<Time>| is_loaded && after.is_some_and(|after| !self.health.was_empty_after(after));
             if is_due(self.desired.reload_after) {
                 Some(Motive::Forked)
+            } else if self.health.has_stopped_following() {
+                Some(Motive::StoppedFollowing)
             } else {
                 // Without a master it could not load again.
                 let follows = server.state == ServerState::Shadow;

@@ -293,6 +293,7 @@ impl Display for Motive {
             Motive::ServerDied => "the server has died",
             Motive::StaysDead => "the server has been dead for 2 s",
             Motive::MayBeMaster => "the server may be in master mode, and this node does not lead",
+            Motive::StoppedFollowing => "the server is connected to the master, but has applied no change for 75 s",
             Motive::UnknownSessions => "the server must restart to learn the sessions of new mounts",
             Motive::ShadowsLackChanges => "the server has died, and its disk has changes that the successor lacks",
             Motive::ServerHung => "the server hangs, and its disk may have changes that the shadows lack",
