@@ -19,11 +19,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
 const LOCK_NAMES: [&str; 2] = [".sfsmaster.lock", ".leil-master.lock"];
-const RESTORE_NAMES: [&str; 2] = ["leil-metarestore", "sfsmetarestore"];
+pub const RESTORE_NAMES: [&str; 2] = ["leil-metarestore", "sfsmetarestore"];
 pub const METADATA: &str = "metadata.sfs";
 pub const DRAFT: &str = "metadata.sfs.tmp";
-/// The server keeps it open, and leaves it behind unless it stops with a dump.
-pub const METADATA_LOCK: &str = "metadata.sfs.lock";
 const MAX_OUTPUT_BYTES: u64 = 65536;
 /// The version of a filesystem that has never been written to.
 pub const NEW_FILESYSTEM: u64 = 1;
@@ -94,7 +92,7 @@ pub fn fingerprint(folder: &Path) -> Fingerprint {
 
 /// What the server noted when it last stopped without a dump.
 pub fn quick_stop_version(folder: &Path) -> Option<u64> {
-    let note = fs::read_to_string(folder.join(METADATA_LOCK)).ok()?;
+    let note = fs::read_to_string(folder.join("metadata.sfs.lock")).ok()?;
     note.lines().rev().find_map(|line| parse_version(line.trim_start_matches('\0').strip_prefix("quick_stop:")?))
 }
 

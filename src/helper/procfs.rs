@@ -19,6 +19,8 @@ const PF_EXITING: u64 = 0x4;
 const PF_SIGNALED: u64 = 0x400;
 /// A server that is loading has few files open.
 const MAX_DESCRIPTORS: usize = 256;
+/// The kernel keeps this much of a program's name.
+const MAX_NAME_BYTES: usize = 15;
 
 fn stat(pid: Pid) -> Option<Vec<String>> {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
@@ -90,8 +92,22 @@ pub fn host_page_table_bytes() -> Option<u64> {
     Some(sum("/proc/meminfo", &["PageTables"])? << 10)
 }
 
+fn identity(path: &Path) -> Option<(u64, u64)> {
+    fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
+}
+
+/// Whether one of these programs runs in `folder`, or in a folder that is hidden, as it is while a process exits.
+pub fn may_run_in(folder: &Path, programs: &[&str]) -> bool {
+    let ids = fs::read_dir("/proc").into_iter().flatten().flatten();
+    ids.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)).any(|pid| {
+        let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
+        programs.iter().any(|program| program.get(..MAX_NAME_BYTES).unwrap_or(program) == name.trim_end())
+            && stat(pid).is_some_and(|fields| fields.first().is_some_and(|state| state != "Z"))
+            && identity(Path::new(&format!("/proc/{pid}/cwd"))).is_none_or(|own| Some(own) == identity(folder))
+    })
+}
+
 pub fn has_open(pid: Pid, file: &Path) -> bool {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     let (Some(wanted), Ok(open)) = (identity(file), fs::read_dir(format!("/proc/{pid}/fd"))) else { return false };
     open.flatten().take(MAX_DESCRIPTORS).any(|descriptor| identity(&descriptor.path()) == Some(wanted))
 }

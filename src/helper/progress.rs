@@ -15,6 +15,8 @@ use std::time::Duration;
 
 /// Work counts as advancing for this long after it was last seen to.
 const RECENT: Duration = ms(2000);
+/// Only an answer shows that a server has it all.
+const LAST_PERCENT: u8 = 99;
 
 /// When something was last seen to advance.
 #[derive(Clone, Copy, Default)]
@@ -76,27 +78,29 @@ pub struct Silence {
 impl Silence {
     /// `answer` is the last that the process has given.
     pub fn look(&mut self, pid: Pid, folder: &Path, answer: Option<Status>) {
-        if answer.is_none_or(|answer| answer.version == 0) {
-            self.look_at_loading(pid, folder, answer);
-        }
         let sample = Sample::take(pid, folder);
-        if let Some((earlier, now)) = std::mem::replace(&mut self.last, sample).zip(sample) {
-            let takes_in = self.loading.is_some() && now.memory > earlier.memory;
-            self.advance.note(takes_in || now.draft > earlier.draft || now.forks_since(earlier));
+        let samples = std::mem::replace(&mut self.last, sample).zip(sample);
+        let has_grown = samples.is_some_and(|(earlier, now)| now.memory > earlier.memory);
+        if answer.is_none_or(|answer| answer.version == 0) {
+            self.look_at_loading(pid, folder, answer, has_grown);
         }
+        let works = samples.is_some_and(|(earlier, now)| now.draft > earlier.draft || now.forks_since(earlier));
+        self.advance.note(works || (has_grown && self.loading.is_some()));
     }
 
     /// The server maps the file and reads it from front to back. Then it applies the change logs and writes a dump,
     /// for which the last percent stands.
-    fn look_at_loading(&mut self, pid: Pid, folder: &Path, answer: Option<Status>) {
+    fn look_at_loading(&mut self, pid: Pid, folder: &Path, answer: Option<Status>, has_grown: bool) {
         let so_far = self.loading.filter(|loading| !loading.downloading);
         self.loading = if procfs::has_open(pid, &folder.join(METADATA)) {
             let read = procfs::mapped_bytes(pid).and_then(|bytes| percent(bytes, size(folder, METADATA)?));
             Some(Loading { downloading: false, percent: read.max(so_far.and_then(|loading| loading.percent)) })
-        } else if so_far.is_some() {
-            Some(Loading { downloading: false, percent: Some(99) })
+        } else if let Some(Loading { percent, .. }) = so_far {
+            Some(Loading { downloading: false, percent: percent.map(|_| LAST_PERCENT) })
+        } else if answer.is_some() && has_grown {
+            // The open files of a server that has changed its user are hidden.
+            Some(Loading::default())
         } else {
-            // It may have got past the file between two looks.
             answer.and_then(|answer| download(folder, answer))
         };
     }
@@ -120,7 +124,7 @@ pub fn download(folder: &Path, answer: Status) -> Option<Loading> {
 }
 
 fn percent(part: u64, whole: u64) -> Option<u8> {
-    Some(part.saturating_mul(100).checked_div(whole)?.min(99) as u8)
+    Some(part.saturating_mul(100).checked_div(whole)?.min(LAST_PERCENT.into()) as u8)
 }
 
 #[cfg(test)]

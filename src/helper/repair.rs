@@ -35,11 +35,6 @@ fn lease(file: &File) -> Result<(), Errno> {
     }
 }
 
-/// False if it can't be told.
-pub fn is_open_elsewhere(path: &Path) -> bool {
-    File::open(path).is_ok_and(|file| lease(&file) == Err(Errno::EAGAIN))
-}
-
 /// An interrupted dump leaves a file that keeps the server from loading any metadata.
 pub fn remove_unused_draft(folder: &Path) -> Result<()> {
     let path = folder.join(DRAFT);

@@ -226,14 +226,15 @@ impl MetadataServer {
         }
     }
 
-    /// A child that writes a dump can outlive the server. It has the server's files open, and holds its ports, so that
+    /// A child that writes a dump can outlive the server. It holds the ports until it has freed its memory, so that
     /// no other server can start.
     fn has_left_a_child(&self) -> bool {
         let is_listening = |address| {
             let connected = Admin::connect(address, DUMP_CHILD_POLL_PERIOD);
             connected.err().is_none_or(|error| error.kind() == ErrorKind::TimedOut)
         };
-        repair::is_open_elsewhere(&self.data_path.join(disk::METADATA_LOCK)) && self.address().is_ok_and(is_listening)
+        self.address().is_ok_and(is_listening)
+            && procfs::may_run_in(&self.data_path, [PROGRAM_NAMES, disk::RESTORE_NAMES].as_flattened())
     }
 
     /// A dump may take any time. Only a server that does nothing at all is killed, which loses
