@@ -32,6 +32,7 @@ pub use server::MetadataServer;
 
 use crate::config::Config;
 use crate::node::Kind;
+use crate::time::Time;
 use anyhow::{Context, Result};
 use output::{answer, print, say};
 use server::Personality;
@@ -113,7 +114,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["drop-ip"] => addresses::drop(&config()?),
         ["cleanup"] => repair::remove_unused_draft(&server()?.data_path),
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
-        ["send-changes"] => send_changes::run(&config()?),
+        ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
         ["save-changes", _] if is_elector()? => Ok(()),
         ["save-changes", version] => {
             let version = version.parse().context(format!("{version:?} is not a version"))?;

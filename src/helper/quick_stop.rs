@@ -5,11 +5,13 @@
 //! under way, and then frees its memory. So the verb listens in as one more peer, and waits for none of that.
 
 use super::admin::Admin;
+use super::output::say;
 use super::probe::WhileAlive;
 use super::replication::{self, Broadcast};
 use super::server::MetadataServer;
-use super::{addresses, changelog, disk};
+use super::{addresses, changelog, disk, send_changes};
 use crate::config::Config;
+use crate::sys;
 use crate::time::ms;
 use anyhow::{Context, Result, bail};
 use std::io::{self, Write};
@@ -17,6 +19,8 @@ use std::time::Duration;
 
 /// The kernel accepts a connection at once, unless the server's queue is full.
 const CONNECT_TIME: Duration = ms(100);
+/// A shadow looks for its master once a second.
+const RECONNECT_TIME: Duration = ms(1500);
 
 pub fn run(config: &Config) -> Result<u64> {
     let server = &MetadataServer::new(config)?;
@@ -34,7 +38,7 @@ pub fn run(config: &Config) -> Result<u64> {
         && await_end_of_session(&mut admin, peer, &mut reached).context("cannot stop the server")?
         && let Some(version) = cut_off_clients(config, server, reached)
     {
-        return Ok(version);
+        return Ok(if version > reached { send_late_changes(config).unwrap_or(0).max(version) } else { version });
     }
     admin.await_quick_stop().context("cannot stop the server")?;
     drop(admin);
@@ -82,6 +86,13 @@ fn cut_off_clients(config: &Config, server: &MetadataServer, reached: u64) -> Op
     }
     // A few dumps with no change between them leave no log.
     Some(changelog::version(folder).ok()?.unwrap_or(reached)).filter(|&logged| logged >= reached)
+}
+
+/// The server goes on with long tasks, such as a recursive removal, after the shadows have left. Without those changes
+/// none of them could follow it, and there would be no master until this one had loaded again.
+fn send_late_changes(config: &Config) -> Option<u64> {
+    say("the server has made changes since its shadows left; killing it, to send them from its log");
+    send_changes::run(config, sys::now() + RECONNECT_TIME).inspect_err(|error| say(format_args!("{error:#}"))).ok()
 }
 
 fn version_on_disk(server: &MetadataServer, at_least: u64) -> Result<u64> {

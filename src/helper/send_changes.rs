@@ -10,7 +10,7 @@ use crate::address::{End, destroy_connections};
 use crate::config::Config;
 use crate::node::Kind;
 use crate::sys;
-use crate::time::ms;
+use crate::time::{Time, ms};
 use anyhow::{Context, Result, bail};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::collections::VecDeque;
@@ -29,7 +29,8 @@ const BATCH_BYTES: usize = 64 << 10;
 const PORT_WAIT: Duration = ms(3000);
 const MAX_MESSAGES: usize = 100;
 
-pub fn run(config: &Config) -> Result<()> {
+/// Returns the version that a shadow has once it has been served.
+pub fn run(config: &Config, until: Time) -> Result<u64> {
     if config.kind() == Kind::Elector {
         bail!("this node is an elector");
     }
@@ -45,7 +46,8 @@ pub fn run(config: &Config) -> Result<()> {
     // A shadow that still has its old connection would not come.
     addresses::reset_clients(config, address.port());
     let listener = listen(address).context(format!("cannot listen for shadows on {address}"))?;
-    serve(&listener, &mut backlog).context("cannot serve the shadows")
+    serve(&listener, &mut backlog, until).context("cannot serve the shadows")?;
+    Ok(backlog.end())
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -58,14 +60,14 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     }
 }
 
-fn serve(listener: &TcpListener, backlog: &mut Backlog) -> io::Result<()> {
+fn serve(listener: &TcpListener, backlog: &mut Backlog, until: Time) -> io::Result<()> {
     let mut connections: Vec<Connection> = Vec::new();
     let mut messages = Vec::new();
-    loop {
+    while sys::now() < until {
         let mut polled = vec![PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
         polled.extend(connections.iter().map(Connection::interest));
         // An interruption is just an early wake-up.
-        let _ = poll(&mut polled, PollTimeout::NONE);
+        let _ = poll(&mut polled, PollTimeout::try_from(until.since(sys::now())).unwrap_or(PollTimeout::MAX));
         // Shadows come again every second, and the log needs to hear of each just once.
         let mut tell = |message: String| {
             if messages.len() < MAX_MESSAGES && !messages.contains(&message) {
@@ -85,6 +87,7 @@ fn serve(listener: &TcpListener, backlog: &mut Backlog) -> io::Result<()> {
         }
         connections.push(Connection { stream, peer, stage: Stage::Registering(Vec::new()) });
     }
+    Ok(())
 }
 
 /// The end of the log as frames, with no gap. It is read backwards, as far as a shadow has asked.

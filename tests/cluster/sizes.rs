@@ -4,21 +4,24 @@ use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
+use crate::rig::mount::Mount;
 use crate::rig::stand_in::{self, slow};
 use crate::rig::watch::Watch;
-use crate::rig::{metadata, number_from_environment, pause, run, wait_for, wait_until};
+use crate::rig::{metadata, number_from_environment, pause, run, upstream, wait_for, wait_until};
 use leil_uraft::helper::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
 use std::io::Write;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 crate::tests! {
     a_switchover_does_not_wait_for_the_old_process: StandIn,
     a_switchover_does_not_wait_for_another_shadow: Both,
     a_switchover_neither_waits_for_a_dump_nor_cuts_it_short: Real,
+    a_switchover_delivers_a_change_that_the_stopping_server_makes: StandIn,
+    a_switchover_succeeds_during_a_long_task: Real,
     a_crash_during_a_dump_is_followed_by_a_restart: Real,
     promote_and_quick_stop_wait_out_a_stall: StandIn,
     a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is: StandIn,
@@ -64,6 +67,31 @@ fn a_switchover_does_not_wait_for_another_shadow(server: Server) {
     cluster[frozen].signal_server(Signal::SIGCONT);
     assert_eq!(cluster.await_settled(), target);
     assert_eq!(client.stop(), 0);
+}
+
+fn a_switchover_delivers_a_change_that_the_stopping_server_makes(server: Server) {
+    let (cluster, old) = Cluster::running(server);
+    Client::start(&cluster, GENTLY).stop();
+    cluster[old].fault(stand_in::LATE_CHANGE, true);
+    cluster[old].fault(slow::EXIT, true);
+    cluster[old].expect_ctl("switchover", 0, "is master");
+    assert!(cluster[cluster.await_other_master(old)].read("data/changelog.sfs").ends_with("|LATE()\n"));
+}
+
+fn a_switchover_succeeds_during_a_long_task(_: Server) {
+    let mut cluster = with_large_filesystem(3);
+    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let mount = Mount::new(&cluster);
+    let version = || cluster.ask_master(GENTLY * 1000).map(|status| status.version);
+    let before = version();
+    let mut task = Command::new(upstream::program(["leil", "saunafs"]));
+    task.args(["settrashtime", "-r", "5"]).arg(mount.run(|root| root.to_owned()));
+    let mut task = task.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the task to begin", || version() > before.map(|version| version + 1000));
+    cluster[old].expect_ctl("switchover", 0, "is master");
+    assert_ne!(cluster.await_settled(), old);
+    assert!(!cluster[old].log().contains("new master lacks"));
+    task.kill().and_then(|()| task.wait()).unwrap();
 }
 
 /// Has the real server fork for a dump, and freezes the child once it writes.

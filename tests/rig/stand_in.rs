@@ -30,6 +30,8 @@ pub const SLOW_PROMOTE: &str = "fault-slow-promote";
 pub const SLOW_STOP: &str = "fault-slow-stop";
 /// A quick stop leaves no version in the lock file.
 pub const NO_FINAL_VERSION: &str = "fault-no-final-version";
+/// A quick stop makes one more change, which it logs and sends to nobody.
+pub const LATE_CHANGE: &str = "fault-late-change";
 pub const STALLED: &str = "fault-stalled";
 /// Not a fault: the server makes this file when it is asked to become master.
 pub const ASKED_TO_PROMOTE: &str = "asked-to-promote";
@@ -434,6 +436,10 @@ impl Server {
                 QUICK_STOP if logged_in && state.shadows.is_empty() => vec![1],
                 QUICK_STOP if logged_in => {
                     self.wait_out(SLOW_STOP);
+                    if self.has(LATE_CHANGE) {
+                        let change = format!("{}: 17|LATE()\n", state.version);
+                        self.apply(&mut state, change);
+                    }
                     state.end_sessions();
                     vec![0]
                 }
