@@ -65,6 +65,9 @@ pub enum Task {
         count: u64,
         sends_changes: bool,
     },
+    Sizes {
+        inodes: u32,
+    },
     Idle,
     Handovers(u64),
     /// Run for this many seconds with no fault, counting failovers.
@@ -94,11 +97,15 @@ impl Job {
             }
         }
         let shares_cores = matches!(self.task, Task::Applications(_));
+        if let Task::Sizes { inodes } = self.task {
+            return crate::sizes::run(&mut cluster, self.contender, inodes);
+        }
         self.contender.boot(&mut cluster, self.timing, shares_cores);
         let figures = match self.task {
             Task::Failover(fault) => self.fail_over(&mut cluster, fault),
             Task::Applications(trial) => return trial.run(&mut cluster, self.contender),
             Task::Crashes { count, .. } => return crate::crashes::run(&cluster, count),
+            Task::Sizes { .. } => unreachable!("it boots the cluster itself"),
             Task::Idle => idle(&mut cluster),
             Task::Handovers(count) => hand_over(&mut cluster, count),
             Task::Endure(seconds) => {
@@ -133,7 +140,7 @@ impl Job {
 }
 
 /// A connection that goes to the old host is given up quickly, as it would never be answered.
-fn is_served(cluster: &Cluster) -> bool {
+pub fn is_served(cluster: &Cluster) -> bool {
     let ask = || {
         let mut admin = Admin::connect((cluster.floating, 9421).into(), Duration::from_millis(1))?;
         admin.0.set_read_timeout(Some(Duration::from_millis(100)))?;
@@ -144,16 +151,17 @@ fn is_served(cluster: &Cluster) -> bool {
 
 /// Until every other server is loaded and connected, as both its status and the master's sockets show. Returns the master.
 pub fn await_redundancy(cluster: &Cluster, absent: Option<usize>) -> usize {
+    crate::rig::wait_for("every shadow", || redundant_master(cluster, absent))
+}
+
+pub fn redundant_master(cluster: &Cluster, absent: Option<usize>) -> Option<usize> {
     let follows = |host: &Host| {
         host.server_status().is_some_and(|status| status.state == ServerState::Shadow && status.version > 0)
     };
-    crate::rig::wait_for("every shadow", || {
-        let master = cluster.master()?;
-        let connections = shadow_ports(&cluster[master])?.len();
-        let shadows: Vec<_> =
-            cluster.hosts.iter().filter(|host| host.id != master && Some(host.id) != absent).collect();
-        (connections >= shadows.len() && shadows.into_iter().all(follows)).then_some(master)
-    })
+    let master = cluster.master()?;
+    let connections = shadow_ports(&cluster[master])?.len();
+    let shadows: Vec<_> = cluster.hosts.iter().filter(|host| host.id != master && Some(host.id) != absent).collect();
+    (connections >= shadows.len() && shadows.into_iter().all(follows)).then_some(master)
 }
 
 /// The far ports of the established connections to the server's port 9419.

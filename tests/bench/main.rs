@@ -9,6 +9,7 @@ mod jobs;
 mod plot;
 #[path = "../rig/mod.rs"]
 mod rig;
+mod sizes;
 mod usage;
 
 use contender::{Contender, Timing};
@@ -18,10 +19,11 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-const PARTS: [(&str, fn()); 7] = [
+const PARTS: [(&str, fn()); 8] = [
     ("applications", applications::report),
     ("crashes", crashes::report),
     ("failover", failover),
+    ("sizes", sizes::report),
     ("idle", idle),
     ("handover", handover),
     ("growth", growth),
@@ -56,8 +58,8 @@ fn main() {
         PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
         println!("\n## {name}\n");
-        if name == "applications" && upstream::prefix().is_none() {
-            println!("Not run: it needs the real chunkservers and client, from LEILFS_PREFIX.");
+        if matches!(name, "applications" | "sizes") && upstream::prefix().is_none() {
+            println!("Not run: it needs the real programs, from LEILFS_PREFIX.");
         } else {
             part();
         }
