@@ -72,7 +72,8 @@ impl Run<'_> {
     fn all_rounds(&mut self) -> Option<()> {
         let [cold, killed, moved] = EVENTS;
         let began = Instant::now();
-        self.contender.boot(self.cluster, None, false);
+        // Servers that load take all the cores, which on real hosts they could not take from each other.
+        self.contender.boot(self.cluster, None, true);
         self.await_master(cold, began, 0)?;
         let mut master = self.await_shadows(cold, began)?;
         self.measure_usage(master);
