@@ -70,6 +70,8 @@ impl Channel {
         match recv(self.0.as_raw_fd(), &mut buffer, MsgFlags::empty()) {
             Ok(length) => postcard::from_bytes(&buffer[..length]).ok().filter(|_| length > 0).map(Some).ok_or(Closed),
             Err(Errno::EAGAIN | Errno::EINTR) => Ok(None),
+            // The other end has closed with messages unread. The kernel says so once, ahead of what is still queued here.
+            Err(Errno::ECONNRESET) => self.receive(),
             Err(_) => Err(Closed),
         }
     }
@@ -104,5 +106,20 @@ impl LeaseTimer {
 impl AsFd for LeaseTimer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn orders_outlast_an_owner_that_dies_with_reports_unread() {
+        let (owner, guard) = Channel::pair().unwrap();
+        owner.send(&Order::Admit(7));
+        guard.send(&Report::Pong);
+        drop(owner);
+        assert!(matches!(guard.receive(), Ok(Some(Order::Admit(7)))));
+        assert!(guard.receive::<Order>().is_err());
     }
 }

@@ -168,7 +168,7 @@ impl Watcher<'_> {
         let version = match (self.crash, self.master_answer()) {
             (Some((_, Some(version))), _) => Some(version),
             (Some((answer, None)), _) => {
-                // A log that ends before the last answer has lost changes, as on a full disk.
+                // A log that ends before the last answer has lost changes.
                 let logged = self.logged_version(answer).filter(|&logged| logged >= answer.version);
                 self.crash = Some((answer, logged));
                 logged
@@ -193,9 +193,9 @@ impl Watcher<'_> {
         if self.log_reader.source().is_some() {
             return None;
         }
-        // A few dumps with no change between them leave no log.
-        let unchanged = || (!disk::is_full(folder)).then_some(answer.version);
-        self.log_reader.start(|| changelog::version(folder).ok()?.or_else(unchanged)).ok()?;
+        // A full disk may lack the last changes. A few dumps with no change between them leave no log.
+        let read = || changelog::version(folder).ok().filter(|_| !disk::is_full(folder));
+        self.log_reader.start(|| Some(read()?.unwrap_or(answer.version))).ok()?;
         self.log_reader.result_by(sys::now() + LOG_WAIT)?
     }
 

@@ -80,6 +80,7 @@ pub enum Event {
     Running(Verb, Motive),
     Promoted,
     ServerState(ServerState),
+    Loading,
     Version(u64),
     RefusesClients(Admission),
     AdmitsClients(Admission),

@@ -108,6 +108,8 @@ pub enum Reason {
     BestIsUnfit(NodeRef, Obstacle),
     /// This node, or from an elector the best, is not fresh enough, and no node in reach may turn out to be.
     NoFreshCopy(Option<NodeRef>, Obstacle),
+    /// It follows a leader, and its version means nothing until its server has loaded.
+    Loading,
     Waiting(Wait),
     Unanswered,
     AwaitingRival(NodeRef),

@@ -14,6 +14,7 @@ pub fn reason(view: &View) -> Option<Reason> {
     match view.role {
         Role::Leader(leader) => return leader.lease.is_none().then_some(Reason::NoLease),
         _ if view.service.fencing => return Some(Reason::Unfit(Obstacle::AddressStuck)),
+        Role::Follower(_) if view.own.server.loading.is_some() => return Some(Reason::Loading),
         Role::Follower(_) => return obstacle.map(Reason::Unfit),
         _ => {}
     }

@@ -224,7 +224,9 @@ impl Handover {
                 let anyone = Wanted { target: None, version, connected: false, may_wait: false };
                 !view.service.promoted && caught_up(view, anyone).is_none() && successor_pauses()
             }
-            Phase::Flushing(_) | Phase::AfterCrash | Phase::SendingChanges => false,
+            // All servers fork for their dumps in the same minute.
+            Phase::SendingChanges => prospects(view, None).any(|(_, state)| state.server.busy && is_pausing(state)),
+            Phase::Flushing(_) | Phase::AfterCrash => false,
         }
     }
 

@@ -62,7 +62,7 @@ pub struct Health {
     stuck_since: Option<Time>,
     /// When the first and the latest of a run of silent answers, with no sign of work, were asked for.
     silence: Option<(Time, Time)>,
-    announced: ServerState,
+    announced: Option<Event>,
     asked_at: Option<Time>,
     awaiting_answer: bool,
     /// The answer under way describes a server that has since been replaced.
@@ -225,9 +225,10 @@ impl Health {
         self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
         self.silence = (state == ServerState::Silent && !server.busy)
             .then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
-        if state != self.announced {
-            self.announced = state;
-            cx.event(Event::ServerState(state));
+        let is_loading = is_unloaded && matches!(state, ServerState::Shadow | ServerState::Silent);
+        let news = if is_loading { Event::Loading } else { Event::ServerState(state) };
+        if state != ServerState::Unknown && self.announced.replace(news.clone()).as_ref() != Some(&news) {
+            cx.event(news);
         }
     }
 

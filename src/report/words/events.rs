@@ -45,7 +45,7 @@ impl EventKind {
             Blocked(_) => EventKind::Blocked,
             MembersChanged(_) => EventKind::Members,
             Promoted => EventKind::Promoted,
-            ServerState(_) | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
+            ServerState(_) | Loading | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
             Version(_) => EventKind::Version,
             TermRaised { .. }
             | GivingWay(_)
@@ -179,6 +179,7 @@ impl Display for Event {
             Event::Running(verb, motive) => write!(f, "running {}: {motive}", verb.name()),
             Event::Promoted => write!(f, "the server is now master"),
             Event::ServerState(state) => describe(*state).fmt(f),
+            Event::Loading => write!(f, "the server is downloading or loading the metadata"),
             Event::Version(version) => write!(f, "the server's version is {version}"),
             Event::RefusesClients(admission) | Event::AdmitsClients(admission) => write!(f, "clients are {admission}"),
             Event::QuickStopKilled => write!(f, "quick-stop is taking too long; killing it"),

@@ -103,6 +103,7 @@ impl Display for Reason {
             Reason::NoFreshCopy(Some(node), obstacle) => {
                 write!(f, "{}; {ACCEPT_LOSS}", Reason::BestIsUnfit(*node, *obstacle))
             }
+            Reason::Loading => write!(f, "this node is not ready: its service is still taking in the metadata"),
             Reason::Waiting(wait) => wait.fmt(f),
             Reason::Unanswered => write!(f, "no other node answers: they are down, or this one has yet to be added"),
             Reason::AwaitingRival(node) => write!(f, "waiting to hear how fresh {node} is"),
