@@ -225,7 +225,7 @@ impl Health {
         self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
         self.silence = (state == ServerState::Silent && !server.busy)
             .then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
-        let is_loading = is_unloaded && matches!(state, ServerState::Shadow | ServerState::Silent);
+        let is_loading = self.server.loading.is_some() || (is_unloaded && state == ServerState::Shadow);
         let news = if is_loading { Event::Loading } else { Event::ServerState(state) };
         if state != ServerState::Unknown && self.announced.replace(news.clone()).as_ref() != Some(&news) {
             cx.event(news);
