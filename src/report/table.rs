@@ -83,7 +83,7 @@ fn locks(snapshot: &Snapshot, at_risk: u32) -> String {
         Some(format!(", or {} if {} took over", mounts, node.name))
     });
     let mounts = if at_risk == 0 { "no mount".to_owned() } else { count(at_risk, "mount") };
-    format!("a failover would cost {mounts} the session and its locks{}", lacking.collect::<String>())
+    format!("{mounts} would lose locks in a failover{}", lacking.collect::<String>())
 }
 
 fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {

@@ -175,7 +175,7 @@ fn with_late_mount(server: Server, refreshes: bool) -> (Cluster, usize, Holder) 
 
 fn a_switchover_keeps_a_late_mounts_session(server: Server) {
     let (cluster, old, holder) = with_late_mount(server, false);
-    cluster[old].expect_ctl("status", 0, "a failover would cost 1 mount the session");
+    cluster[old].expect_ctl("status", 0, "1 mount would lose locks in a failover");
     cluster[old].expect_ctl("switchover", 0, "so that new mounts keep their locks");
     cluster.await_other_master(old);
     assert!(holder.has_kept_its_session(&cluster));
