@@ -102,18 +102,19 @@ impl History {
     }
 
     /// For a history that no leader vouches for. Terms usually tell, but a voter that restarts may forget one.
-    pub fn is_preferred_to(&self, other: &History) -> bool {
-        self.has_outlived(other) || (self.supersedes(other) && !other.has_outlived(self))
+    /// `newest` and `others_newest` are the highest versions known on each.
+    pub fn is_preferred_to(&self, newest: u64, other: &History, others_newest: u64) -> bool {
+        self.has_outlived(other, others_newest) || (self.supersedes(other) && !other.has_outlived(self, newest))
     }
 
-    /// `other` forked off this history and got nowhere, while this one went on beyond all that it knew of.
-    fn has_outlived(&self, other: &History) -> bool {
+    /// `other` began from a timeline of this history and did not last, while this one went on beyond all that it knew of.
+    fn has_outlived(&self, other: &History, others_newest: u64) -> bool {
         let (Some(parent), Some(takeover)) = (other.ancestors[0], other.takeover) else { return false };
-        let known_then = parent.common_version.saturating_add(takeover.lost);
-        let has_gone_on = self.timeline != Timeline::default()
-            && self.common_version(other.timeline, 0).is_none()
-            && self.common_version(parent.timeline, self.floor) > Some(known_then);
-        has_gone_on && other.floor <= parent.common_version
+        let is_rival = self.timeline != Timeline::default()
+            && self.common_version(parent.timeline, 0).is_some()
+            && self.common_version(other.timeline, 0).is_none();
+        let known_to_other = parent.common_version.saturating_add(takeover.lost).max(others_newest);
+        is_rival && other.floor <= parent.common_version && self.floor > known_to_other
     }
 
     pub fn set_tail(&mut self, tail: Tail) {
@@ -209,11 +210,20 @@ mod tests {
         let with_loss =
             History { takeover: brief.takeover.map(|takeover| Takeover { lost: 900, ..takeover }), ..brief };
         let lasting = History { floor: 101, ..brief };
-        for (floor, other, goes_on) in
-            [(1000, brief, true), (100, brief, false), (1000, with_loss, false), (1000, lasting, false)]
-        {
+        let cases = [
+            (1000, brief, 110, true),
+            (100, brief, 100, false),
+            (150, brief, 400, false),
+            (1000, with_loss, 110, false),
+            (1000, lasting, 110, false),
+        ];
+        for (floor, other, reached, goes_on) in cases {
             let resumed = History { term: 2, floor, ..first() };
-            assert_eq!([resumed.is_preferred_to(&other), other.is_preferred_to(&resumed)], [goes_on, !goes_on]);
+            let sibling = History { floor, ..fork(&first(), 2, 1, 100, true) };
+            for one in [resumed, sibling] {
+                assert_eq!(one.is_preferred_to(floor, &other, reached), goes_on);
+                assert_eq!(other.is_preferred_to(reached, &one, floor), !goes_on);
+            }
         }
     }
 

@@ -55,8 +55,15 @@ impl Election {
         // restarted with too high a floor.
         let trusted = self.view(cx.now).leader().is_none_or(|leader| leader == from);
         let has_leader = self.view(cx.now).leader().is_some() || message.state.readiness.has_leader();
-        let is_news = if has_leader { History::supersedes } else { History::is_preferred_to };
-        if let Some(history) = message.history.filter(|history| is_news(history, self.freshness.history())) {
+        let is_news = |history: &History| {
+            let own = self.freshness.history();
+            if has_leader {
+                history.supersedes(own)
+            } else {
+                history.is_preferred_to(message.floor.newest, own, self.freshness.newest())
+            }
+        };
+        if let Some(history) = message.history.filter(is_news) {
             if trusted {
                 self.adopt_history(cx, &history);
             } else {
