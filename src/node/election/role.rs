@@ -20,7 +20,7 @@ pub enum Role {
     /// Asking whether it would win, which binds nobody and changes no term.
     PreCandidate(PreCandidate),
     Candidate(Candidate),
-    /// Elected. Its server is master only while it also has a lease.
+    /// Elected. It may hold the address only while it also has a lease.
     Leader(LeaderState),
 }
 
