@@ -5,7 +5,7 @@ use super::member_list::{Change, ConfigProgress, MemberList};
 use super::obstacle::{Obstacle, Refusal};
 use super::params::{Kind, NodeId};
 use super::request::{AdminRequest, ClusterFlags, Progress};
-use super::status::Server;
+use super::status::{Server, ServerState};
 use crate::time::Time;
 
 /// Random, and new at each start of a daemon. Terms aren't stored, so it takes both to identify a candidacy.
@@ -142,6 +142,11 @@ impl NodeState {
 
     pub fn unknown_sessions(&self) -> u32 {
         self.server.unknown_sessions.unwrap_or(0)
+    }
+
+    /// Its server is silent, but not because it has yet to load.
+    pub fn is_pausing(&self) -> bool {
+        self.server.state == ServerState::Silent && self.unloaded_s.is_none()
     }
 
     /// It is fit, or may be at its next reading: a version below the floor may only be out of date.

@@ -63,10 +63,8 @@ pub fn while_sending(view: &View, cause: Cause, began: Time, stalled: bool) -> S
 
 fn can_send(view: &View) -> bool {
     // One that is silent or unheard just now may be back in time.
-    let may_be_loaded = |state: &NodeState| {
-        let is_pausing = state.server.state == ServerState::Silent && state.unloaded_s.is_none();
-        is_prospect(state) && (state.server.is_loaded_shadow() || is_pausing)
-    };
+    let may_be_loaded =
+        |state: &NodeState| is_prospect(state) && (state.server.is_loaded_shadow() || state.is_pausing());
     // After a master whose version was unread, no shadow counts as fit, whatever it is sent.
     let could_follow = view.freshness.history().tail != Tail::Unread
         && view.peers.iter().filter_map(|peer| peer.state_within(view.now, SENDING_LIMIT)).any(may_be_loaded);

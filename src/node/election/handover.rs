@@ -214,7 +214,7 @@ impl Handover {
         let is_pausing = |state: &NodeState| {
             let has_time = (state.server.busy && self.flush_method().is_none())
                 || view.now < self.entered + view.timing().stall_limit();
-            state.server.state == ServerState::Silent && state.unloaded_s.is_none() && has_time
+            state.is_pausing() && has_time
         };
         let successor_pauses = || prospects(view, self.target).any(|(_, state)| is_pausing(state));
         match self.phase {
