@@ -1,6 +1,6 @@
 //! What helpers print, for the side that prints it and the side that reads it.
 
-use crate::node::{Loading, Server, ServerState};
+use crate::node::{Disk, Loading, Server, ServerState};
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
 pub const WATCH_GREETING: &str = "watching 1";
@@ -8,6 +8,13 @@ pub const WATCH_GREETING: &str = "watching 1";
 pub const ALERT_GREETING: &str = "watching 1 alert";
 const ROLES: [(&str, ServerState); 3] =
     [("master", ServerState::Master), ("shadow", ServerState::Shadow), ("disconnected", ServerState::Disconnected)];
+const DISKS: [(&str, Disk); 5] = [
+    ("low", Disk::Low),
+    ("full", Disk::Full),
+    ("read-only", Disk::ReadOnly),
+    ("gone", Disk::Gone),
+    ("hanging", Disk::Hanging),
+];
 const MAX_FIRST_LINES: usize = 4;
 
 /// The output of a verb that answers with one word, taken in line by line and kept small.
@@ -131,6 +138,8 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
         words.extend(admission.chunkservers_back_ms.map(|millis| format!("chunkservers-back-ms={millis}")));
         words.extend(admission.refuses_clients.then(|| "refuses-clients".to_owned()));
     }
+    words.extend(DISKS.iter().find(|(_, disk)| Some(*disk) == server.disk).map(|(name, _)| format!("disk={name}")));
+    words.extend(server.software.map(|[major, minor, patch]| format!("software={major}.{minor}.{patch}")));
     words.extend(ask.map(|ask| format!("ask={ask}")));
     words.join(" ")
 }
@@ -152,6 +161,11 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
                 let percent = percent.parse().ok().filter(|&percent| percent <= 100);
                 server.loading = Some(Loading { downloading: word == "downloading", percent });
             }
+            ("disk", name) => server.disk = DISKS.iter().find(|(known, _)| *known == name).map(|(_, disk)| *disk),
+            ("software", release) => {
+                let parts: Option<Vec<u16>> = release.split('.').map(|part| part.parse().ok()).collect();
+                server.software = parts.and_then(|parts| parts.try_into().ok());
+            }
             ("busy", _) => server.busy = true,
             ("unknown-sessions", count) => server.unknown_sessions = Some(count.parse().ok()?),
             ("chunkservers", count) => server.admission.get_or_insert_default().chunkservers = count.parse().ok()?,
@@ -165,11 +179,13 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             _ => {}
         }
     }
-    let Server { version, loading, busy, .. } = server;
+    let Server { version, loading, busy, disk, .. } = server;
     match health {
         "alive" => Some((server, ask)),
-        "dead" => Some((Server { state: ServerState::Dead, version, ..Server::default() }, ask)),
-        "silent" => Some((Server { state: ServerState::Silent, version, loading, busy, ..Server::default() }, ask)),
+        "dead" => Some((Server { state: ServerState::Dead, version, disk, ..Server::default() }, ask)),
+        "silent" => {
+            Some((Server { state: ServerState::Silent, version, loading, busy, disk, ..Server::default() }, ask))
+        }
         _ => None,
     }
 }

@@ -165,6 +165,7 @@ impl Config {
             hang_timeout: s.uraft_hang_timeout.span_unless_zero(),
             check_period: s.local_master_check_period.span(),
             address_check_period: s.uraft_floating_ip_check_period.span_unless_zero(),
+            failback_delay: s.uraft_failback_delay.span_unless_zero(),
         }
     }
 
@@ -181,7 +182,12 @@ impl Config {
     /// The programs that the daemon will run, each with its setting.
     pub fn programs(&self) -> impl Iterator<Item = (&str, &str)> {
         let helper = (self.kind() == Kind::Metadata).then_some(("URAFT_HELPER", self.settings.uraft_helper.0.as_str()));
-        helper.into_iter().chain(self.notify_program().map(|program| ("URAFT_NOTIFY", program)))
+        let notify = self.notify_program().map(|program| ("URAFT_NOTIFY", program));
+        helper.into_iter().chain(notify).chain(self.health_check().map(|program| ("URAFT_HEALTH_CHECK", program)))
+    }
+
+    pub fn health_check(&self) -> Option<&str> {
+        self.settings.uraft_health_check.get().filter(|&program| program != "none" && self.kind() != Kind::Elector)
     }
 
     pub fn notify_program(&self) -> Option<&str> {

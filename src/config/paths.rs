@@ -5,7 +5,7 @@ use super::value::Text;
 use std::path::Path;
 
 const FOLDER_KEYS: [&str; 3] = ["URAFT_STATE_DIR", "URAFT_RUN_DIR", "URAFT_KEY_FILE"];
-const PROGRAM_KEYS: [&str; 2] = ["URAFT_HELPER", "URAFT_NOTIFY"];
+const PROGRAM_KEYS: [&str; 3] = ["URAFT_HELPER", "URAFT_NOTIFY", "URAFT_HEALTH_CHECK"];
 const GROUPS_FOLDER: &str = "/etc/leil";
 
 /// Makes relative paths start at `folder`, since the daemon leaves its working directory.

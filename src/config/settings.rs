@@ -18,6 +18,7 @@ pub struct Settings {
     pub uraft_status_port: Port,
     pub uraft_elector_mode: Number<0, 1>,
     pub uraft_priority: Number<0, 1_000_000>,
+    pub uraft_failback_delay: MillisOrZero,
     pub election_timeout_min: Millis,
     pub election_timeout_max: Millis,
     pub heartbeat_period: Millis,
@@ -49,6 +50,7 @@ pub struct Settings {
     pub uraft_key_file: Text,
     pub uraft_http_address: Text,
     pub uraft_notify: Text,
+    pub uraft_health_check: Text,
 }
 
 impl Default for Settings {
@@ -61,6 +63,7 @@ impl Default for Settings {
             uraft_status_port: Number(9428),
             uraft_elector_mode: Number(0),
             uraft_priority: Number(100),
+            uraft_failback_delay: Number(0),
             election_timeout_min: Number(400),
             election_timeout_max: Number(600),
             heartbeat_period: Number(20),
@@ -91,6 +94,7 @@ impl Default for Settings {
             uraft_key_file: Text::default(),
             uraft_http_address: Text::default(),
             uraft_notify: Text::default(),
+            uraft_health_check: Text::default(),
         }
     }
 }

@@ -3,6 +3,7 @@
 use super::control::Control;
 use super::files::Files;
 use super::guard_supervisor::GuardSupervisor;
+use super::health_check::HealthChecker;
 use super::listener::Listener;
 use super::notifier::Notifier;
 use super::peers::Peers;
@@ -15,7 +16,7 @@ use super::tickles::Tickles;
 use super::timers::Timer;
 use super::verbs::{self, Call};
 use crate::guard::Report;
-use crate::node::{Input, Node, Outcome, Verb};
+use crate::node::{Finding, HealthCheck, Input, Node, Outcome, Verb};
 use crate::report::{self, Counters, summary};
 use crate::sys::child::Program;
 use crate::sys::notify::ServiceManager;
@@ -59,6 +60,7 @@ pub struct LoopState {
     pub verb: Option<(Verb, Call)>,
     pub probes: Probes,
     pub notifier: Notifier,
+    pub health_checker: HealthChecker,
     pub runners: Runners,
     pub tickles: Tickles,
     /// The guard has ended the hold with this number. The node is told once the commands of all `leil-uraftctl run`
@@ -82,6 +84,8 @@ impl Daemon {
         if let Some(helper) = &self.helper {
             self.state.probes.watch.start(&mut self.reactor, helper);
         }
+        self.report_health(Some(HealthCheck::Pending));
+        self.state.health_checker.restart(&mut self.reactor);
         self.carry_out();
         // Start-up ignored readiness events, and `mio` does not repeat them.
         for source in [Source::Names, Source::Http, Source::Signals] {
@@ -103,6 +107,7 @@ impl Daemon {
             }
         }
         self.state.probes.stop();
+        self.state.health_checker.stop();
         log::info!("exiting");
         Ok(())
     }
@@ -128,6 +133,7 @@ impl Daemon {
             }
             Source::Probe => self.state.probes.read(&mut self.reactor, &mut self.state.inputs),
             Source::Notify => self.state.notifier.read(),
+            Source::HealthCheck => self.state.health_checker.read(),
             Source::Names if self.resolved.names.advance(&mut self.reactor) => self.apply_config(),
             Source::Names => {}
             Source::Control => self.serve_control(),
@@ -159,6 +165,10 @@ impl Daemon {
                 }
             }
             Timer::Notify => self.state.notifier.timer_expired(&mut self.reactor),
+            Timer::HealthCheck => {
+                let result = self.state.health_checker.timer_expired(&mut self.reactor, &self.resolved.config);
+                self.report_health(result);
+            }
             Timer::Names => self.reactor.revisit(Source::Names),
             Timer::Connections => {
                 self.reactor.revisit(Source::Status);
@@ -263,10 +273,18 @@ impl Daemon {
         }
         state.notifier.child_ended(reactor, pid, exit);
         state.tickles.child_ended(pid, exit);
+        let health = state.health_checker.child_ended(reactor, pid, exit);
         if let Some(result) = state.reloader.child_ended(pid, exit) {
             self.finish_reload(result);
         }
+        self.report_health(health);
         self.advance_reload();
+    }
+
+    fn report_health(&mut self, result: Option<HealthCheck>) {
+        if let Some(result) = result {
+            self.node.handle_finding(sys::now(), Finding::HealthCheck(result));
+        }
     }
 
     fn housekeeping(&mut self) {

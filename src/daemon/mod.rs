@@ -6,6 +6,7 @@ mod detach;
 mod event_loop;
 mod files;
 mod guard_supervisor;
+mod health_check;
 mod listener;
 mod names;
 mod notifier;

@@ -21,6 +21,7 @@ pub enum Source {
     Verb,
     Probe,
     Notify,
+    HealthCheck,
     Names,
     Control,
     Status,
@@ -29,9 +30,9 @@ pub enum Source {
 }
 
 /// In order of urgency.
-const SOURCES: [Source; 11] = {
+const SOURCES: [Source; 12] = {
     use Source::*;
-    [Guard, Peers, Signals, Verb, Probe, Notify, Names, Control, Status, Http, Tickles]
+    [Guard, Peers, Signals, Verb, Probe, Notify, HealthCheck, Names, Control, Status, Http, Tickles]
 };
 
 pub struct Reactor {

@@ -41,13 +41,16 @@ impl ResolvedConfig {
             }
             members.push(Member { host: node.host.clone(), id: id.filter(|_| !doubled) });
         }
+        let floating = &self.config.floating;
+        let resolved: Option<Vec<_>> = floating.iter().map(|floating| self.names.get(&floating.host)).collect();
         Params {
             me: self.me,
             name: settings.uraft_node_name.get().unwrap_or(&members[self.id].host).to_owned(),
             members,
             kind: self.config.kind(),
             priority: settings.uraft_priority.0 as u32,
-            floating_ips: self.config.floating.iter().map(|floating| floating.host.clone()).collect(),
+            floating_ips: floating.iter().map(|floating| floating.host.clone()).collect(),
+            resolved_floating_ips: resolved.filter(|ips| !ips.is_empty() || self.config.kind() != Kind::Elector),
             speaks_legacy: !self.has_keys,
             refreshes_sessions: settings.uraft_session_refresh.0 == 1,
             timing: self.config.timing(),

@@ -14,6 +14,7 @@ pub enum Timer {
     Probe,
     Watch,
     Notify,
+    HealthCheck,
     Names,
     Connections,
     Runners,

@@ -1,5 +1,6 @@
 //! A node's decisions and observations, each with its reason. `report` has the words.
 
+use super::fitness::{Defect, Diagnosis};
 use super::history::Cause;
 use super::member_list::Change;
 use super::obstacle::{Obstacle, Reason, Refusal};
@@ -7,6 +8,7 @@ use super::output::Verb;
 use super::params::NodeId;
 use super::request::{AdminError, Progress};
 use super::status::{Admission, ServerState};
+use std::net::IpAddr;
 use std::time::Duration;
 
 /// A member by its place in the list, or any other node by its address.
@@ -39,6 +41,9 @@ pub enum Event {
     LeaderSilent { leader: NodeName, silence: Duration },
     LeaderSteppedDown { leader: NodeName, cause: Cause },
     Blocked(Reason),
+    Degraded(Diagnosis),
+    Recovered(Defect),
+    DiskLow,
 
     // The data.
     ChangesLost { count: u64, exact: bool, excuse: Excuse },
@@ -121,9 +126,10 @@ pub enum Recovery {
 }
 
 /// Where a peer's configuration is at odds with this node's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Disagreement {
     MemberList,
+    FloatingIps { theirs: Vec<IpAddr>, ours: Vec<IpAddr> },
     Timing { key: &'static str, theirs: u32, ours: u32 },
     PromiseTooShort,
     SameName,

@@ -40,6 +40,9 @@ pub enum Cause {
     Switchover,
     Drain,
     PromoteCommand,
+    Degraded,
+    CutOff,
+    Failback,
 }
 
 impl Cause {
@@ -48,8 +51,9 @@ impl Cause {
         use Cause::*;
         match self {
             ServerDied | ServerHung | ServerNotMaster | PromotionFailed | AddressFailed => false,
-            NoCarrier | NoGuard => true,
+            NoCarrier | NoGuard | CutOff => true,
             Start | LeaderSilent | QuorumLost | Shutdown | Switchover | Drain | PromoteCommand => true,
+            Degraded | Failback => true,
         }
     }
 }
@@ -63,6 +67,16 @@ pub struct Takeover {
     pub lost: u64,
     /// That master's final version was known, so no more than `lost` are gone.
     pub exact: bool,
+    /// The last node whose server was master.
+    pub from: Option<NodeId>,
+    /// From when that master was last seen at work until this one served. Unknown after a cold start.
+    pub outage_ms: Option<u32>,
+}
+
+impl Takeover {
+    pub fn new(leader: NodeId, cause: Cause, unix_time: u64) -> Takeover {
+        Takeover { leader, cause, unix_time, lost: 0, exact: false, from: None, outage_ms: None }
+    }
 }
 
 /// What is known of the master's last changes.
@@ -187,7 +201,7 @@ mod tests {
 
     fn fork(history: &History, term: u64, former: u64, version: u64, served: bool) -> History {
         let leader = "127.0.0.1:1".parse().unwrap();
-        let takeover = Takeover { leader, cause: Cause::Start, unix_time: 0, lost: 0, exact: false };
+        let takeover = Takeover::new(leader, Cause::Start, 0);
         History { served, ..history.fork(timeline(term), timeline(former), version, takeover) }
     }
 

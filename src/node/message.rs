@@ -1,5 +1,6 @@
 //! What nodes tell each other. `wire` has the formats.
 
+use super::fitness::{ClientLink, Defects, Reach};
 use super::history::{Cause, History, Timeline};
 use super::member_list::{Change, ConfigProgress, MemberList};
 use super::obstacle::{Obstacle, Refusal};
@@ -7,6 +8,7 @@ use super::params::{Kind, NodeId};
 use super::request::{AdminRequest, ClusterFlags, Progress};
 use super::status::{Server, ServerState};
 use crate::time::Time;
+use std::net::IpAddr;
 
 /// Random, and new at each start of a daemon. Terms aren't stored, so it takes both to identify a candidacy.
 pub type Incarnation = u64;
@@ -105,6 +107,12 @@ pub struct NodeState {
     /// The timeline that its copy is on.
     pub timeline: Timeline,
     pub obstacle: Option<Obstacle>,
+    pub defects: Defects,
+    /// Those that it has, or had lately. `None` until its checks have run, and from 0.1.0.
+    pub suspected: Option<Defects>,
+    pub reach: Option<Reach>,
+    /// The age of the oldest change that its shadow lacks.
+    pub lag_s: Option<u32>,
     pub readiness: Readiness,
     /// It has heard a leader since it started, or has waited out `URAFT_STARTUP_WAIT`.
     pub past_cold_start: bool,
@@ -182,7 +190,7 @@ impl Readiness {
 }
 
 /// What changes seldom, sent once a second.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerConfig {
     pub name: String,
     /// A digest of its file's member list, once every name in it has resolved.
@@ -195,6 +203,13 @@ pub struct PeerConfig {
     pub flags: ClusterFlags,
     /// The serial of the flags that are on its disk. 0.1.0 doesn't say.
     pub flags_stored: Option<u64>,
+    pub floating_ips: Option<Vec<IpAddr>>,
+    pub client_link: Option<ClientLink>,
+    /// Why its health check fails.
+    pub check_message: Option<String>,
+    /// The releases of its daemon and of its server.
+    pub software: Option<String>,
+    pub server_software: Option<[u16; 3]>,
 }
 
 /// The frame of upstream's daemon.

@@ -9,6 +9,7 @@
 
 mod election;
 mod event;
+mod fitness;
 mod history;
 mod invariants;
 mod member_list;
@@ -25,6 +26,7 @@ mod timers;
 
 pub use election::{Lease, LeaseBook, Peer, Reconfig, Role, View, usable_part};
 pub use event::*;
+pub use fitness::{ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Reach};
 pub use history::{Ancestor, Cause, History, Tail, Takeover, Timeline};
 pub use invariants::Invariant;
 pub use member_list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
@@ -87,6 +89,10 @@ impl Node {
 
     pub fn handle_input(&mut self, now: Time, input: Input) {
         self.step(now, |node| node.service.receive(&mut node.cx, input));
+    }
+
+    pub fn handle_finding(&mut self, now: Time, finding: Finding) {
+        self.step(now, |node| node.election.record_finding(finding));
     }
 
     /// New settings or newly resolved names. `me` and `kind` must stay as they were.

@@ -2,6 +2,7 @@
 
 use super::event::NodeRef;
 use super::params::NodeId;
+use std::net::IpAddr;
 
 /// Why a node is unfit to lead. It tells its peers, who then count it out.
 ///
@@ -33,6 +34,10 @@ pub enum Obstacle {
     },
     /// Nobody knows how far the last master came.
     LagUnknown,
+    /// From the clients' network, while a node that is not could lead.
+    CutOff,
+    /// Its file lacks this one, which the cluster has.
+    OtherFloatingIp(IpAddr),
 }
 
 /// Why a node denies a pre-vote, a vote or a heartbeat its backing.

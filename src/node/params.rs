@@ -1,7 +1,7 @@
 //! What a node is told about itself and its cluster.
 
 use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 /// A member is known by its UDP address. Its index in the list, which operators call its id, is only for show.
@@ -42,6 +42,8 @@ pub struct Params {
     pub kind: Kind,
     pub priority: u32,
     pub floating_ips: Vec<String>,
+    /// `None` until all have resolved, and on an elector that has none.
+    pub resolved_floating_ips: Option<Vec<IpAddr>>,
     /// Whether peers may run upstream's daemon.
     pub speaks_legacy: bool,
     /// Whether this node, as leader, restarts a shadow unasked so that it knows every session.
@@ -64,6 +66,7 @@ pub struct Timing {
     pub hang_timeout: Option<Duration>,
     pub check_period: Duration,
     pub address_check_period: Option<Duration>,
+    pub failback_delay: Option<Duration>,
 }
 
 /// The part of a promise that is set aside for the fence.

@@ -1,5 +1,6 @@
 //! The states that `election` and `service` show each other. Neither sees more of the other.
 
+use super::fitness::Disk;
 use super::history::{Cause, Timeline};
 use super::obstacle::Obstacle;
 use crate::time::Time;
@@ -126,6 +127,9 @@ pub struct Server {
     pub loading: Option<Loading>,
     /// It is silent, or its version is still unknown, but the work that holds it up is seen to advance.
     pub busy: bool,
+    pub disk: Option<Disk>,
+    /// Its release, as major, minor and patch. Peers hear of it in `PeerConfig`.
+    pub software: Option<[u16; 3]>,
 }
 
 /// How far a server has come in taking in the metadata.
@@ -137,6 +141,16 @@ pub struct Loading {
 }
 
 impl Server {
+    /// It runs, but has yet to take in the metadata.
+    pub fn is_unloaded(&self) -> bool {
+        self.on_disk || self.loading.is_some()
+    }
+
+    /// It is taking the metadata in, and not just waiting for a master.
+    pub fn is_loading(&self) -> bool {
+        self.loading.is_some() || (self.on_disk && self.state == ServerState::Shadow)
+    }
+
     pub fn is_loaded_shadow(&self) -> bool {
         self.state.is_shadow() && !self.on_disk
     }

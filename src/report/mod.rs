@@ -10,7 +10,7 @@ mod words;
 
 pub use http::{Parsed, parse_request, respond};
 pub use metrics::{Counters, metrics};
-pub use snapshot::{Failover, NodeStatus, Protocol, Role, Snapshot};
+pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
 pub use table::{table, with_progress};

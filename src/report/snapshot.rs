@@ -1,6 +1,6 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
-use crate::node::{Admission, Kind, Loading, NodeId, ServerState};
+use crate::node::{Admission, Defect, Disk, Fitness, Kind, Loading, NodeId, ServerState};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -123,7 +123,19 @@ pub struct NodeStatus {
     /// Mounts that would lose their session and their locks if it took over.
     #[serde(default)]
     pub unknown_sessions: Option<u32>,
+    #[serde(default)]
+    pub fitness: Fitness,
     pub cannot_lead: Option<String>,
+    #[serde(default)]
+    pub degraded: Vec<Degradation>,
+    #[serde(default)]
+    pub disk: Option<Disk>,
+    /// It doesn't lead, and could do so at once. While there is a master, its shadow must be connected and keeping up.
+    #[serde(default)]
+    pub could_take_over: bool,
+    /// The age of the oldest change that its shadow lacks.
+    #[serde(default)]
+    pub lag_s: Option<u32>,
     pub drained: bool,
     #[serde(rename = "orders_serial")]
     pub flags_serial: Option<u64>,
@@ -132,6 +144,12 @@ pub struct NodeStatus {
     pub flags_stored: Option<u64>,
     pub granted_vote: bool,
     pub answered_in_term: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Degradation {
+    pub check: Defect,
+    pub why: String,
 }
 
 impl NodeStatus {

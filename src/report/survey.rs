@@ -1,8 +1,11 @@
 //! Makes a [`Snapshot`] of what a node knows.
 
-use super::snapshot::{Failover, NodeStatus, Protocol, Role, Snapshot};
+use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::UNREAD_MASTER;
-use crate::node::{self, ConfigVersion, Kind, Member, NodeId, NodeState, Obstacle, Peer, Tail, Timeline, View};
+use crate::node::{
+    self, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Tail, Timeline,
+    View,
+};
 use crate::time::{micros, millis};
 
 pub fn snapshot(view: &View) -> Snapshot {
@@ -70,8 +73,7 @@ pub fn snapshot(view: &View) -> Snapshot {
 
 fn failures_survivable(members: &[NodeStatus], leader: Option<usize>, quorum: usize) -> Option<usize> {
     let reachable = || members.iter().enumerate().filter(|(_, node)| node.reachable);
-    let is_ready = |node: &NodeStatus| node.cannot_lead.is_none() && (node.unloaded_s.is_none() || leader.is_none());
-    let able = reachable().filter(|(index, node)| is_ready(node) || Some(*index) == leader).count();
+    let able = reachable().filter(|(index, node)| node.could_take_over || Some(*index) == leader).count();
     reachable().count().checked_sub(quorum).min(able.checked_sub(1))
 }
 
@@ -82,6 +84,12 @@ fn warnings(view: &View) -> Vec<String> {
         warnings.extend(
             view.disagreements(peer).iter().map(|disagreement| format!("{} {disagreement}", view.name(peer.id()))),
         );
+    }
+    let reachable = view.peers.iter().filter(|peer| view.is_reachable(peer));
+    for (node, state) in reachable.filter_map(|peer| Some((peer.id(), peer.state()?))).chain([(view.me(), view.own)]) {
+        if state.server.disk == Some(Disk::Low) {
+            warnings.push(format!("{}: {}", view.name(node), Disk::Low));
+        }
     }
     let unresolved = membership.members().iter().filter(|member| member.id.is_none());
     warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
@@ -153,6 +161,9 @@ fn peer_status(view: &View, peer: &Peer) -> NodeStatus {
         version: peer.version(),
         reachable,
         last_contact_ms: peer.heard_at().map(|at| millis(view.now.since(at))),
+        fitness: if reachable { told.fitness } else { Fitness::Unfit },
+        degraded: if reachable { told.degraded } else { Vec::new() },
+        could_take_over: reachable && told.could_take_over,
         cannot_lead: if reachable { told.cannot_lead } else { Some("it is out of reach".into()) },
         flags_serial: peer.config().map(|config| config.flags.serial),
         flags_stored: peer.config().and_then(|config| config.flags_stored),
@@ -169,7 +180,23 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         || view.admits(node, state) == Err(Obstacle::LagUnknown);
     let common_version = state.server.version.and_then(|version| history.common_version(state.timeline, version));
     let below_floor = common_version.filter(|_| !is_unknown).map(|has| view.freshness.floor().saturating_sub(has));
+    let check_message = match view.peers.get(node) {
+        Some(peer) => peer.config().and_then(|config| config.check_message.as_deref()),
+        None => view.checks.check_message(),
+    };
+    let degradation = |defect| {
+        let diagnosis = Diagnosis { defect, disk: state.server.disk, check_message: check_message.map(str::to_owned) };
+        Degradation { check: defect, why: diagnosis.to_string() }
+    };
     NodeStatus {
+        fitness: Fitness::of(state.obstacle, state.defects),
+        degraded: state.defects.iter().map(degradation).collect(),
+        disk: state.server.disk,
+        could_take_over: match view.leader() {
+            Some(leader) => leader != node && view.is_standby(node, state),
+            None => state.obstacle.is_none(),
+        },
+        lag_s: state.lag_s,
         kind: Some(state.kind),
         protocol: Some(Protocol::Native),
         server: state.server.state,

@@ -20,6 +20,9 @@ pub fn table(snapshot: &Snapshot) -> String {
     for row in &rows {
         lines.push(row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column))).collect());
     }
+    for node in &snapshot.nodes {
+        lines.extend(node.degraded.iter().map(|degraded| format!("Degraded: {}: {}", node.name, degraded.why)));
+    }
     lines.extend(snapshot.warnings.iter().map(|warning| format!("Warning: {warning}")));
     lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()
 }

@@ -13,12 +13,14 @@ use super::fields::Fields;
 use super::v1;
 use crate::node::{self, Body, History, LeaseReply, Message, PersistentState};
 use serde::{Deserialize, Serialize};
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 #[derive(Serialize, Deserialize)]
 pub enum Obstacle {
     LagUnknown,
     NoGuard,
+    CutOff,
+    OtherFloatingIp(IpAddr),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +32,9 @@ pub enum Refusal {
 #[derive(Serialize, Deserialize)]
 pub enum Cause {
     NoGuard,
+    Degraded,
+    CutOff,
+    Failback,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +81,28 @@ pub struct Loading {
     pub percent: Option<u8>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub enum Disk {
+    Low,
+    Full,
+    ReadOnly,
+    Gone,
+    Hanging,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reach {
+    Nobody,
+    OtherHosts,
+    Members,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClientLink {
+    pub mac: [u8; 6],
+    pub address: Option<IpAddr>,
+}
+
 /// In order of need: a frame that is full leaves out the last.
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(6, "state_lost", &mut message.state.state_lost);
@@ -117,10 +144,26 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(22, "busy", &mut message.state.server.busy);
     fields.value(23, "unloaded_s", &mut message.state.unloaded_s);
     fields.value(24, "loading", &mut message.state.server.loading);
+    fields.value(25, "defects", &mut message.state.defects.0);
+    fields.value(26, "suspected", &mut message.state.suspected);
+    fields.value(27, "reach", &mut message.state.reach);
+    fields.value(28, "disk", &mut message.state.server.disk);
+    fields.value(29, "lag_s", &mut message.state.lag_s);
+    if let Some(sent) = &mut message.history {
+        takeover_details(sent, fields);
+    }
+    if let Body::Hello(config) = &mut message.body {
+        fields.value(33, "floating_ips", &mut config.floating_ips);
+        fields.value(34, "client_link", &mut config.client_link);
+        fields.value(35, "software", &mut config.software);
+        fields.value(36, "server_software", &mut config.server_software);
+        fields.value(37, "check_message", &mut config.check_message);
+    }
 }
 
 pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     history(&mut state.history, fields);
+    takeover_details(&mut state.history, fields);
     fields.value(14, "newest", &mut state.newest);
     fields.value(15, "timeline_lost", &mut state.timeline_lost);
 }
@@ -131,5 +174,12 @@ fn history(history: &mut History, fields: &mut impl Fields) {
     if let Some(takeover) = &mut history.takeover {
         fields.value(11, "takeover_exact", &mut takeover.exact);
         fields.variant(5, "takeover_cause", &mut takeover.cause);
+    }
+}
+
+fn takeover_details(history: &mut History, fields: &mut impl Fields) {
+    if let Some(takeover) = &mut history.takeover {
+        fields.value(31, "takeover_from", &mut takeover.from);
+        fields.value(32, "takeover_outage_ms", &mut takeover.outage_ms);
     }
 }

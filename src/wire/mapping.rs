@@ -12,17 +12,17 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, busy }
+    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, busy, disk, software }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
-    v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact }
+    v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact, from, outage_ms }
     v1::Release = node::Release { term, cause, successor }
     v1::LeaseRequest = node::LeaseRequest { incarnation, term, sent }
     v1::LeaseReply = node::LeaseReply { request, promise_ms }
     v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags }
-        + { flags_stored }
+        + { flags_stored, floating_ips, client_link, check_message, software, server_software }
     v1::ClusterFlags = node::ClusterFlags { serial, paused, drained }
     v1::MemberList = node::MemberList { stamp = version, members, former, outdated }
     v1::ConfigVersion = node::ConfigVersion { era, ballot, version = changes }
@@ -35,7 +35,20 @@ structs! {
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
     later::RefreshOrder = node::RefreshOrder { node, began }
     later::Loading = node::Loading { downloading, percent }
+    later::ClientLink = node::ClientLink { mac, address }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
+}
+
+impl Convert for node::Defects {
+    type Wire = u8;
+
+    fn to_wire(&self) -> u8 {
+        self.0
+    }
+
+    fn from_wire(bits: u8) -> Self {
+        Self(bits)
+    }
 }
 
 texts!(node::AdminStep, node::AdminError);
@@ -100,6 +113,8 @@ enums! {
     } + later::Obstacle {
         LagUnknown = LagUnknown => v1::Obstacle::OtherTimeline,
         NoGuard = NoGuard => v1::Obstacle::AddressStuck,
+        CutOff = CutOff => v1::Obstacle::NoCarrier,
+        OtherFloatingIp(ip) = OtherFloatingIp => v1::Obstacle::NoCarrier,
     }
 
     v1::Refusal = node::Refusal {
@@ -134,6 +149,23 @@ enums! {
         Forced = PromoteCommand,
     } + later::Cause {
         NoGuard = NoGuard => v1::Cause::AddressFailed,
+        Degraded = Degraded => v1::Cause::Drain,
+        CutOff = CutOff => v1::Cause::NoCarrier,
+        Failback = Failback => v1::Cause::Switchover,
+    }
+
+    later::Disk = node::Disk {
+        Low = Low,
+        Full = Full,
+        ReadOnly = ReadOnly,
+        Gone = Gone,
+        Hanging = Hanging,
+    }
+
+    later::Reach = node::Reach {
+        Nobody = Nobody,
+        OtherHosts = OtherHosts,
+        Members = Members,
     }
 
     later::Tail = node::Tail {

@@ -61,13 +61,7 @@ pub fn message(body: Body) -> Message {
         past_cold_start: true,
         ignores_floor: false,
         promise_is_binding: false,
-        state_lost: false,
-        timeline_lost: false,
-        fencing: false,
-        address_missing: false,
-        unloaded_s: None,
-        refresh: None,
-        refreshed: None,
+        ..NodeState::default()
     };
     let history = Some(History { term: 3, timeline, served: true, floor: 300, ..History::default() });
     Message {
@@ -185,7 +179,7 @@ fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize 
         election_max_ms: u32::MAX,
         heartbeat_ms: u32::MAX,
         flags: ClusterFlags { serial: count, paused: true, drained: vec![member; members] },
-        flags_stored: None,
+        ..PeerConfig::default()
     };
     let mut longest =
         Message { incarnation: u64::MAX, term: count, list_held: mark, list_stored: mark, ..message(Body::Update) };
@@ -200,13 +194,7 @@ fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize 
         served: true,
         floor: u64::MAX,
         ancestors: [Some(Ancestor { timeline, common_version: u64::MAX, served: true }); 4],
-        takeover: Some(Takeover {
-            leader: member,
-            cause: Cause::Start,
-            unix_time: u64::MAX,
-            lost: u64::MAX,
-            exact: false,
-        }),
+        takeover: Some(Takeover { lost: u64::MAX, ..Takeover::new(member, Cause::Start, u64::MAX) }),
         ..History::default()
     });
     let mut wire = wire(2, 0x11, None);

@@ -90,6 +90,7 @@ pub fn frames(mut bytes: &[u8]) {
         kind,
         priority: 1,
         floating_ips: Vec::new(),
+        resolved_floating_ips: None,
         refreshes_sessions: true,
         speaks_legacy: true,
         timing,

@@ -42,7 +42,7 @@ fn history(cause: Cause) -> History {
         served: true,
         floor: 300,
         ancestors: [ancestor(2, false), ancestor(1, true), None, None],
-        takeover: Some(Takeover { leader: member(1), cause, unix_time: 1_798_700_000, lost: 2, exact: false }),
+        takeover: Some(Takeover { lost: 2, ..Takeover::new(member(1), cause, 1_798_700_000) }),
         ..History::default()
     }
 }
@@ -70,7 +70,7 @@ fn bodies() -> Vec<Body> {
         election_max_ms: 600,
         heartbeat_ms: 20,
         flags: flags(),
-        flags_stored: None,
+        ..PeerConfig::default()
     };
     let mut bodies = vec![
         Body::Update,
@@ -162,13 +162,7 @@ pub fn messages() -> Vec<Message> {
             past_cold_start: bit(2),
             ignores_floor: bit(3),
             promise_is_binding: bit(4),
-            state_lost: false,
-            timeline_lost: false,
-            fencing: false,
-            address_missing: false,
-            unloaded_s: None,
-            refresh: None,
-            refreshed: None,
+            ..NodeState::default()
         };
         Message {
             incarnation: 0x0123_4567_89ab_cdef,

@@ -166,6 +166,7 @@ impl World {
             kind: setup.kind,
             priority: setup.priority,
             floating_ips: vec!["192.0.2.100".into()],
+            resolved_floating_ips: Some(vec![[192, 0, 2, 100].into()]),
             refreshes_sessions: true,
             speaks_legacy: true,
             timing: setup.timing,

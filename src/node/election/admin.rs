@@ -1,6 +1,6 @@
 //! The cluster's flags, and the operators' requests that this node carries out or passes on.
 
-use super::handover::Plan;
+use super::plan::Plan;
 use crate::node::history::Cause;
 use crate::node::params::{MAX_MEMBERS, NodeId};
 use crate::node::request::{AdminRequest, ClusterFlags, FlagChange, Progress};

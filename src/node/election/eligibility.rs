@@ -1,5 +1,6 @@
 //! May this node stand? It must be fit, have nothing to wait for, and know of no better node.
 
+use super::defects;
 use super::peers::Peer;
 use super::ranking::{self, rank};
 use super::role::{Leaderless, PreCandidate};
@@ -55,8 +56,10 @@ pub fn obstacle(view: &View) -> Option<Obstacle> {
         Some(Obstacle::AddressStuck)
     } else if view.own.kind == Kind::Metadata && view.own.version() == 0 && others_have_data() {
         Some(Obstacle::NoMetadata)
+    } else if let Some(ip) = defects::missing_floating_ip(view) {
+        Some(Obstacle::OtherFloatingIp(ip))
     } else {
-        None
+        defects::is_cut_off(view).then_some(Obstacle::CutOff)
     }
 }
 

@@ -1,6 +1,7 @@
 //! A node's parts in a plain situation, for the tables of cases in the unit tests.
 
 use super::admin::AdminRequests;
+use super::checks::Checks;
 use super::freshness::Freshness;
 use super::lease_book::LeaseBook;
 use super::legacy::LegacyPeers;
@@ -18,13 +19,14 @@ pub type Setup = fn(&mut Fixture);
 /// Node 0 of three. Node 2 led and has just vanished. Nodes 0 and 1 are ready, each at version 100.
 pub struct Fixture {
     pub now: Time,
-    params: Params,
+    pub params: Params,
     term: Term,
     role: Role,
     leases: LeaseBook,
     membership: Membership,
     pub peers: Peers,
     pub freshness: Freshness,
+    pub checks: Checks,
     admin: AdminRequests,
     pub legacy: LegacyPeers,
     pub service: ServiceStatus,
@@ -43,6 +45,7 @@ impl Fixture {
             kind: Kind::Metadata,
             priority: 100,
             floating_ips: Vec::new(),
+            resolved_floating_ips: None,
             refreshes_sessions: true,
             speaks_legacy: true,
             timing,
@@ -58,6 +61,7 @@ impl Fixture {
             membership: Membership::new(node(0), params.members.clone(), &stored),
             peers: Peers::default(),
             freshness: Freshness::new(at(0), &params, &stored),
+            checks: Checks::default(),
             admin: AdminRequests::new(ClusterFlags::default()),
             legacy: LegacyPeers::new(at(0), &params, 0),
             service: ServiceStatus { read_at: Some(now), ..service(100) },
@@ -88,6 +92,7 @@ impl Fixture {
             membership: &self.membership,
             peers: &self.peers,
             freshness: &self.freshness,
+            checks: &self.checks,
             admin: &self.admin,
             legacy: &self.legacy,
             service: &self.service,
@@ -142,7 +147,7 @@ pub fn timeline(term: u64) -> Timeline {
 /// Node 2's, which it began from the term before at `common_version`.
 pub fn history(term: u64, common_version: u64) -> History {
     let parent = Ancestor { timeline: timeline(term - 1), common_version, served: true };
-    let takeover = Takeover { leader: node(2), cause: Cause::Start, unix_time: 0, lost: 0, exact: false };
+    let takeover = Takeover::new(node(2), Cause::Start, 0);
     History {
         term,
         timeline: timeline(term),
@@ -195,5 +200,6 @@ pub fn timing() -> Timing {
         hang_timeout: Some(ms(30_000)),
         check_period: ms(250),
         address_check_period: None,
+        failback_delay: None,
     }
 }

@@ -11,7 +11,7 @@ use crate::node::params::{Kind, NodeId, Params};
 use crate::node::rule::{Rule, UnlessOff};
 use crate::node::status::ServiceStatus;
 use crate::node::stored::PersistentState;
-use crate::time::Time;
+use crate::time::{Time, short_millis};
 use std::time::Duration;
 
 pub struct Freshness {
@@ -177,7 +177,9 @@ impl Freshness {
             cx.event(Event::LossUnknown);
         }
         let lost = lost.saturating_add(self.history.lost_by_failed_promotions(own.timeline, own.version()));
-        let takeover = Takeover { leader: self.me, cause, unix_time: cx.wall_clock, lost, exact };
+        let from =
+            self.history.takeover.and_then(|last| if self.history.served { Some(last.leader) } else { last.from });
+        let takeover = Takeover { lost, exact, from, ..Takeover::new(self.me, cause, cx.wall_clock) };
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
         self.publish_floor();
         self.adopt(&self.history.fork(timeline, own.timeline, own.version(), takeover));
@@ -205,8 +207,11 @@ impl Freshness {
         self.history.floor = self.floor();
     }
 
-    pub fn mark_served(&mut self) {
+    pub fn mark_served(&mut self, outage: Option<Duration>) {
         self.history.served = true;
+        if let Some(takeover) = &mut self.history.takeover {
+            takeover.outage_ms = outage.map(short_millis);
+        }
     }
 
     pub fn set_tail(&mut self, tail: Tail) {

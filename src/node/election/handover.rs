@@ -4,11 +4,13 @@
 //! Both only say what the next [`Step`] is. `leading.rs` carries it out.
 
 use super::crash::{self, SENDING_LIMIT};
+use super::plan::plan;
 use super::role::LeaderState;
 use super::successor::{Wanted, best_follower, caught_up, fit_followers, prospects};
 use super::view::View;
 use crate::node::history::Cause;
 use crate::node::message::NodeState;
+use crate::node::obstacle::Obstacle;
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, Progress};
 use crate::node::rule::{Rule, UnlessOff};
@@ -20,15 +22,6 @@ use std::time::Duration;
 const CATCH_UP_LIMIT: Duration = ms(2000);
 /// Without `quick-stop`, each try may cut off the last changes, and a shutdown can't be refused.
 const MAX_SHUTDOWN_TRIES: u32 = 5;
-
-/// A handover that an operator has asked for, and that has yet to begin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Plan {
-    pub cause: Cause,
-    pub target: Option<NodeId>,
-    /// A successor that lacks sessions is to be restarted first.
-    pub refreshes: bool,
-}
 
 #[derive(Clone, Copy)]
 pub struct Handover {
@@ -62,7 +55,7 @@ pub enum Phase {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
     Wait,
-    /// With the target, if an operator has named one.
+    /// With the target, if only one node will do.
     Begin(Cause, Option<NodeId>, Phase),
     Enter(Phase),
     /// A shutdown goes on to flush although no shadow has caught up.
@@ -126,6 +119,8 @@ fn reason_to_leave(view: &View, leader: &LeaderState) -> Step {
         }
     } else if view.admin.is_paused() {
         Step::Wait
+    } else if view.own.obstacle == Some(Obstacle::CutOff) {
+        leave(view, Cause::CutOff, None, LastChanges::AtRisk)
     } else if promotion_should_give_way(view) {
         leave_unflushed(view, Cause::PromotionFailed, None)
     } else if let Some(plan) = plan(view, leader).filter(|&plan| !leader.refreshes.holds_up(view, plan)) {
@@ -133,17 +128,6 @@ fn reason_to_leave(view: &View, leader: &LeaderState) -> Step {
     } else {
         Step::Wait
     }
-}
-
-/// Any reason to move a working master without loss belongs here.
-pub fn plan(view: &View, leader: &LeaderState) -> Option<Plan> {
-    if leader.lease.is_none() || view.admin.is_paused() {
-        return None;
-    }
-    let drains = view.admin.is_drained(view.me())
-        && view.now >= leader.next_drain
-        && (!view.service.promoted || fit_followers(view).next().is_some());
-    view.admin.switchover().or(drains.then_some(Plan { cause: Cause::Drain, target: None, refreshes: true }))
 }
 
 pub fn promotion_should_give_way(view: &View) -> bool {

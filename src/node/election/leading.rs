@@ -1,6 +1,7 @@
 //! A leader's step: its lease, what it publishes of the data, any handover, and its heartbeat.
 
 use super::handover::{self, Departure, Handover, LastChanges, Phase, Step};
+use super::plan;
 use super::refresh::News;
 use super::{Election, legacy};
 use crate::node::event::{Event, Withdrawal};
@@ -16,8 +17,8 @@ use std::time::Duration;
 /// With this many heartbeats of its lease left, a leader can afford to read each reply one heartbeat late.
 const SPARE_HEARTBEATS: u32 = 10;
 /// Doubles with each try that cost the clients an outage, up to about five minutes.
-const DRAIN_RETRY: Duration = ms(5000);
-const MAX_DRAIN_DOUBLINGS: u32 = 6;
+const HANDOVER_RETRY: Duration = ms(5000);
+const MAX_RETRY_DOUBLINGS: u32 = 6;
 /// More than a handover has phases. The bound only keeps a bug from hanging the loop.
 const MAX_HANDOVER_STEPS: usize = 8;
 
@@ -29,6 +30,7 @@ impl Election {
         if self.role.lease().is_some() {
             self.publish_history(cx);
             self.advance_member_change(cx);
+            self.track_failback(cx.now);
             self.advance_refresh(cx);
         }
         self.advance_handover(cx);
@@ -138,8 +140,17 @@ impl Election {
             leader.version_seen_at = cx.now;
         }
         if (self.service.promoted || self.service.exposed) && !self.freshness.history().served {
-            self.freshness.mark_served();
+            self.freshness.mark_served(self.master_seen_at.map(|at| cx.now.since(at)));
             leader.next_heartbeat = cx.now;
+        }
+    }
+
+    fn track_failback(&mut self, now: Time) {
+        let known = self.role.as_leader().and_then(|leader| leader.failback);
+        let failback = plan::track_failback(&self.view(now), known);
+        if let Some(leader) = self.role.as_leader_mut().filter(|_| failback != known) {
+            leader.failback = failback;
+            leader.refreshes.expect_new_plan();
         }
     }
 
@@ -152,7 +163,7 @@ impl Election {
     pub(super) fn advance_refresh(&mut self, cx: &mut Context) {
         let Some(leader) = self.role.as_leader().filter(|leader| leader.handover.is_none()) else { return };
         let view = self.view(cx.now);
-        let plan = handover::plan(&view, leader);
+        let plan = plan::plan(&view, leader);
         let mut refreshes = leader.refreshes;
         let progress = match refreshes.advance(&view, plan) {
             None => None,
@@ -185,8 +196,8 @@ impl Election {
             self.admin.report(Progress::Working(AdminStep::CatchingUp));
         }
         leader.refreshes.cancel(cx.now);
-        if cause == Cause::Drain {
-            leader.next_drain = cx.now + DRAIN_RETRY * 2u32.pow(leader.missed_flushes.min(MAX_DRAIN_DOUBLINGS));
+        if cause != Cause::Switchover {
+            leader.next_try = cx.now + HANDOVER_RETRY * 2u32.pow(leader.missed_flushes.min(MAX_RETRY_DOUBLINGS));
         }
         leader.handover = Some(Handover::new(cx.now, cause, target, phase));
         leader.next_heartbeat = cx.now;

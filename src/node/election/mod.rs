@@ -2,14 +2,16 @@
 //!
 //! - **Parts** own state, with private fields, and know nothing of [`Election`]: `lease_book`, on which
 //!   "one master" rests; `term`; `peers`; `membership` with `reconfig`; `freshness` with `floor` and
-//!   `own_copy`; `admin`; `legacy`; `refresh`.
+//!   `own_copy`; `checks`; `lag`; `admin`; `legacy`; `refresh`.
 //! - **Decisions** are functions of a [`View`] of those parts: `eligibility`, `ranking`, `voting`, `successor`,
-//!   `crash`, `explain`. So are `handover` and `member_change`, which also keep how far one has come.
+//!   `defects`, `plan`, `crash`, `explain`. So are `handover` and `member_change`, which also keep how far one has come.
 //! - **Routing** is [`Election`]: a message or a timer in, a decision asked, the `role` changed, outputs out.
-//!   It is this file, `transitions`, `receive`, `leading` and `requests`.
+//!   It is this file, `own_state`, `transitions`, `receive`, `leading` and `requests`.
 
 mod admin;
+mod checks;
 mod crash;
+mod defects;
 mod eligibility;
 mod explain;
 #[cfg(test)]
@@ -17,13 +19,16 @@ pub(super) mod fixture;
 mod floor;
 mod freshness;
 mod handover;
+mod lag;
 mod leading;
 mod lease_book;
 mod legacy;
 mod member_change;
 mod membership;
 mod own_copy;
+mod own_state;
 mod peers;
+mod plan;
 mod ranking;
 mod receive;
 mod reconfig;
@@ -45,16 +50,18 @@ pub use view::View;
 use super::event::Event;
 use super::history::History;
 use super::member_list::MemberList;
-use super::message::{Body, Message, NodeState, Packet, Readiness, Release};
+use super::message::{Body, Message, NodeState, Packet, Release};
 use super::output::{Context, Output};
-use super::params::{HELLO_PERIOD, Kind, NodeId, Params};
+use super::params::{HELLO_PERIOD, NodeId, Params};
 use super::status::{DesiredRole, DesiredState, ServiceStatus};
 use super::stored::{PersistentState, RuntimeState, Unstored};
 use super::timers::{Timer, Timers};
 use crate::time::Time;
 use admin::AdminRequests;
+use checks::Checks;
 use explain::ReasonLog;
 use freshness::Freshness;
+use lag::Lag;
 use legacy::LegacyPeers;
 use membership::Membership;
 use peers::Peers;
@@ -74,6 +81,8 @@ pub struct Election {
     membership: Membership,
     peers: Peers,
     freshness: Freshness,
+    checks: Checks,
+    lag: Lag,
     admin: AdminRequests,
     legacy: LegacyPeers,
 
@@ -81,6 +90,8 @@ pub struct Election {
     /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
     own: NodeState,
     stopping: bool,
+    /// When a master was last known to be at work, on any node.
+    master_seen_at: Option<Time>,
     /// A leader without a lease steps down then. Nor is its server restarted earlier, while a successor is promoted.
     grace_end: Time,
     /// Why this node stepped down, to go with its release once the address is gone.
@@ -105,11 +116,14 @@ impl Election {
             membership: Membership::new(params.me, params.members.clone(), stored),
             peers: Peers::default(),
             freshness: Freshness::new(now, &params, stored),
+            checks: Checks::default(),
+            lag: Lag::default(),
             admin: AdminRequests::new(stored.flags.clone()),
             legacy: LegacyPeers::new(now, &params, incarnation),
             service: ServiceStatus::default(),
             own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,
+            master_seen_at: None,
             grace_end: Time::ZERO,
             pending_release: None,
             release: None,
@@ -134,6 +148,7 @@ impl Election {
             membership: &self.membership,
             peers: &self.peers,
             freshness: &self.freshness,
+            checks: &self.checks,
             admin: &self.admin,
             legacy: &self.legacy,
             service: &self.service,
@@ -147,6 +162,7 @@ impl Election {
         self.service = service;
         self.notice_silent_leader(cx);
         self.track_data(cx);
+        self.track_defects(cx);
         self.expire_requests(cx.now);
         self.refresh_own_state(cx.now);
 
@@ -165,67 +181,6 @@ impl Election {
             self.broadcast(Body::Hello(Box::new(self.view(cx.now).own_config())));
         }
         self.desired_state(cx.now)
-    }
-
-    fn track_data(&mut self, cx: &mut Context) {
-        let view = self.view(cx.now);
-        let (leader_version, has_leader) = (view.leader_version(), view.leader().is_some());
-        self.freshness.follow_own_copy(cx, &self.service, leader_version);
-        let own = NodeState { server: self.service.server, timeline: self.freshness.own_timeline(), ..self.own };
-        self.freshness.observe_copy(cx.now, &own, has_leader);
-        if let Some(version) = self.view(cx.now).crash_version() {
-            self.freshness.observe_crash(cx.now, version);
-        }
-        self.freshness.advance(cx.now);
-        if self.role.as_leader().is_none() {
-            self.freshness.tell_final_version(cx, &self.service);
-        }
-    }
-
-    fn refresh_own_state(&mut self, now: Time) {
-        let before = self.own;
-        self.own = NodeState {
-            priority: self.params.priority,
-            server: self.service.server,
-            timeline: self.freshness.own_timeline(),
-            promise_is_binding: now < self.leases.unreleasable_until(),
-            state_lost: self.freshness.state_is_lost(),
-            timeline_lost: self.freshness.timeline_is_lost(),
-            fencing: self.service.fencing,
-            address_missing: self.role.lease().is_some() && !self.service.address_in_place,
-            unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
-            refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
-            refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
-            ..before
-        };
-        // Each of these depends on those before it.
-        self.wait_out_cold_start(now);
-        self.own.ignores_floor = eligibility::ignores_floor(&self.view(now));
-        self.own.obstacle = eligibility::obstacle(&self.view(now));
-        self.own.readiness = eligibility::readiness(&self.view(now));
-
-        // The others hear of it at once if an election or a handover is waiting for it.
-        if let Some(leaderless) = self.role.leaderless_mut() {
-            leaderless.ready_since = self.own.contends().then(|| leaderless.ready_since.unwrap_or(now));
-            if self.own.readiness == Readiness::Ready && before.readiness != Readiness::Ready {
-                leaderless.next_call = now;
-            }
-        } else if let Some(follower) = self.role.as_follower().filter(|follower| follower.handover.is_some())
-            && self.own != before
-        {
-            self.outbox.push((follower.leader, Body::Update));
-        }
-    }
-
-    fn wait_out_cold_start(&mut self, now: Time) {
-        if self.own.past_cold_start {
-            return;
-        }
-        let counts =
-            self.own.kind == Kind::Metadata && eligibility::voters_present(&self.view(now)) >= self.membership.quorum();
-        let Some(leaderless) = self.role.leaderless_mut() else { return };
-        let majority_since = counts.then(|| *leaderless.majority_since.get_or_insert(now));
-        self.own.past_cold_start = eligibility::cold_start_is_over(&self.view(now), majority_since);
     }
 
     fn desired_state(&self, now: Time) -> DesiredState {

@@ -22,6 +22,7 @@ pub struct Peer {
 }
 
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "boxing would allocate on every heartbeat")]
 enum Heard {
     Native { incarnation: Incarnation, state: NodeState, list: ConfigVersion },
     Legacy { version: u64 },

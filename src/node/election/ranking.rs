@@ -20,6 +20,7 @@ pub struct Rank {
     named_successor: bool,
     still_master: bool,
     in_memory: bool,
+    suspected_defects: Reverse<u32>,
     unknown_sessions: Reverse<u32>,
     priority: u32,
     index: Reverse<Option<usize>>,
@@ -31,6 +32,13 @@ pub enum DataRank {
     CommonVersion(u64),
 }
 
+impl Rank {
+    /// For nodes that will all have caught up by the time that it matters.
+    pub fn without_data(self) -> Rank {
+        Rank { data: DataRank::CommonVersion(0), ..self }
+    }
+}
+
 pub fn rank(view: &View, node: NodeId, state: &NodeState) -> Rank {
     let unrelated = DataRank::OtherTimeline { term: state.timeline.term, version: state.version() };
     Rank {
@@ -38,6 +46,7 @@ pub fn rank(view: &View, node: NodeId, state: &NodeState) -> Rank {
         named_successor: view.successor() == Some(node),
         still_master: state.server.state == ServerState::Master && view.freshness.history().leader() == Some(node),
         in_memory: !state.server.on_disk,
+        suspected_defects: Reverse(state.suspected.unwrap_or_default().count()),
         unknown_sessions: Reverse(state.unknown_sessions()),
         priority: state.priority,
         index: Reverse(view.membership.index_of(node)),

@@ -4,9 +4,10 @@
 //! new session, and can no longer release its locks. The leader gives the orders, so that only one
 //! shadow is ever away.
 
-use super::handover::Plan;
-use super::successor::fit_followers;
+use super::plan::Plan;
+use super::successor::standbys;
 use super::view::View;
+use crate::node::fitness::Defect;
 use crate::node::message::{NodeState, RefreshOrder};
 use crate::node::obstacle::Obstacle;
 use crate::node::params::NodeId;
@@ -100,10 +101,10 @@ impl Refreshes {
 
     /// The likely successor, unless one that may be chosen knows every session.
     fn due_before<'a>(&self, view: &View<'a>, plan: Plan) -> Option<(NodeId, &'a NodeState)> {
-        let eligible = || following(view).filter(|&(node, _)| plan.target.is_none_or(|target| target == node));
+        let eligible = || standbys(view).filter(|&(node, _)| plan.target.is_none_or(|target| target == node));
         let is_due = plan.refreshes
             && !self.plan_is_served
-            && master_answers(view)
+            && master_can_send(view)
             && eligible().all(|(_, state)| state.unknown_sessions() > 0);
         eligible().max_by_key(|&(node, state)| preference(view, node, state)).filter(|_| is_due)
     }
@@ -118,7 +119,7 @@ impl Refresh {
             return News::Failed(node);
         };
         let has_reloaded = state.refreshed == Some(self.order.began);
-        if has_reloaded && following(view).any(|(follower, _)| follower == node) {
+        if has_reloaded && standbys(view).any(|(follower, _)| follower == node) {
             return News::Done(node, view.now.since(self.order.began));
         }
         if is_restarting(state) || (has_reloaded && state.version() > self.version) {
@@ -130,7 +131,7 @@ impl Refresh {
             News::Failed(node)
         } else if has_reloaded {
             News::Working(node, RefreshStage::CatchingUp)
-        } else if is_loading(state) || state.server.state == ServerState::Silent {
+        } else if state.server.is_loading() || state.server.state == ServerState::Silent {
             News::Working(node, RefreshStage::Loading)
         } else {
             News::Working(node, RefreshStage::Restarting)
@@ -139,26 +140,12 @@ impl Refresh {
 }
 
 /// A shadow that is restarted has nothing until the master has sent it everything.
-fn master_answers(view: &View) -> bool {
-    view.service.promoted && view.own.server.state.answers()
-}
-
-fn is_loading(state: &NodeState) -> bool {
-    let server = state.server;
-    server.busy || server.loading.is_some() || (server.state == ServerState::Shadow && server.on_disk)
+fn master_can_send(view: &View) -> bool {
+    view.service.promoted && view.own.server.state.answers() && !view.own.defects.has(Defect::Disk)
 }
 
 fn is_restarting(state: &NodeState) -> bool {
-    is_loading(state) || state.obstacle == Some(Obstacle::Demoting)
-}
-
-/// The fit followers whose servers have loaded the master's metadata, and are connected to it.
-fn following<'a>(view: &View<'a>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
-    fit_followers(view).filter(|(_, state)| {
-        state.server.state == ServerState::Shadow
-            && !state.server.on_disk
-            && state.timeline == view.freshness.history().timeline
-    })
+    state.server.is_loading() || state.server.busy || state.obstacle == Some(Obstacle::Demoting)
 }
 
 /// It leaves out the version, so that the same shadow is chosen each time and the others stay loaded.
@@ -168,15 +155,15 @@ fn preference(view: &View, node: NodeId, state: &NodeState) -> impl Ord + use<> 
 
 /// One shadow that knows every session is enough, and another must stay caught up meanwhile.
 fn due_unasked<'a>(view: &View<'a>) -> Option<(NodeId, &'a NodeState)> {
-    let is_wanted = view.params.refreshes_sessions && master_answers(view) && !view.admin.is_paused();
+    let is_wanted = view.params.refreshes_sessions && master_can_send(view) && !view.admin.is_paused();
     let is_due = is_wanted
-        && following(view).all(|(_, state)| state.unknown_sessions() > 0)
+        && standbys(view).all(|(_, state)| state.unknown_sessions() > 0)
         && !view.in_contact().any(|(_, state)| is_restarting(state) || state.server.state == ServerState::Silent);
     if !is_due {
         return None;
     }
-    let (node, state) = following(view).max_by_key(|&(node, state)| preference(view, node, state))?;
-    following(view).any(|(other, _)| other != node).then_some((node, state))
+    let (node, state) = standbys(view).max_by_key(|&(node, state)| preference(view, node, state))?;
+    standbys(view).any(|(other, _)| other != node).then_some((node, state))
 }
 
 #[cfg(test)]

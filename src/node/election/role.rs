@@ -4,6 +4,7 @@
 use super::handover::Handover;
 use super::lease_book::Lease;
 use super::member_change::MemberChange;
+use super::plan::Failback;
 use super::refresh::Refreshes;
 use crate::node::history::Cause;
 use crate::node::obstacle::Refusal;
@@ -109,8 +110,9 @@ pub struct LeaderState {
     pub handover: Option<Handover>,
     /// Handovers whose last changes reached no successor.
     pub missed_flushes: u32,
-    /// A drained leader that is still leading tries again at this time.
-    pub next_drain: Time,
+    /// No handover begins by itself before this time, so that one that fails is not repeated at once.
+    pub next_try: Time,
+    pub failback: Option<Failback>,
     pub member_change: Option<MemberChange>,
     /// A change that edited files ask for, and that failed, is tried again at this time.
     pub follow_files_after: Time,

@@ -5,7 +5,7 @@ use super::ranking::rank;
 use super::view::View;
 use crate::node::message::{NodeState, Readiness};
 use crate::node::obstacle::Obstacle;
-use crate::node::params::NodeId;
+use crate::node::params::{Kind, NodeId};
 use crate::node::status::ServerState;
 
 /// What a handover needs of its successor.
@@ -24,14 +24,27 @@ pub fn fit_followers<'a>(view: &View<'a>) -> impl Iterator<Item = (NodeId, &'a N
     view.in_contact().filter(|&(node, state)| state.obstacle.is_none() && admits(view, node, state).is_ok())
 }
 
+/// Those of them that are worth moving a working master to.
+pub fn standbys<'a>(view: &View<'a>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
+    view.in_contact().filter(|&(node, state)| is_standby(view, node, state))
+}
+
+/// It is fit, and its server has loaded the master's metadata and is connected to it, as far as its helper tells.
+pub fn is_standby(view: &View, node: NodeId, state: &NodeState) -> bool {
+    let replicates = matches!(state.server.state, ServerState::Shadow | ServerState::Alive)
+        && !state.server.is_unloaded()
+        && state.timeline == view.freshness.history().timeline;
+    state.obstacle.is_none() && admits(view, node, state).is_ok() && (replicates || state.kind == Kind::Plain)
+}
+
 /// The followers that may come to be able to lead with no operator's help.
 pub fn prospects<'a>(view: &View<'a>, target: Option<NodeId>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
     view.in_contact().filter(move |&(node, state)| target.is_none_or(|target| target == node) && is_prospect(state))
 }
 
 pub fn is_prospect(state: &NodeState) -> bool {
-    use Obstacle::{Drained, Elector, NotMember, Stopping};
-    !matches!(state.obstacle, Some(Elector | Stopping | Drained | NotMember))
+    use Obstacle::{Drained, Elector, NotMember, OtherFloatingIp, Stopping};
+    !matches!(state.obstacle, Some(Elector | Stopping | Drained | NotMember | OtherFloatingIp(_)))
 }
 
 /// For a leader that can't wait for anyone to catch up.

@@ -144,7 +144,8 @@ impl Election {
             refreshes: Refreshes::new(now),
             handover: None,
             missed_flushes: 0,
-            next_drain: now,
+            next_try: now,
+            failback: None,
             member_change: None,
             follow_files_after: now,
         });

@@ -1,6 +1,7 @@
 //! All that a node knows at one instant, to be read only. Every decision is a function of this.
 
 use super::admin::AdminRequests;
+use super::checks::Checks;
 use super::freshness::Freshness;
 use super::lease_book::{LeaseBook, usable_part};
 use super::legacy::LegacyPeers;
@@ -11,9 +12,10 @@ use super::term::Term;
 use crate::node::event::{Disagreement, NodeName};
 use crate::node::message::{NodeState, PeerConfig, RefreshOrder};
 use crate::node::obstacle::{Obstacle, Reason};
-use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, NodeId, Params, Timing};
+use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, Kind, NodeId, Params, Timing};
 use crate::node::status::ServiceStatus;
 use crate::time::{Time, ms, short_millis};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy)]
 pub struct View<'a> {
@@ -26,6 +28,7 @@ pub struct View<'a> {
     pub membership: &'a Membership,
     pub peers: &'a Peers,
     pub freshness: &'a Freshness,
+    pub checks: &'a Checks,
     pub admin: &'a AdminRequests,
     pub legacy: &'a LegacyPeers,
     pub service: &'a ServiceStatus,
@@ -46,6 +49,16 @@ impl<'a> View<'a> {
     /// The node that this one follows, or this one if it has a lease.
     pub fn leader(&self) -> Option<NodeId> {
         self.role.lease().map(|_| self.me()).or(self.role.as_follower().map(|follower| follower.leader))
+    }
+
+    /// The leader has the floating IP, and its server answers as master.
+    pub fn has_master(&self) -> bool {
+        let state = match self.role.as_follower() {
+            Some(follower) => self.peers.get(follower.leader).and_then(Peer::state),
+            None => self.role.lease().map(|_| self.own),
+        };
+        let works = |state: &NodeState| state.kind == Kind::Plain || state.server.state.answers();
+        self.freshness.history().served && state.is_some_and(|state| works(state) && !state.address_missing)
     }
 
     /// The version of the master that this node follows.
@@ -119,6 +132,11 @@ impl<'a> View<'a> {
             heartbeat_ms: short_millis(timing.heartbeat),
             flags: self.admin.flags().clone(),
             flags_stored: Some(self.admin.flags_stored()),
+            floating_ips: self.params.resolved_floating_ips.clone(),
+            client_link: self.checks.client_link(),
+            check_message: self.checks.check_message().map(str::to_owned),
+            software: Some(env!("CARGO_PKG_VERSION").to_owned()),
+            server_software: self.service.server.software,
         }
     }
 
@@ -139,6 +157,11 @@ impl<'a> View<'a> {
         ] {
             found.extend((theirs != ours).then_some(Disagreement::Timing { key, theirs, ours }));
         }
+        if let (Some(theirs), Some(ours)) = (theirs.floating_ips.clone(), ours.floating_ips)
+            && BTreeSet::from_iter(&theirs) != BTreeSet::from_iter(&ours)
+        {
+            found.push(Disagreement::FloatingIps { theirs, ours });
+        }
         if usable_part(ms(theirs.promise_ms.into()), self.timing().fence) <= self.timing().heartbeat {
             found.push(Disagreement::PromiseTooShort);
         }
@@ -154,6 +177,10 @@ impl<'a> View<'a> {
 
     pub fn admits(&self, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
         super::eligibility::admits(self, node, state)
+    }
+
+    pub fn is_standby(&self, node: NodeId, state: &NodeState) -> bool {
+        super::successor::is_standby(self, node, state)
     }
 
     pub fn best_copy(&self) -> Option<NodeId> {

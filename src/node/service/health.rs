@@ -1,6 +1,7 @@
 //! When to look at the server, and what the answers add up to.
 
 use crate::node::event::Event;
+use crate::node::fitness::Disk;
 use crate::node::obstacle::Obstacle;
 use crate::node::output::{Context, Output};
 use crate::node::params::Timing;
@@ -166,7 +167,7 @@ impl Health {
     pub fn note_restart(&mut self, now: Time) {
         self.distrust_pending_answer();
         self.note_empty(now);
-        self.server = Server::default();
+        self.server = Server { disk: self.server.disk, ..Server::default() };
         self.read_at = None;
         self.steady = false;
         self.dead_since = None;
@@ -197,6 +198,7 @@ impl Health {
             }
             _ => {}
         }
+        let disk_before = self.server.disk;
         self.crash_version = server.version.filter(|_| server.state == ServerState::Dead);
         match server.state {
             ServerState::Dead => self.record_version(cx, Server { version: None, ..server }, asked, leader_version),
@@ -216,17 +218,20 @@ impl Health {
             }
             _ => self.record_version(cx, server, asked, leader_version),
         }
+        if server.disk == Some(Disk::Low) && disk_before.is_none() {
+            cx.event(Event::DiskLow);
+        }
+        self.server.disk = server.disk;
         let state = self.server.state;
         self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(cx.now));
-        let is_unloaded = self.server.on_disk || self.server.loading.is_some();
+        let is_unloaded = self.server.is_unloaded();
         let is_stuck =
             state == ServerState::Shadow && !is_unloaded && self.steady && self.server.version < leader_version;
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(asked));
         self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
         self.silence = (state == ServerState::Silent && !server.busy)
             .then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
-        let is_loading = self.server.loading.is_some() || (is_unloaded && state == ServerState::Shadow);
-        let news = if is_loading { Event::Loading } else { Event::ServerState(state) };
+        let news = if self.server.is_loading() { Event::Loading } else { Event::ServerState(state) };
         if state != ServerState::Unknown && self.announced.replace(news.clone()).as_ref() != Some(&news) {
             cx.event(news);
         }

@@ -1,12 +1,14 @@
 //! The lines of the log and of `leil-uraftctl events`.
 
 use super::count;
+use super::fitness::recovery;
 use crate::node::{
-    Admission, Cause, Disagreement, Event, Excuse, Motive, NodeId, Progress, Recovery, ServerState, Withdrawal,
+    Admission, Cause, Disagreement, Disk, Event, Excuse, Motive, NodeId, Progress, Recovery, ServerState, Withdrawal,
 };
 use crate::time::millis;
 use serde::{Deserialize, Serialize};
 use std::fmt::{Display, Formatter, Result};
+use std::net::IpAddr;
 
 pub const UNREAD_MASTER: &str = "the master's version cannot be read, so no other node would be promoted unasked";
 
@@ -45,6 +47,7 @@ impl EventKind {
             Blocked(_) => EventKind::Blocked,
             MembersChanged(_) => EventKind::Members,
             Promoted => EventKind::Promoted,
+            Degraded(_) | Recovered(_) | DiskLow => EventKind::Health,
             ServerState(_) | Loading | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
             Version(_) => EventKind::Version,
             TermRaised { .. }
@@ -119,6 +122,9 @@ impl Display for Event {
             }
             Event::LeaderSteppedDown { leader, cause } => write!(f, "{leader} has stepped down: {cause}"),
             Event::Blocked(reason) => reason.fmt(f),
+            Event::Degraded(diagnosis) => write!(f, "this node is degraded: {diagnosis}"),
+            Event::Recovered(defect) => write!(f, "this node has recovered: {}", recovery(*defect)),
+            Event::DiskLow => write!(f, "this node needs attention: {}", Disk::Low),
             Event::ChangesLost { count: lost, exact, excuse } => {
                 let at_least = if *exact { "" } else { "at least " };
                 write!(f, "this server lacks {at_least}{lost} of the last master's changes, {excuse}")
@@ -206,6 +212,9 @@ impl Display for Cause {
             Cause::Switchover => "a switchover was requested",
             Cause::Drain => "the leader was drained",
             Cause::PromoteCommand => "a promotion was requested",
+            Cause::Degraded => "the master's node was degraded, and another was better off",
+            Cause::CutOff => "the master was cut off from the clients' network",
+            Cause::Failback => "a node of higher priority had been ready for URAFT_FAILBACK_DELAY",
         })
     }
 }
@@ -273,6 +282,13 @@ impl Display for Disagreement {
         match self {
             Disagreement::MemberList => {
                 write!(f, "has another member list: compare URAFT_NODE_ADDRESS, and its order, on both")
+            }
+            Disagreement::FloatingIps { theirs, ours } => {
+                let list = |ips: &[IpAddr]| match ips {
+                    [] => "none".to_owned(),
+                    ips => ips.iter().map(IpAddr::to_string).collect::<Vec<_>>().join(" and "),
+                };
+                write!(f, "has another URAFT_FLOATING_IP: {}, where this node has {}", list(theirs), list(ours))
             }
             Disagreement::Timing { key, theirs, ours } => write!(f, "has {key} = {theirs}, and this node has {ours}"),
             Disagreement::PromiseTooShort => write!(f, "makes promises too short to keep this node's lease alive"),

@@ -1,6 +1,7 @@
 //! All that the core can tell an operator, in English. Nothing branches on these texts.
 
 mod events;
+mod fitness;
 mod reasons;
 mod requests;
 

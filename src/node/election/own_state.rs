@@ -1,0 +1,100 @@
+//! What a node makes of itself at the start of each step, and then tells the others.
+
+use super::{Election, defects, eligibility};
+use crate::node::event::Event;
+use crate::node::fitness::{Diagnosis, Finding};
+use crate::node::message::{Body, NodeState, Readiness};
+use crate::node::output::Context;
+use crate::node::params::Kind;
+use crate::time::Time;
+
+impl Election {
+    pub(super) fn track_data(&mut self, cx: &mut Context) {
+        let view = self.view(cx.now);
+        let (leader_version, has_leader) = (view.leader_version(), view.leader().is_some());
+        self.freshness.follow_own_copy(cx, &self.service, leader_version);
+        let own = NodeState { server: self.service.server, timeline: self.freshness.own_timeline(), ..self.own };
+        self.freshness.observe_copy(cx.now, &own, has_leader);
+        if let Some(version) = self.view(cx.now).crash_version() {
+            self.freshness.observe_crash(cx.now, version);
+        }
+        self.freshness.advance(cx.now);
+        let readings = leader_version.zip(self.freshness.ranking_version(&own)).zip(self.service.read_at);
+        let lag = readings
+            .filter(|_| own.kind == Kind::Metadata)
+            .map(|((master, version), read_at)| self.lag.measure(cx.now, master, version, read_at).as_secs() as u32);
+        self.own.lag_s = lag;
+        if self.view(cx.now).has_master() {
+            self.master_seen_at = Some(self.role.as_follower().map_or(cx.now, |follower| follower.heard));
+        }
+        if self.role.as_leader().is_none() {
+            self.freshness.tell_final_version(cx, &self.service);
+        }
+    }
+
+    pub fn record_finding(&mut self, finding: Finding) {
+        self.checks.record(finding);
+    }
+
+    pub(super) fn track_defects(&mut self, cx: &mut Context) {
+        let before = self.checks.defects();
+        self.checks.observe(cx.now, defects::found(&self.view(cx.now)));
+        let defects = self.checks.defects();
+        for defect in defects.iter().filter(|&defect| !before.has(defect)) {
+            let check_message = self.checks.check_message().map(str::to_owned);
+            cx.event(Event::Degraded(Diagnosis { defect, disk: self.service.server.disk, check_message }));
+        }
+        for defect in before.iter().filter(|&defect| !defects.has(defect)) {
+            cx.event(Event::Recovered(defect));
+        }
+    }
+
+    pub(super) fn refresh_own_state(&mut self, now: Time) {
+        let before = self.own;
+        self.own = NodeState {
+            priority: self.params.priority,
+            server: self.service.server,
+            timeline: self.freshness.own_timeline(),
+            defects: self.checks.defects(),
+            suspected: self.checks.suspected(now),
+            reach: self.checks.reach(),
+            promise_is_binding: now < self.leases.unreleasable_until(),
+            state_lost: self.freshness.state_is_lost(),
+            timeline_lost: self.freshness.timeline_is_lost(),
+            fencing: self.service.fencing,
+            address_missing: self.role.lease().is_some() && !self.service.address_in_place,
+            unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
+            refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
+            refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
+            ..before
+        };
+        // Each of these depends on those before it.
+        self.wait_out_cold_start(now);
+        self.own.ignores_floor = eligibility::ignores_floor(&self.view(now));
+        self.own.obstacle = eligibility::obstacle(&self.view(now));
+        self.own.readiness = eligibility::readiness(&self.view(now));
+
+        // The others hear of it at once if an election or a handover is waiting for it.
+        if let Some(leaderless) = self.role.leaderless_mut() {
+            leaderless.ready_since = self.own.contends().then(|| leaderless.ready_since.unwrap_or(now));
+            if self.own.readiness == Readiness::Ready && before.readiness != Readiness::Ready {
+                leaderless.next_call = now;
+            }
+        } else if let Some(follower) = self.role.as_follower().filter(|follower| follower.handover.is_some())
+            && self.own != before
+        {
+            self.outbox.push((follower.leader, Body::Update));
+        }
+    }
+
+    fn wait_out_cold_start(&mut self, now: Time) {
+        if self.own.past_cold_start {
+            return;
+        }
+        let counts =
+            self.own.kind == Kind::Metadata && eligibility::voters_present(&self.view(now)) >= self.membership.quorum();
+        let Some(leaderless) = self.role.leaderless_mut() else { return };
+        let majority_since = counts.then(|| *leaderless.majority_since.get_or_insert(now));
+        self.own.past_cold_start = eligibility::cold_start_is_over(&self.view(now), majority_since);
+    }
+}

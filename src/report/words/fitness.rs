@@ -1,0 +1,45 @@
+//! Why a node is degraded.
+
+use crate::node::{Defect, Diagnosis, Disk};
+use std::fmt::{Display, Formatter, Result};
+
+impl Display for Diagnosis {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        match (self.defect, self.disk, &self.check_message) {
+            (Defect::Disk, Some(disk), _) => disk.fmt(f),
+            (Defect::Disk, None, _) => write!(f, "its data disk has failed"),
+            (Defect::ClientNetwork, ..) => {
+                write!(f, "it gets no answers on the floating IP's interface, where other nodes do")
+            }
+            (Defect::Replication, ..) => write!(
+                f,
+                "its shadow is not connected to the master; 'leil-uraftctl doctor' there tests the ports (9419 by default)"
+            ),
+            (Defect::HealthCheck, _, Some(message)) => write!(f, "URAFT_HEALTH_CHECK fails: {message}"),
+            (Defect::HealthCheck, _, None) => write!(f, "URAFT_HEALTH_CHECK fails"),
+            (Defect::Promotion, ..) => write!(f, "it has just failed as master"),
+        }
+    }
+}
+
+impl Display for Disk {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        f.write_str(match self {
+            Disk::Low => "its data disk is running low on space for the metadata dumps",
+            Disk::Full => "its data disk is full: the next metadata dump would not fit",
+            Disk::ReadOnly => "its data disk is read-only, or fails to write",
+            Disk::Gone => "its data folder is gone: renamed, unmounted or replaced",
+            Disk::Hanging => "its data disk hangs",
+        })
+    }
+}
+
+pub fn recovery(defect: Defect) -> &'static str {
+    match defect {
+        Defect::Disk => "its data disk works again",
+        Defect::ClientNetwork => "no other node reaches more of the clients' network",
+        Defect::Replication => "its shadow no longer lacks a connection to the master",
+        Defect::HealthCheck => "URAFT_HEALTH_CHECK passes",
+        Defect::Promotion => "it may be master again",
+    }
+}
