@@ -12,8 +12,9 @@ use nix::libc;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::Pid;
 use std::fs::{self, File};
-use std::io::{ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
@@ -98,7 +99,16 @@ pub fn quick_stop_version(folder: &Path) -> Option<u64> {
 
 /// The running server. Its id is 0 if it is in another PID namespace.
 pub fn lock_holder(folder: &Path) -> Result<Option<Pid>> {
-    for path in LOCK_NAMES.map(|name| folder.join(name)) {
+    holder(folder, LOCK_NAMES)
+}
+
+/// By default it has the same data folder.
+pub fn has_metalogger(folder: &Path) -> Result<bool> {
+    Ok(holder(folder, [".sfsmetalogger.lock", ".leil-metalogger.lock"])?.is_some())
+}
+
+fn holder(folder: &Path, locks: [&str; 2]) -> Result<Option<Pid>> {
+    for path in locks.map(|name| folder.join(name)) {
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
             opened => opened.context(format!("cannot open {}", path.display()))?,
@@ -114,7 +124,7 @@ pub fn lock_holder(folder: &Path) -> Result<Option<Pid>> {
 }
 
 /// `None` if the filesystem doesn't say.
-fn free_bytes(folder: &Path) -> Option<u64> {
+pub fn free_bytes(folder: &Path) -> Option<u64> {
     let space = statvfs(folder).ok().filter(|space| space.blocks() > 0)?;
     let read_only = space.flags().contains(FsFlags::ST_RDONLY);
     #[allow(clippy::useless_conversion, reason = "the types are narrower on 32-bit targets")]
@@ -128,6 +138,31 @@ pub fn is_full(folder: &Path) -> bool {
 
 /// Goes by the size of the last dump, since the server deletes one that didn't fit.
 pub fn has_room_for_dump(folder: &Path) -> bool {
-    let size = |name| fs::metadata(folder.join(name)).map_or(0, |file| file.len());
-    free_bytes(folder).is_none_or(|free| free > size(METADATA).saturating_sub(size(DRAFT)))
+    free_bytes(folder).is_none_or(|free| free > size(folder, METADATA).saturating_sub(size(folder, DRAFT)))
+}
+
+pub fn size(folder: &Path, name: &str) -> u64 {
+    fs::metadata(folder.join(name)).map_or(0, |file| file.len())
+}
+
+/// The file appears whole or not at all, and would survive a power cut. It belongs to the folder's owner, also when
+/// root runs a verb by hand.
+pub fn write_whole<T, E: From<io::Error>>(
+    folder: &Path,
+    name: &str,
+    write: impl FnOnce(&File) -> Result<T, E>,
+) -> Result<T, E> {
+    let draft = folder.join(format!("{name}.draft"));
+    let _ = fs::remove_file(&draft);
+    let file = File::options().write(true).create_new(true).mode(0o640).open(&draft)?;
+    let fill = || {
+        let owner = fs::metadata(folder)?;
+        let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
+        let result = write(&file)?;
+        file.sync_all()?;
+        fs::rename(&draft, folder.join(name))?;
+        File::open(folder)?.sync_all()?;
+        Ok(result)
+    };
+    fill().inspect_err(|_| drop(fs::remove_file(&draft)))
 }

@@ -4,11 +4,14 @@ mod addresses;
 pub mod admin;
 mod admission;
 mod archive;
+mod backup;
 mod changelog;
 mod disk;
 mod launcher;
 mod lost_changes;
 mod master_config;
+mod metadata_file;
+mod old_copy;
 mod output;
 mod poller;
 mod probe;
@@ -57,6 +60,11 @@ Manages the local LeilFS metadata server and the floating IP for leil-uraft.
   quick-stop                    stop the server without a metadata dump
   send-changes                  kill the server, and serve shadows its change log
   save-changes VERSION          save this copy's changes since VERSION as text
+  check-backup FILE             print a metadata file's version, if it is whole
+  stage-backup FILE             check it, and copy it to the data folder
+  restore                       set this copy aside, and install the staged one
+  reinit                        set this copy aside, and load the master's
+  keep-copy                     keep this copy by hard links, without a restart
   start-saunafs-ha-master       start the server as a shadow
   stop-saunafs-ha-master        stop the server, however long its dump takes
   reload-saunafs-ha-master      make the server read its configuration again
@@ -120,6 +128,11 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
             let version = version.parse().context(format!("{version:?} is not a version"))?;
             lost_changes::save(&server()?, version)
         }
+        ["check-backup", file] => answer(backup::check(file.as_ref())?),
+        ["stage-backup", file] => answer(backup::stage(&config()?, file.as_ref())?),
+        ["restore"] => answer(backup::restore(&config()?)?),
+        ["reinit"] => backup::reinit(&config()?).and_then(|()| answer(0)),
+        ["keep-copy"] => backup::keep_copy(&config()?).and_then(|()| answer(0)),
         // An elector needs no server installed, and so may have no file to describe one.
         ["start-saunafs-ha-master"] if is_elector()? => server().map_or(Ok(()), |server| server.stop()),
         ["stop-saunafs-ha-master" | "reload-saunafs-ha-master"] if is_elector()? => Ok(()),

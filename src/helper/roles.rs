@@ -44,7 +44,7 @@ pub fn demote(config: &Config) -> Result<()> {
     let dropped = addresses::drop_own(config);
     if config.kind() != Kind::Elector {
         let server = MetadataServer::new(config)?;
-        let _lock = await_other_demote(&server);
+        let _lock = await_other_restart(&server);
         server.stop()?;
         launcher::start(&server, Personality::Shadow)?;
     }
@@ -52,7 +52,7 @@ pub fn demote(config: &Config) -> Result<()> {
 }
 
 /// Two at once would both start a server. Where the folder can't be locked, a master must still be stopped.
-fn await_other_demote(server: &MetadataServer) -> Option<File> {
+pub fn await_other_restart(server: &MetadataServer) -> Option<File> {
     let folder = File::open(&server.data_path).ok()?;
     if let Err(TryLockError::WouldBlock) = folder.try_lock() {
         say("waiting for another demote, which is still restarting the server");

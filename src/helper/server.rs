@@ -125,6 +125,7 @@ impl MetadataServer {
 
     /// Returns once the server listens, which for a master is after it has loaded its metadata.
     pub fn start_here(&self, personality: Personality) -> Result<()> {
+        super::old_copy::finish_moving(&self.data_path)?;
         repair::remove_unused_draft(&self.data_path)?;
         // A shadow can do without its logs, and a master will refuse damaged ones by itself.
         if let Err(error) = repair::trim_logs(&self.data_path, Depth::Unsynced) {

@@ -34,7 +34,7 @@ crate::tests! {
 
 /// Returns the standard output and the standard error.
 #[track_caller]
-fn helper(host: &Host, verb: &str) -> (String, String) {
+pub fn helper(host: &Host, verb: &str) -> (String, String) {
     let output = host.tool("leil-uraft-helper", verb).output().unwrap();
     let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{verb}: {said}");
@@ -52,12 +52,12 @@ fn await_success(mut helper: Child) -> String {
     String::from_utf8(helper.wait_with_output().unwrap().stdout).unwrap()
 }
 
-fn version(host: &Host) -> u64 {
+pub fn version(host: &Host) -> u64 {
     wait_for("the server to answer", || host.server_status()).version
 }
 
 #[track_caller]
-fn await_following(shadow: &Host, master: &Host) {
+pub fn await_following(shadow: &Host, master: &Host) {
     wait_until("a shadow to follow", || {
         shadow
             .server_status()
@@ -66,7 +66,7 @@ fn await_following(shadow: &Host, master: &Host) {
 }
 
 /// Servers with no daemons. Host 0 is master.
-fn by_hand(size: usize, server: Server, prepare: impl FnOnce(&mut Cluster)) -> Cluster {
+pub fn by_hand(size: usize, server: Server, prepare: impl FnOnce(&mut Cluster)) -> Cluster {
     let mut cluster = Cluster::new(size, server);
     prepare(&mut cluster);
     cluster[0].write_config();
@@ -79,7 +79,7 @@ fn by_hand(size: usize, server: Server, prepare: impl FnOnce(&mut Cluster)) -> C
 }
 
 /// Makes more than ten changes on the server that has the floating IP.
-fn write(cluster: &Cluster) {
+pub fn write(cluster: &Cluster) {
     if cluster.server == Server::StandIn {
         Client::start(cluster, GENTLY).stop();
         return;
@@ -98,7 +98,7 @@ fn append(host: &Host, file: &str, bytes: &[u8]) {
     File::options().create(true).append(true).open(host.data(file)).unwrap().write_all(bytes).unwrap();
 }
 
-fn kill_server(host: &Host) {
+pub fn kill_server(host: &Host) {
     host.signal_server(Signal::SIGKILL);
     wait_until("the server to die", || host.server_pid().is_none());
 }

@@ -4,6 +4,7 @@
 //! host's own addresses, routes or source address that the test did not make.
 
 mod applications;
+mod backups;
 mod chaos;
 mod commands;
 mod compatibility;
@@ -75,6 +76,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         tickles::TESTS,
         sessions::TESTS,
         sizes::TESTS,
+        backups::TESTS,
         crashes::TESTS,
         applications::TESTS,
         field_freshness::TESTS,

@@ -1,11 +1,14 @@
-//! A metadata file of any size for the real server: folders of empty files, with no chunks.
+//! Metadata files: backups, and files of any size for the real server, with folders of empty files and no chunks.
 
-use super::cluster::Cluster;
-use super::sandbox;
+use super::cluster::{Cluster, Server};
+use super::host::{Host, PASSWORD};
+use super::{sandbox, stand_in, wait_until};
+use leil_uraft::helper::admin::Admin;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const ROOT: u32 = 1;
 const FILES_PER_FOLDER: u32 = 1000;
@@ -16,7 +19,8 @@ const TIME: u32 = 1_600_000_000;
 /// Gives every host the same file of that many inodes. Call it before any server starts.
 pub fn install(cluster: &Cluster, inodes: u32) {
     let original = sandbox::folder().join("metadata.sfs");
-    write(&original, inodes.max(ROOT)).unwrap();
+    let inodes = inodes.max(ROOT);
+    write(&original, inodes, u64::from(inodes) + 1).unwrap();
     for host in &cluster.hosts {
         // The server only ever replaces the file, so one copy does for all.
         let file = host.data("metadata.sfs");
@@ -25,11 +29,31 @@ pub fn install(cluster: &Cluster, inodes: u32) {
     fs::remove_file(original).unwrap();
 }
 
+/// Has the server write its metadata, and returns when it has.
+pub fn dump(host: &Host) {
+    let mut admin = host.net.inside(|| Admin::connect(([127, 0, 0, 1], 9421).into(), Duration::from_secs(60))).unwrap();
+    admin.log_in(PASSWORD).unwrap();
+    admin.0.write_all(&stand_in::frame(stand_in::DUMP, &[&[0; 5]])).unwrap();
+    wait_until("the dump", || admin.read_frame().unwrap().0 == stand_in::DUMP + 1);
+}
+
+/// A backup of what that host's server has loaded, outside any data folder, and its version.
+pub fn back_up(cluster: &Cluster, host: usize) -> (PathBuf, u64) {
+    dump(&cluster[host]);
+    let dumped = fs::read(cluster[host].data("metadata.sfs")).unwrap();
+    let version = match cluster.server {
+        Server::Real => u64::from_be_bytes(*dumped[12..].first_chunk().unwrap()),
+        Server::StandIn => String::from_utf8_lossy(&dumped).parse().unwrap(),
+    };
+    let backup = sandbox::folder().join(format!("backup-{host}-{version}.sfs"));
+    if cluster.server == Server::Real { fs::write(&backup, dumped) } else { write(&backup, ROOT, version) }.unwrap();
+    (backup, version)
+}
+
 /// The root comes first, then the folders, then their files.
-fn write(path: &Path, inodes: u32) -> io::Result<()> {
+fn write(path: &Path, inodes: u32, version: u64) -> io::Result<()> {
     let last_folder = ROOT + (inodes - ROOT).div_ceil(FILES_PER_FOLDER + 1);
     let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
-    let version = u64::from(inodes) + 1;
     file.write_all(&[&b"SFSM 2.9"[..], &inodes.to_be_bytes(), &version.to_be_bytes(), &1u32.to_be_bytes()].concat())?;
     // Goal, mode, owner, group, three times and the trash time.
     let words = [0, 0, TIME, TIME, TIME, 0].map(u32::to_be_bytes);

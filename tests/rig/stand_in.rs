@@ -147,8 +147,13 @@ pub fn run_if_named() {
     }
 }
 
+/// It writes only the number, but also loads a backup in the real format.
 fn read_version(file: PathBuf) -> Option<u64> {
-    fs::read_to_string(file).ok()?.trim().parse().ok()
+    let bytes = fs::read(file).ok()?;
+    match bytes.strip_prefix(b"SFSM 2.9") {
+        Some(header) => Some(u64::from_be_bytes(*header.get(4..)?.first_chunk()?)),
+        None => std::str::from_utf8(&bytes).ok()?.trim().parse().ok(),
+    }
 }
 
 pub fn version_on_disk(folder: &Path) -> u64 {
@@ -157,7 +162,7 @@ pub fn version_on_disk(folder: &Path) -> u64 {
 
 /// `None` if a log doesn't end with a whole line. A change is numbered with the version before it.
 fn recoverable_version(folder: &Path) -> Option<u64> {
-    let mut version = read_version(folder.join("metadata.sfs")).unwrap_or(0);
+    let Some(mut version) = read_version(folder.join("metadata.sfs")) else { return Some(0) };
     for log in LOGS {
         let text = fs::read_to_string(folder.join(log)).unwrap_or_default();
         if !text.is_empty() {
@@ -183,6 +188,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     if fcntl(&lock, FcntlArg::F_SETLK(&whole)).is_err()
         || folder.join(CRASHES).exists()
         || (master && folder.join("metadata.sfs.tmp").exists())
+        || (master && !folder.join("metadata.sfs").exists())
         || (recovers && recoverable_version(&folder).is_none())
     {
         eprintln!("cannot start");

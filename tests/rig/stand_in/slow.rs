@@ -39,7 +39,7 @@ pub fn stall(folder: &Path) {
 }
 
 pub fn download(folder: &Path) {
-    let length = fs::metadata(folder.join("metadata.sfs")).unwrap().len() / 2;
+    let length = fs::metadata(folder.join("metadata.sfs")).map_or(0, |file| file.len() / 2);
     File::create(folder.join(DRAFT)).unwrap().set_len(length).unwrap();
     repeat_during(folder, DOWNLOAD, || {});
     fs::remove_file(folder.join(DRAFT)).unwrap();

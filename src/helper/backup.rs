@@ -1,0 +1,120 @@
+//! The verbs that check a backup, and that replace this server's copy with it or with nothing.
+
+use super::disk::{self, METADATA};
+use super::server::{MetadataServer, Personality};
+use super::{addresses, launcher, metadata_file, old_copy, roles};
+use crate::config::Config;
+use crate::node::{Kind, ServerState};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs::{self, File};
+use std::io::{self, BufReader, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+const STAGED: &str = ".leil-uraft-backup";
+/// Says which file was last installed, so that `restore` can be repeated until the server has replaced that file.
+const INSTALLED: &str = ".leil-uraft-restored";
+const BUFFER_BYTES: usize = 1 << 20;
+
+pub fn check(path: &Path) -> Result<u64> {
+    open(path).and_then(read).with_context(|| format!("cannot use {}", path.display()))
+}
+
+fn open(path: &Path) -> Result<File> {
+    // Opening a pipe would wait for a writer.
+    let kind = fs::metadata(path)?.file_type();
+    ensure!(!kind.is_dir(), "it is a folder; name the metadata file itself, such as {METADATA}");
+    ensure!(kind.is_file(), "it is not a regular file");
+    Ok(File::open(path)?)
+}
+
+fn read(file: impl Read) -> Result<u64> {
+    metadata_file::check(&mut BufReader::with_capacity(BUFFER_BYTES, file))
+}
+
+/// Writes what it reads, so that the bytes that are checked are the ones that are kept.
+struct Copying<'a> {
+    from: File,
+    to: &'a File,
+}
+
+impl Read for Copying<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.from.read(buffer)?;
+        self.to.write_all(&buffer[..length]).map(|()| length)
+    }
+}
+
+pub fn stage(config: &Config, path: &Path) -> Result<u64> {
+    let folder = &local_server(config)?.data_path;
+    let copy = || {
+        let from = open(path)?;
+        // The server dumps its old copy as it stops, and the backup as soon as it has loaded it.
+        let needed = from.metadata()?.len().saturating_mul(2).saturating_add(disk::size(folder, METADATA));
+        if let Some(free) = disk::free_bytes(folder).filter(|&free| free < needed) {
+            let [needed, free] = [needed.div_ceil(1 << 20), free >> 20];
+            bail!("a restore needs {needed} MiB in {}, and {free} MiB can be written there", folder.display());
+        }
+        disk::write_whole(folder, STAGED, |to| read(Copying { from, to }))
+    };
+    copy().with_context(|| format!("cannot use {}", path.display()))
+}
+
+pub fn restore(config: &Config) -> Result<u64> {
+    let server = local_server(config)?;
+    let folder = &server.data_path;
+    let _lock = roles::await_other_restart(&server);
+    let [staged, metadata, record] = [STAGED, METADATA, INSTALLED].map(|name| folder.join(name));
+    let is_installed =
+        || identity(&metadata).is_some_and(|file| fs::read_to_string(&record).is_ok_and(|noted| noted == file));
+    let is_repeated = !staged.exists();
+    ensure!(!is_repeated || is_installed(), "no backup is staged in {}; run stage-backup first", folder.display());
+    let version = check(if is_repeated { &metadata } else { &staged })?;
+    stop(config, &server)?;
+    if is_repeated {
+        ensure!(is_installed(), "the server has replaced the backup that was installed; run stage-backup again");
+        fs::rename(&metadata, &staged).context(format!("cannot move {}", metadata.display()))?;
+    }
+    old_copy::move_aside(folder)?;
+    let install = || {
+        disk::write_whole(folder, INSTALLED, |mut file| {
+            file.write_all(identity(&staged).unwrap_or_default().as_bytes())
+        })?;
+        fs::rename(&staged, &metadata)?;
+        File::open(folder)?.sync_all()
+    };
+    install().context(format!("cannot install the backup as {}", metadata.display()))?;
+    launcher::start(&server, Personality::Shadow).map(|()| version)
+}
+
+fn identity(path: &Path) -> Option<String> {
+    let file = fs::metadata(path).ok()?;
+    Some(format!("{} {} {} {}\n", file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+}
+
+pub fn reinit(config: &Config) -> Result<()> {
+    let server = local_server(config)?;
+    let _lock = roles::await_other_restart(&server);
+    stop(config, &server)?;
+    old_copy::move_aside(&server.data_path)?;
+    launcher::start(&server, Personality::Shadow)
+}
+
+pub fn keep_copy(config: &Config) -> Result<()> {
+    old_copy::link_aside(&local_server(config)?.data_path)
+}
+
+fn local_server(config: &Config) -> Result<MetadataServer> {
+    ensure!(config.kind() != Kind::Elector, "this node is an elector, and has no metadata");
+    MetadataServer::new(config)
+}
+
+/// The daemon knows whether a server that calls itself master has been replaced. An operator may be on the wrong host.
+fn stop(config: &Config, server: &MetadataServer) -> Result<()> {
+    if !addresses::has_guard() && addresses::all_present(config)? && server.process()?.is_some() {
+        let status = server.connect().ok().and_then(|mut admin| admin.status().ok());
+        let is_master = status.is_some_and(|status| status.state == ServerState::Master);
+        ensure!(!is_master, "this server is the master and has the floating IP, so its metadata is left alone");
+    }
+    server.stop()
+}
