@@ -1,7 +1,7 @@
 //! The control socket's protocol: one JSON value per line, in each direction.
 
 use crate::node::{AdminRequest, FlagChange, NodeId, Progress};
-use crate::report::{EventLine, Snapshot};
+use crate::report::{EventLine, MasterChange, Snapshot};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use std::time::Duration;
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
     Status,
+    History,
     /// Subscribes to [`Response::Event`].
     Events,
     #[serde(rename = "order")]
@@ -32,7 +33,7 @@ pub enum Request {
 
 impl Request {
     pub fn is_read_only(&self) -> bool {
-        matches!(self, Request::Status | Request::Events)
+        matches!(self, Request::Status | Request::History | Request::Events)
     }
 }
 
@@ -40,6 +41,11 @@ impl Request {
 #[serde(rename_all = "kebab-case")]
 pub enum Response {
     Status(Box<Snapshot>),
+    History {
+        changes: Vec<MasterChange>,
+        /// Another node may have what this one has yet to fetch.
+        catching_up: bool,
+    },
     Event(EventLine),
     Progress(Option<Progress>),
     /// A command may run until this time on `CLOCK_BOOTTIME`, and must be gone `fence` later.

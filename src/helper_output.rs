@@ -27,6 +27,26 @@ pub struct VerbOutput {
     is_usage: bool,
     first_lines: Vec<String>,
     extra_line: Option<String>,
+    saved: Option<SavedChanges>,
+}
+
+/// The answer of `save-changes`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SavedChanges {
+    /// All that the new master lacks, also those for which the file had no room.
+    pub changes: u64,
+    pub file: String,
+}
+
+impl SavedChanges {
+    pub fn line(&self) -> String {
+        format!("saved {} {}", self.changes, self.file)
+    }
+
+    fn parse(line: &str) -> Option<SavedChanges> {
+        let (changes, file) = line.strip_prefix("saved ")?.split_once(' ').filter(|(_, file)| file.starts_with('/'))?;
+        Some(SavedChanges { changes: changes.parse().ok()?, file: file.to_owned() })
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -66,6 +86,7 @@ impl VerbOutput {
             ("", _) => return,
             ("alive" | "dead", _) => self.alive.add(line == "alive"),
             (_, Ok(version)) => self.version.add(version),
+            _ if let Some(saved) = SavedChanges::parse(line) => self.saved = Some(saved),
             _ => {
                 self.is_usage |= is_usage(line);
                 self.extra_line.get_or_insert_with(|| line.to_owned());
@@ -82,6 +103,10 @@ impl VerbOutput {
 
     pub fn version(&self) -> Option<u64> {
         self.version.get().filter(|_| !self.is_usage)
+    }
+
+    pub fn saved(&self) -> Option<SavedChanges> {
+        self.saved.clone()
     }
 
     pub fn is_usage(&self) -> bool {

@@ -5,6 +5,7 @@ pub mod config;
 pub mod control;
 pub mod ctl;
 pub mod daemon;
+pub mod failovers;
 pub mod guard;
 pub mod helper;
 pub mod helper_output;

@@ -2,16 +2,19 @@
 _leil_uraftctl() {
 	local current=${COMP_WORDS[COMP_CWORD]} choices
 	case ${COMP_WORDS[COMP_CWORD - 1]} in
-	-c | --config | keygen | --) return ;;
-	status) choices=--json ;;
-	promote) choices=--accept-loss ;;
+	-c | --config | keygen | --timeout | --) return ;;
+	status | history) choices=--json ;;
 	run) choices=-- ;;
 	members) choices="add remove set" ;;
-	switchover | --skip-refresh | drain | undrain | remove | set)
+	switchover | --skip-refresh | promote | --accept-loss | wait | drain | undrain | remove | set)
 		choices=$(leil-uraftctl members 2>/dev/null | sed -n 's/.*# id [0-9]*, \([[:alnum:]._-]*\).*/\1/p')
-		[ "${COMP_WORDS[COMP_CWORD - 1]}" != switchover ] || choices+=" --skip-refresh"
+		case ${COMP_WORDS[COMP_CWORD - 1]} in
+		switchover) choices+=" --skip-refresh" ;;
+		promote) choices+=" --accept-loss" ;;
+		wait) choices+=" --any --timeout" ;;
+		esac
 		;;
-	*) choices="status doctor events switchover pause resume drain undrain promote members run keygen --config --help" ;;
+	*) choices="status history check wait doctor events switchover pause resume drain undrain promote members run keygen --config --help" ;;
 	esac
 	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")
 }

@@ -48,5 +48,6 @@ install -D -m 644 conf/completions/leil-uraftctl.bash "$share/bash-completion/co
 install -D -m 644 -t "$share/zsh/${ZSH_FOLDER:-site-functions}" conf/completions/_leil-uraftctl
 install -D -m 644 -t "$documents" README.md
 install -D -m 644 -t "$documents/docs" docs/*
-install -D -m 644 -t "$documents/examples" conf/leil-uraft.cfg conf/haproxy.cfg conf/prometheus-alerts.yml
+install -D -m 644 -t "$documents/examples" conf/leil-uraft.cfg conf/haproxy.cfg conf/prometheus-alerts.yml \
+	conf/grafana-dashboard.json
 install -D -m 755 -t "$share/leil-uraft" conf/redis-helper.sh

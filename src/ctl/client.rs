@@ -14,6 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 const ANSWER_TIME: Duration = ms(5000);
+const START_TIME: Duration = ms(5000);
 const MAX_RESPONSE_BYTES: u64 = 1 << 20;
 pub const POLL_PERIOD: Duration = ms(20);
 
@@ -33,6 +34,11 @@ impl Client {
                 path.display()
             ))
         })
+    }
+
+    /// Gives a daemon that has just started the moment that it needs to find the master.
+    pub fn once_started(mut self) -> Result<Client, Failure> {
+        self.await_status(START_TIME, |now| !now.starting).map(|_| self)
     }
 
     pub fn daemon_pid(&self) -> Option<i32> {

@@ -1,8 +1,23 @@
 //! Help text.
 
 /// Each command's usage, summary and details.
-pub const COMMANDS: [(&str, &str, &str); 12] = [
+pub const COMMANDS: [(&str, &str, &str); 15] = [
     ("status [--json]", "show the whole cluster", "Exits with 4 if there is no master."),
+    (
+        "history [--json]",
+        "list the last 100 changes of master",
+        "Oldest first, each with its cause, its outage, what was lost and where that was saved.",
+    ),
+    (
+        "check",
+        "judge the cluster for Nagios",
+        "Prints one line. Exits with 2 if there is no master or no node could take over; with 1 if\na node is down, degraded, drained or not ready, in a pause, or with a warning; and with\n3 if it cannot tell.",
+    ),
+    (
+        "wait [--timeout TIME] [--any|NODE]",
+        "wait for a master or a ready node",
+        "With NODE, it waits until that is ready to take over, or is master; with --any, until some\nnode is ready. The daemon need not be up yet. TIME is in seconds, or such as 10m; the default\nis 300. It then exits with 3 if there is no daemon, 4 if there is no master, or else 1.",
+    ),
     (
         "doctor",
         "check this node for common mistakes",
@@ -31,9 +46,9 @@ pub const COMMANDS: [(&str, &str, &str); 12] = [
     ),
     ("undrain [NODE]", "let a drained node stand again", "NODE defaults to this one. The master stays where it is."),
     (
-        "promote [--accept-loss]",
-        "elect the freshest node now",
-        "Ends the wait of a cold start. With --accept-loss it also promotes a copy that is known\nto lack changes, which are then lost for good. It never overrides the quorum.",
+        "promote [--accept-loss] [NODE]",
+        "elect a node now",
+        "NODE defaults to the freshest. Ends the wait of a cold start. With --accept-loss it also\npromotes a copy that is known to lack changes, which are then lost. It never overrides the quorum.",
     ),
     (
         "members [add|remove|set ...]",

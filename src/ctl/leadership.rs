@@ -15,6 +15,7 @@ use std::time::Duration;
 const REQUEST_TIMEOUT: Duration = ms(30_000);
 const LEADER_TIMEOUT: Duration = ms(30_000);
 const PROGRESS_PERIOD: Duration = ms(5000);
+const WRONG_NODE: &str = "that is not the node that was meant to take over; its log says why";
 
 pub fn no_leader(snapshot: &Snapshot) -> String {
     format!("there is no leader: {}", snapshot.reason.as_deref().unwrap_or("an election is under way"))
@@ -39,13 +40,14 @@ pub fn switchover(client: &mut Client, target: Option<&str>, skip_refresh: bool)
     let after = await_new_master(client, &before)?;
     report_master(&after, sys::now().since(started));
     if after.holder == Some(leader) || target.is_some_and(|(id, _)| after.holder != Some(id)) {
-        return Err("that is not the node that was meant to take over; its log says why".to_owned().into());
+        return Err(WRONG_NODE.to_owned().into());
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
+pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> Outcome {
     let before = client.status()?;
+    let target = target.map(|target| find_node(&before, target)).transpose()?.map(|(id, _)| id);
     if let Some(leader) = before.leader {
         return Err(format!(
             "{} is the leader already; 'leil-uraftctl switchover' moves it",
@@ -62,9 +64,20 @@ pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
         .into());
     }
     let best = before.best_copy.ok_or_else(|| "no node in reach has a working server and is undrained".to_owned())?;
-    let node = &before.nodes[best];
-    say(format!("The freshest node in reach is {}, at version {}.", node.name, node.version.unwrap_or(0)));
+    let chosen = target.unwrap_or(best);
+    let (freshest, node) = (&before.nodes[best], &before.nodes[chosen]);
+    check_promotable(node)?;
+    say(format!("The freshest node in reach is {}, at version {}.", freshest.name, freshest.version.unwrap_or(0)));
+    let behind = freshest.version.unwrap_or(0).saturating_sub(node.version.unwrap_or(0));
+    if behind > 0 {
+        say(format!("{} lacks at least {behind} of its changes, which would be lost.", node.name));
+        if !accept_loss {
+            return Err(format!("promote {} instead, or repeat this with --accept-loss", freshest.name).into());
+        }
+    }
     say(match node.below_floor {
+        Some(0) if behind > 0 => "No other change is known to be missing.".to_owned(),
+        Some(0) if chosen != best => format!("{} has as much, and no change is known to be missing.", node.name),
         Some(0) => "No change is known to be missing from it.".to_owned(),
         Some(short) => {
             format!("The last master had reached version {}: at least {short} changes would be lost.", before.floor)
@@ -90,9 +103,26 @@ pub fn promote(mut client: Client, accept_loss: bool) -> Outcome {
         .into());
     }
     let started = sys::now();
-    run_request(&mut client, &before, best, AdminRequest::Promote { accept_loss })?;
-    report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
+    run_request(&mut client, &before, chosen, AdminRequest::Promote { accept_loss })?;
+    let after = await_new_master(&mut client, &before)?;
+    report_master(&after, sys::now().since(started));
+    if target.is_some() && after.holder != target {
+        return Err(WRONG_NODE.to_owned().into());
+    }
     Ok(ExitCode::SUCCESS)
+}
+
+/// What no acceptance of loss makes up for.
+fn check_promotable(node: &NodeStatus) -> Result<(), Failure> {
+    let works = match node.kind {
+        Some(Kind::Metadata) => node.server.answers() && node.version.is_some(),
+        Some(Kind::Plain) => true,
+        Some(Kind::Elector) | None => false,
+    };
+    if works && node.reachable && !node.drained {
+        return Ok(());
+    }
+    Err(format!("{} cannot be promoted: {}", node.name, node.why_not_ready()).into())
 }
 
 pub fn run_request(

@@ -5,24 +5,35 @@ mod doctor;
 mod flags;
 mod help;
 mod leadership;
+mod looking;
 mod members;
 mod outcome;
 mod run;
+mod wait;
 
 use crate::config::Config;
 use crate::control::{Request, Response};
-use crate::report::{printable, table};
+use crate::report::{Verdict, printable};
 use anyhow::Context;
 use client::Client;
-use outcome::{Failure, Outcome, say};
+use outcome::{Failure, NO_MASTER, Outcome, print, say};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use wait::Goal;
 
 pub use help::COMMANDS;
 
-const NO_MASTER: u8 = 4;
+/// Each option, and the commands that it goes with.
+const OPTIONS: &[(&str, &[&str])] = &[
+    ("json", &["status", "history"]),
+    ("skip-refresh", &["switchover"]),
+    ("accept-loss", &["promote"]),
+    ("force", &["members set"]),
+    ("any", &["wait"]),
+    ("timeout", &["wait"]),
+];
 
 pub fn main() -> ExitCode {
     let (why, status) = match dispatch() {
@@ -31,14 +42,26 @@ pub fn main() -> ExitCode {
         Err(Failure::Interrupted) => (crate::node::Progress::Interrupted.to_string(), 1),
         Err(Failure::Usage(why)) => (why + "\nTry 'leil-uraftctl --help'.", 2),
         Err(Failure::NoDaemon(why)) => (why, 3),
+        Err(Failure::NoMaster(why)) => (why, NO_MASTER),
     };
+    if is_check() {
+        return looking::conclude(&Verdict::unknown(why.replace('\n', "; ")));
+    }
     eprintln!("leil-uraftctl: {}", why.lines().map(printable).collect::<Vec<_>>().join("\n"));
     ExitCode::from(status)
 }
 
-fn print(text: &str) -> Outcome {
-    std::io::stdout().write_all(text.as_bytes()).context("cannot write")?;
-    Ok(ExitCode::SUCCESS)
+/// Nagios would take any other failure's status for a verdict. This must work on a line that can't be parsed.
+fn is_check() -> bool {
+    let mut arguments = std::env::args_os().skip(1);
+    while let Some(argument) = arguments.next() {
+        if argument == "-c" || argument == "--config" {
+            arguments.next();
+        } else if COMMANDS.iter().any(|(usage, ..)| usage.split(' ').next() == argument.to_str()) {
+            return argument == "check";
+        }
+    }
+    false
 }
 
 fn dispatch() -> Outcome {
@@ -50,7 +73,7 @@ fn dispatch() -> Outcome {
     let mut options = getopts::Options::new();
     options.optopt("c", "config", "", "").optflag("h", "help", "").optflag("", "version", "");
     options.optflag("", "json", "").optflag("", "accept-loss", "").optflag("", "force", "");
-    options.optflag("", "skip-refresh", "");
+    options.optflag("", "skip-refresh", "").optflag("", "any", "").optopt("", "timeout", "", "");
     let given = options.parse(own).map_err(|error| Failure::Usage(error.to_string()))?;
     let words: Vec<_> = given.free.iter().map(String::as_str).collect();
     if given.opt_present("version") {
@@ -58,27 +81,37 @@ fn dispatch() -> Outcome {
     } else if given.opt_present("help") || words.first() == Some(&"help") {
         return print(&help::text(words.iter().find(|&&word| word != "help").copied()));
     }
-    for (flag, command) in
-        [("json", "status"), ("skip-refresh", "switchover"), ("accept-loss", "promote"), ("force", "members set")]
-    {
+    for &(flag, commands) in OPTIONS {
         let with_force = flag == "accept-loss" && given.opt_present("force");
-        if given.opt_present(flag) && !words.join(" ").starts_with(command) && !with_force {
-            return Err(Failure::Usage(format!("--{flag} goes only with '{command}'")));
+        let suits = commands.iter().any(|command| words.join(" ").starts_with(command));
+        if given.opt_present(flag) && !suits && !with_force {
+            return Err(Failure::Usage(format!("--{flag} goes only with '{}'", commands.join("' or '"))));
         }
     }
     let file = given.opt_str("config").map(PathBuf::from);
     let config = || Config::inherit(file.as_deref());
-    let client = || Client::connect(&Config::find_control_socket(file.as_deref())?);
+    let socket = || Config::find_control_socket(file.as_deref());
+    let client = || Client::connect(&socket()?)?.once_started();
+    let wait = |goal| {
+        let timeout = wait::parse_timeout(given.opt_str("timeout"))?;
+        wait::wait(&socket()?, goal, timeout)
+    };
     match words[..] {
         ["run"] if !program.is_empty() => run::run(&config()?, program),
         _ if !program.is_empty() => Err(Failure::Usage("only 'run' takes a command after --".to_owned())),
-        ["status"] => status(client()?, given.opt_present("json")),
-        ["events"] => events(client()?),
+        ["status"] => looking::status(client()?, given.opt_present("json")),
+        ["history"] => looking::history(client()?, given.opt_present("json")),
+        ["check"] => looking::check(client()?),
+        ["wait"] => wait(if given.opt_present("any") { Goal::AnyReady } else { Goal::Master }),
+        ["wait", node] if !given.opt_present("any") => wait(Goal::Ready(node)),
+        ["events"] => events(Client::connect(&socket()?)?),
         ["doctor"] => Ok(doctor::run(file.as_deref())),
         ["switchover"] | ["switchover", _] => {
             leadership::switchover(&mut client()?, words.get(1).copied(), given.opt_present("skip-refresh"))
         }
-        ["promote"] => leadership::promote(client()?, given.opt_present("accept-loss")),
+        ["promote"] | ["promote", _] => {
+            leadership::promote(client()?, words.get(1).copied(), given.opt_present("accept-loss"))
+        }
         ["pause" | "resume"] => flags::set_paused(client()?, words[0] == "pause"),
         ["drain"] | ["drain", _] => flags::drain(client()?, words.get(1).copied()),
         ["undrain"] | ["undrain", _] => flags::undrain(client()?, words.get(1).copied()),
@@ -92,16 +125,6 @@ fn dispatch() -> Outcome {
         ["keygen"] | ["keygen", _] => keygen(words.get(1).copied()),
         _ => Err(Failure::Usage(help::usage_error(words.first().copied()))),
     }
-}
-
-fn status(mut client: Client, as_json: bool) -> Outcome {
-    let snapshot = client.status()?;
-    print(&if as_json {
-        serde_json::to_string_pretty(&snapshot).context("cannot print")? + "\n"
-    } else {
-        table(&snapshot)
-    })?;
-    Ok(if snapshot.holder.is_some() { ExitCode::SUCCESS } else { ExitCode::from(NO_MASTER) })
 }
 
 fn events(mut client: Client) -> Outcome {

@@ -2,8 +2,11 @@
 
 use crate::config;
 use crate::report::printable;
+use anyhow::Context;
 use std::io::Write;
 use std::process::ExitCode;
+
+pub const NO_MASTER: u8 = 4;
 
 pub enum Failure {
     Refused(String),
@@ -11,6 +14,7 @@ pub enum Failure {
     Interrupted,
     Usage(String),
     NoDaemon(String),
+    NoMaster(String),
 }
 
 impl From<String> for Failure {
@@ -36,4 +40,9 @@ pub type Outcome = Result<ExitCode, Failure>;
 /// Ignores errors, so that a closed pipe can't interrupt a change half-way.
 pub fn say(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
+}
+
+pub fn print(text: &str) -> Outcome {
+    std::io::stdout().write_all(text.as_bytes()).context("cannot write")?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,6 +1,7 @@
 //! The loop: each source and timer is handed to its part, and what comes of it goes to the node.
 
 use super::control::Control;
+use super::failovers::HistoryKeeper;
 use super::files::Files;
 use super::guard_supervisor::GuardSupervisor;
 use super::health_check::HealthChecker;
@@ -63,6 +64,7 @@ pub struct LoopState {
     pub health_checker: HealthChecker,
     pub runners: Runners,
     pub tickles: Tickles,
+    pub history: HistoryKeeper,
     /// The guard has ended the hold with this number. The node is told once the commands of all `leil-uraftctl run`
     /// clients have stopped too.
     pub fenced: Option<u64>,
@@ -73,6 +75,12 @@ pub struct LoopState {
     next_unknown_sender_warning: Time,
     stopping: bool,
     exit_wait_expired: bool,
+}
+
+impl LoopState {
+    pub fn new(history: HistoryKeeper) -> LoopState {
+        LoopState { history, ..LoopState::default() }
+    }
 }
 
 impl Daemon {
@@ -197,9 +205,12 @@ impl Daemon {
                 // It may have restarted as an older release.
                 self.state.tickles.lists.retain_members(|member| member != from);
             }
-            let has_note = received.note.is_some();
+            let has_note = received.note.is_some() || received.history_note.is_some();
             if let Some(note) = received.note {
                 self.take_list_note(now, from, note);
+            }
+            if let Some(note) = received.history_note {
+                self.take_history_note(now, from, note);
             }
             match received.packet {
                 Some(packet) => self.node.handle_packet(now, from, packet),
@@ -253,8 +264,11 @@ impl Daemon {
     fn child_ended(&mut self, pid: Pid, exit: Exit) {
         let reactor = &mut self.reactor;
         let state = &mut self.state;
+        let mut saved = None;
         if let Some((verb, call)) = state.verb.take_if(|(_, call)| call.pid() == pid) {
-            let outcome = verbs::outcome(verb, call.end(reactor, exit));
+            let ended = call.end(reactor, exit);
+            saved = ended.output.saved().filter(|_| matches!(verb, Verb::SaveChanges(_)));
+            let outcome = verbs::outcome(verb, ended);
             state.counters.helper_failures += u64::from(outcome == Outcome::Failure);
             if let Some(guard_supervisor) = &mut self.guard_supervisor {
                 guard_supervisor.set_group(None);
@@ -277,6 +291,9 @@ impl Daemon {
         if let Some(result) = state.reloader.child_ended(pid, exit) {
             self.finish_reload(result);
         }
+        if let Some(saved) = saved {
+            self.note_saved_changes(saved);
+        }
         self.report_health(health);
         self.advance_reload();
     }
@@ -296,6 +313,7 @@ impl Daemon {
             guard_supervisor.ping(&mut self.reactor);
         }
         self.files.retry_note();
+        self.observe_takeover();
         self.advance_reload();
         log_writer::restart_if_ended();
         logging::flush_repeats(now);

@@ -1,22 +1,18 @@
-//! The state file and the runtime file. The daemon works without either, only more cautiously.
+//! The state file, the runtime file and the history. The daemon works without them, only more cautiously.
 
 use super::reactor::Reactor;
-use super::timers::Timer;
+use super::store::Store;
 use crate::config::{Config, read_text};
 use crate::node::{PersistentState, RuntimeState};
-use crate::sys;
-use crate::sys::process::{Exit, fork_worker};
-use crate::time::ms;
+use crate::sys::process::Exit;
+use crate::wire::failovers::HistoryFile;
 use crate::wire::{Runtime, Sealed, seal, unseal};
 use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-const STORE_RETRY: Duration = ms(2000);
 
 /// A folder that no other daemon is using.
 struct Folder {
@@ -63,12 +59,10 @@ pub struct Files {
     boot_id: Option<String>,
     /// The runtime file is out of date, and could be neither replaced nor removed.
     unwritten_runtime: Option<RuntimeState>,
-    unstored: Option<Box<PersistentState>>,
-    storing: Option<(Pid, Box<PersistentState>)>,
-    /// The state file was unreadable, and must be kept under this name before it is replaced.
-    unreadable: Option<PathBuf>,
-    /// Why the last write failed.
-    pub store_error: Option<String>,
+    persistent: Store<PersistentState>,
+    history: Store<HistoryFile>,
+    /// A warning that stands until the peers have made up for the file.
+    pub history_damage: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -100,14 +94,13 @@ impl Files {
             runtime = RuntimeState { promise_ms: runtime.promise_ms, ..RuntimeState::default() };
         }
         let mut files = Files {
+            persistent: Store::new(state.as_ref().map(|folder| folder.path.clone()), unreadable),
+            history: Store::new(None, None),
+            history_damage: None,
             state,
             run,
             boot_id,
             unwritten_runtime: None,
-            unstored: None,
-            storing: None,
-            unreadable,
-            store_error: None,
             warnings,
         };
         files.write_runtime(runtime);
@@ -145,66 +138,42 @@ impl Files {
     }
 
     pub fn store(&mut self, reactor: &mut Reactor, persistent: Box<PersistentState>) {
-        self.unstored = self.state.as_ref().map(|_| persistent);
-        // A moment later, so that the fork doesn't compete with a promotion.
-        reactor.timers.set_no_later_than(Timer::Store, sys::now() + ms(20));
+        self.persistent.set(reactor, persistent);
+    }
+
+    /// Call once, before [`Files::store_history`].
+    pub fn load_history(&mut self) -> HistoryFile {
+        let Some(folder) = &self.state else { return HistoryFile::default() };
+        let loaded = folder.load();
+        let aside = loaded.is_none().then(|| folder.aside::<HistoryFile>());
+        self.history_damage = aside.as_ref().map(|aside| {
+            format!("this node's history was unreadable and is kept as {}; other nodes refill it", aside.display())
+        });
+        self.history = Store::new(Some(folder.path.clone()), aside);
+        loaded.unwrap_or_default()
+    }
+
+    pub fn store_history(&mut self, reactor: &mut Reactor, history: HistoryFile) {
+        self.history.set(reactor, Box::new(history));
     }
 
     pub fn start_storing(&mut self, reactor: &mut Reactor) {
-        let (Some(folder), None) = (&self.state, &self.storing) else { return };
-        let Some(persistent) = self.unstored.take() else { return };
-        let worker = fork_worker(c"uraft-store", &[], || {
-            let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-            replace_durably(&folder.path, &*persistent, self.unreadable.as_deref())
-                .map_or_else(|error| error.raw_os_error().unwrap_or(nix::libc::EIO), |()| 0)
-        });
-        match worker {
-            Ok(pid) => self.storing = Some((pid, persistent)),
-            Err(error) => self.store_failed(reactor, persistent, &error),
-        }
+        self.persistent.start(reactor);
+        self.history.start(reactor);
     }
 
-    /// Returns what has reached the disk, if anything.
+    /// Returns the state that has reached the disk, if any.
     pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Box<PersistentState>> {
-        let (_, persistent) = self.storing.take_if(|(worker, _)| *worker == pid)?;
-        match exit {
-            Exit::Status(0) => {
-                self.unreadable = None;
-                self.store_error = None;
-                self.start_storing(reactor);
-                return Some(persistent);
-            }
-            Exit::Status(code) => self.store_failed(reactor, persistent, &io::Error::from_raw_os_error(code)),
-            Exit::Signal(_) => self.store_failed(reactor, persistent, &exit),
-        }
-        None
-    }
-
-    fn store_failed(&mut self, reactor: &mut Reactor, persistent: Box<PersistentState>, cause: &dyn std::fmt::Display) {
-        if let Some(folder) = &self.state {
-            let error = format!("cannot write {}: {cause}", folder.path.join(PersistentState::FILE).display());
-            log::error!("{error}; elections go on");
-            self.store_error = Some(error);
-        }
-        self.unstored.get_or_insert(persistent);
-        reactor.timers.set(Timer::Store, sys::now() + STORE_RETRY);
+        self.history.child_ended(reactor, pid, exit);
+        self.persistent.child_ended(reactor, pid, exit)
     }
 
     pub fn is_stored(&self) -> bool {
-        self.unstored.is_none() && self.storing.is_none()
+        self.persistent.is_stored() && self.history.is_stored()
     }
-}
 
-fn replace_durably<T: Sealed>(folder: &Path, value: &T, aside: Option<&Path>) -> io::Result<()> {
-    let file = folder.join(T::FILE);
-    let draft = folder.join(T::FILE).with_extension("new");
-    let _ = fs::remove_file(&draft);
-    let mut output = File::create_new(&draft)?;
-    output.write_all(seal(value).as_bytes())?;
-    output.sync_all()?;
-    if let Some(aside) = aside.filter(|aside| !aside.exists() && file.exists()) {
-        fs::rename(&file, aside)?;
+    /// What is wrong with the files just now.
+    pub fn troubles(&self) -> impl Iterator<Item = &String> {
+        self.warnings.iter().chain(&self.persistent.error).chain(&self.history.error).chain(&self.history_damage)
     }
-    fs::rename(&draft, file)?;
-    File::open(folder)?.sync_all()
 }

@@ -23,7 +23,8 @@ struct Run {
     child: Child,
     first_line: Option<String>,
     first_error: Option<String>,
-    timed_out: bool,
+    /// It has been killed, and its result counts for nothing.
+    killed: bool,
 }
 
 impl Run {
@@ -41,7 +42,7 @@ impl HealthChecker {
     /// Starts the program, or kills it if it is still running. Returns a result if there is one already.
     pub fn timer_expired(&mut self, reactor: &mut Reactor, config: &Config) -> Option<HealthCheck> {
         if let Some(run) = &mut self.0 {
-            run.timed_out = true;
+            run.killed = true;
             run.child.kill_group();
             return Some(HealthCheck::Failed(format!("it did not end within {} s", TIMEOUT.as_secs())));
         }
@@ -54,7 +55,7 @@ impl HealthChecker {
         match child {
             Ok(child) => {
                 reactor.watch_output(&child, Source::HealthCheck);
-                self.0 = Some(Run { child, first_line: None, first_error: None, timed_out: false });
+                self.0 = Some(Run { child, first_line: None, first_error: None, killed: false });
                 None
             }
             Err(error) => Some(HealthCheck::Failed(format!("it cannot be started: {error}"))),
@@ -78,7 +79,7 @@ impl HealthChecker {
         let mut run = self.0.take_if(|run| run.child.pid == pid)?;
         reactor.timers.set(Timer::HealthCheck, sys::now() + PERIOD);
         run.read(true);
-        if run.timed_out {
+        if run.killed {
             None
         } else if exit.succeeded() {
             Some(HealthCheck::Passed)

@@ -24,6 +24,7 @@ impl Daemon {
                 guard_supervisor.set_lease(lease);
             }
             self.set_hello_note(now);
+            self.follow_history();
             let mut events = Vec::new();
             while let Some(output) = self.node.poll_output() {
                 match output {
@@ -76,6 +77,9 @@ impl Daemon {
     }
 
     fn run_verb(&mut self, verb: Verb) {
+        if let Verb::SaveChanges(shared) = verb {
+            self.begin_saving_changes(shared);
+        }
         let guard = self.guard_supervisor.as_ref().and_then(|guard_supervisor| guard_supervisor.guard());
         let gate = guard.filter(|_| verb.needs_lease()).map(|guard| guard as &dyn ExecGate);
         let helper = self.helper.as_ref().filter(|_| gate.is_some() || !verb.needs_lease());

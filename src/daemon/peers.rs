@@ -4,6 +4,7 @@ use super::reactor::{Reactor, Source};
 use crate::node::{NodeId, Packet};
 use crate::sys;
 use crate::time::Time;
+use crate::wire::failovers::HistoryNote;
 use crate::wire::{Key, ListNote, MAX_DATAGRAM, Received, Wire};
 use mio::Interest;
 use mio::net::UdpSocket;
@@ -66,6 +67,10 @@ impl Peers {
 
     pub fn send_note(&mut self, now: Time, to: NodeId, note: &ListNote) {
         send(&self.socket, to, self.wire.encode_note(now, to, note));
+    }
+
+    pub fn send_history_note(&mut self, now: Time, to: NodeId, note: &HistoryNote) {
+        send(&self.socket, to, self.wire.encode_history_note(now, to, note));
     }
 }
 

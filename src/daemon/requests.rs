@@ -3,9 +3,13 @@
 use super::event_loop::Daemon;
 use crate::control::{Request, Response};
 use crate::report::{
-    self, Counters, EventKind, EventLine, Parsed, Snapshot, parse_request, respond, status_text, summary,
+    self, Counters, EventKind, EventLine, HistoryTotals, MasterChange, Parsed, Snapshot, parse_request, respond,
+    status_text, summary,
 };
 use crate::sys;
+
+/// By then every peer that runs has told the digest of its history.
+const FIRST_HELLOS_MS: u64 = 1500;
 
 impl Daemon {
     /// As of now, and with what only the daemon knows.
@@ -19,10 +23,24 @@ impl Daemon {
             snapshot.warnings.push(format!("node {id} ({}) {trouble}", snapshot.nodes[id].name));
             snapshot.mismatched.push(id);
         }
-        snapshot.warnings.extend(self.files.warnings.iter().chain(&self.state.config_warnings).cloned());
-        snapshot.warnings.extend(self.files.store_error.clone());
+        snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));
+        // The history has better names, and the old master may have counted the loss since.
+        let timeline = self.node.view().freshness.history().timeline;
+        if let Some(record) = self.state.history.failovers.records().rfind(|record| record.timeline() == timeline) {
+            snapshot.last_failover = Some(MasterChange::from(record).into());
+        }
         snapshot
+    }
+
+    fn history(&mut self) -> Response {
+        let snapshot = self.snapshot();
+        let history = &self.state.history;
+        let agrees = history.exchange.agrees(sys::now(), &history.failovers);
+        Response::History {
+            changes: history.failovers.records().map(MasterChange::from).collect(),
+            catching_up: !agrees.unwrap_or(snapshot.members == 1 || snapshot.uptime_ms >= FIRST_HELLOS_MS),
+        }
     }
 
     pub(super) fn serve_status(&mut self) {
@@ -35,6 +53,7 @@ impl Daemon {
         let counters = Counters {
             helper_failures: self.state.counters.helper_failures + self.state.probes.failures,
             guard_restarts: self.guard_supervisor.as_ref().map_or(0, |guard_supervisor| guard_supervisor.restarts),
+            history: HistoryTotals::of(self.state.history.failovers.records()),
             ..self.state.counters
         };
         let Some(http) = &mut self.http else { return };
@@ -48,6 +67,7 @@ impl Daemon {
         for (client, request) in self.control.requests(&mut self.reactor) {
             let response = match request {
                 Request::Status => Response::Status(Box::new(self.snapshot())),
+                Request::History => self.history(),
                 Request::Events => {
                     let snapshot = self.snapshot();
                     self.control.subscribe(client);

@@ -2,7 +2,8 @@
 
 use super::control::Control;
 use super::detach::Startup;
-use super::event_loop::Daemon;
+use super::event_loop::{Daemon, LoopState};
+use super::failovers::HistoryKeeper;
 use super::files::Files;
 use super::guard_supervisor::GuardSupervisor;
 use super::listener::Listener;
@@ -73,6 +74,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     let members = config.nodes.len();
     log::info!("leil-uraft {version} is node {id} ({}) of {members}, at {me}, configured by {source}", params.name);
     let (mut files, runtime, persistent) = Files::open(config);
+    let history = HistoryKeeper::new(files.load_history());
     let socket = config.settings.control_socket();
     let control =
         files.has_run_folder().then(|| Control::bind(&reactor, &socket)).transpose().unwrap_or_else(|error| {
@@ -96,7 +98,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
         helper: guard_config.helper,
         control: control.unwrap_or_default(),
         service_manager: ServiceManager::from_environment(),
-        state: Default::default(),
+        state: LoopState::new(history),
         resolved,
         reactor,
         node,

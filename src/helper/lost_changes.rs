@@ -5,9 +5,10 @@
 use super::admin::{Admin, Status};
 use super::archive;
 use super::changelog::{self, Change, History, Log};
-use super::output::say;
+use super::output::{print, say};
 use super::server::MetadataServer;
 use super::snapshots::{LogSnapshot, LogSnapshots};
+use crate::helper_output::SavedChanges;
 use crate::node::ServerState;
 use crate::sys;
 use crate::time::ms;
@@ -161,9 +162,12 @@ fn write_fork(folder: &Path, snapshot: &LogSnapshot, last: &Change, shared: u64)
         );
         summary += &format!(", but not {left_out} earlier ones,");
     }
+    let changes = lines.len() as u64 + left_out;
     let text: Vec<u8> = text.bytes().chain(lines.into_values().flatten()).collect();
     let path = archive::keep(folder, &format!("{first}{}", name_ending(last)), &text)?;
     say(format_args!("{summary} in {}", path.display()));
+    // The changes are safe even if the daemon is no longer there to read this.
+    let _ = print(SavedChanges { changes, file: std::path::absolute(path)?.display().to_string() }.line());
     Ok(())
 }
 

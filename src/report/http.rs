@@ -1,10 +1,11 @@
 //! The read-only HTTP endpoints.
 
 use super::snapshot::Snapshot;
-use super::{Counters, metrics, summary};
+use super::{Counters, metrics, printable, summary};
 use crate::node::{Kind, ServerState};
 
 const MAX_HEADERS: usize = 64;
+const UNAVAILABLE: &str = "503 Service Unavailable";
 const TEXT: &str = "text/plain; charset=utf-8";
 
 pub enum Parsed<'a> {
@@ -26,7 +27,7 @@ pub fn parse_request(bytes: &[u8]) -> Parsed<'_> {
 }
 
 pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Vec<u8> {
-    let verdict = |good| (if good { "200 OK" } else { "503 Service Unavailable" }, TEXT, summary(snapshot) + "\n");
+    let verdict = |good| (if good { "200 OK" } else { UNAVAILABLE }, TEXT, summary(snapshot) + "\n");
     let (status, content_type, body) = match *request {
         // HAProxy checks with OPTIONS unless told otherwise.
         Parsed::Request { method: "GET" | "HEAD" | "OPTIONS", path } => match path {
@@ -34,8 +35,12 @@ pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Ve
             "/status" => ("200 OK", "application/json", serde_json::to_string(snapshot).unwrap_or_default() + "\n"),
             "/leader" => verdict(snapshot.holder == Some(snapshot.id) && snapshot.me().server != ServerState::Dead),
             "/follower" => verdict(serves_reads(snapshot)),
-            "/health" => verdict(is_healthy(snapshot)),
-            _ => ("404 Not Found", TEXT, "try /metrics, /status, /leader, /follower or /health\n".to_owned()),
+            "/health" if is_alive(snapshot) && falls_behind(snapshot) => {
+                let why = format!("this node does not keep up with the master: {}", snapshot.me().why_not_ready());
+                (UNAVAILABLE, TEXT, printable(&why) + "\n")
+            }
+            "/health" | "/alive" => verdict(is_alive(snapshot)),
+            _ => ("404 Not Found", TEXT, "try /metrics, /status, /leader, /follower, /health or /alive\n".to_owned()),
         },
         Parsed::Request { .. } => ("405 Method Not Allowed", TEXT, "nothing can be changed here\n".to_owned()),
         _ => ("400 Bad Request", TEXT, "malformed request\n".to_owned()),
@@ -52,12 +57,17 @@ pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Ve
 /// A follower of a working master, with a copy that is no more than `URAFT_MAX_LAG` behind it.
 fn serves_reads(snapshot: &Snapshot) -> bool {
     let me = snapshot.me();
-    let replicates = matches!(me.server, ServerState::Shadow | ServerState::Alive) && me.up_to_date;
     let follows = snapshot.holder.is_some_and(|holder| holder != snapshot.id);
-    follows && !me.drained && snapshot.id < snapshot.members && (replicates || me.kind == Some(Kind::Plain))
+    follows && !me.drained && snapshot.id < snapshot.members && me.keeps_up()
+}
+
+/// Being drained or paused is no fault of a shadow's, so unlike `could_take_over` this leaves them out.
+fn falls_behind(snapshot: &Snapshot) -> bool {
+    let me = snapshot.me();
+    snapshot.holder != Some(snapshot.id) && me.kind == Some(Kind::Metadata) && !me.keeps_up()
 }
 
 /// There is a master, and this node's own server, if it has one, answers.
-fn is_healthy(snapshot: &Snapshot) -> bool {
+fn is_alive(snapshot: &Snapshot) -> bool {
     snapshot.holder.is_some() && (snapshot.me().kind != Some(Kind::Metadata) || snapshot.me().server.answers())
 }

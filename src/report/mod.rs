@@ -1,6 +1,9 @@
 //! All that an operator reads, with no I/O: the core's `words`, and its snapshot in each of its forms.
 
+mod check;
+mod history;
 mod http;
+mod labels;
 mod metrics;
 mod snapshot;
 mod status_port;
@@ -8,6 +11,8 @@ mod survey;
 mod table;
 mod words;
 
+pub use check::{Severity, Verdict};
+pub use history::{HistoryTotals, MasterChange, history_table};
 pub use http::{Parsed, parse_request, respond};
 pub use metrics::{Counters, metrics};
 pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};

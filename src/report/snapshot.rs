@@ -32,6 +32,9 @@ pub struct Snapshot {
     pub voted_for: Option<usize>,
     pub promised_to_other: bool,
     pub uptime_ms: u64,
+    /// The daemon has only just started, and there may be a master that it has yet to follow.
+    #[serde(default)]
+    pub starting: bool,
     pub heartbeats_since_start: u64,
     pub floating_ips: Vec<String>,
     /// Why this node is blocked, or why there is no leader.
@@ -65,6 +68,23 @@ impl Snapshot {
     pub fn sessions_at_risk(&self) -> Option<u32> {
         let able = self.nodes.iter().filter(|node| node.cannot_lead.is_none() && node.up_to_date);
         able.filter_map(|node| node.unknown_sessions).min()
+    }
+
+    /// The master, or else why clients have none.
+    pub fn working_master(&self) -> Result<&NodeStatus, String> {
+        match self.holder.map(|holder| &self.nodes[holder]) {
+            None => Err(format!("there is no master: {}", self.why_no_master())),
+            Some(node) if node.server == ServerState::Dead => Err(format!("the master on {} is dead", node.name)),
+            Some(node) if self.address_missing => Err(format!("the master on {} lacks the floating IP", node.name)),
+            Some(node) => Ok(node),
+        }
+    }
+
+    pub fn why_no_master(&self) -> String {
+        match self.leader {
+            Some(leader) => super::with_progress(&self.nodes[leader], "is being promoted"),
+            None => self.reason.as_deref().unwrap_or("an election is under way").to_owned(),
+        }
     }
 
     pub fn members_in_reach(&self) -> usize {
@@ -105,6 +125,13 @@ pub struct NodeStatus {
     pub address: Option<NodeId>,
     pub kind: Option<Kind>,
     pub protocol: Option<Protocol>,
+    /// The release of its daemon, which 0.1.0 and upstream's don't tell.
+    #[serde(default)]
+    pub software: Option<String>,
+    #[serde(default)]
+    pub server_software: Option<String>,
+    #[serde(default)]
+    pub priority: Option<u32>,
     pub reachable: bool,
     pub last_contact_ms: Option<u64>,
     pub server: ServerState,
@@ -126,6 +153,9 @@ pub struct NodeStatus {
     #[serde(default)]
     pub fitness: Fitness,
     pub cannot_lead: Option<String>,
+    /// The same reason as one of a fixed set of words.
+    #[serde(default)]
+    pub unfit: Option<String>,
     #[serde(default)]
     pub degraded: Vec<Degradation>,
     #[serde(default)]
@@ -153,6 +183,23 @@ pub struct Degradation {
 }
 
 impl NodeStatus {
+    /// Its shadow is connected and no more than `URAFT_MAX_LAG` behind, or it has no data to keep up with.
+    pub fn keeps_up(&self) -> bool {
+        self.kind == Some(Kind::Plain)
+            || (matches!(self.server, ServerState::Shadow | ServerState::Alive) && self.up_to_date)
+    }
+
+    /// For a node that is not master, and could not take over.
+    pub fn why_not_ready(&self) -> String {
+        match (self.load_progress(), &self.cannot_lead) {
+            (Some(progress), _) => format!("its shadow has yet to take in the metadata ({progress})"),
+            (None, Some(obstacle)) => obstacle.clone(),
+            _ if self.protocol == Some(Protocol::Legacy) => "it runs upstream's daemon, which does not tell".into(),
+            _ if self.server == ServerState::Disconnected => "its shadow is not connected to the master".into(),
+            _ => "its server has yet to catch up with the master".into(),
+        }
+    }
+
     /// Such as "loading 40%, for 12 s". `None` if the server has loaded, or is dead.
     pub fn load_progress(&self) -> Option<String> {
         let seconds = self.unloaded_s.filter(|_| self.reachable)?;
@@ -175,4 +222,6 @@ pub struct Failover {
     /// If not, more may have been lost than anyone knows of.
     #[serde(default)]
     pub loss_is_exact: bool,
+    #[serde(default)]
+    pub outage_ms: Option<u32>,
 }

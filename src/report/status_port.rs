@@ -1,6 +1,26 @@
 //! The status port's text, as upstream's manual shows it.
 
+use super::printable;
 use super::snapshot::{NodeStatus, Role, Snapshot};
+
+/// What scripts search for. Every name and state of upstream's contains one of these.
+const SEARCHED: [&str; 15] = [
+    "ver",
+    "president",
+    "state",
+    "term",
+    "voted_for",
+    "leader",
+    "loyalty_agreement",
+    "local_time",
+    "blocked_promote",
+    "votes",
+    "heart",
+    "recv",
+    "follower",
+    "candidate",
+    "reason",
+];
 
 pub fn status_text(snapshot: &Snapshot) -> String {
     let id_or_none = |id: Option<usize>| id.map_or(-1, |id| id as i64);
@@ -36,11 +56,38 @@ pub fn status_text(snapshot: &Snapshot) -> String {
     if !reasons.is_empty() {
         text.push_str(&format!("reason={}\n", reasons.join("; ")));
     }
+    if let Some(me) = snapshot.nodes.get(snapshot.id).filter(|me| !me.degraded.is_empty()) {
+        let reasons: Vec<_> = me.degraded.iter().map(|degraded| degraded.why.as_str()).collect();
+        text.push_str(&format!("degraded={}\n", unsearchable(&printable(&reasons.join("; ")))));
+    }
     text
+}
+
+/// Breaks each searched word with a hyphen, in any case: "server" becomes "serv-er".
+fn unsearchable(text: &str) -> String {
+    let lower = text.to_ascii_lowercase();
+    let mut broken = String::new();
+    for (place, character) in text.char_indices() {
+        broken.push(character);
+        if SEARCHED.iter().any(|word| lower[place..].starts_with(word)) {
+            broken.push('-');
+        }
+    }
+    broken
 }
 
 /// For a daemon that doesn't know yet which member it is.
 pub fn waiting_text() -> String {
     let reason = Some("waiting for this node's own address to resolve and come up".to_owned());
     status_text(&Snapshot { reason, ..Snapshot::default() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn searched_words_are_broken_even_where_they_overlap() {
+        assert_eq!(unsearchable("é SERVER ID state=LEADER staterm"), "é SERV-ER ID s-tate=L-EADER s-tat-erm");
+    }
 }

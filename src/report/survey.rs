@@ -1,12 +1,17 @@
 //! Makes a [`Snapshot`] of what a node knows.
 
+use super::labels;
 use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::UNREAD_MASTER;
 use crate::node::{
-    self, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Tail, Timeline,
-    View,
+    self, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness, Tail,
+    Timeline, View,
 };
-use crate::time::{micros, millis};
+use crate::time::{micros, millis, ms};
+use std::time::Duration;
+
+/// For a daemon that has just started to hear from the others, beyond the time for which it backs nobody.
+const START_MARGIN: Duration = ms(1000);
 
 pub fn snapshot(view: &View) -> Snapshot {
     let (membership, history) = (view.membership, view.freshness.history());
@@ -15,7 +20,7 @@ pub fn snapshot(view: &View) -> Snapshot {
     let nodes: Vec<_> = members.iter().chain(&outsider).map(|member| node_status(view, member)).collect();
     let index_of = |node: Option<NodeId>| membership.index_of(node?);
     let leader = index_of(view.leader());
-    let followed = view.role.as_follower().and_then(|follower| view.peers.get(follower.leader));
+    let followed = known_leader(view).and_then(|leader| view.peers.get(leader));
     let leaders_state = followed.map_or(Some(view.own), Peer::state);
     let stored_list = membership.reconfig().stored().version;
     let uptime = view.now.since(view.started);
@@ -37,13 +42,14 @@ pub fn snapshot(view: &View) -> Snapshot {
         term: view.term.number(),
         holds_lease: view.role.lease().is_some(),
         leader,
-        holder: leader.filter(|_| history.served),
+        holder: index_of(known_leader(view)).filter(|_| history.served),
         address_missing: leaders_state.is_some_and(|state| state.address_missing),
         admission: leaders_state.filter(|_| leader.is_some()).and_then(|state| state.server.admission),
         refreshing: index_of(view.refresh_order().map(|order| order.node)),
         voted_for: index_of(view.term.voted_for()),
         promised_to_other: view.leases.may_back_self(view.now).is_err(),
         uptime_ms: millis(uptime),
+        starting: is_starting(view),
         heartbeats_since_start: micros(uptime) / micros(view.timing().heartbeat).max(1),
         floating_ips: view.params.floating_ips.clone(),
         reason: view.reason().map(|reason| reason.to_string()),
@@ -59,6 +65,7 @@ pub fn snapshot(view: &View) -> Snapshot {
             why: takeover.cause.to_string(),
             changes_lost: takeover.lost,
             loss_is_exact: takeover.exact,
+            outage_ms: takeover.outage_ms,
         }),
         nodes,
         warnings: warnings(view),
@@ -69,6 +76,26 @@ pub fn snapshot(view: &View) -> Snapshot {
             .filter_map(|peer| index_of(Some(peer.id())))
             .collect(),
     }
+}
+
+/// A node that has just started hears the leader for a while before it may follow it.
+fn known_leader(view: &View) -> Option<NodeId> {
+    let heard = || view.in_contact().find(|(_, state)| state.readiness == Readiness::Leading).map(|(node, _)| node);
+    view.leader().or_else(heard)
+}
+
+fn is_starting(view: &View) -> bool {
+    let leaderless = 1 + view.in_contact().filter(|(_, state)| !state.readiness.has_leader()).count();
+    let rest_are_a_majority = view.membership.members().len() >= leaderless + view.membership.quorum();
+    view.leader().is_none() && rest_are_a_majority && view.now < view.started + view.timing().promise + START_MARGIN
+}
+
+fn server_software(view: &View, node: NodeId) -> Option<[u16; 3]> {
+    view.peers.get(node).map_or(view.service.server.software, |peer| peer.config()?.server_software)
+}
+
+fn release([major, minor, patch]: [u16; 3]) -> String {
+    format!("{major}.{minor}.{patch}")
 }
 
 fn failures_survivable(members: &[NodeStatus], leader: Option<usize>, quorum: usize) -> Option<usize> {
@@ -89,6 +116,15 @@ fn warnings(view: &View) -> Vec<String> {
     for (node, state) in reachable.filter_map(|peer| Some((peer.id(), peer.state()?))).chain([(view.me(), view.own)]) {
         if state.server.disk == Some(Disk::Low) {
             warnings.push(format!("{}: {}", view.name(node), Disk::Low));
+        }
+        let masters = view.leader().and_then(|leader| server_software(view, leader));
+        if let Some((own, masters)) = server_software(view, node).zip(masters).filter(|(own, masters)| own < masters) {
+            warnings.push(format!(
+                "{}: its server is release {}, and the master, at {}, refuses an older shadow; upgrade it",
+                view.name(node),
+                release(own),
+                release(masters)
+            ));
         }
     }
     let unresolved = membership.members().iter().filter(|member| member.id.is_none());
@@ -120,7 +156,8 @@ fn warnings(view: &View) -> Vec<String> {
 fn node_status(view: &View, member: &Member) -> NodeStatus {
     let Some(id) = member.id else {
         let cannot_lead = Some("its name does not resolve".into());
-        return NodeStatus { name: member.host.clone(), cannot_lead, ..NodeStatus::default() };
+        let unfit = Some(labels::UNREACHABLE.into());
+        return NodeStatus { name: member.host.clone(), cannot_lead, unfit, ..NodeStatus::default() };
     };
     let known = view.peers.get(id).map_or_else(|| own_status(view), |peer| peer_status(view, peer));
     let leader_version = view.leader_version().or(view.role.lease().and(view.own.server.version));
@@ -128,6 +165,7 @@ fn node_status(view: &View, member: &Member) -> NodeStatus {
     NodeStatus {
         name: view.name(id).name,
         address: Some(id),
+        server_software: server_software(view, id).map(release),
         drained: view.admin.is_drained(id),
         lag: leader_version
             .zip(known.version)
@@ -139,6 +177,7 @@ fn node_status(view: &View, member: &Member) -> NodeStatus {
 
 fn own_status(view: &View) -> NodeStatus {
     NodeStatus {
+        software: view.own_config().software,
         reachable: true,
         last_contact_ms: Some(0),
         flags_serial: Some(view.admin.flags().serial),
@@ -159,12 +198,14 @@ fn peer_status(view: &View, peer: &Peer) -> NodeStatus {
     NodeStatus {
         kind: peer.kind(),
         version: peer.version(),
+        software: peer.config().and_then(|config| config.software.clone()),
         reachable,
         last_contact_ms: peer.heard_at().map(|at| millis(view.now.since(at))),
         fitness: if reachable { told.fitness } else { Fitness::Unfit },
         degraded: if reachable { told.degraded } else { Vec::new() },
         could_take_over: reachable && told.could_take_over,
         cannot_lead: if reachable { told.cannot_lead } else { Some("it is out of reach".into()) },
+        unfit: if reachable { told.unfit } else { Some(labels::UNREACHABLE.into()) },
         flags_serial: peer.config().map(|config| config.flags.serial),
         flags_stored: peer.config().and_then(|config| config.flags_stored),
         granted_vote: vote == Some(true),
@@ -192,11 +233,13 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         fitness: Fitness::of(state.obstacle, state.defects),
         degraded: state.defects.iter().map(degradation).collect(),
         disk: state.server.disk,
-        could_take_over: match view.leader() {
+        could_take_over: match known_leader(view) {
             Some(leader) => leader != node && view.is_standby(node, state),
             None => state.obstacle.is_none(),
         },
         lag_s: state.lag_s,
+        priority: Some(state.priority),
+        unfit: state.obstacle.map(|obstacle| labels::obstacle(obstacle).to_owned()),
         kind: Some(state.kind),
         protocol: Some(Protocol::Native),
         server: state.server.state,

@@ -2,29 +2,40 @@
 
 use super::snapshot::{NodeStatus, Protocol, Snapshot};
 use super::words::count;
-use super::{printable, utc};
-use crate::node::Kind;
+use super::{labels, printable, utc};
+use crate::node::{Kind, ServerState};
 use std::time::Duration;
 
 const HEADINGS: [&str; 10] =
-    ["ID", "NODE", "KIND", "ROLE", "SERVER", "VERSION", "LAG", "CONTACT", "PROTOCOL", "CANNOT LEAD BECAUSE"];
+    ["ID", "NODE", "ROLE", "CHANGES", "LAG", "CONTACT", "PRIORITY", "FITNESS", "URAFT", "SERVER"];
 
 pub fn table(snapshot: &Snapshot) -> String {
     let mut lines = overview(snapshot);
     lines.push(String::new());
-    let mut rows = vec![HEADINGS.map(str::to_owned)];
-    rows.extend(
-        snapshot.nodes.iter().enumerate().map(|(id, node)| row(snapshot, id, node).map(|cell| printable(&cell))),
-    );
-    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-    for row in &rows {
-        lines.push(row.iter().enumerate().map(|(column, cell)| format!("{cell:0$}  ", width(column))).collect());
-    }
-    for node in &snapshot.nodes {
-        lines.extend(node.degraded.iter().map(|degraded| format!("Degraded: {}: {}", node.name, degraded.why)));
+    lines.extend(columns(HEADINGS, snapshot.nodes.iter().enumerate().map(|(id, node)| row(snapshot, id, node))));
+    // Reasons are long, so they go below the table.
+    for (id, node) in snapshot.nodes.iter().enumerate() {
+        let name = &node.name;
+        lines.extend(node.load_progress().map(|progress| format!("Loading: {name}: {progress}")));
+        if let Some(why) = node.cannot_lead.as_ref().filter(|_| node.kind != Some(Kind::Elector)) {
+            lines.push(format!("{}: {name}: {why}", if snapshot.holder == Some(id) { "Note" } else { "Unfit" }));
+        }
+        lines.extend(node.degraded.iter().map(|degraded| format!("Degraded: {name}: {}", degraded.why)));
     }
     lines.extend(snapshot.warnings.iter().map(|warning| format!("Warning: {warning}")));
     lines.iter().map(|line| printable(line.trim_end()) + "\n").collect()
+}
+
+/// The headings and each row as a line, with the cells aligned.
+pub fn columns<const N: usize>(headings: [&str; N], rows: impl Iterator<Item = [String; N]>) -> Vec<String> {
+    let mut all = vec![headings.map(str::to_owned)];
+    all.extend(rows.map(|row| row.map(|cell| printable(&cell))));
+    let widths: [_; N] = std::array::from_fn(|column| all.iter().map(|row| row[column].chars().count()).max());
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}  ", width.unwrap_or(0)));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    all.iter().map(line).collect()
 }
 
 fn overview(snapshot: &Snapshot) -> Vec<String> {
@@ -36,8 +47,9 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     };
     let master = match (snapshot.holder, snapshot.leader) {
         (Some(holder), _) => format!("{}{holding}, in term {}", name(holder), snapshot.term),
-        (None, Some(leader)) => format!("none yet: {}", with_progress(&snapshot.nodes[leader], "is being promoted")),
-        (None, None) => format!("none: {}", snapshot.reason.as_deref().unwrap_or("an election is under way")),
+        (None, Some(_)) => format!("none yet: {}", snapshot.why_no_master()),
+        (None, None) if snapshot.starting => "not known yet: this daemon has just started".to_owned(),
+        (None, None) => format!("none: {}", snapshot.why_no_master()),
     };
     let margin = match snapshot.failures_survivable {
         _ if snapshot.paused => "no failover while paused".to_owned(),
@@ -90,42 +102,37 @@ fn locks(snapshot: &Snapshot, at_risk: u32) -> String {
 }
 
 fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
-    let or_dash = |value: Option<u64>| value.map_or_else(|| "-".to_owned(), |value| value.to_string());
-    let role = match () {
-        () if snapshot.leader == Some(id) => "leader",
-        () if id == snapshot.id => snapshot.role.name(),
-        () if node.reachable => "follower",
-        () => "-",
-    };
-    let kind = match node.kind {
-        Some(Kind::Metadata) => "metadata",
-        Some(Kind::Elector) => "elector",
-        Some(Kind::Plain) => "plain",
-        None => "-",
-    };
+    fn or_dash(value: Option<impl ToString>) -> String {
+        value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+    }
     let has_server = node.kind == Some(Kind::Metadata);
+    let role = match node.kind {
+        Some(Kind::Elector) => "elector",
+        _ if !node.reachable => "-",
+        _ if node.load_progress().is_some() => "loading",
+        _ if has_server && node.server != ServerState::Alive => node.server.name(),
+        _ if snapshot.holder.or(snapshot.leader) == Some(id) => "master",
+        _ if has_server => "shadow",
+        _ => "follower",
+    };
     let contact = match node.last_contact_ms {
-        _ if id == snapshot.id => "this node".to_owned(),
+        _ if id == snapshot.id => "self".to_owned(),
         None => "never".to_owned(),
         Some(silence) if silence < 10_000 => format!("{silence} ms"),
         Some(silence) => format!("{} s", silence / 1000),
     };
-    let protocol = match node.protocol {
-        Some(Protocol::Native) => "native",
-        Some(Protocol::Legacy) => "classic",
-        None => "-",
-    };
+    let is_upstreams = node.protocol == Some(Protocol::Legacy);
+    let may_lead = node.kind != Some(Kind::Elector) && !is_upstreams;
     [
-        or_dash((id < snapshot.members).then_some(id as u64)),
+        or_dash((id < snapshot.members).then_some(id)),
         node.name.clone(),
-        kind.to_owned(),
-        if node.drained { format!("{role} (drained)") } else { role.to_owned() },
-        node.load_progress()
-            .unwrap_or_else(|| if has_server && node.reachable { node.server.name() } else { "-" }.to_owned()),
+        role.to_owned(),
         or_dash(node.version.filter(|_| has_server || node.kind.is_none())),
         or_dash(node.lag),
         contact,
-        protocol.to_owned(),
-        node.cannot_lead.clone().unwrap_or_default(),
+        or_dash(node.priority.filter(|_| may_lead)),
+        if node.drained { "drained".to_owned() } else { or_dash(may_lead.then(|| labels::of(node.fitness))) },
+        if is_upstreams { "upstream".to_owned() } else { or_dash(node.software.as_ref()) },
+        or_dash(node.server_software.as_ref()),
     ]
 }

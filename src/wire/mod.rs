@@ -5,6 +5,7 @@
 
 mod connections;
 mod convert;
+pub mod failovers;
 pub mod fields;
 mod keys;
 mod later;
@@ -21,8 +22,9 @@ pub use sealed::{Runtime, Sealed, UnsealError, seal, unseal};
 
 use crate::node::{Body, Message, NodeId, Obstacle, Packet};
 use crate::time::{Time, ms};
+use failovers::HistoryNote;
 use keys::{Keyring, Verdict};
-use native::{Frame, Header, Unreadable};
+use native::{Frame, Header, Notes, Unreadable};
 use std::fmt;
 use std::time::Duration;
 
@@ -38,6 +40,7 @@ const TROUBLE_MEMORY: Duration = ms(5000);
 pub struct Received {
     pub packet: Option<Packet>,
     pub note: Option<ListNote>,
+    pub history_note: Option<HistoryNote>,
     /// The peer has not heard this start's nonce: send it [`Wire::greeting`].
     pub greet: bool,
     pub new_session: bool,
@@ -89,13 +92,21 @@ pub struct Wire {
     /// Must be unpredictable: nonces are all that stops blind forgery without a key.
     random: Box<dyn FnMut() -> u64>,
     buffer: Vec<u8>,
-    /// Goes with every hello.
+    /// These go with every hello.
     pub hello_note: Option<ListNote>,
+    pub history_note: Option<HistoryNote>,
 }
 
 impl Wire {
     pub fn new(keys: Vec<Key>, random: Box<dyn FnMut() -> u64>) -> Wire {
-        Wire { links: Vec::new(), keys: Keyring::new(keys), random, buffer: Vec::new(), hello_note: None }
+        Wire {
+            links: Vec::new(),
+            keys: Keyring::new(keys),
+            random,
+            buffer: Vec::new(),
+            hello_note: None,
+            history_note: None,
+        }
     }
 
     pub fn set_peers(&mut self, peers: &[NodeId]) {
@@ -134,8 +145,10 @@ impl Wire {
     pub fn encode(&mut self, now: Time, to: NodeId, packet: &Packet) -> Option<&[u8]> {
         match packet {
             Packet::Native(message) => {
-                let note = self.hello_note.as_ref().filter(|_| matches!(message.body, Body::Hello(_))).cloned();
-                self.frame(now, to, None, Some(message), note.as_ref())
+                let is_hello = matches!(message.body, Body::Hello(_));
+                let list = self.hello_note.as_ref().filter(|_| is_hello).cloned();
+                let history = self.history_note.as_ref().filter(|_| is_hello).cloned();
+                self.frame(now, to, None, Some(message), Notes { list: list.as_ref(), history: history.as_ref() })
             }
             Packet::Legacy(frame) => {
                 self.buffer.clear();
@@ -147,12 +160,17 @@ impl Wire {
 
     /// A frame with no message. Only for a peer that has sent a note, since an older release counts it as junk.
     pub fn encode_note(&mut self, now: Time, to: NodeId, note: &ListNote) -> Option<&[u8]> {
-        self.frame(now, to, None, None, Some(note))
+        self.frame(now, to, None, None, Notes { list: Some(note), history: None })
+    }
+
+    /// The same for the history.
+    pub fn encode_history_note(&mut self, now: Time, to: NodeId, note: &HistoryNote) -> Option<&[u8]> {
+        self.frame(now, to, None, None, Notes { list: None, history: Some(note) })
     }
 
     /// The answer to `datagram`, for which [`Received::greet`] was set.
     pub fn greeting(&mut self, now: Time, to: NodeId, datagram: &[u8]) -> Option<&[u8]> {
-        self.frame(now, to, Some(native::decode(datagram).ok()?.header.nonce), None, None)
+        self.frame(now, to, Some(native::decode(datagram).ok()?.header.nonce), None, Notes::default())
     }
 
     fn frame(
@@ -161,13 +179,13 @@ impl Wire {
         to: NodeId,
         echo: Option<u64>,
         message: Option<&Message>,
-        note: Option<&ListNote>,
+        notes: Notes,
     ) -> Option<&[u8]> {
         let link = self.links.iter_mut().find(|link| link.peer == to)?;
         link.counter += 1;
         let echo = echo.or(link.sessions.first().map(|(nonce, _)| *nonce)).unwrap_or(0);
         let header = Header { nonce: link.nonce, echo, counter: link.counter };
-        native::encode(header, message, note, self.keys.signing_keys(now, link.has_current_key), &mut self.buffer);
+        native::encode(header, message, notes, self.keys.signing_keys(now, link.has_current_key), &mut self.buffer);
         Some(&self.buffer)
     }
 
@@ -237,8 +255,9 @@ impl Link {
         self.sessions.insert(0, (frame.header.nonce, frame.header.counter));
         self.has_current_key |= verdict == Verdict::CurrentKey;
         self.trouble = self.trouble.filter(|_| trouble.is_some());
-        let (message, note) = decode_payload(frame.payload);
-        received.note = note;
+        let (message, fields) = native::split_payload(frame.payload);
+        received.note = connections::decode(fields);
+        received.history_note = failovers::decode(fields);
         if let Some(message) = message {
             // Upstream's daemon may take the address over the moment this one has exited.
             let leaving = message.state.obstacle == Some(Obstacle::Stopping);

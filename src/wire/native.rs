@@ -2,6 +2,7 @@
 
 use super::connections::{self, ListNote, NO_MESSAGE};
 use super::convert::Convert;
+use super::failovers::{self, HistoryNote};
 use super::fields::{FrameReader, FrameWriter};
 use super::keys::{Key, MAC_LENGTH, Signed};
 use super::later;
@@ -30,6 +31,13 @@ pub struct Frame<'a> {
     pub signed: Signed<'a>,
 }
 
+/// What travels beside the core's messages, or alone.
+#[derive(Clone, Copy, Default)]
+pub struct Notes<'a> {
+    pub list: Option<&'a ListNote>,
+    pub history: Option<&'a HistoryNote>,
+}
+
 pub enum Unreadable {
     NotNative,
     Version(u8),
@@ -38,7 +46,7 @@ pub enum Unreadable {
 pub fn encode<'k>(
     header: Header,
     message: Option<&Message>,
-    note: Option<&ListNote>,
+    notes: Notes,
     keys: impl Iterator<Item = &'k Key> + Clone,
     out: &mut Vec<u8>,
 ) {
@@ -53,11 +61,14 @@ pub fn encode<'k>(
     let limit = MAX_DATAGRAM - mac_count * MAC_LENGTH;
     match message {
         Some(message) => encode_message(message, out, limit),
-        None if note.is_some() => out.extend(NO_MESSAGE),
+        None if notes.list.is_some() || notes.history.is_some() => out.extend(NO_MESSAGE),
         None => {}
     }
-    if let Some(note) = note {
+    if let Some(note) = notes.list {
         connections::encode(note, out, limit);
+    }
+    if let Some(note) = notes.history {
+        failovers::encode(note, out, limit);
     }
     let signed = out.len();
     for key in keys {
@@ -96,10 +107,16 @@ pub fn decode_message(payload: &[u8]) -> Option<Message> {
 }
 
 pub fn decode_payload(payload: &[u8]) -> (Option<Message>, Option<ListNote>) {
+    let (message, fields) = split_payload(payload);
+    (message, connections::decode(fields))
+}
+
+/// The message, and the tagged fields.
+pub fn split_payload(payload: &[u8]) -> (Option<Message>, &[u8]) {
     let Ok((v1, fields)) = postcard::take_from_bytes(payload) else {
-        return (None, payload.strip_prefix(&NO_MESSAGE).and_then(connections::decode));
+        return (None, payload.strip_prefix(&NO_MESSAGE).unwrap_or_default());
     };
     let mut message = Message::from_wire(v1);
     later::message(&mut message, &mut FrameReader(fields));
-    (Some(message), connections::decode(fields))
+    (Some(message), fields)
 }

@@ -2,7 +2,7 @@
 
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::{pause, program, stand_in, wait_until};
+use crate::rig::{pause, program, stand_in, wait_for, wait_until};
 use leil_uraft::report::{EventKind, EventLine};
 use nix::sys::signal::Signal;
 use std::os::unix::fs::PermissionsExt;
@@ -16,6 +16,9 @@ crate::tests! {
     a_pause_holds_off_repairs_and_survives_restarts: StandIn,
     a_drained_node_hands_over_and_stays_out: StandIn,
     promote_ends_a_cold_start_but_never_overrides_the_quorum: StandIn,
+    promote_takes_a_node_and_says_what_that_loses: StandIn,
+    check_and_wait_follow_the_cluster: Both,
+    a_daemon_that_has_just_started_never_denies_the_master: StandIn,
     doctor_finds_the_usual_mistakes: Both,
     events_stream_and_a_stuck_reader_stalls_nothing: StandIn,
     other_users_may_look_but_not_act: StandIn + "root",
@@ -82,7 +85,7 @@ fn a_drained_node_hands_over_and_stays_out(server: Server) {
     let second = cluster.await_settled();
     cluster[second].signal_server(Signal::SIGKILL);
     assert_ne!(cluster.await_other_master(second), drained);
-    cluster[second].expect_ctl("status", 0, "(drained)");
+    cluster[second].expect_ctl("status", 0, " drained  ");
     cluster[second].expect_ctl(&format!("undrain host{drained}"), 0, "may stand again");
     cluster.await_settled();
     cluster[second].expect_ctl(&format!("switchover {drained}"), 0, "is master");
@@ -100,6 +103,71 @@ fn promote_ends_a_cold_start_but_never_overrides_the_quorum(server: Server) {
     cluster[0].await_status("a version", |status| status.nodes[1].version == Some(70));
     cluster[0].expect_ctl("promote", 0, "192.0.2.3 is out of reach");
     assert_eq!(cluster.await_master(), 1);
+}
+
+fn promote_takes_a_node_and_says_what_that_loses(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    std::fs::write(cluster[0].data("metadata.sfs"), "60").unwrap();
+    std::fs::write(cluster[1].data("metadata.sfs"), "70").unwrap();
+    cluster.set("URAFT_STARTUP_WAIT", 600_000).set("ELECTION_TIMEOUT_MAX", 1500);
+    for host in &mut cluster.hosts[..2] {
+        host.boot();
+    }
+    cluster[0].await_reason("cold start");
+    cluster[1]
+        .await_status("both versions", |status| status.nodes[0].version == Some(60) && status.best_copy == Some(1));
+    cluster[1].expect_ctl("promote 2 --accept-loss", 1, "192.0.2.3 cannot be promoted");
+    cluster[1].expect_ctl("promote host0", 1, "host0 lacks at least 10 of its changes");
+    cluster[1].expect_ctl("promote host0 --accept-loss", 0, "host0 is master");
+    assert_eq!(cluster.await_master(), 0);
+}
+
+fn check_and_wait_follow_the_cluster(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster[0].set("URAFT_PRIORITY", 200).write_config();
+    cluster[2].set("URAFT_ELECTOR_MODE", 1);
+    for unanswerable in ["check", "check --json", "--no-such-option check", "check more"] {
+        assert_eq!(cluster[0].expect_ctl(unanswerable, 3, "URAFT UNKNOWN - ").lines().count(), 1);
+    }
+    cluster[0].expect_ctl("wait --timeout 0", 3, "is it running");
+    cluster[0].expect_ctl("wait --timeout soon", 2, "--timeout takes seconds");
+    let early = cluster[0].tool("leil-uraftctl", "wait --timeout 2m host1").stdout(Stdio::piped()).spawn().unwrap();
+    cluster.start();
+    assert_eq!(early.wait_with_output().unwrap().stdout, b"host1 is ready to take over from host0.\n");
+    cluster[2].expect_ctl("wait --any", 0, "host1 is ready");
+    cluster[2].expect_ctl("wait --timeout 0", 0, "host0 is master");
+    cluster[2].expect_ctl("wait nobody", 1, "no node is called");
+    cluster[2].expect_ctl("check", 0, "URAFT OK - host0 is master, with 1 node ready to take over | ready=1;");
+    let table = cluster[2].expect_ctl("status", 0, concat!("200       fit      ", env!("CARGO_PKG_VERSION")));
+    assert!(table.lines().skip_while(|line| !line.is_empty()).all(|line| line.len() <= 80), "{table}");
+
+    cluster[0].expect_ctl("pause", 0, "");
+    cluster[0].expect_ctl("check", 1, "paused");
+    cluster[0].expect_ctl("resume", 0, "");
+    // The elector takes host1 for ready for two seconds more.
+    cluster[2].expect_ctl("wait host1", 0, "");
+    cluster[1].end_daemon(Signal::SIGKILL);
+    cluster[2].expect_ctl("wait --timeout 0 host1", 1, "host1 is not ready to take over");
+    cluster[2].expect_ctl("check", 2, "no node could take over; host1 does not answer");
+    cluster[0].end_daemon(Signal::SIGKILL);
+    cluster[2].expect_ctl("wait --timeout 0", 4, "there is no master");
+    cluster[2].expect_ctl("check", 2, "there is no master");
+}
+
+fn a_daemon_that_has_just_started_never_denies_the_master(server: Server) {
+    let (mut cluster, master) = Cluster::running(server);
+    let follower = cluster.others(master)[0];
+    let host = &mut cluster[follower];
+    for (command, is_reboot) in [("status", false), ("status", true), ("check", true)] {
+        host.end_daemon(Signal::SIGTERM);
+        if is_reboot {
+            std::fs::remove_file(host.folder.join("run/runtime")).unwrap();
+        }
+        host.start_daemon();
+        let (code, text) =
+            wait_for("an answer", || Some(host.ctl(command)).filter(|(_, text)| !text.contains("cannot reach")));
+        assert!(code == 0 && text.lines().next().unwrap().contains(&format!(" host{master}")), "{text}");
+    }
 }
 
 fn doctor_finds_the_usual_mistakes(server: Server) {

@@ -206,7 +206,7 @@ fn overtake(cluster: &Cluster, beyond: u64) {
 #[track_caller]
 fn expect_saved(host: &Host, shared: u64, lost: &[String]) {
     let (printed, said) = helper(host, &format!("save-changes {shared}"));
-    assert!(printed.is_empty() && said.lines().count() == 1, "{printed}{said}");
+    assert!(printed.starts_with(&format!("saved {} /", lost.len())) && said.lines().count() == 1, "{printed}{said}");
     assert!(said.contains(&format!("saved {} changes", lost.len())), "{said}");
     let file = fs::read_to_string(said.trim().rsplit(' ').next().unwrap()).unwrap();
     assert_eq!(changes_in(&file), lost);

@@ -20,8 +20,10 @@ mod field_network;
 mod field_servers;
 mod field_stalls;
 mod hardening;
+mod history;
 mod members;
 mod monitoring;
+mod preference;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod services;
@@ -94,6 +96,8 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         commands::TESTS,
         members::TESTS,
         monitoring::TESTS,
+        history::TESTS,
+        preference::TESTS,
         services::TESTS,
         upgrade::TESTS,
     ];

@@ -2,9 +2,10 @@
 
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{run, sandbox, source_file, stand_in, wait_until};
+use crate::rig::{lan, run, sandbox, source_file, stand_in, wait_for, wait_until};
 use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
+use serde_json::{Value, json};
 use std::fs;
 use std::io::Read;
 use std::net::TcpStream;
@@ -12,7 +13,8 @@ use std::process::Command;
 
 crate::tests! {
     the_endpoints_follow_the_roles: StandIn,
-    metrics_and_alert_rules_pass_promtool: StandIn + "promtool",
+    a_disconnected_shadow_is_told_from_a_good_one: Both + "nft",
+    metrics_alert_rules_and_dashboard_pass_promtool: StandIn + "promtool",
     haproxy_sends_writes_to_the_leader_and_reads_to_followers: StandIn + "haproxy",
     notify_is_told_of_role_changes_and_delays_nothing: StandIn,
 }
@@ -32,18 +34,55 @@ fn get(host: &Host, path: &str) -> (u16, String) {
 fn the_endpoints_follow_the_roles(server: Server) {
     let (cluster, master) = with_http(server);
     let follower = &cluster[cluster.others(master)[0]];
-    let codes = |host| ["/leader", "/follower", "/health", "/other"].map(|path| get(host, path).0);
-    assert_eq!((codes(&cluster[master]), codes(follower)), ([200, 503, 200, 404], [503, 200, 200, 404]));
+    let codes = |host| ["/leader", "/follower", "/health", "/alive", "/other"].map(|path| get(host, path).0);
+    assert_eq!((codes(&cluster[master]), codes(follower)), ([200, 503, 200, 200, 404], [503, 200, 200, 200, 404]));
     assert_eq!(serde_json::from_str::<Snapshot>(&get(follower, "/status").1).unwrap().holder, Some(master));
     assert!(follower.exchange(9429, "POST /leader HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
     assert!(follower.exchange(9429, "\0\0\r\n\r\n").starts_with("HTTP/1.1 400"));
+    follower.expect_ctl("drain", 0, "");
+    assert_eq!(codes(follower), [503, 503, 200, 200, 404]);
+    follower.expect_ctl("undrain", 0, "");
     follower.fault(stand_in::STALLED, true);
     crate::rig::client::Client::start(&cluster, crate::failover::GENTLY).stop();
-    wait_until("a stale follower to be left out", || codes(follower)[1] == 503);
+    wait_until("a stale follower to be left out", || codes(follower) == [503, 503, 503, 200, 404]);
+    wait_until("its lag and its reason", || {
+        let text = get(&cluster[master], "/metrics").1;
+        sample(&text, "node_lag_seconds", follower.id, "") >= Some(1.0)
+            && sample(&text, "node_unfit", follower.id, r#"reason="stale""#) == Some(1.0)
+            && text.contains("\nleil_uraft_ready_nodes 1\n")
+    });
 }
 
-fn metrics_and_alert_rules_pass_promtool(server: Server) {
+fn sample(metrics: &str, name: &str, node: usize, label: &str) -> Option<f64> {
+    let start = format!("leil_uraft_{name}{{id=\"{node}\"");
+    metrics.lines().find(|line| line.starts_with(&start) && line.contains(label))?.rsplit(' ').next()?.parse().ok()
+}
+
+fn a_disconnected_shadow_is_told_from_a_good_one(server: Server) {
     let (cluster, master) = with_http(server);
+    let [cut, good] = cluster.others(master)[..] else { unreachable!() };
+    lan::drop_matching(&[format!("{} tcp dport 9419", lan::from(cut))]);
+    cluster[cut].signal_server(Signal::SIGKILL);
+    let text = wait_for("the shadow to be degraded", || {
+        let text = get(&cluster[master], "/metrics").1;
+        (sample(&text, "node_degraded", cut, "replication") == Some(1.0)).then_some(text)
+    });
+    for name in ["node_connected", "node_ready"] {
+        assert_eq!([cut, good].map(|node| sample(&text, name, node, "")), [Some(0.0), Some(1.0)], "{text}");
+    }
+    assert_eq!([cut, good].map(|node| get(&cluster[node], "/health").0), [503, 200]);
+    assert_eq!(get(&cluster[cut], "/alive").0, 200);
+    assert!(cluster[cut].status_port().contains("\ndegraded=its shadow is not connected"));
+    cluster[good].expect_ctl("check", 1, "1 node ready");
+}
+
+fn metrics_alert_rules_and_dashboard_pass_promtool(server: Server) {
+    let (mut cluster, first) = with_http(server);
+    // Some metrics appear only after a failover, or for a node that is unfit or degraded.
+    cluster[first].set("URAFT_HEALTH_CHECK", "false").reload();
+    cluster[first].expect_ctl("drain", 0, "is master");
+    let master = cluster.await_settled();
+    cluster[master].await_status("a degraded node", |status| !status.nodes[first].degraded.is_empty());
     let text = get(&cluster[master], "/metrics").1;
     let file = sandbox::folder().join("metrics");
     assert!(text.contains("\nleil_uraft_leader 1\n") && text.contains(r#"node="a \"quoted\\\" näme"}"#), "{text}");
@@ -56,6 +95,37 @@ fn metrics_and_alert_rules_pass_promtool(server: Server) {
     {
         assert!(text.contains(&format!("# TYPE {name} ")), "the rules use {name}, which is not exported");
     }
+    check_dashboard(&cluster);
+}
+
+/// Has Prometheus's own engine run each query over what the nodes export. Every one must find something.
+fn check_dashboard(cluster: &Cluster) {
+    let mut series = Vec::new();
+    for host in &cluster.hosts {
+        let target = format!(r#"job="leil-uraft",instance="{}""#, host.ip);
+        for line in get(host, "/metrics").1.lines().filter(|line| !line.starts_with('#')) {
+            let (name, value) = line.rsplit_once(' ').unwrap();
+            let name =
+                name.strip_suffix('}').map_or(format!("{name}{{{target}}}"), |open| format!("{open},{target}}}"));
+            series.push(json!({"series": name, "values": format!("{value} {value} {value}")}));
+        }
+    }
+    let dashboard = fs::read_to_string(source_file("conf/grafana-dashboard.json")).unwrap();
+    let parsed: Value = serde_json::from_str(&dashboard.replace("$job", "leil-uraft")).unwrap();
+    let targets = parsed["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let mut queries: Vec<_> = targets.map(|target| target["expr"].as_str().unwrap()).collect();
+    assert_eq!(queries.len(), dashboard.matches(r#""expr""#).count());
+    let variable = parsed["templating"]["list"][1]["query"].as_str().unwrap();
+    queries.push(variable.strip_prefix("label_values(").unwrap().strip_suffix(", job)").unwrap());
+    let case = |query| {
+        let expr = format!("count({query}) > bool 0");
+        json!({"expr": expr, "eval_time": "2m", "exp_samples": [{"labels": "{}", "value": 1}]})
+    };
+    let cases: Vec<_> = queries.into_iter().map(case).collect();
+    let file = sandbox::folder().join("dashboard-test.yml");
+    let test = json!({"tests": [{"interval": "1m", "input_series": series, "promql_expr_test": cases}]});
+    fs::write(&file, test.to_string()).unwrap();
+    run(Command::new("promtool").args(["test", "rules"]).arg(file));
 }
 
 fn haproxy_sends_writes_to_the_leader_and_reads_to_followers(server: Server) {

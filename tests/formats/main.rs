@@ -4,6 +4,7 @@ mod admin;
 mod config;
 mod frames;
 mod helper_output;
+mod history;
 mod lists;
 mod log;
 mod manual;

@@ -109,7 +109,7 @@ pub fn frames(mut bytes: &[u8]) {
             }
         }
         let snapshot = leil_uraft::report::snapshot(&node.view());
-        assert!(report::status_text(&snapshot).lines().count() <= 15 && !report::table(&snapshot).contains('\u{1b}'));
+        assert!(report::status_text(&snapshot).lines().count() <= 16 && !report::table(&snapshot).contains('\u{1b}'));
         report::respond(&report::parse_request(bytes), &snapshot, &Default::default());
         let [length, pause, rest @ ..] = bytes else { return };
         let payload = &rest[..rest.len().min(usize::from(*length))];

@@ -1,0 +1,90 @@
+//! `wait`.
+
+use super::client::{Client, find_node};
+use super::outcome::{Failure, Outcome, say};
+use crate::report::{NodeStatus, Snapshot};
+use crate::sys;
+use crate::time::{Time, ms};
+use std::path::Path;
+use std::time::Duration;
+
+const DEFAULT_TIMEOUT: Duration = ms(300_000);
+const POLL_PERIOD: Duration = ms(100);
+/// A node must say again this much later that all is well. What it said before may date from before a restart
+/// of its daemon or its server.
+const CONFIRMATION: Duration = ms(500);
+
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    Master,
+    AnyReady,
+    Ready(&'a str),
+}
+
+/// Seconds, or a time with its unit.
+pub fn parse_timeout(text: Option<String>) -> Result<Duration, Failure> {
+    let Some(text) = text else { return Ok(DEFAULT_TIMEOUT) };
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    let timeout = seconds.or_else(|| humantime::parse_duration(&text).ok());
+    timeout.ok_or_else(|| Failure::Usage(format!("--timeout takes seconds, or a time such as 10m, and not {text:?}")))
+}
+
+pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
+    let deadline = sys::now() + timeout;
+    // What has been true without a break, and since when.
+    let mut met: Option<(String, Time)> = None;
+    loop {
+        let asked = sys::now();
+        let status = Client::connect(socket).and_then(|mut client| client.status());
+        if let (Ok(snapshot), Goal::Ready(name)) = (&status, goal)
+            && snapshot.nodes.iter().all(|node| node.reachable && node.software.is_some())
+        {
+            // Every name is known, so waiting would not mend this one.
+            find_node(snapshot, name)?;
+        }
+        match status.and_then(|snapshot| judge(&snapshot, goal)) {
+            Ok((news, silence)) => {
+                let since = met.take().filter(|(known, _)| *known == news).map(|(_, since)| since);
+                if since.is_some_and(|since| asked - silence >= since + CONFIRMATION) {
+                    say(news);
+                    return Ok(std::process::ExitCode::SUCCESS);
+                }
+                // This may outlast the deadline, but a node that stays silent is soon counted out.
+                met = Some((news, since.unwrap_or_else(sys::now)));
+            }
+            Err(failure) if sys::now() >= deadline => return Err(timed_out(failure, timeout)),
+            Err(_) => met = None,
+        }
+        std::thread::sleep(POLL_PERIOD);
+    }
+}
+
+/// If the goal is met: the words for that, and the age of the oldest report that they rest on.
+fn judge(snapshot: &Snapshot, goal: Goal) -> Result<(String, Duration), Failure> {
+    let master = snapshot.working_master().map_err(Failure::NoMaster)?;
+    let node = match goal {
+        Goal::Master => master,
+        Goal::AnyReady => snapshot.nodes.iter().find(|node| node.could_take_over).ok_or_else(|| {
+            format!("no node is ready to take over from {}; 'leil-uraftctl status' says why", master.name)
+        })?,
+        Goal::Ready(name) => &snapshot.nodes[find_node(snapshot, name)?.0],
+    };
+    let silence = |node: &NodeStatus| node.last_contact_ms.map_or(Duration::MAX, ms);
+    if node.address == master.address {
+        Ok((format!("{} is master.", master.name), silence(master)))
+    } else if node.could_take_over {
+        Ok((format!("{} is ready to take over from {}.", node.name, master.name), silence(master).max(silence(node))))
+    } else {
+        Err(format!("{} is not ready to take over: {}", node.name, node.why_not_ready()).into())
+    }
+}
+
+fn timed_out(failure: Failure, timeout: Duration) -> Failure {
+    let prefix = |why| format!("gave up after {}: {why}", humantime::format_duration(timeout));
+    match failure {
+        Failure::Refused(why) => Failure::Refused(prefix(why)),
+        Failure::NoDaemon(why) => Failure::NoDaemon(prefix(why)),
+        Failure::NoMaster(why) => Failure::NoMaster(prefix(why)),
+        other => other,
+    }
+}

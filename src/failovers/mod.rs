@@ -1,0 +1,175 @@
+//! The last hundred changes of master, with no I/O. No election depends on any of this.
+//!
+//! Each node writes down what it sees, and [`Exchange`] fetches what it has missed. Records merge to the
+//! same set in any order, so no node's is the original.
+
+mod exchange;
+#[cfg(test)]
+mod tests;
+
+pub use exchange::Exchange;
+
+use crate::node::{History, NodeId, Timeline};
+use crate::wire::failovers::{
+    Fingerprint, HistoryFile, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_SAVED, NameSource, Named, Record, Saved,
+};
+
+pub const MAX_RECORDS: usize = 100;
+const MAX_UNPLACED: usize = 8;
+
+#[derive(Default)]
+pub struct Failovers {
+    /// Oldest first.
+    records: Vec<(Record, Fingerprint)>,
+    /// Files whose record has yet to come from a peer.
+    unplaced: Vec<(Timeline, Saved)>,
+    changed: bool,
+}
+
+/// How a node stands to the master of the history that it holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Witness {
+    /// That master may be long gone.
+    Remembers,
+    Follows,
+    IsMaster,
+}
+
+impl Failovers {
+    pub fn restored(file: HistoryFile) -> Failovers {
+        let mut failovers = Failovers::default();
+        for record in file.records {
+            failovers.merge(record);
+        }
+        Failovers { changed: false, ..failovers }
+    }
+
+    pub fn records(&self) -> impl DoubleEndedIterator<Item = &Record> {
+        self.records.iter().map(|(record, _)| record)
+    }
+
+    pub fn digest(&self) -> Fingerprint {
+        self.records.iter().fold(0, |sum, (_, print)| sum ^ u64::from_be_bytes(*print)).to_be_bytes()
+    }
+
+    /// What the file should now hold, if that has changed since the last call.
+    pub fn take_unstored(&mut self) -> Option<HistoryFile> {
+        std::mem::take(&mut self.changed).then(|| HistoryFile { records: self.records().cloned().collect() })
+    }
+
+    /// Writes down the takeover that began `history`, once its master has served.
+    pub fn observe(&mut self, history: &History, witness: Witness, name: impl Fn(NodeId) -> (NameSource, String)) {
+        let Some(takeover) = history.takeover.filter(|_| history.served) else { return };
+        let known = self.find(history.timeline);
+        let named = |address| {
+            let (mut source, mut name) = name(address);
+            if source == NameSource::Node && witness == Witness::IsMaster && known.is_none() {
+                source = NameSource::NewMaster;
+            }
+            name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+            Named { source, name, address }
+        };
+        // 0.1.0 doesn't say who was master before, and a node that has not been heard has no name.
+        let parent = history.ancestors.iter().flatten().find(|ancestor| ancestor.served);
+        let last_master = parent.and_then(|parent| self.find(parent.timeline)).map(|record| record.to.clone());
+        let from = better_name(takeover.from.map(named), last_master);
+        // A master that is at work now came after all others, whatever its term.
+        let era = match self.records().last() {
+            Some(last) if known.is_none() && witness != Witness::Remembers => {
+                last.era.saturating_add((history.term <= last.term).into())
+            }
+            _ => 0,
+        };
+        let to = named(takeover.leader);
+        self.merge(Record {
+            era,
+            term: history.timeline.term,
+            tag: history.timeline.tag,
+            unix_time: takeover.unix_time,
+            from: better_name(known.and_then(|known| known.from.clone()), from),
+            to: better_name(known.map(|known| known.to.clone()), Some(to.clone())).unwrap_or(to),
+            cause: takeover.cause.into(),
+            outage_ms: takeover.outage_ms,
+            lost: takeover.lost,
+            exact: takeover.exact,
+            saved: Vec::new(),
+        });
+    }
+
+    /// Notes a file of changes that the master of `timeline` lacked.
+    pub fn add_saved(&mut self, timeline: Timeline, mut saved: Saved) {
+        saved.node.truncate(saved.node.floor_char_boundary(MAX_NAME_BYTES));
+        if saved.file.len() > MAX_PATH_BYTES {
+            let cut = saved.file.ceil_char_boundary(saved.file.len() + 3 - MAX_PATH_BYTES);
+            saved.file.replace_range(..cut, "...");
+        }
+        if let Some(record) = self.find(timeline) {
+            self.merge(Record { saved: vec![saved], ..record.clone() });
+        } else if self.unplaced.len() < MAX_UNPLACED {
+            self.unplaced.push((timeline, saved));
+        }
+    }
+
+    pub fn merge(&mut self, mut record: Record) {
+        if !record.is_within_limits() {
+            return;
+        }
+        let (before, timeline) = (self.digest(), record.timeline());
+        if let Some(place) = self.records.iter().position(|(known, _)| known.timeline() == timeline) {
+            record = join(self.records.remove(place).0, record);
+        }
+        record.saved.extend(self.unplaced.extract_if(.., |(wanted, _)| *wanted == timeline).map(|(_, saved)| saved));
+        record.saved.sort_by(|one, other| other.cmp(one));
+        record.saved.dedup();
+        record.saved.truncate(MAX_SAVED);
+        // The clock only parts two masters that won the same term.
+        let order = |record: &Record| (record.era, record.term, record.unix_time, record.tag);
+        let place = self.records.partition_point(|(known, _)| order(known) < order(&record));
+        let fingerprint = record.fingerprint();
+        self.records.insert(place, (record, fingerprint));
+        if self.records.len() > MAX_RECORDS {
+            self.records.remove(0);
+        }
+        self.changed |= self.digest() != before;
+    }
+
+    fn find(&self, timeline: Timeline) -> Option<&Record> {
+        self.records().find(|record| record.timeline() == timeline)
+    }
+}
+
+/// The first, unless the second has a better source. So a node that is renamed keeps its old name in the past.
+fn better_name(first: Option<Named>, second: Option<Named>) -> Option<Named> {
+    let source = |named: &Option<Named>| named.as_ref().map(|named| named.source);
+    if source(&second) > source(&first) { second } else { first }
+}
+
+/// Two accounts of one takeover. Either may have come by way of a release that knows less of it.
+fn join(one: Record, other: Record) -> Record {
+    Record {
+        era: one.era.max(other.era),
+        term: one.term,
+        tag: one.tag,
+        unix_time: one.unix_time.max(other.unix_time),
+        from: one.from.max(other.from),
+        to: one.to.max(other.to),
+        cause: one.cause.max(other.cause),
+        outage_ms: one.outage_ms.max(other.outage_ms),
+        lost: one.lost.max(other.lost),
+        exact: one.exact || other.exact,
+        saved: [one.saved, other.saved].concat(),
+    }
+}
+
+/// The first timeline that served after `copy`, and so the one whose master lacked that copy's last changes.
+pub fn successor_of(history: &History, copy: Timeline) -> Timeline {
+    let mut successor = history.timeline;
+    for ancestor in history.ancestors.iter().flatten() {
+        if ancestor.timeline == copy {
+            return successor;
+        } else if ancestor.served {
+            successor = ancestor.timeline;
+        }
+    }
+    history.timeline
+}
