@@ -1,6 +1,6 @@
 //! The control socket's protocol: one JSON value per line, in each direction.
 
-use crate::node::{AdminRequest, FlagChange, NodeId, Progress};
+use crate::node::{AdminRequest, FlagChange, Jobs, NodeId, Progress};
 use crate::report::{EventLine, MasterChange, Snapshot};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub enum Request {
     },
     /// Subscribes to [`Response::Lease`] and [`Response::Stop`].
     Run,
+    /// From a client of [`Request::Run`], at each change.
+    Job(Jobs),
     Stopped {
         id: u64,
     },
@@ -52,6 +54,9 @@ pub enum Response {
     Lease {
         until: Time,
         fence: Duration,
+        /// It is to end in its own time, since the master is about to move.
+        #[serde(default)]
+        wind_down: bool,
     },
     /// Stop the command, and answer with [`Request::Stopped`]. No other node may lead until then, or until the last
     /// lease and its fence time are over.

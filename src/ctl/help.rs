@@ -1,7 +1,7 @@
 //! Help text.
 
 /// Each command's usage, summary and details.
-pub const COMMANDS: [(&str, &str, &str); 15] = [
+pub const COMMANDS: [(&str, &str, &str); 17] = [
     ("status [--json]", "show the whole cluster", "Exits with 4 if there is no master."),
     (
         "history [--json]",
@@ -51,6 +51,16 @@ pub const COMMANDS: [(&str, &str, &str); 15] = [
         "NODE defaults to the freshest. Ends the wait of a cold start. With --accept-loss it also\npromotes a copy that is known to lack changes, which are then lost. It never overrides the quorum.",
     ),
     (
+        "reinit NODE",
+        "rebuild a shadow from the master",
+        "Its files are moved to a new folder replaced-* in its DATA_PATH. It waits until the shadow\nhas loaded, and refuses the master and what may be the only good copy.",
+    ),
+    (
+        "restore FILE [--accept-loss]",
+        "make a metadata backup the filesystem",
+        "Run it on a metadata node, with a majority's daemons running. Without --accept-loss it only\nchecks FILE and says what would be lost. Every node keeps its old files; clients must mount again.",
+    ),
+    (
         "members [add|remove|set ...]",
         "list or change the members",
         "  members add ADDRESS         first start it with a file that lists the members and itself\n  \
@@ -62,7 +72,7 @@ pub const COMMANDS: [(&str, &str, &str); 15] = [
     (
         "run -- COMMAND [ARGUMENT...]",
         "run a command only while this node leads",
-        "The command's process group is gone before another node starts its own, and starts\nagain on the next leadership. If the command ends by itself, so does 'run', with its status.",
+        "The command's process group is gone before another node starts its own, and starts\nagain when the master returns. One that fails is restarted, and moves if it keeps failing.\nIf it exits with 0, or no other node has a 'run', then 'run' ends with the command's status.",
     ),
     (
         "keygen [FILE]",

@@ -143,7 +143,13 @@ pub fn run_request(
     let mut last_said = None;
     while sys::now() < deadline {
         let now = client.status()?;
-        if last_said.is_some() && leads(&now, node) && now.term == snapshot.term {
+        let is_at_work = match request {
+            AdminRequest::Reinit | AdminRequest::Restore { .. } => {
+                now.nodes.get(executor).is_some_and(|node| node.reachable)
+            }
+            _ => leads(&now, node) && now.term == snapshot.term,
+        };
+        if last_said.is_some() && is_at_work {
             deadline = sys::now() + REQUEST_TIMEOUT;
         }
         // Whoever leads now knows nothing of a change that the last leader was making.

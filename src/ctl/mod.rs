@@ -8,6 +8,7 @@ mod leadership;
 mod looking;
 mod members;
 mod outcome;
+mod restore;
 mod run;
 mod wait;
 
@@ -19,7 +20,7 @@ use client::Client;
 use outcome::{Failure, NO_MASTER, Outcome, print, say};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use wait::Goal;
 
@@ -29,7 +30,7 @@ pub use help::COMMANDS;
 const OPTIONS: &[(&str, &[&str])] = &[
     ("json", &["status", "history"]),
     ("skip-refresh", &["switchover"]),
-    ("accept-loss", &["promote"]),
+    ("accept-loss", &["promote", "restore"]),
     ("force", &["members set"]),
     ("any", &["wait"]),
     ("timeout", &["wait"]),
@@ -112,6 +113,8 @@ fn dispatch() -> Outcome {
         ["promote"] | ["promote", _] => {
             leadership::promote(client()?, words.get(1).copied(), given.opt_present("accept-loss"))
         }
+        ["reinit", node] => restore::reinit(client()?, node),
+        ["restore", file] => restore::restore(client()?, &config()?, Path::new(file), given.opt_present("accept-loss")),
         ["pause" | "resume"] => flags::set_paused(client()?, words[0] == "pause"),
         ["drain"] | ["drain", _] => flags::drain(client()?, words.get(1).copied()),
         ["undrain"] | ["undrain", _] => flags::undrain(client()?, words.get(1).copied()),

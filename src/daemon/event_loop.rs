@@ -314,6 +314,7 @@ impl Daemon {
         }
         self.files.retry_note();
         self.observe_takeover();
+        self.look_up_silent_members();
         self.advance_reload();
         log_writer::restart_if_ended();
         logging::flush_repeats(now);

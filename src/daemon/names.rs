@@ -1,4 +1,4 @@
-//! Resolving host names in worker processes, until each has an address.
+//! Resolving host names in worker processes: until each has an address, and again on request.
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
@@ -15,65 +15,92 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 const RETRY_PERIOD: Duration = ms(1000);
+const REPEAT_PERIOD: Duration = ms(2000);
+
+struct Name {
+    /// The last answer. It stays while later lookups fail.
+    address: Option<IpAddr>,
+    lookup: Lookup,
+    has_failed: bool,
+}
 
 enum Lookup {
     Due(Time),
     Running(Lines),
-    Resolved(IpAddr),
+    Done(Time),
 }
 
-pub struct Names {
-    lookups: BTreeMap<String, Lookup>,
-    /// Names that have failed at least once.
-    failed: Vec<String>,
-}
+pub struct Names(BTreeMap<String, Name>);
 
 impl Names {
     pub fn new<'a>(hosts: impl Iterator<Item = &'a String>) -> Names {
-        let begin = |host: &String| resolve::literal(host).map_or(Lookup::Due(Time::ZERO), Lookup::Resolved);
-        Names { lookups: hosts.map(|host| (host.clone(), begin(host))).collect(), failed: Vec::new() }
+        let begin = |host: &String| {
+            let address = resolve::literal(host);
+            let lookup = if address.is_some() { Lookup::Done(Time::NEVER) } else { Lookup::Due(Time::ZERO) };
+            Name { address, lookup, has_failed: false }
+        };
+        Names(hosts.map(|host| (host.clone(), begin(host))).collect())
     }
 
     pub fn get(&self, host: &str) -> Option<IpAddr> {
-        if let Some(Lookup::Resolved(ip)) = self.lookups.get(host) { Some(*ip) } else { None }
+        self.0.get(host)?.address
     }
 
     pub fn all_tried(&self) -> bool {
-        self.lookups.keys().all(|host| self.get(host).is_some() || self.failed.contains(host))
+        self.0.values().all(|name| name.address.is_some() || name.has_failed)
     }
 
-    /// Returns whether a name has newly resolved.
+    /// For a name whose address leads nowhere. It may be called at any rate.
+    pub fn look_up_again(&mut self, reactor: &mut Reactor, host: &str) {
+        if let Some(name) = self.0.get_mut(host)
+            && let Lookup::Done(at) = name.lookup
+            && at < Time::NEVER
+        {
+            name.lookup = Lookup::Due(at + REPEAT_PERIOD);
+            reactor.timers.set_no_later_than(Timer::Names, at + REPEAT_PERIOD);
+        }
+    }
+
+    /// Returns whether a name has a new address.
     pub fn advance(&mut self, reactor: &mut Reactor) -> bool {
         let now = sys::now();
-        let mut newly_resolved = false;
-        for (host, lookup) in &mut self.lookups {
-            let outcome = match lookup {
-                Lookup::Due(at) if *at <= now => start(reactor, host).map_err(anyhow::Error::from),
+        let mut has_changed = false;
+        for (host, name) in &mut self.0 {
+            let answer = match &mut name.lookup {
+                Lookup::Due(at) if *at <= now => match start(reactor, host) {
+                    Ok(running) => {
+                        name.lookup = running;
+                        continue;
+                    }
+                    Err(error) => Err(error.into()),
+                },
+                Lookup::Due(at) => {
+                    reactor.timers.set_no_later_than(Timer::Names, *at);
+                    continue;
+                }
                 Lookup::Running(lines) => match lines.read(false).pop() {
-                    Some(line) => line.parse().map(Lookup::Resolved).map_err(|_| anyhow!(line)),
+                    Some(line) => line.parse().map_err(|_| anyhow!(line)),
                     None if lines.source().is_none() => Err(anyhow!("the lookup of {host} ended without an answer")),
                     None => continue,
                 },
-                Lookup::Due(at) => Ok(Lookup::Due(*at)),
-                Lookup::Resolved(_) => continue,
+                Lookup::Done(_) => continue,
             };
-            *lookup = outcome.unwrap_or_else(|error| {
-                log::warn!("{error:#}; going on without it, and trying again");
-                if !self.failed.contains(host) {
-                    self.failed.push(host.clone());
-                }
-                Lookup::Due(now + RETRY_PERIOD)
-            });
-            match lookup {
-                Lookup::Due(at) => reactor.timers.set_no_later_than(Timer::Names, *at),
-                Lookup::Running(_) => {}
-                Lookup::Resolved(ip) => {
+            name.lookup = Lookup::Done(now);
+            match answer {
+                Ok(ip) if name.address.replace(ip) != Some(ip) => {
                     log::info!("{host} is {ip}");
-                    newly_resolved = true;
+                    has_changed = true;
                 }
+                Err(error) if name.address.is_none() => {
+                    log::warn!("{error:#}; going on without it, and trying again");
+                    name.has_failed = true;
+                    name.lookup = Lookup::Due(now + RETRY_PERIOD);
+                    reactor.timers.set_no_later_than(Timer::Names, now + RETRY_PERIOD);
+                }
+                _ => {}
             }
         }
-        newly_resolved
+        has_changed
     }
 }
 

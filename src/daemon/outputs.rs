@@ -8,7 +8,7 @@ use super::timers::Timer;
 use super::verbs::{self, Call};
 use crate::control::Response;
 use crate::guard::Order;
-use crate::node::{Event, Input, Outcome, Output, Verb};
+use crate::node::{Event, Finding, Input, Outcome, Output, Verb};
 use crate::report::{self, EventKind, EventLine};
 use crate::sys::child::ExecGate;
 use crate::sys::{self, logging::DECISION};
@@ -55,7 +55,11 @@ impl Daemon {
                 self.publish(event);
             }
             let may_run = self.node.is_serving() && self.state.fenced.is_none();
-            self.state.runners.tell(now, &mut self.control, lease.filter(|_| may_run));
+            self.state.runners.tell(now, &mut self.control, lease.filter(|_| may_run), self.node.is_winding_down());
+            if self.state.runners.jobs() != self.node.view().checks.jobs() {
+                self.node.handle_finding(sys::now(), Finding::Jobs(self.state.runners.jobs()));
+                continue;
+            }
             if let Some(generation) = self.state.fenced.take_if(|_| self.state.runners.all_gone_by() <= now) {
                 self.state.inputs.push(Input::Fenced { generation });
             } else if self.state.fenced.is_some() {

@@ -5,6 +5,7 @@ use super::reload::Reloaded;
 use crate::config::Error;
 use crate::sys::{self, logging::DECISION};
 use crate::wire::Key;
+use std::net::SocketAddr;
 
 impl Daemon {
     pub(super) fn request_reload(&mut self) {
@@ -51,6 +52,18 @@ impl Daemon {
         self.state.health_checker.restart(&mut self.reactor);
         log::info!(target: DECISION, "reloaded the configuration{changed}");
         self.set_config_warnings(warnings);
+    }
+
+    /// The name of a member that is silent may have moved to another host.
+    pub(super) fn look_up_silent_members(&mut self) {
+        let (view, resolved) = (self.node.view(), &mut self.resolved);
+        for node in &resolved.config.nodes {
+            let Some(id) = resolved.names.get(&node.host).map(|ip| SocketAddr::new(ip, node.port)) else { continue };
+            let answers = view.peers.get(id).is_some_and(|peer| view.is_reachable(peer));
+            if !answers && id.ip() != resolved.me.ip() {
+                resolved.names.look_up_again(&mut self.reactor, &node.host);
+            }
+        }
     }
 
     pub(super) fn apply_config(&mut self) {

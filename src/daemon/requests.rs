@@ -81,8 +81,12 @@ impl Daemon {
                     Response::Progress(self.node.handle_request(sys::now(), executor, id, request))
                 }
                 Request::Run => {
-                    self.state.runners.add(client);
+                    self.state.runners.add(&self.control, client);
                     Response::Status(Box::new(self.snapshot()))
+                }
+                Request::Job(job) => {
+                    self.state.runners.note_job(client, job);
+                    continue;
                 }
                 Request::Stopped { id } => {
                     self.state.runners.stopped(client, id);

@@ -2,12 +2,14 @@
 
 use super::control::{ClientId, Control};
 use crate::control::Response;
-use crate::node::Lease;
+use crate::node::{Jobs, Lease};
 use crate::time::Time;
 
 struct Runner {
     client: ClientId,
-    lease_sent: Option<Lease>,
+    /// With whether to wind down.
+    lease_sent: Option<(Lease, bool)>,
+    job: Jobs,
     stops: u64,
     /// Unless it says so sooner, its command is gone by this time.
     gone_by: Time,
@@ -17,18 +19,26 @@ struct Runner {
 pub struct Runners(Vec<Runner>);
 
 impl Runners {
-    pub fn add(&mut self, client: ClientId) {
+    pub fn add(&mut self, control: &Control, client: ClientId) {
+        for runner in self.0.iter_mut().filter(|runner| !control.is_connected(runner.client)) {
+            runner.job = Jobs::default();
+        }
         if self.0.iter().all(|runner| runner.client != client) {
-            self.0.push(Runner { client, lease_sent: None, stops: 0, gone_by: Time::ZERO });
+            self.0.push(Runner { client, lease_sent: None, job: Jobs::default(), stops: 0, gone_by: Time::ZERO });
         }
     }
 
-    pub fn tell(&mut self, now: Time, control: &mut Control, lease: Option<Lease>) {
-        self.0.retain(|runner| control.is_connected(runner.client) || now < runner.gone_by);
+    pub fn tell(&mut self, now: Time, control: &mut Control, lease: Option<Lease>, wind_down: bool) {
+        let lease = lease.map(|lease| (lease, wind_down));
+        // One that has given up still counts, so that the master moves if another node comes to have a command.
+        let counts = |runner: &Runner| now < runner.gone_by || (runner.job.failing && lease.is_some());
+        self.0.retain(|runner| control.is_connected(runner.client) || counts(runner));
         for runner in self.0.iter_mut().filter(|runner| runner.lease_sent != lease) {
             runner.lease_sent = lease;
             match lease {
-                Some(Lease { until, fence }) if control.send(runner.client, &Response::Lease { until, fence }) => {
+                Some((Lease { until, fence }, _))
+                    if control.send(runner.client, &Response::Lease { until, fence, wind_down }) =>
+                {
                     runner.gone_by = runner.gone_by.max(until + fence);
                 }
                 Some(_) => {}
@@ -38,6 +48,17 @@ impl Runners {
                 }
             }
         }
+    }
+
+    pub fn note_job(&mut self, client: ClientId, job: Jobs) {
+        if let Some(runner) = self.0.iter_mut().find(|runner| runner.client == client) {
+            runner.job = job;
+        }
+    }
+
+    pub fn jobs(&self) -> Option<Jobs> {
+        let any = |holds: fn(Jobs) -> bool| self.0.iter().any(|runner| holds(runner.job));
+        (!self.0.is_empty()).then(|| Jobs { running: any(|job| job.running), failing: any(|job| job.failing) })
     }
 
     pub fn stopped(&mut self, client: ClientId, id: u64) {

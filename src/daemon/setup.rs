@@ -134,6 +134,10 @@ fn await_own_address(
                 None => "no URAFT_NODE_ADDRESS resolves to this node's address yet".to_owned(),
             };
             log::warn!("{missing}; waiting for it");
+            // A new host may start before its name has been moved to it.
+            for node in &config.nodes {
+                names.look_up_again(reactor, &node.host);
+            }
             startup.succeed()?;
             service_manager.tell(&format!("WATCHDOG=1\nSTATUS={missing}"));
         }

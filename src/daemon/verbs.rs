@@ -83,8 +83,10 @@ impl Call {
 pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
     match verb {
         Verb::Promote => settings.uraft_promote_timeout.span(),
-        Verb::Demote | Verb::QuickStop | Verb::SendChanges => settings.uraft_demote_timeout.span(),
-        Verb::SaveChanges(_) => SAVE_TIMEOUT,
+        Verb::Demote | Verb::QuickStop | Verb::SendChanges | Verb::Reinit | Verb::Restore => {
+            settings.uraft_demote_timeout.span()
+        }
+        Verb::SaveChanges(_) | Verb::KeepCopy => SAVE_TIMEOUT,
         Verb::Dead | Verb::Cleanup => settings.uraft_dead_handler_timeout.span(),
         Verb::AssignIp | Verb::IsFloatingIpAlive => settings.uraft_promote_timeout.span().min(ADDRESS_VERB_TIMEOUT),
     }
@@ -105,13 +107,15 @@ pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
             Some(false) => Outcome::Failure,
             _ => Outcome::Success { version: None },
         },
-        (Verb::QuickStop, Some(Exit::Status(0))) => {
+        (Verb::QuickStop | Verb::Reinit | Verb::Restore | Verb::KeepCopy, Some(Exit::Status(0))) => {
             Outcome::Success { version: log_extra_line(verb.name(), &output, output.version()) }
         }
         // The fence ends it.
         (Verb::SendChanges, Some(Exit::Signal(_))) => Outcome::Success { version: None },
         // These verbs are optional, and this is the status for an unknown one.
-        (Verb::SaveChanges(_) | Verb::SendChanges, Some(Exit::Status(2))) => Outcome::Success { version: None },
+        (Verb::SaveChanges(_) | Verb::SendChanges | Verb::KeepCopy | Verb::Reinit, Some(Exit::Status(2))) => {
+            Outcome::Success { version: None }
+        }
         (_, Some(Exit::Status(0))) => Outcome::Success { version: None },
         (_, Some(exit)) => {
             let output = output.first_lines();

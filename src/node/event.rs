@@ -75,6 +75,8 @@ pub enum Event {
     Undrained(NodeName),
     RequestRefused(AdminError),
     ChangeBegun { change: Change, by_operator: bool },
+    Replacing { node: NodeName, by: NodeId },
+    Restoring { version: u64 },
     ChangeEnded { change: Change, result: Progress },
     MembersChanged(Vec<NodeId>),
     Removed,
@@ -85,6 +87,7 @@ pub enum Event {
     Running(Verb, Motive),
     Promoted,
     ServerState(ServerState),
+    ServerStopped,
     Loading,
     Version(u64),
     RefusesClients(Admission),
@@ -153,4 +156,6 @@ pub enum Motive {
     UnknownSessions,
     ShadowsLackChanges,
     ServerHung,
+    OperatorAsked,
+    RestoredElsewhere,
 }

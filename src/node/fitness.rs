@@ -39,11 +39,13 @@ pub enum Defect {
     HealthCheck = 3,
     /// It has just failed as leader.
     Promotion = 4,
+    /// A command of `leil-uraftctl run` keeps failing.
+    Job = 5,
 }
 
 impl Defect {
-    pub const ALL: [Defect; 5] =
-        [Defect::Disk, Defect::ClientNetwork, Defect::Replication, Defect::HealthCheck, Defect::Promotion];
+    pub const ALL: [Defect; 6] =
+        [Defect::Disk, Defect::ClientNetwork, Defect::Replication, Defect::HealthCheck, Defect::Promotion, Defect::Job];
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -117,6 +119,13 @@ pub enum HealthCheck {
     Failed(String),
 }
 
+/// Of `leil-uraftctl run`'s commands, taken together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Jobs {
+    pub running: bool,
+    pub failing: bool,
+}
+
 /// What the driver has found out about its host.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
@@ -124,6 +133,8 @@ pub enum Finding {
     Reach(Option<Reach>),
     ClientLink(Option<ClientLink>),
     HealthCheck(HealthCheck),
+    /// `None` if there are none.
+    Jobs(Option<Jobs>),
 }
 
 /// A defect with all that is known about it, for reports.

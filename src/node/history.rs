@@ -43,6 +43,7 @@ pub enum Cause {
     Degraded,
     CutOff,
     Failback,
+    Restore,
 }
 
 impl Cause {
@@ -53,7 +54,7 @@ impl Cause {
             ServerDied | ServerHung | ServerNotMaster | PromotionFailed | AddressFailed => false,
             NoCarrier | NoGuard | CutOff => true,
             Start | LeaderSilent | QuorumLost | Shutdown | Switchover | Drain | PromoteCommand => true,
-            Degraded | Failback => true,
+            Degraded | Failback | Restore => true,
         }
     }
 }
@@ -106,6 +107,8 @@ pub struct History {
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
     pub takeover: Option<Takeover>,
+    /// The term of the last restore of a backup, or 0.
+    pub restored_in: u64,
 }
 
 impl History {
@@ -187,7 +190,14 @@ impl History {
             revision: 0,
             ancestors: std::array::from_fn(|position| ancestors.get(position).copied()),
             takeover: Some(takeover),
+            restored_in: self.restored_in,
         }
+    }
+
+    /// The history that starts with a backup at `version`. No other copy is part of it.
+    pub fn restored(timeline: Timeline, version: u64, takeover: Takeover) -> History {
+        let term = timeline.term;
+        History { term, timeline, floor: version, takeover: Some(takeover), restored_in: term, ..History::default() }
     }
 }
 

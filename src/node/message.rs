@@ -111,6 +111,8 @@ pub struct NodeState {
     /// Those that it has, or had lately. `None` until its checks have run, and from 0.1.0.
     pub suspected: Option<Defects>,
     pub reach: Option<Reach>,
+    /// `leil-uraftctl run` has a command for it.
+    pub has_jobs: bool,
     /// The age of the oldest change that its shadow lacks.
     pub lag_s: Option<u32>,
     pub readiness: Readiness,
@@ -124,6 +126,8 @@ pub struct NodeState {
     pub state_lost: bool,
     /// That file said which timeline its copy is on, and the copy has not been reloaded since.
     pub timeline_lost: bool,
+    /// An operator is restoring a backup here, and no other node is to lead meanwhile.
+    pub restoring: bool,
     /// It has held the floating IP, and its fence is not confirmed yet.
     pub fencing: bool,
     /// It has the lease, but the floating IP is not there.

@@ -24,21 +24,21 @@ mod status;
 mod stored;
 mod timers;
 
-pub use election::{Lease, LeaseBook, Peer, Reconfig, Role, View, usable_part};
+pub use election::{KnownHosts, Lease, LeaseBook, Peer, Reconfig, Role, View, usable_part};
 pub use event::*;
-pub use fitness::{ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Reach};
+pub use fitness::{ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Jobs, Reach};
 pub use history::{Ancestor, Cause, History, Tail, Takeover, Timeline};
 pub use invariants::Invariant;
 pub use member_list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
 pub use message::*;
 pub use obstacle::{Obstacle, Reason, Refusal, Wait};
-pub use output::{Output, Verb};
+pub use output::{Outcome, Output, Verb};
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
 pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress, RefreshStage};
 pub use rule::{Rule, UnlessOff};
-pub use service::{AddressState, Input, Outcome, Reading};
+pub use service::{AddressState, Input, Reading};
 pub use status::{Admission, Loading, Server, ServerState};
-pub use stored::{KnownPeer, PersistentState, RuntimeState};
+pub use stored::{KnownHost, KnownPeer, PersistentState, RuntimeState};
 
 use crate::time::{Time, ms};
 use election::Election;
@@ -155,6 +155,11 @@ impl Node {
     /// This node holds a lease and its server is master.
     pub fn is_serving(&self) -> bool {
         self.lease().is_some() && self.service.is_serving()
+    }
+
+    /// A handover is under way, so the commands of `leil-uraftctl run` are to end.
+    pub fn is_winding_down(&self) -> bool {
+        self.view().role.as_leader().is_some_and(|leader| leader.handover.is_some())
     }
 
     pub fn has_stopped(&self) -> bool {

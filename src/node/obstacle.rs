@@ -38,6 +38,8 @@ pub enum Obstacle {
     CutOff,
     /// Its file lacks this one, which the cluster has.
     OtherFloatingIp(IpAddr),
+    /// A backup is being restored, on this node or another.
+    Restoring,
 }
 
 /// Why a node denies a pre-vote, a vote or a heartbeat its backing.
@@ -127,6 +129,10 @@ pub enum Reason {
 impl Obstacle {
     pub fn is_about_freshness(self) -> bool {
         matches!(self, Obstacle::OtherTimeline | Obstacle::BelowFloor { .. } | Obstacle::LagUnknown)
+    }
+
+    pub fn is_about_the_copy(self) -> bool {
+        self.is_about_freshness() || self == Obstacle::NoMetadata
     }
 
     /// The daemon is at work on it, and may then have a copy to offer.

@@ -59,6 +59,21 @@ pub enum Verb {
     SaveChanges(u64),
     /// Give the shadows a crashed master's last changes, from its disk. It runs until the fence kills it.
     SendChanges,
+    /// Keep all of the copy's files, under other names too.
+    KeepCopy,
+    /// Set them aside, and start the server as a shadow with none.
+    Reinit,
+    /// The same, with the backup that `leil-uraftctl restore` has staged in their place.
+    Restore,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// `quick-stop` may print the server's final version, and `reinit` and `restore` that of the new files.
+    Success {
+        version: Option<u64>,
+    },
+    Failure,
 }
 
 impl Verb {
@@ -73,6 +88,9 @@ impl Verb {
             Verb::QuickStop => "quick-stop",
             Verb::SaveChanges(_) => "save-changes",
             Verb::SendChanges => "send-changes",
+            Verb::KeepCopy => "keep-copy",
+            Verb::Reinit => "reinit",
+            Verb::Restore => "restore",
         }
     }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-/// A member is known by its UDP address. Its index in the list, which operators call its id, is only for show.
+/// A member is known by its UDP address, which `KnownHosts` ties to its name. Its index in the list, which operators call its id, is only for show.
 pub type NodeId = SocketAddr;
 
 pub const MAX_MEMBERS: usize = 31;
@@ -26,7 +26,7 @@ pub enum Kind {
 }
 
 /// One entry of the member list.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Member {
     /// As the configuration spells it, without the port.
     pub host: String,

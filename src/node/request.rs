@@ -42,6 +42,12 @@ pub enum AdminRequest {
     ForceMembers {
         survivors: u32,
     },
+    /// Set this node's copy aside, and load the master's.
+    Reinit,
+    /// Make the backup that is staged on this node the cluster's filesystem.
+    Restore {
+        version: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,8 +64,11 @@ pub enum Progress {
 pub enum AdminStep {
     Refreshing(NodeName, RefreshStage),
     CatchingUp,
+    StoppingJobs,
     Flushing,
     Standing,
+    StoppingMaster,
+    SettingAside,
     StoringPresentList,
     AwaitingLearner(NodeId),
     StoringNewList,
@@ -102,6 +111,14 @@ pub enum AdminError {
     FlushMissedAndStopped,
     /// They reached another node than the one named.
     OtherSuccessor(NodeName),
+
+    NoServer,
+    IsMaster,
+    MayBeOnlyCopy,
+    NoMajority,
+    OlderRelease(NodeName),
+    ReplaceFailed,
+    BackupReplaced,
 
     NameUnresolved,
     LegacyMember(NodeName),

@@ -30,6 +30,10 @@ pub enum Rule {
     BallotFirst,
     OneChange,
     ListOnDisk,
+    KnownHosts,
+    Damping,
+    BetterOff,
+    RestoreOutranks,
 }
 
 pub trait UnlessOff: Sized {

@@ -3,6 +3,7 @@
 use super::fitness::Disk;
 use super::history::{Cause, Timeline};
 use super::obstacle::Obstacle;
+use super::output::Outcome;
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,9 @@ pub struct ServiceStatus {
     /// Since when the server has been running with nothing loaded.
     pub unloaded_since: Option<Time>,
     pub reload: Option<Reload>,
+    pub replacing: bool,
+    /// The last that has ended.
+    pub replaced: Option<(Replacement, Outcome)>,
     /// The version at which the server has come to rest since its address went.
     pub final_version: Option<u64>,
     /// The version at which the master died, by its change log.
@@ -49,6 +53,20 @@ pub struct Reload {
     pub after: Time,
     /// The lowest version that it has shown since.
     pub version: u64,
+}
+
+/// Setting the server's files aside. `since` tells one from the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Replacement {
+    pub since: Time,
+    pub source: Source,
+}
+
+/// Where the new metadata comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Master,
+    Backup,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,6 +108,9 @@ pub struct DesiredState {
     pub refresh_after: Option<Time>,
     /// A new master's timeline, and the last version that this node's copy shares with it for certain.
     pub fork: Option<(Timeline, u64)>,
+    /// The term of a restore that this copy predates. Its files are to be kept before the new master's overwrite them.
+    pub keep_copy: Option<u64>,
+    pub replace: Option<Replacement>,
     pub leader_version: Option<u64>,
 }
 

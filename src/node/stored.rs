@@ -4,6 +4,7 @@ use super::history::{History, Timeline};
 use super::member_list::{ConfigProgress, MemberList};
 use super::params::{Kind, NodeId};
 use super::request::ClusterFlags;
+use std::net::IpAddr;
 
 /// The runtime file. It outlasts the daemon but not the host, whose boot takes longer than any promise.
 /// Without it a node backs nobody for one promise of the length that is now configured.
@@ -33,6 +34,7 @@ pub struct PersistentState {
     pub address: Option<NodeId>,
     pub ballot: u64,
     pub list: MemberList,
+    pub hosts: Vec<KnownHost>,
     /// The file is there but unreadable, so the defaults in the other fields mean nothing.
     pub lost: bool,
 }
@@ -47,6 +49,12 @@ impl PersistentState {
 pub struct KnownPeer {
     pub id: NodeId,
     pub kind: Kind,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct KnownHost {
+    pub name: String,
+    pub ip: IpAddr,
 }
 
 /// What the state file lacks.

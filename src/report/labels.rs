@@ -32,6 +32,7 @@ pub fn obstacle(obstacle: Obstacle) -> &'static str {
         Obstacle::LagUnknown => "lag-unknown",
         Obstacle::CutOff => "cut-off",
         Obstacle::OtherFloatingIp(_) => "other-floating-ip",
+        Obstacle::Restoring => "restoring",
     }
 }
 
@@ -54,5 +55,6 @@ pub fn cause(cause: Cause) -> &'static str {
         Cause::Degraded => "degraded",
         Cause::CutOff => "cut-off",
         Cause::Failback => "failback",
+        Cause::Restore => "restore",
     }
 }

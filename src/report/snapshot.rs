@@ -166,6 +166,9 @@ pub struct NodeStatus {
     /// The age of the oldest change that its shadow lacks.
     #[serde(default)]
     pub lag_s: Option<u32>,
+    /// `leil-uraftctl run` has a command for it.
+    #[serde(default)]
+    pub has_jobs: bool,
     pub drained: bool,
     #[serde(rename = "orders_serial")]
     pub flags_serial: Option<u64>,

@@ -129,6 +129,13 @@ fn warnings(view: &View) -> Vec<String> {
     }
     let unresolved = membership.members().iter().filter(|member| member.id.is_none());
     warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
+    for moved in membership.moves() {
+        let (name, to) = (view.name(moved.from), moved.to);
+        warnings.push(format!(
+            "the name of {name} now resolves to {to}; that host takes its place once it runs, the old one is silent, \
+             and a majority without either has a master"
+        ));
+    }
     if membership.file_digest() != membership.digest() && membership.includes_me() {
         let consequence = if !membership.file_is_edited() {
             "the stored list is in force, and 'leil-uraftctl members' prints it for the file"
@@ -240,6 +247,7 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         lag_s: state.lag_s,
         priority: Some(state.priority),
         unfit: state.obstacle.map(|obstacle| labels::obstacle(obstacle).to_owned()),
+        has_jobs: state.has_jobs,
         kind: Some(state.kind),
         protocol: Some(Protocol::Native),
         server: state.server.state,

@@ -21,6 +21,7 @@ pub enum Obstacle {
     NoGuard,
     CutOff,
     OtherFloatingIp(IpAddr),
+    Restoring,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -35,6 +36,7 @@ pub enum Cause {
     Degraded,
     CutOff,
     Failback,
+    Restore,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +47,8 @@ pub enum Progress {
 #[derive(Serialize, Deserialize)]
 pub enum AdminRequest {
     SwitchoverAtOnce { to: Option<SocketAddr> },
+    Reinit,
+    Restore { version: u64 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -103,11 +107,18 @@ pub struct ClientLink {
     pub address: Option<IpAddr>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct KnownHost {
+    pub name: String,
+    pub ip: IpAddr,
+}
+
 /// In order of need: a frame that is full leaves out the last.
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(6, "state_lost", &mut message.state.state_lost);
     fields.value(15, "timeline_lost", &mut message.state.timeline_lost);
     fields.value(7, "fencing", &mut message.state.fencing);
+    fields.value(38, "restoring", &mut message.state.restoring);
     fields.value(8, "address_missing", &mut message.state.address_missing);
     if let Some(obstacle) = &mut message.state.obstacle {
         fields.variant(1, "obstacle", obstacle);
@@ -147,6 +158,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(25, "defects", &mut message.state.defects.0);
     fields.value(26, "suspected", &mut message.state.suspected);
     fields.value(27, "reach", &mut message.state.reach);
+    fields.value(46, "has_jobs", &mut message.state.has_jobs);
     fields.value(28, "disk", &mut message.state.server.disk);
     fields.value(29, "lag_s", &mut message.state.lag_s);
     if let Some(sent) = &mut message.history {
@@ -164,12 +176,14 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
 pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     history(&mut state.history, fields);
     takeover_details(&mut state.history, fields);
+    fields.value(45, "hosts", &mut state.hosts);
     fields.value(14, "newest", &mut state.newest);
     fields.value(15, "timeline_lost", &mut state.timeline_lost);
 }
 
 fn history(history: &mut History, fields: &mut impl Fields) {
     fields.value(9, "tail", &mut history.tail);
+    fields.value(39, "restored_in", &mut history.restored_in);
     fields.value(10, "revision", &mut history.revision);
     if let Some(takeover) = &mut history.takeover {
         fields.value(11, "takeover_exact", &mut takeover.exact);

@@ -12,9 +12,9 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s }
+    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs }
     v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, busy, disk, software }
-    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision }
+    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, restored_in }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
     v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact, from, outage_ms }
@@ -29,13 +29,14 @@ structs! {
     v1::ConfigProgress = node::ConfigProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
-    } + { newest, lost, timeline_lost }
+    } + { newest, lost, timeline_lost, hosts }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
     later::RefreshOrder = node::RefreshOrder { node, began }
     later::Loading = node::Loading { downloading, percent }
     later::ClientLink = node::ClientLink { mac, address }
+    later::KnownHost = node::KnownHost { name, ip }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
 
@@ -115,6 +116,7 @@ enums! {
         NoGuard = NoGuard => v1::Obstacle::AddressStuck,
         CutOff = CutOff => v1::Obstacle::NoCarrier,
         OtherFloatingIp(ip) = OtherFloatingIp => v1::Obstacle::NoCarrier,
+        Restoring = Restoring => v1::Obstacle::Demoting,
     }
 
     v1::Refusal = node::Refusal {
@@ -152,6 +154,7 @@ enums! {
         Degraded = Degraded => v1::Cause::Drain,
         CutOff = CutOff => v1::Cause::NoCarrier,
         Failback = Failback => v1::Cause::Switchover,
+        Restore = Restore => v1::Cause::Forced,
     }
 
     later::Disk = node::Disk {
@@ -181,6 +184,9 @@ enums! {
         ForceMembers { survivors } = ForceMembers,
     } + later::AdminRequest {
         SwitchoverAtOnce { to } = SwitchoverAtOnce => v1::AdminRequest::Switchover { to: *to },
+        // An older node refuses to go on with no survivors.
+        Reinit = Reinit => v1::AdminRequest::ForceMembers { survivors: 0 },
+        Restore { version } = Restore => v1::AdminRequest::ForceMembers { survivors: 0 },
     }
 
     v1::Progress = node::Progress {

@@ -23,7 +23,9 @@ mod hardening;
 mod history;
 mod members;
 mod monitoring;
+mod names;
 mod preference;
+mod restores;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod services;
@@ -95,6 +97,8 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         compatibility::TESTS,
         commands::TESTS,
         members::TESTS,
+        names::TESTS,
+        restores::TESTS,
         monitoring::TESTS,
         history::TESTS,
         preference::TESTS,

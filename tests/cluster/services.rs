@@ -10,6 +10,7 @@ use std::process::Command;
 crate::tests! {
     run_never_has_two_commands: StandIn + "flock",
     run_ends_with_its_command: StandIn,
+    run_restarts_a_command_moves_one_that_keeps_dying_and_lets_it_end_in_peace: StandIn,
     redis_fails_over_and_refuses_a_stale_replica: StandIn + "redis-server" + "redis-cli" + "nft",
     redis_elects_the_freshest_after_every_node_restarts: StandIn + "redis-server" + "redis-cli" + "nft",
     redis_with_data_is_not_overwritten_by_new_nodes: StandIn + "redis-server" + "redis-cli",
@@ -69,6 +70,35 @@ fn run_ends_with_its_command(server: Server) {
     let output =
         cluster[0].tool("leil-uraftctl", "run -- sh -c").arg("echo $0; exit 7").arg("--json").output().unwrap();
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(7), &b"--json\n"[..]));
+}
+
+fn run_restarts_a_command_moves_one_that_keeps_dying_and_lets_it_end_in_peace(server: Server) {
+    let cluster = plain(3, server);
+    let script = "echo start $0 >>../story; trap 'sleep 1; echo end $0 >>../story; exit' TERM; \
+                  until [ -e die ] || rm die-once 2>/dev/null; do sleep 0.1; done; exit 1";
+    let story = || std::fs::read_to_string(sandbox::folder().join("story")).unwrap_or_default();
+    let await_story = |told: &str| wait_until(told, || story().lines().collect::<Vec<_>>().join(", ") == told);
+    // Node 1 would be next, but has no command.
+    let mut runners = [0, 2].map(|id| {
+        let mut command = cluster[id].tool("leil-uraftctl", "run -- sh -c");
+        command.arg(script).arg(id.to_string()).current_dir(&cluster[id].folder).stderr(cluster[id].log_file());
+        command.spawn().unwrap()
+    });
+    cluster[0].await_status("both commands", |status| status.nodes[0].has_jobs && status.nodes[2].has_jobs);
+    cluster[1].expect_ctl("wait", 0, "");
+    await_story("start 0");
+    std::fs::write(cluster[0].folder.join("die-once"), "").unwrap();
+    await_story("start 0, start 0");
+    std::fs::write(cluster[0].folder.join("die"), "").unwrap();
+    await_story("start 0, start 0, start 0, start 2");
+    cluster[0].await_log("keeps failing");
+    std::fs::remove_file(cluster[0].folder.join("die")).unwrap();
+    cluster[1].expect_ctl("switchover 0", 0, "is master");
+    await_story("start 0, start 0, start 0, start 2, end 2, start 0");
+    for runner in &mut runners {
+        assert!(runner.try_wait().unwrap().is_none());
+        runner.kill().and_then(|()| runner.wait()).unwrap();
+    }
 }
 
 fn redis(address: impl ToString, command: &str) -> String {

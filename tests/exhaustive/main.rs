@@ -43,9 +43,14 @@ fn changes_of_members_never_allow_two_leases_or_undo_a_change() {
 #[test]
 fn each_membership_rule_is_needed() {
     use {Rule::*, lists::*};
-    for (rule, bounds) in
-        [(NewestList, SHRINKING), (OneChange, SHRINKING), (ListOnDisk, CRASHING), (BallotFirst, SHRINKING)]
-    {
+    for (rule, bounds) in [
+        (NewestList, SHRINKING),
+        (OneChange, SHRINKING),
+        (ListOnDisk, CRASHING),
+        (BallotFirst, SHRINKING),
+        (KnownHosts, MOVED_VOTER),
+        (KnownHosts, MOVED_LEADER),
+    ] {
         let trace = rule.switched_off(|| explore(Cluster::new(bounds))).expect_err(&format!("{rule:?} is not missed"));
         println!("without {rule:?}: {}", trace.split(" after ").next().unwrap());
     }

@@ -84,5 +84,6 @@ pub fn mount_tmpfs(folder: &Path, options: &str) {
 
 pub fn define_name(name: &str, ip: std::net::IpAddr) {
     let known = std::fs::read_to_string(folder().join("hosts")).unwrap();
-    std::fs::write(folder().join("hosts"), format!("{known}{ip} {name}\n")).unwrap();
+    let others: String = known.split_inclusive('\n').filter(|line| !line.ends_with(&format!(" {name}\n"))).collect();
+    std::fs::write(folder().join("hosts"), format!("{others}{ip} {name}\n")).unwrap();
 }

@@ -1,5 +1,6 @@
 //! The guarantees, judged from the true state of the world and never from a node's own opinion.
 
+use crate::data::Data;
 use crate::world::{MS, World};
 use leil_uraft::node::{Kind, MemberList};
 use leil_uraft::time::micros;
@@ -26,6 +27,8 @@ pub struct Checks {
     pub expects_freshest: bool,
     /// The next promotion must have everything that this host's server has.
     pub hands_over: Option<usize>,
+    /// Every promotion must have this backup.
+    pub restored: Option<Data>,
 }
 
 impl World {
@@ -50,6 +53,8 @@ impl World {
         let data = self.hosts[host].server.data.clone();
         self.note(host, format!("* promoted with {data:?}"));
         self.account.promoted(host, &data);
+        let is_old = self.checks.restored.as_ref().is_some_and(|backup| data.shared_with(backup) == 0);
+        self.require(!is_old, || format!("an old copy wins after a restore: {data:?}"));
         if let Some(former) = self.checks.hands_over.take() {
             let had = self.hosts[former].server.data.clone();
             self.require(data.shared_with(&had) == had.version(), || {

@@ -1,5 +1,6 @@
 //! Metadata servers and their asynchronous replication.
 
+use crate::fitness::Flaw;
 use crate::world::{Micros, World};
 use leil_uraft::node::{Input, Outcome, ServerState};
 
@@ -19,6 +20,11 @@ impl Default for Data {
 impl Data {
     pub fn at(version: u64) -> Data {
         Data(vec![(0, version)])
+    }
+
+    /// It shares no change with any other.
+    pub fn backup(version: u64) -> Data {
+        Data(vec![(u64::MAX, version)])
     }
 
     pub fn version(&self) -> u64 {
@@ -70,6 +76,8 @@ impl Data {
 #[derive(Default)]
 pub struct Server {
     pub data: Data,
+    /// What `restore` would install.
+    pub staged: Option<Data>,
     pub running: bool,
     pub loaded: bool,
     /// The number of the promotion that made it master.
@@ -130,6 +138,7 @@ impl World {
             && self.network.passes(other, one)
             && self.hosts[one].carrier
             && self.hosts[other].carrier
+            && [one, other].iter().all(|&host| !self.has_flaw(host, Flaw::NoClientNetwork))
     }
 
     /// Shadows that get what `master` sends now.
@@ -169,7 +178,7 @@ impl World {
         for host in self.listeners(master) {
             self.hosts[host].server.receive(&data);
         }
-        if self.busy {
+        if self.busy && !self.has_flaw(master, Flaw::NoClientNetwork) {
             self.hosts[master].server.data.extend_to(promotion, data.version() + self.data_rng.u64(1..10));
             self.account.acknowledged(self.now, master, promotion, &self.hosts[master].server.data);
         }

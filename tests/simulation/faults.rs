@@ -81,6 +81,9 @@ impl World {
         if !self.hosts[host].carrier {
             self.set_carrier(host, true);
         }
+        for flaw in self.hosts[host].flaws.clone() {
+            self.set_flaw(host, flaw, false);
+        }
         self.thaw_daemon(host);
         if self.hosts[host].daemon.is_none() {
             self.boot(host);

@@ -1,5 +1,6 @@
 //! The helper's verbs, which may be slow or fail.
 
+use crate::data::Data;
 use crate::world::{DATA_TICK, Happening, MS, Micros, World};
 use leil_uraft::guard::Order;
 use leil_uraft::node::{Input, Outcome, Reading, Server, ServerState, Verb};
@@ -81,7 +82,7 @@ impl World {
                 outcome = Outcome::Failure
             }
             Verb::Demote if machine.helper.demote_fails => outcome = Outcome::Failure,
-            Verb::Promote | Verb::Demote if !last => {
+            Verb::Promote | Verb::Demote | Verb::Reinit | Verb::Restore if !last => {
                 if verb == Verb::Promote {
                     self.promote_server(host)
                 } else {
@@ -93,6 +94,12 @@ impl World {
             Verb::Promote if !machine.server.is_working_master() => outcome = Outcome::Failure,
             Verb::Promote | Verb::AssignIp => self.add_address(host),
             Verb::Demote => self.restart_server(host),
+            Verb::Reinit | Verb::Restore => {
+                let server = &mut self.hosts[host].server;
+                server.data = if verb == Verb::Restore { server.staged.clone().unwrap() } else { Data::at(0) };
+                outcome = Outcome::Success { version: Some(server.data.version()) };
+                self.restart_server(host);
+            }
             Verb::IsFloatingIpAlive if !machine.has_address => outcome = Outcome::Failure,
             Verb::QuickStop => match machine.helper.quick_stop_fault {
                 None => outcome = self.quick_stop(host),
@@ -115,7 +122,7 @@ impl World {
                 self.send_changes(host);
                 return self.schedule(DATA_TICK, host, Happening::VerbStep { run, last });
             }
-            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) => {}
+            Verb::IsFloatingIpAlive | Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) | Verb::KeepCopy => {}
         }
         self.end_verb(host, outcome);
     }
@@ -152,6 +159,7 @@ impl World {
                 ..Server::default()
             },
         };
+        let seen = Server { disk: self.disk(host).filter(|_| watched), ..seen };
         let reading = (!machine.helper.prints_junk).then_some(Reading { server: seen, watched, alert: watched });
         self.tell(host, 50, Input::Probed(reading));
     }

@@ -1,6 +1,7 @@
 //! One machine, and the daemon on it.
 
 use crate::data::Server;
+use crate::fitness::Flaw;
 use crate::guard::Guards;
 use crate::helper::Helper;
 use crate::legacy_peer::LegacyPeer;
@@ -71,6 +72,9 @@ pub struct Host {
     wake: Micros,
     pub has_address: bool,
     pub carrier: bool,
+    pub flaws: Vec<Flaw>,
+    /// The host that each host's name resolves to here.
+    pub names: [usize; 16],
     pub guards: Guards,
     pub helper: Helper,
     pub server: Server,
@@ -96,6 +100,8 @@ impl Host {
             wake: Micros::MAX,
             has_address: false,
             carrier: true,
+            flaws: Vec::new(),
+            names: std::array::from_fn(|host| host),
             guards: Guards::default(),
             helper: Helper::default(),
             server: Server::default(),
@@ -155,22 +161,7 @@ impl World {
             self.hosts[host].legacy = Some(LegacyPeer::new(self.now, upstream, &setup.timing));
             return;
         }
-        let params = Params {
-            me: address(host),
-            name: format!("host{host}"),
-            members: self
-                .file_list(host)
-                .into_iter()
-                .map(|id| Member { host: format!("host{id}"), id: Some(address(id)) })
-                .collect(),
-            kind: setup.kind,
-            priority: setup.priority,
-            floating_ips: vec!["192.0.2.100".into()],
-            resolved_floating_ips: Some(vec![[192, 0, 2, 100].into()]),
-            refreshes_sessions: true,
-            speaks_legacy: true,
-            timing: setup.timing,
-        };
+        let params = self.params(host);
         let mut nonces = self.rng.fork();
         let wire = Wire::new(Vec::new(), Box::new(move || nonces.u64(..)));
         let now = self.hosts[host].clock(self.now);
@@ -180,7 +171,34 @@ impl World {
         if setup.kind != Kind::Elector {
             self.start_guard(host);
         }
+        self.look_for_flaws(host, 0);
         self.carry_out(host);
+    }
+
+    fn params(&self, host: usize) -> Params {
+        let setup = self.hosts[host].setup;
+        Params {
+            me: address(host),
+            name: format!("host{host}"),
+            members: self
+                .file_list(host)
+                .into_iter()
+                .map(|id| Member { host: format!("host{id}"), id: Some(address(self.hosts[host].names[id])) })
+                .collect(),
+            kind: setup.kind,
+            priority: setup.priority,
+            floating_ips: vec!["192.0.2.100".into()],
+            resolved_floating_ips: Some(vec![[192, 0, 2, 100].into()]),
+            refreshes_sessions: true,
+            speaks_legacy: true,
+            timing: setup.timing,
+        }
+    }
+
+    pub fn move_name(&mut self, host: usize, name: usize, to: usize) {
+        self.hosts[host].names[name] = if host == name { name } else { to };
+        let params = self.params(host);
+        self.drive(host, |node, now| node.handle_params(now, params));
     }
 
     pub fn kill_daemon(&mut self, host: usize) {
@@ -260,7 +278,10 @@ impl World {
         match (happening, backlog) {
             (Happening::Datagram { .. }, Some(backlog)) if backlog.len() >= SOCKET_BUFFER_DATAGRAMS => {}
             (
-                waiting @ (Happening::Datagram { .. } | Happening::Input { .. } | Happening::StoreEnded(_)),
+                waiting @ (Happening::Datagram { .. }
+                | Happening::Input { .. }
+                | Happening::Checks { .. }
+                | Happening::StoreEnded(_)),
                 Some(backlog),
             ) => backlog.push(waiting),
             (Happening::Datagram { from, bytes }, _) if machine.legacy.is_some() => {
@@ -273,7 +294,8 @@ impl World {
             (Happening::Probe { start, with_version }, _) if start == machine.starts => {
                 self.answer_probe(host, with_version)
             }
-            (Happening::Input { .. } | Happening::Probe { .. }, _) => {}
+            (Happening::Checks { start }, _) if start == machine.starts => self.report_flaws(host),
+            (Happening::Input { .. } | Happening::Probe { .. } | Happening::Checks { .. }, _) => {}
             (Happening::Stored { start, persistent, heard }, _) if runs && start == machine.starts => {
                 machine.persistent = (*persistent).clone();
                 self.account.stored(host, heard);

@@ -8,12 +8,14 @@ mod checks;
 mod clusters;
 mod data;
 mod faults;
+mod fitness;
 mod guard;
 mod helper;
 mod host;
 mod legacy_peer;
 mod membership;
 mod random_faults;
+mod replacements;
 mod scenarios;
 mod schedules;
 mod weights;
@@ -86,6 +88,10 @@ fn switching_off_a_rule_is_caught() {
         (Rule::SendAfterCrash, "handover lost"),
         (Rule::PreVote, "needless"),
         (Rule::ListOnDisk, "acknowledged with"),
+        (Rule::KnownHosts, "two holders"),
+        (Rule::BetterOff, "no node better off"),
+        (Rule::Damping, "bounces"),
+        (Rule::RestoreOutranks, "an old copy"),
     ];
     for (rule, symptom) in expected {
         let shows = |seed: &u64| schedules::run(*seed).is_err_and(|violation| violation.contains(symptom));

@@ -1,5 +1,6 @@
 //! Which faults a random schedule draws, and how often.
 
+use crate::fitness::Flaw;
 use crate::weights::{Weights, at_random};
 use crate::world::{MS, Network, World, address};
 use leil_uraft::node::{AdminRequest, FlagChange, RuntimeState};
@@ -28,6 +29,7 @@ enum Fault {
     SlowDisk,
     KeepKillingServer,
     Mount,
+    Flaw,
     Switchover,
     PauseOrDrain,
     PowerOffAllHosts,
@@ -59,6 +61,7 @@ const FAULTS: &Weights<Fault> = &[
     (1, Fault::SlowDisk),
     (1, Fault::KeepKillingServer),
     (1, Fault::Mount),
+    (2, Fault::Flaw),
     (1, Fault::Switchover),
     (1, Fault::PauseOrDrain),
     (1, Fault::PowerOffAllHosts),
@@ -147,6 +150,10 @@ impl World {
             Fault::LoseAddress => self.drop_address(victim),
             Fault::SlowDisk => self.hosts[other].disk_delay = self.rng.u64(..2000 * MS),
             Fault::KeepKillingServer => self.hosts[other].server.keeps_dying = true,
+            Fault::Flaw => {
+                let flaw = self.rng.choice([Flaw::FullDisk, Flaw::FailingCheck, Flaw::NoClientNetwork]).unwrap();
+                self.set_flaw(victim, flaw, true);
+            }
             Fault::Mount => self.mounts += 1,
             Fault::Switchover => {
                 let to = self.rng.bool().then(|| address(other));

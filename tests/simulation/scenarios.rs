@@ -3,6 +3,7 @@
 //! Indented lines are the expected log. `SIM_REWRITE=1` replaces them with the actual one.
 
 use crate::data::Data;
+use crate::fitness::Flaw;
 use crate::helper::QuickStopFault;
 use crate::host::{Setup, Upstream};
 use crate::world::{MS, World, address};
@@ -100,11 +101,16 @@ fn obey(world: &mut World, words: &[&str]) {
 }
 
 fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) {
-    world.checks.freshness_is_waived |= verb == "accept-loss";
+    world.checks.freshness_is_waived |= matches!(verb, "accept-loss" | "restore");
     let mut ask = |request| _ = world.ask(host, host, world.now, request);
     match verb {
         "switchover" => ask(AdminRequest::Switchover { to: Some(address(others[0])) }),
         "switchover-at-once" => ask(AdminRequest::SwitchoverAtOnce { to: Some(address(others[0])) }),
+        "reinit" => ask(AdminRequest::Reinit),
+        "restore" => {
+            world.hosts[host].server.staged = Some(Data::backup(others[0] as u64));
+            world.ask(host, host, world.now, AdminRequest::Restore { version: others[0] as u64 });
+        }
         "accept-loss" => ask(AdminRequest::Promote { accept_loss: true }),
         "remove" => ask(AdminRequest::ChangeMembers(Change::Remove(address(others[0])))),
         "force" => ask(AdminRequest::ForceMembers { survivors: others.iter().map(|id| 1 << id).sum() }),
@@ -131,6 +137,8 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
         "print-junk" => world.hosts[host].helper.prints_junk = true,
         "lose-guard" => world.lose_guard(host),
         "damage-state" => world.damage_state(host),
+        "fill-disk" => world.set_flaw(host, Flaw::FullDisk, true),
+        "cut-clients" => world.set_flaw(host, Flaw::NoClientNetwork, true),
         "repair" => world.repair(host),
         "fail-promote" => world.hosts[host].helper.promote_fails = true,
         _ => panic!("unknown command {verb}"),

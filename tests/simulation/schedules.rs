@@ -6,6 +6,7 @@ use crate::data::Data;
 use crate::host::{Setup, Upstream};
 use crate::weights::{Weights, at_random, in_turn};
 use crate::world::{MS, World, address};
+use crate::{fitness, replacements};
 use leil_uraft::node::{AdminRequest, FlagChange, Kind};
 use leil_uraft::time::ms;
 
@@ -25,6 +26,13 @@ enum Schedule {
     TroubledHandover,
     CrashWhileLagging,
     LateMounts,
+    FlawedMaster,
+    SharedFlaw,
+    FlappingChecks,
+    Failback,
+    MovedName,
+    Restore,
+    Reinit,
     Anything,
 }
 
@@ -40,6 +48,16 @@ const SCHEDULES: &Weights<&Weights<Schedule>> = &[
     (1, &[(1, Schedule::UnreadMaster), (3, Schedule::DamagedState)]),
     (1, &[(1, Schedule::FailingFence), (1, Schedule::StuckPromotion), (2, Schedule::TroubledHandover)]),
     (1, &[(2, Schedule::CrashWhileLagging), (1, Schedule::LateMounts)]),
+    (
+        1,
+        &[
+            (8, Schedule::FlawedMaster),
+            (6, Schedule::SharedFlaw),
+            (1, Schedule::FlappingChecks),
+            (3, Schedule::Failback),
+        ],
+    ),
+    (1, &[(3, Schedule::MovedName), (5, Schedule::Restore), (1, Schedule::Reinit)]),
     (5, &[(1, Schedule::Anything)]),
 ];
 
@@ -64,6 +82,13 @@ pub fn run(seed: u64) -> Result<World, String> {
         Schedule::TroubledHandover => troubled_handover(rng),
         Schedule::CrashWhileLagging => crash_while_lagging(rng),
         Schedule::LateMounts => late_mounts(rng),
+        Schedule::FlawedMaster => fitness::flawed_master(rng),
+        Schedule::SharedFlaw => fitness::shared_flaw(rng),
+        Schedule::FlappingChecks => fitness::flapping_checks(rng),
+        Schedule::Failback => fitness::failback(rng),
+        Schedule::MovedName => replacements::moved_name(rng),
+        Schedule::Restore => replacements::restore(rng),
+        Schedule::Reinit => replacements::reinit(rng),
         Schedule::Anything => anything(rng),
     };
     world.check_says_why();
@@ -130,6 +155,8 @@ enum Harmless {
     FreezeFollower,
     JunkFromMastersHelper,
     SlowMaster,
+    BriefFlawOnMaster,
+    FlawedFollower,
 }
 
 const HARMLESS: &Weights<Harmless> = &[
@@ -141,6 +168,8 @@ const HARMLESS: &Weights<Harmless> = &[
     (1, Harmless::FreezeFollower),
     (1, Harmless::JunkFromMastersHelper),
     (1, Harmless::SlowMaster),
+    (1, Harmless::BriefFlawOnMaster),
+    (1, Harmless::FlawedFollower),
 ];
 
 /// None of these may cause an election or move the address.
@@ -169,6 +198,8 @@ fn harmless_faults(rng: &mut fastrand::Rng) -> World {
             Harmless::KillFollower => world.kill_daemon(other),
             Harmless::FreezeFollower => world.freeze_daemon(other),
             Harmless::JunkFromMastersHelper => world.hosts[master].helper.prints_junk = true,
+            Harmless::BriefFlawOnMaster => world.set_flaw(master, fitness::Flaw::FailingCheck, true),
+            Harmless::FlawedFollower => world.set_flaw(other, fitness::Flaw::NoClientNetwork, true),
             Harmless::SlowMaster => {
                 world.hosts[master].helper.slowness = 3000 * MS;
                 world.hosts[master].disk_delay = 3000 * MS;

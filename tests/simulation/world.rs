@@ -41,6 +41,10 @@ pub enum Happening {
         start: u64,
         with_version: bool,
     },
+    /// The daemon runs its checks of the host.
+    Checks {
+        start: u64,
+    },
     FenceVerb {
         start: u64,
         run: u64,

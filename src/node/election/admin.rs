@@ -6,6 +6,7 @@ use crate::node::params::{MAX_MEMBERS, NodeId};
 use crate::node::request::{AdminRequest, ClusterFlags, FlagChange, Progress};
 use crate::time::Time;
 use std::collections::VecDeque;
+use std::time::Duration;
 
 /// Remembering a request's result keeps a repetition from running it again.
 const REMEMBERED: usize = 16;
@@ -16,7 +17,7 @@ pub struct AdminRequests {
     flags_stored: u64,
     /// By id, the latest first.
     results: VecDeque<(u64, Progress)>,
-    /// A switchover or a promotion. A change of members is the leader's own state.
+    /// Any but a change of members, which is the leader's own state.
     current: Option<Current>,
 }
 
@@ -25,6 +26,7 @@ struct Current {
     id: u64,
     request: AdminRequest,
     since: Time,
+    at_work_at: Time,
 }
 
 impl AdminRequests {
@@ -82,7 +84,7 @@ impl AdminRequests {
     }
 
     pub fn begin(&mut self, now: Time, id: u64, request: AdminRequest) {
-        self.current = Some(Current { id, request, since: now });
+        self.current = Some(Current { id, request, since: now, at_work_at: now });
     }
 
     /// For the current request, if there is one. Anything but `Working` ends it.
@@ -91,6 +93,24 @@ impl AdminRequests {
             self.current = self.current.filter(|_| matches!(progress, Progress::Working(_)));
             self.record(id, progress);
         }
+    }
+
+    /// The current request, and when it began.
+    pub fn current(&self) -> Option<(AdminRequest, Time)> {
+        self.current.map(|current| (current.request, current.since))
+    }
+
+    /// For how long nothing has been at work on it.
+    pub fn idle_time(&mut self, now: Time, is_at_work: bool) -> Duration {
+        let Some(current) = &mut self.current else { return Duration::ZERO };
+        if is_at_work {
+            current.at_work_at = now;
+        }
+        now.since(current.at_work_at)
+    }
+
+    pub fn is_restoring(&self) -> bool {
+        self.current.is_some_and(|current| matches!(current.request, AdminRequest::Restore { .. }))
     }
 
     pub fn is_busy(&self) -> bool {

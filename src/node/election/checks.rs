@@ -3,7 +3,8 @@
 //! A defect counts only once it has lasted. After it has gone, the node stays suspected of it for a
 //! while, and nobody hands over to it to escape that defect. That while grows until it outlasts the flapping.
 
-use crate::node::fitness::{ClientLink, Defect, Defects, Finding, HealthCheck, MAX_CHECK_MESSAGE, Reach};
+use crate::node::fitness::{ClientLink, Defect, Defects, Finding, HealthCheck, Jobs, MAX_CHECK_MESSAGE, Reach};
+use crate::node::rule::{Rule, UnlessOff};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -18,6 +19,7 @@ pub struct Checks {
     reach: Option<Reach>,
     client_link: Option<ClientLink>,
     health_check: HealthCheck,
+    jobs: Option<Jobs>,
     records: [Record; Defect::ALL.len()],
 }
 
@@ -36,7 +38,7 @@ fn settling_time(defect: Defect) -> Duration {
         Defect::Disk | Defect::Replication | Defect::HealthCheck => ms(3000),
         // A master that is cut off must be replaced before the floor passes the shadows.
         Defect::ClientNetwork => ms(1200),
-        Defect::Promotion => Duration::ZERO,
+        Defect::Promotion | Defect::Job => Duration::ZERO,
     }
 }
 
@@ -45,6 +47,7 @@ impl Checks {
         match finding {
             Finding::Reach(reach) => self.reach = reach,
             Finding::ClientLink(link) => self.client_link = link,
+            Finding::Jobs(jobs) => self.jobs = jobs,
             Finding::HealthCheck(mut result) => {
                 if let HealthCheck::Failed(message) = &mut result {
                     message.truncate(message.floor_char_boundary(MAX_CHECK_MESSAGE));
@@ -60,6 +63,10 @@ impl Checks {
 
     pub fn client_link(&self) -> Option<ClientLink> {
         self.client_link
+    }
+
+    pub fn jobs(&self) -> Option<Jobs> {
+        self.jobs
     }
 
     /// Why the health check failed, if it did.
@@ -95,7 +102,9 @@ impl Checks {
         let is_suspected = |&defect: &Defect| {
             let record = self.records[defect as usize];
             // A master has no need to replicate, and every failover disconnects the shadows.
-            defect != Defect::Replication && (record.found_since.is_some() || Some(now) < record.suspected_until)
+            defect != Defect::Replication
+                && (record.found_since.is_some()
+                    || (Some(now) < record.suspected_until).unless_off(Rule::Damping, false))
         };
         (self.health_check != HealthCheck::Pending).then(|| Defect::ALL.into_iter().filter(is_suspected).collect())
     }

@@ -20,6 +20,7 @@ pub fn found(view: &View) -> Defects {
             server.state == ServerState::Disconnected && view.role.as_follower().is_some() && view.has_master()
         }
         Defect::HealthCheck => view.checks.check_message().is_some(),
+        Defect::Job => view.checks.jobs().is_some_and(|jobs| jobs.failing),
         Defect::Promotion => view.service.obstacle == Some(Obstacle::BackingOff),
     };
     Defect::ALL.into_iter().filter(shows).collect()

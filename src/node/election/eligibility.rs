@@ -3,6 +3,7 @@
 use super::defects;
 use super::peers::Peer;
 use super::ranking::{self, rank};
+use super::restore;
 use super::role::{Leaderless, PreCandidate};
 use super::view::View;
 use crate::node::event::NodeRef;
@@ -70,6 +71,8 @@ pub fn admits(view: &View, node: NodeId, state: &NodeState) -> Result<(), Obstac
         Err(Obstacle::Paused)
     } else if view.admin.is_drained(node) && !resumes {
         Err(Obstacle::Drained)
+    } else if restore::restorer(view).is_some_and(|restorer| restorer != node || !state.ignores_floor) {
+        Err(Obstacle::Restoring)
     } else if state.ignores_floor || state.kind == Kind::Plain || (resumes && state.readiness == Readiness::Leading) {
         Ok(())
     } else {
@@ -96,8 +99,8 @@ pub fn readiness(view: &View) -> Readiness {
 pub fn wait(view: &View) -> Option<Wait> {
     let (own, history) = (view.own, view.freshness.history());
     let (present, needed) = (voters_present(view), view.membership.quorum());
-    // An operator's `promote` ends the waits for nodes that may have more data.
-    let waits_for_copies = own.kind == Kind::Metadata && view.admin.promote_command_at().is_none();
+    // An operator's `promote` or `restore` ends the waits for nodes that may have more data.
+    let waits_for_copies = own.kind == Kind::Metadata && view.admin.promote_command_at().is_none() && !own.restoring;
     let copied_a_master = history.served && history.takeover.is_some() && own.timeline == history.timeline;
     if present < needed {
         Some(Wait::NoMajority { present, members: view.membership.members().len(), needed })
@@ -199,6 +202,8 @@ pub fn cold_start_is_over(view: &View, majority_since: Option<Time>) -> bool {
 pub fn ignores_floor(view: &View) -> bool {
     if view.leader().is_some() {
         false
+    } else if view.admin.is_restoring() {
+        restore::next_step(view) == Some(restore::Step::Stand)
     } else if view.admin.accepts_loss() {
         true
     } else if view.freshness.state_is_lost() {

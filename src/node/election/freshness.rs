@@ -147,6 +147,16 @@ impl Freshness {
         }
     }
 
+    pub fn note_stored(&mut self, timeline: Timeline) {
+        self.copy.note_stored(timeline);
+    }
+
+    pub fn disown_copy(&mut self, now: Time) {
+        self.copy.disown(now);
+        // Its version would otherwise rank it as if it might be on the live timeline.
+        self.timeline_lost = false;
+    }
+
     pub fn advance(&mut self, now: Time) {
         self.floor.advance(now, self.max_lag);
     }
@@ -182,15 +192,18 @@ impl Freshness {
         let takeover = Takeover { lost, exact, from, ..Takeover::new(self.me, cause, cx.wall_clock) };
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
         self.publish_floor();
-        self.adopt(&self.history.fork(timeline, own.timeline, own.version(), takeover));
+        self.adopt(&match cause {
+            Cause::Restore => History::restored(timeline, own.version(), takeover),
+            _ => self.history.fork(timeline, own.timeline, own.version(), takeover),
+        });
         self.copy.become_master_of(timeline);
         self.recover_state(cx, Recovery::Elected);
     }
 
     fn excuse(&self, cause: Cause, own: &NodeState) -> Excuse {
-        if self.check_copy(self.me, own).is_ok() && !self.state_lost {
+        if self.check_copy(self.me, own).is_ok() && !self.state_lost && cause != Cause::Restore {
             Excuse::WithinMaxLag
-        } else if cause == Cause::PromoteCommand {
+        } else if matches!(cause, Cause::PromoteCommand | Cause::Restore) {
             Excuse::OperatorAccepted
         } else {
             Excuse::BestCopyLeft

@@ -5,6 +5,7 @@
 
 use super::crash::{self, SENDING_LIMIT};
 use super::plan::plan;
+use super::restore::restorer;
 use super::role::LeaderState;
 use super::successor::{Wanted, best_follower, caught_up, fit_followers, prospects};
 use super::view::View;
@@ -20,6 +21,8 @@ use std::time::Duration;
 
 /// For a shadow that is behind to show any progress.
 const CATCH_UP_LIMIT: Duration = ms(2000);
+/// For the commands of `leil-uraftctl run` to end after SIGTERM.
+const JOB_LIMIT: Duration = ms(10_000);
 /// Without `quick-stop`, each try may cut off the last changes, and a shutdown can't be refused.
 const MAX_SHUTDOWN_TRIES: u32 = 5;
 
@@ -39,6 +42,8 @@ pub struct Handover {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
+    /// The commands of `leil-uraftctl run` are ending, under the lease.
+    StoppingJobs,
     ReadingVersion,
     /// The master still serves, until a successor has this version.
     CatchingUp(u64),
@@ -112,22 +117,31 @@ fn reason_to_leave(view: &View, leader: &LeaderState) -> Step {
     if view.stopping {
         if !view.service.promoted || leader.lease.is_none() {
             leave_unflushed(view, Cause::Shutdown, None)
-        } else if view.admin.is_paused() || prospects(view, None).next().is_none() {
-            Step::Begin(Cause::Shutdown, None, Phase::Flushing(FlushMethod::Fence))
         } else {
-            Step::Begin(Cause::Shutdown, None, Phase::ReadingVersion)
+            Step::Begin(Cause::Shutdown, None, first_phase(view))
         }
     } else if view.admin.is_paused() {
         Step::Wait
+    } else if restorer(view).is_some() && leader.had_lease {
+        leave(view, Cause::Restore, None, LastChanges::AtRisk)
     } else if view.own.obstacle == Some(Obstacle::CutOff) {
         leave(view, Cause::CutOff, None, LastChanges::AtRisk)
     } else if promotion_should_give_way(view) {
         leave_unflushed(view, Cause::PromotionFailed, None)
     } else if let Some(plan) = plan(view, leader).filter(|&plan| !leader.refreshes.holds_up(view, plan)) {
-        Step::Begin(plan.cause, plan.target, Phase::ReadingVersion)
+        Step::Begin(plan.cause, plan.target, first_phase(view))
     } else {
         Step::Wait
     }
+}
+
+fn first_phase(view: &View) -> Phase {
+    if view.checks.jobs().is_some_and(|jobs| jobs.running) { Phase::StoppingJobs } else { phase_after_jobs(view) }
+}
+
+fn phase_after_jobs(view: &View) -> Phase {
+    let nobody_follows = view.stopping && (view.admin.is_paused() || prospects(view, None).next().is_none());
+    if nobody_follows { Phase::Flushing(FlushMethod::Fence) } else { Phase::ReadingVersion }
 }
 
 pub fn promotion_should_give_way(view: &View) -> bool {
@@ -150,6 +164,11 @@ impl Handover {
         self.began
     }
 
+    /// The master's version counts only if it was read after this.
+    pub fn read_after(&self) -> Time {
+        if self.phase == Phase::ReadingVersion { self.entered } else { self.began }
+    }
+
     fn follows_a_crash(&self) -> bool {
         matches!(self.phase, Phase::AfterCrash | Phase::SendingChanges)
     }
@@ -158,7 +177,7 @@ impl Handover {
         match self.phase {
             Phase::Flushing(method) | Phase::Flushed(method, _) => Some(method),
             Phase::SendingChanges => Some(FlushMethod::SendChanges),
-            Phase::ReadingVersion | Phase::CatchingUp(_) | Phase::AfterCrash => None,
+            Phase::StoppingJobs | Phase::ReadingVersion | Phase::CatchingUp(_) | Phase::AfterCrash => None,
         }
     }
 
@@ -179,7 +198,7 @@ impl Handover {
         let goal = match self.phase {
             Phase::CatchingUp(goal) | Phase::Flushed(_, goal) => goal,
             Phase::SendingChanges => view.crash_version().unwrap_or(0),
-            Phase::ReadingVersion | Phase::Flushing(_) | Phase::AfterCrash => 0,
+            Phase::StoppingJobs | Phase::ReadingVersion | Phase::Flushing(_) | Phase::AfterCrash => 0,
         };
         let reached = |(_, state)| view.freshness.ranking_version(state).unwrap_or(0).min(goal);
         prospects(view, self.target).map(reached).fold(0, u64::saturating_add)
@@ -210,7 +229,7 @@ impl Handover {
             }
             // All servers fork for their dumps in the same minute.
             Phase::SendingChanges => prospects(view, None).any(|(_, state)| state.server.busy && is_pausing(state)),
-            Phase::Flushing(_) | Phase::AfterCrash => false,
+            Phase::StoppingJobs | Phase::Flushing(_) | Phase::AfterCrash => false,
         }
     }
 
@@ -219,6 +238,7 @@ impl Handover {
         let timing = view.timing();
         let catch_up = CATCH_UP_LIMIT.max(timing.promise);
         let limit = match self.phase {
+            Phase::StoppingJobs => JOB_LIMIT,
             // The master serves meanwhile, and a shutdown has no second chance.
             Phase::ReadingVersion | Phase::CatchingUp(_) if view.stopping => catch_up.max(timing.stall_limit()),
             Phase::ReadingVersion | Phase::CatchingUp(_) | Phase::Flushed(..) => catch_up,
@@ -234,6 +254,8 @@ impl Handover {
     fn next_step(&self, view: &View, missed_flushes: u32) -> Step {
         let stalled = view.now >= self.deadline(view);
         match self.phase {
+            Phase::StoppingJobs if first_phase(view) == Phase::StoppingJobs && !stalled => Step::Wait,
+            Phase::StoppingJobs => Step::Enter(phase_after_jobs(view)),
             Phase::ReadingVersion | Phase::CatchingUp(_) => self.before_flush(view, stalled),
             Phase::Flushing(method) => match view.service.flush {
                 Flush::Done { final_version } => {
@@ -259,7 +281,7 @@ impl Handover {
         if !view.service.promoted {
             return leave_unflushed(view, self.cause, self.target).with_result(Progress::Done);
         }
-        if self.phase == Phase::ReadingVersion && view.service.read_at >= Some(self.began) {
+        if self.phase == Phase::ReadingVersion && view.service.read_at >= Some(self.entered) {
             return Step::Enter(Phase::CatchingUp(view.own.version()));
         }
         // A master that is stalled could not be stopped now.

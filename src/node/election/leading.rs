@@ -99,8 +99,13 @@ impl Election {
         leader.had_lease = true;
         leader.leaderless.successor = None;
         leader.leaderless.ready_since = None;
-        let cause =
-            if self.admin.promote_command_at().is_some() { Cause::PromoteCommand } else { leader.leaderless.cause };
+        let cause = match leader.leaderless.cause {
+            _ if self.admin.is_restoring() => Cause::Restore,
+            _ if self.admin.promote_command_at().is_some() => Cause::PromoteCommand,
+            // That restore came to nothing.
+            Cause::Restore => Cause::LeaderSilent,
+            cause => cause,
+        };
         let (term, members) = (self.term.number(), self.membership.members().len());
         cx.event(Event::Elected {
             term,
@@ -191,9 +196,8 @@ impl Election {
 
     fn begin_handover(&mut self, cx: &mut Context, cause: Cause, target: Option<NodeId>, phase: Phase) {
         let Some(leader) = self.role.as_leader_mut() else { return };
-        if phase == Phase::ReadingVersion {
+        if matches!(phase, Phase::StoppingJobs | Phase::ReadingVersion) {
             cx.event(Event::HandingOver(cause));
-            self.admin.report(Progress::Working(AdminStep::CatchingUp));
         }
         leader.refreshes.cancel(cx.now);
         if cause != Cause::Switchover {
@@ -201,6 +205,7 @@ impl Election {
         }
         leader.handover = Some(Handover::new(cx.now, cause, target, phase));
         leader.next_heartbeat = cx.now;
+        self.enter_phase(cx.now, phase);
     }
 
     fn advance_handover(&mut self, cx: &mut Context) {
@@ -239,6 +244,8 @@ impl Election {
 
     fn enter_phase(&mut self, now: Time, phase: Phase) {
         match phase {
+            Phase::StoppingJobs => self.admin.report(Progress::Working(AdminStep::StoppingJobs)),
+            Phase::ReadingVersion => self.admin.report(Progress::Working(AdminStep::CatchingUp)),
             Phase::Flushing(_) => self.admin.report(Progress::Working(AdminStep::Flushing)),
             Phase::Flushed(_, final_version) => self.freshness.require_all_of(final_version),
             _ => {}

@@ -1,11 +1,12 @@
 //! Whether to make a change of members, and the leader's steps through one.
 //!
-//! These are decisions only. `Reconfig` keeps the change safe, and `requests.rs` carries it out.
+//! These are decisions only. `Reconfig` keeps the change safe, and `reconfiguring.rs` carries it out.
 
+use super::membership::Move;
 use super::peers::Peer;
 use super::view::View;
 use crate::node::member_list::Change;
-use crate::node::params::{MAX_MEMBERS, NodeId};
+use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, MAX_MEMBERS, NodeId};
 use crate::node::request::{AdminError, Progress};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -16,12 +17,21 @@ const PREPARATION_LIMIT: Duration = ms(10_000);
 #[derive(Clone, Copy)]
 pub struct MemberChange {
     change: Change,
-    /// The id of the operator's request; `None` when edited files ask for the change.
-    request: Option<u64>,
+    motive: Motive,
     since: Time,
     /// The node to be added follows this leader, and has stored its list.
     learner_is_ready: bool,
     applied: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motive {
+    Operator {
+        request: u64,
+    },
+    Files,
+    /// The old host is removed once the new one is ready and before it is added, so the two never both count.
+    Moved(Move),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -29,21 +39,27 @@ pub enum Step {
     Wait,
     /// Start sending heartbeats to the node to be added.
     Invite(NodeId),
-    Apply,
+    Apply(Change),
     End(Progress),
 }
 
 impl MemberChange {
-    pub fn new(view: &View, change: Change, request: Option<u64>) -> MemberChange {
-        MemberChange { change, request, since: view.now, learner_is_ready: false, applied: is_in_force(view, change) }
+    pub fn new(view: &View, change: Change, motive: Motive) -> MemberChange {
+        MemberChange { change, motive, since: view.now, learner_is_ready: false, applied: is_in_force(view, change) }
     }
 
     pub fn change(&self) -> Change {
         self.change
     }
 
-    pub fn request(&self) -> Option<u64> {
-        self.request
+    pub fn motive(&self) -> Motive {
+        self.motive
+    }
+
+    /// What gives a new host the old one's id. It leaves the majorities as they are, so it needs no commit of its own.
+    pub fn swap_into_place(&self, members: &[NodeId]) -> Option<Change> {
+        let Motive::Moved(Move { to, place, .. }) = self.motive else { return None };
+        members.get(place).filter(|&&other| other != to).map(|&other| Change::Swap(to, other))
     }
 
     pub fn set_learner_ready(&mut self, ready: bool) {
@@ -59,7 +75,11 @@ impl MemberChange {
         if self.applied {
             return if committed { Step::End(Progress::Done) } else { Step::Wait };
         }
-        if let Err(error) = check(view, self.change) {
+        let next = match self.motive {
+            Motive::Moved(moved) if view.membership.ids().contains(&moved.from) => Change::Remove(moved.from),
+            _ => self.change,
+        };
+        if let Err(error) = check(view, next) {
             return Step::End(Progress::Refused(error));
         }
         let is_prepared = match (self.change, view.peers.learner()) {
@@ -70,8 +90,8 @@ impl MemberChange {
             }
             _ => true,
         };
-        if committed && is_prepared && keeps_lease(view, self.change) {
-            Step::Apply
+        if committed && is_prepared && keeps_lease(view, next) {
+            Step::Apply(next)
         } else if view.now < self.since + PREPARATION_LIMIT {
             Step::Wait
         } else {
@@ -136,6 +156,17 @@ pub fn asked_by_files(view: &View) -> Option<Change> {
     membership.step_toward_file().filter(|_| agreeing >= membership.quorum())
 }
 
+/// Whether this node, as leader, is to give a silent member's place to the new host behind its name.
+pub fn may_replace(view: &View, moved: Move) -> bool {
+    let is_free = view.role.as_leader().is_some_and(|leader| {
+        leader.lease.is_some()
+            && leader.handover.is_none()
+            && leader.member_change.is_none()
+            && view.now >= leader.follow_files_after
+    });
+    is_free && !view.peers.get(moved.from).is_some_and(|old| old.heard_within(view.now, FOLLOWER_CONTACT_TIMEOUT))
+}
+
 /// The members to drop, so as to carry on with those whose bits are set in `survivors`.
 pub fn abandoned_by_force(view: &View, survivors: u32) -> Result<Vec<NodeId>, AdminError> {
     let survives = |node| view.membership.index_of(node).is_some_and(|index| survivors >> index & 1 == 1);
@@ -179,7 +210,7 @@ mod tests {
     fn a_new_node_is_invited_only_once_the_list_is_committed() {
         let fixture = Fixture::new();
         let view = fixture.view();
-        let change = MemberChange::new(&view, Change::Add(node(3)), None);
+        let change = MemberChange::new(&view, Change::Add(node(3)), Motive::Files);
         assert_eq!(
             [false, true].map(|committed| change.next_step(&view, committed)),
             [Step::Wait, Step::Invite(node(3))]

@@ -1,15 +1,21 @@
 //! Who the members are: the stored list if there is one, and else the file's.
 
+use super::known_hosts::KnownHosts;
 use super::reconfig::Reconfig;
 use crate::node::event::NodeRef;
 use crate::node::member_list::{Change, MAX_FORMER, MAX_OUTDATED, MemberList, digest};
 use crate::node::params::{MAX_MEMBERS, Member, NodeId};
-use crate::node::stored::PersistentState;
+use crate::node::stored::{KnownHost, PersistentState};
 
 pub struct Membership {
     me: NodeId,
     reconfig: Reconfig,
-    /// The list in this node's file, and its digest once every name in it has resolved.
+    /// The list in this node's file, by the latest lookups.
+    resolved: Vec<Member>,
+    known_hosts: KnownHosts,
+    /// Whether hosts were to be kept, when they were last learnt from the present lists.
+    hosts_learnt: Option<bool>,
+    /// The same list with each known host at its known address, and its digest once every name has resolved.
     file: Vec<Member>,
     file_digest: Option<u64>,
     /// The same for the list in force.
@@ -21,6 +27,15 @@ pub struct Membership {
     dropped: Vec<NodeId>,
 }
 
+/// A name that now resolves to another address than that of its member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub from: NodeId,
+    pub to: NodeId,
+    /// Its place in the list.
+    pub place: usize,
+}
+
 impl Membership {
     pub fn new(me: NodeId, file: Vec<Member>, stored: &PersistentState) -> Membership {
         // Under a new address only the file can be right, unless it is too short to be up to date.
@@ -30,6 +45,9 @@ impl Membership {
         let mut membership = Membership {
             me,
             reconfig: Reconfig::new(stored.ballot, list),
+            resolved: Vec::new(),
+            known_hosts: KnownHosts::new(if renumbered { Vec::new() } else { stored.hosts.clone() }),
+            hosts_learnt: None,
             file: Vec::new(),
             file_digest: None,
             members: Vec::new(),
@@ -41,15 +59,50 @@ impl Membership {
         membership
     }
 
-    pub fn set_file(&mut self, file: Vec<Member>) {
-        let resolved: Vec<_> = file.iter().filter_map(|member| member.id).collect();
-        self.file_digest = (resolved.len() == file.len()).then(|| digest(&resolved));
-        self.file = file;
-        self.reconfig.use_file_list(resolved);
+    pub fn set_file(&mut self, resolved: Vec<Member>) {
+        self.file = self.known_hosts.apply(self.me, &resolved);
+        self.resolved = resolved;
+        self.file_digest = whole_digest(&self.file);
+        self.reconfig.use_file_list(self.file.iter().filter_map(|member| member.id).collect());
         self.follow_list();
     }
 
+    /// Call while there is a leader. Returns whether that changed anything.
+    pub fn learn_hosts(&mut self, keep: bool) -> bool {
+        if self.hosts_learnt == Some(keep) {
+            return false;
+        }
+        let before = self.known_hosts.clone();
+        self.known_hosts.learn(if keep { &self.resolved } else { &[] }, &self.reconfig.list().members);
+        self.set_file(self.resolved.clone());
+        self.hosts_learnt = Some(keep);
+        self.known_hosts != before
+    }
+
+    pub fn known_hosts(&self) -> &[KnownHost] {
+        self.known_hosts.entries()
+    }
+
+    pub fn moves(&self) -> impl Iterator<Item = Move> {
+        self.file.iter().zip(&self.resolved).enumerate().filter_map(|(place, (known, resolved))| {
+            let (from, to) = known.id.zip(resolved.id).filter(|(from, to)| from != to && !self.ids().contains(to))?;
+            Some(Move { from, to, place: self.index_of(from).unwrap_or(place) })
+        })
+    }
+
+    pub fn resolved_digest(&self) -> Option<u64> {
+        whole_digest(&self.resolved)
+    }
+
+    /// Goes by the file and the latest lookups alone, as a node with a new address does.
+    pub fn start_afresh(&mut self) {
+        self.known_hosts = KnownHosts::default();
+        self.reconfig = Reconfig::new(self.reconfig.held().ballot, MemberList::default());
+        self.set_file(self.resolved.clone());
+    }
+
     fn follow_list(&mut self) {
+        self.hosts_learnt = None;
         if !self.list().is_stored() {
             self.members = self.file.clone();
             self.digest = self.file_digest;
@@ -148,7 +201,7 @@ impl Membership {
 
     /// Everyone whose frames are worth reading: members, and those who may think that they are.
     pub fn contacts(&self) -> Vec<NodeId> {
-        let listed = self.file.iter().filter_map(|member| member.id);
+        let listed = self.file.iter().chain(&self.resolved).filter_map(|member| member.id);
         let known = self.ids().iter().chain(&self.list().former).chain(&self.dropped).copied();
         listed.chain(known).filter(|&id| id != self.me).collect()
     }
@@ -188,6 +241,10 @@ impl Membership {
         let swap = members.iter().zip(&wanted).find(|(is, wanted)| is != wanted).map(|(&a, &b)| Change::Swap(a, b));
         add.or(remove).or(swap)
     }
+}
+
+fn whole_digest(members: &[Member]) -> Option<u64> {
+    members.iter().map(|member| member.id).collect::<Option<Vec<_>>>().map(|ids| digest(&ids))
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
 //! Who may lead. There are three kinds of file here.
 //!
 //! - **Parts** own state, with private fields, and know nothing of [`Election`]: `lease_book`, on which
-//!   "one master" rests; `term`; `peers`; `membership` with `reconfig`; `freshness` with `floor` and
-//!   `own_copy`; `checks`; `lag`; `admin`; `legacy`; `refresh`.
+//!   "one master" rests; `term`; `peers`; `membership` with `reconfig` and `known_hosts`; `freshness` with `floor`
+//!   and `own_copy`; `checks`; `lag`; `admin`; `legacy`; `refresh`.
 //! - **Decisions** are functions of a [`View`] of those parts: `eligibility`, `ranking`, `voting`, `successor`,
-//!   `defects`, `plan`, `crash`, `explain`. So are `handover` and `member_change`, which also keep how far one has come.
+//!   `defects`, `plan`, `crash`, `restore`, `explain`. So are `handover` and `member_change`, which also keep how
+//!   far one has come.
 //! - **Routing** is [`Election`]: a message or a timer in, a decision asked, the `role` changed, outputs out.
-//!   It is this file, `own_state`, `transitions`, `receive`, `leading` and `requests`.
+//!   It is this file, `own_state`, `transitions`, `receive`, `leading`, `requests` and `reconfiguring`.
 
 mod admin;
 mod checks;
@@ -19,6 +20,7 @@ pub(super) mod fixture;
 mod floor;
 mod freshness;
 mod handover;
+mod known_hosts;
 mod lag;
 mod leading;
 mod lease_book;
@@ -32,8 +34,10 @@ mod plan;
 mod ranking;
 mod receive;
 mod reconfig;
+mod reconfiguring;
 mod refresh;
 mod requests;
+mod restore;
 mod role;
 mod successor;
 mod term;
@@ -41,6 +45,7 @@ mod transitions;
 mod view;
 mod voting;
 
+pub use known_hosts::KnownHosts;
 pub use lease_book::{Lease, LeaseBook, usable_part};
 pub use peers::Peer;
 pub use reconfig::Reconfig;
@@ -163,7 +168,9 @@ impl Election {
         self.notice_silent_leader(cx);
         self.track_data(cx);
         self.track_defects(cx);
+        self.track_hosts(cx);
         self.expire_requests(cx.now);
+        self.advance_restore(cx.now);
         self.refresh_own_state(cx.now);
 
         // Each does nothing outside its role. A node that is alone passes through all in one step.
@@ -199,19 +206,26 @@ impl Election {
         let own_handover = self.role.as_leader().and_then(|leader| leader.handover);
         let leaders_handover = follower.and_then(|follower| follower.handover);
         let needs_fresh_version = [
-            own_handover.map(|handover| handover.began()),
+            own_handover.map(|handover| handover.read_after()),
             leaders_handover.map(|handover| handover.heard),
             self.role.leaderless().map(|leaderless| leaderless.since),
             self.heartbeats_missed_at().filter(|&at| now >= at),
             copy.unjudged_since(),
         ];
+        let has_new_master = history.served && follower.is_some();
+        let replace = match restore::next_step(&self.view(now)) {
+            Some(restore::Step::Replace(replacement)) => Some(replacement),
+            _ => copy.replacement(history).filter(|_| has_new_master),
+        };
         DesiredState {
             role,
+            replace,
+            keep_copy: copy.predates_restore(history).then_some(history.restored_in),
             paused: self.admin.is_paused(),
             flush: own_handover.and_then(|handover| handover.flush_method()),
             read_after: needs_fresh_version.into_iter().max().flatten(),
             keep_reading: leaders_handover.is_some(),
-            reload_after: copy.forked_since().filter(|_| history.served && follower.is_some()),
+            reload_after: copy.forked_since().filter(|_| has_new_master),
             refresh_after: follower.and_then(|follower| follower.refresh).map(|refresh| refresh.heard),
             fork: copy.fork(),
             leader_version: self.view(now).leader_version(),
@@ -346,6 +360,7 @@ impl Election {
             address: self.membership.former_address().or(Some(self.params.me)),
             ballot: self.membership.reconfig().held().ballot,
             list: if list.is_stored() { list.clone() } else { MemberList::default() },
+            hosts: self.membership.known_hosts().to_vec(),
             lost: false,
         }
     }
@@ -361,6 +376,7 @@ impl Election {
             || self.freshness.own_timeline() != stored.timeline
             || *self.admin.flags() != stored.flags
             || self.membership.reconfig().held() != stored.config_progress()
+            || self.membership.known_hosts() != stored.hosts
             || !self.peers.known().eq(stored.peers.iter().copied())
         {
             Unstored::More
@@ -373,6 +389,7 @@ impl Election {
 
     pub fn note_stored(&mut self, stored: &PersistentState) {
         self.membership.reconfig_mut().note_stored(stored.config_progress());
+        self.freshness.note_stored(stored.timeline);
         if self.admin.flags_stored() != stored.flags.serial {
             self.admin.note_stored(&stored.flags);
             self.next_hello = Time::ZERO;

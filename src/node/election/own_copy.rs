@@ -5,14 +5,18 @@
 
 use crate::node::event::Event;
 use crate::node::history::{Ancestor, History, Timeline};
+use crate::node::output::Outcome;
 use crate::node::params::{Kind, NodeId};
-use crate::node::status::ServiceStatus;
+use crate::node::status::{Replacement, ServiceStatus, Source};
 use crate::time::Time;
 
 pub struct OwnCopy {
     me: NodeId,
     kind: Kind,
     timeline: Timeline,
+    stored_timeline: Timeline,
+    /// Its files are being replaced by a backup, or have been.
+    disowned: bool,
     /// The cluster's timeline, which the copy is to join, and when this node learned of it.
     target: Timeline,
     target_since: Time,
@@ -40,6 +44,8 @@ impl OwnCopy {
             me,
             kind,
             timeline,
+            stored_timeline: timeline,
+            disowned: false,
             target,
             target_since: now,
             verdict: Verdict::Unjudged,
@@ -50,6 +56,35 @@ impl OwnCopy {
 
     pub fn timeline(&self) -> Timeline {
         self.timeline
+    }
+
+    pub fn stored_timeline(&self) -> Timeline {
+        self.stored_timeline
+    }
+
+    pub fn note_stored(&mut self, timeline: Timeline) {
+        self.stored_timeline = timeline;
+    }
+
+    pub fn is_disowned(&self) -> bool {
+        self.disowned
+    }
+
+    /// From now on the copy is part of no history, until it has been promoted or reloaded.
+    pub fn disown(&mut self, now: Time) {
+        self.timeline = Timeline::default();
+        self.disowned = true;
+        self.verdict = Verdict::Forked;
+        self.target_since = now;
+    }
+
+    /// Its change logs may hold numbers that the restored filesystem has yet to reach, so a reload is not enough.
+    pub fn predates_restore(&self, history: &History) -> bool {
+        self.kind == Kind::Metadata && self.timeline.term < history.restored_in && self.verdict != Verdict::Origin
+    }
+
+    pub fn replacement(&self, history: &History) -> Option<Replacement> {
+        self.predates_restore(history).then_some(Replacement { since: self.target_since, source: Source::Master })
     }
 
     pub fn fork(&self) -> Option<(Timeline, u64)> {
@@ -70,6 +105,7 @@ impl OwnCopy {
 
     pub fn become_master_of(&mut self, timeline: Timeline) {
         self.timeline = timeline;
+        self.disowned = false;
         self.handed_over = None;
     }
 
@@ -103,10 +139,14 @@ impl OwnCopy {
         let event = self.judge(history, service).filter(|_| reload.is_none());
         // The helper keeps a restarted server from replaying its own log on top of what it downloads.
         // Where it could not, a reload that ends up ahead of the master has brought the fork back.
-        let reloaded = reload.is_some_and(|reload| Some(reload.version) <= leader_version);
+        let is_replaced = self.replacement(history).is_none_or(|due| {
+            service.replaced.is_some_and(|(done, outcome)| done == due && outcome != Outcome::Failure)
+        });
+        let reloaded = is_replaced && reload.is_some_and(|reload| Some(reload.version) <= leader_version);
         let joins = history.served && (reloaded || matches!(self.verdict, Verdict::Origin | Verdict::Matches));
         if joins || self.target == Timeline::default() {
             self.timeline = self.target;
+            self.disowned = false;
         }
         event
     }

@@ -8,6 +8,7 @@ use crate::node::fitness::Defects;
 use crate::node::history::Cause;
 use crate::node::message::NodeState;
 use crate::node::params::NodeId;
+use crate::node::rule::{Rule, UnlessOff};
 use crate::time::Time;
 use std::cmp::Reverse;
 
@@ -44,12 +45,21 @@ fn drain(view: &View) -> Option<Plan> {
 
 /// To a node that is known to be rid of one of this one's defects, and to have no other.
 fn escape(view: &View) -> Option<Plan> {
-    let is_better_off =
-        |state: &NodeState| state.suspected.is_some_and(|theirs| theirs.are_fewer_than(view.own.defects));
-    let better = standbys(view).filter(|(_, state)| view.service.promoted && is_better_off(state));
+    let is_better_off = |state: &NodeState| {
+        state.suspected.is_some_and(|theirs| {
+            theirs.unless_off(Rule::BetterOff, Defects::default()).are_fewer_than(view.own.defects)
+        })
+    };
+    let better = standbys(view)
+        .filter(|(_, state)| view.service.promoted && is_better_off(state) && takes_the_jobs(view, state));
     let (target, _) = better.max_by_key(|&(node, state)| rank(view, node, state).without_data())?;
     // A restart would take minutes, and this master may be unable to send its metadata.
     Some(Plan { cause: Cause::Degraded, target: Some(target), refreshes: false })
+}
+
+/// A command must not be moved to a node that would not run it.
+fn takes_the_jobs(view: &View, state: &NodeState) -> bool {
+    state.has_jobs || !view.own.has_jobs
 }
 
 fn failback(view: &View, Failback { node, since }: Failback) -> Option<Plan> {
@@ -69,7 +79,8 @@ pub fn track_failback(view: &View, known: Option<Failback>) -> Option<Failback> 
         return known;
     }
     let preferred = standbys(view)
-        .filter(|(_, state)| state.priority > view.own.priority && state.suspected == Some(Defects::default()));
+        .filter(|(_, state)| state.priority > view.own.priority && state.suspected == Some(Defects::default()))
+        .filter(|(_, state)| takes_the_jobs(view, state));
     let (node, _) = preferred.max_by_key(|&(node, state)| (state.priority, Reverse(view.membership.index_of(node))))?;
     Some(known.filter(|known| known.node == node).unwrap_or(Failback { node, since: view.now }))
 }

@@ -1,13 +1,13 @@
-//! Carrying out what operators ask for: flags, switchovers, promotions and changes of members.
+//! Taking in what operators ask for, and following each request to its end.
 
 use super::eligibility::admits;
-use super::member_change::{self, MemberChange, Step};
+use super::member_change::{self, Motive};
+use super::restore;
 use super::successor::fit_followers;
 use super::{Election, View};
-use crate::node::event::{Event, Withdrawal};
-use crate::node::history::Cause;
-use crate::node::member_list::{Change, MemberList};
-use crate::node::message::{Body, Message};
+use crate::node::event::Event;
+use crate::node::message::Body;
+use crate::node::obstacle::Obstacle;
 use crate::node::output::Context;
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress};
@@ -16,7 +16,6 @@ use std::time::Duration;
 
 /// A permission to lose data must not outlive the command that gave it.
 const PROMOTION_REQUEST_LIMIT: Duration = ms(5000);
-const FILE_RETRY: Duration = ms(10_000);
 
 impl Election {
     pub fn change_flags(&mut self, cx: &mut Context, change: FlagChange) {
@@ -89,10 +88,22 @@ impl Election {
                 self.admin.begin(cx.now, id, request);
                 Ok(Progress::Working(AdminStep::Standing))
             }
+            AdminRequest::Reinit => {
+                restore::check_reinit(&view)?;
+                self.admin.begin(cx.now, id, request);
+                Ok(Progress::Working(AdminStep::SettingAside))
+            }
+            AdminRequest::Restore { version } => {
+                restore::check_restore(&view)?;
+                cx.event(Event::Restoring { version });
+                self.admin.begin(cx.now, id, request);
+                self.next_hello = Time::ZERO;
+                Ok(Progress::Working(AdminStep::StoppingMaster))
+            }
             AdminRequest::ChangeMembers(_) if view.role.lease().is_none() => Ok(Progress::Interrupted),
             AdminRequest::ChangeMembers(change) => {
                 member_change::check(&view, change)?;
-                self.begin_member_change(cx, change, Some(id));
+                self.begin_member_change(cx, change, Motive::Operator { request: id });
                 Ok(Progress::Working(AdminStep::StoringPresentList))
             }
             AdminRequest::ForceMembers { survivors } => {
@@ -107,6 +118,16 @@ impl Election {
         }
     }
 
+    pub(super) fn advance_restore(&mut self, now: Time) {
+        let Some(step) = restore::next_step(&self.view(now)) else { return };
+        if step == restore::Step::Disown && !self.freshness.own_copy().is_disowned() {
+            self.freshness.disown_copy(now);
+        }
+        let is_at_work = self.service.obstacle == Some(Obstacle::Demoting) || self.service.server.busy;
+        let idle = self.admin.idle_time(now, is_at_work);
+        self.admin.report(step.progress(&self.view(now), idle));
+    }
+
     pub(super) fn expire_requests(&mut self, now: Time) {
         let is_handing_over = self.role.as_leader().is_some_and(|leader| leader.handover.is_some());
         if self.admin.is_paused() && self.admin.switchover().is_some() && !is_handing_over {
@@ -117,156 +138,6 @@ impl Election {
             self.admin.report(Progress::Refused(AdminError::OtherElected));
         } else if now >= since + PROMOTION_REQUEST_LIMIT.max(self.params.timing.yield_timeout()) {
             self.admin.report(Progress::Refused(AdminError::NotElected(self.view(now).reason())));
-        }
-    }
-
-    // The leader's part in a change of members.
-
-    fn begin_member_change(&mut self, cx: &mut Context, change: Change, request: Option<u64>) {
-        cx.event(Event::ChangeBegun { change, by_operator: request.is_some() });
-        let begun = MemberChange::new(&self.view(cx.now), change, request);
-        if let Some(leader) = self.role.as_leader_mut() {
-            leader.member_change = Some(begun);
-        }
-        self.next_hello = Time::ZERO;
-    }
-
-    /// Call only under a lease.
-    pub(super) fn advance_member_change(&mut self, cx: &mut Context) {
-        let Some(leader) = self.role.as_leader() else { return };
-        let list = self.membership.list();
-        // A predecessor's unfinished change must be overridden, even if this node's list is only its file's.
-        let is_contested =
-            self.membership.digest().is_some() && self.peers.iter().any(|peer| peer.list_version() > list.version);
-        if !list.is_stored() && !is_contested && leader.member_change.is_none() {
-            return;
-        }
-        let committed = self.membership.reconfig_mut().commit(self.params.me);
-        let view = self.view(cx.now);
-        let Some(current) = leader.member_change else {
-            if committed
-                && leader.handover.is_none()
-                && cx.now >= leader.follow_files_after
-                && let Some(change) = member_change::asked_by_files(&view)
-            {
-                self.begin_member_change(cx, change, None);
-            }
-            return;
-        };
-        match current.next_step(&view, committed) {
-            Step::Wait => {}
-            Step::Invite(node) => {
-                self.peers.set_learner(Some(node));
-                self.follow_membership(cx);
-                self.report_member_change(current, Progress::Working(AdminStep::AwaitingLearner(node)));
-            }
-            Step::Apply => self.apply_member_change(cx, current),
-            Step::End(result) => self.end_member_change(cx, result),
-        }
-    }
-
-    fn apply_member_change(&mut self, cx: &mut Context, mut current: MemberChange) {
-        // An operator's change is newer than anything that the files said until now.
-        let outdated =
-            if current.request().is_some() { member_change::file_digests(&self.view(cx.now)) } else { Vec::new() };
-        let changed = self.membership.change(current.change(), &outdated);
-        current.set_applied();
-        if let Some(leader) = self.role.as_leader_mut() {
-            leader.member_change = Some(current);
-            leader.next_heartbeat = cx.now;
-        }
-        self.announce_members(cx, changed, true);
-        self.report_member_change(current, Progress::Working(AdminStep::StoringNewList));
-    }
-
-    /// Whether a change that is under way holds is now for the next lease to settle.
-    pub(super) fn interrupt_member_change(&mut self, cx: &mut Context) {
-        self.membership.reconfig_mut().lease_ended();
-        self.end_member_change(cx, Progress::Interrupted);
-    }
-
-    fn end_member_change(&mut self, cx: &mut Context, result: Progress) {
-        let Some(leader) = self.role.as_leader_mut() else { return };
-        let Some(ended) = leader.member_change.take() else { return };
-        leader.follow_files_after = cx.now + if result == Progress::Done { Duration::ZERO } else { FILE_RETRY };
-        cx.event(Event::ChangeEnded { change: ended.change(), result: result.clone() });
-        self.peers.set_learner(None);
-        self.follow_membership(cx);
-        self.report_member_change(ended, result);
-    }
-
-    fn report_member_change(&mut self, change: MemberChange, progress: Progress) {
-        if let Some(id) = change.request() {
-            self.admin.record(id, progress);
-        }
-    }
-
-    /// For a message from a learner, or from a node that has been removed.
-    pub(super) fn hear_outsider(&mut self, cx: &mut Context, from: NodeId, message: Message) {
-        // A node may have asked for its own removal, and wants to know how that ended.
-        if let Body::Ask { id, .. } = message.body {
-            let progress = self.admin.progress(id).cloned().unwrap_or(Progress::Refused(AdminError::AskerIsNoMember));
-            self.outbox.push((from, Body::Answer { id, progress }));
-        }
-        let Some(learner) = self.peers.learner_mut().filter(|learner| learner.id() == from) else { return };
-        learner.record(cx.now, &message, self.params.timing.contact_timeout());
-        match message.body {
-            Body::Hello(config) => learner.record_config(config),
-            Body::Ack(reply) => {
-                let promised = reply
-                    .promise_ms
-                    .is_ok_and(|length| self.leases.count(cx.now, from, reply.request, ms(length.into())));
-                if let Some(change) = self.role.as_leader_mut().and_then(|leader| leader.member_change.as_mut()) {
-                    change.set_learner_ready(promised && message.list_stored.version == self.membership.list().version);
-                }
-                // Standing in vain until now may have raised its term.
-                self.meet_term(cx, from, message.term);
-            }
-            _ => {}
-        }
-    }
-
-    // Every node's part.
-
-    /// For a message from any contact, member or not: whoever has the older list gets the newer.
-    pub(super) fn compare_lists(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
-        self.membership.reconfig_mut().hear(message.list_held);
-        let (theirs, ours) = (message.list_held.version, self.membership.list());
-        match &message.body {
-            Body::MemberList(list) => self.consider_list(cx, from, list),
-            _ if theirs < ours.version => self.outbox.push((from, Body::MemberList(Box::new(ours.clone())))),
-            Body::Hello(_) if theirs > ours.version => self.outbox.push((from, Body::Update)),
-            _ => {}
-        }
-    }
-
-    fn consider_list(&mut self, cx: &mut Context, from: NodeId, list: &MemberList) {
-        if !self.membership.accepts(list, from, self.view(cx.now).leader()) {
-            return;
-        }
-        if list.members != self.membership.ids() {
-            self.give_way(cx, |_| Withdrawal::ListChanged);
-        }
-        let was_member = self.membership.includes_me();
-        let changed = self.membership.adopt(list);
-        self.announce_members(cx, changed, was_member);
-    }
-
-    fn announce_members(&mut self, cx: &mut Context, changed: bool, was_member: bool) {
-        self.follow_membership(cx);
-        if !changed {
-            return;
-        }
-        let (me, list) = (self.params.me, self.membership.list());
-        cx.event(Event::MembersChanged(list.members.clone()));
-        if was_member && list.former.contains(&me) {
-            cx.event(Event::Removed);
-        }
-        for &removed in self.membership.dropped().iter().filter(|&&node| node != me) {
-            self.outbox.push((removed, Body::MemberList(Box::new(list.clone()))));
-        }
-        if let Some(leader) = self.view(cx.now).leader().filter(|leader| !list.members.contains(leader)) {
-            self.become_leaderless(cx.now, Cause::LeaderSilent, leader, None);
         }
     }
 }

@@ -9,6 +9,7 @@ use crate::node::message::{Body, Release};
 use crate::node::output::Context;
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, Progress};
+use crate::node::rule::{Rule, UnlessOff};
 use crate::time::{Time, micros};
 use std::time::Duration;
 
@@ -97,7 +98,9 @@ impl Election {
 
     fn stand(&mut self, cx: &mut Context, leaderless: Leaderless) {
         let own_terms = self.term.number().max(self.freshness.history().term);
-        let term = self.peers.iter().map(Peer::term).fold(own_terms, u64::max).saturating_add(1);
+        // A node that is away may be in any term, and after a disaster nobody here may remember it.
+        let beyond_all = if self.admin.is_restoring() { cx.wall_clock.unless_off(Rule::RestoreOutranks, 0) } else { 0 };
+        let term = self.peers.iter().map(Peer::term).fold(own_terms.max(beyond_all), u64::max).saturating_add(1);
         self.term.vote(self.params.me, term);
         self.role = Role::Candidate(Candidate { leaderless, since: cx.now, votes: Tally::new(), next_request: cx.now });
         cx.event(Event::Standing { term, version: self.own.version(), cause: leaderless.cause });
@@ -175,7 +178,9 @@ impl Election {
         self.leases.resign();
         self.interrupt_member_change(cx);
         self.pending_release = Some(Release { term, cause: Some(cause), successor });
-        self.admin.report(Progress::Refused(AdminError::SteppedDown(cause)));
+        if !self.admin.is_restoring() {
+            self.admin.report(Progress::Refused(AdminError::SteppedDown(cause)));
+        }
         self.become_leaderless(cx.now, cause, self.params.me, successor);
         if let Some(leaderless) = self.role.leaderless_mut() {
             leaderless.delays_exit = self.stopping && (successor.is_some() || self.freshness.owes_final_version());

@@ -53,6 +53,7 @@ impl Service {
             Stage::Idle if self.kind == Kind::Plain => self.flush = Stage::Done { final_version: 0 },
             Stage::Idle if method == FlushMethod::QuickStop => {
                 self.flush = Stage::QuickStopping { deadline: cx.now + self.timing.stall_limit() };
+                self.stopped_on_purpose = true;
                 self.run(cx, Verb::QuickStop, Motive::SuccessorReady);
             }
             Stage::Checking { since } if !self.health.has_looked_since(since) => {}

@@ -183,11 +183,11 @@ impl Health {
         self.server.state = if self.watched { ServerState::Master } else { ServerState::Alive };
     }
 
-    /// `None` is a timeout or junk, which keeps the last answer.
-    pub fn record(&mut self, cx: &mut Context, reading: Option<Reading>, leader_version: Option<u64>) {
+    /// `None` is a timeout or junk, which keeps the last answer. Returns the server's state if that is news.
+    pub fn record(&mut self, cx: &mut Context, reading: Option<Reading>, leader_version: Option<u64>) -> Option<Event> {
         self.awaiting_answer = false;
-        let Some(Reading { server, watched, alert }) = reading.filter(|_| !self.answer_is_void) else { return };
-        let Some(asked) = self.asked_at else { return };
+        let Reading { server, watched, alert } = reading.filter(|_| !self.answer_is_void)?;
+        let asked = self.asked_at?;
         self.watched = watched;
         self.alert = alert;
         self.looked_at = Some(asked);
@@ -232,9 +232,7 @@ impl Health {
         self.silence = (state == ServerState::Silent && !server.busy)
             .then(|| (self.silence.map_or(asked, |(first, _)| first), asked));
         let news = if self.server.is_loading() { Event::Loading } else { Event::ServerState(state) };
-        if state != ServerState::Unknown && self.announced.replace(news.clone()).as_ref() != Some(&news) {
-            cx.event(news);
-        }
+        (state != ServerState::Unknown && self.announced.replace(news.clone()).as_ref() != Some(&news)).then_some(news)
     }
 
     /// Also notes a reload: an empty server, then a loaded one. `OwnCopy` judges what that means for the timeline.

@@ -15,6 +15,7 @@ impl Service {
     pub(super) fn lead(&mut self, cx: &mut Context) {
         if self.desired.flush.is_none() && self.running.is_none() {
             self.flush = Stage::Idle;
+            self.stopped_on_purpose &= self.role != ServerRole::Serving;
         }
         if self.fault.is_none() {
             self.notice_fault(cx.now);

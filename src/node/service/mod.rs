@@ -18,7 +18,7 @@ pub use hold::AddressState;
 use super::event::{Event, Motive};
 use super::history::Cause;
 use super::obstacle::Obstacle;
-use super::output::{Context, Output, Verb};
+use super::output::{Context, Outcome, Output, Verb};
 use super::params::{Kind, Params, Timing};
 use super::status::{DesiredRole, DesiredState, FlushMethod, Server, ServerState, ServiceStatus};
 use super::timers::{Timer, Timers};
@@ -48,15 +48,6 @@ pub enum Input {
     Guard(bool),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// `quick-stop` may print the server's final version.
-    Success {
-        version: Option<u64>,
-    },
-    Failure,
-}
-
 /// What this daemon has made of the server, as against the [`ServerState`] that it sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ServerRole {
@@ -78,6 +69,8 @@ pub struct Service {
     running: Option<Verb>,
     /// Why this node must stop leading. It stays until the node has.
     fault: Option<Cause>,
+    /// `quick-stop` was run, so the server's end is no crash.
+    stopped_on_purpose: bool,
     has_guard: bool,
     no_carrier_since: Option<Time>,
 
@@ -102,6 +95,7 @@ impl Service {
             role: if was_promoted { ServerRole::NeedsDemotion } else { ServerRole::Shadow },
             running: None,
             fault: None,
+            stopped_on_purpose: false,
             has_guard: true,
             no_carrier_since: has_floating_ip.then_some(cx.now),
             hold: Hold::new(cx.now, was_promoted),
@@ -152,6 +146,8 @@ impl Service {
             watched: self.health.is_watched(),
             unloaded_since: self.health.unloaded_since(),
             reload: self.health.reload(),
+            replacing: self.is_replacing(),
+            replaced: self.repairs.replaced(),
             final_version: self.final_version(),
             crash_version: self.health.crash_version(),
             obstacle: self.obstacle(now),
@@ -169,6 +165,7 @@ impl Service {
     /// What is wrong with this host or its server, if that makes it unfit to lead.
     fn obstacle(&self, now: Time) -> Option<Obstacle> {
         let repairing = matches!(self.running, Some(Verb::Demote | Verb::Dead | Verb::Cleanup));
+        let is_restarting = self.running == Some(Verb::Demote) || self.is_replacing();
         if self.kind == Kind::Elector {
             Some(Obstacle::Elector)
         } else if self.stopping {
@@ -179,11 +176,15 @@ impl Service {
             Some(Obstacle::NoCarrier)
         } else if self.kind == Kind::Plain {
             None
-        } else if self.health.state() == ServerState::Dead && self.running != Some(Verb::Demote) {
+        } else if self.health.state() == ServerState::Dead && !is_restarting && !self.stopped_on_purpose {
             Some(Obstacle::ServerDead)
-        } else if self.promotions.is_backing_off(now) {
+        } else if self.promotions.is_backing_off(now) && !self.is_replacing() {
             Some(Obstacle::BackingOff)
-        } else if repairing || self.role == ServerRole::NeedsDemotion {
+        } else if repairing
+            || is_restarting
+            || self.health.state() == ServerState::Dead
+            || self.role == ServerRole::NeedsDemotion
+        {
             Some(Obstacle::Demoting)
         } else {
             self.health.obstacle()
@@ -227,9 +228,15 @@ impl Service {
             self.promotions.note_loading(cx.now);
         }
         let was_alive = !matches!(self.health.state(), ServerState::Unknown | ServerState::Dead);
-        self.health.record(cx, reading, self.desired.leader_version);
+        let news = self.health.record(cx, reading, self.desired.leader_version);
+        match news {
+            Some(Event::ServerState(ServerState::Dead)) if self.stopped_on_purpose => cx.event(Event::ServerStopped),
+            Some(news) => cx.event(news),
+            None => {}
+        }
         // A promotion from disk restarts the server.
-        if was_alive && self.health.state() == ServerState::Dead && !self.promotions.is_under_way() {
+        let is_expected = self.promotions.is_under_way() || self.stopped_on_purpose;
+        if was_alive && self.health.state() == ServerState::Dead && !is_expected {
             self.repairs.owe_dead();
         }
     }
@@ -303,9 +310,15 @@ impl Service {
         }
     }
 
+    fn is_replacing(&self) -> bool {
+        matches!(self.running, Some(Verb::Reinit | Verb::Restore))
+    }
+
     fn server_is_in_flux(&self) -> bool {
         let guard_is_demoting = self.hold.phase() == Phase::Fencing && self.fence_demotes();
-        guard_is_demoting || matches!(self.running, Some(Verb::Promote | Verb::Demote | Verb::QuickStop))
+        guard_is_demoting
+            || self.is_replacing()
+            || matches!(self.running, Some(Verb::Promote | Verb::Demote | Verb::QuickStop))
     }
 
     /// With no floating IP to remove, the guard can fence a master only by demoting it.
@@ -360,7 +373,8 @@ impl Service {
             Verb::IsFloatingIpAlive => self.upkeep.check_ended(succeeded),
             Verb::QuickStop => self.quick_stop_ended(cx.now, outcome),
             Verb::Demote => self.demote_ended(cx, succeeded),
-            Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) | Verb::SendChanges => {}
+            Verb::Reinit | Verb::Restore => self.replacement_ended(cx, outcome),
+            Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) | Verb::SendChanges | Verb::KeepCopy => {}
         }
     }
 }

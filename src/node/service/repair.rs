@@ -1,12 +1,13 @@
 //! The server without a lease: making it a working shadow again.
 
 use super::backoff::Backoff;
-use super::{ServerRole, Service};
+use super::promotion::Promotions;
+use super::{Outcome, ServerRole, Service};
 use crate::node::event::{Event, Motive};
 use crate::node::history::Timeline;
 use crate::node::output::{Context, Output, Verb};
 use crate::node::params::Kind;
-use crate::node::status::{DesiredRole, ServerState};
+use crate::node::status::{DesiredRole, Replacement, ServerState, Source};
 use crate::node::timers::{Timer, Timers};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -21,6 +22,10 @@ pub struct Repairs {
     owes_dead: bool,
     /// The last timeline for whose start `save-changes` has run.
     saved_for: Timeline,
+    /// The last restore for which `keep-copy` has run.
+    kept_for: Option<u64>,
+    begun: Option<Replacement>,
+    replaced: Option<(Replacement, Outcome)>,
     restarts: Backoff,
 }
 
@@ -31,6 +36,10 @@ impl Repairs {
 
     pub fn owe_dead(&mut self) {
         self.owes_dead = true;
+    }
+
+    pub fn replaced(&self) -> Option<(Replacement, Outcome)> {
+        self.replaced
     }
 
     pub fn may_restart(&self, now: Time) -> bool {
@@ -53,7 +62,17 @@ impl Service {
         if self.role == ServerRole::Serving && is_useless {
             self.role = ServerRole::NeedsDemotion;
         }
-        if let Some((timeline, common_version)) = self.desired.fork
+        let has_failed = |wanted| self.repairs.replaced == Some((wanted, Outcome::Failure));
+        let is_due = |&wanted: &Replacement| {
+            Some(wanted) != self.repairs.begun && (!has_failed(wanted) || self.repairs.may_restart(cx.now))
+        };
+        let replace = self.desired.replace.filter(is_due);
+        if self.desired.keep_copy.is_some() && self.desired.keep_copy != self.repairs.kept_for {
+            self.repairs.kept_for = self.desired.keep_copy;
+            self.run(cx, Verb::KeepCopy, Motive::RestoredElsewhere);
+        } else if let Some(replacement) = replace.filter(|_| !self.desired.paused && !self.stopping) {
+            self.begin_replacement(cx, replacement);
+        } else if let Some((timeline, common_version)) = self.desired.fork.filter(|_| self.desired.keep_copy.is_none())
             && timeline != self.repairs.saved_for
             && self.health.is_watched()
         {
@@ -72,15 +91,43 @@ impl Service {
         }
     }
 
+    fn begin_replacement(&mut self, cx: &mut Context, replacement: Replacement) {
+        self.repairs.begun = Some(replacement);
+        self.prepare_to_stop(cx);
+        match replacement.source {
+            Source::Backup => self.run(cx, Verb::Restore, Motive::OperatorAsked),
+            Source::Master if self.desired.keep_copy.is_some() => self.run(cx, Verb::Reinit, Motive::RestoredElsewhere),
+            Source::Master => self.run(cx, Verb::Reinit, Motive::OperatorAsked),
+        }
+    }
+
+    /// A helper that lacks the verb may well exit with 0, but prints no version.
+    pub(super) fn replacement_ended(&mut self, cx: &mut Context, outcome: Outcome) {
+        self.repairs.replaced = self.repairs.begun.map(|begun| (begun, outcome));
+        if outcome == Outcome::Failure {
+            self.repairs.begun = None;
+            self.repairs.restarts.lengthen(cx.now);
+        } else if outcome != (Outcome::Success { version: None }) {
+            // What the old files did to this node says nothing of the new ones.
+            self.promotions = Promotions::default();
+            self.repairs.restarts.reset();
+            self.demoted(cx);
+        }
+    }
+
+    fn prepare_to_stop(&mut self, cx: &mut Context) {
+        if self.may_be_master() {
+            self.role = ServerRole::NeedsDemotion;
+            cx.output(Output::CloseServedConnections);
+        }
+    }
+
     fn demote_if_needed(&mut self, cx: &mut Context) {
         if self.health.state() == ServerState::Master && self.role == ServerRole::Shadow {
             self.role = ServerRole::NeedsDemotion;
         }
         let Some(motive) = self.reason_to_demote(cx.now) else { return };
-        if self.may_be_master() {
-            self.role = ServerRole::NeedsDemotion;
-            cx.output(Output::CloseServedConnections);
-        }
+        self.prepare_to_stop(cx);
         self.run(cx, Verb::Demote, motive);
     }
 
@@ -112,6 +159,7 @@ impl Service {
 
     pub(super) fn demote_ended(&mut self, cx: &mut Context, succeeded: bool) {
         let was_master = self.may_be_master();
+        self.stopped_on_purpose = false;
         let restarts = &mut self.repairs.restarts;
         if restarts.is_stale(cx.now) {
             restarts.reset();
@@ -131,6 +179,7 @@ impl Service {
 
     pub(super) fn demoted(&mut self, cx: &mut Context) {
         self.role = ServerRole::Shadow;
+        self.stopped_on_purpose = false;
         self.repairs.owes_dead = false;
         self.health.note_restart(cx.now);
         if let Some(length) = self.promotions.begin_backoff(cx.now) {

@@ -48,7 +48,7 @@ impl EventKind {
             MembersChanged(_) => EventKind::Members,
             Promoted => EventKind::Promoted,
             Degraded(_) | Recovered(_) | DiskLow => EventKind::Health,
-            ServerState(_) | Loading | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
+            ServerState(_) | ServerStopped | Loading | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
             Version(_) => EventKind::Version,
             TermRaised { .. }
             | GivingWay(_)
@@ -67,6 +67,7 @@ impl EventKind {
             | Undrained(_)
             | RequestRefused(_)
             | ChangeBegun { .. }
+            | Replacing { .. }
             | ChangeEnded { result: Progress::Done, .. }
             | Running(..) => EventKind::Notice,
             ChangesLost { .. }
@@ -82,6 +83,7 @@ impl EventKind {
             | ChangeEnded { .. }
             | Removed
             | ListForced
+            | Restoring { .. }
             | Disagrees(..)
             | QuickStopKilled
             | DemoteFailed { .. }
@@ -175,6 +177,10 @@ impl Display for Event {
                 write!(f, "{change}: done, and stored on a majority")
             }
             Event::ChangeEnded { change, result } => write!(f, "{change}: {result}"),
+            Event::Replacing { node, by } => {
+                write!(f, "{node} is silent, and a new host answers under its name; replacing it by {by}")
+            }
+            Event::Restoring { version } => write!(f, "an operator is restoring a backup of change {version} here"),
             Event::MembersChanged(members) => {
                 let members: Vec<_> = members.iter().map(NodeId::to_string).collect();
                 write!(f, "the members are now {}", members.join(", "))
@@ -185,6 +191,7 @@ impl Display for Event {
             Event::Running(verb, motive) => write!(f, "running {}: {motive}", verb.name()),
             Event::Promoted => write!(f, "the server is now master"),
             Event::ServerState(state) => describe(*state).fmt(f),
+            Event::ServerStopped => write!(f, "the server has stopped, as planned"),
             Event::Loading => write!(f, "the server is downloading or loading the metadata"),
             Event::Version(version) => write!(f, "the server's version is {version}"),
             Event::RefusesClients(admission) | Event::AdmitsClients(admission) => write!(f, "clients are {admission}"),
@@ -214,6 +221,7 @@ impl Display for Cause {
             Cause::PromoteCommand => "a promotion was requested",
             Cause::Degraded => "the master's node was degraded, and another was better off",
             Cause::CutOff => "the master was cut off from the clients' network",
+            Cause::Restore => "a backup was being restored",
             Cause::Failback => "a node of higher priority had been ready for URAFT_FAILBACK_DELAY",
         })
     }
@@ -300,6 +308,8 @@ impl Display for Disagreement {
 impl Display for Motive {
     fn fmt(&self, f: &mut Formatter) -> Result {
         f.write_str(match self {
+            Motive::OperatorAsked => "an operator asks for it",
+            Motive::RestoredElsewhere => "a backup has been restored, and this copy is from before that",
             Motive::HoldsLease => "this node holds the lease",
             Motive::LeaseIsBack => "the lease is back and the server is still master",
             Motive::AddressMissing => "the floating IP is missing",

@@ -17,6 +17,7 @@ impl Display for Diagnosis {
             ),
             (Defect::HealthCheck, _, Some(message)) => write!(f, "URAFT_HEALTH_CHECK fails: {message}"),
             (Defect::HealthCheck, _, None) => write!(f, "URAFT_HEALTH_CHECK fails"),
+            (Defect::Job, ..) => write!(f, "the command of 'leil-uraftctl run' keeps failing"),
             (Defect::Promotion, ..) => write!(f, "it has just failed as master"),
         }
     }
@@ -38,8 +39,9 @@ pub fn recovery(defect: Defect) -> &'static str {
     match defect {
         Defect::Disk => "its data disk works again",
         Defect::ClientNetwork => "no other node reaches more of the clients' network",
-        Defect::Replication => "its shadow no longer lacks a connection to the master",
+        Defect::Replication => "its shadow is connected again, or has no master to connect to",
         Defect::HealthCheck => "URAFT_HEALTH_CHECK passes",
+        Defect::Job => "no command of 'leil-uraftctl run' is failing here",
         Defect::Promotion => "it may be master again",
     }
 }

@@ -30,8 +30,11 @@ impl Display for AdminStep {
                 write!(f, "the shadow on {node} is {doing}")
             }
             AdminStep::CatchingUp => write!(f, "waiting for the successor to catch up"),
+            AdminStep::StoppingJobs => write!(f, "waiting up to 10 s for the command of 'run' to end"),
             AdminStep::Flushing => write!(f, "the master is sending its last changes"),
             AdminStep::Standing => write!(f, "standing for election"),
+            AdminStep::StoppingMaster => write!(f, "taking the floating IP from the present master, if there is one"),
+            AdminStep::SettingAside => write!(f, "stopping the server, and setting its files aside"),
             AdminStep::StoringPresentList => write!(f, "waiting for a majority to store the present list"),
             AdminStep::AwaitingLearner(node) => write!(f, "waiting for {node} to answer and store the state"),
             AdminStep::StoringNewList => write!(f, "waiting for a majority to store the new list"),
@@ -73,6 +76,22 @@ impl Display for AdminError {
             }
             AdminError::OtherSuccessor(node) => {
                 write!(f, "the last changes did not reach the node named, so {node} takes over")
+            }
+            AdminError::NoServer => write!(f, "that node has no metadata server"),
+            AdminError::IsMaster => write!(f, "that node is the master; move it first with 'leil-uraftctl switchover'"),
+            AdminError::MayBeOnlyCopy => {
+                write!(f, "there is no master with a working disk to load from, so this may be the only good copy")
+            }
+            AdminError::NoMajority => write!(
+                f,
+                "no majority of the nodes answers; start their daemons, or see 'members --help' if they are gone for good"
+            ),
+            AdminError::OlderRelease(node) => write!(f, "{node} runs an older daemon; upgrade or stop it first"),
+            AdminError::ReplaceFailed => {
+                write!(f, "the helper failed, or lacks the verb; that node's log has the cause")
+            }
+            AdminError::BackupReplaced => {
+                write!(f, "other metadata has taken the backup's place meanwhile, so nothing was restored; try again")
             }
             AdminError::NameUnresolved => {
                 write!(f, "a member's name does not resolve; write its address in the files and restart")

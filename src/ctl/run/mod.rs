@@ -3,23 +3,27 @@
 //! The command has a guard of its own, armed with the daemon's lease. So it ends on time whether
 //! the daemon or this process is killed or frozen, and whichever user it runs as.
 
+mod failures;
+
 use super::client::Client;
 use super::outcome::{Failure, Outcome};
 use crate::config::Config;
 use crate::control::{Request, Response};
 use crate::guard::{Guard, GuardConfig, Order, Report};
-use crate::node::{Kind, Lease};
+use crate::node::{Jobs, Kind, Lease};
 use crate::sys;
 use crate::sys::child::launch;
 use crate::sys::process::{Exit, reap};
 use crate::time::{Time, ms};
 use anyhow::Context;
+use failures::Failures;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd::Pid;
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
@@ -29,9 +33,17 @@ const EXIT_GRACE: Duration = ms(10_000);
 
 struct Runner<'a> {
     program: &'a [OsString],
+    socket: PathBuf,
     daemon: Option<Client>,
     lease: Option<Lease>,
+    /// The master is about to move.
+    wind_down: bool,
     job: Option<Job>,
+    failures: Failures,
+    /// The command has failed, and no other node was there to take it over.
+    gave_up: bool,
+    /// What the daemon was last told.
+    reported: Jobs,
     /// A stop that the daemon wants confirmed.
     unconfirmed_stop: Option<u64>,
     /// Once this process is to end: its exit status, and when to stop waiting for the command.
@@ -41,6 +53,9 @@ struct Runner<'a> {
 struct Job {
     group: Pid,
     guard: Guard,
+    started: Time,
+    /// It has had SIGTERM, because the master is about to move.
+    asked_to_end: bool,
     fencing: bool,
 }
 
@@ -59,15 +74,26 @@ pub fn run(config: &Config, program: &[OsString]) -> Outcome {
     let signals = signals.context("cannot handle signals")?;
     // The group counts as gone only once its orphans are reaped.
     nix::sys::prctl::set_child_subreaper(true).context("cannot adopt orphans")?;
-    let mut runner = Runner { program, daemon: None, lease: None, job: None, unconfirmed_stop: None, ending: None };
+    let mut runner = Runner {
+        program,
+        socket: config.settings.control_socket(),
+        daemon: None,
+        lease: None,
+        wind_down: false,
+        job: None,
+        failures: Failures::default(),
+        gave_up: false,
+        reported: Jobs::default(),
+        unconfirmed_stop: None,
+        ending: None,
+    };
     let mut announced_wait = false;
     loop {
         if runner.daemon.is_none() && runner.ending.is_none() {
-            match Client::connect(&config.settings.control_socket())
-                .and_then(|mut daemon| daemon.send(&Request::Run).map(|()| daemon))
-            {
+            match Client::connect(&runner.socket).and_then(|mut daemon| daemon.send(&Request::Run).map(|()| daemon)) {
                 Ok(daemon) => {
                     runner.daemon = Some(daemon);
+                    runner.reported = Jobs::default();
                     announced_wait = false;
                 }
                 Err(Failure::NoDaemon(_)) if std::mem::replace(&mut announced_wait, true) => {}
@@ -102,9 +128,13 @@ impl Runner<'_> {
         while let Some(daemon) = &mut self.daemon {
             match daemon.receive(Time::ZERO) {
                 Ok(None) => break,
-                Ok(Some(Response::Lease { until, fence })) => self.lease = Some(Lease { until, fence }),
+                Ok(Some(Response::Lease { until, fence, wind_down })) => {
+                    self.lease = Some(Lease { until, fence });
+                    self.wind_down = wind_down;
+                }
                 Ok(Some(Response::Stop { id })) => {
                     self.unconfirmed_stop = Some(id);
+                    self.failures = Failures::default();
                     self.revoke();
                 }
                 Ok(Some(_)) => {}
@@ -154,17 +184,44 @@ impl Runner<'_> {
         } else if pid == job.group {
             // The guard may have killed it, and SIGCHLD comes before the guard's report. That is not the command
             // ending by itself.
-            if !job.fencing && job.guard.is_holding() && self.ending.is_none() {
-                tell(&format!("the command has ended: {exit}"));
-                self.ending = Some((ExitCode::from(exit.code()), sys::now()));
-            }
+            let by_itself = !job.fencing && !job.asked_to_end && job.guard.is_holding() && self.ending.is_none();
             job.fence();
+            if by_itself {
+                self.command_ended(exit);
+            }
         }
+    }
+
+    fn command_ended(&mut self, exit: Exit) {
+        let pause = self.failures.note_failure(sys::now());
+        if exit.succeeded() || !self.runs_elsewhere() {
+            self.gave_up = !exit.succeeded();
+            tell(&format!("the command has ended: {exit}"));
+            self.ending = Some((ExitCode::from(exit.code()), sys::now()));
+        } else {
+            let next = if self.failures.keeps_failing() { "unless another node takes it over" } else { "" };
+            tell(
+                format!("the command has failed: {exit}; starting it again in {} ms {next}", pause.as_millis())
+                    .trim_end(),
+            );
+        }
+    }
+
+    /// Over a connection of its own, since the other carries the leases.
+    fn runs_elsewhere(&self) -> bool {
+        Client::connect(&self.socket)
+            .and_then(|mut daemon| daemon.status())
+            .is_ok_and(|status| status.nodes.iter().enumerate().any(|(id, node)| id != status.id && node.has_jobs))
     }
 
     fn advance(&mut self) -> Result<(), Failure> {
         let now = sys::now();
         if let Some(job) = &mut self.job {
+            self.failures.note_running(now, job.started);
+            if self.wind_down && !job.fencing && !std::mem::replace(&mut job.asked_to_end, true) {
+                tell("the master is about to move; asking the command to end");
+                let _ = killpg(job.group, Signal::SIGTERM);
+            }
             // A guard whose lease ran out has begun to fence, whatever renewals come after.
             if !job.guard.is_holding() || self.ending.is_some_and(|(_, deadline)| now >= deadline) {
                 job.fence();
@@ -180,9 +237,16 @@ impl Runner<'_> {
             if let (Some(id), Some(daemon)) = (self.unconfirmed_stop.take(), &mut self.daemon) {
                 let _ = daemon.send(&Request::Stopped { id });
             }
-            if let Some(lease) = self.lease.filter(|lease| now < lease.until && self.ending.is_none()) {
+            let may_start = self.ending.is_none() && !self.wind_down && self.failures.may_start(now);
+            if let Some(lease) = self.lease.filter(|lease| now < lease.until && may_start) {
                 self.job = Some(Job::start(self.program, lease).context("cannot start the command")?);
             }
+        }
+        let failing = self.gave_up || (self.failures.keeps_failing() && self.ending.is_none());
+        let job = Jobs { running: self.job.is_some(), failing };
+        if let Some(daemon) = self.daemon.as_mut().filter(|_| job != self.reported) {
+            self.reported = job;
+            let _ = daemon.send(&Request::Job(job));
         }
         Ok(())
     }
@@ -210,7 +274,13 @@ impl Job {
             command.stdin(Stdio::null());
         }
         tell("this node leads; starting the command");
-        Ok(Job { group: launch(command, None, Some(&guard))?, guard, fencing: false })
+        Ok(Job {
+            group: launch(command, None, Some(&guard))?,
+            guard,
+            started: sys::now(),
+            asked_to_end: false,
+            fencing: false,
+        })
     }
 
     fn fence(&mut self) {

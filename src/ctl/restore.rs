@@ -1,0 +1,117 @@
+//! `reinit` and `restore`: replacing one shadow's metadata, or the whole cluster's.
+
+use super::client::{Client, find_node};
+use super::leadership::{await_new_master, run_request};
+use super::outcome::{Failure, Outcome, say};
+use crate::config::{CONFIG_VARIABLE, Config};
+use crate::helper_output::parse_version;
+use crate::node::{AdminError, AdminRequest, Kind, ServerState};
+use crate::report::{Snapshot, with_progress};
+use crate::sys;
+use crate::sys::process::find_program;
+use crate::time::ms;
+use anyhow::Context;
+use std::path::Path;
+use std::process::{Command, ExitCode, Stdio};
+use std::time::Duration;
+
+const PROGRESS_PERIOD: Duration = ms(5000);
+/// For a shadow that shows no sign of loading.
+const IDLE_LIMIT: Duration = ms(60_000);
+
+pub fn reinit(mut client: Client, node: &str) -> Outcome {
+    let before = client.status()?;
+    let (id, _) = find_node(&before, node)?;
+    let node = &before.nodes[id];
+    if !node.reachable {
+        return Err(format!("{} does not answer; start its daemon first", node.name).into());
+    } else if node.software.is_none() {
+        return Err(format!("{} runs an older daemon; upgrade it first", node.name).into());
+    }
+    run_request(&mut client, &before, id, AdminRequest::Reinit)?;
+    say(format!("{}'s old files are in a new folder replaced-* in its DATA_PATH.", node.name));
+    await_loaded(&mut client, id)?;
+    say(format!("{} has loaded the master's metadata, and follows it.", node.name));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Loading has no time limit, since it grows with the filesystem.
+fn await_loaded(client: &mut Client, id: usize) -> Result<(), Failure> {
+    // What one follower knows of another may be a second old, and so from before the restart.
+    let began = sys::now();
+    let has_loaded = |now: &Snapshot| {
+        let node = &now.nodes[id];
+        let is_news = node.last_contact_ms.is_some_and(|age| ms(age) <= sys::now().since(began));
+        is_news && node.up_to_date && matches!(node.server, ServerState::Shadow | ServerState::Alive)
+    };
+    let mut deadline = began + IDLE_LIMIT;
+    while let Err(now) = client.await_status(PROGRESS_PERIOD, has_loaded)? {
+        let node = &now.nodes[id];
+        if node.loading.is_some() && node.reachable {
+            deadline = sys::now() + IDLE_LIMIT;
+        } else if sys::now() >= deadline {
+            return Err(format!("{} is not loading the master's metadata; 'status' says why", node.name).into());
+        }
+        say(format!("Waiting: {}.", with_progress(node, "has yet to follow the master")));
+    }
+    Ok(())
+}
+
+pub fn restore(mut client: Client, config: &Config, file: &Path, accept_loss: bool) -> Outcome {
+    let before = client.status()?;
+    if before.me().kind != Some(Kind::Metadata) {
+        return Err("this node has no metadata server; copy the file to one that has, and run this there"
+            .to_owned()
+            .into());
+    }
+    let version = run_helper(config, "check-backup", file)?;
+    say(format!("{} is whole, and holds the filesystem as of change {version}.", file.display()));
+    tell_loss(&before, version);
+    if !accept_loss {
+        return Err("nothing was changed; to go ahead, repeat this with --accept-loss".to_owned().into());
+    } else if before.paused {
+        return Err(AdminError::Paused.to_string().into());
+    } else if before.members_in_reach() < before.quorum {
+        return Err(AdminError::NoMajority.to_string().into());
+    }
+    if run_helper(config, "stage-backup", file)? != version {
+        return Err(format!("{} has changed meanwhile; nothing was restored", file.display()).into());
+    }
+    let before = client.status()?;
+    run_request(&mut client, &before, before.id, AdminRequest::Restore { version })?;
+    let after = await_new_master(&mut client, &before)?;
+    if after.holder != Some(after.id) {
+        return Err("another node has become master meanwhile; 'leil-uraftctl history' says why".to_owned().into());
+    }
+    say(format!("{} is master, with the restored filesystem. Mount every client again.", after.me().name));
+    say("Each node keeps its old files in a new folder replaced-* in its DATA_PATH, and loads the restored ones.");
+    Ok(ExitCode::SUCCESS)
+}
+
+fn tell_loss(snapshot: &Snapshot, version: u64) {
+    let newest = snapshot.nodes.iter().filter_map(|node| node.version).fold(snapshot.floor, u64::max);
+    say(match newest.checked_sub(version) {
+        Some(lost @ 1..) => format!("The cluster has reached change {newest}: at least {lost} changes would be lost."),
+        _ => format!("The cluster is known to have reached change {newest}. Whatever the backup lacks would be lost."),
+    });
+    for absent in snapshot.nodes.iter().filter(|node| !node.reachable && node.kind != Some(Kind::Elector)) {
+        say(format!("{} does not answer. Its copy would be set aside too, when it returns.", absent.name));
+    }
+    say("The restored master has the chunkservers delete the data of every file that the backup lacks.");
+}
+
+/// Returns the version that the verb prints. Its errors go straight to the operator.
+fn run_helper(config: &Config, verb: &str, file: &Path) -> Result<u64, Failure> {
+    let helper = &config.settings.uraft_helper.0;
+    let mut command = Command::new(find_program(&[helper]).unwrap_or_else(|| helper.into()));
+    command.arg(verb).arg(std::path::absolute(file).context("cannot find the file")?);
+    command.envs(config.path.iter().map(|path| (CONFIG_VARIABLE, path))).stderr(Stdio::inherit());
+    let output = command.output().context(format!("cannot run {helper}"))?;
+    match parse_version(&String::from_utf8_lossy(&output.stdout)) {
+        Some(version) if output.status.success() => Ok(version),
+        _ if matches!(output.status.code(), Some(0 | 2)) => {
+            Err(format!("{helper} lacks the verb {verb}, so it cannot restore backups").into())
+        }
+        _ => Err(format!("{} cannot be restored; nothing was changed", file.display()).into()),
+    }
+}

@@ -1,0 +1,210 @@
+//! Carrying out a change of members, whether an operator, edited files or a name's new address asks for it.
+
+use super::Election;
+use super::member_change::{self, MemberChange, Motive, Step};
+use crate::node::event::{Event, Withdrawal};
+use crate::node::history::Cause;
+use crate::node::member_list::{Change, MemberList};
+use crate::node::message::{Body, Message, Readiness};
+use crate::node::output::Context;
+use crate::node::params::NodeId;
+use crate::node::request::{AdminError, AdminStep, FlagChange, Progress};
+use crate::time::{Time, ms};
+use std::time::Duration;
+
+const FILE_RETRY: Duration = ms(10_000);
+
+impl Election {
+    // The leader's part in a change of members.
+
+    pub(super) fn begin_member_change(&mut self, cx: &mut Context, change: Change, motive: Motive) {
+        cx.event(match motive {
+            Motive::Moved(moved) => Event::Replacing { node: self.view(cx.now).name(moved.from), by: moved.to },
+            _ => Event::ChangeBegun { change, by_operator: motive != Motive::Files },
+        });
+        let begun = MemberChange::new(&self.view(cx.now), change, motive);
+        if let Some(leader) = self.role.as_leader_mut() {
+            leader.member_change = Some(begun);
+        }
+        self.next_hello = Time::ZERO;
+    }
+
+    /// Call only under a lease.
+    pub(super) fn advance_member_change(&mut self, cx: &mut Context) {
+        let Some(leader) = self.role.as_leader() else { return };
+        let list = self.membership.list();
+        // A predecessor's unfinished change must be overridden, even if this node's list is only its file's.
+        let is_contested =
+            self.membership.digest().is_some() && self.peers.iter().any(|peer| peer.list_version() > list.version);
+        if !list.is_stored() && !is_contested && leader.member_change.is_none() {
+            return;
+        }
+        let committed = self.membership.reconfig_mut().commit(self.params.me);
+        let view = self.view(cx.now);
+        let Some(current) = leader.member_change else {
+            if committed
+                && leader.handover.is_none()
+                && cx.now >= leader.follow_files_after
+                && let Some(change) = member_change::asked_by_files(&view)
+            {
+                self.begin_member_change(cx, change, Motive::Files);
+            }
+            return;
+        };
+        match current.next_step(&view, committed) {
+            Step::Wait => {}
+            Step::Invite(node) => {
+                self.peers.set_learner(Some(node));
+                self.follow_membership(cx);
+                self.report_member_change(current, Progress::Working(AdminStep::AwaitingLearner(node)));
+            }
+            Step::Apply(change) => self.apply_member_change(cx, current, change),
+            Step::End(result) => self.end_member_change(cx, result),
+        }
+    }
+
+    fn apply_member_change(&mut self, cx: &mut Context, mut current: MemberChange, change: Change) {
+        // Any other change is newer than what the files said until now.
+        let outdated = if current.motive() == Motive::Files {
+            Vec::new()
+        } else {
+            member_change::file_digests(&self.view(cx.now))
+        };
+        if let Motive::Moved(moved) = current.motive()
+            && self.admin.is_drained(moved.from)
+        {
+            self.change_flags(cx, FlagChange::Drain(moved.to));
+        }
+        let changed = self.membership.change(change, &outdated);
+        if change == current.change() {
+            current.set_applied();
+            if let Some(swap) = current.swap_into_place(self.membership.ids()) {
+                self.membership.change(swap, &[]);
+            }
+        }
+        if let Some(leader) = self.role.as_leader_mut() {
+            leader.member_change = Some(current);
+            leader.next_heartbeat = cx.now;
+        }
+        self.announce_members(cx, changed, true);
+        self.report_member_change(current, Progress::Working(AdminStep::StoringNewList));
+    }
+
+    /// Whether a change that is under way holds is now for the next lease to settle.
+    pub(super) fn interrupt_member_change(&mut self, cx: &mut Context) {
+        self.membership.reconfig_mut().lease_ended();
+        self.end_member_change(cx, Progress::Interrupted);
+    }
+
+    fn end_member_change(&mut self, cx: &mut Context, result: Progress) {
+        let Some(leader) = self.role.as_leader_mut() else { return };
+        let Some(ended) = leader.member_change.take() else { return };
+        leader.follow_files_after = cx.now + if result == Progress::Done { Duration::ZERO } else { FILE_RETRY };
+        cx.event(Event::ChangeEnded { change: ended.change(), result: result.clone() });
+        self.peers.set_learner(None);
+        self.follow_membership(cx);
+        self.report_member_change(ended, result);
+    }
+
+    fn report_member_change(&mut self, change: MemberChange, progress: Progress) {
+        if let Motive::Operator { request } = change.motive() {
+            self.admin.record(request, progress);
+        }
+    }
+
+    /// For a message from a learner, a node that has been removed, or the new host behind a member's name.
+    pub(super) fn hear_outsider(&mut self, cx: &mut Context, from: NodeId, message: Message) {
+        // A node may have asked for its own removal, and wants to know how that ended.
+        if let Body::Ask { id, .. } = message.body {
+            let progress = self.admin.progress(id).cloned().unwrap_or(Progress::Refused(AdminError::AskerIsNoMember));
+            self.outbox.push((from, Body::Answer { id, progress }));
+        }
+        self.hear_new_host(cx, from, &message);
+        let Some(learner) = self.peers.learner_mut().filter(|learner| learner.id() == from) else { return };
+        learner.record(cx.now, &message, self.params.timing.contact_timeout());
+        match message.body {
+            Body::Hello(config) => learner.record_config(config),
+            Body::Ack(reply) => {
+                let promised = reply
+                    .promise_ms
+                    .is_ok_and(|length| self.leases.count(cx.now, from, reply.request, ms(length.into())));
+                if let Some(change) = self.role.as_leader_mut().and_then(|leader| leader.member_change.as_mut()) {
+                    change.set_learner_ready(promised && message.list_stored.version == self.membership.list().version);
+                }
+                // Standing in vain until now may have raised its term.
+                self.meet_term(cx, from, message.term);
+            }
+            _ => {}
+        }
+    }
+
+    fn hear_new_host(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
+        let Body::Hello(config) = &message.body else { return };
+        let Some(moved) = self.membership.moves().find(|moved| moved.to == from) else { return };
+        let view = self.view(cx.now);
+        if member_change::may_replace(&view, moved) {
+            self.begin_member_change(cx, Change::Add(from), Motive::Moved(moved));
+        } else if view.leader().is_none()
+            && message.state.readiness == Readiness::Leading
+            && message.list_held.version <= self.membership.list().version
+            && config.file_list == self.membership.resolved_digest()
+        {
+            // Most members have new hosts, which have elected a leader among themselves.
+            self.give_way(cx, |_| Withdrawal::ListChanged);
+            self.membership.start_afresh();
+            self.announce_members(cx, true, false);
+        }
+    }
+
+    // Every node's part.
+
+    /// Under upstream's daemon no member can be replaced, so names are then followed as they resolve.
+    pub(super) fn track_hosts(&mut self, cx: &mut Context) {
+        let has_legacy_peer = self.peers.iter().any(|peer| peer.is_legacy());
+        if self.view(cx.now).leader().is_some() && self.membership.learn_hosts(!has_legacy_peer) {
+            self.follow_membership(cx);
+        }
+    }
+
+    /// For a message from any contact, member or not: whoever has the older list gets the newer.
+    pub(super) fn compare_lists(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
+        self.membership.reconfig_mut().hear(message.list_held);
+        let (theirs, ours) = (message.list_held.version, self.membership.list());
+        match &message.body {
+            Body::MemberList(list) => self.consider_list(cx, from, list),
+            _ if theirs < ours.version => self.outbox.push((from, Body::MemberList(Box::new(ours.clone())))),
+            Body::Hello(_) if theirs > ours.version => self.outbox.push((from, Body::Update)),
+            _ => {}
+        }
+    }
+
+    fn consider_list(&mut self, cx: &mut Context, from: NodeId, list: &MemberList) {
+        if !self.membership.accepts(list, from, self.view(cx.now).leader()) {
+            return;
+        }
+        if list.members != self.membership.ids() {
+            self.give_way(cx, |_| Withdrawal::ListChanged);
+        }
+        let was_member = self.membership.includes_me();
+        let changed = self.membership.adopt(list);
+        self.announce_members(cx, changed, was_member);
+    }
+
+    pub(super) fn announce_members(&mut self, cx: &mut Context, changed: bool, was_member: bool) {
+        self.follow_membership(cx);
+        if !changed {
+            return;
+        }
+        let (me, list) = (self.params.me, self.membership.list());
+        cx.event(Event::MembersChanged(list.members.clone()));
+        if was_member && list.former.contains(&me) {
+            cx.event(Event::Removed);
+        }
+        for &removed in self.membership.dropped().iter().filter(|&&node| node != me) {
+            self.outbox.push((removed, Body::MemberList(Box::new(list.clone()))));
+        }
+        if let Some(leader) = self.view(cx.now).leader().filter(|leader| !list.members.contains(leader)) {
+            self.become_leaderless(cx.now, Cause::LeaderSilent, leader, None);
+        }
+    }
+}

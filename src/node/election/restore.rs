@@ -1,0 +1,132 @@
+//! Setting this node's copy aside at an operator's request: for the master's (`reinit`), or for a backup (`restore`).
+//!
+//! A restore has one point of no return, the election that starts a timeline with no ancestors. Until then
+//! it is only a word in this node's messages, which keeps every other node from leading. If this node
+//! goes away, the old master resumes, and the backup is a forked copy like any other.
+
+use super::eligibility::voters_present;
+use super::view::View;
+use crate::node::fitness::Defect;
+use crate::node::history::Timeline;
+use crate::node::obstacle::Obstacle;
+use crate::node::output::Outcome;
+use crate::node::params::{Kind, NodeId};
+use crate::node::request::{AdminError, AdminRequest, AdminStep, Progress};
+use crate::node::status::{Replacement, Source};
+use crate::time::{Time, ms};
+use std::time::Duration;
+
+/// For the steps that don't grow with the filesystem.
+const STEP_LIMIT: Duration = ms(15_000);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    AwaitNoMaster,
+    /// Forget the copy's timeline, and have that on disk before the files change.
+    Disown,
+    Replace(Replacement),
+    /// Until the new files have been read.
+    AwaitServer,
+    Stand,
+    End(Progress),
+}
+
+/// The node on which a restore is under way.
+pub fn restorer(view: &View) -> Option<NodeId> {
+    let restoring = view.peers.iter().filter(|peer| peer.state().is_some_and(|state| state.restoring));
+    let other = restoring.filter(|peer| view.is_reachable(peer)).map(|peer| peer.id()).next();
+    other.or(view.own.restoring.then_some(view.me()))
+}
+
+pub fn check_reinit(view: &View) -> Result<(), AdminError> {
+    let master = view.role.as_follower().and_then(|follower| view.peers.get(follower.leader));
+    if view.own.kind != Kind::Metadata {
+        Err(AdminError::NoServer)
+    } else if view.role.as_leader().is_some() || view.is_incumbent() {
+        Err(AdminError::IsMaster)
+    } else if !view.has_master()
+        || master.and_then(|peer| peer.state()).is_some_and(|state| state.defects.has(Defect::Disk))
+    {
+        Err(AdminError::MayBeOnlyCopy)
+    } else {
+        Ok(())
+    }
+}
+
+pub fn check_restore(view: &View) -> Result<(), AdminError> {
+    let reachable = || view.peers.iter().filter(|peer| view.is_reachable(peer));
+    let stays_unfit = view.own.obstacle.filter(|obstacle| !obstacle.is_passing() && !obstacle.is_about_the_copy());
+    if view.own.kind != Kind::Metadata {
+        Err(AdminError::NoServer)
+    } else if restorer(view).is_some() {
+        Err(AdminError::Busy)
+    } else if let Some(peer) = reachable().find(|peer| peer.config().is_none_or(|config| config.software.is_none())) {
+        Err(AdminError::OlderRelease(view.name(peer.id())))
+    } else if 1 + reachable().count() < view.membership.quorum() {
+        Err(AdminError::NoMajority)
+    } else if let Some(obstacle) = stays_unfit.or(view.admin.is_drained(view.me()).then_some(Obstacle::Drained)) {
+        Err(AdminError::TargetUnfit(view.name(view.me()), Some(obstacle)))
+    } else {
+        Ok(())
+    }
+}
+
+/// `None` unless the current request is one of these.
+pub fn next_step(view: &View) -> Option<Step> {
+    let (request, since) = view.admin.current()?;
+    let outcome = view.service.replaced.filter(|(done, _)| done.since == since).map(|(_, outcome)| match outcome {
+        Outcome::Success { version } => version,
+        Outcome::Failure => None,
+    });
+    let refused = |error| Step::End(Progress::Refused(error));
+    Some(match (request, outcome) {
+        (AdminRequest::Reinit | AdminRequest::Restore { .. }, Some(None)) => refused(AdminError::ReplaceFailed),
+        (AdminRequest::Reinit, Some(Some(_))) => Step::End(Progress::Done),
+        (AdminRequest::Reinit, None) => match check_reinit(view) {
+            Err(error) if !view.service.replacing => refused(error),
+            _ => Step::Replace(Replacement { since, source: Source::Master }),
+        },
+        (AdminRequest::Restore { .. }, None) => before_restoring(view, since),
+        (AdminRequest::Restore { version }, Some(Some(installed))) => {
+            let server = view.service.server;
+            match server.version {
+                _ if installed != version => refused(AdminError::BackupReplaced),
+                None => Step::AwaitServer,
+                // A master that this node has not heard of may have given the server its own metadata.
+                Some(found) if found != version || !view.freshness.own_copy().is_disowned() => {
+                    refused(AdminError::BackupReplaced)
+                }
+                Some(_) => Step::Stand,
+            }
+        }
+        _ => return None,
+    })
+}
+
+fn before_restoring(view: &View, since: Time) -> Step {
+    let nobody_leads = view.role.as_follower().is_none()
+        && view.role.votes().is_none()
+        && voters_present(view) >= view.membership.quorum()
+        && view.in_contact().all(|(_, state)| !state.readiness.has_leader() && !state.fencing);
+    let copy = view.freshness.own_copy();
+    if !nobody_leads && !view.service.replacing {
+        Step::AwaitNoMaster
+    } else if !copy.is_disowned() || copy.stored_timeline() != Timeline::default() {
+        Step::Disown
+    } else {
+        Step::Replace(Replacement { since, source: Source::Backup })
+    }
+}
+
+impl Step {
+    /// `idle` is the time since the helper was last seen at work.
+    pub fn progress(self, view: &View, idle: Duration) -> Progress {
+        match self {
+            Step::End(result) => result,
+            _ if idle >= STEP_LIMIT => Progress::Refused(AdminError::NotElected(view.reason())),
+            Step::AwaitNoMaster | Step::Disown => Progress::Working(AdminStep::StoppingMaster),
+            Step::Replace(_) | Step::AwaitServer => Progress::Working(AdminStep::SettingAside),
+            Step::Stand => Progress::Working(AdminStep::Standing),
+        }
+    }
+}

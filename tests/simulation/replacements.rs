@@ -1,0 +1,120 @@
+//! Schedules in which a host, one copy or the whole filesystem is replaced.
+
+use crate::clusters::{cluster, established, shadows};
+use crate::data::Data;
+use crate::host::Setup;
+use crate::world::{MS, World};
+use leil_uraft::node::{AdminRequest, Kind};
+
+/// A name moves to a new host, while the old one may run on. Nodes learn of it one by one, amid faults.
+pub fn moved_name(rng: &mut fastrand::Rng) -> World {
+    let mut setups = cluster(rng, 3);
+    let (old, new) = (rng.usize(..setups.len()), setups.len());
+    setups.push(setups[old]);
+    let mut world = World::new(rng.u64(..), setups);
+    for host in &mut world.hosts {
+        host.setup.listed = (1 << new) - 1;
+    }
+    for host in 0..new {
+        world.boot(host);
+    }
+    world.run_until(5000 * MS, |world| world.master().is_some());
+    world.run(500 * MS);
+    world.hosts[new].names[old] = new;
+    world.boot(new);
+    for _ in 0..rng.u8(2..8) {
+        world.checks.faults += 1;
+        world.move_name(rng.usize(..new), old, new);
+        // Each side of a partition has one of the two hosts.
+        let side = rng.u16(..) & !(1 << new) | 1 << old;
+        for host in world.all() {
+            world.network.cut[host] = if side >> host & 1 == 1 { !side } else { side };
+        }
+        if rng.bool() {
+            let host = rng.usize(..new);
+            world.kill_daemon(host);
+            world.start_daemon(host);
+        }
+        world.run(rng.u64(..2000 * MS));
+    }
+    world.heal_network();
+    world.network.isolate(old);
+    for host in (0..new).filter(|&host| host != old) {
+        world.move_name(host, old, new);
+    }
+    let expected: Vec<_> = (0..new).map(|host| if host == old { new } else { host }).collect();
+    let has_rejoined = world.run_until(25_000 * MS, |world| {
+        world.members_of(new) == expected && world.hosts[new].intended.list.is_stored()
+    });
+    // Only the old host may have had the last changes, and it is not coming back.
+    let has_master = world.master().is_some();
+    world.require(has_rejoined || !has_master, || "the new host never takes the old one's place".into());
+    world
+}
+
+/// Once a restored master has served, no copy from before may be promoted, whatever was away or forgotten.
+pub fn restore(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3).into_iter().map(|setup| Setup { kind: Kind::Metadata, has_watch: true, ..setup });
+    let (mut world, _) = established(rng, setups.collect());
+    world.checks.freshness_is_waived = true;
+    for _ in 0..3 {
+        if let Some(master) = world.master() {
+            world.ask(master, master, world.now, AdminRequest::Switchover { to: None });
+        }
+        world.run(600 * MS);
+    }
+    let restorer = rng.usize(world.all());
+    let away = (restorer + 1) % world.hosts.len();
+    if rng.bool() {
+        world.power_off(away);
+        for host in world.all().filter(|&host| host != away && rng.u8(..8) > 0).collect::<Vec<_>>() {
+            world.lose_state(host);
+            world.boot(host);
+        }
+    }
+    world.run(1200 * MS);
+    let backup = Data::backup(rng.u64(2..2000));
+    world.hosts[restorer].server.staged = Some(backup.clone());
+    world.drive(restorer, |node, _| node.set_wall_clock(1_798_000_000));
+    world.ask(restorer, restorer, world.now, AdminRequest::Restore { version: backup.version() });
+    world.checks.faults += 2;
+    let is_interrupted = rng.u8(..3) == 0;
+    if is_interrupted {
+        world.run(rng.u64(..150 * MS));
+        world.any_fault();
+    }
+    let has_backup =
+        |world: &World| world.master().is_some_and(|master| world.hosts[master].server.data.shared_with(&backup) > 0);
+    let is_restored = world.run_until(3000 * MS, has_backup);
+    world.require(is_restored || is_interrupted, || "the backup was not restored".into());
+    if is_restored && !is_interrupted {
+        world.run(rng.u64(100..1500) * MS);
+        world.checks.restored = Some(backup);
+        for host in world.all() {
+            world.power_off(host);
+        }
+        for host in world.all().filter(|&host| host != restorer || rng.bool()).collect::<Vec<_>>() {
+            world.boot(host);
+        }
+        world.run(3000 * MS);
+    }
+    world
+}
+
+/// The shadow's copy is damaged in a way that only an operator knows of.
+pub fn reinit(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3);
+    let (mut world, master) = established(rng, setups);
+    let shadow = shadows(&world, master)[0];
+    world.run(300 * MS);
+    world.hosts[shadow].server.data = Data::backup(world.hosts[shadow].server.data.version());
+    world.checks.faults += 1;
+    let losses = world.checks.address_losses;
+    for (id, host) in [(1, master), (2, shadow)] {
+        world.ask(master, host, id, AdminRequest::Reinit);
+    }
+    world.run(1000 * MS);
+    let is_undisturbed = world.checks.address_losses == losses && world.holder() == Some(master);
+    world.require(is_undisturbed, || "reinit disturbed the master".into());
+    world
+}
