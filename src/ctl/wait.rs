@@ -13,6 +13,8 @@ const POLL_PERIOD: Duration = ms(100);
 /// A node must say again this much later that all is well. What it said before may date from before a restart
 /// of its daemon or its server.
 const CONFIRMATION: Duration = ms(500);
+/// How far that may outlast the timeout. Two followers hear of each other only once a second.
+const LAST_CONFIRMATION: Duration = ms(4000);
 
 #[derive(Clone, Copy)]
 pub enum Goal<'a> {
@@ -49,7 +51,9 @@ pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
                     say(news);
                     return Ok(std::process::ExitCode::SUCCESS);
                 }
-                // This may outlast the deadline, but a node that stays silent is soon counted out.
+                if sys::now() >= deadline + LAST_CONFIRMATION {
+                    return Err(timed_out("the nodes have not confirmed their state".to_owned().into(), timeout));
+                }
                 met = Some((news, since.unwrap_or_else(sys::now)));
             }
             Err(failure) if sys::now() >= deadline => return Err(timed_out(failure, timeout)),

@@ -93,7 +93,7 @@ impl Daemon {
             self.state.probes.watch.start(&mut self.reactor, helper);
         }
         self.report_health(Some(HealthCheck::Pending));
-        self.state.health_checker.restart(&mut self.reactor);
+        self.state.health_checker.restart(&mut self.reactor, &self.resolved.config);
         self.carry_out();
         // Start-up ignored readiness events, and `mio` does not repeat them.
         for source in [Source::Names, Source::Http, Source::Signals] {

@@ -44,9 +44,11 @@ impl HealthChecker {
         if let Some(run) = &mut self.0 {
             run.killed = true;
             run.child.kill_group();
-            return Some(HealthCheck::Failed(format!("it did not end within {} s", TIMEOUT.as_secs())));
         }
         let Some(program) = config.health_check() else { return Some(HealthCheck::Passed) };
+        if self.0.is_some() {
+            return Some(HealthCheck::Failed(format!("it did not end within {} s", TIMEOUT.as_secs())));
+        }
         let mut command = Command::new(program);
         command.envs(config.path.iter().map(|path| (CONFIG_VARIABLE, path)));
         sys::privileges::withhold_capabilities(&mut command);
@@ -62,9 +64,9 @@ impl HealthChecker {
         }
     }
 
-    /// After a reload, which may have named a program or taken it away.
-    pub fn restart(&self, reactor: &mut Reactor) {
-        if self.0.is_none() {
+    /// After a reload, which may have named a program or taken it away. A run that hangs must not delay the latter.
+    pub fn restart(&self, reactor: &mut Reactor, config: &Config) {
+        if self.0.is_none() || config.health_check().is_none() {
             reactor.timers.set(Timer::HealthCheck, sys::now());
         }
     }

@@ -49,7 +49,7 @@ impl Daemon {
         self.resolved.has_keys = !secrets.is_empty();
         self.peers.wire.set_keys(sys::now(), secrets.into_iter().map(Key::new).collect());
         self.apply_config();
-        self.state.health_checker.restart(&mut self.reactor);
+        self.state.health_checker.restart(&mut self.reactor, &self.resolved.config);
         log::info!(target: DECISION, "reloaded the configuration{changed}");
         self.set_config_warnings(warnings);
     }

@@ -14,6 +14,7 @@ use std::process::Command;
 crate::tests! {
     the_endpoints_follow_the_roles: StandIn,
     a_disconnected_shadow_is_told_from_a_good_one: Both + "nft",
+    an_older_shadow_and_a_low_disk_are_pointed_out: StandIn,
     metrics_alert_rules_and_dashboard_pass_promtool: StandIn + "promtool",
     haproxy_sends_writes_to_the_leader_and_reads_to_followers: StandIn + "haproxy",
     notify_is_told_of_role_changes_and_delays_nothing: StandIn,
@@ -74,6 +75,28 @@ fn a_disconnected_shadow_is_told_from_a_good_one(server: Server) {
     assert_eq!(get(&cluster[cut], "/alive").0, 200);
     assert!(cluster[cut].status_port().contains("\ndegraded=its shadow is not connected"));
     cluster[good].expect_ctl("check", 1, "1 node ready");
+}
+
+fn an_older_shadow_and_a_low_disk_are_pointed_out(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster[0].set("URAFT_PRIORITY", 200);
+    for (id, words) in ["software=4.10.0", "software=4.9.1", "software=5.0.0 disk=low"].into_iter().enumerate() {
+        cluster[id].use_helper(&format!("watch) \"$ours\" watch | sed -u '/^alive/s/$/ {words}/'; exit ;;"));
+    }
+    assert_eq!(cluster.set("URAFT_HTTP_ADDRESS", "0.0.0.0:9429").boot(), 0);
+    let status = cluster[2].await_status("the releases", |status| {
+        status.nodes.iter().map(|node| node.server_software.as_deref()).eq(["4.10.0", "4.9.1", "5.0.0"].map(Some))
+    });
+    let older: Vec<_> = status.warnings.iter().filter(|warning| warning.contains("older shadow")).collect();
+    assert!(older.len() == 1 && older[0].contains("(host1): its server is release 4.9.1"), "{older:?}");
+    cluster[2].expect_ctl("status", 0, "  4.9.1\n");
+    cluster[2].expect_ctl("check", 1, "running low");
+    let text = get(&cluster[2], "/metrics").1;
+    for (name, node, label) in
+        [("node_disk", 0, r#"state="ok""#), ("node_disk", 2, r#"state="low""#), ("node_info", 1, r#""4.9.1""#)]
+    {
+        assert_eq!(sample(&text, name, node, label), Some(1.0), "{text}");
+    }
 }
 
 fn metrics_alert_rules_and_dashboard_pass_promtool(server: Server) {
