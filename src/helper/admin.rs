@@ -16,6 +16,7 @@ const CHALLENGE: u32 = 0x611;
 const RESPONSE: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
+const DUMP: u32 = 0x61b;
 pub(super) const PACKET_VERSION: [u8; 4] = [0; 4];
 /// Room for the sessions of some 50,000 mounts.
 pub(super) const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -88,6 +89,11 @@ impl<S: Read + Write> Admin<S> {
 
     pub fn promote(&mut self) -> io::Result<()> {
         self.command(PROMOTE, &[], "the server refuses; is its PERSONALITY ha-cluster-managed?")
+    }
+
+    /// Returns once it has begun, in the background.
+    pub fn start_dump(&mut self) -> io::Result<()> {
+        self.command(DUMP, &[1], "the server refuses; it may be doing so already")
     }
 
     pub fn ask_to_quick_stop(&mut self) -> io::Result<()> {

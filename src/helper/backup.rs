@@ -1,8 +1,8 @@
 //! The verbs that check a backup, and that replace this server's copy with it or with nothing.
 
 use super::disk::{self, METADATA};
-use super::server::{MetadataServer, Personality};
-use super::{addresses, launcher, metadata_file, old_copy, roles};
+use super::server::MetadataServer;
+use super::{addresses, launcher, metadata_file, old_copy, roles, space};
 use crate::config::Config;
 use crate::node::{Kind, ServerState};
 use anyhow::{Context, Result, bail, ensure};
@@ -51,7 +51,7 @@ pub fn stage(config: &Config, path: &Path) -> Result<u64> {
         let from = open(path)?;
         // The server dumps its old copy as it stops, and the backup as soon as it has loaded it.
         let needed = from.metadata()?.len().saturating_mul(2).saturating_add(disk::size(folder, METADATA));
-        if let Some(free) = disk::free_bytes(folder).filter(|&free| free < needed) {
+        if let Some(free) = space::free_bytes(folder).filter(|&free| free < needed) {
             let [needed, free] = [needed.div_ceil(1 << 20), free >> 20];
             bail!("a restore needs {needed} MiB in {}, and {free} MiB can be written there", folder.display());
         }
@@ -84,7 +84,7 @@ pub fn restore(config: &Config) -> Result<u64> {
         File::open(folder)?.sync_all()
     };
     install().context(format!("cannot install the backup as {}", metadata.display()))?;
-    launcher::start(&server, Personality::Shadow).map(|()| version)
+    launcher::start_anywhere(&server).map(|()| version)
 }
 
 fn identity(path: &Path) -> Option<String> {
@@ -97,7 +97,7 @@ pub fn reinit(config: &Config) -> Result<()> {
     let _lock = roles::await_other_restart(&server);
     stop(config, &server)?;
     old_copy::move_aside(&server.data_path)?;
-    launcher::start(&server, Personality::Shadow)
+    launcher::start_anywhere(&server)
 }
 
 pub fn keep_copy(config: &Config) -> Result<()> {

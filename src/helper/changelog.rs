@@ -34,7 +34,7 @@ pub struct Change {
 }
 
 impl Change {
-    fn parse(line: Vec<u8>) -> Option<Change> {
+    pub fn parse(line: Vec<u8>) -> Option<Change> {
         let digits = line.split(|&byte| byte == b':').next()?;
         let number = std::str::from_utf8(digits).ok()?.parse().ok()?;
         is_whole(&line).then_some(Change { number, line })

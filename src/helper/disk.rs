@@ -9,7 +9,6 @@ use crate::time::Time;
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -23,6 +22,7 @@ const LOCK_NAMES: [&str; 2] = [".sfsmaster.lock", ".leil-master.lock"];
 pub const RESTORE_NAMES: [&str; 2] = ["leil-metarestore", "sfsmetarestore"];
 pub const METADATA: &str = "metadata.sfs";
 pub const DRAFT: &str = "metadata.sfs.tmp";
+pub const STOP_NOTE: &str = "metadata.sfs.lock";
 const MAX_OUTPUT_BYTES: u64 = 65536;
 /// The version of a filesystem that has never been written to.
 pub const NEW_FILESYSTEM: u64 = 1;
@@ -93,7 +93,7 @@ pub fn fingerprint(folder: &Path) -> Fingerprint {
 
 /// What the server noted when it last stopped without a dump.
 pub fn quick_stop_version(folder: &Path) -> Option<u64> {
-    let note = fs::read_to_string(folder.join("metadata.sfs.lock")).ok()?;
+    let note = fs::read_to_string(folder.join(STOP_NOTE)).ok()?;
     note.lines().rev().find_map(|line| parse_version(line.trim_start_matches('\0').strip_prefix("quick_stop:")?))
 }
 
@@ -123,22 +123,14 @@ fn holder(folder: &Path, locks: [&str; 2]) -> Result<Option<Pid>> {
     Ok(None)
 }
 
-/// `None` if the filesystem doesn't say.
-pub fn free_bytes(folder: &Path) -> Option<u64> {
-    let space = statvfs(folder).ok().filter(|space| space.blocks() > 0)?;
-    let read_only = space.flags().contains(FsFlags::ST_RDONLY);
-    #[allow(clippy::useless_conversion, reason = "the types are narrower on 32-bit targets")]
-    Some(if read_only { 0 } else { u64::from(space.blocks_available()).saturating_mul(space.fragment_size().into()) })
+/// A filesystem that has stopped writing after an error may still be mounted as writable.
+pub fn refuses_writers(folder: &Path) -> bool {
+    let open = |name| File::options().write(true).open(folder.join(name));
+    LOCK_NAMES.into_iter().any(|name| open(name).is_err_and(|error| is_failure(&error)))
 }
 
-/// On a full or read-only disk the server keeps running, but writes no change log.
-pub fn is_full(folder: &Path) -> bool {
-    free_bytes(folder) == Some(0)
-}
-
-/// Goes by the size of the last dump, since the server deletes one that didn't fit.
-pub fn has_room_for_dump(folder: &Path) -> bool {
-    free_bytes(folder).is_none_or(|free| free > size(folder, METADATA).saturating_sub(size(folder, DRAFT)))
+pub fn is_failure(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EROFS | libc::EIO))
 }
 
 pub fn size(folder: &Path, name: &str) -> u64 {

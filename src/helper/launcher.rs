@@ -34,11 +34,31 @@ fn socket_path(server: &MetadataServer) -> io::Result<(File, PathBuf)> {
     Ok((folder, path))
 }
 
+/// Whether this helper runs in the daemon's sandbox.
+pub fn is_required() -> bool {
+    std::env::var_os(REQUIRED_VARIABLE).is_some_and(|value| value == "required")
+}
+
+/// Starts a shadow for an operator, who knows whether an empty data folder is the right one.
+pub fn start_anywhere(server: &MetadataServer) -> Result<()> {
+    server.forget_lost_folder();
+    start(server, Personality::Shadow)
+}
+
 pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
+    if server.has_lost_its_folder() {
+        bail!(
+            "the data folder {} is gone; put it back, or restart the server by hand to fill a new one from the master",
+            server.data_path.display()
+        );
+    }
     let mut launcher = match socket_path(server).and_then(|(_folder, path)| UnixStream::connect(path)) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
-            if std::env::var_os(REQUIRED_VARIABLE).is_some_and(|value| value == "required") {
-                bail!("leil-ha-master.service is not running, and only it may start the server");
+            if is_required() {
+                bail!(
+                    "leil-ha-master.service is not running, or was started with another data folder, and only it may \
+                     start the server"
+                );
             }
             return server.start_here(personality);
         }
@@ -75,6 +95,7 @@ pub fn serve(config: &Config) -> Result<()> {
     let listener =
         socket_path(&server).and_then(listen).context(format!("cannot listen in {}", server.data_path.display()))?;
     if server.process()?.is_none() {
+        server.forget_lost_folder();
         // The daemon retries, and says why this node can't lead meanwhile.
         server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error:#}"));
     }

@@ -119,7 +119,7 @@ fn continues(later: &LogSnapshot, earlier: &LogSnapshot, last: u64, shared: u64)
 }
 
 /// A file is named `FIRST-LAST-DIGEST.txt`, so it can be found from its last change.
-fn name_ending(last: &Change) -> String {
+pub fn name_ending(last: &Change) -> String {
     format!("-{}-{}.txt", last.number, hex::encode(&Md5::digest(&last.line)[..4]))
 }
 

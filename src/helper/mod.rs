@@ -7,6 +7,9 @@ mod archive;
 mod backup;
 mod changelog;
 mod disk;
+mod disk_check;
+mod disk_watch;
+mod final_version;
 mod launcher;
 mod lost_changes;
 mod master_config;
@@ -18,6 +21,7 @@ mod probe;
 mod procfs;
 mod progress;
 mod quick_stop;
+mod recovery;
 mod repair;
 pub mod replication;
 pub mod reports;
@@ -27,6 +31,8 @@ mod send_changes;
 mod server;
 mod sessions;
 mod snapshots;
+mod software;
+mod space;
 mod watch;
 mod worker;
 
@@ -38,7 +44,6 @@ use crate::node::Kind;
 use crate::time::Time;
 use anyhow::{Context, Result};
 use output::{answer, print, say};
-use server::Personality;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -138,7 +143,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["stop-saunafs-ha-master" | "reload-saunafs-ha-master"] if is_elector()? => Ok(()),
         ["start-saunafs-ha-master"] => server().and_then(|server| match server.process()? {
             Some(_) => Ok(()),
-            None => launcher::start(&server, Personality::Shadow),
+            None => launcher::start_anywhere(&server),
         }),
         ["stop-saunafs-ha-master"] => server()?.stop(),
         ["reload-saunafs-ha-master"] => server()?.reload(),

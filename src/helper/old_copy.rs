@@ -8,6 +8,7 @@ use super::disk::{self, METADATA};
 use super::output::say;
 use super::repair::{self, Depth};
 use super::snapshots::LogSnapshots;
+use super::space;
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -150,7 +151,7 @@ fn detach_open_log(kept: &Path, length: u64) -> io::Result<()> {
     let name = changelog::NAMES[0];
     if length == 0 {
         return fs::remove_file(kept.join(name)).or(Ok(()));
-    } else if disk::free_bytes(kept).is_some_and(|free| free < length + disk::size(kept, METADATA)) {
+    } else if space::free_bytes(kept).is_some_and(|free| free < length + disk::size(kept, METADATA)) {
         return Err(io::Error::other("there is no room to copy them"));
     }
     let log = File::open(kept.join(name))?;

@@ -16,6 +16,12 @@ pub struct Pace {
     pub divisor: u32,
 }
 
+impl Pace {
+    pub fn next(self, changed_at: Time, looked_at: Time) -> Time {
+        looked_at + (looked_at.since(changed_at) / self.divisor).clamp(self.shortest, self.longest)
+    }
+}
+
 pub struct Poller<T> {
     worker: Worker<Option<T>>,
     changed_at: Time,
@@ -43,7 +49,7 @@ impl<T: Serialize + DeserializeOwned> Poller<T> {
     pub fn due(&self, pace: Pace) -> Time {
         match self.looked_at {
             _ if self.source().is_some() => Time::NEVER,
-            Some(at) => at + (at.since(self.changed_at) / pace.divisor).clamp(pace.shortest, pace.longest),
+            Some(at) => pace.next(self.changed_at, at),
             None => Time::ZERO,
         }
     }

@@ -20,7 +20,12 @@ const DEATH_CHECK_PERIOD: Duration = ms(10);
 const WORK_CHECK_PERIOD: Duration = ms(500);
 
 pub fn ask_status(admin: &Admin, process: Option<Pid>) -> io::Result<Status> {
-    Admin(WhileAlive { stream: &admin.0, process, limit: ANSWER_TIME, folder: None }).status()
+    promptly(admin, process).status()
+}
+
+/// For `watch`, which doesn't wait out a stall.
+pub fn promptly(admin: &Admin, process: Option<Pid>) -> Admin<WhileAlive<&TcpStream>> {
+    Admin(WhileAlive { stream: &admin.0, process, limit: ANSWER_TIME, folder: None })
 }
 
 /// A connection that ends when the server is killed, and not only when it has freed its memory.

@@ -1,24 +1,31 @@
 //! What `/proc` shows of the server's process.
 //!
-//! Nothing here needs more than being the server's user. Nor does it read `maps`, which blocks during a fork.
+//! Nothing here needs more than being the server's user. Nor does it read `maps`, which blocks during a fork, as
+//! `find_server` may.
 
+use crate::sys;
+use crate::time::{Time, ms};
 use nix::errno::Errno;
 use nix::libc;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{self, File};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
+use std::time::Duration;
 
 // Fields of proc_pid_stat(5), counting from the state.
 const FLAGS: usize = 6;
 const USER_TIME: usize = 11;
 const START_TIME: usize = 19;
+const MILLIS_PER_TICK: u64 = 10;
 /// From the kernel's `sched.h`: it has begun to exit, or a signal is ending it, perhaps with a core dump.
 const PF_EXITING: u64 = 0x4;
 const PF_SIGNALED: u64 = 0x400;
 /// A server that is loading has few files open.
 const MAX_DESCRIPTORS: usize = 256;
+/// A server takes its lock before it opens much else.
+const EARLY_DESCRIPTORS: usize = 32;
 /// The kernel keeps this much of a program's name.
 const MAX_NAME_BYTES: usize = 15;
 
@@ -30,6 +37,36 @@ fn stat(pid: Pid) -> Option<Vec<String>> {
 /// Tells it from another process that has had its id.
 pub fn start_time(pid: Pid) -> Option<u64> {
     stat(pid)?.get(START_TIME)?.parse().ok()
+}
+
+pub fn age(pid: Pid) -> Option<Duration> {
+    Some(sys::now().since(Time::ZERO + ms(start_time(pid)?.checked_mul(MILLIS_PER_TICK)?)))
+}
+
+pub fn is_asleep(pid: Pid) -> bool {
+    stat(pid).is_some_and(|fields| fields.first().is_some_and(|state| state == "S"))
+}
+
+/// Running, or waiting for a disk.
+pub fn is_at_work(pid: Pid) -> bool {
+    stat(pid).is_some_and(|fields| fields.first().is_some_and(|state| state == "R" || state == "D"))
+}
+
+/// A process's use of memory, kept open since it may be read fifty times a second.
+pub struct Memory(File);
+
+impl Memory {
+    pub fn open(pid: Pid) -> Option<Memory> {
+        File::open(format!("/proc/{pid}/statm")).ok().map(Memory)
+    }
+
+    /// In pages. Zero from the moment at which an exiting process begins to free them.
+    pub fn resident(&self) -> u64 {
+        let mut text = [0; 128];
+        let length = self.0.read_at(&mut text, 0).unwrap_or(0);
+        let field = text[..length].split(|&byte| byte == b' ').nth(1);
+        field.and_then(|field| std::str::from_utf8(field).ok()?.parse().ok()).unwrap_or(0)
+    }
 }
 
 /// Whether it will never run again. It keeps its lock and sockets until it has freed its memory, which can take
@@ -96,15 +133,36 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
     fs::metadata(path).ok().map(|file| (file.dev(), file.ino()))
 }
 
-/// Whether one of these programs runs in `folder`, or in a folder that is hidden, as it is while a process exits.
-pub fn may_run_in(folder: &Path, programs: &[&str]) -> bool {
+fn processes_named(programs: &[&str]) -> impl Iterator<Item = Pid> {
     let ids = fs::read_dir("/proc").into_iter().flatten().flatten();
-    ids.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)).any(|pid| {
+    ids.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid::from_raw)).filter(|pid| {
         let name = fs::read_to_string(format!("/proc/{pid}/comm")).unwrap_or_default();
         programs.iter().any(|program| program.get(..MAX_NAME_BYTES).unwrap_or(program) == name.trim_end())
-            && stat(pid).is_some_and(|fields| fields.first().is_some_and(|state| state != "Z"))
+    })
+}
+
+/// Whether one of these programs runs in `folder`, or in a folder that is hidden, as it is while a process exits.
+pub fn may_run_in(folder: &Path, programs: &[&str]) -> bool {
+    processes_named(programs).any(|pid| {
+        stat(pid).is_some_and(|fields| fields.first().is_some_and(|state| state != "Z"))
             && identity(Path::new(&format!("/proc/{pid}/cwd"))).is_none_or(|own| Some(own) == identity(folder))
     })
+}
+
+/// The one that was started with `-c config`. A child that dumps for it looks the same, but holds no lock.
+pub fn find_server(programs: &[&str], config: &Path) -> Option<Pid> {
+    let holds_a_lock = |pid: Pid| {
+        let about = |descriptor| fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}")).unwrap_or_default();
+        (0..EARLY_DESCRIPTORS).any(|descriptor| about(descriptor).contains(" POSIX "))
+    };
+    // In a container the same path is another file.
+    let its_config = |pid: Pid| {
+        let command = fs::read_to_string(format!("/proc/{pid}/cmdline")).ok()?;
+        let path = command.split('\0').skip_while(|word| *word != "-c").nth(1)?;
+        identity(Path::new(&format!("/proc/{pid}/root/{path}")))
+    };
+    let wanted = identity(config)?;
+    processes_named(programs).find(|&pid| its_config(pid) == Some(wanted) && holds_a_lock(pid))
 }
 
 pub fn has_open(pid: Pid, file: &Path) -> bool {

@@ -110,8 +110,12 @@ fn trim(folder: &Path, name: &str, mut log: &File, depth: Depth) -> io::Result<(
     let written = BufReader::new(log).bytes().filter(|byte| !matches!(byte, Ok(0)));
     let text = written.take(archive::MAX_BYTES).collect::<io::Result<Vec<u8>>>()?;
     if !text.is_empty() {
-        let kept = archive::keep(folder, &format!("{name}-{length}-{}.torn", sys::unix_time().as_secs()), &text)?;
-        message += &format!("; their text is in {}", kept.display());
+        match archive::keep(folder, &format!("{name}-{length}-{}.torn", sys::unix_time().as_secs()), &text) {
+            Ok(kept) => message += &format!("; their text is in {}", kept.display()),
+            // A full disk leaves half a line, and no room to keep it. That must not keep the server from loading.
+            Err(_) if !text.contains(&b'\n') => {}
+            Err(error) => return Err(error),
+        }
     }
     log.set_len(length)?;
     log.sync_all()?;

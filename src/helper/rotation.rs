@@ -3,10 +3,10 @@
 //! A shadow replays its open log on top of whatever it downloads. That would bring back changes that
 //! the new master never had. Closed logs it replaces with the master's.
 
-use super::changelog::{self, NAMES};
+use super::changelog::{self, Change, Lines, NAMES};
 use super::disk::METADATA;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -22,7 +22,7 @@ pub fn close_log(folder: &Path) -> io::Result<()> {
     // The oldest log that the server loads would move out of its reach. After dumps that failed, it is still needed.
     let oldest = NAMES.len() - 1;
     if changelog::last_number(&path(oldest))? >= Some(dumped_version(folder)?) {
-        return Ok(());
+        return append_to_closed(&path(0), &path(1));
     }
     // The server limits the number of logs, so there must be no more afterwards.
     let last = (oldest..).find(|&age| !path(age + 1).exists()).unwrap_or(oldest);
@@ -30,6 +30,21 @@ pub fn close_log(folder: &Path) -> io::Result<()> {
         fs::rename(path(age), path(age + 1))?;
     }
     Ok(())
+}
+
+/// If this is interrupted, the same changes are in both logs, which the server passes over.
+fn append_to_closed(open: &Path, closed: &Path) -> io::Result<()> {
+    let Some(last) = changelog::last_number(closed)? else { return fs::rename(open, closed) };
+    let mut from = File::open(open)?;
+    let mut lines = Lines::new(from.try_clone()?, u64::MAX)?;
+    let mut start = lines.position();
+    while lines.previous()?.is_some_and(|line| Change::parse(line).is_none_or(|change| change.number > last)) {
+        start = lines.position();
+    }
+    let mut to = File::options().append(true).open(closed)?;
+    from.seek(SeekFrom::Start(start))?;
+    io::copy(&mut from, &mut to).and_then(|_| to.sync_all())?;
+    fs::remove_file(open)
 }
 
 fn dumped_version(folder: &Path) -> io::Result<u64> {
@@ -64,9 +79,12 @@ mod tests {
     }
 
     #[test]
-    fn logs_move_down_unless_the_dump_needs_the_oldest() {
+    fn logs_move_down_or_else_the_newest_two_become_one() {
         assert_eq!(after_closing(&[20]), logs([None, Some(20), None, None, None]));
         assert_eq!(after_closing(&[21, 20, 19, 18]), logs([None, Some(21), Some(20), Some(19), None]));
-        assert_eq!(after_closing(&[22, 21, 20]), logs([Some(22), Some(21), Some(20), None, None]));
+        let mut merged = logs([None, None, Some(20), None, None]);
+        merged[1] = Some("21: x\n22: x\n".into());
+        assert_eq!(after_closing(&[22, 21, 20]), merged);
+        assert_eq!(after_closing(&[21, 21, 20]), logs([None, Some(21), Some(20), None, None]));
     }
 }

@@ -27,6 +27,8 @@ const MAX_BACKLOG_BYTES: usize = 64 << 20;
 const BATCH_BYTES: usize = 64 << 10;
 /// For a killed server to let go of its port, where the kernel can't take it away.
 const PORT_WAIT: Duration = ms(3000);
+/// A shadow that is still taking changes when the time is up gets this long for each batch.
+const FEEDING_WAIT: Duration = ms(2000);
 const MAX_MESSAGES: usize = 100;
 
 /// Returns the version that a shadow has once it has been served.
@@ -35,19 +37,28 @@ pub fn run(config: &Config, until: Time) -> Result<u64> {
         bail!("this node is an elector");
     }
     let server = MetadataServer::new(config)?;
-    let address = server.config.replication_address()?;
-    server.kill()?;
     let folder = server.data_path.display();
+    if server.living_process()?.is_some() && !server.keeps_its_log() {
+        bail!("{folder} is full, read-only or gone, so the last changes may be only in memory");
+    }
+    // A setting that is wrong must not cost the server.
+    server.config.replication_address()?;
+    server.kill()?;
     let mut backlog = Backlog::open(History::of(&server.data_path))
         .context(format!("cannot read the change logs in {folder}"))?
         .with_context(|| format!("the change logs in {folder} hold no change to send"))?;
+    offer(config, &server, &mut backlog, until).map(|()| backlog.end())
+}
+
+/// Call once the server has been killed.
+pub fn offer(config: &Config, server: &MetadataServer, backlog: &mut Backlog, until: Time) -> Result<()> {
+    let address = server.config.replication_address()?;
     // The server keeps its port until it has freed its memory, and so does a child that is writing its dump.
     let _ = destroy_connections(&[address.ip()], End::Listening(address.port()));
     // A shadow that still has its old connection would not come.
     addresses::reset_clients(config, address.port());
     let listener = listen(address).context(format!("cannot listen for shadows on {address}"))?;
-    serve(&listener, &mut backlog, until).context("cannot serve the shadows")?;
-    Ok(backlog.end())
+    serve(&listener, backlog, until).context("cannot serve the shadows")
 }
 
 fn listen(address: SocketAddr) -> io::Result<TcpListener> {
@@ -63,11 +74,13 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 fn serve(listener: &TcpListener, backlog: &mut Backlog, until: Time) -> io::Result<()> {
     let mut connections: Vec<Connection> = Vec::new();
     let mut messages = Vec::new();
-    while sys::now() < until {
+    let mut deadline = until;
+    while sys::now() < deadline {
+        let before = progress(&connections);
         let mut polled = vec![PollFd::new(listener.as_fd(), PollFlags::POLLIN)];
         polled.extend(connections.iter().map(Connection::interest));
         // An interruption is just an early wake-up.
-        let _ = poll(&mut polled, PollTimeout::try_from(until.since(sys::now())).unwrap_or(PollTimeout::MAX));
+        let _ = poll(&mut polled, PollTimeout::try_from(deadline.since(sys::now())).unwrap_or(PollTimeout::MAX));
         // Shadows come again every second, and the log needs to hear of each just once.
         let mut tell = |message: String| {
             if messages.len() < MAX_MESSAGES && !messages.contains(&message) {
@@ -79,6 +92,11 @@ fn serve(listener: &TcpListener, backlog: &mut Backlog, until: Time) -> io::Resu
             Ok(stays_open) => stays_open,
             Err(error) => error.kind() == ErrorKind::WouldBlock,
         });
+        match progress(&connections) {
+            0 => deadline = until,
+            now if now != before => deadline = until.max(sys::now() + FEEDING_WAIT),
+            _ => {}
+        }
         let Ok((stream, peer)) = listener.accept() else { continue };
         stream.set_nonblocking(true)?;
         if connections.len() == MAX_CONNECTIONS {
@@ -90,8 +108,14 @@ fn serve(listener: &TcpListener, backlog: &mut Backlog, until: Time) -> io::Resu
     Ok(())
 }
 
+/// Zero if no shadow is being fed.
+fn progress(connections: &[Connection]) -> u64 {
+    let next = |connection: &Connection| if let Stage::Feeding { next, .. } = connection.stage { next } else { 0 };
+    connections.iter().map(next).fold(0, u64::wrapping_add)
+}
+
 /// The end of the log as frames, with no gap. It is read backwards, as far as a shadow has asked.
-struct Backlog {
+pub struct Backlog {
     /// `None` once nothing earlier can be added.
     history: Option<History>,
     frames: VecDeque<Vec<u8>>,
@@ -107,8 +131,27 @@ impl Backlog {
         Ok(Some(Backlog { history: Some(history), bytes: frame.len(), frames: [frame].into(), first: last.number }))
     }
 
+    /// For changes that are in no log.
+    pub fn empty_at(version: u64) -> Backlog {
+        Backlog { history: None, frames: VecDeque::new(), bytes: 0, first: version }
+    }
+
+    /// False if it is not the next change, or there is no room for it.
+    pub fn push(&mut self, number: u64, frame: Vec<u8>) -> bool {
+        let fits = number == self.end() && self.bytes < MAX_BACKLOG_BYTES;
+        if fits {
+            self.bytes += frame.len();
+            self.frames.push_back(frame);
+        }
+        fits
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.frames.is_empty()
+    }
+
     /// The version of a shadow that has it all.
-    fn end(&self) -> u64 {
+    pub fn end(&self) -> u64 {
         self.first + self.frames.len() as u64
     }
 

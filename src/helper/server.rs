@@ -1,15 +1,14 @@
 //! The local metadata server as a process: finding, starting and stopping it.
 
 use super::admin::Admin;
-use super::disk;
 use super::master_config::MasterConfig;
 use super::output::say;
 use super::probe::WhileAlive;
-use super::procfs;
 use super::repair::{self, Depth};
 use super::reports::Chunkserver;
 use super::sessions::{self, Record};
 use super::snapshots::LogSnapshots;
+use super::{disk, final_version, procfs, space};
 use crate::config::Config;
 use crate::sys::process::find_program;
 use crate::sys::{self, notify, privileges};
@@ -18,10 +17,10 @@ use anyhow::{Context, Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{ErrorKind, Read, Seek, Write};
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -35,6 +34,8 @@ const QUIET_WAIT: Duration = ms(2000);
 /// The server sleeps this long after a dump that didn't fit.
 const DUMP_RETRY_PERIOD: Duration = ms(10_000);
 const MAX_MESSAGE_BYTES: u64 = 16384;
+/// In `URAFT_RUN_DIR`: the data folder has gone from under a running server, and has not been seen since.
+const LOST_FOLDER: &str = "data-folder-lost";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Personality {
@@ -48,6 +49,9 @@ pub struct MetadataServer {
     pub host: String,
     pub port: u16,
     pub hang_timeout: Option<Duration>,
+    /// Its disk hangs, so it is found and asked without that.
+    pub avoids_disk: bool,
+    pub(super) lost_folder: PathBuf,
 }
 
 impl MetadataServer {
@@ -59,6 +63,8 @@ impl MetadataServer {
             host: uraft.settings.local_master_address.0.clone(),
             port: uraft.settings.local_master_matocl_port.get(),
             hang_timeout: uraft.timing().hang_timeout,
+            avoids_disk: false,
+            lost_folder: Path::new(&uraft.settings.uraft_run_dir.0).join(LOST_FOLDER),
         })
     }
 
@@ -68,7 +74,42 @@ impl MetadataServer {
 
     /// Its id is 0 if it is in another PID namespace.
     pub fn process(&self) -> Result<Option<Pid>> {
-        disk::lock_holder(&self.data_path)
+        match if self.avoids_disk { Ok(None) } else { disk::lock_holder(&self.data_path) } {
+            Ok(Some(pid)) => Ok(Some(pid)),
+            unlocked => self.process_by_name().map_or(unlocked, |pid| Ok(Some(pid))),
+        }
+    }
+
+    /// Finds one whose lock file has gone with its folder, if a helper has started it.
+    pub fn process_by_name(&self) -> Option<Pid> {
+        procfs::find_server(&PROGRAM_NAMES, &self.config.path)
+    }
+
+    /// Takes note if so: a shadow would fill an empty mount point, on the wrong disk, and then be fit to lead.
+    pub fn has_lost_its_folder(&self) -> bool {
+        let is_locked = || disk::lock_holder(&self.data_path).map(|holder| holder.is_some());
+        match is_locked() {
+            Ok(true) => self.forget_lost_folder(),
+            // The second test is for a server that has just started.
+            Ok(false) if self.process_by_name().is_some() && is_locked().is_ok_and(|locked| !locked) => {
+                let _ = fs::write(&self.lost_folder, "");
+                return true;
+            }
+            _ => {}
+        }
+        !self.data_path.is_dir() || (self.lost_folder.exists() && !self.data_path.join(disk::METADATA).exists())
+    }
+
+    pub fn forget_lost_folder(&self) {
+        let _ = fs::remove_file(&self.lost_folder);
+    }
+
+    /// Whether the change log in the data folder has all that the server has done.
+    pub fn keeps_its_log(&self) -> bool {
+        !self.avoids_disk
+            && !self.has_lost_its_folder()
+            && !self.lost_folder.exists()
+            && !space::is_full(&self.data_path)
     }
 
     /// Like [`MetadataServer::process`], but not one that is past running again.
@@ -98,7 +139,7 @@ impl MetadataServer {
         let Admin(stream) = Admin::connect(self.address()?, limit)
             .context(format!("cannot reach the server at {}:{}", self.host, self.port))?;
         let process = self.process().ok().flatten();
-        Ok(Admin(WhileAlive { stream, process, limit, folder: Some(self.data_path.clone()) }))
+        Ok(Admin(WhileAlive { stream, process, limit, folder: (!self.avoids_disk).then(|| self.data_path.clone()) }))
     }
 
     pub fn log_in(&self) -> Result<Admin<WhileAlive>> {
@@ -131,16 +172,19 @@ impl MetadataServer {
         if let Err(error) = repair::trim_logs(&self.data_path, Depth::Unsynced) {
             say(format_args!("{error:#}"));
         }
+        let is_stopped = self.process()?.is_none();
+        if is_stopped {
+            final_version::enforce(&self.data_path).context("cannot drop the changes logged after the last stop")?;
+        }
         if let Err(error) = LogSnapshots::lock(&self.data_path).and_then(|snapshots| snapshots.take(0)) {
             say(format_args!("cannot keep hold of the change logs in {}: {error}", self.data_path.display()));
         }
         if personality == Personality::Master {
             return self.run_program(personality);
         }
-        if self.process()?.is_none()
-            && let Err(error) = super::rotation::close_log(&self.data_path)
-        {
-            say(format_args!("cannot close the change log in {}: {error}", self.data_path.display()));
+        if is_stopped {
+            let attempt = format!("cannot close the change log in {}", self.data_path.display());
+            super::rotation::close_log(&self.data_path).context(attempt)?;
         }
         // Sessions are worth less than a running shadow.
         if let Err(error) = sessions::fetch(self) {
@@ -202,9 +246,6 @@ impl MetadataServer {
 
     /// The process may outlast this, but will acknowledge nothing more.
     pub fn kill(&self) -> Result<()> {
-        if self.living_process()?.is_some() && disk::is_full(&self.data_path) {
-            bail!("{} is full or read-only, so the last changes may be only in memory", self.data_path.display());
-        }
         self.signal(Signal::SIGKILL)
     }
 
@@ -212,6 +253,8 @@ impl MetadataServer {
     pub fn stop(&self) -> Result<()> {
         let started = sys::now();
         let mut has_explained = false;
+        // Once the server has gone, nothing shows that it ran in another folder.
+        self.has_lost_its_folder();
         loop {
             if let Some(pid) = self.process()? {
                 self.signal(Signal::SIGTERM)?;
@@ -240,7 +283,7 @@ impl MetadataServer {
 
     /// A dump may take any time. Only a server that does nothing at all is killed, which loses
     /// nothing if its change log is on disk. On a full disk it may not be.
-    pub fn await_exit_or(&self, pid: Pid, is_enough: impl Fn() -> bool) -> Result<()> {
+    pub fn await_exit_or(&self, pid: Pid, mut is_enough: impl FnMut() -> bool) -> Result<()> {
         let started = sys::now();
         let mut last_activity = None;
         let mut active_at = started;
@@ -248,7 +291,7 @@ impl MetadataServer {
         while self.process()? == Some(pid) && !is_enough() {
             let now = sys::now();
             let activity = procfs::cpu_ticks_unless_in_io(pid);
-            if !disk::has_room_for_dump(&self.data_path) {
+            if !space::has_room_for_dump(&self.data_path) {
                 active_at = now + DUMP_RETRY_PERIOD;
             } else if activity.is_none() || activity != last_activity {
                 last_activity = activity;
@@ -272,7 +315,7 @@ impl MetadataServer {
 
     fn cause_of_slow_stop(&self) -> String {
         let folder = self.data_path.display();
-        if !disk::has_room_for_dump(&self.data_path) {
+        if !space::has_room_for_dump(&self.data_path) {
             format!("{folder} is full or read-only, and the server keeps trying to write its metadata; make room there")
         } else if self.data_path.join(disk::DRAFT).exists() {
             format!("it is writing its metadata in {folder}")

@@ -31,7 +31,7 @@ const CONNECT_TIME: Duration = ms(300);
 const FETCH_TIME: Duration = ms(15_000);
 const ANSWER_TIME: Duration = ms(2000);
 /// A new mount is a change, so there is little need to look while the version stands still.
-const PACE: Pace = Pace { shortest: ms(1000), longest: ms(30_000), divisor: 4 };
+const PACE: Pace = Pace { shortest: ms(1000), longest: ms(30_000), divisor: 1 };
 /// An unmount is not.
 const PACE_WHILE_UNKNOWN: Pace = Pace { longest: ms(5000), ..PACE };
 

@@ -67,26 +67,15 @@ fn numbered_entries(folder: &Path) -> io::Result<Vec<(u64, u64, PathBuf)>> {
 pub struct LogSnapshots {
     data_path: PathBuf,
     folder: PathBuf,
-    lock: File,
+    _lock: File,
 }
 
 impl LogSnapshots {
     pub fn lock(data_path: &Path) -> io::Result<LogSnapshots> {
-        let snapshots = LogSnapshots::open(data_path)?;
-        snapshots.lock.lock()?;
-        Ok(snapshots)
-    }
-
-    /// Fails with `WouldBlock` rather than wait.
-    pub fn try_lock(data_path: &Path) -> io::Result<LogSnapshots> {
-        let snapshots = LogSnapshots::open(data_path)?;
-        snapshots.lock.try_lock()?;
-        Ok(snapshots)
-    }
-
-    fn open(data_path: &Path) -> io::Result<LogSnapshots> {
         let folder = make_folder(data_path, FOLDER)?;
-        Ok(LogSnapshots { data_path: data_path.to_owned(), lock: File::open(&folder)?, folder })
+        let lock = File::open(&folder)?;
+        lock.lock()?;
+        Ok(LogSnapshots { data_path: data_path.to_owned(), _lock: lock, folder })
     }
 
     /// Oldest first.

@@ -3,17 +3,20 @@
 use super::admin::{Admin, Status};
 use super::admission::AdmissionWatch;
 use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
+use super::disk_watch::DiskWatch;
 use super::output::{print, say};
 use super::probe::ask_status;
 use super::progress::{self, Silence};
+use super::recovery::Recovery;
 use super::server::MetadataServer;
 use super::sessions::SessionWatch;
 use super::snapshots::LogSnapshots;
+use super::software::SoftwareWatch;
 use super::worker::Worker;
-use super::{changelog, procfs};
+use super::{changelog, final_version, procfs};
 use crate::config::Config;
 use crate::helper_output::{ALERT_GREETING, watch_line};
-use crate::node::{Server, ServerState};
+use crate::node::{Disk, Server, ServerState};
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::Result;
@@ -28,13 +31,15 @@ const CONNECT_TIME: Duration = ms(100);
 const LOG_WAIT: Duration = ms(200);
 /// How long it waits for the version on disk before it answers without.
 const DISK_WAIT: Duration = ms(50);
+/// A disk that takes longer to answer is left alone until it has.
+const DISK_ANSWER_TIME: Duration = ms(1000);
 /// Between probes that the daemon did not ask for. They also keep the server from closing an idle connection.
 const IDLE_PERIOD: Duration = ms(1200);
 /// A server that has closed its port is about to let go of its lock, or is writing a dump.
 const EXIT_WAIT: Duration = ms(5);
 /// A killed process closes its connections only after it has freed its memory. From this size on that takes longer
 /// than the period at which a master is then looked at.
-const LARGE_BYTES: u64 = 128 << 20;
+const LARGE_PAGES: u64 = 32_768;
 const DEATH_CHECK_PERIOD: Duration = ms(20);
 
 struct Watcher<'a> {
@@ -48,12 +53,19 @@ struct Watcher<'a> {
     log_reader: Worker<Option<u64>>,
     /// The last answer of a master that has since died, and then how far its log goes.
     crash: Option<(Status, Option<u64>)>,
+    memory: Option<procfs::Memory>,
+    snapshots: Worker<()>,
     /// How the server looked at the last snapshot of its logs.
     snapshot_of: Option<(ServerState, Option<Status>)>,
     on_disk: Option<(Fingerprint, u64)>,
+    /// The last that was told for this process, which stands while the disk hangs.
+    last_on_disk: Option<u64>,
     query: Option<(Fingerprint, VersionQuery)>,
     sessions: SessionWatch,
     admission: AdmissionWatch,
+    disk: DiskWatch,
+    recovery: Recovery,
+    software: SoftwareWatch,
     last_error: String,
 }
 
@@ -67,22 +79,35 @@ pub fn run(config: &Config) -> Result<()> {
         silence: Silence::default(),
         log_reader: Worker::default(),
         crash: None,
+        memory: None,
+        snapshots: Worker::default(),
         snapshot_of: None,
         on_disk: None,
+        last_on_disk: None,
         query: None,
         sessions: SessionWatch::default(),
         admission: AdmissionWatch::default(),
+        disk: DiskWatch::default(),
+        recovery: Recovery::default(),
+        software: SoftwareWatch::default(),
         last_error: String::new(),
     };
     let mut stdin = std::io::stdin().lock();
-    let mut last_printed = None;
+    let mut last_printed: Option<Server> = None;
     let mut next_probe = sys::now();
     print(ALERT_GREETING)?;
     loop {
         let connection = watcher.admin.as_ref().map(AsFd::as_fd);
-        let sources = [Some(stdin.as_fd()), connection, watcher.sessions.source(), watcher.admission.source()];
+        let sources = [Some(stdin.as_fd()), connection, watcher.sessions.source(), watcher.disk.source()];
         let sources: Vec<_> = sources.into_iter().flatten().collect();
         let ready = watcher.wait(&sources, next_probe);
+        let is_only_the_disk =
+            watcher.disk.source().is_some() && ready.iter().position(|&is| is) == Some(ready.len() - 1);
+        watcher.disk.take_answer(Time::ZERO);
+        if is_only_the_disk && last_printed.is_some_and(|last| last.disk == watcher.disk.verdict()) {
+            continue;
+        }
+        let was_connected = watcher.admin.is_some();
         let mut ask = None;
         if ready[0] {
             let input = stdin.fill_buf().unwrap_or_default();
@@ -98,11 +123,17 @@ pub fn run(config: &Config) -> Result<()> {
         } else if watcher.process.is_some_and(procfs::is_exiting) {
             watcher.admin = None;
         }
-        let server = watcher.probe().unwrap_or_else(|error| {
+        if let Some(server) = &watcher.server {
+            watcher.disk.look_when_due(server);
+        }
+        let server = watcher.probe(was_connected).unwrap_or_else(|error| {
             watcher.report_once(format!("{error:#}"));
             Server { state: ServerState::Silent, ..Server::default() }
         });
+        watcher.disk.take_answer(Time::ZERO);
         let server = Server {
+            disk: watcher.disk.verdict(),
+            software: watcher.process.filter(|_| server.state.answers()).and_then(|pid| watcher.software.update(pid)),
             unknown_sessions: watcher.sessions.update(server, watcher.process),
             admission: watcher.admission.update(server.state),
             ..server
@@ -113,6 +144,9 @@ pub fn run(config: &Config) -> Result<()> {
             last_printed = Some(server);
         }
         watcher.snapshot_logs(server.state);
+        if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref()) {
+            watcher.recovery.update(server, process, local);
+        }
         next_probe = next_probe.min(watcher.look_further(server.state));
     }
 }
@@ -120,26 +154,31 @@ pub fn run(config: &Config) -> Result<()> {
 impl Watcher<'_> {
     /// Also ends when a large master begins to die.
     fn wait(&self, sources: &[BorrowedFd], deadline: Time) -> Vec<bool> {
-        let is_large = |&pid: &Pid| procfs::anonymous_bytes(pid) >= Some(LARGE_BYTES);
-        let Some(master) = self.master_answer().and(self.process).filter(is_large) else {
+        let is_large = |memory: &&procfs::Memory| memory.resident() >= LARGE_PAGES;
+        let Some(master) = self.master_answer().and(self.memory.as_ref()).filter(is_large) else {
             return sys::wait_readable(sources, deadline);
         };
         loop {
             let ready = sys::wait_readable(sources, deadline.min(sys::now() + DEATH_CHECK_PERIOD));
-            if ready.contains(&true) || sys::now() >= deadline || procfs::is_exiting(master) {
+            if ready.contains(&true) || sys::now() >= deadline || master.resident() == 0 {
                 return ready;
             }
         }
     }
 
-    fn probe(&mut self) -> Result<Server> {
+    /// The server, unless its disk would hold this process up.
+    fn with_disk(&mut self) -> Option<&MetadataServer> {
+        self.server.as_ref().filter(|server| self.disk.answers_within(DISK_ANSWER_TIME, server))
+    }
+
+    fn probe(&mut self, was_connected: bool) -> Result<Server> {
         let status = match self.admin.as_ref().map(|admin| ask_status(admin, self.process)) {
             Some(Ok(status)) => status,
             Some(Err(error)) if error.kind() == ErrorKind::TimedOut => {
                 self.admin = None;
                 return Ok(self.unanswered(ServerState::Silent));
             }
-            _ => match self.reconnect()? {
+            _ => match self.reconnect(was_connected)? {
                 Ok(status) => status,
                 Err(state) => return Ok(self.unanswered(state)),
             },
@@ -150,13 +189,14 @@ impl Watcher<'_> {
         let on_disk = version == 0;
         let version = if on_disk { self.version_on_disk()? } else { Some(version) };
         self.query = self.query.take().filter(|_| on_disk);
+        self.last_on_disk = version.filter(|_| on_disk);
         self.last_error.clear();
         Ok(Server {
             state,
             version,
             on_disk,
             new: version == Some(NEW_FILESYSTEM),
-            loading: self.server.as_ref().and_then(|server| progress::download(&server.data_path, status)),
+            loading: on_disk.then(|| progress::download(&self.with_disk()?.data_path, status)).flatten(),
             busy: self.query.as_mut().is_some_and(|(_, query)| query.is_reading()),
             ..Server::default()
         })
@@ -176,8 +216,10 @@ impl Watcher<'_> {
             (None, Some(answer)) => self.logged_version(answer).max(Some(answer.version)),
             (None, None) => None,
         };
-        if let Some((pid, server)) = self.process.zip(self.server.as_ref()) {
-            self.silence.look(pid, &server.data_path, self.answer);
+        if let Some(pid) = self.process
+            && let Some(folder) = self.with_disk().map(|server| server.data_path.clone())
+        {
+            self.silence.look(pid, &folder, self.answer);
         }
         Server { state, version, loading: self.silence.loading(), busy: self.silence.is_busy(), ..Server::default() }
     }
@@ -187,30 +229,39 @@ impl Watcher<'_> {
     }
 
     fn logged_version(&mut self, answer: Status) -> Option<u64> {
-        let folder = &self.server.as_ref()?.data_path;
+        let server = self.server.as_ref()?;
+        let folder = &server.data_path;
         // What a hanging disk has held up is out of date. While it still hangs, there is no point in waiting again.
         self.log_reader.result_by(Time::ZERO);
         if self.log_reader.source().is_some() {
             return None;
         }
-        // A full disk may lack the last changes. A few dumps with no change between them leave no log.
-        let read = || changelog::version(folder).ok().filter(|_| !disk::is_full(folder));
-        self.log_reader.start(|| Some(read()?.unwrap_or(answer.version))).ok()?;
+        let read = || {
+            // A few dumps with no change between them leave no log.
+            let logged = changelog::version(folder).ok().filter(|_| server.keeps_its_log())?.unwrap_or(answer.version);
+            Some(logged.min(final_version::recorded(folder).unwrap_or(u64::MAX)))
+        };
+        self.log_reader.start(read).ok()?;
         self.log_reader.result_by(sys::now() + LOG_WAIT)?
     }
 
     /// Starts what must not hold up the answer about the server's health. Returns when more of that is due.
     fn look_further(&mut self, state: ServerState) -> Time {
-        match (state, &self.server) {
-            (ServerState::Master, Some(server)) => self.admission.look_when_due(server),
-            (ServerState::Shadow, Some(server)) => self.sessions.look_when_due(server),
+        match (state, &self.server, &self.admin) {
+            (ServerState::Master, _, Some(admin)) => {
+                self.admission.look_when_due(admin, self.process).unwrap_or_else(|_| {
+                    self.admin = None;
+                    Time::ZERO
+                })
+            }
+            (ServerState::Shadow, Some(server), _) => self.sessions.look_when_due(server),
             _ => Time::NEVER,
         }
     }
 
     /// A server that follows no master may have its logs replaced by the next one that it reaches.
     fn snapshot_logs(&mut self, state: ServerState) {
-        let Some(server) = &self.server else { return };
+        let Some(server) = self.server.as_ref().filter(|_| self.disk.verdict() != Some(Disk::Gone)) else { return };
         let seen = Some((state, self.answer));
         let loaded = self.answer.map_or(0, |answer| answer.version);
         let version = match state {
@@ -222,44 +273,64 @@ impl Watcher<'_> {
                 return;
             }
         };
-        if self.snapshot_of == seen {
+        self.snapshots.result_by(Time::ZERO);
+        if self.snapshot_of == seen || self.snapshots.source().is_some() {
             return;
         }
-        match LogSnapshots::try_lock(&server.data_path).and_then(|snapshots| snapshots.take(version)) {
-            Ok(()) => {}
-            Err(error) if error.kind() == ErrorKind::WouldBlock => return,
-            Err(error) => {
-                say(format_args!("cannot keep hold of the change logs in {}: {error}", server.data_path.display()))
+        let folder = &server.data_path;
+        let take = || {
+            if let Err(error) = LogSnapshots::lock(folder).and_then(|snapshots| snapshots.take(version)) {
+                say(format_args!("cannot keep hold of the change logs in {}: {error}", folder.display()));
             }
+        };
+        if self.snapshots.start(take).is_ok() {
+            self.snapshot_of = seen;
         }
-        self.snapshot_of = seen;
     }
 
     /// The inner error tells a dead server from a silent one.
-    fn reconnect(&mut self) -> Result<Result<Status, ServerState>> {
+    fn reconnect(&mut self, was_connected: bool) -> Result<Result<Status, ServerState>> {
         self.admin = None;
+        // A failover waits for this, so it needs no file. A shadow may have been replaced by a master already.
+        if was_connected && self.master_answer().is_some() && self.process.is_some_and(procfs::is_dying) {
+            return Ok(Err(self.note_death()));
+        }
         // A new server may have a new configuration.
-        let server = self.server.insert(MetadataServer::new(self.config)?);
-        let Some(process) = server.living_process()? else { return Ok(Err(self.note_death())) };
+        let address = self.server.insert(MetadataServer::new(self.config)?).address();
+        let Some(process) = self.living_process()? else { return Ok(Err(self.note_death())) };
         self.crash = None;
         if self.process.replace(process) != Some(process) {
             self.answer = None;
             self.silence = Silence::default();
+            self.last_on_disk = None;
+            self.memory = procfs::Memory::open(process);
         }
-        if let Ok(admin) = Admin::connect(server.address()?, CONNECT_TIME)
+        if let Ok(admin) = Admin::connect(address?, CONNECT_TIME)
             && let Ok(status) = ask_status(&admin, self.process)
         {
             self.admin = Some(admin);
             return Ok(Ok(status));
         }
         let deadline: Time = sys::now() + EXIT_WAIT;
-        while server.living_process()?.is_some() {
+        while self.living_process()?.is_some() {
             if sys::now() >= deadline {
                 return Ok(Err(ServerState::Silent));
             }
             std::thread::sleep(EXIT_WAIT / 20);
         }
         Ok(Err(self.note_death()))
+    }
+
+    fn living_process(&mut self) -> Result<Option<Pid>> {
+        // The id 0 is that of any server in another PID namespace.
+        let known = self.process.filter(|&pid| !procfs::is_dying(pid));
+        if known.is_some_and(|pid| pid.as_raw() != 0) {
+            return Ok(known);
+        }
+        match self.with_disk() {
+            Some(server) => server.living_process(),
+            None => Ok(known.or_else(|| self.server.as_ref()?.process_by_name().filter(|&pid| !procfs::is_dying(pid)))),
+        }
     }
 
     fn note_death(&mut self) -> ServerState {
@@ -272,7 +343,8 @@ impl Watcher<'_> {
 
     /// `None` while it is being worked out.
     fn version_on_disk(&mut self) -> Result<Option<u64>> {
-        let Some(server) = &self.server else { return Ok(None) };
+        let has_disk = self.with_disk().is_some();
+        let Some(server) = self.server.as_ref().filter(|_| has_disk) else { return Ok(self.last_on_disk) };
         let files = disk::fingerprint(&server.data_path);
         if self.query.is_none() && self.on_disk.is_none_or(|(known, _)| known != files) {
             self.query = Some((files, server.query_disk()?));

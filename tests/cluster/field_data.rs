@@ -5,7 +5,7 @@ use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::lan;
-use crate::rig::{pause, run, sandbox, stand_in, upstream, wait_for, wait_until};
+use crate::rig::{metadata, pause, run, sandbox, stand_in, upstream, wait_for, wait_until};
 use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -29,6 +29,8 @@ crate::tests! {
     a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: Both,
     quick_stop_outwaits_a_slow_server: Both,
     quick_stop_falls_back_on_the_change_log_or_fails: StandIn,
+    changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed: StandIn,
+    a_crashed_master_whose_last_dumps_failed_keeps_its_changes_but_does_not_replay_them: Real,
     watch_gives_the_version_of_a_silent_master: Both,
 }
 
@@ -395,11 +397,7 @@ fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
 }
 
 fn use_a_small_disk(cluster: &mut Cluster) {
-    let metadata = cluster[0].read("data/metadata.sfs");
-    sandbox::mount_tmpfs(&cluster[0].data(""), "size=256k");
-    fs::write(cluster[0].data("metadata.sfs"), metadata).unwrap();
-    // If the real server can't write this copy either, it writes one to this machine's root folder.
-    std::os::unix::fs::symlink("../emergency", cluster[0].data("metadata.sfs.emergency")).unwrap();
+    crate::field_disk::move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=256k"));
 }
 
 fn fill_the_disk(host: &Host) {
@@ -457,6 +455,44 @@ fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
     let output = host.tool("leil-uraft-helper", "quick-stop").output().unwrap();
     assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]));
     assert!(String::from_utf8_lossy(&output.stderr).contains("final version is unknown"));
+}
+
+fn changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed(server: Server) {
+    let (cluster, old) = Cluster::running(server);
+    write(&cluster);
+    let last = version(&cluster[old]);
+    for fault in [stand_in::LAST_CHANGE, stand_in::slow::EXIT] {
+        cluster[old].fault(fault, true);
+    }
+    cluster[old].expect_ctl("switchover", 0, "is master");
+    cluster[old].unplug();
+    cluster[old].fault(stand_in::slow::EXIT, false);
+    cluster[old].await_log("logged after it had stopped serving");
+    assert_eq!(stand_in::version_on_disk(&cluster[old].data("")), last);
+    assert_eq!(changes_in(&kept_files(&cluster[old]).concat()), [format!("{last}: 17|LAST()")]);
+}
+
+fn a_crashed_master_whose_last_dumps_failed_keeps_its_changes_but_does_not_replay_them(server: Server) {
+    let cluster = by_hand(2, server, |_| {});
+    let host = &cluster[0];
+    let first_dump = fs::read(host.data("metadata.sfs")).unwrap();
+    for _ in 0..2 {
+        write(&cluster);
+        metadata::dump(host);
+    }
+    await_following(&cluster[1], host);
+    cluster[1].unplug();
+    write(&cluster);
+    let last = version(host);
+    fail_over(&cluster);
+    kill_server(host);
+    // A dump that fails has moved the logs down all the same.
+    fs::write(host.data("metadata.sfs"), first_dump).unwrap();
+    host.start_server();
+    assert_eq!(helper(host, "metadata-version").0, last.to_string());
+    host.plug();
+    wait_until("the download", || version(host) > 0);
+    assert!(version(host) <= version(&cluster[1]) && version(&cluster[1]) < last);
 }
 
 fn watch_gives_the_version_of_a_silent_master(server: Server) {

@@ -12,6 +12,7 @@ mod crashes;
 mod failover;
 mod fencing;
 mod field_data;
+mod field_disk;
 mod field_freshness;
 mod field_helpers;
 mod field_holders;
@@ -87,6 +88,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         field_holders::TESTS,
         field_servers::TESTS,
         field_data::TESTS,
+        field_disk::TESTS,
         field_network::TESTS,
         field_helpers::TESTS,
         field_stalls::TESTS,

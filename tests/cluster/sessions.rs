@@ -102,7 +102,7 @@ fn watch_counts_the_mounts_that_a_shadow_does_not_know(server: Server) {
         later.push(Holder::new(&cluster));
         let before = format!("unknown-sessions={}", count - 1);
         let line = wait_for("another count", || Some(watch.ask()).filter(|line| !line.contains(&before)));
-        assert!(line.ends_with(&format!("unknown-sessions={count}")), "{line}");
+        assert!(line.split(' ').any(|word| word == format!("unknown-sessions={count}")), "{line}");
     }
     cluster[0].signal_server(Signal::SIGKILL);
     watch.await_words("role=disconnected unknown-sessions=3");

@@ -1,13 +1,14 @@
 //! Servers that are as slow as those of large filesystems.
 
 use crate::failover::GENTLY;
+use crate::field_disk;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
 use crate::rig::mount::Mount;
 use crate::rig::stand_in::{self, slow};
 use crate::rig::watch::Watch;
-use crate::rig::{metadata, number_from_environment, pause, run, upstream, wait_for, wait_until};
+use crate::rig::{metadata, number_from_environment, pause, run, sandbox, upstream, wait_for, wait_until};
 use leil_uraft::helper::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -20,8 +21,10 @@ crate::tests! {
     a_switchover_does_not_wait_for_the_old_process: StandIn,
     a_switchover_does_not_wait_for_another_shadow: Both,
     a_switchover_neither_waits_for_a_dump_nor_cuts_it_short: Real,
+    a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump: Both,
     a_switchover_delivers_a_change_that_the_stopping_server_makes: StandIn,
     a_switchover_succeeds_during_a_long_task: Real,
+    a_switchover_succeeds_during_a_long_task_on_a_full_disk: Real,
     a_crash_during_a_dump_is_followed_by_a_restart: Real,
     promote_and_quick_stop_wait_out_a_stall: StandIn,
     a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is: StandIn,
@@ -79,7 +82,21 @@ fn a_switchover_delivers_a_change_that_the_stopping_server_makes(server: Server)
 }
 
 fn a_switchover_succeeds_during_a_long_task(_: Server) {
-    let mut cluster = with_large_filesystem(3);
+    switch_over_during_a_long_task(with_large_filesystem(3), |_, _| {});
+}
+
+fn a_switchover_succeeds_during_a_long_task_on_a_full_disk(_: Server) {
+    let cluster = with_large_filesystem(3);
+    for host in &cluster.hosts {
+        field_disk::move_to(host, |folder| sandbox::mount_tmpfs(folder, "size=150m"));
+    }
+    switch_over_during_a_long_task(cluster, |host, is_full| match is_full {
+        true => field_disk::fill(host, 0),
+        false => fs::remove_file(host.data("filler")).unwrap(),
+    });
+}
+
+fn switch_over_during_a_long_task(mut cluster: Cluster, set_fault: fn(&Host, bool)) {
     let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
     let mount = Mount::new(&cluster);
     let version = || cluster.ask_master(GENTLY * 1000).map(|status| status.version);
@@ -88,7 +105,9 @@ fn a_switchover_succeeds_during_a_long_task(_: Server) {
     task.args(["settrashtime", "-r", "5"]).arg(mount.run(|root| root.to_owned()));
     let mut task = task.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     wait_until("the task to begin", || version() > before.map(|version| version + 1000));
-    cluster[old].expect_ctl("switchover", 0, "is master");
+    set_fault(&cluster[old], true);
+    cluster[old].expect_ctl("switchover --skip-refresh", 0, "is master");
+    set_fault(&cluster[old], false);
     assert_ne!(cluster.await_settled(), old);
     assert!(!cluster[old].log().contains("new master lacks"));
     task.kill().and_then(|()| task.wait()).unwrap();
@@ -126,6 +145,27 @@ fn a_switchover_neither_waits_for_a_dump_nor_cuts_it_short(_: Server) {
     client.await_progress();
     assert_eq!(client.stop(), 0);
     expect_a_whole_dump(&cluster, old, child);
+}
+
+/// The verb is told of an address that is on no interface, as a cloud's is.
+fn a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump(server: Server) {
+    let mut cluster = if server == Server::Real { with_large_filesystem(3) } else { Cluster::new(3, server) };
+    for host in &mut cluster.hosts {
+        host.use_helper(
+            r#"quick-stop) LEIL_URAFT_SETTINGS=$(echo "$LEIL_URAFT_SETTINGS" | sed '/^URAFT_FLOATING_IP=/s/.$/1/')
+               "$ours" is-floating-ip-alive >/dev/null && exit 1 ;;"#,
+        );
+    }
+    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let client = Client::start(&cluster, GENTLY);
+    let child = (server == Server::Real).then(|| hold_up_a_dump(&cluster[old]));
+    cluster[old].fault(slow::EXIT, true);
+    cluster[old].expect_ctl("switchover", 0, "is master");
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+    if let Some(child) = child {
+        expect_a_whole_dump(&cluster, old, child);
+    }
 }
 
 fn a_crash_during_a_dump_is_followed_by_a_restart(_: Server) {
@@ -196,7 +236,7 @@ fn watch_tells_work_from_a_standstill(server: Server) {
     host.start_server();
     host.fault(slow::LONG_LOGS, true);
     let mut watch = Watch::start(host);
-    assert_eq!(watch.await_words("busy"), "alive role=disconnected on-disk busy");
+    assert_eq!(watch.await_words("busy software=4.7.0"), "alive role=disconnected on-disk busy software=4.7.0");
     host.fault(slow::LONG_LOGS, false);
     assert!(!watch.await_words("version=1").contains("busy"));
 

@@ -80,6 +80,11 @@ impl Site {
         let daemon = node.sh("cat /proc/$(systemctl show -p MainPID --value leil-uraft)/status");
         assert!(daemon.contains("CapEff:\t0000000000003000") && !daemon.contains("Uid:\t0"), "{daemon}");
         node.sh("leil-uraftctl doctor");
+        // Both come from `watch`, inside the sandbox.
+        wait_until("each server's release, and no word against a disk", || {
+            let status: Snapshot = serde_json::from_str(&node.sh("leil-uraftctl status --json")).unwrap();
+            status.nodes.iter().all(|node| node.server_software.is_some() && node.degraded.is_empty())
+        });
     }
 
     fn planned_changes(&mut self) {

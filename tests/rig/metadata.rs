@@ -37,16 +37,19 @@ pub fn dump(host: &Host) {
     wait_until("the dump", || admin.read_frame().unwrap().0 == stand_in::DUMP + 1);
 }
 
+pub fn dumped_version(host: &Host) -> Option<u64> {
+    stand_in::read_version(host.data("metadata.sfs"))
+}
+
 /// A backup of what that host's server has loaded, outside any data folder, and its version.
 pub fn back_up(cluster: &Cluster, host: usize) -> (PathBuf, u64) {
     dump(&cluster[host]);
-    let dumped = fs::read(cluster[host].data("metadata.sfs")).unwrap();
-    let version = match cluster.server {
-        Server::Real => u64::from_be_bytes(*dumped[12..].first_chunk().unwrap()),
-        Server::StandIn => String::from_utf8_lossy(&dumped).parse().unwrap(),
-    };
+    let version = dumped_version(&cluster[host]).unwrap();
     let backup = sandbox::folder().join(format!("backup-{host}-{version}.sfs"));
-    if cluster.server == Server::Real { fs::write(&backup, dumped) } else { write(&backup, ROOT, version) }.unwrap();
+    match cluster.server {
+        Server::Real => _ = fs::copy(cluster[host].data("metadata.sfs"), &backup).unwrap(),
+        Server::StandIn => write(&backup, ROOT, version).unwrap(),
+    }
     (backup, version)
 }
 

@@ -30,8 +30,10 @@ pub const SLOW_PROMOTE: &str = "fault-slow-promote";
 pub const SLOW_STOP: &str = "fault-slow-stop";
 /// A quick stop leaves no version in the lock file.
 pub const NO_FINAL_VERSION: &str = "fault-no-final-version";
-/// A quick stop makes one more change, which it logs and sends to nobody.
+/// A quick stop makes one more change, which it logs and sends to no shadow.
 pub const LATE_CHANGE: &str = "fault-late-change";
+/// It logs one more just before it exits.
+pub const LAST_CHANGE: &str = "fault-last-change";
 pub const STALLED: &str = "fault-stalled";
 /// Not a fault: the server makes this file when it is asked to become master.
 pub const ASKED_TO_PROMOTE: &str = "asked-to-promote";
@@ -78,8 +80,9 @@ impl State {
     }
 
     /// Waits for each peer to hang up, or to time out.
-    fn end_sessions(&mut self) {
+    fn end_sessions(&mut self, late_change: &[u8]) {
         self.broadcast(&frame(END_SESSION, &[&[0; 4]]));
+        self.metaloggers.retain_mut(|peer| peer.write_all(late_change).is_ok());
         for mut peer in self.metaloggers.drain(..).chain(self.shadows.drain(..)) {
             let _ = peer.set_nonblocking(false).and(peer.set_read_timeout(Some(Duration::from_secs(10))));
             let _ = peer.read(&mut [0]);
@@ -125,6 +128,7 @@ pub fn change_line(body: &[u8]) -> String {
 
 struct Server {
     folder: PathBuf,
+    host: String,
     password: String,
     master_host: IpAddr,
     state: Mutex<State>,
@@ -140,6 +144,9 @@ pub fn run_if_named() {
         slow::read_logs(folder);
         println!("{}", recoverable_version(folder).expect("a change log is cut short"));
         std::process::exit(0);
+    } else if arguments[0].ends_with("sfsmaster") && arguments[1] == "-v" {
+        println!("Version: 4.7.0-dev");
+        std::process::exit(0);
     } else if arguments[0].ends_with("sfsmaster") {
         let config = MasterConfig::new(PathBuf::new(), fs::read_to_string(after("-c")).unwrap());
         let has = |option: &str| arguments.iter().any(|word| word == option);
@@ -148,7 +155,7 @@ pub fn run_if_named() {
 }
 
 /// It writes only the number, but also loads a backup in the real format.
-fn read_version(file: PathBuf) -> Option<u64> {
+pub fn read_version(file: PathBuf) -> Option<u64> {
     let bytes = fs::read(file).ok()?;
     match bytes.strip_prefix(b"SFSM 2.9") {
         Some(header) => Some(u64::from_be_bytes(*header.get(4..)?.first_chunk()?)),
@@ -182,6 +189,10 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
         std::process::exit(if started.read_exact(&mut [0]).is_ok() { 0 } else { 2 });
     }
     nix::unistd::setsid().unwrap();
+    // From here on the folder is found as the real server finds it, also after it has been renamed.
+    let host = folder.parent().and_then(Path::file_name).unwrap_or_default().display().to_string();
+    std::env::set_current_dir(&folder).unwrap();
+    let folder = PathBuf::from(".");
     let mut signals = signal_hook::iterator::Signals::new([libc::SIGTERM, libc::SIGHUP]).unwrap();
     let lock = File::create(folder.join(".sfsmaster.lock")).unwrap();
     let whole = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
@@ -210,6 +221,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
             ..State::default()
         }),
         folder,
+        host,
     });
     if recovers {
         server.dump(&mut server.state.lock().unwrap()).unwrap();
@@ -340,7 +352,7 @@ impl Server {
     }
 
     fn make_change(&self, state: &mut State, operation: &str) {
-        let host = self.folder.parent().and_then(Path::file_name).unwrap_or_default().display();
+        let host = &self.host;
         let change = format!("{}: {}|{operation}({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
         self.apply(state, change.clone());
         state.broadcast(&change_frame(&change));
@@ -442,11 +454,13 @@ impl Server {
                 QUICK_STOP if logged_in && state.shadows.is_empty() => vec![1],
                 QUICK_STOP if logged_in => {
                     self.wait_out(SLOW_STOP);
+                    let mut late = Vec::new();
                     if self.has(LATE_CHANGE) {
                         let change = format!("{}: 17|LATE()\n", state.version);
+                        late = change_frame(&change);
                         self.apply(&mut state, change);
                     }
-                    state.end_sessions();
+                    state.end_sessions(&late);
                     vec![0]
                 }
                 DUMP if logged_in => vec![u8::from(self.dump(&mut state).is_err())],
@@ -469,6 +483,10 @@ impl Server {
             let sent = client.write_all(&[header.as_flattened(), &reply].concat());
             if kind == QUICK_STOP && reply == [0] {
                 self.wait_out(slow::EXIT);
+                if self.has(LAST_CHANGE) {
+                    let change = format!("{}: 17|LAST()\n", state.version);
+                    self.apply(&mut state, change);
+                }
                 if !self.has(NO_FINAL_VERSION) {
                     let _ =
                         fs::write(self.folder.join("metadata.sfs.lock"), format!("quick_stop: {}\n", state.version));

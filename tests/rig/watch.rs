@@ -3,7 +3,7 @@
 use super::host::Host;
 use super::wait_for;
 use std::io::{BufRead, BufReader, Lines, Write};
-use std::process::{Child, ChildStdout, Stdio};
+use std::process::{Child, ChildStdout, Command, Stdio};
 
 pub struct Watch {
     child: Child,
@@ -12,7 +12,10 @@ pub struct Watch {
 
 impl Watch {
     pub fn start(host: &Host) -> Watch {
-        let mut command = host.tool("leil-uraft-helper", "watch");
+        Watch::run(host, &mut host.tool("leil-uraft-helper", "watch"))
+    }
+
+    pub fn run(host: &Host, command: &mut Command) -> Watch {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(host.log_file()).spawn().unwrap();
         Watch { lines: BufReader::new(child.stdout.take().unwrap()).lines(), child }
     }
@@ -21,6 +24,10 @@ impl Watch {
     pub fn ask(&mut self) -> String {
         self.child.stdin.as_mut().unwrap().write_all(b"1\n").unwrap();
         self.lines.find_map(|line| Some(line.unwrap().strip_suffix(" ask=1")?.to_owned())).expect("an answer")
+    }
+
+    pub fn await_unasked(&mut self, word: &str) {
+        self.lines.find(|line| line.as_ref().unwrap().split(' ').any(|said| said == word)).expect("a line").unwrap();
     }
 
     /// The first answer that has each of `words`.

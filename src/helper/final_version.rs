@@ -1,0 +1,108 @@
+//! Holding a stopped master's disk to the version that `quick-stop` has told.
+//!
+//! The server may log a few more changes before it exits. No client was told of them and no shadow has them, so a
+//! later promotion from this disk would fork the history unseen.
+
+use super::archive;
+use super::changelog::{self, Change, Lines, NAMES};
+use super::disk::{DRAFT, METADATA, STOP_NOTE};
+use super::lost_changes;
+use super::output::say;
+use serde::{Deserialize, Serialize};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+const FILE: &str = ".leil-uraft-final";
+
+/// An inode, and when it was made.
+type Identity = Option<(u64, Option<SystemTime>)>;
+
+/// A server that someone else starts can't make changes without first replacing the metadata or the note of the stop.
+/// The record then no longer counts.
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    note: Identity,
+    /// The dump that is under way, and the last one.
+    dumps: [Identity; 2],
+}
+
+fn identity(folder: &Path, name: &str) -> Identity {
+    fs::metadata(folder.join(name)).ok().map(|file| (file.ino(), file.created().ok()))
+}
+
+/// Not synced, since there is no master meanwhile. Nor are the changes that it is about.
+pub fn record(folder: &Path, version: u64) -> io::Result<()> {
+    let dumps = [DRAFT, METADATA].map(|name| identity(folder, name));
+    fs::write(folder.join(FILE), serde_json::to_vec(&Record { version, note: identity(folder, STOP_NOTE), dumps })?)
+}
+
+pub fn recorded(folder: &Path) -> Option<u64> {
+    let record: Record = serde_json::from_slice(&fs::read(folder.join(FILE)).ok()?).ok()?;
+    let is_current = record.note == identity(folder, STOP_NOTE) && record.dumps.contains(&identity(folder, METADATA));
+    is_current.then_some(record.version)
+}
+
+/// Call only while no server runs.
+pub fn enforce(folder: &Path) -> io::Result<()> {
+    if let Some(version) = recorded(folder)
+        && changelog::last_number(&folder.join(NAMES[0]))? >= Some(version)
+    {
+        cut_log(folder, version)?;
+    }
+    if folder.join(FILE).exists() { fs::remove_file(folder.join(FILE)) } else { Ok(()) }
+}
+
+fn cut_log(folder: &Path, version: u64) -> io::Result<()> {
+    let log = File::options().read(true).write(true).open(folder.join(NAMES[0]))?;
+    let mut lines = Lines::new(log.try_clone()?, u64::MAX)?;
+    let whole = lines.position();
+    let mut length = whole;
+    let mut late = Vec::new();
+    while let Some(change) = lines.previous()?.and_then(Change::parse).filter(|change| change.number >= version) {
+        length = lines.position();
+        if whole - length < archive::MAX_BYTES as u64 {
+            late.push(change);
+        }
+    }
+    let Some(last) = late.first() else { return Ok(()) };
+    let heading = format!("# Logged after the master had stopped at version {version}. No client was told of these.\n");
+    let text: Vec<u8> = heading.bytes().chain(late.iter().rev().flat_map(|change| change.line.clone())).collect();
+    let place = match archive::keep(folder, &format!("{version}{}", lost_changes::name_ending(last)), &text) {
+        Ok(path) => format!("they are saved in {}", path.display()),
+        Err(error) => format!("they could not be saved: {error}"),
+    };
+    log.set_len(length).and_then(|()| log.sync_all())?;
+    say(format_args!("dropped the changes that the server logged after it had stopped serving clients; {place}"));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LOG: &str = "5: A\n6: B\n7: C\n";
+
+    /// The log after a stop at version 6, `meanwhile`, and the next start.
+    fn log_after(meanwhile: fn(&Path) -> io::Result<()>) -> String {
+        let folder = tempfile::tempdir().unwrap();
+        let folder = folder.path();
+        for name in [METADATA, DRAFT, STOP_NOTE, "other", NAMES[0]] {
+            fs::write(folder.join(name), LOG).unwrap();
+        }
+        record(folder, 6).and_then(|()| meanwhile(folder)).and_then(|()| enforce(folder)).unwrap();
+        assert_eq!(recorded(folder), None);
+        fs::read_to_string(folder.join(NAMES[0])).unwrap()
+    }
+
+    #[test]
+    fn the_log_is_cut_unless_another_server_may_have_run() {
+        assert_eq!(log_after(|_| Ok(())), "5: A\n");
+        assert_eq!(log_after(|folder| fs::rename(folder.join(DRAFT), folder.join(METADATA))), "5: A\n");
+        assert_eq!(log_after(|folder| fs::rename(folder.join("other"), folder.join(METADATA))), LOG);
+        assert_eq!(log_after(|folder| fs::rename(folder.join("other"), folder.join(STOP_NOTE))), LOG);
+    }
+}

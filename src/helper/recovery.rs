@@ -1,0 +1,59 @@
+//! What a server needs once its disk can be written again.
+//!
+//! Its logs may have a gap, across which nothing could be loaded until its next dump. And a shadow never repeats a
+//! download that it could not write.
+
+use super::output::say;
+use super::server::MetadataServer;
+use super::worker::Worker;
+use crate::node::{Disk, Server, ServerState};
+use crate::sys;
+use crate::time::{Time, ms};
+use anyhow::{Context, Result};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::time::Duration;
+
+/// A disk that keeps filling must not keep a large server forking.
+const SHORTEST_GAP: Duration = ms(60_000);
+
+#[derive(Default)]
+pub struct Recovery {
+    /// The process that has run on a disk that it could not write.
+    affected: Option<Pid>,
+    last_at: Option<Time>,
+    worker: Worker<()>,
+}
+
+impl Recovery {
+    pub fn update(&mut self, seen: Server, process: Pid, server: &MetadataServer) {
+        self.worker.result_by(Time::ZERO);
+        // With nothing loaded and no master, it writes nothing.
+        if !seen.state.answers() || (seen.on_disk && seen.state != ServerState::Shadow) {
+            return;
+        }
+        let is_due = self.worker.source().is_none() && !sys::now().is_within(SHORTEST_GAP, self.last_at);
+        match seen.disk {
+            Some(Disk::Full | Disk::ReadOnly) => self.affected = Some(process),
+            None | Some(Disk::Low) if self.affected == Some(process) && is_due => {
+                self.affected = None;
+                self.last_at = Some(sys::now());
+                let recover = || if seen.on_disk { stop(process) } else { dump(server) };
+                let _ = self.worker.start(|| recover().unwrap_or_else(|error| say(format_args!("{error:#}"))));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// The daemon starts it again.
+fn stop(shadow: Pid) -> Result<()> {
+    anyhow::ensure!(shadow.as_raw() != 0, "the data disk works again; restart the server to repeat its download");
+    say("the data disk works again; stopping the shadow, which has nothing loaded, so that it repeats its download");
+    kill(shadow, Signal::SIGTERM).context("cannot stop the shadow")
+}
+
+fn dump(server: &MetadataServer) -> Result<()> {
+    say("the data disk works again; having the server write its metadata, since its change logs may have a gap");
+    server.log_in()?.start_dump().context("cannot have the server write its metadata")
+}
