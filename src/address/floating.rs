@@ -1,5 +1,6 @@
 //! A floating IP whose name has resolved.
 
+use super::interfaces::subnet;
 use crate::config::Floating;
 use std::net::IpAddr;
 
@@ -18,5 +19,9 @@ pub struct FloatingIp {
 impl FloatingIp {
     pub fn new(floating: &Floating, ip: IpAddr) -> FloatingIp {
         FloatingIp { ip, prefix: floating.prefix, interface: floating.interface.clone() }
+    }
+
+    pub fn covers(&self, ip: IpAddr) -> bool {
+        subnet(ip, self.prefix) == subnet(self.ip, self.prefix)
     }
 }

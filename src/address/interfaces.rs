@@ -2,6 +2,7 @@
 
 use super::floating::LEASED_LIFETIME_SECONDS;
 use super::netlink::{Netlink, attribute, attributes};
+use super::prober::Mac;
 use super::secondaries;
 use netlink_packet_core::{Emitable, NLM_F_DUMP};
 use netlink_packet_route::address::{AddressHeader, AddressHeaderFlags, AddressMessage};
@@ -11,6 +12,7 @@ use std::io;
 use std::net::IpAddr;
 
 const IFA_RT_PRIORITY: u16 = 9;
+const INFINIBAND_ADDRESS_LENGTH: usize = 20;
 
 #[derive(Clone, Debug)]
 pub struct Link {
@@ -18,9 +20,29 @@ pub struct Link {
     pub index: u32,
     pub has_carrier: bool,
     /// `None` where there are no neighbours to tell, as on `lo` or a tunnel.
-    pub ethernet: Option<[u8; 6]>,
+    pub hardware: Option<Hardware>,
     alternative_names: Vec<String>,
     pub(super) promotes_secondaries: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Hardware {
+    /// An `ARPHRD_` number, which for the supported kinds is also ARP's own.
+    pub(super) kind: u16,
+    pub(super) address: Vec<u8>,
+    pub(super) broadcast: Vec<u8>,
+}
+
+impl Hardware {
+    /// `None` unless this is Ethernet.
+    pub fn mac(&self) -> Option<Mac> {
+        self.address[..].try_into().ok().filter(|_| self.kind == libc::ARPHRD_ETHER).map(Mac)
+    }
+
+    /// An address can be announced on it.
+    pub fn is_supported(&self) -> bool {
+        self.mac().is_some() || (self.kind, self.address.len()) == (libc::ARPHRD_INFINIBAND, INFINIBAND_ADDRESS_LENGTH)
+    }
 }
 
 /// An address as it is on a link. The kernel needs all of this to find it again and leave it as it is.
@@ -91,6 +113,21 @@ impl Interfaces {
         own.filter(|own| own.covers(ip) && is_same_network(own)).max_by_key(|own| (own.link == link, own.prefix))
     }
 
+    /// The host's own addresses on `link`, of the same family as `ip`.
+    pub fn own_on(&self, link: &Link, ip: IpAddr, floating: &[IpAddr]) -> impl Iterator<Item = &Assigned> {
+        let own = self.addresses.iter().filter(move |address| !address.leased && !floating.contains(&address.ip));
+        own.filter(move |own| own.link == link.index && own.ip.is_ipv4() == ip.is_ipv4())
+    }
+
+    /// The one of those that best stands for this host among the neighbours of `ip`.
+    pub fn own_beside(&self, link: &Link, ip: IpAddr, floating: &[IpAddr]) -> Option<&Assigned> {
+        self.own_on(link, ip, floating).min_by_key(|own| (!own.covers(ip), own.scope))
+    }
+
+    pub fn has_mac(&self, mac: Mac) -> bool {
+        self.links.iter().any(|link| link.mac() == Some(mac))
+    }
+
     pub fn has(&self, ip: IpAddr) -> bool {
         self.assigned(ip).next().is_some()
     }
@@ -102,6 +139,10 @@ impl Interfaces {
 }
 
 impl Link {
+    pub fn mac(&self) -> Option<Mac> {
+        self.hardware.as_ref()?.mac()
+    }
+
     fn parse(message: &[u8]) -> Option<Link> {
         let header = LinkHeader::parse(message).ok()?;
         let body = message.get(header.buffer_len()..)?;
@@ -111,7 +152,11 @@ impl Link {
             name: text(attribute(body, libc::IFLA_IFNAME)?),
             index: header.index,
             has_carrier: header.flags.contains(LinkFlags::Up | LinkFlags::LowerUp),
-            ethernet: attribute(body, libc::IFLA_ADDRESS).filter(|_| uses_arp).and_then(|mac| mac.try_into().ok()),
+            hardware: uses_arp.then(|| Hardware {
+                kind: header.link_layer_type.into(),
+                address: attribute(body, libc::IFLA_ADDRESS).unwrap_or_default().to_vec(),
+                broadcast: attribute(body, libc::IFLA_BROADCAST).unwrap_or_default().to_vec(),
+            }),
             alternative_names: attributes(properties, libc::IFLA_ALT_IFNAME).map(text).collect(),
             promotes_secondaries: secondaries::are_promoted(body),
         })
@@ -119,13 +164,10 @@ impl Link {
 }
 
 impl Assigned {
-    fn parse(message: &[u8]) -> Option<Assigned> {
+    pub(super) fn parse(message: &[u8]) -> Option<Assigned> {
         let header = AddressHeader::parse(message).ok()?;
         let body = message.get(header.buffer_len()..)?;
-        let ip_in = |kind| {
-            let bytes = attribute(body, kind)?;
-            <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
-        };
+        let ip_in = |kind| parse_ip(attribute(body, kind)?);
         let number_in = |kind, offset| Some(u32::from_ne_bytes(*attribute(body, kind)?.get(offset..)?.first_chunk()?));
         let ip = ip_in(libc::IFA_LOCAL).or(ip_in(libc::IFA_ADDRESS))?;
         let valid_seconds = number_in(libc::IFA_CACHEINFO, 4);
@@ -146,7 +188,7 @@ impl Assigned {
         subnet(self.peer, self.prefix)
     }
 
-    fn covers(&self, ip: IpAddr) -> bool {
+    pub fn covers(&self, ip: IpAddr) -> bool {
         subnet(ip, self.prefix) == self.subnet()
     }
 
@@ -156,7 +198,11 @@ impl Assigned {
     }
 }
 
-fn subnet(ip: IpAddr, prefix: u8) -> IpAddr {
+pub(super) fn parse_ip(bytes: &[u8]) -> Option<IpAddr> {
+    <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
+}
+
+pub(super) fn subnet(ip: IpAddr, prefix: u8) -> IpAddr {
     match ip {
         IpAddr::V4(ip) => IpAddr::V4((ip.to_bits() & !u32::MAX.unbounded_shr(prefix.into())).into()),
         IpAddr::V6(ip) => IpAddr::V6((ip.to_bits() & !u128::MAX.unbounded_shr(prefix.into())).into()),

@@ -1,18 +1,26 @@
-//! The floating IP on this host: netlink, neighbour announcements and tickles.
+//! The floating IP on this host: netlink, neighbour announcements, probes and tickles.
 
 mod announce;
+mod arp;
 mod assign;
+mod claimants;
 mod connections;
 mod floating;
 mod interfaces;
+mod ndp;
+mod neighbours;
 mod netlink;
+mod prober;
 mod secondaries;
 mod tickle;
 
 pub use announce::Announcer;
 pub use assign::Addresses;
+pub use claimants::Claimants;
 pub use connections::{End, TcpCounters, destroy_connections, list_connections};
 pub use floating::{FloatingIp, LEASED_LIFETIME_SECONDS};
-pub use interfaces::{Assigned, Interfaces, Link};
-pub use netlink::Monitor;
+pub use interfaces::{Assigned, Hardware, Interfaces, Link};
+pub use neighbours::Neighbours;
+pub use netlink::{Change, Monitor};
+pub use prober::{Answer, Mac, Prober, Question};
 pub use tickle::{may_tickle, tickle};

@@ -1,9 +1,14 @@
 //! Netlink requests and notifications. Only what is asked for is parsed, so newer kernels can't confuse it.
 
-use netlink_packet_core::{Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer};
+use super::interfaces::Assigned;
+use netlink_packet_core::{
+    Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer,
+};
+use netlink_packet_route::link::LinkHeader;
 use netlink_sys::Socket;
 use nix::libc;
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 const HEADER_LENGTH: usize = 16;
@@ -34,6 +39,22 @@ impl Netlink {
         kind: u16,
         flags: u16,
         payload: &impl Emitable,
+        take: impl FnMut(&[u8]),
+    ) -> io::Result<()> {
+        self.exchange(usize::MAX, kind, flags, payload, take)
+    }
+
+    /// The first part of a dump, so that the work is bounded however large the table is.
+    pub fn dump_start(mut self, kind: u16, payload: &impl Emitable, take: impl FnMut(&[u8])) -> io::Result<()> {
+        self.exchange(1, kind, NLM_F_DUMP, payload, take)
+    }
+
+    fn exchange(
+        &mut self,
+        max_parts: usize,
+        kind: u16,
+        flags: u16,
+        payload: &impl Emitable,
         mut take: impl FnMut(&[u8]),
     ) -> io::Result<()> {
         self.sequence = self.sequence.wrapping_add(1);
@@ -47,7 +68,7 @@ impl Netlink {
         payload.emit(&mut request[HEADER_LENGTH..]);
         self.socket.send(&request, 0)?;
         let mut buffer = [0; BUFFER_LENGTH];
-        loop {
+        for _ in 0..max_parts {
             let length = self.socket.recv(&mut &mut buffer[..], 0)?;
             for reply in messages(&buffer[..length]).filter(|reply| reply.sequence_number() == self.sequence) {
                 if ![NLMSG_DONE, NLMSG_ERROR].contains(&reply.message_type()) {
@@ -60,6 +81,7 @@ impl Netlink {
                 };
             }
         }
+        Ok(())
     }
 }
 
@@ -101,22 +123,41 @@ impl Monitor {
 
     /// Returns whether anything happened other than renewals made through `own_port`.
     pub fn drain(&self, own_port: Option<u32>) -> bool {
-        let mut changed = false;
+        !self.changes(own_port).is_empty()
+    }
+
+    /// What has happened, other than renewals made through `own_port`.
+    pub fn changes(&self, own_port: Option<u32>) -> Vec<Change> {
+        let mut changes = Vec::new();
         let mut buffer = [0; NOTIFICATION_LENGTH];
         for _ in 0..MAX_NOTIFICATIONS_PER_TURN {
-            match self.0.recv(&mut &mut buffer[..], 0) {
-                Ok(length) => {
-                    let renewal = |event: NetlinkBuffer<&[u8]>| {
-                        (event.message_type(), Some(event.port_number())) == (libc::RTM_NEWADDR, own_port)
-                    };
-                    changed |= !messages(&buffer[..length]).next().is_some_and(renewal);
+            let event = match self.0.recv(&mut &mut buffer[..], 0) {
+                Ok(length) => messages(&buffer[..length]).next(),
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return changes,
+                // Notifications were lost.
+                Err(_) => None,
+            };
+            let change = match event.as_ref().map(|event| (event.message_type(), event)) {
+                Some((libc::RTM_NEWADDR, event)) if Some(event.port_number()) == own_port => continue,
+                Some((libc::RTM_NEWADDR | libc::RTM_DELADDR, event)) => {
+                    Assigned::parse(event.payload()).map(|address| Change::Address(address.ip))
                 }
-                // Any other error means that notifications were lost.
-                Err(error) => return changed || error.kind() != io::ErrorKind::WouldBlock,
-            }
+                Some((_, event)) => LinkHeader::parse(event.payload()).ok().map(|link| Change::Link(link.index)),
+                None => None,
+            };
+            changes.push(change.unwrap_or(Change::Unknown));
         }
-        true
+        changes.push(Change::Unknown);
+        changes
     }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Change {
+    /// Such as its carrier or its MAC address, or a bond's active port.
+    Link(u32),
+    Address(IpAddr),
+    Unknown,
 }
 
 impl AsFd for Monitor {

@@ -1,5 +1,6 @@
 //! The loop: each source and timer is handed to its part, and what comes of it goes to the node.
 
+use super::client_network::ClientNetwork;
 use super::control::Control;
 use super::failovers::HistoryKeeper;
 use super::files::Files;
@@ -65,6 +66,7 @@ pub struct LoopState {
     pub runners: Runners,
     pub tickles: Tickles,
     pub history: HistoryKeeper,
+    pub client_network: ClientNetwork,
     /// The guard has ended the hold with this number. The node is told once the commands of all `leil-uraftctl run`
     /// clients have stopped too.
     pub fenced: Option<u64>,
@@ -100,6 +102,7 @@ impl Daemon {
             self.reactor.revisit(source);
         }
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
+        self.reactor.timers.set(Timer::ClientNetwork, sys::now());
         while !self.may_exit() {
             self.peers.set_wakes(&mut self.reactor, !self.node.may_defer_packets());
             let sources = self.reactor.wait().context("cannot wait for events")?;
@@ -186,6 +189,7 @@ impl Daemon {
             Timer::Runners => {}
             Timer::Store => self.files.start_storing(&mut self.reactor),
             Timer::Lists => self.send_changed_connections(),
+            Timer::ClientNetwork => self.check_client_network(),
             Timer::Exit => self.state.exit_wait_expired = true,
         }
     }

@@ -1,6 +1,7 @@
 //! `leil-uraft`: everything that connects a node to the world.
 
 mod arguments;
+mod client_network;
 mod control;
 mod detach;
 mod event_loop;

@@ -20,6 +20,7 @@ pub enum Timer {
     Runners,
     Store,
     Lists,
+    ClientNetwork,
     Exit,
 }
 

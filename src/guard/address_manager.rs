@@ -2,7 +2,7 @@
 
 use super::config::GuardConfig;
 use super::policy::Present;
-use crate::address::{Addresses, Announcer, End, Interfaces, Monitor, destroy_connections};
+use crate::address::{Addresses, Announcer, Change, End, Interfaces, Monitor, destroy_connections};
 use crate::time::{Time, ms};
 use std::io;
 use std::net::IpAddr;
@@ -48,9 +48,25 @@ impl<'a> AddressManager<'a> {
 
     /// Catches up with the kernel, if anything has changed.
     pub fn refresh(&mut self) {
-        if !self.config.addresses.is_empty() && self.monitor.drain(Some(self.addresses.port())) {
-            self.reread();
+        if self.config.addresses.is_empty() {
+            return;
         }
+        let changes = self.monitor.changes(Some(self.addresses.port()));
+        if changes.is_empty() {
+            return;
+        }
+        self.reread();
+        let mut holders = self.ips().flat_map(|ip| self.interfaces.holders(ip));
+        let link_changed = holders.any(|(link, _)| changes.contains(&Change::Link(link.index)));
+        drop(holders);
+        if link_changed || changes.contains(&Change::Unknown) {
+            self.announce_afresh();
+        }
+    }
+
+    fn announce_afresh(&mut self) {
+        self.next_announcement = Time::ZERO;
+        self.announcement_gap = FIRST_ANNOUNCEMENT_GAP;
     }
 
     fn reread(&mut self) {
@@ -71,8 +87,7 @@ impl<'a> AddressManager<'a> {
         let present = self.ips().filter(|&ip| self.interfaces.has(ip)).count();
         if present > self.present {
             self.next_renewal = Time::ZERO;
-            self.next_announcement = Time::ZERO;
-            self.announcement_gap = FIRST_ANNOUNCEMENT_GAP;
+            self.announce_afresh();
         }
         self.present = present;
     }
@@ -118,13 +133,15 @@ impl<'a> AddressManager<'a> {
         self.next_renewal.min(self.next_announcement)
     }
 
+    /// One that fails doesn't stop the rest.
     fn announce(&mut self) -> io::Result<()> {
+        let mut result = Ok(());
         for ip in self.ips() {
             for (link, address) in self.interfaces.holders(ip) {
-                self.announcer.announce(link, address.ip)?;
+                result = result.and(self.announcer.announce(link, address.ip));
             }
         }
-        Ok(())
+        result
     }
 
     fn renew(&mut self) -> io::Result<()> {

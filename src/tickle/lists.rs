@@ -60,6 +60,11 @@ impl Lists {
         self.former.iter().flat_map(|list| list.pages.values()).flat_map(|(_, connections)| connections)
     }
 
+    /// The holder's connections, and then the inherited ones.
+    pub fn all(&self) -> impl Iterator<Item = &Connection> {
+        self.current.pages.values().flat_map(|(_, connections)| connections).chain(self.inherited())
+    }
+
     /// A change on this host, while it holds.
     pub fn change(&mut self, page: Page) {
         self.current.serial += 1;

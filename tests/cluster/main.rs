@@ -11,6 +11,8 @@ mod compatibility;
 mod crashes;
 mod failover;
 mod fencing;
+mod field_address;
+mod field_clients;
 mod field_data;
 mod field_disk;
 mod field_freshness;
@@ -90,6 +92,8 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         field_data::TESTS,
         field_disk::TESTS,
         field_network::TESTS,
+        field_clients::TESTS,
+        field_address::TESTS,
         field_helpers::TESTS,
         field_stalls::TESTS,
         field_host::TESTS,

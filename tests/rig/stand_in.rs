@@ -232,6 +232,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
         server.state.lock().unwrap().service.mounted.retain(|&id| Some(id) != session);
     });
     server.clone().listen(9419, |server, shadow| _ = server.adopt_shadow(shadow));
+    server.clone().listen(9420, |_, _| {});
     let follower = server.clone();
     std::thread::spawn(move || {
         while !follower.state.lock().unwrap().master {

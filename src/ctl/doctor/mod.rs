@@ -1,13 +1,15 @@
 //! `doctor`: the mistakes that people make, looked for before or after start-up.
 
+mod link;
+mod ports;
 mod server;
 
 use super::client::Client;
 use super::outcome::say;
-use crate::address::Interfaces;
+use crate::address::{FloatingIp, Interfaces};
 use crate::config::{Config, DEFAULT_HELPER};
 use crate::helper::MetadataServer;
-use crate::node::Kind;
+use crate::node::{Defect, Disk, Kind};
 use crate::report::{Protocol, Snapshot};
 use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
@@ -59,7 +61,11 @@ fn examine(found: &mut Findings, config: &Config) {
     let mut client = Client::connect(&config.settings.control_socket()).ok();
     let snapshot = client.as_mut().and_then(|client| client.status().ok());
     check_settings(found, config, snapshot.as_ref().map_or(config.nodes.len(), |snapshot| snapshot.members));
-    let members = check_addresses(found, config, &interfaces, snapshot.is_none());
+    let mut members = check_addresses(found, config, &interfaces, snapshot.is_none());
+    // The stored list may have members that the file lacks.
+    members.extend(snapshot.iter().flat_map(|snapshot| &snapshot.nodes).filter_map(|node| Some(node.address?.ip())));
+    members.sort_unstable();
+    members.dedup();
     match &snapshot {
         Some(snapshot) if snapshot.id >= snapshot.members => {
             found.problem("this node is not a member; 'members add' on one that is adds it")
@@ -70,24 +76,61 @@ fn examine(found: &mut Findings, config: &Config) {
             config.settings.control_socket().display()
         )),
     }
-    if config.kind() != Kind::Elector {
-        check_floating(found, config, &interfaces, &members, snapshot.as_ref());
-        if !config.floating.is_empty() {
-            check_capabilities(found, client.and_then(|client| client.daemon_pid()));
-        }
-    }
     let helper = &config.settings.uraft_helper.0;
     if config.kind() == Kind::Metadata {
         match MetadataServer::new(config) {
             Ok(server) => {
                 server::check_server(found, config, &server);
                 server::check_chunkservers(found, &server);
+                ports::check_ports(found, &server, &servers(config, &interfaces, &members, snapshot.as_ref()));
             }
             Err(error) if helper == DEFAULT_HELPER => found.problem(error),
             // A site's helper may manage some other service.
             Err(_) => {}
         }
     }
+    // Last, since a stranger's answer may divert this host's connections to the floating IP for a moment.
+    if config.kind() != Kind::Elector {
+        check_floating(found, config, &interfaces, &members, snapshot.as_ref());
+        if !config.floating.is_empty() {
+            check_capabilities(found, client.and_then(|client| client.daemon_pid()));
+        }
+    }
+}
+
+/// The other metadata nodes, and the floating IPs if there may be a master.
+fn servers(
+    config: &Config,
+    interfaces: &Interfaces,
+    members: &[IpAddr],
+    snapshot: Option<&Snapshot>,
+) -> Vec<ports::Target> {
+    let mut targets = Vec::new();
+    let mut add = |label, ip, should_answer| {
+        if !interfaces.is_local(ip) {
+            targets.push(ports::Target { label, ip, should_answer });
+        }
+    };
+    let Some(snapshot) = snapshot else {
+        for &ip in members {
+            add(format!("the node at {ip}"), ip, false);
+        }
+        return targets;
+    };
+    for (id, node) in snapshot.nodes.iter().enumerate() {
+        let may_serve = node.kind.is_none_or(|kind| kind == Kind::Metadata);
+        if let Some(address) = node.address.filter(|_| may_serve) {
+            add(format!("node {id} ({})", node.name), address.ip(), node.reachable && node.server.answers());
+        }
+    }
+    for floating in config.floating.iter().filter(|_| snapshot.leader.is_some()) {
+        if let Some(ip) = resolve(&floating.host).ok().filter(|&ip| floating.check(ip, members).is_ok()) {
+            // A secondary one may be for a network that this node has no route to.
+            let is_first = Some(floating) == config.floating.first();
+            add(format!("the floating IP {ip}"), ip, is_first && snapshot.holder.is_some());
+        }
+    }
+    targets
 }
 
 fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
@@ -174,8 +217,18 @@ fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
             found.problem(format!("{label} shares its name with another node; set URAFT_NODE_NAME"));
         }
     }
+    for (id, node) in snapshot.nodes.iter().enumerate() {
+        for degradation in &node.degraded {
+            found.problem(format!("node {id} ({}) is degraded: {}", node.name, degradation.why));
+        }
+        // A fault of the disk takes a few seconds to count. One that is only low is among the warnings.
+        let is_told = node.degraded.iter().any(|degradation| degradation.check == Defect::Disk);
+        if let Some(disk) = node.disk.filter(|&disk| node.reachable && disk != Disk::Low && !is_told) {
+            found.problem(format!("node {id} ({}): {disk}", node.name));
+        }
+    }
     for warning in &snapshot.warnings {
-        found.problem(warning);
+        if warning.ends_with(&Disk::Low.to_string()) { found.warning(warning) } else { found.problem(warning) }
     }
     match (snapshot.leader, &snapshot.reason) {
         (None, _) => found.problem(super::leadership::no_leader(snapshot)),
@@ -215,6 +268,11 @@ fn check_floating(
             found.warning(format!("this node leads, but {ip} is on no interface; its helper must route it here"));
         }
         let link = interfaces.link(&floating.interface);
+        if let Some(link) = link {
+            let site =
+                link::Site { interfaces, members, status_port: config.settings.uraft_status_port.get(), snapshot };
+            link::check_link(found, &site, link, &FloatingIp::new(floating, ip));
+        }
         let own = link.and_then(|link| interfaces.own_subnet(link.index, ip, floating.prefix, &[ip]));
         if let Some(own) = own.filter(|own| own.prefix > floating.prefix) {
             found.warning(format!(

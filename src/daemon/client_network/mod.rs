@@ -1,0 +1,177 @@
+//! Probing the floating IPs' links: who answers this node there, and whether a stranger has its address.
+//!
+//! A timer drives it all. Each round reads the answers to the round before, so no packet wakes the daemon, and a
+//! stall of the daemon is not taken for silence.
+
+mod reach;
+mod strangers;
+mod witnesses;
+
+use super::event_loop::Daemon;
+use super::timers::Timer;
+use crate::address::{Assigned, Change, FloatingIp, Interfaces, Link, Monitor, Prober, Question};
+use crate::node::{ClientLink, Finding, Reach, View};
+use crate::sys;
+use crate::tickle::Lists;
+use crate::time::{Time, ms};
+use reach::{Member, Survey};
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+use strangers::Strangers;
+use witnesses::Witnesses;
+
+const IDLE_PERIOD: Duration = ms(2000);
+
+#[derive(Default)]
+pub struct ClientNetwork {
+    monitor: Option<Monitor>,
+    interfaces: Interfaces,
+    /// `interfaces` is up to date with all that has been read from `monitor`.
+    is_current: bool,
+    floating: Vec<FloatingIp>,
+    /// One for each of `floating`.
+    strangers: Vec<Strangers>,
+    surveyor: Option<Surveyor>,
+    /// What the node was last told.
+    told: (Option<ClientLink>, Option<Reach>),
+    has_warned: bool,
+}
+
+/// This host's place on a floating IP's Ethernet link.
+#[derive(Clone, Copy)]
+struct Port<'a> {
+    floating: &'a FloatingIp,
+    link: &'a Link,
+    own: Option<&'a Assigned>,
+}
+
+impl<'a> Port<'a> {
+    fn find(interfaces: &'a Interfaces, floating: &'a FloatingIp, all: &[IpAddr]) -> Option<Port<'a>> {
+        let link = interfaces.link(&floating.interface).filter(|link| link.mac().is_some())?;
+        Some(Port { floating, link, own: interfaces.own_beside(link, floating.ip, all) })
+    }
+
+    fn open(&self) -> io::Result<Prober> {
+        Prober::open(self.link, self.floating.ip.is_ipv4())
+    }
+
+    fn ask(&self, prober: &Prober, questions: Vec<Question>) {
+        let Some(hardware) = &self.link.hardware else { return };
+        for question in questions {
+            prober.ask(hardware, self.own.map(|own| own.ip), question);
+        }
+    }
+}
+
+struct Surveyor {
+    prober: Prober,
+    survey: Survey,
+    witnesses: Witnesses,
+    next_round: Time,
+}
+
+impl Surveyor {
+    fn advance(&mut self, now: Time, port: Port, view: &View, lists: &Lists) {
+        if now < self.next_round {
+            return;
+        }
+        let members = view.peers.iter().map(|peer| Member {
+            id: peer.id(),
+            link: peer.config().and_then(|config| config.client_link),
+            reach: peer.state().and_then(|state| state.reach),
+            heard_at: peer.heard_at().filter(|_| view.is_reachable(peer)),
+        });
+        self.survey.set_members(members, port.own.is_some(), |ip| port.own.is_some_and(|own| own.covers(ip)));
+        self.survey.take_answers(now, &self.prober.answers(), &self.witnesses);
+        if self.survey.needs_witnesses() {
+            self.witnesses.refresh(now, port, lists, |ip| self.survey.is_member(ip));
+        } else {
+            self.witnesses.expire(now);
+        }
+        port.ask(&self.prober, self.survey.questions(&self.witnesses));
+        self.next_round = now + self.survey.period();
+    }
+}
+
+impl ClientNetwork {
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        self.strangers.iter().flat_map(Strangers::warnings)
+    }
+
+    fn follow_interfaces(&mut self, floating: &[FloatingIp]) -> io::Result<()> {
+        if self.floating != floating {
+            self.floating = floating.to_vec();
+            self.strangers = floating.iter().map(|address| Strangers::of(address.ip)).collect();
+            self.surveyor = None;
+        }
+        if floating.is_empty() {
+            return Ok(());
+        }
+        let monitor = match &mut self.monitor {
+            Some(monitor) => monitor,
+            none => none.insert(Monitor::open()?),
+        };
+        // The guard renews the floating IPs twice a second.
+        let is_routine = |change: &Change| floating.iter().any(|address| *change == Change::Address(address.ip));
+        self.is_current &= monitor.changes(None).iter().all(is_routine);
+        if !self.is_current {
+            self.interfaces = Interfaces::read()?;
+            self.is_current = true;
+        }
+        Ok(())
+    }
+
+    /// Returns the link to publish. Heartbeats test their own link, so the first other one is surveyed.
+    fn probe(&mut self, now: Time, view: &View, lists: &Lists, holds: bool) -> io::Result<Option<ClientLink>> {
+        let interfaces = &self.interfaces;
+        let ips: Vec<_> = self.floating.iter().map(|address| address.ip).collect();
+        let ports: Vec<_> = self.floating.iter().map(|address| Port::find(interfaces, address, &ips)).collect();
+        for (strangers, port) in self.strangers.iter_mut().zip(&ports) {
+            strangers.advance(now, port.filter(|_| holds), view, interfaces)?;
+        }
+        let has_heartbeats =
+            |port: &Port| interfaces.holders(view.me().ip()).any(|(link, _)| link.index == port.link.index);
+        let surveyed = ports.iter().flatten().find(|port| !has_heartbeats(port));
+        self.surveyor.take_if(|surveyor| surveyed.is_none_or(|port| !surveyor.prober.is_on(port.link)));
+        if let Some(&port) = surveyed {
+            let surveyor = match &mut self.surveyor {
+                Some(surveyor) => surveyor,
+                none => {
+                    let (survey, witnesses) = Default::default();
+                    none.insert(Surveyor { prober: port.open()?, survey, witnesses, next_round: now })
+                }
+            };
+            surveyor.advance(now, port, view, lists);
+        }
+        let published = surveyed.or(ports.iter().flatten().next());
+        Ok(published.and_then(|port| Some(ClientLink { mac: port.link.mac()?.0, address: port.own.map(|own| own.ip) })))
+    }
+}
+
+impl Daemon {
+    pub(super) fn check_client_network(&mut self) {
+        let Some(supervisor) = &self.guard_supervisor else { return };
+        let now = sys::now();
+        let (network, lists) = (&mut self.state.client_network, &self.state.tickles.lists);
+        let probed = network
+            .follow_interfaces(supervisor.addresses())
+            .and_then(|()| network.probe(now, &self.node.view(), lists, supervisor.holds_addresses()));
+        if let Err(error) = &probed
+            && !std::mem::replace(&mut network.has_warned, true)
+        {
+            log::warn!(
+                "cannot probe the floating IP's network, which takes CAP_NET_RAW, so neither its failure nor another \
+                 host with that address will be noticed: {error}"
+            );
+        }
+        let surveyor = network.surveyor.as_ref().filter(|_| probed.is_ok());
+        let found = (probed.unwrap_or(None), surveyor.and_then(|surveyor| surveyor.survey.verdict()));
+        let rounds = network.strangers.iter().filter_map(Strangers::next_round).chain(surveyor.map(|s| s.next_round));
+        self.reactor.timers.set(Timer::ClientNetwork, rounds.fold(now + IDLE_PERIOD, Time::min).max(now + ms(10)));
+        if std::mem::replace(&mut network.told, found) != found {
+            self.node.handle_finding(now, Finding::ClientLink(found.0));
+            self.node.handle_finding(now, Finding::Reach(found.1));
+        }
+    }
+}
