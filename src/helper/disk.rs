@@ -126,7 +126,9 @@ fn holder(folder: &Path, locks: [&str; 2]) -> Result<Option<Pid>> {
 /// A filesystem that has stopped writing after an error may still be mounted as writable.
 pub fn refuses_writers(folder: &Path) -> bool {
     let open = |name| File::options().write(true).open(folder.join(name));
-    LOCK_NAMES.into_iter().any(|name| open(name).is_err_and(|error| is_failure(&error)))
+    let mut tries = LOCK_NAMES.into_iter().map(|name| open(name).err());
+    let tried = tries.find(|error| error.as_ref().is_none_or(|error| error.kind() != ErrorKind::NotFound));
+    tried.flatten().is_some_and(|error| is_failure(&error))
 }
 
 pub fn is_failure(error: &io::Error) -> bool {

@@ -14,7 +14,7 @@ use std::path::Path;
 use std::time::Duration;
 
 /// All else is answered from the kernel's caches, also when the device is dead.
-const READ_PERIOD: Duration = ms(4000);
+const READ_PERIOD: Duration = ms(3500);
 /// Some filesystems take a while to give back the blocks of the file that a dump has replaced.
 const FREEING_TIME: Duration = ms(60_000);
 /// For the change log, beside the dump.

@@ -15,8 +15,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
-/// A look goes along with a probe of the server, so this is a little less than the time between those.
-const PERIOD: Duration = ms(700);
+/// A look goes along with a probe of the server, which at rest makes this 2 s.
+const PERIOD: Duration = ms(1500);
 const HANGING_TIME: Duration = ms(5000);
 /// A disk that has answered this recently is not asked again before it is used.
 const TRUSTED_TIME: Duration = ms(50);

@@ -10,8 +10,8 @@ use super::lost_changes;
 use super::output::say;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -37,7 +37,9 @@ fn identity(folder: &Path, name: &str) -> Identity {
 /// Not synced, since there is no master meanwhile. Nor are the changes that it is about.
 pub fn record(folder: &Path, version: u64) -> io::Result<()> {
     let dumps = [DRAFT, METADATA].map(|name| identity(folder, name));
-    fs::write(folder.join(FILE), serde_json::to_vec(&Record { version, note: identity(folder, STOP_NOTE), dumps })?)
+    let record = serde_json::to_vec(&Record { version, note: identity(folder, STOP_NOTE), dumps })?;
+    let _ = fs::remove_file(folder.join(FILE));
+    File::create_new(folder.join(FILE))?.write_all(&record)
 }
 
 pub fn recorded(folder: &Path) -> Option<u64> {
@@ -57,7 +59,7 @@ pub fn enforce(folder: &Path) -> io::Result<()> {
 }
 
 fn cut_log(folder: &Path, version: u64) -> io::Result<()> {
-    let log = File::options().read(true).write(true).open(folder.join(NAMES[0]))?;
+    let log = File::options().read(true).write(true).custom_flags(nix::libc::O_NOFOLLOW).open(folder.join(NAMES[0]))?;
     let mut lines = Lines::new(log.try_clone()?, u64::MAX)?;
     let whole = lines.position();
     let mut length = whole;

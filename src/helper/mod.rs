@@ -15,6 +15,7 @@ mod lost_changes;
 mod master_config;
 mod metadata_file;
 mod old_copy;
+mod on_disk;
 mod output;
 mod poller;
 mod probe;

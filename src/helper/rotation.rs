@@ -7,7 +7,7 @@ use super::changelog::{self, Change, Lines, NAMES};
 use super::disk::METADATA;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 /// After the signature and the highest inode.
@@ -41,7 +41,7 @@ fn append_to_closed(open: &Path, closed: &Path) -> io::Result<()> {
     while lines.previous()?.is_some_and(|line| Change::parse(line).is_none_or(|change| change.number > last)) {
         start = lines.position();
     }
-    let mut to = File::options().append(true).open(closed)?;
+    let mut to = File::options().append(true).custom_flags(nix::libc::O_NOFOLLOW).open(closed)?;
     from.seek(SeekFrom::Start(start))?;
     io::copy(&mut from, &mut to).and_then(|_| to.sync_all())?;
     fs::remove_file(open)

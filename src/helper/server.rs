@@ -89,10 +89,13 @@ impl MetadataServer {
     pub fn has_lost_its_folder(&self) -> bool {
         let is_locked = || disk::lock_holder(&self.data_path).map(|holder| holder.is_some());
         match is_locked() {
-            Ok(true) => self.forget_lost_folder(),
+            Ok(true) => {
+                self.forget_lost_folder();
+                return false;
+            }
             // The second test is for a server that has just started.
             Ok(false) if self.process_by_name().is_some() && is_locked().is_ok_and(|locked| !locked) => {
-                let _ = fs::write(&self.lost_folder, "");
+                let _ = File::create_new(&self.lost_folder);
                 return true;
             }
             _ => {}

@@ -6,8 +6,13 @@
 //!
 //! A snapshot is a folder `SERIAL-VERSION` of links `AGE-LENGTH`.
 
+use super::admin::Status;
 use super::archive::make_folder;
 use super::changelog::{self, History, Log};
+use super::output::say;
+use super::worker::Worker;
+use crate::node::ServerState;
+use crate::time::Time;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -115,5 +120,39 @@ impl LogSnapshots {
             fs::remove_dir_all(snapshot.path)?;
         }
         Ok(())
+    }
+}
+
+/// Takes snapshots for `watch`, in a process of its own since the disk may hang.
+#[derive(Default)]
+pub struct SnapshotWatch {
+    worker: Worker<()>,
+    /// How the server looked at the last one.
+    taken_of: Option<(ServerState, Option<Status>)>,
+}
+
+impl SnapshotWatch {
+    /// A server that follows no master may have its logs replaced by the next one that it reaches.
+    pub fn update(&mut self, folder: &Path, state: ServerState, answer: Option<Status>) {
+        self.worker.result_by(Time::ZERO);
+        let loaded = answer.map_or(0, |answer| answer.version);
+        let version = match state {
+            ServerState::Dead | ServerState::Disconnected => loaded,
+            // With nothing in memory, it is loading what it has downloaded.
+            ServerState::Silent if loaded > 0 => 0,
+            _ => {
+                self.taken_of = None;
+                return;
+            }
+        };
+        let take = || {
+            if let Err(error) = LogSnapshots::lock(folder).and_then(|snapshots| snapshots.take(version)) {
+                say(format_args!("cannot keep hold of the change logs in {}: {error}", folder.display()));
+            }
+        };
+        let seen = Some((state, answer));
+        if self.taken_of != seen && self.worker.source().is_none() && self.worker.start(take).is_ok() {
+            self.taken_of = seen;
+        }
     }
 }

@@ -2,15 +2,16 @@
 
 use super::admin::{Admin, Status};
 use super::admission::AdmissionWatch;
-use super::disk::{self, Fingerprint, NEW_FILESYSTEM, VersionQuery};
+use super::disk::NEW_FILESYSTEM;
 use super::disk_watch::DiskWatch;
+use super::on_disk::{self, OnDisk};
 use super::output::{print, say};
 use super::probe::ask_status;
 use super::progress::{self, Silence};
 use super::recovery::Recovery;
 use super::server::MetadataServer;
 use super::sessions::SessionWatch;
-use super::snapshots::LogSnapshots;
+use super::snapshots::SnapshotWatch;
 use super::software::SoftwareWatch;
 use super::worker::Worker;
 use super::{changelog, final_version, procfs};
@@ -29,16 +30,14 @@ use std::time::Duration;
 const CONNECT_TIME: Duration = ms(100);
 /// How long it waits for the end of the change log, which is in the page cache unless the disk is in trouble.
 const LOG_WAIT: Duration = ms(200);
-/// How long it waits for the version on disk before it answers without.
-const DISK_WAIT: Duration = ms(50);
 /// A disk that takes longer to answer is left alone until it has.
 const DISK_ANSWER_TIME: Duration = ms(1000);
 /// Between probes that the daemon did not ask for. They also keep the server from closing an idle connection.
 const IDLE_PERIOD: Duration = ms(1200);
 /// A server that has closed its port is about to let go of its lock, or is writing a dump.
 const EXIT_WAIT: Duration = ms(5);
-/// A killed process closes its connections only after it has freed its memory. From this size on that takes longer
-/// than the period at which a master is then looked at.
+/// A killed process closes its connections only after it has freed its memory. From this many pages on that takes
+/// longer than the period at which a master is then looked at.
 const LARGE_PAGES: u64 = 32_768;
 const DEATH_CHECK_PERIOD: Duration = ms(20);
 
@@ -54,13 +53,8 @@ struct Watcher<'a> {
     /// The last answer of a master that has since died, and then how far its log goes.
     crash: Option<(Status, Option<u64>)>,
     memory: Option<procfs::Memory>,
-    snapshots: Worker<()>,
-    /// How the server looked at the last snapshot of its logs.
-    snapshot_of: Option<(ServerState, Option<Status>)>,
-    on_disk: Option<(Fingerprint, u64)>,
-    /// The last that was told for this process, which stands while the disk hangs.
-    last_on_disk: Option<u64>,
-    query: Option<(Fingerprint, VersionQuery)>,
+    snapshots: SnapshotWatch,
+    on_disk: OnDisk,
     sessions: SessionWatch,
     admission: AdmissionWatch,
     disk: DiskWatch,
@@ -80,11 +74,8 @@ pub fn run(config: &Config) -> Result<()> {
         log_reader: Worker::default(),
         crash: None,
         memory: None,
-        snapshots: Worker::default(),
-        snapshot_of: None,
-        on_disk: None,
-        last_on_disk: None,
-        query: None,
+        snapshots: SnapshotWatch::default(),
+        on_disk: OnDisk::default(),
         sessions: SessionWatch::default(),
         admission: AdmissionWatch::default(),
         disk: DiskWatch::default(),
@@ -138,12 +129,14 @@ pub fn run(config: &Config) -> Result<()> {
             admission: watcher.admission.update(server.state),
             ..server
         };
-        next_probe = sys::now() + if watcher.query.is_some() { DISK_WAIT } else { IDLE_PERIOD };
+        next_probe = sys::now() + if watcher.on_disk.is_pending() { on_disk::WAIT } else { IDLE_PERIOD };
         if ask.is_some() || last_printed != Some(server) {
             print(watch_line(&server, ask))?;
             last_printed = Some(server);
         }
-        watcher.snapshot_logs(server.state);
+        if let Some(local) = watcher.server.as_ref().filter(|_| server.disk != Some(Disk::Gone)) {
+            watcher.snapshots.update(&local.data_path, server.state, watcher.answer);
+        }
         if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref()) {
             watcher.recovery.update(server, process, local);
         }
@@ -188,8 +181,9 @@ impl Watcher<'_> {
         let Status { state, version } = status;
         let on_disk = version == 0;
         let version = if on_disk { self.version_on_disk()? } else { Some(version) };
-        self.query = self.query.take().filter(|_| on_disk);
-        self.last_on_disk = version.filter(|_| on_disk);
+        if !on_disk {
+            self.on_disk.cancel();
+        }
         self.last_error.clear();
         Ok(Server {
             state,
@@ -197,7 +191,7 @@ impl Watcher<'_> {
             on_disk,
             new: version == Some(NEW_FILESYSTEM),
             loading: on_disk.then(|| progress::download(&self.with_disk()?.data_path, status)).flatten(),
-            busy: self.query.as_mut().is_some_and(|(_, query)| query.is_reading()),
+            busy: self.on_disk.is_reading(),
             ..Server::default()
         })
     }
@@ -259,35 +253,6 @@ impl Watcher<'_> {
         }
     }
 
-    /// A server that follows no master may have its logs replaced by the next one that it reaches.
-    fn snapshot_logs(&mut self, state: ServerState) {
-        let Some(server) = self.server.as_ref().filter(|_| self.disk.verdict() != Some(Disk::Gone)) else { return };
-        let seen = Some((state, self.answer));
-        let loaded = self.answer.map_or(0, |answer| answer.version);
-        let version = match state {
-            ServerState::Dead | ServerState::Disconnected => loaded,
-            // With nothing in memory, it is loading what it has downloaded.
-            ServerState::Silent if loaded > 0 => 0,
-            _ => {
-                self.snapshot_of = None;
-                return;
-            }
-        };
-        self.snapshots.result_by(Time::ZERO);
-        if self.snapshot_of == seen || self.snapshots.source().is_some() {
-            return;
-        }
-        let folder = &server.data_path;
-        let take = || {
-            if let Err(error) = LogSnapshots::lock(folder).and_then(|snapshots| snapshots.take(version)) {
-                say(format_args!("cannot keep hold of the change logs in {}: {error}", folder.display()));
-            }
-        };
-        if self.snapshots.start(take).is_ok() {
-            self.snapshot_of = seen;
-        }
-    }
-
     /// The inner error tells a dead server from a silent one.
     fn reconnect(&mut self, was_connected: bool) -> Result<Result<Status, ServerState>> {
         self.admin = None;
@@ -302,7 +267,7 @@ impl Watcher<'_> {
         if self.process.replace(process) != Some(process) {
             self.answer = None;
             self.silence = Silence::default();
-            self.last_on_disk = None;
+            self.on_disk.forget();
             self.memory = procfs::Memory::open(process);
         }
         if let Ok(admin) = Admin::connect(address?, CONNECT_TIME)
@@ -341,18 +306,11 @@ impl Watcher<'_> {
         ServerState::Dead
     }
 
-    /// `None` while it is being worked out.
     fn version_on_disk(&mut self) -> Result<Option<u64>> {
-        let has_disk = self.with_disk().is_some();
-        let Some(server) = self.server.as_ref().filter(|_| has_disk) else { return Ok(self.last_on_disk) };
-        let files = disk::fingerprint(&server.data_path);
-        if self.query.is_none() && self.on_disk.is_none_or(|(known, _)| known != files) {
-            self.query = Some((files, server.query_disk()?));
+        if let Some(server) = self.server.as_ref().filter(|server| self.disk.answers_within(DISK_ANSWER_TIME, server)) {
+            self.on_disk.look(server)?;
         }
-        if let Some((files, query)) = self.query.take_if(|(_, query)| query.is_ready_by(sys::now() + DISK_WAIT)) {
-            self.on_disk = Some((files, query.finish()?));
-        }
-        Ok(self.on_disk.filter(|(known, _)| *known == files).map(|(_, version)| version))
+        Ok(self.on_disk.version())
     }
 
     fn report_once(&mut self, error: String) {

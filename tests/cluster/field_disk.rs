@@ -91,6 +91,8 @@ fn the_master_leaves_a_full_disk_but_only_for_one_with_room(server: Server) {
         for host in 0..3 {
             await_disk(cluster, host, Some(Disk::Full));
         }
+        let (_, findings) = cluster[2].ctl("doctor");
+        assert!(findings.contains("data disk is full"), "{findings}");
         pause(1000);
         client.await_progress();
     });
