@@ -69,6 +69,8 @@ pub fn restore(mut client: Client, config: &Config, file: &Path, accept_loss: bo
     tell_loss(&before, version);
     if !accept_loss {
         return Err("nothing was changed; to go ahead, repeat this with --accept-loss".to_owned().into());
+    } else if before.nodes.iter().any(|node| node.reachable && node.restoring) {
+        return Err(AdminError::Busy.to_string().into());
     } else if before.paused {
         return Err(AdminError::Paused.to_string().into());
     } else if before.members_in_reach() < before.quorum {
@@ -95,7 +97,7 @@ fn tell_loss(snapshot: &Snapshot, version: u64) {
         _ => format!("The cluster is known to have reached change {newest}. Whatever the backup lacks would be lost."),
     });
     for absent in snapshot.nodes.iter().filter(|node| !node.reachable && node.kind != Some(Kind::Elector)) {
-        say(format!("{} does not answer. Its copy would be set aside too, when it returns.", absent.name));
+        say(format!("{} does not answer. Its copy too would be replaced, when it returns.", absent.name));
     }
     say("The restored master has the chunkservers delete the data of every file that the backup lacks.");
 }

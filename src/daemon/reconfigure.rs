@@ -54,13 +54,14 @@ impl Daemon {
         self.set_config_warnings(warnings);
     }
 
-    /// The name of a member that is silent may have moved to another host.
+    /// The name of a member that is silent may have moved to another host. So may any, if a member has another list.
     pub(super) fn look_up_silent_members(&mut self) {
         let (view, resolved) = (self.node.view(), &mut self.resolved);
+        let lists_differ = view.peers.iter().any(|peer| view.has_other_list(peer));
         for node in &resolved.config.nodes {
             let Some(id) = resolved.names.get(&node.host).map(|ip| SocketAddr::new(ip, node.port)) else { continue };
             let answers = view.peers.get(id).is_some_and(|peer| view.is_reachable(peer));
-            if !answers && id.ip() != resolved.me.ip() {
+            if (!answers || lists_differ) && id.ip() != resolved.me.ip() {
                 resolved.names.look_up_again(&mut self.reactor, &node.host);
             }
         }

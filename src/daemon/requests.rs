@@ -24,7 +24,7 @@ impl Daemon {
             snapshot.mismatched.push(id);
         }
         snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
-        snapshot.warnings.extend(self.state.client_network.warnings());
+        snapshot.warnings.extend(self.state.client_network.warnings(&self.node.view()));
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));
         // The history has better names, and the old master may have counted the loss since.
         let timeline = self.node.view().freshness.history().timeline;

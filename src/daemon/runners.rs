@@ -3,7 +3,10 @@
 use super::control::{ClientId, Control};
 use crate::control::Response;
 use crate::node::{Jobs, Lease};
-use crate::time::Time;
+use crate::time::{Time, ms};
+use std::time::Duration;
+
+const FAILURE_MEMORY: Duration = ms(30_000);
 
 struct Runner {
     client: ClientId,
@@ -30,8 +33,10 @@ impl Runners {
 
     pub fn tell(&mut self, now: Time, control: &mut Control, lease: Option<Lease>, wind_down: bool) {
         let lease = lease.map(|lease| (lease, wind_down));
-        // One that has given up still counts, so that the master moves if another node comes to have a command.
-        let counts = |runner: &Runner| now < runner.gone_by || (runner.job.failing && lease.is_some());
+        // One that has given up counts a little longer, since the other nodes may be about to start theirs.
+        let counts = |runner: &Runner| {
+            now < runner.gone_by || (runner.job.failing && lease.is_some() && now < runner.gone_by + FAILURE_MEMORY)
+        };
         self.0.retain(|runner| control.is_connected(runner.client) || counts(runner));
         for runner in self.0.iter_mut().filter(|runner| runner.lease_sent != lease) {
             runner.lease_sent = lease;

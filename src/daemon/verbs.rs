@@ -83,7 +83,7 @@ impl Call {
 pub fn timeout(settings: &Settings, verb: Verb) -> Duration {
     match verb {
         Verb::Promote => settings.uraft_promote_timeout.span(),
-        Verb::Demote | Verb::QuickStop | Verb::SendChanges | Verb::Reinit | Verb::Restore => {
+        Verb::Demote | Verb::QuickStop | Verb::SendChanges | Verb::Reinit | Verb::Restore(_) => {
             settings.uraft_demote_timeout.span()
         }
         Verb::SaveChanges(_) | Verb::KeepCopy => SAVE_TIMEOUT,
@@ -107,7 +107,7 @@ pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
             Some(false) => Outcome::Failure,
             _ => Outcome::Success { version: None },
         },
-        (Verb::QuickStop | Verb::Reinit | Verb::Restore | Verb::KeepCopy, Some(Exit::Status(0))) => {
+        (Verb::QuickStop | Verb::Reinit | Verb::Restore(_) | Verb::KeepCopy, Some(Exit::Status(0))) => {
             Outcome::Success { version: log_extra_line(verb.name(), &output, output.version()) }
         }
         // The fence ends it.

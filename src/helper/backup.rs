@@ -60,7 +60,7 @@ pub fn stage(config: &Config, path: &Path) -> Result<u64> {
     copy().with_context(|| format!("cannot use {}", path.display()))
 }
 
-pub fn restore(config: &Config) -> Result<u64> {
+pub fn restore(config: &Config, expected: u64) -> Result<u64> {
     let server = local_server(config)?;
     let folder = &server.data_path;
     let _lock = roles::await_other_restart(&server);
@@ -70,6 +70,7 @@ pub fn restore(config: &Config) -> Result<u64> {
     let is_repeated = !staged.exists();
     ensure!(!is_repeated || is_installed(), "no backup is staged in {}; run stage-backup first", folder.display());
     let version = check(if is_repeated { &metadata } else { &staged })?;
+    ensure!(version == expected, "the staged backup has version {version}, not {expected}");
     stop(config, &server)?;
     if is_repeated {
         ensure!(is_installed(), "the server has replaced the backup that was installed; run stage-backup again");

@@ -68,7 +68,7 @@ Manages the local LeilFS metadata server and the floating IP for leil-uraft.
   save-changes VERSION          save this copy's changes since VERSION as text
   check-backup FILE             print a metadata file's version, if it is whole
   stage-backup FILE             check it, and copy it to the data folder
-  restore                       set this copy aside, and install the staged one
+  restore VERSION               set this copy aside, and install the staged one
   reinit                        set this copy aside, and load the master's
   keep-copy                     keep this copy by hard links, without a restart
   start-saunafs-ha-master       start the server as a shadow
@@ -103,6 +103,10 @@ fn usage_error(error: &str) -> ExitCode {
     ExitCode::from(2)
 }
 
+fn parse_version(text: &str) -> Result<u64> {
+    text.parse().context(format!("{text:?} is not a version"))
+}
+
 fn answer_alive(alive: bool) -> Result<ExitCode> {
     answer(if alive { "alive" } else { "dead" }).map(|()| ExitCode::from(u8::from(!alive)))
 }
@@ -130,13 +134,10 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
         ["save-changes", _] if is_elector()? => Ok(()),
-        ["save-changes", version] => {
-            let version = version.parse().context(format!("{version:?} is not a version"))?;
-            lost_changes::save(&server()?, version)
-        }
+        ["save-changes", version] => lost_changes::save(&server()?, parse_version(version)?),
         ["check-backup", file] => answer(backup::check(file.as_ref())?),
         ["stage-backup", file] => answer(backup::stage(&config()?, file.as_ref())?),
-        ["restore"] => answer(backup::restore(&config()?)?),
+        ["restore", version] => answer(backup::restore(&config()?, parse_version(version)?)?),
         ["reinit"] => backup::reinit(&config()?).and_then(|()| answer(0)),
         ["keep-copy"] => backup::keep_copy(&config()?).and_then(|()| answer(0)),
         // An elector needs no server installed, and so may have no file to describe one.

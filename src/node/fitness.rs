@@ -109,6 +109,13 @@ pub struct ClientLink {
     pub address: Option<IpAddr>,
 }
 
+/// A host outside the cluster that answers for a floating IP.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stranger {
+    pub ip: IpAddr,
+    pub mac: [u8; 6],
+}
+
 /// The last result of `URAFT_HEALTH_CHECK`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum HealthCheck {
@@ -132,6 +139,7 @@ pub enum Finding {
     /// `None` where this is not checked, or not known yet.
     Reach(Option<Reach>),
     ClientLink(Option<ClientLink>),
+    Stranger(Option<Stranger>),
     HealthCheck(HealthCheck),
     /// `None` if there are none.
     Jobs(Option<Jobs>),

@@ -1,6 +1,6 @@
 //! What nodes tell each other. `wire` has the formats.
 
-use super::fitness::{ClientLink, Defects, Reach};
+use super::fitness::{ClientLink, Defects, Reach, Stranger};
 use super::history::{Cause, History, Timeline};
 use super::member_list::{Change, ConfigProgress, MemberList};
 use super::obstacle::{Obstacle, Refusal};
@@ -209,6 +209,7 @@ pub struct PeerConfig {
     pub flags_stored: Option<u64>,
     pub floating_ips: Option<Vec<IpAddr>>,
     pub client_link: Option<ClientLink>,
+    pub stranger: Option<Stranger>,
     /// Why its health check fails.
     pub check_message: Option<String>,
     /// The releases of its daemon and of its server.

@@ -40,6 +40,8 @@ pub enum Obstacle {
     OtherFloatingIp(IpAddr),
     /// A backup is being restored, on this node or another.
     Restoring,
+    /// Its files are those of a restore that came to nothing.
+    HoldsBackup,
 }
 
 /// Why a node denies a pre-vote, a vote or a heartbeat its backing.
@@ -132,7 +134,7 @@ impl Obstacle {
     }
 
     pub fn is_about_the_copy(self) -> bool {
-        self.is_about_freshness() || self == Obstacle::NoMetadata
+        self.is_about_freshness() || matches!(self, Obstacle::NoMetadata | Obstacle::HoldsBackup)
     }
 
     /// The daemon is at work on it, and may then have a copy to offer.

@@ -63,8 +63,8 @@ pub enum Verb {
     KeepCopy,
     /// Set them aside, and start the server as a shadow with none.
     Reinit,
-    /// The same, with the backup that `leil-uraftctl restore` has staged in their place.
-    Restore,
+    /// The same, with the backup of this version, which `leil-uraftctl restore` has staged, in their place.
+    Restore(u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,12 +90,12 @@ impl Verb {
             Verb::SendChanges => "send-changes",
             Verb::KeepCopy => "keep-copy",
             Verb::Reinit => "reinit",
-            Verb::Restore => "restore",
+            Verb::Restore(_) => "restore",
         }
     }
 
     pub fn argument(self) -> Option<u64> {
-        if let Verb::SaveChanges(version) = self { Some(version) } else { None }
+        if let Verb::SaveChanges(version) | Verb::Restore(version) = self { Some(version) } else { None }
     }
 
     pub fn adds_address(self) -> bool {

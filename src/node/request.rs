@@ -100,6 +100,8 @@ pub enum AdminError {
     /// With no obstacle, it is out of reach.
     TargetUnfit(NodeName, Option<Obstacle>),
     RefreshFailed(NodeName),
+    /// The successor is degraded.
+    WouldReturn,
     Superseded,
     VersionUnreadable,
     NotCaughtUp,

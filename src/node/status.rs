@@ -66,7 +66,7 @@ pub struct Replacement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Master,
-    Backup,
+    Backup(u64),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -27,6 +27,8 @@ pub struct PersistentState {
     pub timeline: Timeline,
     /// An earlier file was unreadable, and `timeline` has not been known since.
     pub timeline_lost: bool,
+    /// The version of a backup that a restore may have put in the place of this node's copy.
+    pub backup: Option<u64>,
     pub flags: ClusterFlags,
     /// The peers that are known not to run upstream's daemon.
     pub peers: Vec<KnownPeer>,
@@ -55,6 +57,7 @@ pub struct KnownPeer {
 pub struct KnownHost {
     pub name: String,
     pub ip: IpAddr,
+    pub removed: bool,
 }
 
 /// What the state file lacks.

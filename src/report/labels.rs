@@ -33,6 +33,7 @@ pub fn obstacle(obstacle: Obstacle) -> &'static str {
         Obstacle::CutOff => "cut-off",
         Obstacle::OtherFloatingIp(_) => "other-floating-ip",
         Obstacle::Restoring => "restoring",
+        Obstacle::HoldsBackup => "restore-interrupted",
     }
 }
 

@@ -169,6 +169,9 @@ pub struct NodeStatus {
     /// `leil-uraftctl run` has a command for it.
     #[serde(default)]
     pub has_jobs: bool,
+    /// A backup is being restored on it.
+    #[serde(default)]
+    pub restoring: bool,
     pub drained: bool,
     #[serde(rename = "orders_serial")]
     pub flags_serial: Option<u64>,

@@ -248,6 +248,7 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         priority: Some(state.priority),
         unfit: state.obstacle.map(|obstacle| labels::obstacle(obstacle).to_owned()),
         has_jobs: state.has_jobs,
+        restoring: state.restoring,
         kind: Some(state.kind),
         protocol: Some(Protocol::Native),
         server: state.server.state,

@@ -22,6 +22,7 @@ pub enum Obstacle {
     CutOff,
     OtherFloatingIp(IpAddr),
     Restoring,
+    HoldsBackup,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +112,13 @@ pub struct ClientLink {
 pub struct KnownHost {
     pub name: String,
     pub ip: IpAddr,
+    pub removed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Stranger {
+    pub ip: IpAddr,
+    pub mac: [u8; 6],
 }
 
 /// In order of need: a frame that is full leaves out the last.
@@ -169,6 +177,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
         fields.value(34, "client_link", &mut config.client_link);
         fields.value(35, "software", &mut config.software);
         fields.value(36, "server_software", &mut config.server_software);
+        fields.value(48, "stranger", &mut config.stranger);
         fields.value(37, "check_message", &mut config.check_message);
     }
 }
@@ -176,6 +185,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
 pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     history(&mut state.history, fields);
     takeover_details(&mut state.history, fields);
+    fields.value(47, "backup", &mut state.backup);
     fields.value(45, "hosts", &mut state.hosts);
     fields.value(14, "newest", &mut state.newest);
     fields.value(15, "timeline_lost", &mut state.timeline_lost);

@@ -22,21 +22,22 @@ structs! {
     v1::LeaseRequest = node::LeaseRequest { incarnation, term, sent }
     v1::LeaseReply = node::LeaseReply { request, promise_ms }
     v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags }
-        + { flags_stored, floating_ips, client_link, check_message, software, server_software }
+        + { flags_stored, floating_ips, client_link, stranger, check_message, software, server_software }
     v1::ClusterFlags = node::ClusterFlags { serial, paused, drained }
     v1::MemberList = node::MemberList { stamp = version, members, former, outdated }
     v1::ConfigVersion = node::ConfigVersion { era, ballot, version = changes }
     v1::ConfigProgress = node::ConfigProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
-    } + { newest, lost, timeline_lost, hosts }
+    } + { newest, lost, timeline_lost, hosts, backup }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
     later::RefreshOrder = node::RefreshOrder { node, began }
     later::Loading = node::Loading { downloading, percent }
     later::ClientLink = node::ClientLink { mac, address }
-    later::KnownHost = node::KnownHost { name, ip }
+    later::KnownHost = node::KnownHost { name, ip, removed }
+    later::Stranger = node::Stranger { ip, mac }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
 
@@ -117,6 +118,7 @@ enums! {
         CutOff = CutOff => v1::Obstacle::NoCarrier,
         OtherFloatingIp(ip) = OtherFloatingIp => v1::Obstacle::NoCarrier,
         Restoring = Restoring => v1::Obstacle::Demoting,
+        HoldsBackup = HoldsBackup => v1::Obstacle::OtherTimeline,
     }
 
     v1::Refusal = node::Refusal {

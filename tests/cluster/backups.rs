@@ -47,7 +47,9 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
     for verb in ["check-backup", "stage-backup"] {
         assert_eq!(helper(&cluster[0], &format!("{verb} {}", backup.display())).0, backed_up.to_string());
     }
-    for verb in ["restore", "reinit"] {
+    let restore = &format!("restore {backed_up}");
+    expect_refusal(&cluster[0], "restore 0", "not 0");
+    for verb in [restore, "reinit"] {
         expect_refusal(&cluster[0], verb, "is the master");
     }
     for shadow in &cluster.hosts[1..] {
@@ -61,14 +63,14 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
     let inode = || fs::metadata(cluster[1].data("metadata.sfs")).ok().map(|file| file.ino());
     let before_download = inode();
 
-    let (printed, said) = helper(&cluster[0], "restore");
+    let (printed, said) = helper(&cluster[0], restore);
     assert!(printed == backed_up.to_string() && said.contains("/data/replaced-"), "{printed} {said}");
-    assert_eq!(helper(&cluster[0], "restore"), (backed_up.to_string(), String::new()));
+    assert_eq!(helper(&cluster[0], restore), (backed_up.to_string(), String::new()));
     assert_eq!(helper(&cluster[2], "reinit").0, "0");
     assert_eq!(helper(&cluster[2], "metadata-version").0, "0");
     helper(&cluster[0], "promote");
     assert_eq!(version(&cluster[0]), backed_up);
-    expect_refusal(&cluster[0], "restore", "no backup is staged");
+    expect_refusal(&cluster[0], restore, "no backup is staged");
 
     // This shadow finds the new master by itself, and overwrites its files. The real one then replays its own log.
     wait_until("a download", || inode() != before_download);
@@ -109,7 +111,7 @@ fn a_backup_is_staged_only_if_it_is_whole_and_there_is_room(server: Server) {
     kill_server(host);
     fs::remove_file(host.data("metadata.sfs")).unwrap();
     fs::write(host.data("changelog.sfs"), "5: 1|OLD()\n6: 1|TOR").unwrap();
-    assert_eq!(helper(host, "restore").0, "5");
+    assert_eq!(helper(host, "restore 5").0, "5");
     assert_eq!(helper(host, "metadata-version").0, "5");
 }
 

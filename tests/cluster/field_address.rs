@@ -105,6 +105,7 @@ fn expect_named_until_it_goes(cluster: &Cluster, stranger: &Namespace, warning: 
     let status = cluster[master].await_status("a warning", |status| !status.warnings.is_empty());
     assert!(status.warnings.len() == 1 && status.warnings[0].starts_with(warning), "{:?}", status.warnings);
     for host in [master, cluster.others(master)[0]] {
+        cluster[host].await_status("the warning", |theirs| theirs.warnings == status.warnings);
         assert_eq!(cluster[host].expect_ctl("doctor", 1, warning).matches(OUTSIDE).count(), 1);
     }
     stranger.ip("link del own");

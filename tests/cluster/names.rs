@@ -38,22 +38,21 @@ fn a_rebuilt_host_rejoins_under_its_name_and_never_votes_beside_the_old_one(serv
     cluster[3].await_log("waiting for it");
     let across = [0, 1].into_iter().flat_map(|one| [2, 3].map(|other| [(one, other), (other, one)])).flatten();
     lan::drop_matching(&across.map(|(from, to)| format!("{} {}", lan::from(from), lan::to(to))).collect::<Vec<_>>());
-    cluster.expect_no_failover(|cluster| {
-        sandbox::define_name("n1.test", cluster[3].ip);
-        cluster[2].await_log("n1.test is 192.0.2.4");
-        cluster[2].restart_daemon();
-        cluster[3].await_log("is node 1");
-        cluster[2].await_status("a warning", |status| status.warnings.iter().any(|text| text.contains("now resolves")));
-        pause(3000);
-        assert_eq!([2, 3].map(|host| cluster[host].status().unwrap().leader), [None, None]);
+    sandbox::define_name("n1.test", cluster[3].ip);
+    cluster[2].await_log("n1.test is 192.0.2.4");
+    cluster[2].restart_daemon();
+    cluster[3].await_log("is node 1");
+    cluster[2].await_status("a warning", |status| status.warnings.iter().any(|text| text.contains("now resolves")));
+    pause(3000);
+    assert_eq!([2, 3].map(|host| cluster[host].status().unwrap().leader), [None, None]);
 
-        lan::drop_matching(&[]);
-        cluster[0].await_status("all", |status| lists(cluster, status, [0, 1, 2]));
-        cluster[1].unplug();
-        cluster[3].await_status("its place", |status| lists(cluster, status, [0, 3, 2]));
-        cluster[1].plug();
-        cluster[1].await_reason("not a member");
-    });
+    lan::drop_matching(&[]);
+    cluster[0].await_status("all", |status| lists(&cluster, status, [0, 1, 2]));
+    cluster[1].unplug();
+    cluster[0].await_status("its place", |status| lists(&cluster, status, [0, 3, 2]));
+    cluster[1].plug();
+    cluster[1].await_reason("not a member");
+    assert_eq!(cluster.record().gains, [0]);
     cluster[1].power_off();
     cluster.await_settled();
     assert_eq!(cluster[2].status().unwrap().warnings, [""; 0]);

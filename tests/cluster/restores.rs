@@ -30,15 +30,15 @@ fn reinit_rebuilds_a_shadow_and_spares_the_master_and_the_last_copy(server: Serv
         cluster[other].expect_ctl(&format!("reinit host{shadow}"), 0, "follows it");
         assert!(cluster[shadow].server_pid() != pid && version(&cluster[shadow]) > 1);
     });
-    cluster[master].power_off();
     cluster[other].power_off();
+    cluster[master].power_off();
     cluster[shadow].await_status("no master", |status| status.leader.is_none());
     cluster[shadow].expect_ctl(&format!("reinit {shadow}"), 1, "only good copy");
     assert_eq!([master, shadow].map(|host| kept_copies(&cluster[host])), [0, 1]);
 }
 
 fn a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away(server: Server) {
-    let stall = "restore) if [ -e stall ]; then \"$ours\" restore; rm stall; sleep 600; fi ;;";
+    let stall = "restore) if [ -e stall ]; then \"$ours\" \"$@\"; rm stall; sleep 600; fi ;;";
     let mut cluster = Cluster::with_helper(3, server, stall);
     let master = cluster.set("URAFT_STARTUP_WAIT", 500).boot();
     let [restorer, away] = cluster.others(master)[..] else { unreachable!() };

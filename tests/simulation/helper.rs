@@ -82,7 +82,7 @@ impl World {
                 outcome = Outcome::Failure
             }
             Verb::Demote if machine.helper.demote_fails => outcome = Outcome::Failure,
-            Verb::Promote | Verb::Demote | Verb::Reinit | Verb::Restore if !last => {
+            Verb::Promote | Verb::Demote | Verb::Reinit | Verb::Restore(_) if !last => {
                 if verb == Verb::Promote {
                     self.promote_server(host)
                 } else {
@@ -94,9 +94,9 @@ impl World {
             Verb::Promote if !machine.server.is_working_master() => outcome = Outcome::Failure,
             Verb::Promote | Verb::AssignIp => self.add_address(host),
             Verb::Demote => self.restart_server(host),
-            Verb::Reinit | Verb::Restore => {
+            Verb::Reinit | Verb::Restore(_) => {
                 let server = &mut self.hosts[host].server;
-                server.data = if verb == Verb::Restore { server.staged.clone().unwrap() } else { Data::at(0) };
+                server.data = if verb != Verb::Reinit { server.staged.clone().unwrap() } else { Data::at(0) };
                 outcome = Outcome::Success { version: Some(server.data.version()) };
                 self.restart_server(host);
             }

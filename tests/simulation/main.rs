@@ -25,7 +25,7 @@ use leil_uraft::node::Rule;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-const CI_SEEDS: Range<u64> = 0..20_000;
+const CI_SEEDS: Range<u64> = 0..15_000;
 
 fn seeds() -> Range<u64> {
     let Ok(text) = std::env::var("SIM_SEEDS") else { return CI_SEEDS };

@@ -1,6 +1,6 @@
 //! Schedules in which a host, one copy or the whole filesystem is replaced.
 
-use crate::clusters::{cluster, established, shadows};
+use crate::clusters::{cluster, established, shadows, stall_all_but};
 use crate::data::Data;
 use crate::host::Setup;
 use crate::world::{MS, World};
@@ -52,6 +52,70 @@ pub fn moved_name(rng: &mut fastrand::Rng) -> World {
     world
 }
 
+/// Most names move at once, while the last old host has the only fresh copy.
+pub fn most_names_move(rng: &mut fastrand::Rng) -> World {
+    let setup = Setup { kind: Kind::Metadata, listed: 0b111, ..cluster(rng, 1)[0] };
+    let mut world = World::new(rng.u64(..), vec![Setup { has_watch: true, ..setup }; 5]);
+    for host in 0..3 {
+        world.boot(host);
+    }
+    world.run(2500 * MS);
+    let Some(master) = world.master() else { return world };
+    let moves: Vec<_> = (0..3).filter(|&host| host != master).zip(3..).collect();
+    for &(old, new) in &moves {
+        world.power_off(old);
+        world.hosts[new].persistent = world.hosts[old].persistent.clone();
+        world.hosts[new].server.data = world.hosts[old].server.data.clone();
+    }
+    world.run(1500 * MS);
+    for host in [master, 3, 4] {
+        for &(old, new) in &moves {
+            world.move_name(host, old, new);
+        }
+        world.boot(host);
+    }
+    world.checks.faults += 2;
+    world.checks.hands_over = Some(master);
+    let resumes = world.run_until(6000 * MS, |world| world.master() == Some(master));
+    world.require(resumes, || "the last old host never joins the new ones".into());
+    for host in [master, 3, 4] {
+        world.hosts[host].setup.listed = 1 << master | 0b11000;
+    }
+    // The old hosts stay away.
+    for (old, _) in moves {
+        world.hosts[old].setup = Setup { kind: Kind::Elector, listed: 1 << old, ..setup };
+        world.lose_state(old);
+    }
+    world.checks.hands_over = None;
+    world
+}
+
+/// The only fresh copy is on the node whose restore is cut short. No stale one may take its place.
+pub fn interrupted_restore(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3).into_iter().map(|setup| Setup { has_watch: true, ..setup });
+    let (mut world, master) = established(rng, setups.collect());
+    stall_all_but(&mut world, master, 0);
+    world.run(2500 * MS);
+    // Either filesystem may go on, but only from this node.
+    world.checks.freshness_is_waived = true;
+    let backup = Data::backup(50);
+    let restore = |world: &mut World| _ = world.ask(master, master, world.now, AdminRequest::Restore { version: 50 });
+    world.hosts[master].server.staged = Some(backup.clone());
+    world.hosts[master].helper.slowness = 50 * MS;
+    restore(&mut world);
+    world.run(rng.u64(..200 * MS));
+    world.power_off(master);
+    world.boot(master);
+    world.checks.faults += 2;
+    if !world.run_until(3000 * MS, |world| world.master().is_some()) {
+        world.require(world.hosts[master].server.data == backup, || "an intact copy is refused".into());
+        restore(&mut world);
+        world.run(1000 * MS);
+    }
+    world.require(world.master() == Some(master), || "a stale master after an interrupted restore".into());
+    world
+}
+
 /// Once a restored master has served, no copy from before may be promoted, whatever was away or forgotten.
 pub fn restore(rng: &mut fastrand::Rng) -> World {
     let setups = cluster(rng, 3).into_iter().map(|setup| Setup { kind: Kind::Metadata, has_watch: true, ..setup });
@@ -87,7 +151,13 @@ pub fn restore(rng: &mut fastrand::Rng) -> World {
         |world: &World| world.master().is_some_and(|master| world.hosts[master].server.data.shared_with(&backup) > 0);
     let is_restored = world.run_until(3000 * MS, has_backup);
     world.require(is_restored || is_interrupted, || "the backup was not restored".into());
-    if is_restored && !is_interrupted {
+    if !is_restored {
+        // If no other copy will do, only the operator can end the wait.
+        world.heal_everything();
+        if !world.run_until(3000 * MS, |world| world.master().is_some()) {
+            world.ask(restorer, restorer, world.now, AdminRequest::Restore { version: backup.version() });
+        }
+    } else if !is_interrupted {
         world.run(rng.u64(100..1500) * MS);
         world.checks.restored = Some(backup);
         for host in world.all() {

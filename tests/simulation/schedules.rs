@@ -33,6 +33,8 @@ enum Schedule {
     MovedName,
     Restore,
     Reinit,
+    MostNamesMove,
+    InterruptedRestore,
     Anything,
 }
 
@@ -57,7 +59,16 @@ const SCHEDULES: &Weights<&Weights<Schedule>> = &[
             (3, Schedule::Failback),
         ],
     ),
-    (1, &[(3, Schedule::MovedName), (5, Schedule::Restore), (1, Schedule::Reinit)]),
+    (
+        1,
+        &[
+            (3, Schedule::MovedName),
+            (5, Schedule::Restore),
+            (1, Schedule::Reinit),
+            (1, Schedule::MostNamesMove),
+            (2, Schedule::InterruptedRestore),
+        ],
+    ),
     (5, &[(1, Schedule::Anything)]),
 ];
 
@@ -88,6 +99,8 @@ pub fn run(seed: u64) -> Result<World, String> {
         Schedule::Failback => fitness::failback(rng),
         Schedule::MovedName => replacements::moved_name(rng),
         Schedule::Restore => replacements::restore(rng),
+        Schedule::MostNamesMove => replacements::most_names_move(rng),
+        Schedule::InterruptedRestore => replacements::interrupted_restore(rng),
         Schedule::Reinit => replacements::reinit(rng),
         Schedule::Anything => anything(rng),
     };

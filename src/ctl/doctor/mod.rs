@@ -58,7 +58,7 @@ pub fn run(file: Option<&Path>) -> ExitCode {
 
 fn examine(found: &mut Findings, config: &Config) {
     let interfaces = Interfaces::read().unwrap_or_default();
-    let mut client = Client::connect(&config.settings.control_socket()).ok();
+    let mut client = Client::connect(&config.settings.control_socket()).and_then(Client::once_started).ok();
     let snapshot = client.as_mut().and_then(|client| client.status().ok());
     check_settings(found, config, snapshot.as_ref().map_or(config.nodes.len(), |snapshot| snapshot.members));
     let mut members = check_addresses(found, config, &interfaces, snapshot.is_none());

@@ -40,6 +40,7 @@ struct Runner<'a> {
     wind_down: bool,
     job: Option<Job>,
     failures: Failures,
+    has_lost_lease: bool,
     /// The command has failed, and no other node was there to take it over.
     gave_up: bool,
     /// What the daemon was last told.
@@ -82,6 +83,7 @@ pub fn run(config: &Config, program: &[OsString]) -> Outcome {
         wind_down: false,
         job: None,
         failures: Failures::default(),
+        has_lost_lease: false,
         gave_up: false,
         reported: Jobs::default(),
         unconfirmed_stop: None,
@@ -131,15 +133,20 @@ impl Runner<'_> {
                 Ok(Some(Response::Lease { until, fence, wind_down })) => {
                     self.lease = Some(Lease { until, fence });
                     self.wind_down = wind_down;
+                    // Until now its failures kept the master away. An operator or a fault has brought it back.
+                    if std::mem::take(&mut self.has_lost_lease) {
+                        self.failures = Failures::default();
+                    }
                 }
                 Ok(Some(Response::Stop { id })) => {
                     self.unconfirmed_stop = Some(id);
-                    self.failures = Failures::default();
+                    self.has_lost_lease = true;
                     self.revoke();
                 }
                 Ok(Some(_)) => {}
                 Err(Failure::NoDaemon(_)) => {
                     self.daemon = None;
+                    self.has_lost_lease = true;
                     self.unconfirmed_stop = None;
                     self.revoke();
                 }

@@ -9,7 +9,7 @@ mod witnesses;
 
 use super::event_loop::Daemon;
 use super::timers::Timer;
-use crate::address::{Assigned, Change, FloatingIp, Interfaces, Link, Monitor, Prober, Question};
+use crate::address::{Assigned, Change, Claimants, FloatingIp, Interfaces, Link, Mac, Monitor, Prober, Question};
 use crate::node::{ClientLink, Finding, Reach, View};
 use crate::sys;
 use crate::tickle::Lists;
@@ -95,8 +95,11 @@ impl Surveyor {
 }
 
 impl ClientNetwork {
-    pub fn warnings(&self) -> impl Iterator<Item = String> {
-        self.strangers.iter().flat_map(Strangers::warnings)
+    /// Of the strangers that this node has found, or else the master.
+    pub fn warnings(&self, view: &View) -> impl Iterator<Item = String> {
+        let told = view.leader().and_then(|leader| view.peers.get(leader)?.config()?.stranger);
+        let told = told.map(|stranger| Claimants::of(stranger.ip).warning(Mac(stranger.mac)));
+        self.strangers.iter().flat_map(Strangers::warnings).chain(told)
     }
 
     fn follow_interfaces(&mut self, floating: &[FloatingIp]) -> io::Result<()> {
@@ -169,6 +172,10 @@ impl Daemon {
         let found = (probed.unwrap_or(None), surveyor.and_then(|surveyor| surveyor.survey.verdict()));
         let rounds = network.strangers.iter().filter_map(Strangers::next_round).chain(surveyor.map(|s| s.next_round));
         self.reactor.timers.set(Timer::ClientNetwork, rounds.fold(now + IDLE_PERIOD, Time::min).max(now + ms(10)));
+        let stranger = network.strangers.iter().find_map(Strangers::first);
+        if stranger != self.node.view().checks.stranger() {
+            self.node.handle_finding(now, Finding::Stranger(stranger));
+        }
         if std::mem::replace(&mut network.told, found) != found {
             self.node.handle_finding(now, Finding::ClientLink(found.0));
             self.node.handle_finding(now, Finding::Reach(found.1));

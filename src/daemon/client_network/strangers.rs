@@ -4,7 +4,7 @@
 
 use super::Port;
 use crate::address::{Claimants, Interfaces, Mac, Prober};
-use crate::node::View;
+use crate::node::{Stranger, View};
 use crate::time::{Time, ms};
 use std::io;
 use std::net::IpAddr;
@@ -28,6 +28,10 @@ impl Strangers {
 
     pub fn next_round(&self) -> Option<Time> {
         self.next_round
+    }
+
+    pub fn first(&self) -> Option<Stranger> {
+        self.claimants.strangers().next().map(|mac| Stranger { ip: self.floating, mac: mac.0 })
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {

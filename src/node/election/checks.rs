@@ -3,7 +3,9 @@
 //! A defect counts only once it has lasted. After it has gone, the node stays suspected of it for a
 //! while, and nobody hands over to it to escape that defect. That while grows until it outlasts the flapping.
 
-use crate::node::fitness::{ClientLink, Defect, Defects, Finding, HealthCheck, Jobs, MAX_CHECK_MESSAGE, Reach};
+use crate::node::fitness::{
+    ClientLink, Defect, Defects, Finding, HealthCheck, Jobs, MAX_CHECK_MESSAGE, Reach, Stranger,
+};
 use crate::node::rule::{Rule, UnlessOff};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -18,6 +20,7 @@ const MEMORY: Duration = ms(3_600_000);
 pub struct Checks {
     reach: Option<Reach>,
     client_link: Option<ClientLink>,
+    stranger: Option<Stranger>,
     health_check: HealthCheck,
     jobs: Option<Jobs>,
     records: [Record; Defect::ALL.len()],
@@ -47,6 +50,7 @@ impl Checks {
         match finding {
             Finding::Reach(reach) => self.reach = reach,
             Finding::ClientLink(link) => self.client_link = link,
+            Finding::Stranger(stranger) => self.stranger = stranger,
             Finding::Jobs(jobs) => self.jobs = jobs,
             Finding::HealthCheck(mut result) => {
                 if let HealthCheck::Failed(message) = &mut result {
@@ -63,6 +67,10 @@ impl Checks {
 
     pub fn client_link(&self) -> Option<ClientLink> {
         self.client_link
+    }
+
+    pub fn stranger(&self) -> Option<Stranger> {
+        self.stranger
     }
 
     pub fn jobs(&self) -> Option<Jobs> {

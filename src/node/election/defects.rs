@@ -21,7 +21,10 @@ pub fn found(view: &View) -> Defects {
         }
         Defect::HealthCheck => view.checks.check_message().is_some(),
         Defect::Job => view.checks.jobs().is_some_and(|jobs| jobs.failing),
-        Defect::Promotion => view.service.obstacle == Some(Obstacle::BackingOff),
+        Defect::Promotion => {
+            view.service.obstacle == Some(Obstacle::BackingOff)
+                || view.service.fault.is_some_and(|fault| !fault.spares_the_server())
+        }
     };
     Defect::ALL.into_iter().filter(shows).collect()
 }

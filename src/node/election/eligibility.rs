@@ -51,6 +51,8 @@ pub fn obstacle(view: &View) -> Option<Obstacle> {
         service.obstacle
     } else if service.promoted && !view.is_incumbent() {
         Some(Obstacle::Demoting)
+    } else if view.freshness.own_copy().is_backup(&service.server) && !view.own.ignores_floor {
+        Some(Obstacle::HoldsBackup)
     } else if let Err(obstacle) = admits(view, view.me(), view.own) {
         Some(obstacle)
     } else if !service.address_gone && !view.is_incumbent() && view.role.as_leader().is_none() {
@@ -206,6 +208,11 @@ pub fn ignores_floor(view: &View) -> bool {
         restore::next_step(view) == Some(restore::Step::Stand)
     } else if view.admin.accepts_loss() {
         true
+    } else if view.freshness.own_copy().is_backup(&view.service.server) {
+        false
+    } else if view.own.timeline_lost && view.freshness.history().restored_in > 0 {
+        // It ranks by its version alone, and one from before the restore would be the highest.
+        false
     } else if view.freshness.state_is_lost() {
         no_copy_has_more(view, view.freshness.ranking_version(view.own))
     } else {
@@ -229,7 +236,8 @@ fn is_best_copy_left(view: &View) -> bool {
     };
     let is_no_better = |peer: &Peer| {
         let Some(state) = peer.state_within(view.now, view.timing().contact_timeout()) else { return false };
-        let at_rest = !state.readiness.has_leader() && state.obstacle != Some(Obstacle::Demoting);
+        let at_rest = !state.readiness.has_leader()
+            && !matches!(state.obstacle, Some(Obstacle::Demoting | Obstacle::HoldsBackup));
         at_rest
             && falls_short(peer.id(), state)
             && rank(view, peer.id(), state).data <= rank(view, view.me(), view.own).data

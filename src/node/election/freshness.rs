@@ -9,7 +9,7 @@ use crate::node::obstacle::Obstacle;
 use crate::node::output::Context;
 use crate::node::params::{Kind, NodeId, Params};
 use crate::node::rule::{Rule, UnlessOff};
-use crate::node::status::ServiceStatus;
+use crate::node::status::{Server, ServiceStatus};
 use crate::node::stored::PersistentState;
 use crate::time::{Time, short_millis};
 use std::time::Duration;
@@ -33,7 +33,7 @@ impl Freshness {
             max_lag: params.timing.max_lag,
             history: stored.history,
             floor: Floor::restored(&stored.history, stored.newest),
-            copy: OwnCopy::new(now, params.me, params.kind, stored.timeline, stored.history.timeline),
+            copy: OwnCopy::new(now, params.me, params.kind, stored),
             state_lost: stored.lost,
             timeline_lost: stored.lost || stored.timeline_lost,
         }
@@ -70,6 +70,11 @@ impl Freshness {
 
     pub fn own_timeline(&self) -> Timeline {
         self.copy.timeline()
+    }
+
+    /// A backup is on none.
+    pub fn timeline_of(&self, server: &Server) -> Timeline {
+        if self.copy.is_backup(server) { Timeline::default() } else { self.own_timeline() }
     }
 
     pub fn state_is_lost(&self) -> bool {
@@ -147,14 +152,8 @@ impl Freshness {
         }
     }
 
-    pub fn note_stored(&mut self, timeline: Timeline) {
-        self.copy.note_stored(timeline);
-    }
-
-    pub fn disown_copy(&mut self, now: Time) {
-        self.copy.disown(now);
-        // Its version would otherwise rank it as if it might be on the live timeline.
-        self.timeline_lost = false;
+    pub fn own_copy_mut(&mut self) -> &mut OwnCopy {
+        &mut self.copy
     }
 
     pub fn advance(&mut self, now: Time) {

@@ -25,6 +25,11 @@ impl KnownHosts {
         self.0.iter().find(|known| known.name == name).map(|known| known.ip).unless_off(Rule::KnownHosts, None)
     }
 
+    /// It left the list while its name had not moved, so it was meant to stay out.
+    pub fn was_removed(&self, name: &str) -> bool {
+        self.0.iter().any(|known| known.name == name && known.removed)
+    }
+
     /// `resolved` is the file's list by the latest lookups.
     pub fn apply(&self, me: NodeId, resolved: &[Member]) -> Vec<Member> {
         let mut members = resolved.to_vec();
@@ -49,7 +54,9 @@ impl KnownHosts {
         for Member { host, id } in resolved.iter().filter(|member| member.host.parse::<IpAddr>().is_err()) {
             let ip = id.filter(|id| members.contains(id)).map(|id| id.ip()).or(self.address_of(host));
             if let Some(ip) = ip.filter(|_| known.iter().all(|known| known.name != *host)) {
-                known.push(KnownHost { name: host.clone(), ip });
+                let is_member = id.is_some_and(|id| members.contains(&NodeId::new(ip, id.port())));
+                let removed = !is_member && (self.was_removed(host) || id.is_some_and(|id| id.ip() == ip));
+                known.push(KnownHost { name: host.clone(), ip, removed });
             }
         }
         self.0 = known;
@@ -81,6 +88,18 @@ mod tests {
             known.learn(&file, &in_force.iter().copied().map(node).collect::<Vec<_>>());
             assert_eq!(ids(known.apply(node(0), &file))[2], expected.map(node));
         }
+    }
+
+    #[test]
+    fn a_member_that_was_removed_stays_out_when_its_name_moves() {
+        let mut known = KnownHosts::default();
+        let mut file = members(&[0, 1, 2]);
+        known.learn(&file, &[0, 1, 2].map(node));
+        file[1].id = Some(node(7));
+        known.learn(&file, &[node(0)]);
+        file[2].id = Some(node(8));
+        known.learn(&file, &[node(0)]);
+        assert_eq!(["host1", "host2"].map(|name| known.was_removed(name)), [false, true]);
     }
 
     #[test]

@@ -16,7 +16,9 @@ use std::time::Duration;
 
 /// With this many heartbeats of its lease left, a leader can afford to read each reply one heartbeat late.
 const SPARE_HEARTBEATS: u32 = 10;
-/// Doubles with each try that cost the clients an outage, up to about five minutes.
+/// What held against this node as a follower, such as a command that failed, may not hold now that it is master.
+const FIRST_TRY: Duration = ms(1000);
+/// Doubles with each try that fails, up to about five minutes.
 const HANDOVER_RETRY: Duration = ms(5000);
 const MAX_RETRY_DOUBLINGS: u32 = 6;
 /// More than a handover has phases. The bound only keeps a bug from hanging the loop.
@@ -145,6 +147,7 @@ impl Election {
             leader.version_seen_at = cx.now;
         }
         if (self.service.promoted || self.service.exposed) && !self.freshness.history().served {
+            leader.next_try = leader.next_try.max(cx.now + FIRST_TRY);
             self.freshness.mark_served(self.master_seen_at.map(|at| cx.now.since(at)));
             leader.next_heartbeat = cx.now;
         }
@@ -200,9 +203,6 @@ impl Election {
             cx.event(Event::HandingOver(cause));
         }
         leader.refreshes.cancel(cx.now);
-        if cause != Cause::Switchover {
-            leader.next_try = cx.now + HANDOVER_RETRY * 2u32.pow(leader.missed_flushes.min(MAX_RETRY_DOUBLINGS));
-        }
         leader.handover = Some(Handover::new(cx.now, cause, target, phase));
         leader.next_heartbeat = cx.now;
         self.enter_phase(cx.now, phase);
@@ -258,6 +258,8 @@ impl Election {
     fn abandon_handover(&mut self, cx: &mut Context, why: AdminError) {
         if let Some(leader) = self.role.as_leader_mut() {
             leader.handover = None;
+            leader.next_try = cx.now + HANDOVER_RETRY * 2u32.pow(leader.failed_tries.min(MAX_RETRY_DOUBLINGS));
+            leader.failed_tries = leader.failed_tries.saturating_add(1);
             leader.missed_flushes += u32::from(why == AdminError::FlushMissed);
         }
         cx.event(Event::HandoverAbandoned(why.clone()));

@@ -185,6 +185,9 @@ pub fn judge_candidate(view: &View, candidate: NodeId, version: u64) -> Option<R
     let needs = view.freshness.floor();
     if view.admin.is_paused() {
         return Some(Err(Refusal::Unfit(Obstacle::Paused)));
+    } else if super::restore::restorer(view).is_some() || view.freshness.history().restored_in > 0 {
+        // A version alone doesn't tell which side of the restore its copy is from.
+        return Some(Err(Refusal::Unfit(Obstacle::OtherTimeline)));
     } else if version < needs {
         return Some(Err(Refusal::Unfit(Obstacle::BelowFloor { has: version, needs })));
     } else if view.freshness.history().tail == Tail::Unread {

@@ -164,7 +164,19 @@ pub fn may_replace(view: &View, moved: Move) -> bool {
             && leader.member_change.is_none()
             && view.now >= leader.follow_files_after
     });
-    is_free && !view.peers.get(moved.from).is_some_and(|old| old.heard_within(view.now, FOLLOWER_CONTACT_TIMEOUT))
+    is_free && is_silent(view, moved.from)
+}
+
+fn is_silent(view: &View, node: NodeId) -> bool {
+    !view.peers.get(node).is_some_and(|peer| peer.heard_within(view.now, FOLLOWER_CONTACT_TIMEOUT))
+}
+
+/// New hosts with this node's file are a majority by themselves. No old majority can then replace the
+/// old hosts, and this node adds no risk by joining the new ones.
+pub fn most_have_moved(view: &View) -> bool {
+    let is_heard = |node| view.now.is_within(FOLLOWER_CONTACT_TIMEOUT, view.membership.new_host_heard_at(node));
+    let moved = view.membership.moves().filter(|moved| is_silent(view, moved.from) && is_heard(moved.to));
+    view.leader().is_none() && moved.count() >= view.membership.quorum()
 }
 
 /// The members to drop, so as to carry on with those whose bits are set in `survivors`.

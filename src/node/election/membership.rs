@@ -1,4 +1,7 @@
 //! Who the members are: the stored list if there is one, and else the file's.
+//!
+//! There are three lists, each made from the one before: `resolved` is the file by the latest lookups, `file` keeps
+//! each name at its known address, and `members` is in force.
 
 use super::known_hosts::KnownHosts;
 use super::reconfig::Reconfig;
@@ -6,19 +9,20 @@ use crate::node::event::NodeRef;
 use crate::node::member_list::{Change, MAX_FORMER, MAX_OUTDATED, MemberList, digest};
 use crate::node::params::{MAX_MEMBERS, Member, NodeId};
 use crate::node::stored::{KnownHost, PersistentState};
+use crate::time::Time;
 
 pub struct Membership {
     me: NodeId,
     reconfig: Reconfig,
-    /// The list in this node's file, by the latest lookups.
     resolved: Vec<Member>,
     known_hosts: KnownHosts,
-    /// Whether hosts were to be kept, when they were last learnt from the present lists.
+    /// When the new host behind each moved name was last heard.
+    new_hosts: Vec<(NodeId, Time)>,
+    /// The argument of the last [`Membership::learn_hosts`], which has nothing to do until a list changes.
     hosts_learnt: Option<bool>,
-    /// The same list with each known host at its known address, and its digest once every name has resolved.
     file: Vec<Member>,
+    /// `None` until every name has resolved.
     file_digest: Option<u64>,
-    /// The same for the list in force.
     members: Vec<Member>,
     digest: Option<u64>,
     /// This node's address has changed from this one, which the stored list still has in its place.
@@ -47,6 +51,7 @@ impl Membership {
             reconfig: Reconfig::new(stored.ballot, list),
             resolved: Vec::new(),
             known_hosts: KnownHosts::new(if renumbered { Vec::new() } else { stored.hosts.clone() }),
+            new_hosts: Vec::new(),
             hosts_learnt: None,
             file: Vec::new(),
             file_digest: None,
@@ -86,8 +91,19 @@ impl Membership {
     pub fn moves(&self) -> impl Iterator<Item = Move> {
         self.file.iter().zip(&self.resolved).enumerate().filter_map(|(place, (known, resolved))| {
             let (from, to) = known.id.zip(resolved.id).filter(|(from, to)| from != to && !self.ids().contains(to))?;
-            Some(Move { from, to, place: self.index_of(from).unwrap_or(place) })
+            let moved = Move { from, to, place: self.index_of(from).unwrap_or(place) };
+            (!self.known_hosts.was_removed(&known.host)).then_some(moved)
         })
+    }
+
+    pub fn note_new_host(&mut self, now: Time, node: NodeId) {
+        let is_listed = |id| self.resolved.iter().any(|member| member.id == Some(id));
+        self.new_hosts.retain(|&(known, _)| known != node && is_listed(known));
+        self.new_hosts.push((node, now));
+    }
+
+    pub fn new_host_heard_at(&self, node: NodeId) -> Option<Time> {
+        self.new_hosts.iter().find(|(known, _)| *known == node).map(|&(_, at)| at)
     }
 
     pub fn resolved_digest(&self) -> Option<u64> {

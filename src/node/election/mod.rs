@@ -355,6 +355,7 @@ impl Election {
             newest: self.freshness.newest(),
             timeline: self.freshness.own_timeline(),
             timeline_lost: self.freshness.timeline_is_lost(),
+            backup: self.freshness.own_copy().backup(),
             flags: self.admin.flags().clone(),
             peers: self.peers.known().collect(),
             address: self.membership.former_address().or(Some(self.params.me)),
@@ -374,6 +375,7 @@ impl Election {
         } else if stored.lost
             || (History { floor: stored.history.floor, ..*history }) != stored.history
             || self.freshness.own_timeline() != stored.timeline
+            || self.freshness.own_copy().backup() != stored.backup
             || *self.admin.flags() != stored.flags
             || self.membership.reconfig().held() != stored.config_progress()
             || self.membership.known_hosts() != stored.hosts
@@ -389,7 +391,7 @@ impl Election {
 
     pub fn note_stored(&mut self, stored: &PersistentState) {
         self.membership.reconfig_mut().note_stored(stored.config_progress());
-        self.freshness.note_stored(stored.timeline);
+        self.freshness.own_copy_mut().note_stored(stored);
         if self.admin.flags_stored() != stored.flags.serial {
             self.admin.note_stored(&stored.flags);
             self.next_hello = Time::ZERO;

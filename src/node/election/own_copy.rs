@@ -7,16 +7,18 @@ use crate::node::event::Event;
 use crate::node::history::{Ancestor, History, Timeline};
 use crate::node::output::Outcome;
 use crate::node::params::{Kind, NodeId};
-use crate::node::status::{Replacement, ServiceStatus, Source};
+use crate::node::status::{Replacement, Server, ServiceStatus, Source};
+use crate::node::stored::PersistentState;
 use crate::time::Time;
 
 pub struct OwnCopy {
     me: NodeId,
     kind: Kind,
     timeline: Timeline,
-    stored_timeline: Timeline,
-    /// Its files are being replaced by a backup, or have been.
-    disowned: bool,
+    /// The version of a backup that may have taken the copy's place, and since when.
+    backup: Option<(u64, Time)>,
+    /// The state file says so.
+    backup_is_stored: bool,
     /// The cluster's timeline, which the copy is to join, and when this node learned of it.
     target: Timeline,
     target_since: Time,
@@ -39,14 +41,14 @@ enum Verdict {
 }
 
 impl OwnCopy {
-    pub fn new(now: Time, me: NodeId, kind: Kind, timeline: Timeline, target: Timeline) -> OwnCopy {
+    pub fn new(now: Time, me: NodeId, kind: Kind, stored: &PersistentState) -> OwnCopy {
         OwnCopy {
             me,
             kind,
-            timeline,
-            stored_timeline: timeline,
-            disowned: false,
-            target,
+            timeline: stored.timeline,
+            backup: stored.backup.map(|version| (version, now)),
+            backup_is_stored: stored.backup.is_some(),
+            target: stored.history.timeline,
             target_since: now,
             verdict: Verdict::Unjudged,
             handed_over: None,
@@ -58,24 +60,27 @@ impl OwnCopy {
         self.timeline
     }
 
-    pub fn stored_timeline(&self) -> Timeline {
-        self.stored_timeline
+    pub fn backup(&self) -> Option<u64> {
+        self.backup.map(|(version, _)| version)
     }
 
-    pub fn note_stored(&mut self, timeline: Timeline) {
-        self.stored_timeline = timeline;
+    /// Call before the files change. However far a restore then gets, the version tells the backup from the old copy.
+    pub fn expect_backup(&mut self, now: Time, version: u64) {
+        self.backup_is_stored &= self.backup() == Some(version);
+        self.backup = Some((version, now));
     }
 
-    pub fn is_disowned(&self) -> bool {
-        self.disowned
+    pub fn backup_is_stored(&self) -> bool {
+        self.backup_is_stored
     }
 
-    /// From now on the copy is part of no history, until it has been promoted or reloaded.
-    pub fn disown(&mut self, now: Time) {
-        self.timeline = Timeline::default();
-        self.disowned = true;
-        self.verdict = Verdict::Forked;
-        self.target_since = now;
+    pub fn note_stored(&mut self, stored: &PersistentState) {
+        self.backup_is_stored = stored.backup == self.backup();
+    }
+
+    /// A shadow loads nothing but its master's metadata, so one that has loaded is rid of the backup.
+    pub fn is_backup(&self, server: &Server) -> bool {
+        server.on_disk && self.backup.is_some() && server.version == self.backup()
     }
 
     /// Its change logs may hold numbers that the restored filesystem has yet to reach, so a reload is not enough.
@@ -105,7 +110,7 @@ impl OwnCopy {
 
     pub fn become_master_of(&mut self, timeline: Timeline) {
         self.timeline = timeline;
-        self.disowned = false;
+        self.backup = None;
         self.handed_over = None;
     }
 
@@ -121,6 +126,11 @@ impl OwnCopy {
         service: &ServiceStatus,
         leader_version: Option<u64>,
     ) -> Option<Event> {
+        self.backup.take_if(|(_, since)| {
+            !service.replacing
+                && leader_version.is_some()
+                && service.reload.is_some_and(|reload| reload.after >= *since)
+        });
         if self.target != history.timeline {
             self.verdict = if self.is_origin_of(history) { Verdict::Origin } else { Verdict::Unjudged };
             self.target = history.timeline;
@@ -139,6 +149,7 @@ impl OwnCopy {
         let event = self.judge(history, service).filter(|_| reload.is_none());
         // The helper keeps a restarted server from replaying its own log on top of what it downloads.
         // Where it could not, a reload that ends up ahead of the master has brought the fork back.
+        // After a restore that is not enough. A helper that lacks `reinit` can do no better, and counts as done.
         let is_replaced = self.replacement(history).is_none_or(|due| {
             service.replaced.is_some_and(|(done, outcome)| done == due && outcome != Outcome::Failure)
         });
@@ -146,7 +157,6 @@ impl OwnCopy {
         let joins = history.served && (reloaded || matches!(self.verdict, Verdict::Origin | Verdict::Matches));
         if joins || self.target == Timeline::default() {
             self.timeline = self.target;
-            self.disowned = false;
         }
         event
     }
@@ -189,7 +199,8 @@ mod tests {
     }
 
     fn on_the_first_timeline() -> OwnCopy {
-        OwnCopy::new(at(0), node(0), Kind::Metadata, timeline(1), timeline(1))
+        let stored = PersistentState { history: history(1, 0), timeline: timeline(1), ..PersistentState::default() };
+        OwnCopy::new(at(0), node(0), Kind::Metadata, &stored)
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use super::{Election, defects, eligibility};
 use crate::node::event::Event;
-use crate::node::fitness::{Diagnosis, Finding};
+use crate::node::fitness::{Defect, Defects, Diagnosis, Finding};
 use crate::node::message::{Body, NodeState, Readiness};
 use crate::node::output::Context;
 use crate::node::params::Kind;
@@ -13,7 +13,11 @@ impl Election {
         let view = self.view(cx.now);
         let (leader_version, has_leader) = (view.leader_version(), view.leader().is_some());
         self.freshness.follow_own_copy(cx, &self.service, leader_version);
-        let own = NodeState { server: self.service.server, timeline: self.freshness.own_timeline(), ..self.own };
+        let own = NodeState {
+            server: self.service.server,
+            timeline: self.freshness.timeline_of(&self.service.server),
+            ..self.own
+        };
         self.freshness.observe_copy(cx.now, &own, has_leader);
         if let Some(version) = self.view(cx.now).crash_version() {
             self.freshness.observe_crash(cx.now, version);
@@ -40,11 +44,15 @@ impl Election {
         let before = self.checks.defects();
         self.checks.observe(cx.now, defects::found(&self.view(cx.now)));
         let defects = self.checks.defects();
-        for defect in defects.iter().filter(|&defect| !before.has(defect)) {
+        // A failure as leader has been logged already, and counts only for the suspicion that it leaves.
+        let newly = |defects: Defects, without: Defects| {
+            defects.iter().filter(move |&defect| !without.has(defect) && defect != Defect::Promotion)
+        };
+        for defect in newly(defects, before) {
             let check_message = self.checks.check_message().map(str::to_owned);
             cx.event(Event::Degraded(Diagnosis { defect, disk: self.service.server.disk, check_message }));
         }
-        for defect in before.iter().filter(|&defect| !defects.has(defect)) {
+        for defect in newly(before, defects) {
             cx.event(Event::Recovered(defect));
         }
     }
@@ -54,7 +62,7 @@ impl Election {
         self.own = NodeState {
             priority: self.params.priority,
             server: self.service.server,
-            timeline: self.freshness.own_timeline(),
+            timeline: self.freshness.timeline_of(&self.service.server),
             defects: self.checks.defects(),
             suspected: self.checks.suspected(now),
             has_jobs: self.checks.jobs().is_some(),

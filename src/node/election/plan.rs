@@ -4,7 +4,7 @@ use super::ranking::rank;
 use super::role::LeaderState;
 use super::successor::{fit_followers, standbys};
 use super::view::View;
-use crate::node::fitness::Defects;
+use crate::node::fitness::{Defect, Defects};
 use crate::node::history::Cause;
 use crate::node::message::NodeState;
 use crate::node::params::NodeId;
@@ -46,20 +46,26 @@ fn drain(view: &View) -> Option<Plan> {
 /// To a node that is known to be rid of one of this one's defects, and to have no other.
 fn escape(view: &View) -> Option<Plan> {
     let is_better_off = |state: &NodeState| {
-        state.suspected.is_some_and(|theirs| {
+        // A node that has no command would not mend one that fails.
+        let no_job = (view.own.defects.has(Defect::Job) && !state.has_jobs).then_some(Defect::Job);
+        let theirs = state.suspected.map(|suspected| Defects(suspected.0 | Defects::from_iter(no_job).0));
+        theirs.is_some_and(|theirs| {
             theirs.unless_off(Rule::BetterOff, Defects::default()).are_fewer_than(view.own.defects)
         })
     };
-    let better = standbys(view)
-        .filter(|(_, state)| view.service.promoted && is_better_off(state) && takes_the_jobs(view, state));
+    let better = standbys(view).filter(|(_, state)| view.service.promoted && is_better_off(state));
     let (target, _) = better.max_by_key(|&(node, state)| rank(view, node, state).without_data())?;
     // A restart would take minutes, and this master may be unable to send its metadata.
     Some(Plan { cause: Cause::Degraded, target: Some(target), refreshes: false })
 }
 
-/// A command must not be moved to a node that would not run it.
-fn takes_the_jobs(view: &View, state: &NodeState) -> bool {
-    state.has_jobs || !view.own.has_jobs
+/// A master on a node in this state would move back to this one by itself.
+pub fn would_return(view: &View, state: &NodeState) -> bool {
+    let lasting = state
+        .defects
+        .iter()
+        .filter(|defect| matches!(defect, Defect::Disk | Defect::ClientNetwork | Defect::HealthCheck));
+    !view.admin.is_drained(view.me()) && view.own.suspected.is_some_and(|own| own.are_fewer_than(lasting.collect()))
 }
 
 fn failback(view: &View, Failback { node, since }: Failback) -> Option<Plan> {
@@ -80,7 +86,7 @@ pub fn track_failback(view: &View, known: Option<Failback>) -> Option<Failback> 
     }
     let preferred = standbys(view)
         .filter(|(_, state)| state.priority > view.own.priority && state.suspected == Some(Defects::default()))
-        .filter(|(_, state)| takes_the_jobs(view, state));
+        .filter(|(_, state)| state.has_jobs || !view.own.has_jobs);
     let (node, _) = preferred.max_by_key(|&(node, state)| (state.priority, Reverse(view.membership.index_of(node))))?;
     Some(known.filter(|known| known.node == node).unwrap_or(Failback { node, since: view.now }))
 }
@@ -89,7 +95,7 @@ pub fn track_failback(view: &View, known: Option<Failback>) -> Option<Failback> 
 mod tests {
     use super::*;
     use crate::node::election::fixture::{Fixture, node, shadow};
-    use crate::node::fitness::Defect::{self, *};
+    use crate::node::fitness::Defect::*;
     use crate::node::status::ServerState;
     use crate::time::ms;
 
@@ -105,7 +111,10 @@ mod tests {
     fn a_degraded_master_moves_only_to_a_node_that_is_known_to_be_better_off() {
         let mut disconnected = suspected_of(&[]);
         disconnected.server.state = ServerState::Disconnected;
-        let cases: [(&[Defect], _, _); 7] = [
+        let cases: [(&[Defect], _, _); 10] = [
+            (&[Job], NodeState { has_jobs: true, ..suspected_of(&[]) }, true),
+            (&[Job], suspected_of(&[]), false),
+            (&[Job, Disk], suspected_of(&[]), true),
             (&[Disk], suspected_of(&[]), true),
             (&[Disk, HealthCheck], suspected_of(&[HealthCheck]), true),
             (&[Disk], suspected_of(&[Disk]), false),
@@ -119,6 +128,18 @@ mod tests {
             fixture.own.defects = own.iter().copied().collect();
             fixture.hear(1, other);
             assert_eq!(escape(&fixture.view()).and_then(|plan| plan.target), moves.then_some(node(1)), "{own:?}");
+        }
+    }
+
+    #[test]
+    fn a_master_would_return_from_a_node_that_is_worse_off() {
+        let cases: [(&[Defect], &[Defect], _); 4] =
+            [(&[], &[Disk], true), (&[Disk], &[Disk], false), (&[], &[Job], false), (&[], &[Replication], false)];
+        for (own, theirs, returns) in cases {
+            let mut fixture = leading();
+            fixture.own = suspected_of(own);
+            let state = NodeState { defects: theirs.iter().copied().collect(), ..shadow(100) };
+            assert_eq!(would_return(&fixture.view(), &state), returns, "{own:?}, {theirs:?}");
         }
     }
 

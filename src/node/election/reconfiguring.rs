@@ -5,7 +5,7 @@ use super::member_change::{self, MemberChange, Motive, Step};
 use crate::node::event::{Event, Withdrawal};
 use crate::node::history::Cause;
 use crate::node::member_list::{Change, MemberList};
-use crate::node::message::{Body, Message, Readiness};
+use crate::node::message::{Body, Message};
 use crate::node::output::Context;
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, AdminStep, FlagChange, Progress};
@@ -36,7 +36,9 @@ impl Election {
         // A predecessor's unfinished change must be overridden, even if this node's list is only its file's.
         let is_contested =
             self.membership.digest().is_some() && self.peers.iter().any(|peer| peer.list_version() > list.version);
-        if !list.is_stored() && !is_contested && leader.member_change.is_none() {
+        // A node that knows no hosts, as after the loss of its state, would go by a moved name unless it is sent a list.
+        let has_moves = self.membership.digest().is_some() && self.membership.moves().next().is_some();
+        if !list.is_stored() && !is_contested && !has_moves && leader.member_change.is_none() {
             return;
         }
         let committed = self.membership.reconfig_mut().commit(self.params.me);
@@ -141,15 +143,13 @@ impl Election {
     fn hear_new_host(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
         let Body::Hello(config) = &message.body else { return };
         let Some(moved) = self.membership.moves().find(|moved| moved.to == from) else { return };
+        if config.file_list == self.membership.resolved_digest() {
+            self.membership.note_new_host(cx.now, from);
+        }
         let view = self.view(cx.now);
         if member_change::may_replace(&view, moved) {
             self.begin_member_change(cx, Change::Add(from), Motive::Moved(moved));
-        } else if view.leader().is_none()
-            && message.state.readiness == Readiness::Leading
-            && message.list_held.version <= self.membership.list().version
-            && config.file_list == self.membership.resolved_digest()
-        {
-            // Most members have new hosts, which have elected a leader among themselves.
+        } else if member_change::most_have_moved(&view) {
             self.give_way(cx, |_| Withdrawal::ListChanged);
             self.membership.start_afresh();
             self.announce_members(cx, true, false);

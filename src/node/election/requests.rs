@@ -2,9 +2,9 @@
 
 use super::eligibility::admits;
 use super::member_change::{self, Motive};
-use super::restore;
 use super::successor::fit_followers;
 use super::{Election, View};
+use super::{plan, restore};
 use crate::node::event::Event;
 use crate::node::message::Body;
 use crate::node::obstacle::Obstacle;
@@ -27,6 +27,9 @@ impl Election {
         self.next_hello = Time::ZERO;
         if self.admin.is_drained(self.params.me) && !old.drained.contains(&self.params.me) {
             self.expect_new_plan();
+            if let Some(leader) = self.role.as_leader_mut() {
+                (leader.next_try, leader.failed_tries) = (cx.now, 0);
+            }
         }
         let (view, new) = (self.view(cx.now), self.admin.flags());
         if new.paused != old.paused {
@@ -120,8 +123,8 @@ impl Election {
 
     pub(super) fn advance_restore(&mut self, now: Time) {
         let Some(step) = restore::next_step(&self.view(now)) else { return };
-        if step == restore::Step::Disown && !self.freshness.own_copy().is_disowned() {
-            self.freshness.disown_copy(now);
+        if let restore::Step::NoteBackup(version) = step {
+            self.freshness.own_copy_mut().expect_backup(now, version);
         }
         let is_at_work = self.service.obstacle == Some(Obstacle::Demoting) || self.service.server.busy;
         let idle = self.admin.idle_time(now, is_at_work);
@@ -136,7 +139,7 @@ impl Election {
         let Some(since) = self.admin.promote_command_at() else { return };
         if self.role.as_follower().is_some() {
             self.admin.report(Progress::Refused(AdminError::OtherElected));
-        } else if now >= since + PROMOTION_REQUEST_LIMIT.max(self.params.timing.yield_timeout()) {
+        } else if now >= since + PROMOTION_REQUEST_LIMIT.max(self.params.timing.yield_timeout() * 2) {
             self.admin.report(Progress::Refused(AdminError::NotElected(self.view(now).reason())));
         }
     }
@@ -145,10 +148,13 @@ impl Election {
 fn check_switchover(view: &View, to: Option<NodeId>, awaits_refresh: bool) -> Result<(), AdminError> {
     let refreshing = view.refresh_order().filter(|_| awaits_refresh).map(|order| order.node);
     let mut successors = fit_followers(view).map(|(node, _)| node).chain(refreshing);
+    let mut eligible = fit_followers(view).filter(|&(node, _)| to.is_none_or(|to| to == node)).peekable();
+    let would_return = eligible.peek().is_some() && eligible.all(|(_, state)| plan::would_return(view, state));
     match to {
         _ if view.role.lease().is_none() => Err(AdminError::LeaderChanged),
         // A promotion that hangs must be freed, whoever can or can't follow.
         None if !view.service.promoted => Ok(()),
+        _ if would_return && view.service.promoted => Err(AdminError::WouldReturn),
         _ if successors.any(|node| to.is_none_or(|to| to == node)) => Ok(()),
         None => Err(AdminError::NoSuccessor),
         Some(to) => {

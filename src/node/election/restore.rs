@@ -2,12 +2,14 @@
 //!
 //! A restore has one point of no return, the election that starts a timeline with no ancestors. Until then
 //! it is only a word in this node's messages, which keeps every other node from leading. If this node
-//! goes away, the old master resumes, and the backup is a forked copy like any other.
+//! goes away, the old master resumes, and this node's shadow loads from it as any other does.
+//!
+//! [`next_step`] has the steps. `requests.rs` follows them, and `service/repair.rs` runs the verb.
 
+use super::defects::missing_floating_ip;
 use super::eligibility::voters_present;
 use super::view::View;
 use crate::node::fitness::Defect;
-use crate::node::history::Timeline;
 use crate::node::obstacle::Obstacle;
 use crate::node::output::Outcome;
 use crate::node::params::{Kind, NodeId};
@@ -22,8 +24,8 @@ const STEP_LIMIT: Duration = ms(15_000);
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
     AwaitNoMaster,
-    /// Forget the copy's timeline, and have that on disk before the files change.
-    Disown,
+    /// Have the backup's version in the state file before the files change.
+    NoteBackup(u64),
     Replace(Replacement),
     /// Until the new files have been read.
     AwaitServer,
@@ -56,9 +58,11 @@ pub fn check_reinit(view: &View) -> Result<(), AdminError> {
 pub fn check_restore(view: &View) -> Result<(), AdminError> {
     let reachable = || view.peers.iter().filter(|peer| view.is_reachable(peer));
     let stays_unfit = view.own.obstacle.filter(|obstacle| !obstacle.is_passing() && !obstacle.is_about_the_copy());
+    let stays_unfit = stays_unfit.or(missing_floating_ip(view).map(Obstacle::OtherFloatingIp));
+    let is_being_elected = view.role.votes().is_some() && view.role.as_leader().is_none_or(|leader| !leader.had_lease);
     if view.own.kind != Kind::Metadata {
         Err(AdminError::NoServer)
-    } else if restorer(view).is_some() {
+    } else if restorer(view).is_some() || is_being_elected {
         Err(AdminError::Busy)
     } else if let Some(peer) = reachable().find(|peer| peer.config().is_none_or(|config| config.software.is_none())) {
         Err(AdminError::OlderRelease(view.name(peer.id())))
@@ -74,6 +78,7 @@ pub fn check_restore(view: &View) -> Result<(), AdminError> {
 /// `None` unless the current request is one of these.
 pub fn next_step(view: &View) -> Option<Step> {
     let (request, since) = view.admin.current()?;
+    // The version of the new files. `since` tells this request's replacement from any other.
     let outcome = view.service.replaced.filter(|(done, _)| done.since == since).map(|(_, outcome)| match outcome {
         Outcome::Success { version } => version,
         Outcome::Failure => None,
@@ -86,35 +91,36 @@ pub fn next_step(view: &View) -> Option<Step> {
             Err(error) if !view.service.replacing => refused(error),
             _ => Step::Replace(Replacement { since, source: Source::Master }),
         },
-        (AdminRequest::Restore { .. }, None) => before_restoring(view, since),
+        (AdminRequest::Restore { version }, None) => before_restoring(view, version, since),
         (AdminRequest::Restore { version }, Some(Some(installed))) => {
             let server = view.service.server;
             match server.version {
-                _ if installed != version => refused(AdminError::BackupReplaced),
-                None => Step::AwaitServer,
+                None if installed == version => Step::AwaitServer,
+                Some(_) if view.freshness.own_copy().is_backup(&server) => Step::Stand,
                 // A master that this node has not heard of may have given the server its own metadata.
-                Some(found) if found != version || !view.freshness.own_copy().is_disowned() => {
-                    refused(AdminError::BackupReplaced)
-                }
-                Some(_) => Step::Stand,
+                _ => refused(AdminError::BackupReplaced),
             }
         }
         _ => return None,
     })
 }
 
-fn before_restoring(view: &View, since: Time) -> Step {
+fn before_restoring(view: &View, version: u64, since: Time) -> Step {
     let nobody_leads = view.role.as_follower().is_none()
         && view.role.votes().is_none()
         && voters_present(view) >= view.membership.quorum()
         && view.in_contact().all(|(_, state)| !state.readiness.has_leader() && !state.fencing);
     let copy = view.freshness.own_copy();
-    if !nobody_leads && !view.service.replacing {
+    if view.service.replacing {
+        Step::Replace(Replacement { since, source: Source::Backup(version) })
+    } else if restorer(view).is_some_and(|node| node != view.me()) {
+        Step::End(Progress::Refused(AdminError::Busy))
+    } else if !nobody_leads {
         Step::AwaitNoMaster
-    } else if !copy.is_disowned() || copy.stored_timeline() != Timeline::default() {
-        Step::Disown
+    } else if copy.backup() != Some(version) || !(copy.backup_is_stored() || view.freshness.state_is_lost()) {
+        Step::NoteBackup(version)
     } else {
-        Step::Replace(Replacement { since, source: Source::Backup })
+        Step::Replace(Replacement { since, source: Source::Backup(version) })
     }
 }
 
@@ -124,7 +130,7 @@ impl Step {
         match self {
             Step::End(result) => result,
             _ if idle >= STEP_LIMIT => Progress::Refused(AdminError::NotElected(view.reason())),
-            Step::AwaitNoMaster | Step::Disown => Progress::Working(AdminStep::StoppingMaster),
+            Step::AwaitNoMaster | Step::NoteBackup(_) => Progress::Working(AdminStep::StoppingMaster),
             Step::Replace(_) | Step::AwaitServer => Progress::Working(AdminStep::SettingAside),
             Step::Stand => Progress::Working(AdminStep::Standing),
         }

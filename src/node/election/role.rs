@@ -112,6 +112,7 @@ pub struct LeaderState {
     pub missed_flushes: u32,
     /// No handover begins by itself before this time, so that one that fails is not repeated at once.
     pub next_try: Time,
+    pub failed_tries: u32,
     pub failback: Option<Failback>,
     pub member_change: Option<MemberChange>,
     /// A change that edited files ask for, and that failed, is tried again at this time.

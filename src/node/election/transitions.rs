@@ -148,6 +148,7 @@ impl Election {
             handover: None,
             missed_flushes: 0,
             next_try: now,
+            failed_tries: 0,
             failback: None,
             member_change: None,
             follow_files_after: now,

@@ -134,6 +134,7 @@ impl<'a> View<'a> {
             flags_stored: Some(self.admin.flags_stored()),
             floating_ips: self.params.resolved_floating_ips.clone(),
             client_link: self.checks.client_link(),
+            stranger: self.checks.stranger(),
             check_message: self.checks.check_message().map(str::to_owned),
             software: Some(env!("CARGO_PKG_VERSION").to_owned()),
             server_software: self.service.server.software,

@@ -82,12 +82,14 @@ impl Service {
             self.run(cx, Verb::AssignIp, Motive::LeaseIsBack);
         } else {
             self.role = ServerRole::Promoting;
+            self.stopped_on_purpose = self.health.server().on_disk;
             self.run(cx, Verb::Promote, Motive::HoldsLease);
         }
     }
 
     pub(super) fn promote_ended(&mut self, cx: &mut Context, succeeded: bool) {
         self.promotions.end();
+        self.stopped_on_purpose = false;
         self.health.distrust_pending_answer();
         if self.role != ServerRole::Promoting {
             // The fence was a demotion, which this promotion may have outlived.

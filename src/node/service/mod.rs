@@ -69,7 +69,7 @@ pub struct Service {
     running: Option<Verb>,
     /// Why this node must stop leading. It stays until the node has.
     fault: Option<Cause>,
-    /// `quick-stop` was run, so the server's end is no crash.
+    /// `quick-stop` or a promotion from disk ends the server, and that is no crash.
     stopped_on_purpose: bool,
     has_guard: bool,
     no_carrier_since: Option<Time>,
@@ -311,7 +311,7 @@ impl Service {
     }
 
     fn is_replacing(&self) -> bool {
-        matches!(self.running, Some(Verb::Reinit | Verb::Restore))
+        matches!(self.running, Some(Verb::Reinit | Verb::Restore(_)))
     }
 
     fn server_is_in_flux(&self) -> bool {
@@ -373,7 +373,7 @@ impl Service {
             Verb::IsFloatingIpAlive => self.upkeep.check_ended(succeeded),
             Verb::QuickStop => self.quick_stop_ended(cx.now, outcome),
             Verb::Demote => self.demote_ended(cx, succeeded),
-            Verb::Reinit | Verb::Restore => self.replacement_ended(cx, outcome),
+            Verb::Reinit | Verb::Restore(_) => self.replacement_ended(cx, outcome),
             Verb::Dead | Verb::Cleanup | Verb::SaveChanges(_) | Verb::SendChanges | Verb::KeepCopy => {}
         }
     }

@@ -95,7 +95,7 @@ impl Service {
         self.repairs.begun = Some(replacement);
         self.prepare_to_stop(cx);
         match replacement.source {
-            Source::Backup => self.run(cx, Verb::Restore, Motive::OperatorAsked),
+            Source::Backup(version) => self.run(cx, Verb::Restore(version), Motive::OperatorAsked),
             Source::Master if self.desired.keep_copy.is_some() => self.run(cx, Verb::Reinit, Motive::RestoredElsewhere),
             Source::Master => self.run(cx, Verb::Reinit, Motive::OperatorAsked),
         }

@@ -34,6 +34,9 @@ impl Display for Obstacle {
             Obstacle::OtherTimeline => write!(f, "its metadata is not known to follow the last master's"),
             Obstacle::BelowFloor { has, needs } => write!(f, "its metadata is at change {has} and {needs} is needed"),
             Obstacle::Restoring => write!(f, "an operator is restoring a backup"),
+            Obstacle::HoldsBackup => {
+                write!(f, "its files are a backup whose restore was interrupted; repeat 'leil-uraftctl restore'")
+            }
             Obstacle::CutOff => write!(f, "it is cut off from the clients' network, which another node reaches"),
             Obstacle::OtherFloatingIp(ip) => write!(f, "its URAFT_FLOATING_IP is not the cluster's, which is {ip}"),
             Obstacle::LagUnknown => {

@@ -63,6 +63,10 @@ impl Display for AdminError {
             AdminError::RefreshFailed(node) => {
                 write!(f, "the shadow on {node} has not come back from its restart; the master stays where it is")
             }
+            AdminError::WouldReturn => write!(
+                f,
+                "the successor is degraded, so the master would come straight back; 'leil-uraftctl drain' moves it all the same"
+            ),
             AdminError::Superseded => write!(f, "a switchover with --skip-refresh has taken this one's place"),
             AdminError::VersionUnreadable => write!(f, "the master's version cannot be read"),
             AdminError::NotCaughtUp => write!(f, "no successor caught up in time"),
