@@ -11,6 +11,10 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 STATIC := -C target-feature=+crt-static
 # A static program can't look the system call up, and would need /dev/urandom instead.
 STATIC += --cfg getrandom_backend=\"linux_getrandom\"
+# Smaller programs, if this linker and C library can make one that runs.
+SMALL := -C link-arg=-Wl,--icf=all,-z,pack-relative-relocs
+SMALL_IF_SOUND = $(shell mkdir -p $(OUT) && echo 'fn main() { print!("$(SMALL)") }' | \
+	rustc -C target-feature=+crt-static $(SMALL) -o $(OUT)/probe - 2>/dev/null && $(OUT)/probe)
 FUZZ_SECONDS ?= 300
 SOAK_SEEDS ?= 0..1000000
 
@@ -18,7 +22,7 @@ SOAK_SEEDS ?= 0..1000000
 
 # Naming the target keeps the flag away from build scripts and macros, which can't be static.
 all:
-	RUSTFLAGS="$(RUSTFLAGS) $(STATIC)" $(CARGO) build --locked --release --target $(HOST)
+	RUSTFLAGS="$(RUSTFLAGS) $(STATIC) $(SMALL_IF_SOUND)" $(CARGO) build --locked --release --target $(HOST)
 	install -m 755 $(addprefix $(OUT)/$(HOST)/release/,$(PROGRAMS)) $(RELEASE)
 
 # Lets 'sudo make install' follow 'make' where root has no Rust.

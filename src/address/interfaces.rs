@@ -6,7 +6,7 @@ use super::prober::Mac;
 use super::secondaries;
 use netlink_packet_core::{Emitable, NLM_F_DUMP};
 use netlink_packet_route::address::{AddressHeader, AddressHeaderFlags, AddressMessage};
-use netlink_packet_route::link::{LinkFlags, LinkHeader, LinkMessage};
+use netlink_packet_route::link::{LinkFlags, LinkHeader};
 use nix::libc;
 use std::io;
 use std::net::IpAddr;
@@ -71,7 +71,7 @@ impl Interfaces {
     pub fn read() -> io::Result<Interfaces> {
         let mut netlink = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?;
         let mut interfaces = Interfaces::default();
-        netlink.request(libc::RTM_GETLINK, NLM_F_DUMP, &LinkMessage::default(), |reply| {
+        netlink.request(libc::RTM_GETLINK, NLM_F_DUMP, &LinkHeader::default(), |reply| {
             interfaces.links.extend(Link::parse(reply));
         })?;
         netlink.request(libc::RTM_GETADDR, NLM_F_DUMP, &AddressMessage::default(), |reply| {

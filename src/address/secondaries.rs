@@ -3,7 +3,7 @@
 
 use super::netlink::{Netlink, attribute};
 use netlink_packet_core::{DefaultNla, Emitable};
-use netlink_packet_route::link::{LinkAttribute, LinkMessage};
+use netlink_packet_route::link::LinkHeader;
 use nix::libc;
 use std::io;
 
@@ -25,8 +25,21 @@ pub fn set_promoted(netlink: &mut Netlink, link: u32, on: bool) -> io::Result<()
         value = vec![0; outer.buffer_len()];
         outer.emit(&mut value);
     }
-    let mut message = LinkMessage::default();
-    message.header.index = link;
-    message.attributes.push(LinkAttribute::Other(DefaultNla::new(libc::IFLA_AF_SPEC, value)));
-    netlink.request(libc::RTM_SETLINK, 0, &message, |_| ())
+    let request =
+        SetLink(LinkHeader { index: link, ..LinkHeader::default() }, DefaultNla::new(libc::IFLA_AF_SPEC, value));
+    netlink.request(libc::RTM_SETLINK, 0, &request, |_| ())
+}
+
+/// The crate's own message would bring in the code for every attribute that a link can have, some 90 KiB.
+struct SetLink(LinkHeader, DefaultNla);
+
+impl Emitable for SetLink {
+    fn buffer_len(&self) -> usize {
+        self.0.buffer_len() + self.1.buffer_len()
+    }
+
+    fn emit(&self, buffer: &mut [u8]) {
+        self.0.emit(buffer);
+        self.1.emit(&mut buffer[self.0.buffer_len()..]);
+    }
 }

@@ -1,6 +1,7 @@
 //! A hashed timer wheel. Each timer is set at most once, and keeps its exact deadline.
 
-use crate::time::Time;
+use crate::time::{Time, ms};
+use std::time::Duration;
 
 const SLOTS: u64 = 128;
 const TICK_MICROS: u64 = 4000;
@@ -24,6 +25,9 @@ pub enum Timer {
     Exit,
 }
 
+/// These wake nobody while heartbeats do so often enough.
+const CAN_WAIT: [Timer; 3] = [Timer::Housekeeping, Timer::ClientNetwork, Timer::HealthCheck];
+const SLACK: Duration = ms(25);
 const TIMERS: usize = Timer::Exit as usize + 1;
 
 pub struct Wheel {
@@ -58,8 +62,13 @@ impl Wheel {
         }
     }
 
+    /// When the loop must wake, if nothing wakes it sooner.
     pub fn next_deadline(&self) -> Option<Time> {
-        self.set.iter().flatten().map(|(deadline, _)| *deadline).min()
+        let latest = |(timer, set): (usize, &Option<(Time, usize)>)| {
+            let can_wait = CAN_WAIT.iter().any(|&lax| lax as usize == timer);
+            set.map(|(deadline, _)| if can_wait { deadline + SLACK } else { deadline })
+        };
+        self.set.iter().enumerate().filter_map(latest).min()
     }
 
     pub fn pop_expired(&mut self, now: Time) -> Option<Timer> {
@@ -82,7 +91,6 @@ impl Wheel {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::time::ms;
 
     #[test]
     fn timers_fire_once_and_never_early_even_revolutions_away() {

@@ -93,6 +93,12 @@ pub enum Disk {
     Hanging,
 }
 
+impl Disk {
+    pub fn is_fault(self) -> bool {
+        self != Disk::Low
+    }
+}
+
 /// Who answers a node on the floating IP's interface. It means something only beside another member's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {

@@ -49,6 +49,8 @@ use timers::{Timer, Timers};
 
 /// A busy master's floor rises all the time; this bounds the disk writes.
 const FLOOR_STORE_PERIOD: Duration = ms(1000);
+/// How late a node at rest may notice what has no timer, such as a silent peer.
+const SETTLE_PERIOD: Duration = ms(100);
 /// The two halves agree within three rounds. The bound only keeps a bug from hanging the loop.
 const MAX_ROUNDS: usize = 8;
 
@@ -57,6 +59,7 @@ pub struct Node {
     service: Service,
     cx: Context,
     timers: Timers,
+    settled_at: Time,
     /// What the driver was last told to write to each of the two files.
     runtime: RuntimeState,
     stored: PersistentState,
@@ -68,18 +71,30 @@ impl Node {
         let mut cx = Context::new(now, rng);
         let service = Service::new(&mut cx, &params, runtime.promoted);
         let election = Election::new(&mut cx, params, runtime, &stored);
-        let mut node = Node { election, service, cx, timers: Timers::new(now), runtime, stored, stored_at: Time::ZERO };
+        let mut node = Node {
+            election,
+            service,
+            cx,
+            timers: Timers::new(now),
+            settled_at: now,
+            runtime,
+            stored,
+            stored_at: Time::ZERO,
+        };
         node.settle();
         node
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
         self.cx.now = now;
-        self.settle();
+        self.renew_or_settle();
     }
 
     pub fn handle_packet(&mut self, now: Time, from: NodeId, packet: Packet) {
-        self.step(now, |node| node.election.receive(&mut node.cx, from, packet));
+        self.catch_up(now);
+        let only_renews = self.election.only_renews(from, &packet);
+        self.election.receive(&mut self.cx, from, packet);
+        if only_renews { self.renew_or_settle() } else { self.settle() }
     }
 
     /// A peer has completed the wire's handshake and knows nothing of this node yet.
@@ -172,13 +187,24 @@ impl Node {
     }
 
     fn step(&mut self, now: Time, change: impl FnOnce(&mut Node)) {
-        self.cx.now = now;
-        // After a stall, whatever ran out must end before the input is judged.
-        if now >= self.timers.next() {
-            self.settle();
-        }
+        self.catch_up(now);
         change(self);
         self.settle();
+    }
+
+    /// After a stall, whatever ran out must end before an input is judged.
+    fn catch_up(&mut self, now: Time) {
+        self.cx.now = now;
+        if now >= self.timers.next() {
+            self.renew_or_settle();
+        }
+    }
+
+    /// Nearly every step of a cluster at rest only renews the lease, and can do without the decisions.
+    fn renew_or_settle(&mut self) {
+        let now = self.cx.now;
+        let nothing_is_due = now < self.timers.next_but(Timer::Heartbeat) && now < self.settled_at + SETTLE_PERIOD;
+        if nothing_is_due && self.election.renew(&mut self.cx) { self.publish() } else { self.settle() }
     }
 
     /// Lets the election and the service react to each other, until neither has anything new.
@@ -192,6 +218,12 @@ impl Node {
                 break;
             }
         }
+        self.settled_at = now;
+        self.publish();
+    }
+
+    fn publish(&mut self) {
+        let now = self.cx.now;
         self.write_runtime_state();
         self.election.send_outbox(&mut self.cx);
         self.timers = Timers::new(now);

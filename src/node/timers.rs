@@ -2,7 +2,7 @@
 //!
 //! The times themselves are state, in the part or role that they belong to. After every step each
 //! part enters its own here, so a timer can't outlive its cause. A wait that is not listed, such as
-//! for a silent peer, is looked at again with the next heartbeat.
+//! for a silent peer, is looked at again with the next heartbeat, or at rest with one of the next few.
 
 use crate::time::Time;
 
@@ -66,6 +66,11 @@ impl Timers {
 
     pub fn get(&self, timer: Timer) -> Time {
         self.deadlines[timer as usize]
+    }
+
+    pub fn next_but(&self, timer: Timer) -> Time {
+        let (before, from) = self.deadlines.split_at(timer as usize);
+        before.iter().chain(&from[1..]).copied().min().unwrap_or(Time::NEVER)
     }
 
     pub fn next(&self) -> Time {

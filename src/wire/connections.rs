@@ -42,7 +42,7 @@ pub(super) fn encode(note: &ListNote, out: &mut Vec<u8>, limit: usize) {
 
 pub(super) fn decode(fields: &[u8]) -> Option<ListNote> {
     let mut note = None;
-    FrameReader(fields).exchange(TAG, "", &mut note);
+    FrameReader::new(fields).exchange(TAG, "", &mut note);
     note.filter(|note| match note {
         ListNote::Changed { page, .. } => usize::from(page.index) < MAX_PAGES && page.connections.len() <= PAGE_LENGTH,
         ListNote::Holding { .. } | ListNote::Received { .. } => true,

@@ -149,6 +149,6 @@ pub(super) fn encode(note: &HistoryNote, out: &mut Vec<u8>, limit: usize) {
 
 pub(super) fn decode(fields: &[u8]) -> Option<HistoryNote> {
     let mut note = None;
-    FrameReader(fields).exchange(TAG, "", &mut note);
+    FrameReader::new(fields).exchange(TAG, "", &mut note);
     note
 }

@@ -49,18 +49,31 @@ impl Fields for FrameWriter<'_> {
 }
 
 /// The bytes after a version-1 message.
-pub struct FrameReader<'a>(pub &'a [u8]);
+pub struct FrameReader<'a> {
+    bytes: &'a [u8],
+    /// A bit for each tag that is there, modulo 64. Most that are asked for are not.
+    present: u64,
+}
 
-impl FrameReader<'_> {
-    fn find(&self, wanted: u8) -> Option<&[u8]> {
-        let mut rest = self.0;
-        loop {
-            let ((tag, bytes), after) = postcard::take_from_bytes::<(u8, &[u8])>(rest).ok()?;
-            if tag == wanted {
-                return Some(bytes);
-            }
+impl<'a> FrameReader<'a> {
+    pub fn new(bytes: &'a [u8]) -> FrameReader<'a> {
+        let mut reader = FrameReader { bytes, present: 0 };
+        reader.present = reader.all().fold(0, |present, (tag, _)| present | 1u64.wrapping_shl(tag.into()));
+        reader
+    }
+
+    fn all(&self) -> impl Iterator<Item = (u8, &'a [u8])> + use<'a> {
+        let mut rest = self.bytes;
+        std::iter::from_fn(move || {
+            let (field, after) = postcard::take_from_bytes(rest).ok()?;
             rest = after;
-        }
+            Some(field)
+        })
+    }
+
+    fn find(&self, wanted: u8) -> Option<&[u8]> {
+        let may_be_there = self.present & 1u64.wrapping_shl(wanted.into()) != 0;
+        may_be_there.then(|| self.all().find(|&(tag, _)| tag == wanted))?.map(|(_, bytes)| bytes)
     }
 }
 
@@ -159,7 +172,7 @@ mod tests {
     }
 
     fn read(bytes: &[u8]) -> Disk {
-        later(NEAREST, &mut FrameReader(bytes))
+        later(NEAREST, &mut FrameReader::new(bytes))
     }
 
     #[test]

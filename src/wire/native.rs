@@ -117,6 +117,6 @@ pub fn split_payload(payload: &[u8]) -> (Option<Message>, &[u8]) {
         return (None, payload.strip_prefix(&NO_MESSAGE).unwrap_or_default());
     };
     let mut message = Message::from_wire(v1);
-    later::message(&mut message, &mut FrameReader(fields));
+    later::message(&mut message, &mut FrameReader::new(fields));
     (Some(message), fields)
 }

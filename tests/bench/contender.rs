@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use std::process::Command;
 
 /// keepalived gives up on a master after a little over three of these, which is about the others' default timeout.
-const DEFAULT_ADVERT_MILLIS: u64 = 120;
+pub const DEFAULT_ADVERT_MILLIS: u64 = 120;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Contender {

@@ -12,7 +12,7 @@ mod rig;
 mod sizes;
 mod usage;
 
-use contender::{Contender, Timing};
+use contender::{Contender, DEFAULT_ADVERT_MILLIS, Timing};
 use jobs::{Fault, Figures, Job, Task};
 use rig::{number_from_environment, sandbox, stand_in, upstream};
 use std::process::{Child, Command, Stdio};
@@ -37,6 +37,7 @@ const FAULTS: [(Fault, &str); 3] = [
 /// Trials with applications spend most of their time waiting.
 const CLUSTERS_PER_CORE: u64 = 4;
 const FAST_PROFILE: Timing = Timing { timeout: 80, heartbeat: 10 };
+const ADVERTS_EVERY_20_MS: Timing = Timing { timeout: 60, heartbeat: 20 };
 
 fn main() {
     stand_in::run_if_named();
@@ -153,14 +154,27 @@ fn failover() {
 }
 
 fn idle() {
-    print_heading(&["Program", "Leader's CPU", "Follower's CPU", "Leader's memory (PSS)", "Of that, anonymous"]);
-    for contender in contenders() {
-        let runs: Vec<_> = (0..3).map(|_| measure(job(contender, Task::Idle))).collect();
+    print_heading(&[
+        "Program",
+        "Heartbeat",
+        "Leader's CPU",
+        "Follower's CPU",
+        "Leader's memory (PSS)",
+        "Of that, anonymous",
+    ]);
+    let at_our_rate = Job { timing: Some(ADVERTS_EVERY_20_MS), ..job(Contender::Keepalived, Task::Idle) };
+    let jobs: Vec<_> =
+        contenders().into_iter().map(|contender| job(contender, Task::Idle)).chain([at_our_rate]).collect();
+    // In turns, so that a machine whose speed drifts favours none.
+    let rounds: Vec<Vec<_>> = (0..3).map(|_| jobs.iter().copied().map(measure).collect()).collect();
+    for (place, Job { contender, timing, .. }) in jobs.into_iter().enumerate() {
+        let runs: Vec<_> = rounds.iter().map(|round| round[place].clone()).collect();
+        let period = if contender == Contender::Keepalived && timing.is_none() { DEFAULT_ADVERT_MILLIS } else { 20 };
         let [leader, follower, memory, own] = ["leader_cpu", "follower_cpu", "memory", "anonymous"].map(|name| {
             let (median, worst) = spread(&runs, name);
             format!("{median:.2} / {worst:.2}")
         });
-        println!("| {contender} | {leader} % | {follower} % | {memory} MiB | {own} MiB |");
+        println!("| {contender} | {period} ms | {leader} % | {follower} % | {memory} MiB | {own} MiB |");
     }
 }
 

@@ -14,7 +14,7 @@ use std::net::IpAddr;
 pub fn found(view: &View) -> Defects {
     let server = &view.service.server;
     let shows = |defect: &Defect| match defect {
-        Defect::Disk => server.disk.is_some_and(|disk| disk != Disk::Low),
+        Defect::Disk => server.disk.is_some_and(Disk::is_fault),
         Defect::ClientNetwork => better_connected(view).next().is_some(),
         Defect::Replication => {
             server.state == ServerState::Disconnected && view.role.as_follower().is_some() && view.has_master()

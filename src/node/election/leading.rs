@@ -6,7 +6,7 @@ use super::refresh::News;
 use super::{Election, legacy};
 use crate::node::event::{Event, Withdrawal};
 use crate::node::history::{Cause, Tail};
-use crate::node::message::Body;
+use crate::node::message::{Body, Readiness};
 use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, AdminStep, Progress, RefreshStage};
@@ -37,6 +37,21 @@ impl Election {
         }
         self.advance_handover(cx);
         self.send_heartbeat(cx);
+    }
+
+    /// All of a step that a node at rest needs. Returns false if it is not at rest, and needs the whole.
+    pub fn renew(&mut self, cx: &mut Context) -> bool {
+        if let Some(follower) = self.role.as_follower() {
+            let is_at_rest = follower.handover.is_none() && self.own.readiness == Readiness::Following;
+            self.note_master(cx.now);
+            return is_at_rest;
+        }
+        if self.may_defer_packets(cx.now) {
+            self.review_lease(cx);
+            self.send_heartbeat(cx);
+            self.note_master(cx.now);
+        }
+        self.may_defer_packets(cx.now)
     }
 
     pub fn may_defer_packets(&self, now: Time) -> bool {

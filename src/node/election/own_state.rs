@@ -28,11 +28,15 @@ impl Election {
             .filter(|_| own.kind == Kind::Metadata)
             .map(|((master, version), read_at)| self.lag.measure(cx.now, master, version, read_at).as_secs() as u32);
         self.own.lag_s = lag;
-        if self.view(cx.now).has_master() {
-            self.master_seen_at = Some(self.role.as_follower().map_or(cx.now, |follower| follower.heard));
-        }
+        self.note_master(cx.now);
         if self.role.as_leader().is_none() {
             self.freshness.tell_final_version(cx, &self.service);
+        }
+    }
+
+    pub(super) fn note_master(&mut self, now: Time) {
+        if self.view(now).has_master() {
+            self.master_seen_at = Some(self.role.as_follower().map_or(now, |follower| follower.heard));
         }
     }
 

@@ -30,6 +30,25 @@ impl Election {
         }
     }
 
+    /// It is a heartbeat from this node's leader, or a promise, and says nothing that its sender has not said before.
+    pub fn only_renews(&self, from: NodeId, packet: &Packet) -> bool {
+        let (Packet::Native(message), Some(peer)) = (packet, self.peers.get(from)) else { return false };
+        let is_routine = match message.body {
+            Body::Heartbeat { handover: None, .. } => {
+                self.role.as_follower().is_some_and(|follower| follower.leader == from && follower.handover.is_none())
+            }
+            Body::Ack(reply) => reply.promise_ms.is_ok(),
+            _ => false,
+        };
+        is_routine
+            && peer.incarnation() == Some(message.incarnation)
+            && peer.state() == Some(&message.state)
+            && message.term == self.term.number()
+            && message.release.is_none()
+            && message.history.as_ref().is_none_or(|history| history == self.freshness.history())
+            && message.list_held == self.membership.reconfig().held()
+    }
+
     fn record_sender(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
         let Some(peer) = self.peers.get_mut(from) else { return };
         let is_asking = matches!(self.role, Role::PreCandidate(_));

@@ -7,7 +7,7 @@
 use super::plan::Plan;
 use super::successor::standbys;
 use super::view::View;
-use crate::node::fitness::Defect;
+use crate::node::fitness::Disk;
 use crate::node::message::{NodeState, RefreshOrder};
 use crate::node::obstacle::Obstacle;
 use crate::node::params::NodeId;
@@ -57,7 +57,7 @@ impl Refreshes {
 
     /// Whether `plan` has to wait, for the refresh under way or for one that is due.
     pub fn holds_up(&self, view: &View, plan: Plan) -> bool {
-        plan.refreshes && (self.current.is_some() || self.due_before(view, plan).is_some())
+        plan.refreshes && !has_bad_disk(view) && (self.current.is_some() || self.due_before(view, plan).is_some())
     }
 
     pub fn has_served_plan(&self) -> bool {
@@ -141,7 +141,12 @@ impl Refresh {
 
 /// A shadow that is restarted has nothing until the master has sent it everything.
 fn master_can_send(view: &View) -> bool {
-    view.service.promoted && view.own.server.state.answers() && !view.own.defects.has(Defect::Disk)
+    view.service.promoted && view.own.server.state.answers() && !has_bad_disk(view)
+}
+
+/// Its change log may have a gap, which no shadow that loads could cross.
+fn has_bad_disk(view: &View) -> bool {
+    view.own.server.disk.is_some_and(Disk::is_fault)
 }
 
 fn is_restarting(state: &NodeState) -> bool {

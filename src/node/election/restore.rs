@@ -9,7 +9,7 @@
 use super::defects::missing_floating_ip;
 use super::eligibility::voters_present;
 use super::view::View;
-use crate::node::fitness::Defect;
+use crate::node::fitness::Disk;
 use crate::node::obstacle::Obstacle;
 use crate::node::output::Outcome;
 use crate::node::params::{Kind, NodeId};
@@ -47,7 +47,7 @@ pub fn check_reinit(view: &View) -> Result<(), AdminError> {
     } else if view.role.as_leader().is_some() || view.is_incumbent() {
         Err(AdminError::IsMaster)
     } else if !view.has_master()
-        || master.and_then(|peer| peer.state()).is_some_and(|state| state.defects.has(Defect::Disk))
+        || master.and_then(|peer| peer.state()).is_some_and(|state| state.server.disk.is_some_and(Disk::is_fault))
     {
         Err(AdminError::MayBeOnlyCopy)
     } else {
