@@ -299,3 +299,41 @@ fn news_of_the_server_follows_the_message() {
     assert_eq!(frame[30..], [as_version_one, fields].concat());
     assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(Packet::Native(sent)));
 }
+
+/// The expected bytes are worked out from `docs/formats.md`.
+#[test]
+fn news_of_the_host_follows_the_message() {
+    let mut link = Link::established(None);
+    let mut sent = message(Body::Hello(Box::default()));
+    sent.state.obstacle = Some(Obstacle::NoCarrier);
+    let as_version_one = link.encode(Time::ZERO, &Packet::Native(sent.clone())).split_off(30);
+    let (ip, mac) = ([192, 0, 2, 100].into(), [1, 2, 3, 4, 5, 6]);
+    sent.state = NodeState {
+        obstacle: Some(Obstacle::OtherFloatingIp(ip)),
+        defects: [Defect::Disk, Defect::HealthCheck].into_iter().collect(),
+        suspected: Some([Defect::Job].into_iter().collect()),
+        reach: Some(Reach::OtherHosts),
+        lag_s: Some(7),
+        restoring: true,
+        has_jobs: true,
+        server: Server { disk: Some(Disk::Gone), ..sent.state.server },
+        ..sent.state
+    };
+    sent.body = Body::Hello(Box::new(PeerConfig {
+        floating_ips: Some(vec![ip]),
+        client_link: Some(ClientLink { mac, address: None }),
+        software: Some("1".into()),
+        server_software: Some([4, 7, 0]),
+        stranger: Some(Stranger { ip, mac }),
+        check_message: Some("no".into()),
+        ..PeerConfig::default()
+    }));
+    let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
+    let fields = [
+        "2601 01  0106 03 00 c0000264  1901 09  1a02 01 20  1b02 01 01  2e01 01  1c02 01 03  1d02 01 07",
+        "2107 01 01 00 c0000264  2208 01 010203040506 00  2303 01 01 31  2404 01 04 07 00",
+        "300c 01 00 c0000264 010203040506  2504 01 02 6e6f",
+    ];
+    assert_eq!(hex::encode(&frame[30..]), hex::encode([as_version_one, bytes(&fields.concat())].concat()));
+    assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(Packet::Native(sent)));
+}

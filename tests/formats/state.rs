@@ -66,3 +66,17 @@ fn later_keys_are_read_and_written() {
     assert!(state.history.takeover.unwrap().exact);
     assert_eq!(seal(&state), file);
 }
+
+#[test]
+fn the_keys_of_restores_and_known_hosts_are_read_and_written() {
+    let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
+    let hosts = r#""hosts":[{"ip":"192.0.2.9","name":"ash","removed":true}]"#;
+    let body = format!(
+        r#"{open},"backup":50,{hosts},"restored_in":3,"takeover_from":"192.0.2.2:9427","takeover_outage_ms":28}}"#
+    );
+    let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
+    let state: PersistentState = unseal(&file).unwrap();
+    assert_eq!((state.backup, state.history.restored_in, state.hosts[0].name.as_str()), (Some(50), 3, "ash"));
+    assert_eq!(state.history.takeover.unwrap().outage_ms, Some(28));
+    assert_eq!(seal(&state), file);
+}
