@@ -53,7 +53,7 @@ groups:
       - alert: UraftFlapping
         expr: increase(leil_uraft_leader_changes_total[15m]) > 3
         labels: {severity: warning}
-        annotations: {summary: The leader keeps changing.}
+        annotations: {summary: The master keeps changing.}
       - alert: UraftChangesLost
         # The second half is for a loss that comes to light only when the old master returns.
         expr: >-

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Three daemons on the loopback interface elect a leader, which is then killed.
+# Three daemons on the loopback interface elect a master, which is then killed.
 # Usage: demo.sh FOLDER_WITH_THE_PROGRAMS
 set -eu
 programs=$1
@@ -21,7 +21,7 @@ trap 'exit 130' INT TERM
 
 milliseconds() { echo $(($(date +%s%N) / 1000000)); }
 
-# Sets $master once a service other than $1 has been promoted.
+# Sets $master once a server other than $1 has been promoted.
 await_master() {
 	deadline=$(($(milliseconds) + 30000))
 	while [ "$(milliseconds)" -lt "$deadline" ]; do
@@ -72,6 +72,6 @@ kill -KILL "$(cat "$work/$killed/pid")"
 await_master "$killed"
 echo "$master took over after $(($(milliseconds) - started)) ms; the election timeout is 400 ms."
 rm "$work/$killed/pid"
-echo "$killed's guard has made its service a $(cat "$work/$killed/role")."
+echo "The uraft-guard process that outlived $killed's daemon has made its server a $(cat "$work/$killed/role")."
 sleep 0.3
 show

@@ -1,5 +1,5 @@
 #!/bin/sh
-# The smallest useful helper. Its "service" is a file that names the role, and a
+# The smallest useful helper. Its "server" is a file that names the role, and a
 # number that stands for the data. Both are beside the node's configuration file.
 set -eu
 cd "$(dirname "$LEIL_URAFT_CONFIG")"

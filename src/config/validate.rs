@@ -141,7 +141,7 @@ impl Validator<'_> {
         let lease = millis(usable_part(timing.promise, timing.fence));
         let keys = ["URAFT_FENCE_TIME", "HEARTBEAT_PERIOD", "ELECTION_TIMEOUT_MIN"];
         let facts = format!(
-            "ELECTION_TIMEOUT_MIN ({min}), less the fence time ({}) and clock drift, leaves a lease of {lease} ms",
+            "ELECTION_TIMEOUT_MIN ({min}), less URAFT_FENCE_TIME ({}) and clock drift, lets a master go unanswered for {lease} ms",
             millis(timing.fence_time())
         );
         if heartbeat >= lease {

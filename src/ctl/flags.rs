@@ -42,7 +42,7 @@ pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
     }
     let started = sys::now();
     issue(&mut client, FlagChange::Drain(address), |snapshot| snapshot.nodes[id].drained)?;
-    say(format!("{name} is drained, and will not stand until 'leil-uraftctl undrain'."));
+    say(format!("{name} is drained, and will not be elected until 'leil-uraftctl undrain'."));
     if leads {
         report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
     }
@@ -53,7 +53,7 @@ pub fn undrain(mut client: Client, node: Option<&str>) -> Outcome {
     let before = client.status()?;
     let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
     issue(&mut client, FlagChange::Undrain(address), |snapshot| !snapshot.nodes[id].drained)?;
-    say(format!("{} may stand again.", before.nodes[id].name));
+    say(format!("{} may be master again.", before.nodes[id].name));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -87,7 +87,7 @@ fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -
         .into());
     }
     for absent in after.nodes.iter().filter(|node| !node.reachable) {
-        say(format!("{} is out of reach, and learns of this when it returns.", absent.name));
+        say(format!("{} does not answer, and learns of this when it returns.", absent.name));
     }
     Ok(())
 }

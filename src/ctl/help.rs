@@ -31,20 +31,24 @@ pub const COMMANDS: [(&str, &str, &str); 17] = [
     (
         "switchover [--skip-refresh] [NODE]",
         "move the master without losing a change",
-        "Without NODE, the best follower takes over. It waits for the result, and is refused\nif the target is unfit or does not catch up. A target that does not know every mount is\nrestarted first, while the master serves on; with --skip-refresh those mounts lose their locks.",
+        "Without NODE, the best other node takes over. It waits for the result, and is refused\nif the target is unfit or does not catch up. A target that does not know every mount is\nrestarted first, while the master serves on; with --skip-refresh those mounts lose their locks.",
     ),
     (
         "pause",
         "stop automatic failover, for maintenance",
-        "No server is promoted, demoted or restarted until 'resume'. A leader that loses its\nmajority, or whose daemon stops, still gives up the floating IP, and nobody takes over.",
+        "No server is promoted, demoted or restarted until 'resume'. A master that loses contact with\na majority, or whose daemon stops, still gives up the floating IP, and nobody takes over.",
     ),
     ("resume", "end a pause", "Whatever needs repair is then repaired at once."),
     (
         "drain [NODE]",
-        "make a node hand over and stop standing",
-        "NODE defaults to this one. It goes on voting, and stays drained across restarts.",
+        "keep the master off a node",
+        "NODE defaults to this one. A master there hands over. The node goes on voting, and\nstays drained across restarts.",
     ),
-    ("undrain [NODE]", "let a drained node stand again", "NODE defaults to this one. The master stays where it is."),
+    (
+        "undrain [NODE]",
+        "let a drained node be master again",
+        "NODE defaults to this one. The master stays where it is.",
+    ),
     (
         "promote [--accept-loss] [NODE]",
         "elect a node now",
@@ -64,20 +68,20 @@ pub const COMMANDS: [(&str, &str, &str); 17] = [
         "members [add|remove|set ...]",
         "list or change the members",
         "  members add ADDRESS         first start it with a file that lists the members and itself\n  \
-         members remove NODE         a leader hands over first\n  \
+         members remove NODE         a master there hands over first\n  \
          members set ADDRESS...      add, and then remove, one node at a time\n  \
          members set --force NODE... carry on with these survivors of a lost majority; if the\n                              \
          others ever run again, there may be two masters",
     ),
     (
         "run -- COMMAND [ARGUMENT...]",
-        "run a command only while this node leads",
+        "run a command only while this node is master",
         "The command's process group is gone before another node starts its own, and starts\nagain when the master returns. One that fails is restarted, and moves if it keeps failing.\nIf it exits with 0, or no other node has a 'run', then 'run' ends with the command's status.",
     ),
     (
         "keygen [FILE]",
         "make a key for URAFT_KEY_FILE",
-        "Creates FILE, readable by its owner alone, or else prints the key.",
+        "Creates FILE, readable by its owner alone, or else prints the key. It also shows the key's\nfingerprint, as 'doctor' and the log do on each node.",
     ),
 ];
 

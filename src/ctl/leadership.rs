@@ -17,14 +17,14 @@ const LEADER_TIMEOUT: Duration = ms(30_000);
 const PROGRESS_PERIOD: Duration = ms(5000);
 const WRONG_NODE: &str = "that is not the node that was meant to take over; its log says why";
 
-pub fn no_leader(snapshot: &Snapshot) -> String {
-    format!("there is no leader: {}", snapshot.reason.as_deref().unwrap_or("an election is under way"))
+pub fn no_master(snapshot: &Snapshot) -> String {
+    format!("there is no master: {}", snapshot.reason.as_deref().unwrap_or("an election is under way"))
 }
 
 pub fn switchover(client: &mut Client, target: Option<&str>, skip_refresh: bool) -> Outcome {
     let before = client.status()?;
     let target = target.map(|target| find_node(&before, target)).transpose()?;
-    let leader = before.leader.ok_or_else(|| no_leader(&before))?;
+    let leader = before.leader.ok_or_else(|| no_master(&before))?;
     let name = &before.nodes[leader].name;
     if target.is_some_and(|(id, _)| id == leader) {
         say(format!("{name} is the master already."));
@@ -50,7 +50,7 @@ pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> O
     let target = target.map(|target| find_node(&before, target)).transpose()?.map(|(id, _)| id);
     if let Some(leader) = before.leader {
         return Err(format!(
-            "{} is the leader already; 'leil-uraftctl switchover' moves it",
+            "{} is the master already; 'leil-uraftctl switchover' moves it",
             before.nodes[leader].name
         )
         .into());
@@ -59,15 +59,16 @@ pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> O
     if reachable < before.quorum {
         let quorum = before.quorum;
         return Err(format!(
-            "{quorum} nodes are needed and {reachable} in reach; bring a node back, or see 'members --help' if they are gone for good"
+            "{quorum} nodes are needed and {reachable} in contact; bring a node back, or see 'members --help' if they are gone for good"
         )
         .into());
     }
-    let best = before.best_copy.ok_or_else(|| "no node in reach has a working server and is undrained".to_owned())?;
+    let best =
+        before.best_copy.ok_or_else(|| "every node that answers is drained, or has no working server".to_owned())?;
     let chosen = target.unwrap_or(best);
     let (freshest, node) = (&before.nodes[best], &before.nodes[chosen]);
     check_promotable(node)?;
-    say(format!("The freshest node in reach is {}, at version {}.", freshest.name, freshest.version.unwrap_or(0)));
+    say(format!("The freshest node that answers is {}, at change {}.", freshest.name, freshest.version.unwrap_or(0)));
     let behind = freshest.version.unwrap_or(0).saturating_sub(node.version.unwrap_or(0));
     if behind > 0 {
         say(format!("{} lacks at least {behind} of its changes, which would be lost.", node.name));
@@ -80,12 +81,12 @@ pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> O
         Some(0) if chosen != best => format!("{} has as much, and no change is known to be missing.", node.name),
         Some(0) => "No change is known to be missing from it.".to_owned(),
         Some(short) => {
-            format!("The last master had reached version {}: at least {short} changes would be lost.", before.floor)
+            format!("The last master had reached change {}: at least {short} changes would be lost.", before.floor)
         }
         None => "How much it lacks of the last master's changes is not known; 'status' says why.".to_owned(),
     });
     for absent in before.nodes.iter().filter(|node| !node.reachable && node.kind != Some(Kind::Elector)) {
-        say(format!("{} is out of reach; any later changes that only it has would be lost.", absent.name));
+        say(format!("{} does not answer; any later changes that only it has would be lost.", absent.name));
     }
     if node.below_floor != Some(0) && !accept_loss {
         let is_unread = |other: &&NodeStatus| {
@@ -204,7 +205,7 @@ pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapsh
                 deadline = sys::now() + LEADER_TIMEOUT;
                 with_progress(&now.nodes[leader], "is being promoted")
             }
-            (None, None) => no_leader(&now),
+            (None, None) => no_master(&now),
         };
         if sys::now() >= deadline {
             return Err(state.into());

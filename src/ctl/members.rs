@@ -1,7 +1,7 @@
 //! `members`, and its `add`, `remove` and `set`.
 
 use super::client::{Client, find_node};
-use super::leadership::{no_leader, run_request, switchover};
+use super::leadership::{no_master, run_request, switchover};
 use super::outcome::{Failure, Outcome, say};
 use crate::config::{Config, Endpoint, NODE_ADDRESS};
 use crate::node::{AdminRequest, Change, Kind, NodeId};
@@ -29,7 +29,7 @@ fn print_list(snapshot: &Snapshot) {
     say(format!("# Members: {}, {source}. A majority is {}.", snapshot.members, snapshot.quorum));
     for (id, node) in snapshot.member_nodes().iter().enumerate() {
         let address = node.address.map_or_else(|| node.name.clone(), |address| address.to_string());
-        let absence = if node.reachable { "" } else { ", out of reach" };
+        let absence = if node.reachable { "" } else { ", not answering" };
         say(format!("{NODE_ADDRESS} = {address}  # id {id}, {}{absence}", node.name));
     }
     if let Some(change) = &snapshot.member_change {
@@ -107,7 +107,7 @@ fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change]) -> Outcom
         let mut attempts = 1..ATTEMPTS;
         while let Err(failure) = take_step(client, change, steps) {
             match &failure {
-                Failure::Interrupted if attempts.next().is_some() => say("The leader has changed; asking the new one."),
+                Failure::Interrupted if attempts.next().is_some() => say("The master has changed; asking the new one."),
                 _ => return Err(failure),
             }
         }
@@ -160,10 +160,10 @@ fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
     if servers == 0 {
         return Err("that would remove the last metadata node; add another first".to_owned().into());
     } else if in_reach <= size / 2 {
-        return Err(format!("that would lose the quorum: {in_reach} of the {size} nodes left would be in reach").into());
+        return Err(format!("that would lose the quorum: only {in_reach} of the {size} nodes left answer").into());
     }
     for absent in staying().filter(|node| !node.reachable && added > 0) {
-        say(format!("Warning: {} is out of reach. Put the new list in its file before it returns.", absent.name));
+        say(format!("Warning: {} does not answer. Put the new list in its file before it returns.", absent.name));
     }
     let survived = |size: usize, servers: usize| ((size - 1) / 2).min(servers.saturating_sub(1));
     let servers_now = before.member_nodes().iter().filter(|node| node.kind != Some(Kind::Elector)).count();
@@ -177,7 +177,7 @@ fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
 
 fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<(), Failure> {
     let mut now = client.await_status(LEADER_WAIT, |now| now.holder.is_some())?.unwrap_or_else(|last| last);
-    let leader = |now: &Snapshot| now.leader.ok_or_else(|| no_leader(now));
+    let leader = |now: &Snapshot| now.leader.ok_or_else(|| no_master(now));
     if now.nodes[leader(&now)?].address.map(Change::Remove) == Some(change) {
         let stays = |address: NodeId| !steps.contains(&Change::Remove(address));
         let candidates = now.member_nodes().iter().enumerate().filter(|(_, node)| node.address.is_some_and(stays));
@@ -218,7 +218,10 @@ pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: b
     let after = client.await_status(STORE_WAIT, |now| now.member_changes > before.member_changes)?;
     let after = after.map_err(|_| "the new list is in force, but not on disk; the log says why".to_owned())?;
     for (_, node) in listed(false) {
-        say(format!("{} is abandoned. Never start it again: out of this node's reach, it may lead too.", node.name));
+        say(format!(
+            "{} is abandoned. Never start it again: if it cannot hear this node, it may become a second master.",
+            node.name
+        ));
     }
     say(UPDATE_FILES);
     print_list(&after);

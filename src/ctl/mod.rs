@@ -145,9 +145,14 @@ fn keygen(file: Option<&str>) -> Outcome {
     let mut secret = [0; crate::wire::KEY_LENGTH];
     getrandom::fill(&mut secret).context("cannot get random bytes")?;
     let line = hex::encode(secret) + "\n";
-    let Some(file) = file else { return print(&line) };
+    let fingerprint = format!("The key's fingerprint is {}.", crate::wire::Key::new(secret).fingerprint());
+    let Some(file) = file else {
+        eprintln!("{fingerprint}");
+        return print(&line);
+    };
     let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
     created.and_then(|mut output| output.write_all(line.as_bytes())).context(format!("cannot create {file}"))?;
     say(format!("Wrote {file}. Copy it to every node, give it to the daemon's user, set URAFT_KEY_FILE and reload."));
+    say(fingerprint);
     Ok(ExitCode::SUCCESS)
 }

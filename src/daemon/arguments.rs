@@ -8,7 +8,7 @@ use std::path::PathBuf;
 pub const HELP: &str = "\
 Usage: leil-uraft [OPTION...] [--KEY=VALUE...] [ADDRESS...]
 
-Elects a leader among the listed nodes, promotes its LeilFS metadata server and
+Elects one of the listed nodes, promotes its LeilFS metadata server to master and
 gives it the floating IP.
 
   -c, --config FILE    read FILE instead of /etc/leil/leil-uraft.cfg

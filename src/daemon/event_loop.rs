@@ -19,7 +19,7 @@ use super::timers::Timer;
 use super::verbs::{self, Call};
 use crate::guard::Report;
 use crate::node::{Finding, HealthCheck, Input, Node, Outcome, Verb};
-use crate::report::{self, Counters, summary};
+use crate::report::{Counters, summary};
 use crate::sys::child::Program;
 use crate::sys::notify::ServiceManager;
 use crate::sys::process::{Exit, missing_programs, reap};
@@ -94,6 +94,8 @@ impl Daemon {
         if let Some(helper) = &self.helper {
             self.state.probes.watch.start(&mut self.reactor, helper);
         }
+        // Until the guard's first report, the node would tell everyone that its link is down.
+        self.node.handle_input(sys::now(), Input::Carrier(self.resolved.link_trouble().is_none()));
         self.report_health(Some(HealthCheck::Pending));
         self.state.health_checker.restart(&mut self.reactor, &self.resolved.config);
         self.carry_out();
@@ -249,7 +251,7 @@ impl Daemon {
                 SIGCHLD => {}
                 SIGHUP => self.request_reload(),
                 _ if self.state.stopping => {
-                    log::info!("already stopping; SIGKILL ends the wait, and the guard still fences")
+                    log::info!("already stopping; SIGKILL ends the wait, and the floating IP is still removed")
                 }
                 _ => {
                     log::info!("stopping on signal {signal}");
@@ -323,8 +325,7 @@ impl Daemon {
         log_writer::restart_if_ended();
         logging::flush_repeats(now);
         if self.service_manager.is_present() {
-            self.service_manager
-                .tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&report::snapshot(&self.node.view()))));
+            self.service_manager.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.survey())));
         }
     }
 }

@@ -74,7 +74,7 @@ impl Files {
         };
         let state_dir = &config.settings.uraft_state_dir.0;
         let run_dir = &config.settings.uraft_run_dir.0;
-        let state = claim(state_dir, "a state file, so a restart forgets the floor");
+        let state = claim(state_dir, "a state file, so a restart forgets how fresh a new master must be");
         let run = match &state {
             Some(folder) if Path::new(state_dir) == Path::new(run_dir) => {
                 File::open(run_dir).ok().map(|unlocked| Folder { path: folder.path.clone(), _lock: unlocked })
@@ -127,7 +127,10 @@ impl Files {
         self.unwritten_runtime = stuck.then_some(runtime);
         let text = seal(&Runtime { boot_id: self.boot_id.clone(), runtime });
         if let Err(error) = fs::write(&draft, text).and_then(|()| fs::rename(&draft, &file)) {
-            log::warn!("cannot write {}: {error}; a restart will back nobody for one promise period", file.display());
+            log::warn!(
+                "cannot write {}: {error}; after a restart this node will not vote for one ELECTION_TIMEOUT_MIN",
+                file.display()
+            );
         }
     }
 

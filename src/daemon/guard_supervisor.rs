@@ -177,7 +177,7 @@ impl GuardSupervisor {
     }
 
     fn replace(&mut self, reactor: &mut Reactor, why: &str) {
-        log::warn!("the guard {why}; starting another");
+        log::warn!("the uraft-guard process {why}; starting another");
         self.restarts += 1;
         if self.guard.is_none() && sys::now() < self.started + RESTART_GAP {
             reactor.timers.set(Timer::GuardAnswer, sys::now() + SHORTEST_ANSWER_TIME.max(self.fence_time / 8));
@@ -203,7 +203,7 @@ impl GuardSupervisor {
         match started.and_then(|guard| reactor.watch(&guard, Source::Guard, Interest::READABLE).map(|()| guard)) {
             Ok(guard) => self.guard = Some(guard),
             Err(error) => {
-                log::error!("cannot start a guard: {error}");
+                log::error!("cannot start uraft-guard, the process that removes the floating IP: {error}");
                 reactor.timers.set(Timer::GuardAnswer, self.started + RESTART_GAP);
                 self.fence_without_guard(reactor);
             }

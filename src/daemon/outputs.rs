@@ -119,7 +119,11 @@ impl Daemon {
             EventKind::Warning | EventKind::QuorumLost | EventKind::Blocked => Level::Warn,
             _ => Level::Info,
         };
-        log::log!(target: DECISION, level, "{event}");
+        let text = match event {
+            Event::Blocked(reason) => report::explain(*reason, self.resolved.me.port(), self.link_trouble().as_ref()),
+            event => event.to_string(),
+        };
+        log::log!(target: DECISION, level, "{text}");
         self.state.counters.count(kind);
         if matches!(kind, EventKind::Leader | EventKind::NewLeader | EventKind::LeaderLost) {
             // The service manager's status line, and the pace of the guard's checks, depend on the role.
@@ -127,7 +131,7 @@ impl Daemon {
         }
         let program = self.resolved.config.notify_program().filter(|_| Notifier::wants(kind));
         if program.is_some() || self.control.has_subscribers() {
-            let line = EventLine::new(sys::unix_time(), kind, event.to_string(), &report::snapshot(&self.node.view()));
+            let line = EventLine::new(sys::unix_time(), kind, text, &report::snapshot(&self.node.view()));
             if let Some(program) = program {
                 self.state.notifier.push(&mut self.reactor, program, self.resolved.config.path.as_deref(), &line);
             }

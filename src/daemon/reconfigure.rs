@@ -4,7 +4,7 @@ use super::event_loop::Daemon;
 use super::reload::Reloaded;
 use crate::config::Error;
 use crate::sys::{self, logging::DECISION};
-use crate::wire::Key;
+use crate::wire::{Key, fingerprints};
 use std::net::SocketAddr;
 
 impl Daemon {
@@ -46,8 +46,12 @@ impl Daemon {
         }
         self.resolved.config.settings = settings;
         self.resolved.config.warnings = file_warnings;
-        self.resolved.has_keys = !secrets.is_empty();
-        self.peers.wire.set_keys(sys::now(), secrets.into_iter().map(Key::new).collect());
+        let keys: Vec<_> = secrets.into_iter().map(Key::new).collect();
+        if self.resolved.has_keys || !keys.is_empty() {
+            log::info!(target: DECISION, "using {}", fingerprints(&keys));
+        }
+        self.resolved.has_keys = !keys.is_empty();
+        self.peers.wire.set_keys(sys::now(), keys);
         self.apply_config();
         self.state.health_checker.restart(&mut self.reactor, &self.resolved.config);
         log::info!(target: DECISION, "reloaded the configuration{changed}");

@@ -2,9 +2,10 @@
 
 use super::event_loop::Daemon;
 use crate::control::{Request, Response};
+use crate::node::Obstacle;
 use crate::report::{
-    self, Counters, EventKind, EventLine, HistoryTotals, MasterChange, Parsed, Snapshot, parse_request, respond,
-    status_text, summary,
+    self, Counters, EventKind, EventLine, HistoryTotals, LinkTrouble, MasterChange, Parsed, Snapshot, parse_request,
+    respond, status_text, summary,
 };
 use crate::sys;
 
@@ -12,12 +13,27 @@ use crate::sys;
 const FIRST_HELLOS_MS: u64 = 1500;
 
 impl Daemon {
+    /// The core's view, with the cause if this node cannot use its floating IP.
+    pub(super) fn survey(&self) -> Snapshot {
+        let view = self.node.view();
+        let mut snapshot = report::snapshot(&view);
+        if let Some(link) = self.link_trouble() {
+            snapshot.reason = view.reason().map(|reason| report::explain(reason, view.me().port(), Some(&link)));
+            snapshot.nodes[snapshot.id].cannot_lead = Some(link.to_string());
+        }
+        snapshot
+    }
+
+    pub(super) fn link_trouble(&self) -> Option<LinkTrouble> {
+        (self.node.view().own.obstacle == Some(Obstacle::NoCarrier)).then(|| self.resolved.link_trouble())?
+    }
+
     /// As of now, and with what only the daemon knows.
     fn snapshot(&mut self) -> Snapshot {
         let now = sys::now();
         self.node.handle_timeout(now);
         self.carry_out();
-        let mut snapshot = report::snapshot(&self.node.view());
+        let mut snapshot = self.survey();
         for (peer, trouble) in self.peers.wire.troubles(now) {
             let Some(id) = snapshot.nodes.iter().position(|node| node.address == Some(peer)) else { continue };
             snapshot.warnings.push(format!("node {id} ({}) {trouble}", snapshot.nodes[id].name));

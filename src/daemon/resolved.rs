@@ -9,7 +9,7 @@ use crate::config::{
 };
 use crate::guard::GuardConfig;
 use crate::node::{Kind, Member, Node, NodeId, Params};
-use crate::report;
+use crate::report::{self, LinkTrouble};
 use crate::sys::child::Program;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -69,8 +69,21 @@ impl ResolvedConfig {
         let refuse = |floating: &Floating| floating.check(self.names.get(&floating.host)?, &members).err();
         self.refusals = self.config.floating.iter().filter_map(refuse).collect();
         for refusal in &self.refusals {
-            log::error!("{refusal}; this node will not lead");
+            log::error!("{refusal}; this node cannot be master");
         }
+    }
+
+    /// The first thing that keeps this host from using its floating IPs. It asks the kernel anew.
+    pub fn link_trouble(&self) -> Option<LinkTrouble> {
+        if let Some(refusal) = self.refusals.first() {
+            return Some(LinkTrouble::Refused { host: refusal.host.clone() });
+        }
+        let interfaces = Interfaces::read().unwrap_or_default();
+        self.config.floating.iter().find_map(|Floating { host, interface, .. }| match interfaces.link(interface) {
+            None => Some(LinkTrouble::Missing { interface: interface.clone() }),
+            Some(link) if !link.has_carrier => Some(LinkTrouble::Down { interface: link.name.clone() }),
+            Some(_) => self.names.get(host).is_none().then(|| LinkTrouble::Unresolved { host: host.clone() }),
+        })
     }
 
     fn is_refused(&self, host: &str) -> bool {

@@ -73,6 +73,9 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     let version = env!("CARGO_PKG_VERSION");
     let members = config.nodes.len();
     log::info!("leil-uraft {version} is node {id} ({}) of {members}, at {me}, configured by {source}", params.name);
+    if !keys.is_empty() {
+        log::info!("using {}", crate::wire::fingerprints(&keys));
+    }
     let (mut files, runtime, persistent) = Files::open(config);
     let history = HistoryKeeper::new(files.load_history());
     let socket = config.settings.control_socket();

@@ -57,7 +57,7 @@ impl Daemon {
             && now >= tickles.next_start
             && let Err(error) = self.start_worker(now)
         {
-            log::warn!("cannot start the process that lists and tickles connections: {error}");
+            log::warn!("cannot start the process that lists connections and wakes clients: {error}");
             self.state.tickles.next_start = now + RESTART_GAP;
         }
     }
@@ -67,7 +67,7 @@ impl Daemon {
         let is_permitted = *tickles.is_permitted.get_or_insert_with(|| {
             let is_permitted = may_tickle();
             if !is_permitted {
-                log::warn!("without CAP_NET_RAW this node cannot wake the last holder's clients");
+                log::warn!("without CAP_NET_RAW this node cannot wake the last master's clients");
             }
             is_permitted
         });

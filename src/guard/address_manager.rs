@@ -72,7 +72,7 @@ impl<'a> AddressManager<'a> {
     fn reread(&mut self) {
         match Interfaces::read() {
             Ok(interfaces) => self.interfaces = interfaces,
-            Err(error) => log::warn!("guard: cannot list the interfaces: {error}"),
+            Err(error) => log::warn!("uraft-guard: cannot list the interfaces: {error}"),
         }
         self.follow_interfaces();
     }
@@ -119,7 +119,7 @@ impl<'a> AddressManager<'a> {
         if now >= self.next_renewal {
             let renewed = self.renew();
             self.warn_once(
-                "cannot give the floating IP a lifetime, so it would outlast a killed daemon and guard",
+                "cannot give the floating IP a lifetime, so it would outlast a killed daemon and uraft-guard",
                 renewed,
             );
             self.next_renewal = now + RENEWAL_PERIOD;
@@ -158,7 +158,11 @@ impl<'a> AddressManager<'a> {
     fn refit(&mut self) -> io::Result<()> {
         for _ in self.ips() {
             let Some(new) = self.addresses.refit(&self.interfaces)? else { break };
-            log::info!("guard: the floating IP is now {}/{}, so that the host keeps its routes", new.ip, new.prefix);
+            log::info!(
+                "uraft-guard: the floating IP is now {}/{}, so that the host keeps its routes",
+                new.ip,
+                new.prefix
+            );
             self.reread();
         }
         Ok(())
@@ -183,7 +187,7 @@ impl<'a> AddressManager<'a> {
             && !self.warned.contains(&consequence)
         {
             self.warned.push(consequence);
-            log::warn!("guard: {consequence}: {error}");
+            log::warn!("uraft-guard: {consequence}: {error}");
         }
     }
 }

@@ -50,7 +50,7 @@ impl Guard {
         let keep = [far_end.as_fd().as_raw_fd(), timer.as_fd().as_raw_fd()];
         let pid = fork_worker(c"uraft-guard", &keep, || {
             let ended = process::run(config, &far_end, &timer);
-            i32::from(ended.inspect_err(|error| log::error!("guard: cannot start: {error}")).is_err())
+            i32::from(ended.inspect_err(|error| log::error!("uraft-guard: cannot start: {error}")).is_err())
         })?;
         Ok(Guard { pid, channel, timer, lease, fence_time })
     }

@@ -86,8 +86,10 @@ impl Process<'_> {
         running.read(true);
         let ending = running.ending(exit);
         match ending {
-            Ending::SaidAlive => log::warn!("guard: the floating IP still leads here after drop-ip; trying again"),
-            Ending::Failure => log::warn!("guard: {} failed: {exit}", running.verb.name()),
+            Ending::SaidAlive => {
+                log::warn!("uraft-guard: the floating IP is still routed here after drop-ip; trying again")
+            }
+            Ending::Failure => log::warn!("uraft-guard: {} failed: {exit}", running.verb.name()),
             Ending::Success | Ending::SaidDead | Ending::NoSuchVerb => {}
         }
         self.policy.verb_ended(sys::now(), ending);
@@ -135,7 +137,7 @@ impl Process<'_> {
                 Ok(None) => return lease_runs,
                 Err(Closed) => {
                     if !std::mem::replace(&mut self.orphaned, true) && self.policy.is_holding() {
-                        log::warn!("guard: the daemon is gone; fencing");
+                        log::warn!("uraft-guard: the daemon is gone; making sure that this node is not master");
                     }
                     self.policy.owner_gone();
                     return lease_runs;
@@ -150,7 +152,7 @@ impl Process<'_> {
             Action::Run(verb) => self.start(verb),
             Action::KillVerb => {
                 if let Some(Running { verb, child, .. }) = self.running.take() {
-                    log::warn!("guard: {} takes too long; killing its process group", verb.name());
+                    log::warn!("uraft-guard: {} takes too long; killing its process group", verb.name());
                     child.kill_group();
                 }
             }
@@ -162,10 +164,10 @@ impl Process<'_> {
             }
             Action::RemoveAddress => match self.address_manager.remove() {
                 Ok(()) if self.running.is_some() => {
-                    log::warn!("guard: drop-ip is too slow; removed the floating IP directly");
+                    log::warn!("uraft-guard: drop-ip is too slow; removed the floating IP directly");
                 }
-                Ok(()) => log::info!("guard: removed the floating IP, which this node has no lease for"),
-                Err(error) => log::error!("guard: cannot remove the floating IP: {error}"),
+                Ok(()) => log::info!("uraft-guard: removed the floating IP, since this node is not master"),
+                Err(error) => log::error!("uraft-guard: cannot remove the floating IP: {error}"),
             },
         }
     }
@@ -179,7 +181,7 @@ impl Process<'_> {
         match report {
             Report::Address(AddressState::Present) => self.had_address = true,
             Report::Fenced { .. } if std::mem::take(&mut self.had_address) => {
-                log::info!(target: logging::DECISION, "guard: the floating IP is gone from this node");
+                log::info!(target: logging::DECISION, "uraft-guard: the floating IP is gone from this node");
             }
             _ => {}
         }
@@ -190,7 +192,7 @@ impl Process<'_> {
         match Child::spawn_without_input(helper.command(&[verb.name()]), None) {
             Ok(child) => self.running = Some(Running { verb, child, output: VerbOutput::default() }),
             Err(error) => {
-                log::error!("guard: cannot start {}: {error}", verb.name());
+                log::error!("uraft-guard: cannot start {}: {error}", verb.name());
                 self.policy.verb_ended(sys::now(), Ending::Failure);
             }
         }

@@ -73,15 +73,15 @@ fn own_metrics(page: &mut Page, snapshot: &Snapshot, counters: &Counters) {
     let (s, me) = (snapshot, snapshot.me());
     let ready = s.member_nodes().iter().filter(|node| node.could_take_over).count();
     let own: [(_, _, Option<u64>); _] = [
-        ("leader", "Whether this node holds the lease.", Some(s.holds_lease.into())),
-        ("has_master", "Whether this node knows a leader whose promotion succeeded.", Some(s.holder.is_some().into())),
+        ("leader", "Whether this node is the master, or is being promoted.", Some(s.holds_lease.into())),
+        ("has_master", "Whether this node knows of a master.", Some(s.holder.is_some().into())),
         ("admits_clients", "Whether the master admits clients.", s.admission.map(|a| (!a.refuses_clients).into())),
         ("missing_chunks", "Chunks that no connected chunkserver has.", s.admission.map(|a| a.missing_chunks)),
         ("chunkservers", "Chunkservers that are connected to the master.", s.admission.map(|a| a.chunkservers.into())),
         ("sessions_at_risk", "Mounts that would lose their locks in a failover.", s.sessions_at_risk().map(u64::from)),
-        ("can_lead", "Whether nothing blocks this node from leading.", Some(me.cannot_lead.is_none().into())),
+        ("can_lead", "Whether nothing keeps this node from being master.", Some(me.cannot_lead.is_none().into())),
         ("elector", "Whether this node only votes.", Some((me.kind == Some(Kind::Elector)).into())),
-        ("term", "The current election term.", Some(s.term)),
+        ("term", "The number of the latest election.", Some(s.term)),
         ("paused", "Whether automatic failover is paused.", Some(s.paused.into())),
         ("members", "Nodes in the member list.", Some(s.members as u64)),
         ("quorum", "Nodes that make a majority.", Some(s.quorum as u64)),
@@ -90,22 +90,30 @@ fn own_metrics(page: &mut Page, snapshot: &Snapshot, counters: &Counters) {
             "More nodes that can fail with a master still possible.",
             Some(s.failures_survivable.unwrap_or(0) as u64),
         ),
-        ("floor_version", "The lowest version that may be promoted.", Some(s.floor)),
-        ("warnings", "Disagreements with peers, and other standing warnings.", Some(s.warnings.len() as u64)),
+        ("floor_version", "The change that a server must have reached to be promoted.", Some(s.floor)),
+        ("warnings", "Disagreements with peers, and the status's other warnings.", Some(s.warnings.len() as u64)),
         ("ready_nodes", "Nodes that could take over from the master now.", Some(ready as u64)),
-        ("elections_total", "Elections that this node has stood in.", Some(counters.elections)),
+        ("elections_total", "Elections that this node has asked for votes in.", Some(counters.elections)),
         (
             "leader_changes_total",
-            "Times that this node has found a new leader, itself included.",
+            "Times that this node has found a new master, itself included.",
             Some(counters.leader_changes),
         ),
-        ("quorum_losses_total", "Times that this node's lease ran out.", Some(counters.quorum_losses)),
+        (
+            "quorum_losses_total",
+            "Times that this node, as master, lost contact with a majority.",
+            Some(counters.quorum_losses),
+        ),
         (
             "helper_failures_total",
             "Helper calls that failed, timed out or printed junk.",
             Some(counters.helper_failures),
         ),
-        ("guard_restarts_total", "Guard processes that had to be replaced.", Some(counters.guard_restarts)),
+        (
+            "guard_restarts_total",
+            "Times that the uraft-guard process had to be replaced.",
+            Some(counters.guard_restarts),
+        ),
         (
             "datagrams_dropped_total",
             "Datagrams that were junk, replayed or unauthentic.",
@@ -145,7 +153,7 @@ fn node_metrics(page: &mut Page, snapshot: &Snapshot) {
     type Value = fn(&NodeStatus) -> Option<u64>;
     let per_node: [(_, _, Value); _] = [
         ("node_reachable", "Whether the node is in contact.", |node| Some(node.reachable.into())),
-        ("node_can_lead", "Whether nothing blocks the node from leading.", |node| {
+        ("node_can_lead", "Whether nothing keeps the node from being master.", |node| {
             Some(node.cannot_lead.is_none().into())
         }),
         ("node_ready", "Whether the node could take over from the master now.", |node| {
@@ -153,8 +161,8 @@ fn node_metrics(page: &mut Page, snapshot: &Snapshot) {
         }),
         ("node_drained", "Whether the node is drained.", |node| Some(node.drained.into())),
         ("node_priority", "The node's URAFT_PRIORITY.", |node| node.priority.map(u64::from)),
-        ("node_version", "The version of the node's server.", |node| node.version),
-        ("node_lag_changes", "Changes by which the node trails the leader.", |node| node.lag),
+        ("node_version", "The change that the node's server has reached.", |node| node.version),
+        ("node_lag_changes", "Changes by which the node trails the master.", |node| node.lag),
         ("node_lag_seconds", "The age of the oldest change that the node's shadow lacks.", |node| {
             node.lag_s.filter(|_| node.reachable).map(u64::from)
         }),

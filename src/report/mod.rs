@@ -19,7 +19,7 @@ pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
 pub use table::{table, with_progress};
-pub use words::EventKind;
+pub use words::{EventKind, LinkTrouble, explain};
 
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -59,9 +59,11 @@ impl EventLine {
 /// One line on where this node stands.
 pub fn summary(snapshot: &Snapshot) -> String {
     let position = match snapshot.leader {
-        Some(leader) if leader == snapshot.id => format!("leader in term {}", snapshot.term),
+        Some(leader) if leader == snapshot.id => {
+            (if snapshot.holder == Some(leader) { "master" } else { "being promoted" }).to_owned()
+        }
         Some(leader) => format!("following {}", snapshot.nodes[leader].name),
-        None => "no leader".to_owned(),
+        None => "no master".to_owned(),
     };
     printable(&snapshot.reason.iter().fold(position, |line, reason| format!("{line}; {reason}")))
 }

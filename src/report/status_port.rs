@@ -54,17 +54,28 @@ pub fn status_text(snapshot: &Snapshot) -> String {
     let mismatches = snapshot.mismatched.iter().map(|id| format!("node {id} has another key or member list"));
     let reasons: Vec<_> = snapshot.reason.iter().cloned().chain(mismatches).collect();
     if !reasons.is_empty() {
-        text.push_str(&format!("reason={}\n", reasons.join("; ")));
+        text.push_str(&format!("reason={}\n", unsearchable(&reasons.join("; "))));
     }
     if let Some(me) = snapshot.nodes.get(snapshot.id).filter(|me| !me.degraded.is_empty()) {
         let reasons: Vec<_> = me.degraded.iter().map(|degraded| degraded.why.as_str()).collect();
-        text.push_str(&format!("degraded={}\n", unsearchable(&printable(&reasons.join("; ")))));
+        text.push_str(&format!("degraded={}\n", unsearchable(&reasons.join("; "))));
     }
     text
 }
 
-/// Breaks each searched word with a hyphen, in any case: "server" becomes "serv-er".
+/// Our own texts have two searched words, which get others in their place. The rest come from a site's names and
+/// programs.
 fn unsearchable(text: &str) -> String {
+    let mut reworded = String::new();
+    for piece in printable(text).split_inclusive([' ', ',', ';', '\'']) {
+        let word = piece.trim_end_matches([' ', ',', ';', '\'']);
+        reworded += &if word == "server" { piece.replace(word, "service") } else { piece.to_owned() };
+    }
+    hyphenate(&reworded.replace("state file", "saved file"))
+}
+
+/// Breaks each searched word, in any case: "LEADER" becomes "L-EADER".
+fn hyphenate(text: &str) -> String {
     let lower = text.to_ascii_lowercase();
     let mut broken = String::new();
     for (place, character) in text.char_indices() {
@@ -85,6 +96,12 @@ pub fn waiting_text() -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn our_own_words_stay_readable_and_a_name_is_not_reworded() {
+        let text = "its server's state file, on server1, is not the server";
+        assert_eq!(unsearchable(text), "its service's saved file, on serv-er1, is not the service");
+    }
 
     #[test]
     fn searched_words_are_broken_even_where_they_overlap() {

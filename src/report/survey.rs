@@ -2,7 +2,7 @@
 
 use super::labels;
 use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
-use super::words::UNREAD_MASTER;
+use super::words::{UNREAD_MASTER, explain};
 use crate::node::{
     self, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness, Tail,
     Timeline, View,
@@ -52,7 +52,7 @@ pub fn snapshot(view: &View) -> Snapshot {
         starting: is_starting(view),
         heartbeats_since_start: micros(uptime) / micros(view.timing().heartbeat).max(1),
         floating_ips: view.params.floating_ips.clone(),
-        reason: view.reason().map(|reason| reason.to_string()),
+        reason: view.reason().map(|reason| explain(reason, view.me().port(), None)),
         quorum: membership.quorum(),
         failures_survivable: failures_survivable(&nodes[..members.len()], leader, membership.quorum()),
         floor: view.freshness.floor(),
@@ -140,7 +140,7 @@ fn warnings(view: &View) -> Vec<String> {
         let consequence = if !membership.file_is_edited() {
             "the stored list is in force, and 'leil-uraftctl members' prints it for the file"
         } else if membership.file_keeps_a_majority() {
-            "it takes effect once the leader and a majority have been restarted with it"
+            "it takes effect once the master's daemon and a majority have been restarted with it"
         } else {
             "it keeps too few of the members to take effect by itself, so run 'leil-uraftctl members set'"
         };
@@ -211,7 +211,7 @@ fn peer_status(view: &View, peer: &Peer) -> NodeStatus {
         fitness: if reachable { told.fitness } else { Fitness::Unfit },
         degraded: if reachable { told.degraded } else { Vec::new() },
         could_take_over: reachable && told.could_take_over,
-        cannot_lead: if reachable { told.cannot_lead } else { Some("it is out of reach".into()) },
+        cannot_lead: if reachable { told.cannot_lead } else { Some("it does not answer".into()) },
         unfit: if reachable { told.unfit } else { Some(labels::UNREACHABLE.into()) },
         flags_serial: peer.config().map(|config| config.flags.serial),
         flags_stored: peer.config().and_then(|config| config.flags_stored),

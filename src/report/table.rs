@@ -46,14 +46,14 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         ips => format!(", holding {}", ips.join(" and ")),
     };
     let master = match (snapshot.holder, snapshot.leader) {
-        (Some(holder), _) => format!("{}{holding}, in term {}", name(holder), snapshot.term),
+        (Some(holder), _) => format!("{}{holding}", name(holder)),
         (None, Some(_)) => format!("none yet: {}", snapshot.why_no_master()),
         (None, None) if snapshot.starting => "not known yet: this daemon has just started".to_owned(),
         (None, None) => format!("none: {}", snapshot.why_no_master()),
     };
     let margin = match snapshot.failures_survivable {
         _ if snapshot.paused => "no failover while paused".to_owned(),
-        None => "too few can lead or vote".to_owned(),
+        None => "too few can vote or be master".to_owned(),
         Some(0) => "no more can safely fail".to_owned(),
         Some(count) => format!("any {count} more can fail"),
     };
@@ -61,7 +61,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     let mut lines = vec![format!("Master:         {master}")];
     lines.extend(snapshot.admission.map(|admission| format!("Clients:        {admission}")));
     lines.push(format!(
-        "Quorum:         {reachable} of {} in reach, {} needed; {margin}",
+        "Quorum:         {reachable} of {} in contact, {} needed; {margin}",
         snapshot.members, snapshot.quorum
     ));
     lines.extend(snapshot.sessions_at_risk().map(|mounts| format!("Locks:          {}", locks(snapshot, mounts))));

@@ -80,8 +80,10 @@ fn run(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &UnixDatagram) -> ! 
             asleep.retain(|connection| lister.live.binary_search(connection).is_err());
             match tickle_all(&asleep) {
                 _ if round > 0 || asleep.is_empty() => {}
-                Ok(()) => log::info!("tickled {} connections of the floating IP's last holder", asleep.len()),
-                Err(error) => log::warn!("cannot tickle all of {} connections: {error}", asleep.len()),
+                Ok(()) => {
+                    log::info!("woke {} connections of the last master, so that their clients reconnect", asleep.len())
+                }
+                Err(error) => log::warn!("cannot wake all of {} connections: {error}", asleep.len()),
             }
             round += 1;
             pause = ROUND_GAP;

@@ -35,9 +35,24 @@ impl Key {
         self.mac.clone().chain_update(bytes).finalize().into_bytes().into()
     }
 
+    /// For comparing keys by eye. It is the start of a MAC, and so tells no more of the key than any frame does.
+    pub fn fingerprint(&self) -> String {
+        hex::encode(&self.sign(b"leil-uraft key fingerprint")[..4])
+    }
+
     fn signed(&self, frame: &Signed) -> bool {
         let mac = self.mac.clone().chain_update(frame.bytes);
         frame.macs.iter().any(|claimed| mac.clone().verify_slice(claimed).is_ok())
+    }
+}
+
+/// Such as "the key with the fingerprint 1a2b3c4d".
+pub fn fingerprints(keys: &[Key]) -> String {
+    let all: Vec<_> = keys.iter().map(Key::fingerprint).collect();
+    match &all[..] {
+        [] => "no key".to_owned(),
+        [one] => format!("the key with the fingerprint {one}"),
+        _ => format!("the keys with the fingerprints {}", all.join(" and ")),
     }
 }
 

@@ -16,7 +16,7 @@ mod sealed;
 mod v1;
 
 pub use connections::{Connection, ListNote, MAX_PAGES, PAGE_LENGTH, Page};
-pub use keys::{KEY_LENGTH, Key, MAX_KEYS};
+pub use keys::{KEY_LENGTH, Key, MAX_KEYS, fingerprints};
 pub use native::{MAX_DATAGRAM, decode_message, decode_payload, encode_message};
 pub use sealed::{Runtime, Sealed, UnsealError, seal, unseal};
 
@@ -61,14 +61,14 @@ pub enum Trouble {
 impl fmt::Display for Trouble {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Trouble::WrongKey => f.write_str("has the wrong key: compare URAFT_KEY_FILE on both nodes"),
+            Trouble::WrongKey => f.write_str("has the wrong key: compare the fingerprints in both nodes' logs, or from 'leil-uraftctl doctor' on both"),
             Trouble::NoKey => f.write_str("has no key, or runs upstream's daemon, and this node requires a key"),
             Trouble::OnlyPeerHasKey => f.write_str("has a key, and this node has no URAFT_KEY_FILE"),
             Trouble::OldKey => {
                 f.write_str("lacks the new key, and will be ignored 10 minutes after this node's reload")
             }
             Trouble::Version(version) => {
-                write!(f, "sends frames of format {version}, and this node reads format {}", native::VERSION)
+                write!(f, "sends messages of format {version}, and this node reads format {}", native::VERSION)
             }
         }
     }

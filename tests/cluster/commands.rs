@@ -11,6 +11,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 crate::tests! {
+    nothing_planned_is_logged_as_a_fault: Real,
     a_switchover_loses_nothing_and_refuses_the_unfit: Both,
     a_switchover_to_a_lagging_shadow_is_refused: StandIn,
     a_pause_holds_off_repairs_and_survives_restarts: StandIn,
@@ -41,7 +42,7 @@ fn a_switchover_loses_nothing_and_refuses_the_unfit(server: Server) {
     cluster[first].expect_ctl("switchover nobody", 1, "the nodes are 0 (host0)");
     cluster[second].end_daemon(Signal::SIGTERM);
     cluster[first].await_status("an absence", |status| !status.nodes[second].reachable);
-    cluster[first].expect_ctl(&format!("switchover {second}"), 1, "cannot take over: it is out of reach");
+    cluster[first].expect_ctl(&format!("switchover {second}"), 1, "cannot take over: it does not answer");
     cluster[second].expect_ctl("status", 3, "is it running");
 }
 
@@ -86,7 +87,7 @@ fn a_drained_node_hands_over_and_stays_out(server: Server) {
     cluster[second].signal_server(Signal::SIGKILL);
     assert_ne!(cluster.await_other_master(second), drained);
     cluster[second].expect_ctl("status", 0, " drained  ");
-    cluster[second].expect_ctl(&format!("undrain host{drained}"), 0, "may stand again");
+    cluster[second].expect_ctl(&format!("undrain host{drained}"), 0, "may be master again");
     cluster.await_settled();
     cluster[second].expect_ctl(&format!("switchover {drained}"), 0, "is master");
 }
@@ -96,12 +97,12 @@ fn promote_ends_a_cold_start_but_never_overrides_the_quorum(server: Server) {
     std::fs::write(cluster[1].data("metadata.sfs"), "70").unwrap();
     cluster.set("URAFT_STARTUP_WAIT", 600_000)[0].boot();
     cluster[0].await_status("a start", |_| true);
-    cluster[0].expect_ctl("promote --accept-loss", 1, "2 nodes are needed and 1 in reach");
+    cluster[0].expect_ctl("promote --accept-loss", 1, "2 nodes are needed and 1 in contact");
     cluster[0].expect_ctl("status", 4, "Master:         none");
     cluster[1].boot();
     cluster[1].await_reason("cold start");
     cluster[0].await_status("a version", |status| status.nodes[1].version == Some(70));
-    cluster[0].expect_ctl("promote", 0, "192.0.2.3 is out of reach");
+    cluster[0].expect_ctl("promote", 0, "192.0.2.3 does not answer");
     assert_eq!(cluster.await_master(), 1);
 }
 
@@ -269,4 +270,23 @@ fn a_reload_applies_what_it_can_and_keeps_what_it_must(server: Server) {
         host.expect_ctl("status", 0, "Master:         renamed");
         assert!(host.status_port().contains("president=1"));
     });
+}
+
+fn nothing_planned_is_logged_as_a_fault(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster.boot();
+    let mount = crate::rig::mount::Mount::new(&cluster);
+    mount.run(|root| std::fs::create_dir(root.join("folder")).unwrap());
+    for command in ["switchover", "drain", "undrain 1"] {
+        cluster[cluster.await_settled()].expect_ctl(command, 0, "master");
+    }
+    let master = cluster.await_settled();
+    cluster[master].end_daemon(Signal::SIGTERM);
+    cluster.await_other_master(master);
+    for host in &cluster.hosts {
+        let log = host.log();
+        for alarm in ["died", "dead", "failed", "cannot use", "degraded", "lost"] {
+            assert!(!log.contains(alarm), "host {} logged {alarm:?}:\n{log}", host.id);
+        }
+    }
 }

@@ -37,7 +37,7 @@ fn four_masters_are_killed_in_turn_under_a_client(server: Server) {
         assert_eq!(cluster[old].server_status().unwrap().state, ServerState::Shadow);
     }
     assert_eq!(cluster.record().gains.len(), 5);
-    cluster[master].expect_ctl("status", 0, "because the leader's server died");
+    cluster[master].expect_ctl("status", 0, "because the master's server died");
 }
 
 fn a_stopped_leader_hands_over_without_loss(server: Server) {
@@ -120,7 +120,7 @@ fn fifteen_nodes_survive_seven_failures(server: Server) {
         master = cluster.await_settled();
     }
     cluster[master].power_off();
-    cluster.hosts.iter().find(|host| host.daemon.is_some()).unwrap().await_reason("7 of 15 nodes in reach, 8 needed");
+    cluster.hosts.iter().find(|host| host.daemon.is_some()).unwrap().await_reason("7 of 15 nodes in contact, 8 needed");
     assert!(cluster.record().holding.is_empty());
 }
 

@@ -61,7 +61,7 @@ fn a_frozen_master_is_replaced(server: Server) {
     let old = cluster.set("URAFT_HANG_TIMEOUT", 3000).boot();
     cluster[old].signal_server(Signal::SIGSTOP);
     let new = cluster.await_other_master(old);
-    cluster[new].await_log("the leader's server stopped answering");
+    cluster[new].await_log("the master's server stopped answering");
     assert_eq!(cluster.await_settled(), new);
 }
 

@@ -81,7 +81,7 @@ fn a_hung_promote_is_killed_with_its_grandchild(server: Server) {
     cluster.start();
     cluster[0].await_log("promote timeout");
     cluster.await_other_master(0);
-    cluster[0].await_log("not standing for 1 s");
+    cluster[0].await_log("staying out of elections for 1 s");
     assert!(cluster[0].processes_named("sleep").is_empty() && cluster[0].folder.join("cleaned").exists());
     assert!(!cluster[1].log().contains("no heartbeat"));
 }

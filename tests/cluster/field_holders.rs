@@ -117,8 +117,8 @@ fn a_leader_that_cannot_fork_a_guard_gives_way(server: Server) {
     wait_until("the limit to be reached", || hogs.iter().all(has_started));
     kill(cluster[0].guard_pid(), Signal::SIGKILL).unwrap();
     let new = cluster.await_other_master(0);
-    cluster[0].await_reason("no guard process");
-    cluster[new].expect_ctl("status", 0, "because the leader could not start a guard");
+    cluster[0].await_reason("cannot start uraft-guard");
+    cluster[new].expect_ctl("status", 0, "because the master's node could not start its uraft-guard");
     for mut hog in hogs {
         hog.kill().unwrap();
         hog.wait().unwrap();

@@ -5,6 +5,7 @@ use crate::rig::{lan, pause, sandbox, wait_until};
 use nix::sys::signal::Signal;
 
 crate::tests! {
+    blocked_udp_is_told_from_a_dead_daemon: StandIn + "nft",
     a_removed_address_returns_ten_times_with_no_election: StandIn,
     the_master_is_killed_while_its_address_is_restored: StandIn,
     a_member_behind_a_lossy_link_does_not_unseat_the_leader: StandIn + "nft",
@@ -77,7 +78,26 @@ fn leadership_leaves_a_dead_floating_link(server: Server) {
     let old = cluster.set("URAFT_FLOATING_IFACE", "eth1").set("URAFT_FLOATING_NETMASK", 32).boot();
     lan::ip(&format!("link set port{old}-1 down"));
     cluster.await_other_master(old);
-    cluster[old].await_reason("link is down");
+    cluster[old].await_reason("its interface eth1, which the floating IP goes on, is down");
+    cluster[old].await_log("its interface eth1, which the floating IP goes on, is down");
+    cluster[old].net.ip("link del eth1");
+    cluster[old].expect_ctl("status", 0, &format!("Unfit: host{old}: it has no interface eth1"));
+}
+
+fn blocked_udp_is_told_from_a_dead_daemon(server: Server) {
+    let (mut cluster, master) = Cluster::running(server);
+    assert!(cluster.hosts.iter().all(|host| !host.log().contains("cannot use the floating IP")));
+    let [blocked, dead] = cluster.others(master)[..] else { unreachable!() };
+    lan::drop_matching(&[format!("{} udp dport 9427", lan::to(blocked))]);
+    cluster[blocked].await_log("a firewall blocks UDP port 9427");
+    cluster[dead].end_daemon(nix::sys::signal::Signal::SIGTERM);
+    cluster[blocked].await_status("silence", |status| status.members_in_reach() == 1);
+    let found = cluster[blocked].ctl("doctor").1;
+    for (host, cause) in
+        [(master, "its daemon runs, since it answers on TCP 9428; open UDP port 9427"), (dead, "its host is up")]
+    {
+        assert!(found.contains(&format!("(host{host}) is unreachable: {cause}")), "{found}");
+    }
 }
 
 fn a_late_address_and_a_late_name_are_picked_up(server: Server) {

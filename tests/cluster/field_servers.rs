@@ -53,7 +53,7 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
     cluster[2].await_status("the floor", |status| status.floor == version);
     cluster[old].power_off();
     cluster[2].await_status("no leader", |status| status.leader.is_none());
-    cluster[2].expect_ctl("promote", 1, &format!("The freshest node in reach is host{stale}"));
+    cluster[2].expect_ctl("promote", 1, &format!("The freshest node that answers is host{stale}"));
     for host in [stale, 2] {
         cluster[host].await_reason(&format!("is at change 1 and {version} is needed"));
         cluster[host].await_reason("promote --accept-loss");

@@ -60,6 +60,16 @@ fn a_wrong_key_and_another_list_are_named(server: Server) {
     cluster[0].await_log("node 3 (host3) has another member list");
     cluster[0].await_reason("node 4 has another key or member list");
     assert!(cluster[0].ctl("status").1.contains("Warning: node 4 (192.0.2.5) has the wrong key"));
+    let fingerprint = |text: String| text.split_once("with the fingerprint ").unwrap().1[..8].to_owned();
+    let logged = [0, 1, 4].map(|host| fingerprint(cluster[host].log()));
+    assert!(logged[0] == logged[1] && logged[0] != logged[2], "{logged:?}");
+    assert_eq!(fingerprint(cluster[0].expect_ctl("doctor", 1, "unreachable: it has another key")), logged[0]);
+    let key = cluster[4].folder.join("key");
+    fs::remove_file(&key).unwrap();
+    let made = cluster[4].expect_ctl(&format!("keygen {}", key.display()), 0, "fingerprint is ");
+    cluster[4].reload();
+    let reloaded = fingerprint(cluster[4].log().rsplit_once("reloading on SIGHUP").unwrap().1.to_owned());
+    assert!(made.contains(&reloaded) && !cluster[4].read("key").contains(&reloaded), "{made}");
     cluster[4].end_daemon(Signal::SIGTERM);
     fs::set_permissions(cluster[4].folder.join("key"), fs::Permissions::from_mode(0o644)).unwrap();
     let refused = cluster[4].tool("leil-uraft", "").output().unwrap();

@@ -158,7 +158,7 @@ fn a_survivor_carries_on_by_force(server: Server) {
     }
     cluster[2].await_status("isolation", |status| status.leader.is_none() && status.members_in_reach() == 1);
     cluster[2].expect_ctl("members remove 0", 1, "quorum");
-    cluster[2].expect_ctl("members set --force host2 host1", 1, "is out of reach");
+    cluster[2].expect_ctl("members set --force host2 host1", 1, "does not answer");
     cluster[2].expect_ctl("members set --force host2", 0, "host0 is abandoned");
     assert_eq!(cluster.await_master(), 2);
     cluster[2].restart_daemon();

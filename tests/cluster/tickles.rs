@@ -196,7 +196,7 @@ fn idle_clients_are_woken_over_ipv6_with_a_key(server: Server) {
     let clients = site.connect(3);
     let new = site.lose(old, &clients);
     await_resets(&clients);
-    site.cluster[new].await_log("tickled 3 connections");
+    site.cluster[new].await_log("woke 3 connections");
     site.cluster[new].end_daemon(Signal::SIGKILL);
     wait_until("the worker to end too", || site.cluster[new].processes_named("uraft-tickle").is_empty());
 }

@@ -45,7 +45,7 @@ fn a_mistake_is_named_with_its_file_line_and_key() {
             "ELECTION_TIMEOUT_MIN: \"400ms\" is not a whole number of milliseconds from 1",
         ),
         ("ELECTION_TIMEOUT_MAX = 300", "must be at least ELECTION_TIMEOUT_MIN (400)"),
-        ("URAFT_FENCE_TIME = 380", "leaves a lease of 10 ms"),
+        ("URAFT_FENCE_TIME = 380", "go unanswered for 10 ms"),
         ("URAFT_NODE_ADDRESS = 192.0.2.1:9427", "already listed at a.cfg:1"),
         ("URAFT_NODE_ADDRESS = 192.0.2.3:99427", "must be a number from 1 to 65535"),
         ("URAFT_NODE_ADDRESS = 192.0.2.3, 192.0.2.4", "is not one IP address or host name"),

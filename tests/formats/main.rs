@@ -12,3 +12,4 @@ mod parsers;
 mod properties;
 mod samples;
 mod state;
+mod words;

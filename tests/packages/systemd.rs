@@ -76,7 +76,9 @@ impl Site {
             node.boot(host);
         }
         let node = &self.nodes[self.step("replacing upstream's package, and starting at boot")];
-        wait_until("a status line", || node.sh("systemctl show -p StatusText leil-uraft").contains("leader in term"));
+        wait_until("a status line", || {
+            node.sh("systemctl show -p StatusText leil-uraft").contains("StatusText=master")
+        });
         let daemon = node.sh("cat /proc/$(systemctl show -p MainPID --value leil-uraft)/status");
         assert!(daemon.contains("CapEff:\t0000000000003000") && !daemon.contains("Uid:\t0"), "{daemon}");
         node.sh("leil-uraftctl doctor");

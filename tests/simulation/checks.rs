@@ -75,7 +75,7 @@ impl World {
     }
 
     /// A node with no leader, or that can't lead, gives a reason. Scripts search the status for the names of
-    /// upstream's fields, so the reason must contain none of them.
+    /// upstream's fields, so what follows those must contain none of them.
     pub fn check_says_why(&mut self) {
         for host in self.all() {
             let Some(snapshot) = self.snapshot(host) else { continue };
@@ -84,7 +84,9 @@ impl World {
             self.require(!needs_reason || snapshot.reason.is_some(), || {
                 format!("{host} gives no reason: {snapshot:?}")
             });
-            let reason = snapshot.reason.unwrap_or_default().to_lowercase();
+            let text = leil_uraft::report::status_text(&snapshot).to_lowercase();
+            let added = |name| text.find(name).map(|start| &text[start..]);
+            let reason = added("\nreason=").or(added("\ndegraded=")).unwrap_or_default();
             let searched =
                 ["ver", "term", "state", "votes", "heart", "recv", "leader", "follower", "candidate", "president"];
             self.require(!searched.iter().any(|word| reason.contains(word)), || {

@@ -3,6 +3,7 @@
 mod link;
 mod ports;
 mod server;
+mod silence;
 
 use super::client::Client;
 use super::outcome::say;
@@ -15,6 +16,7 @@ use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
 use crate::sys::resolve::resolve;
 use crate::time::ms;
+use crate::wire::fingerprints;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::ExitCode;
@@ -70,7 +72,7 @@ fn examine(found: &mut Findings, config: &Config) {
         Some(snapshot) if snapshot.id >= snapshot.members => {
             found.problem("this node is not a member; 'members add' on one that is adds it")
         }
-        Some(snapshot) => check_cluster(found, snapshot),
+        Some(snapshot) => check_cluster(found, config, &interfaces, snapshot),
         None => found.warning(format!(
             "no daemon answers at {}, so lists and timings were not compared",
             config.settings.control_socket().display()
@@ -150,9 +152,9 @@ fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
     }
     match config.keys() {
         Ok(keys) if keys.is_empty() => {
-            found.warning("no URAFT_KEY_FILE: anyone on the network can forge frames; see 'keygen'")
+            found.warning("no URAFT_KEY_FILE: anyone on the network can pose as a node; see 'keygen'")
         }
-        Ok(_) => found.ok("frames are signed"),
+        Ok(keys) => found.ok(format!("the key file has {}, as it must on every node", fingerprints(&keys))),
         Err(error) => found.problem(error),
     }
     let run_dir = Path::new(&config.settings.uraft_run_dir.0);
@@ -195,7 +197,7 @@ fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interface
     resolved.into_iter().flatten().collect()
 }
 
-fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
+fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces, snapshot: &Snapshot) {
     let follows_legacy =
         snapshot.leader.is_some_and(|leader| snapshot.nodes[leader].protocol == Some(Protocol::Legacy));
     for (id, node) in snapshot.nodes.iter().enumerate().filter(|(id, _)| *id != snapshot.id) {
@@ -205,9 +207,11 @@ fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
                 found.warning(format!("{label} runs upstream's daemon, so the guarantees are not whole"))
             }
             (true, _) => found.ok(format!("{label} is in contact")),
-            (false, None) if follows_legacy => found.warning(format!("{label} is silent, as upstream's followers are")),
+            (false, None) if follows_legacy => {
+                found.warning(format!("{label} is silent, as upstream's daemon is unless it is master"))
+            }
             (false, _) => {
-                found.problem(format!("{label} is unreachable; check its daemon, and that UDP passes both ways"))
+                found.problem(format!("{label} is unreachable: {}", silence::cause(config, interfaces, snapshot, id)))
             }
         }
         if snapshot.nodes[..id]
@@ -231,9 +235,10 @@ fn check_cluster(found: &mut Findings, snapshot: &Snapshot) {
         if warning.ends_with(&Disk::Low.to_string()) { found.warning(warning) } else { found.problem(warning) }
     }
     match (snapshot.leader, &snapshot.reason) {
-        (None, _) => found.problem(super::leadership::no_leader(snapshot)),
+        (None, _) => found.problem(super::leadership::no_master(snapshot)),
         (_, Some(reason)) if snapshot.me().kind != Some(Kind::Elector) => found.warning(reason),
-        (Some(leader), _) => found.ok(format!("{} is the leader", snapshot.nodes[leader].name)),
+        (Some(_), _) if snapshot.holder.is_none() => found.ok(snapshot.why_no_master()),
+        (Some(leader), _) => found.ok(format!("{} is master", snapshot.nodes[leader].name)),
     }
 }
 
@@ -250,7 +255,7 @@ fn check_floating(
             None => found
                 .problem(format!("there is no interface {}, which {} belongs on", floating.interface, floating.host)),
             Some(link) if !link.has_carrier => {
-                found.problem(format!("{} is down, so this node cannot lead", link.name))
+                found.problem(format!("{} is down, so this node cannot be master", link.name))
             }
             Some(link) => found.ok(format!("{} is up", link.name)),
         }
@@ -263,9 +268,9 @@ fn check_floating(
             continue;
         }
         if interfaces.has(ip) && !is_leader {
-            found.warning(format!("{ip} is on this host, whose daemon holds no lease"));
+            found.warning(format!("{ip} is on this host, which is not master"));
         } else if !interfaces.has(ip) && is_leader {
-            found.warning(format!("this node leads, but {ip} is on no interface; its helper must route it here"));
+            found.warning(format!("this node is master, but {ip} is on no interface; its helper must route it here"));
         }
         let link = interfaces.link(&floating.interface);
         if let Some(link) = link {
@@ -285,7 +290,7 @@ fn check_floating(
 
 fn check_capabilities(found: &mut Findings, daemon: Option<i32>) {
     for (number, name, purpose) in
-        [(CAP_NET_ADMIN, "CAP_NET_ADMIN", "add or fence"), (CAP_NET_RAW, "CAP_NET_RAW", "announce")]
+        [(CAP_NET_ADMIN, "CAP_NET_ADMIN", "add or remove"), (CAP_NET_RAW, "CAP_NET_RAW", "announce")]
     {
         match (has_capability(daemon, number), daemon) {
             (true, Some(_)) => found.ok(format!("the daemon has {name}")),

@@ -49,7 +49,7 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
     if !server.data_path.is_dir() {
         found.problem(format!("DATA_PATH {folder} is not a folder"));
     } else if !has("metadata.sfs") {
-        found.warning(format!("{folder} has no metadata.sfs; this node can lead only after copying a master's"));
+        found.warning(format!("{folder} has no metadata.sfs; this node can be master only after copying a master's"));
     }
     if has("metadata.sfs.tmp") {
         found.warning(format!("{folder} has a metadata.sfs.tmp; unless a dump is running, the next start removes it"));

@@ -66,7 +66,9 @@ fn tell(text: &str) {
 
 pub fn run(config: &Config, program: &[OsString]) -> Outcome {
     if config.kind() == Kind::Elector {
-        return Err("this node is an elector, so it never leads and the command would never run".to_owned().into());
+        return Err("this node is an elector, so it is never master, and the command would never run"
+            .to_owned()
+            .into());
     }
     let handled = SigSet::from_iter([Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGCHLD]);
     let signals = handled
@@ -186,7 +188,7 @@ impl Runner<'_> {
     fn child_ended(&mut self, pid: Pid, exit: Exit) {
         let Some(job) = &mut self.job else { return };
         if pid == job.guard.pid {
-            tell(&format!("the command's guard has ended ({exit}); killing the command"));
+            tell(&format!("the uraft-guard process that watches the command has ended ({exit}); killing the command"));
             self.end_job();
         } else if pid == job.group {
             // The guard may have killed it, and SIGCHLD comes before the guard's report. That is not the command
@@ -280,7 +282,7 @@ impl Job {
             // Reading the terminal from another process group would stop the command.
             command.stdin(Stdio::null());
         }
-        tell("this node leads; starting the command");
+        tell("this node is master; starting the command");
         Ok(Job {
             group: launch(command, None, Some(&guard))?,
             guard,

@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use std::fmt::{Display, Formatter, Result};
 use std::net::IpAddr;
 
-pub const UNREAD_MASTER: &str = "the master's version cannot be read, so no other node would be promoted unasked";
+pub const UNREAD_MASTER: &str =
+    "the master's count of changes cannot be read, so no other node would be promoted automatically";
 
 /// What scripts, hooks and counters know an event by.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,29 +97,29 @@ impl Display for Event {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self {
             Event::Standing { term, version, cause } => {
-                write!(f, "standing in term {term} with version {version}: {cause}")
+                write!(f, "asking for votes in election {term}, at change {version}: {cause}")
             }
-            Event::Withdrew { term, why } => write!(f, "giving up the election of term {term}: {why}"),
+            Event::Withdrew { term, why } => write!(f, "giving up election {term}: {why}"),
             Event::Elected { term, votes, members, version, cause } => {
-                write!(f, "leading in term {term} with {votes} of {members} votes and version {version}: {cause}")
+                write!(f, "won election {term} with {votes} of {members} votes, at change {version}: {cause}")
             }
             Event::LeaseEnded { grace } => write!(
                 f,
-                "the lease has run out: no majority answered in time; fencing, with {} ms of grace",
+                "no majority answered in time; giving up the floating IP, and stepping down unless one answers within {} ms",
                 millis(*grace)
             ),
-            Event::LeaseRegained { term } => write!(f, "leading again in term {term}: a majority answers"),
+            Event::LeaseRegained { term } => write!(f, "a majority answers again, so election {term} still holds"),
             Event::TermRaised { term, peer, peers_term } => {
-                write!(f, "moving to term {term} and keeping the lease: {peer} is in term {peers_term}")
+                write!(f, "staying master, and moving on to election {term}: {peer} has seen election {peers_term}")
             }
-            Event::SteppedDown { term, cause, successor: None } => write!(f, "stepping down in term {term}: {cause}"),
-            Event::SteppedDown { term, cause, successor: Some(next) } => {
-                write!(f, "stepping down in term {term}: {cause}; {next} is next")
+            Event::SteppedDown { cause, successor: None, .. } => write!(f, "stepping down: {cause}"),
+            Event::SteppedDown { cause, successor: Some(next), .. } => {
+                write!(f, "stepping down: {cause}; {next} is next")
             }
-            Event::GivingWay(why) => write!(f, "giving way: {why}"),
-            Event::Voted { candidate, term } => write!(f, "voting for {candidate} in term {term}"),
-            Event::Refused { node, refusal } => write!(f, "refusing {node}: {refusal}"),
-            Event::NewLeader { leader, term } => write!(f, "{leader} is the leader, in term {term}"),
+            Event::GivingWay(why) => write!(f, "leaving the master's role to another node: {why}"),
+            Event::Voted { candidate, term } => write!(f, "voting for {candidate} in election {term}"),
+            Event::Refused { node, refusal } => write!(f, "not voting for {node}: {refusal}"),
+            Event::NewLeader { leader, term } => write!(f, "following {leader}, which won election {term}"),
             Event::LeaderSilent { leader, silence } => {
                 write!(f, "no heartbeat from {leader} for {} ms", millis(*silence))
             }
@@ -133,23 +134,23 @@ impl Display for Event {
             }
             Event::LossUnknown => write!(f, "it is not known whether this server has the last master's final changes"),
             Event::VersionUnread => UNREAD_MASTER.fmt(f),
-            Event::FinalVersion(version) => write!(f, "the last master's final version is {version}"),
+            Event::FinalVersion(version) => write!(f, "the last master ended at change {version}"),
             Event::CopyForked { version, common_version: Some(common) } => {
-                write!(f, "the server is at version {version}, but shares only {common} with the master")
+                write!(f, "the server is at change {version}, but agrees with the master only up to change {common}")
             }
             Event::CopyForked { common_version: None, .. } => {
-                write!(f, "the server's history is not known to be the master's")
+                write!(f, "the server's metadata is not known to agree with the master's")
             }
             Event::StateRecovered(how) => write!(f, "this node has recovered what its state file held, {how}"),
             Event::HandingOver(cause) => write!(f, "handing over: {cause}"),
-            Event::HandoverAbandoned(why) => write!(f, "the handover is off, and this node goes on leading: {why}"),
+            Event::HandoverAbandoned(why) => write!(f, "the handover is off, and this node stays master: {why}"),
             Event::NoShadowCatchesUp => write!(f, "no shadow is catching up; stopping the master all the same"),
             Event::NoSuccessor { needs } => {
-                write!(f, "leaving with no successor; the next master needs version {needs}")
+                write!(f, "leaving with no successor; the next master must have reached change {needs}")
             }
             Event::PromotionStuck => write!(f, "the promotion makes no progress, and another node can take over"),
             Event::NothingLost { final_version } => {
-                write!(f, "the master ended at version {final_version}, and a shadow has all of it")
+                write!(f, "the master ended at change {final_version}, and a shadow has all of it")
             }
             Event::SendingFailed => {
                 write!(f, "the master's last changes have reached no shadow; going on without them")
@@ -185,7 +186,9 @@ impl Display for Event {
                 let members: Vec<_> = members.iter().map(NodeId::to_string).collect();
                 write!(f, "the members are now {}", members.join(", "))
             }
-            Event::Removed => write!(f, "this node has been removed from the cluster, and no longer stands or counts"),
+            Event::Removed => {
+                write!(f, "this node has been removed from the cluster, and can no longer vote or be master")
+            }
             Event::ListForced => write!(f, "an operator has forced a member list; the others must never run again"),
             Event::Disagrees(node, disagreement) => write!(f, "{node} {disagreement}"),
             Event::Running(verb, motive) => write!(f, "running {}: {motive}", verb.name()),
@@ -193,11 +196,13 @@ impl Display for Event {
             Event::ServerState(state) => describe(*state).fmt(f),
             Event::ServerStopped => write!(f, "the server has stopped, as planned"),
             Event::Loading => write!(f, "the server is downloading or loading the metadata"),
-            Event::Version(version) => write!(f, "the server's version is {version}"),
+            Event::Version(version) => write!(f, "the server is at change {version}"),
             Event::RefusesClients(admission) | Event::AdmitsClients(admission) => write!(f, "clients are {admission}"),
             Event::QuickStopKilled => write!(f, "quick-stop is taking too long; killing it"),
             Event::DemoteFailed { retry } => write!(f, "demote failed; the next try is in {} s", retry.as_secs()),
-            Event::BackingOff(length) => write!(f, "not standing for {} s, after failing as leader", length.as_secs()),
+            Event::BackingOff(length) => {
+                write!(f, "staying out of elections for {} s, after failing as master", length.as_secs())
+            }
         }
     }
 }
@@ -205,19 +210,19 @@ impl Display for Event {
 impl Display for Cause {
     fn fmt(&self, f: &mut Formatter) -> Result {
         f.write_str(match self {
-            Cause::Start => "there was no leader at start-up",
-            Cause::LeaderSilent => "the leader fell silent",
-            Cause::QuorumLost => "the leader lost its majority",
-            Cause::ServerDied => "the leader's server died",
-            Cause::ServerHung => "the leader's server stopped answering",
-            Cause::ServerNotMaster => "the leader's server was no longer master",
-            Cause::PromotionFailed => "the leader's promotion failed",
-            Cause::AddressFailed => "the leader could not restore the floating IP",
-            Cause::NoCarrier => "the link of the leader's floating IP went down",
-            Cause::NoGuard => "the leader could not start a guard",
-            Cause::Shutdown => "the leader's daemon was stopped",
+            Cause::Start => "there was no master at start-up",
+            Cause::LeaderSilent => "the master's node fell silent",
+            Cause::QuorumLost => "the master lost contact with a majority of the nodes",
+            Cause::ServerDied => "the master's server died",
+            Cause::ServerHung => "the master's server stopped answering",
+            Cause::ServerNotMaster => "the elected node's server was no longer master",
+            Cause::PromotionFailed => "the elected node's promotion failed",
+            Cause::AddressFailed => "the master could not put back the floating IP",
+            Cause::NoCarrier => "the master's interface for the floating IP went down",
+            Cause::NoGuard => "the master's node could not start its uraft-guard process",
+            Cause::Shutdown => "the daemon on the master's node was stopped",
             Cause::Switchover => "a switchover was requested",
-            Cause::Drain => "the leader was drained",
+            Cause::Drain => "the master's node was drained",
             Cause::PromoteCommand => "a promotion was requested",
             Cause::Degraded => "the master's node was degraded, and another was better off",
             Cause::CutOff => "the master was cut off from the clients' network",
@@ -252,14 +257,14 @@ impl Display for Withdrawal {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self {
             Withdrawal::Unfit(obstacle) => obstacle.fmt(f),
-            Withdrawal::PromisedToAnother => write!(f, "this node is promised to another"),
+            Withdrawal::PromisedToAnother => write!(f, "this node has voted for another"),
             Withdrawal::Refused => write!(f, "too many nodes refused"),
             Withdrawal::Unanswered => write!(f, "no majority answered"),
             Withdrawal::ListChanged => write!(f, "the member list has changed"),
             Withdrawal::LaterMaster => write!(f, "another node has been master since"),
-            Withdrawal::OtherStands(node) => write!(f, "{node} stands"),
-            Withdrawal::OtherLeads(node) => write!(f, "{node} leads"),
-            Withdrawal::HigherTerm(node, term) => write!(f, "{node} is in term {term}"),
+            Withdrawal::OtherStands(node) => write!(f, "{node} is asking for votes"),
+            Withdrawal::OtherLeads(node) => write!(f, "{node} has been elected"),
+            Withdrawal::HigherTerm(node, term) => write!(f, "{node} has moved on to election {term}"),
         }
     }
 }
@@ -277,8 +282,8 @@ impl Display for Excuse {
 impl Display for Recovery {
     fn fmt(&self, f: &mut Formatter) -> Result {
         f.write_str(match self {
-            Recovery::FromLeader => "from the leader",
-            Recovery::FromLegacyLeader => "as far as upstream's leader keeps any of it",
+            Recovery::FromLeader => "from the master's node",
+            Recovery::FromLegacyLeader => "as far as upstream's daemon keeps any of it",
             Recovery::FromPeers => "from the other nodes",
             Recovery::Elected => "by being elected",
         })
@@ -299,7 +304,9 @@ impl Display for Disagreement {
                 write!(f, "has another URAFT_FLOATING_IP: {}, where this node has {}", list(theirs), list(ours))
             }
             Disagreement::Timing { key, theirs, ours } => write!(f, "has {key} = {theirs}, and this node has {ours}"),
-            Disagreement::PromiseTooShort => write!(f, "makes promises too short to keep this node's lease alive"),
+            Disagreement::PromiseTooShort => {
+                write!(f, "has an ELECTION_TIMEOUT_MIN too short for this node's HEARTBEAT_PERIOD and URAFT_FENCE_TIME")
+            }
             Disagreement::SameName => write!(f, "has the same URAFT_NODE_NAME as this node"),
         }
     }
@@ -310,16 +317,16 @@ impl Display for Motive {
         f.write_str(match self {
             Motive::OperatorAsked => "an operator asks for it",
             Motive::RestoredElsewhere => "a backup has been restored, and this copy is from before that",
-            Motive::HoldsLease => "this node holds the lease",
-            Motive::LeaseIsBack => "the lease is back and the server is still master",
+            Motive::HoldsLease => "this node has been elected",
+            Motive::LeaseIsBack => "a majority answers again, and the server is still master",
             Motive::AddressMissing => "the floating IP is missing",
             Motive::AddressVanished => "the floating IP has vanished",
             Motive::SuccessorReady => "a successor is ready for the last changes",
-            Motive::FinalVersionOnDisk => "the server has stopped, and only its files know its final version",
+            Motive::FinalVersionOnDisk => "the server has stopped, and only its files know its last change",
             Motive::PromotionFailed => "the promotion failed",
             Motive::ServerDied => "the server has died",
             Motive::StaysDead => "the server has been dead for 2 s",
-            Motive::MayBeMaster => "the server may be in master mode, and this node does not lead",
+            Motive::MayBeMaster => "this node is not the master, so its server must start again as a shadow",
             Motive::StoppedFollowing => "the server is connected to the master, but has applied no change for 75 s",
             Motive::UnknownSessions => "the server must restart to learn the sessions of new mounts",
             Motive::ShadowsLackChanges => "the server has died, and its disk has changes that the successor lacks",

@@ -11,7 +11,9 @@ impl Display for Progress {
             Progress::Working(step) => step.fmt(f),
             Progress::Done => write!(f, "done"),
             Progress::Refused(error) => error.fmt(f),
-            Progress::Interrupted => write!(f, "the lease ended first; the next leader completes or drops the change"),
+            Progress::Interrupted => {
+                write!(f, "the master stepped down first; the next one completes or drops the change")
+            }
         }
     }
 }
@@ -32,7 +34,7 @@ impl Display for AdminStep {
             AdminStep::CatchingUp => write!(f, "waiting for the successor to catch up"),
             AdminStep::StoppingJobs => write!(f, "waiting up to 10 s for the command of 'run' to end"),
             AdminStep::Flushing => write!(f, "the master is sending its last changes"),
-            AdminStep::Standing => write!(f, "standing for election"),
+            AdminStep::Standing => write!(f, "asking for votes"),
             AdminStep::StoppingMaster => write!(f, "taking the floating IP from the present master, if there is one"),
             AdminStep::SettingAside => write!(f, "stopping the server, and setting its files aside"),
             AdminStep::StoringPresentList => write!(f, "waiting for a majority to store the present list"),
@@ -49,16 +51,16 @@ impl Display for AdminError {
             AdminError::Paused => Obstacle::Paused.fmt(f),
             AdminError::Busy => write!(f, "another request is under way; try again when it has ended"),
             AdminError::AskerIsNoMember => write!(f, "ask from a node that is a member"),
-            AdminError::SteppedDown(cause) => write!(f, "the leader stepped down: {cause}"),
-            AdminError::AlreadyLeader(node) => write!(f, "{node} is already the leader"),
+            AdminError::SteppedDown(cause) => write!(f, "the master stepped down: {cause}"),
+            AdminError::AlreadyLeader(node) => write!(f, "{node} is the master already"),
             AdminError::OtherElected => write!(f, "another node was elected meanwhile"),
             AdminError::NotElected(Some(reason)) => reason.fmt(f),
             AdminError::NotElected(None) => write!(f, "it was not elected"),
-            AdminError::LeaderChanged => write!(f, "the leader has changed; try again"),
-            AdminError::NoSuccessor => write!(f, "no other node can lead; 'leil-uraftctl status' says why"),
+            AdminError::LeaderChanged => write!(f, "the master has changed; try again"),
+            AdminError::NoSuccessor => write!(f, "no other node can take over; 'leil-uraftctl status' says why"),
             AdminError::TargetUnfit(node, Some(obstacle)) => write!(f, "{node} cannot take over: {obstacle}"),
             AdminError::TargetUnfit(node, None) => {
-                write!(f, "{node} cannot take over: it is out of reach, or runs upstream's daemon")
+                write!(f, "{node} cannot take over: it does not answer, or runs upstream's daemon")
             }
             AdminError::RefreshFailed(node) => {
                 write!(f, "the shadow on {node} has not come back from its restart; the master stays where it is")
@@ -68,11 +70,11 @@ impl Display for AdminError {
                 "the successor is degraded, so the master would come straight back; 'leil-uraftctl drain' moves it all the same"
             ),
             AdminError::Superseded => write!(f, "a switchover with --skip-refresh has taken this one's place"),
-            AdminError::VersionUnreadable => write!(f, "the master's version cannot be read"),
+            AdminError::VersionUnreadable => write!(f, "the master's count of changes cannot be read"),
             AdminError::NotCaughtUp => write!(f, "no successor caught up in time"),
             AdminError::QuickStopFailed => write!(f, "quick-stop failed"),
             AdminError::FinalVersionUnknown => {
-                write!(f, "the master's final version is not known, and no successor is promoted until it is")
+                write!(f, "the master's last change is not known, and no successor is promoted until it is")
             }
             AdminError::FlushMissed => write!(f, "the last changes did not reach the successor"),
             AdminError::FlushMissedAndStopped => {
@@ -108,8 +110,8 @@ impl Display for AdminError {
             }
             AdminError::TooManyMembers => write!(f, "a cluster has at most {MAX_MEMBERS} nodes"),
             AdminError::MixedFamilies => write!(f, "the list would mix IPv4 and IPv6"),
-            AdminError::RemovesLeader => write!(f, "the leader must hand over first"),
-            AdminError::NoMajorityLeft => write!(f, "too few of the remaining nodes are in reach to make a majority"),
+            AdminError::RemovesLeader => write!(f, "the master must be moved off that node first"),
+            AdminError::NoMajorityLeft => write!(f, "too few of the remaining nodes answer to make a majority"),
             AdminError::LearnerSilent(node) => write!(
                 f,
                 "{node} does not answer; start it with the same key, and a file that lists the members and itself"
@@ -125,7 +127,7 @@ impl Display for AdminError {
             AdminError::StillRunning(node) => {
                 write!(f, "{node} is still running; list exactly the members that are left")
             }
-            AdminError::OutOfReach(node) => write!(f, "{node} is out of reach; list exactly the members that are left"),
+            AdminError::OutOfReach(node) => write!(f, "{node} does not answer; list exactly the members that are left"),
             AdminError::Relayed(text) => text.fmt(f),
         }
     }
