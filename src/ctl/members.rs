@@ -12,7 +12,7 @@ use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-const UPDATE_FILES: &str = "Done. Put this list in every member's file; no restart is needed.";
+const UPDATE_FILES: &str = "Done. Put this list in every member's file. It is in force already; the status warns of an old file until that node's daemon next starts.";
 const LEADER_WAIT: Duration = ms(5000);
 const STORE_WAIT: Duration = ms(5000);
 /// How often one step is asked for again after its leader went.

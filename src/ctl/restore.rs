@@ -100,6 +100,7 @@ fn tell_loss(snapshot: &Snapshot, version: u64) {
         say(format!("{} does not answer. Its copy too would be replaced, when it returns.", absent.name));
     }
     say("The restored master has the chunkservers delete the data of every file that the backup lacks.");
+    say("To put off all deleting until you are sure, first raise OPERATIONS_DELAY_INIT in every server's settings.");
 }
 
 /// Returns the version that the verb prints. Its errors go straight to the operator.

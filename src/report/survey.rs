@@ -138,7 +138,7 @@ fn warnings(view: &View) -> Vec<String> {
     }
     if membership.file_digest() != membership.digest() && membership.includes_me() {
         let consequence = if !membership.file_is_edited() {
-            "the stored list is in force, and 'leil-uraftctl members' prints it for the file"
+            "the stored list is in force, and 'leil-uraftctl members' prints it for the file, which is read at the next start"
         } else if membership.file_keeps_a_majority() {
             "it takes effect once the master's daemon and a majority have been restarted with it"
         } else {

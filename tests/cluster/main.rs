@@ -31,6 +31,7 @@ mod preference;
 mod restores;
 #[path = "../rig/mod.rs"]
 mod rig;
+mod runbooks;
 mod services;
 mod sessions;
 mod sizes;
@@ -105,6 +106,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         members::TESTS,
         names::TESTS,
         restores::TESTS,
+        runbooks::TESTS,
         monitoring::TESTS,
         history::TESTS,
         preference::TESTS,

@@ -14,9 +14,10 @@ const ALLOWED: [&str; 7] =
     ["--version", "print the version", "metadata-version", "uraft-guard", "/leader", "version=0.0.4", "503 service"];
 /// The helper's messages use the words of its interface. The others hold names and texts that programs match.
 const SPARED: [&str; 4] = ["src/helper", "src/helper_output.rs", "src/wire/v1.rs", "src/report/labels.rs"];
-const PAGES: [&str; 7] = [
+const PAGES: [&str; 8] = [
     "README.md",
     "docs/operations.md",
+    "docs/runbooks.md",
     "man/leil-uraft.8",
     "man/leil-uraft.cfg.5",
     "man/leil-uraftctl.8",

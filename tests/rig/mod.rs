@@ -12,6 +12,7 @@ pub mod lan;
 pub mod metadata;
 pub mod mount;
 pub mod own_network;
+pub mod runbook;
 pub mod sandbox;
 pub mod stand_in;
 pub mod tap;

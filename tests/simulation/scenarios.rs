@@ -65,6 +65,7 @@ fn obey(world: &mut World, words: &[&str]) {
             world.require(master == host.parse().ok(), || format!("the master is {master:?}"));
         }
         ["reason", _] => {
+            world.check_says_why();
             let reason = world.snapshot(number(1)).and_then(|snapshot| snapshot.reason);
             world.note(number(1), format!("reason={}", reason.unwrap_or_default()));
         }
