@@ -6,6 +6,7 @@ pub mod control;
 pub mod ctl;
 pub mod daemon;
 pub mod failovers;
+pub mod generations;
 pub mod guard;
 pub mod helper;
 pub mod helper_output;

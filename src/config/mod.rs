@@ -12,7 +12,7 @@ mod value;
 
 pub use endpoint::{Endpoint, Floating, Refusal, SyntaxError, parse_host};
 pub use error::Error;
-pub use paths::anchor_paths;
+pub use paths::{anchor_paths, are_alike, default_files};
 pub use settings::{DEFAULT_HELPER, NODE_ADDRESS, Settings};
 pub use source::{Entry, read_text};
 pub use typos::nearest_key;
@@ -20,7 +20,7 @@ pub use typos::nearest_key;
 use crate::node::{Kind, Timing};
 use crate::wire::{KEY_LENGTH, Key};
 use key_file::read_secrets;
-use paths::add_group_folders;
+use paths::{add_group_folders, default_file};
 use serde_json::{Map, Value};
 use std::path::{Path, PathBuf};
 use typos::typo_warnings;
@@ -33,12 +33,6 @@ pub const SETTINGS_VARIABLE: &str = "LEIL_URAFT_SETTINGS";
 /// Set for helpers when another member shares this network stack, and so the floating IP.
 pub const SHARED_STACK_VARIABLE: &str = "LEIL_URAFT_SHARED_STACK";
 pub const HELPER_VARIABLES: [&str; 3] = [CONFIG_VARIABLE, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE];
-pub const DEFAULT_FILES: [&str; 4] = [
-    "/etc/leil/leil-uraft.cfg",
-    "/etc/leil/leil-uraft.toml",
-    "/etc/saunafs/leil-uraft.cfg",
-    "/etc/saunafs/saunafs-uraft.cfg",
-];
 /// With the floating IPs, the settings that a reload leaves alone.
 const FIXED_KEYS: [&str; 11] = [
     NODE_ADDRESS,
@@ -67,11 +61,15 @@ pub struct Config {
 impl Config {
     /// Reads `path`, or else the first default file that exists. `overrides` win over the file.
     pub fn load(path: Option<&Path>, overrides: &[Entry]) -> Result<Config, Error> {
-        let Some(path) = path.or_else(default_file) else {
+        let default = if path.is_none() { default_file()? } else { None };
+        let Some(path) = path.or(default.as_deref()) else {
             if overrides.iter().any(|entry| entry.key == NODE_ADDRESS) {
                 return Config::from_entries(None, Vec::new(), overrides);
             }
-            return Err(Error(format!("no configuration: create {}, or name a file with -c", DEFAULT_FILES[0])));
+            return Err(Error(format!(
+                "no configuration: create {}, or name a file with -c",
+                default_files()[0].display()
+            )));
         };
         let text = read_text(path).map_err(|error| Error(format!("{}: cannot read: {error}", path.display())))?;
         Config::parse(path, &text, overrides)
@@ -99,7 +97,7 @@ impl Config {
     /// Needs only `URAFT_RUN_DIR` to be right, since a daemon runs on after its file was broken.
     pub fn find_control_socket(path: Option<&Path>) -> Result<PathBuf, Error> {
         let salvage = || {
-            let path = path.or_else(default_file)?;
+            let path = &path.map(Path::to_owned).or_else(|| default_file().ok()?)?;
             let (_, mut entries) = file_entries(path, &read_text(path).ok()?).ok()?;
             entries.retain(|entry| entry.key == "URAFT_RUN_DIR");
             Some(deserialize(&entries).ok()?.control_socket()).filter(|socket| socket.exists())
@@ -202,10 +200,6 @@ fn file_entries(path: &Path, text: &str) -> Result<(PathBuf, Vec<Entry>), Error>
     anchor_paths(&mut entries, path.parent().unwrap_or(&path));
     add_group_folders(&mut entries, &path);
     Ok((path, entries))
-}
-
-fn default_file<'a>() -> Option<&'a Path> {
-    DEFAULT_FILES.into_iter().map(Path::new).find(|path| path.exists())
 }
 
 fn deserialize(entries: &[Entry]) -> Result<Settings, Error> {

@@ -1,12 +1,41 @@
-//! Settings whose meaning depends on where their file is.
+//! Where the file is, and the settings whose meaning depends on that.
 
-use super::source::Entry;
+use super::Error;
+use super::source::{Entry, read_text};
 use super::value::Text;
-use std::path::Path;
+use crate::generations::{ALL, LEILFS, LIZARDFS};
+use std::path::{Path, PathBuf};
 
 const FOLDER_KEYS: [&str; 3] = ["URAFT_STATE_DIR", "URAFT_RUN_DIR", "URAFT_KEY_FILE"];
 const PROGRAM_KEYS: [&str; 3] = ["URAFT_HELPER", "URAFT_NOTIFY", "URAFT_HEALTH_CHECK"];
-const GROUPS_FOLDER: &str = "/etc/leil";
+const GROUPS_FOLDER: &str = LEILFS.config_folders[0];
+
+/// In the order in which they are tried.
+pub fn default_files() -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for generation in ALL {
+        files.extend(generation.config_folders.iter().map(|folder| Path::new(folder).join(generation.uraft_config)));
+    }
+    files.insert(1, files[0].with_extension("toml"));
+    files
+}
+
+/// The first that exists.
+pub fn default_file() -> Result<Option<PathBuf>, Error> {
+    let mut found = default_files().into_iter().filter(|file| file.exists());
+    match (found.next(), found.next()) {
+        // Which of its folders LizardFS reads depends on its build.
+        (Some(first), Some(other)) if first.ends_with(LIZARDFS.uraft_config) && !are_alike(&first, &other) => {
+            let [first, other] = [first.display(), other.display()];
+            Err(Error(format!("{first} and {other} differ; rename the one that is not in use, or name a file with -c")))
+        }
+        (first, _) => Ok(first),
+    }
+}
+
+pub fn are_alike(one: &Path, other: &Path) -> bool {
+    read_text(one).ok() == read_text(other).ok()
+}
 
 /// Makes relative paths start at `folder`, since the daemon leaves its working directory.
 pub fn anchor_paths(entries: &mut [Entry], folder: &Path) {

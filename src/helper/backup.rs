@@ -1,9 +1,10 @@
 //! The verbs that check a backup, and that replace this server's copy with it or with nothing.
 
-use super::disk::{self, METADATA};
+use super::disk;
 use super::server::MetadataServer;
 use super::{addresses, launcher, metadata_file, old_copy, roles, space};
 use crate::config::Config;
+use crate::generations::{Generation, LEILFS};
 use crate::node::{Kind, ServerState};
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
@@ -16,20 +17,21 @@ const STAGED: &str = ".leil-uraft-backup";
 const INSTALLED: &str = ".leil-uraft-restored";
 const BUFFER_BYTES: usize = 1 << 20;
 
+/// Whether the newest generation could load it, which loads the files of all.
 pub fn check(path: &Path) -> Result<u64> {
-    open(path).and_then(read).with_context(|| format!("cannot use {}", path.display()))
+    open(path).and_then(|file| read(file, &LEILFS)).with_context(|| format!("cannot use {}", path.display()))
 }
 
 fn open(path: &Path) -> Result<File> {
     // Opening a pipe would wait for a writer.
     let kind = fs::metadata(path)?.file_type();
-    ensure!(!kind.is_dir(), "it is a folder; name the metadata file itself, such as {METADATA}");
+    ensure!(!kind.is_dir(), "it is a folder; name the metadata file itself");
     ensure!(kind.is_file(), "it is not a regular file");
     Ok(File::open(path)?)
 }
 
-fn read(file: impl Read) -> Result<u64> {
-    metadata_file::check(&mut BufReader::with_capacity(BUFFER_BYTES, file))
+fn read(file: impl Read, server: &Generation) -> Result<u64> {
+    metadata_file::check(&mut BufReader::with_capacity(BUFFER_BYTES, file), server)
 }
 
 /// Writes what it reads, so that the bytes that are checked are the ones that are kept.
@@ -50,12 +52,12 @@ pub fn stage(config: &Config, path: &Path) -> Result<u64> {
     let copy = || {
         let from = open(path)?;
         // The server dumps its old copy as it stops, and the backup as soon as it has loaded it.
-        let needed = from.metadata()?.len().saturating_mul(2).saturating_add(disk::size(folder, METADATA));
+        let needed = from.metadata()?.len().saturating_mul(2).saturating_add(disk::size(&folder.metadata()));
         if let Some(free) = space::free_bytes(folder).filter(|&free| free < needed) {
             let [needed, free] = [needed.div_ceil(1 << 20), free >> 20];
             bail!("a restore needs {needed} MiB in {}, and {free} MiB can be written there", folder.display());
         }
-        disk::write_whole(folder, STAGED, |to| read(Copying { from, to }))
+        disk::write_whole(folder, STAGED, |to| read(Copying { from, to }, folder.generation))
     };
     copy().with_context(|| format!("cannot use {}", path.display()))
 }
@@ -64,7 +66,7 @@ pub fn restore(config: &Config, expected: u64) -> Result<u64> {
     let server = local_server(config)?;
     let folder = &server.data_path;
     let _lock = roles::await_other_restart(&server);
-    let [staged, metadata, record] = [STAGED, METADATA, INSTALLED].map(|name| folder.join(name));
+    let [staged, metadata, record] = [STAGED, folder.files().metadata, INSTALLED].map(|name| folder.join(name));
     let is_installed =
         || identity(&metadata).is_some_and(|file| fs::read_to_string(&record).is_ok_and(|noted| noted == file));
     let is_repeated = !staged.exists();
@@ -95,6 +97,7 @@ fn identity(path: &Path) -> Option<String> {
 
 pub fn reinit(config: &Config) -> Result<()> {
     let server = local_server(config)?;
+    server.check_stays_in_folder()?;
     let _lock = roles::await_other_restart(&server);
     stop(config, &server)?;
     old_copy::move_aside(&server.data_path)?;
@@ -107,7 +110,8 @@ pub fn keep_copy(config: &Config) -> Result<()> {
 
 fn local_server(config: &Config) -> Result<MetadataServer> {
     ensure!(config.kind() != Kind::Elector, "this node is an elector, and has no metadata");
-    MetadataServer::new(config)
+    let server = MetadataServer::new(config)?;
+    server.config.check_backend().map(|()| server)
 }
 
 /// The daemon knows whether a server that calls itself master has been replaced. An operator may be on the wrong host.

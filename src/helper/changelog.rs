@@ -3,13 +3,12 @@
 //! A line is `NUMBER: TEXT`. Its number is the version that the change was made to, so a copy
 //! at version 10 has the changes up to 9.
 
+use super::data_folder::DataFolder;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-/// The logs that the server loads, newest first. Each dump moves them down by one.
-pub const NAMES: [&str; 3] = ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"];
 /// The server writes at most 200,000.
 const MAX_LINE_BYTES: usize = 256 << 10;
 const READ_BYTES: u64 = 32 << 10;
@@ -111,8 +110,8 @@ impl History {
     }
 
     /// All that the logs in `folder` hold.
-    pub fn of(folder: &Path) -> History {
-        History::new(NAMES.map(|name| Log::whole(folder.join(name))).into(), u64::MAX)
+    pub fn of(folder: &DataFolder) -> History {
+        History::new(folder.logs().map(Log::whole).into(), u64::MAX)
     }
 
     pub fn previous(&mut self) -> io::Result<Option<Change>> {
@@ -136,6 +135,6 @@ impl History {
 }
 
 /// The version after the last whole line.
-pub fn version(folder: &Path) -> io::Result<Option<u64>> {
+pub fn version(folder: &DataFolder) -> io::Result<Option<u64>> {
     Ok(History::of(folder).previous()?.map(|change| change.number + 1))
 }

@@ -1,10 +1,11 @@
-//! The server's data folder.
+//! Reading and writing in the server's data folder.
 
+use super::data_folder::DataFolder;
 use super::progress::Advance;
-use super::{changelog, procfs};
+use super::{installation, procfs};
+use crate::generations::ALL;
 use crate::helper_output::parse_version;
 use crate::sys;
-use crate::sys::process::find_program;
 use crate::time::Time;
 use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -18,11 +19,6 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
-const LOCK_NAMES: [&str; 2] = [".sfsmaster.lock", ".leil-master.lock"];
-pub const RESTORE_NAMES: [&str; 2] = ["leil-metarestore", "sfsmetarestore"];
-pub const METADATA: &str = "metadata.sfs";
-pub const DRAFT: &str = "metadata.sfs.tmp";
-pub const STOP_NOTE: &str = "metadata.sfs.lock";
 const MAX_OUTPUT_BYTES: u64 = 65536;
 /// The version of a filesystem that has never been written to.
 pub const NEW_FILESYSTEM: u64 = 1;
@@ -35,11 +31,10 @@ pub struct VersionQuery {
 }
 
 impl VersionQuery {
-    pub fn start(folder: &Path) -> Result<VersionQuery> {
-        let program = find_program(&RESTORE_NAMES)
-            .with_context(|| format!("found neither {} on PATH", RESTORE_NAMES.join(" nor ")))?;
+    pub fn start(folder: &DataFolder) -> Result<VersionQuery> {
+        let program = installation::program(folder.generation, |generation| generation.restore_tool)?;
         let mut command = Command::new(&program);
-        command.args(["-g", "-d"]).arg(folder).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command.args(["-g", "-d"]).arg(&folder.path).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let child = command.spawn().context(format!("cannot run {}", program.display()))?;
         Ok(VersionQuery { child, bytes_read: None, advance: Advance::default() })
     }
@@ -70,7 +65,7 @@ impl VersionQuery {
             .lines()
             .rev()
             .find_map(parse_version)
-            .with_context(|| format!("{} printed no version, but {output:?}", RESTORE_NAMES[0]))
+            .with_context(|| format!("the server's restore tool printed no version, but {output:?}"))
     }
 }
 
@@ -83,31 +78,31 @@ impl Drop for VersionQuery {
 /// The sizes and times of the metadata and the change logs. While it stays the same, so does the version on disk.
 pub type Fingerprint = [Option<(u64, SystemTime)>; 4];
 
-pub fn fingerprint(folder: &Path) -> Fingerprint {
-    let [current, previous, oldest] = changelog::NAMES;
-    [METADATA, current, previous, oldest].map(|name| {
-        let metadata = fs::metadata(folder.join(name)).ok()?;
+pub fn fingerprint(folder: &DataFolder) -> Fingerprint {
+    let [current, previous, oldest] = folder.logs();
+    [folder.metadata(), current, previous, oldest].map(|path| {
+        let metadata = fs::metadata(path).ok()?;
         Some((metadata.len(), metadata.modified().ok()?))
     })
 }
 
 /// What the server noted when it last stopped without a dump.
-pub fn quick_stop_version(folder: &Path) -> Option<u64> {
-    let note = fs::read_to_string(folder.join(STOP_NOTE)).ok()?;
+pub fn quick_stop_version(folder: &DataFolder) -> Option<u64> {
+    let note = fs::read_to_string(folder.stop_note()).ok()?;
     note.lines().rev().find_map(|line| parse_version(line.trim_start_matches('\0').strip_prefix("quick_stop:")?))
 }
 
 /// The running server. Its id is 0 if it is in another PID namespace.
 pub fn lock_holder(folder: &Path) -> Result<Option<Pid>> {
-    holder(folder, LOCK_NAMES)
+    holder(folder, ALL.map(|generation| generation.server_lock))
 }
 
 /// By default it has the same data folder.
 pub fn has_metalogger(folder: &Path) -> Result<bool> {
-    Ok(holder(folder, [".sfsmetalogger.lock", ".leil-metalogger.lock"])?.is_some())
+    Ok(holder(folder, ALL.map(|generation| generation.metalogger_lock))?.is_some())
 }
 
-fn holder(folder: &Path, locks: [&str; 2]) -> Result<Option<Pid>> {
+fn holder(folder: &Path, locks: [&str; ALL.len()]) -> Result<Option<Pid>> {
     for path in locks.map(|name| folder.join(name)) {
         let file = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -126,7 +121,7 @@ fn holder(folder: &Path, locks: [&str; 2]) -> Result<Option<Pid>> {
 /// A filesystem that has stopped writing after an error may still be mounted as writable.
 pub fn refuses_writers(folder: &Path) -> bool {
     let open = |name| File::options().write(true).open(folder.join(name));
-    let mut tries = LOCK_NAMES.into_iter().map(|name| open(name).err());
+    let mut tries = ALL.into_iter().map(|generation| open(generation.server_lock).err());
     let tried = tries.find(|error| error.as_ref().is_none_or(|error| error.kind() != ErrorKind::NotFound));
     tried.flatten().is_some_and(|error| is_failure(&error))
 }
@@ -135,8 +130,8 @@ pub fn is_failure(error: &io::Error) -> bool {
     matches!(error.raw_os_error(), Some(libc::EROFS | libc::EIO))
 }
 
-pub fn size(folder: &Path, name: &str) -> u64 {
-    fs::metadata(folder.join(name)).map_or(0, |file| file.len())
+pub fn size(path: &Path) -> u64 {
+    fs::metadata(path).map_or(0, |file| file.len())
 }
 
 /// The file appears whole or not at all, and would survive a power cut. It belongs to the folder's owner, also when

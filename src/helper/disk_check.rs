@@ -1,6 +1,7 @@
 //! Judging the data disk without writing to it. Any call here may hang with the disk.
 
-use super::disk::{self, DRAFT, METADATA};
+use super::data_folder::DataFolder;
+use super::disk;
 use super::server::MetadataServer;
 use super::space::Space;
 use crate::node::Disk;
@@ -49,7 +50,7 @@ impl DiskCheck {
         }
         await_thaw(folder);
         // Read on both sides of the free space, since a dump may begin or end in between.
-        let draft_bytes = || fs::metadata(folder.join(DRAFT)).ok().map(|draft| draft.blocks() * 512);
+        let draft_bytes = || fs::metadata(folder.draft()).ok().map(|draft| draft.blocks() * 512);
         let draft = draft_bytes();
         let space = Space::of(folder);
         let draft = draft.max(draft_bytes());
@@ -66,9 +67,9 @@ impl DiskCheck {
         judge_room(space?, self.dump_bytes, draft.unwrap_or(0).max(being_freed), self.verdict)
     }
 
-    fn note_dump(&mut self, folder: &Path) {
+    fn note_dump(&mut self, folder: &DataFolder) {
         // For an instant in each dump there is no such file.
-        let Ok(dump) = fs::metadata(folder.join(METADATA)) else { return };
+        let Ok(dump) = fs::metadata(folder.metadata()) else { return };
         if self.dump.replace(dump.ino()).is_some_and(|earlier| earlier != dump.ino()) {
             self.replaced = Some((self.dump_bytes, sys::now()));
         }
@@ -97,10 +98,10 @@ pub fn await_thaw(folder: &Path) {
     let _ = fs::remove_file(folder.join(".leil-uraft-never-made"));
 }
 
-fn read_from_device(folder: &Path) -> io::Result<()> {
+fn read_from_device(folder: &DataFolder) -> io::Result<()> {
     #[repr(align(4096))]
     struct Block([u8; 4096]);
-    let file = File::options().read(true).custom_flags(libc::O_DIRECT).open(folder.join(METADATA))?;
+    let file = File::options().read(true).custom_flags(libc::O_DIRECT).open(folder.metadata())?;
     file.read_at(&mut Block([0; 4096]).0, 0).map(drop)
 }
 

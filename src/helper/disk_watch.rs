@@ -40,7 +40,7 @@ impl Checker {
             }
             0
         })?;
-        Ok(Checker { pid, channel, folder: server.data_path.clone() })
+        Ok(Checker { pid, channel, folder: server.data_path.path.clone() })
     }
 }
 
@@ -81,7 +81,7 @@ impl DiskWatch {
         if self.is_awaited || sys::now().is_within(gap, self.asked_at) {
             return;
         }
-        if self.checker.as_ref().is_some_and(|checker| checker.folder != server.data_path) {
+        if self.checker.as_ref().is_some_and(|checker| checker.folder != server.data_path.path) {
             self.end_checker();
         }
         self.checker = self.checker.take().or_else(|| Checker::start(server).ok());

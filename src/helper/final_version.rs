@@ -4,15 +4,15 @@
 //! later promotion from this disk would fork the history unseen.
 
 use super::archive;
-use super::changelog::{self, Change, Lines, NAMES};
-use super::disk::{DRAFT, METADATA, STOP_NOTE};
+use super::changelog::{self, Change, Lines};
+use super::data_folder::DataFolder;
 use super::lost_changes;
 use super::output::say;
 use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 const FILE: &str = ".leil-uraft-final";
@@ -30,36 +30,36 @@ struct Record {
     dumps: [Identity; 2],
 }
 
-fn identity(folder: &Path, name: &str) -> Identity {
-    fs::metadata(folder.join(name)).ok().map(|file| (file.ino(), file.created().ok()))
+fn identity(path: PathBuf) -> Identity {
+    fs::metadata(path).ok().map(|file| (file.ino(), file.created().ok()))
 }
 
 /// Not synced, since there is no master meanwhile. Nor are the changes that it is about.
-pub fn record(folder: &Path, version: u64) -> io::Result<()> {
-    let dumps = [DRAFT, METADATA].map(|name| identity(folder, name));
-    let record = serde_json::to_vec(&Record { version, note: identity(folder, STOP_NOTE), dumps })?;
+pub fn record(folder: &DataFolder, version: u64) -> io::Result<()> {
+    let dumps = [folder.draft(), folder.metadata()].map(identity);
+    let record = serde_json::to_vec(&Record { version, note: identity(folder.stop_note()), dumps })?;
     let _ = fs::remove_file(folder.join(FILE));
     File::create_new(folder.join(FILE))?.write_all(&record)
 }
 
-pub fn recorded(folder: &Path) -> Option<u64> {
+pub fn recorded(folder: &DataFolder) -> Option<u64> {
     let record: Record = serde_json::from_slice(&fs::read(folder.join(FILE)).ok()?).ok()?;
-    let is_current = record.note == identity(folder, STOP_NOTE) && record.dumps.contains(&identity(folder, METADATA));
+    let is_current = record.note == identity(folder.stop_note()) && record.dumps.contains(&identity(folder.metadata()));
     is_current.then_some(record.version)
 }
 
 /// Call only while no server runs.
-pub fn enforce(folder: &Path) -> io::Result<()> {
+pub fn enforce(folder: &DataFolder) -> io::Result<()> {
     if let Some(version) = recorded(folder)
-        && changelog::last_number(&folder.join(NAMES[0]))? >= Some(version)
+        && changelog::last_number(&folder.log(0))? >= Some(version)
     {
         cut_log(folder, version)?;
     }
     if folder.join(FILE).exists() { fs::remove_file(folder.join(FILE)) } else { Ok(()) }
 }
 
-fn cut_log(folder: &Path, version: u64) -> io::Result<()> {
-    let log = File::options().read(true).write(true).custom_flags(nix::libc::O_NOFOLLOW).open(folder.join(NAMES[0]))?;
+fn cut_log(folder: &DataFolder, version: u64) -> io::Result<()> {
+    let log = File::options().read(true).write(true).custom_flags(nix::libc::O_NOFOLLOW).open(folder.log(0))?;
     let mut lines = Lines::new(log.try_clone()?, u64::MAX)?;
     let whole = lines.position();
     let mut length = whole;
@@ -89,22 +89,22 @@ mod tests {
     const LOG: &str = "5: A\n6: B\n7: C\n";
 
     /// The log after a stop at version 6, `meanwhile`, and the next start.
-    fn log_after(meanwhile: fn(&Path) -> io::Result<()>) -> String {
+    fn log_after(meanwhile: fn(&DataFolder) -> io::Result<()>) -> String {
         let folder = tempfile::tempdir().unwrap();
-        let folder = folder.path();
-        for name in [METADATA, DRAFT, STOP_NOTE, "other", NAMES[0]] {
-            fs::write(folder.join(name), LOG).unwrap();
+        let folder = &DataFolder::of_saunafs(folder.path());
+        for path in [folder.metadata(), folder.draft(), folder.stop_note(), folder.join("other"), folder.log(0)] {
+            fs::write(path, LOG).unwrap();
         }
         record(folder, 6).and_then(|()| meanwhile(folder)).and_then(|()| enforce(folder)).unwrap();
         assert_eq!(recorded(folder), None);
-        fs::read_to_string(folder.join(NAMES[0])).unwrap()
+        fs::read_to_string(folder.log(0)).unwrap()
     }
 
     #[test]
     fn the_log_is_cut_unless_another_server_may_have_run() {
         assert_eq!(log_after(|_| Ok(())), "5: A\n");
-        assert_eq!(log_after(|folder| fs::rename(folder.join(DRAFT), folder.join(METADATA))), "5: A\n");
-        assert_eq!(log_after(|folder| fs::rename(folder.join("other"), folder.join(METADATA))), LOG);
-        assert_eq!(log_after(|folder| fs::rename(folder.join("other"), folder.join(STOP_NOTE))), LOG);
+        assert_eq!(log_after(|folder| fs::rename(folder.draft(), folder.metadata())), "5: A\n");
+        assert_eq!(log_after(|folder| fs::rename(folder.join("other"), folder.metadata())), LOG);
+        assert_eq!(log_after(|folder| fs::rename(folder.join("other"), folder.stop_note())), LOG);
     }
 }

@@ -1,10 +1,12 @@
 //! Starting the server from a service of its own.
 //!
 //! A server that the daemon's helper forked would sit in the daemon's control group and sandbox.
-//! So where `run-saunafs-ha-master` runs, every start is handed to it.
+//! So where the `run-` verb runs, every start is handed to it.
 
-use super::server::{MetadataServer, Personality};
+use super::server::MetadataServer;
+use super::start::Personality;
 use crate::config::Config;
+use crate::generations::LEILFS;
 use crate::node::Kind;
 use crate::sys;
 use crate::sys::notify::ServiceManager;
@@ -56,21 +58,21 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
             if is_required() {
                 bail!(
-                    "leil-ha-master.service is not running, or was started with another data folder, and only it may \
-                     start the server"
+                    "{}.service is not running, or was started with another data folder, and only it may start the server",
+                    LEILFS.server_unit
                 );
             }
             return server.start_here(personality);
         }
-        connected => connected.context("cannot reach the server's service")?,
+        connected => connected.context("cannot reach the unit that starts the server")?,
     };
     let request: Vec<_> = REQUESTS.iter().filter(|(_, wanted)| *wanted == personality).map(|(byte, _)| *byte).collect();
     let mut reply = String::new();
     let exchanged =
         launcher.write_all(&request).and_then(|()| launcher.take(MAX_REPLY_BYTES).read_to_string(&mut reply));
-    match exchanged.context("the server's service is stopping").map(|_| reply.as_str())? {
+    match exchanged.context("the unit that starts the server is stopping").map(|_| reply.as_str())? {
         STARTED => Ok(()),
-        "" => bail!("the server's service is stopping"),
+        "" => bail!("the unit that starts the server is stopping"),
         error => bail!("{error}"),
     }
 }
@@ -86,7 +88,7 @@ pub fn serve(config: &Config) -> Result<()> {
     let mut reload = on_signals(&[SIGHUP])?;
     let listen = |(_folder, path): (File, PathBuf)| {
         if UnixStream::connect(&path).is_ok() {
-            return Err(io::Error::other("another such service is running"));
+            return Err(io::Error::other("another unit already starts this server"));
         }
         let _ = fs::remove_file(&path);
         let listener = UnixListener::bind(&path)?;

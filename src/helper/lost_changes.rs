@@ -4,7 +4,8 @@
 
 use super::admin::{Admin, Status};
 use super::archive;
-use super::changelog::{self, Change, History, Log};
+use super::changelog::{Change, History, Log};
+use super::data_folder::DataFolder;
 use super::output::{print, say};
 use super::server::MetadataServer;
 use super::snapshots::{LogSnapshot, LogSnapshots};
@@ -25,17 +26,20 @@ const ANSWER_TIME: Duration = ms(2000);
 const CATCH_UP_TIME: Duration = ms(1000);
 /// Two masters can log the same line, when a client repeats a request, but not this many.
 const COMPARED_CHANGES: usize = 100;
-/// Where a download ends up after the dump that follows it.
-const ROTATED_DOWNLOAD: &str = "changelog.sfs.3";
+/// The age of a downloaded log after the dump that follows it.
+const ROTATED_DOWNLOAD: usize = 3;
 
 /// The copy is known to match the new master up to the version `shared`.
 pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
+    if !server.config.has_known_files() {
+        return Ok(());
+    }
     let own_version = version_unless_following(server)?;
     let folder = &server.data_path;
     save_from_snapshots(folder, shared, own_version).context(format!("cannot save changes in {}", folder.display()))
 }
 
-fn save_from_snapshots(folder: &Path, shared: u64, own_version: Option<u64>) -> io::Result<()> {
+fn save_from_snapshots(folder: &DataFolder, shared: u64, own_version: Option<u64>) -> io::Result<()> {
     let snapshots = LogSnapshots::lock(folder)?;
     if let Some(version) = own_version {
         snapshots.take(version)?;
@@ -136,7 +140,7 @@ fn last_unsaved(folder: &Path, snapshot: &LogSnapshot) -> io::Result<Option<Chan
     Ok(None)
 }
 
-fn write_fork(folder: &Path, snapshot: &LogSnapshot, last: &Change, shared: u64) -> io::Result<()> {
+fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared: u64) -> io::Result<()> {
     let mut lines = newest_lines(snapshot.history_below(last.number + 1), shared)?;
     let oldest = lines.keys().next().copied().unwrap_or(shared);
     if let Some(common) = last_in_common(folder, snapshot, &lines)? {
@@ -149,8 +153,11 @@ fn write_fork(folder: &Path, snapshot: &LogSnapshot, last: &Change, shared: u64)
     let first = shared.max(1);
     let left_out = if lines.contains_key(&oldest) { oldest.saturating_sub(first) } else { 0 };
     let mut text = match shared {
-        0 => "# It is not known where this copy parted from the new master, which may have some of these.\n".to_owned(),
-        _ => format!("# Changes that this copy had after version {shared}, where it parted from the new master.\n"),
+        0 => "# It is not known since when this copy differs from the new master, which may have some of these.\n"
+            .to_owned(),
+        _ => format!(
+            "# Changes that this copy had after version {shared}, from which the new master went on differently.\n"
+        ),
     };
     let count = if lines.len() == 1 { "1 change".to_owned() } else { format!("{} changes", lines.len()) };
     let mut summary = format!("saved {count} that the new master {}", if shared == 0 { "may lack" } else { "lacks" });
@@ -186,10 +193,14 @@ fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, V
 
 /// Logs from after the snapshot are the master's, and may show that more is shared than was known.
 /// Beyond the first difference, equal lines are chance.
-fn last_in_common(folder: &Path, snapshot: &LogSnapshot, lines: &BTreeMap<u64, Vec<u8>>) -> io::Result<Option<u64>> {
+fn last_in_common(
+    folder: &DataFolder,
+    snapshot: &LogSnapshot,
+    lines: &BTreeMap<u64, Vec<u8>>,
+) -> io::Result<Option<u64>> {
     let mut equal = Vec::new();
     let mut first_difference = u64::MAX;
-    let logs = changelog::NAMES.into_iter().chain([ROTATED_DOWNLOAD]).map(|name| folder.join(name));
+    let logs = (0..=ROTATED_DOWNLOAD).map(|age| folder.log(age));
     for path in logs.filter(|path| !snapshot.includes(path)) {
         let mut history = History::new(vec![Log::whole(path)], u64::MAX);
         while let Some(change) = history.previous()?

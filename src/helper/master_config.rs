@@ -1,36 +1,41 @@
 //! The metadata server's own configuration file, read exactly as the server reads it.
 
-use crate::config::{DEFAULT_FILES, read_text};
+use super::installation;
+use crate::config::read_text;
+use crate::generations::{Generation, SAUNAFS};
 use crate::sys::resolve::resolve;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-const FILE_NAMES: [&str; 2] = ["leil-master.cfg", "sfsmaster.cfg"];
-const DEFAULT_DATA_PATH: &str = "/var/lib/saunafs";
+/// The only one whose files this helper can read.
+const FILE_BACKEND: &str = "FILE";
+/// What any other means for an operator.
+pub const WITHOUT_FILES: &str = "this node can become master only while its server has the metadata loaded, and \
+                                 cannot restore a backup or pass on a crashed master's last changes";
 const REPLICATION_PORT: u16 = 9419;
 
 /// Not `Debug`, since it holds the admin password.
 pub struct MasterConfig {
     pub path: PathBuf,
+    /// Of the server that reads it, which may be later than the one that named it.
+    pub generation: &'static Generation,
     text: String,
 }
 
 impl MasterConfig {
-    /// Looks beside the daemon's file. Either default folder stands in for the other.
     pub fn find(uraft_file: Option<&Path>) -> Result<MasterConfig> {
-        let defaults: Vec<_> = DEFAULT_FILES.iter().filter_map(|file| Path::new(file).parent()).collect();
-        let own = uraft_file.and_then(Path::parent).unwrap_or(defaults[0]);
-        let folders = std::iter::once(own).chain(defaults.iter().copied().filter(|_| defaults.contains(&own)));
-        let path = folders.flat_map(|folder| FILE_NAMES.map(|name| folder.join(name))).find(|path| path.exists());
-        let path = path
-            .with_context(|| format!("found neither {} nor {} in {}", FILE_NAMES[0], FILE_NAMES[1], own.display()))?;
+        let path = installation::find_master_config(uraft_file)?;
         let text = read_text(&path).context(format!("cannot read {}", path.display()))?;
-        Ok(MasterConfig::new(path, text))
+        let config = MasterConfig::new(path, text);
+        Ok(MasterConfig {
+            generation: installation::installed(config.generation).unwrap_or(config.generation),
+            ..config
+        })
     }
 
     pub fn new(path: PathBuf, text: String) -> MasterConfig {
-        MasterConfig { path, text }
+        MasterConfig { generation: installation::named_by(&path).unwrap_or(&SAUNAFS), path, text }
     }
 
     /// The last line that the server accepts for `key` wins. Quotes and `#` are part of a value,
@@ -45,13 +50,31 @@ impl MasterConfig {
         })
     }
 
-    pub fn data_path(&self) -> PathBuf {
-        self.get("DATA_PATH").unwrap_or(DEFAULT_DATA_PATH).into()
+    /// The folders of which the server uses one. To LeilFS, naming its default is the same as naming none.
+    pub fn data_folders(&self) -> Vec<PathBuf> {
+        let Generation { data_folders: defaults, picks_data_folder, .. } = *self.generation;
+        match self.get("DATA_PATH").filter(|&path| !(picks_data_folder && path == defaults[0])) {
+            Some(path) => vec![path.into()],
+            None => defaults.iter().map(PathBuf::from).collect(),
+        }
+    }
+
+    /// Fails if the server keeps its metadata in another way than this helper knows. Any files of the usual names
+    /// are then out of date, or mean something else.
+    pub fn check_backend(&self) -> Result<()> {
+        match self.get("METADATA_BACKEND").unwrap_or(FILE_BACKEND) {
+            FILE_BACKEND => Ok(()),
+            other => bail!("{}: METADATA_BACKEND is {other}, whose files this helper cannot read", self.path.display()),
+        }
+    }
+
+    pub fn has_known_files(&self) -> bool {
+        self.check_backend().is_ok()
     }
 
     /// Where shadows and clients look for the master.
     pub fn master_host(&self) -> &str {
-        self.get("MASTER_HOST").unwrap_or("sfsmaster")
+        self.get("MASTER_HOST").unwrap_or(self.generation.master_host)
     }
 
     pub fn master_replication_address(&self) -> Result<SocketAddr> {
@@ -75,7 +98,7 @@ impl MasterConfig {
 
     /// What a chunkserver of the same generation calls its file.
     pub fn chunkserver_file_name(&self) -> &'static str {
-        if self.path.ends_with(FILE_NAMES[0]) { "leil-chunkserver.cfg" } else { "sfschunkserver.cfg" }
+        installation::named_by(&self.path).unwrap_or(self.generation).chunkserver_config
     }
 
     pub fn password(&self) -> Result<&str> {

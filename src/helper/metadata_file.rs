@@ -3,11 +3,10 @@
 //! The server's own tools load the filesystem to do that. The format has no checksum, so a changed name, size or
 //! time goes unnoticed, here as there.
 
+use crate::generations::{ALL, Generation};
 use anyhow::{Result, anyhow, bail, ensure};
 use std::io::{self, BufRead, ErrorKind, Read};
 
-const SIGNATURES: [&[u8; 8]; 3] = [b"SFSM 2.9", b"SAUM 2.9", b"LIZM 2.9"];
-const END_MARKERS: [&[u8; 16]; 2] = [b"[SFS EOF MARKER]", b"[MFS EOF MARKER]"];
 const COMPRESSORS: [(&[u8], &str); 6] = [
     (b"\x1f\x8b", "gzip"),
     (b"BZh", "bzip2"),
@@ -21,15 +20,15 @@ const ROOT: u32 = 1;
 const ATTRIBUTE_BYTES: u64 = 27;
 
 /// Reads `file` to its end, and returns its version. An error says what the file is instead: "it is empty".
-pub fn check(file: &mut impl BufRead) -> Result<u64> {
-    check_signature(file)?;
+pub fn check(file: &mut impl BufRead, server: &Generation) -> Result<u64> {
+    check_signature(file, server)?;
     check_contents(file).map_err(|error| match error.downcast_ref::<io::Error>().map(io::Error::kind) {
         Some(ErrorKind::UnexpectedEof) => anyhow!("it is cut short"),
         _ => error,
     })
 }
 
-fn check_signature(file: &mut impl BufRead) -> Result<()> {
+fn check_signature(file: &mut impl BufRead, server: &Generation) -> Result<()> {
     let start = file.fill_buf()?;
     let digits = start.iter().take_while(|byte| byte.is_ascii_digit()).count();
     if let Some((_, name)) = COMPRESSORS.iter().find(|(magic, _)| start.starts_with(magic)) {
@@ -39,7 +38,10 @@ fn check_signature(file: &mut impl BufRead) -> Result<()> {
     ensure!(digits == 0 || !start[digits..].starts_with(b": "), "it is a change log, not a metadata file");
     ensure!(!start.get(257..).is_some_and(|rest| rest.starts_with(b"ustar")), "it is a tar archive; unpack it first");
     match start.first_chunk::<8>() {
-        Some(signature) if SIGNATURES.contains(&signature) => file.consume(8),
+        Some(signature) if server.signatures.contains(&signature) => file.consume(8),
+        Some(signature) if ALL.iter().any(|generation| generation.signatures.contains(&signature)) => {
+            bail!("it is from a later generation of the filesystem, and {} cannot load it", server.name)
+        }
         Some([_, _, _, b'M', b' ', b'N', b'E', b'W']) => bail!("it is the template for a new, empty filesystem"),
         Some(signature @ [_, _, _, b'M', b' ', _, b'.', _]) => {
             bail!("it has the format \"{}\", which this helper cannot read", signature.escape_ascii())
@@ -58,7 +60,7 @@ fn check_contents(file: &mut impl BufRead) -> Result<u64> {
     let mut has_chunks = false;
     loop {
         let header = array::<16>(file)?;
-        if END_MARKERS.contains(&&header) {
+        if ALL.iter().any(|generation| *generation.files.end_marker == header) {
             break;
         }
         let (name, length) = header.split_at(8);
@@ -208,6 +210,7 @@ fn skip(file: &mut impl BufRead, mut length: u64) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::generations::{LIZARDFS, SAUNAFS};
 
     /// At version 77. Each inode is a type, a number and what follows the attributes; each name a folder and an inode.
     fn file(inodes: &[(u8, u32, &[u8])], names: &[(u32, u32)]) -> Vec<u8> {
@@ -228,7 +231,7 @@ mod tests {
     }
 
     fn verdict(mut file: &[u8]) -> String {
-        check(&mut file).map_or_else(|error| error.to_string(), |version| version.to_string())
+        check(&mut file, &SAUNAFS).map_or_else(|error| error.to_string(), |version| version.to_string())
     }
 
     const ROOT_FOLDER: (u8, u32, &[u8]) = (b'd', 1, &[]);
@@ -242,6 +245,15 @@ mod tests {
             assert_eq!(verdict(&whole[..length]), "it is cut short", "{length}");
         }
         assert!(verdict(&[&whole[..], b"\n"].concat()).ends_with("after its end marker"));
+    }
+
+    #[test]
+    fn a_file_loads_in_its_own_generation_and_later_ones() {
+        let newer = file(&[ROOT_FOLDER], &[]);
+        let older = [b"LIZM", &newer[4..newer.len() - 16], b"[MFS EOF MARKER]"].concat();
+        assert_eq!(verdict(&older), "77");
+        assert_eq!(check(&mut &older[..], &LIZARDFS).unwrap(), 77);
+        assert!(check(&mut &newer[..], &LIZARDFS).unwrap_err().to_string().ends_with("LizardFS cannot load it"));
     }
 
     #[test]

@@ -6,10 +6,12 @@ mod admission;
 mod archive;
 mod backup;
 mod changelog;
+mod data_folder;
 mod disk;
 mod disk_check;
 mod disk_watch;
 mod final_version;
+mod installation;
 mod launcher;
 mod lost_changes;
 mod master_config;
@@ -34,24 +36,31 @@ mod sessions;
 mod snapshots;
 mod software;
 mod space;
+mod start;
+mod stop;
 mod watch;
+mod watcher;
 mod worker;
 
-pub use master_config::MasterConfig;
+pub use master_config::{MasterConfig, WITHOUT_FILES};
 pub use server::MetadataServer;
 
 use crate::config::Config;
+use crate::generations::{ALL, LEILFS};
 use crate::node::Kind;
 use crate::time::Time;
 use anyhow::{Context, Result};
 use output::{answer, print, say};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
-pub const HELP: &str = "\
+pub static HELP: LazyLock<String> = LazyLock::new(|| USAGE.replace("UNIT", LEILFS.server_unit));
+
+const USAGE: &str = "\
 Usage: leil-uraft-helper [-c FILE] VERB
 
-Manages the local LeilFS metadata server and the floating IP for leil-uraft.
+Manages the local metadata server and the floating IP for leil-uraft.
 
   isalive                       print 'alive' or 'dead'
   metadata-version [HOST PORT]  print the version in memory, or else on disk
@@ -62,7 +71,7 @@ Manages the local LeilFS metadata server and the floating IP for leil-uraft.
   assign-ip                     add and announce the addresses
   drop-ip                       drop the addresses
   is-floating-ip-alive          print 'alive' if every address is here, or 'dead'
-  cleanup                       remove a metadata.sfs.tmp that nothing has open
+  cleanup                       remove an unfinished dump that nothing has open
   quick-stop                    stop the server without a metadata dump
   send-changes                  kill the server, and serve shadows its change log
   save-changes VERSION          save this copy's changes since VERSION as text
@@ -71,10 +80,10 @@ Manages the local LeilFS metadata server and the floating IP for leil-uraft.
   restore VERSION               set this copy aside, and install the staged one
   reinit                        set this copy aside, and load the master's
   keep-copy                     keep this copy by hard links, without a restart
-  start-saunafs-ha-master       start the server as a shadow
-  stop-saunafs-ha-master        stop the server, however long its dump takes
-  reload-saunafs-ha-master      make the server read its configuration again
-  run-saunafs-ha-master         start the server, and stay to restart it on request
+  start-UNIT          start the server as a shadow
+  stop-UNIT           stop the server, however long its dump takes
+  reload-UNIT         make the server read its configuration again
+  run-UNIT            start the server, and stay to restart it on request
 
   -c, --config FILE   the daemon's configuration file
   -h, --help          print this and exit
@@ -99,7 +108,7 @@ pub fn main() -> ExitCode {
 }
 
 fn usage_error(error: &str) -> ExitCode {
-    eprint!("leil-uraft-helper: {error}\n\n{HELP}");
+    eprint!("leil-uraft-helper: {error}\n\n{}", *HELP);
     ExitCode::from(2)
 }
 
@@ -130,7 +139,10 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["dead"] => addresses::drop_own(&config()?),
         ["assign-ip"] => addresses::assign(&config()?),
         ["drop-ip"] => addresses::drop(&config()?),
-        ["cleanup"] => repair::remove_unused_draft(&server()?.data_path),
+        ["cleanup"] => server().and_then(|server| match server.config.has_known_files() {
+            true => repair::remove_unused_draft(&server.data_path),
+            false => Ok(()),
+        }),
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
         ["save-changes", _] if is_elector()? => Ok(()),
@@ -140,18 +152,32 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["restore", version] => answer(backup::restore(&config()?, parse_version(version)?)?),
         ["reinit"] => backup::reinit(&config()?).and_then(|()| answer(0)),
         ["keep-copy"] => backup::keep_copy(&config()?).and_then(|()| answer(0)),
-        // An elector needs no server installed, and so may have no file to describe one.
-        ["start-saunafs-ha-master"] if is_elector()? => server().map_or(Ok(()), |server| server.stop()),
-        ["stop-saunafs-ha-master" | "reload-saunafs-ha-master"] if is_elector()? => Ok(()),
-        ["start-saunafs-ha-master"] => server().and_then(|server| match server.process()? {
-            Some(_) => Ok(()),
-            None => launcher::start_anywhere(&server),
-        }),
-        ["stop-saunafs-ha-master"] => server()?.stop(),
-        ["reload-saunafs-ha-master"] => server()?.reload(),
-        ["run-saunafs-ha-master"] => launcher::serve(&config()?),
+        [verb] if let Some(action) = unit_action(verb) => act_for_unit(&config()?, action),
         [] => return Ok(usage_error("no verb given")),
         _ => return Ok(usage_error(&format!("{:?} is not a verb with its arguments", words.join(" ")))),
     }
     .map(|()| ExitCode::SUCCESS)
+}
+
+/// Each generation's name for the server's unit may follow the action.
+fn unit_action(verb: &str) -> Option<&str> {
+    let (action, unit) = verb.split_once('-')?;
+    let is_unit = ALL.iter().any(|generation| generation.server_unit == unit);
+    (is_unit && ["start", "stop", "reload", "run"].contains(&action)).then_some(action)
+}
+
+fn act_for_unit(config: &Config, action: &str) -> Result<()> {
+    let server = || MetadataServer::new(config);
+    match (action, config.kind()) {
+        ("run", _) => launcher::serve(config),
+        // An elector needs no server installed, and so may have no file to describe one.
+        ("start", Kind::Elector) => server().map_or(Ok(()), |server| server.stop()),
+        (_, Kind::Elector) => Ok(()),
+        ("start", _) => server().and_then(|server| match server.process()? {
+            Some(_) => Ok(()),
+            None => launcher::start_anywhere(&server),
+        }),
+        ("stop", _) => server()?.stop(),
+        _ => server()?.reload(),
+    }
 }

@@ -4,11 +4,13 @@
 
 use super::archive::make_folder;
 use super::changelog::{self, Lines};
-use super::disk::{self, METADATA};
+use super::data_folder::DataFolder;
+use super::disk;
 use super::output::say;
 use super::repair::{self, Depth};
 use super::snapshots::LogSnapshots;
 use super::space;
+use crate::generations::ALL;
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -34,15 +36,17 @@ enum Part {
     Incidental,
 }
 
-/// `None` for an operator's own file, such as `metadata.sfs.backup`.
-fn part(name: &str) -> Option<Part> {
+/// `None` for an operator's own file, such as one that ends in `.backup`.
+fn part(folder: &DataFolder, name: &str) -> Option<Part> {
     let (stem, endings) = name.split_once('.')?;
     let is_known = |ending: &str| {
-        ["sfs", "mfs", "tmp", "back", "emergency", "lock"].contains(&ending) || ending.parse::<u8>().is_ok()
+        ALL.iter().any(|generation| generation.files.extension == ending)
+            || ["tmp", "back", "emergency", "lock"].contains(&ending)
+            || ending.parse::<u8>().is_ok()
     };
     match stem {
         _ if !endings.split('.').all(is_known) => None,
-        _ if name == METADATA => Some(Part::Metadata),
+        _ if name == folder.files().metadata => Some(Part::Metadata),
         "metadata" if name.ends_with(".lock") => Some(Part::Incidental),
         "metadata" | "metadata_ml" => Some(Part::OtherMetadata),
         "changelog" | "changelog_ml" | "changelog_ml_back" => Some(Part::Log),
@@ -52,13 +56,13 @@ fn part(name: &str) -> Option<Part> {
 }
 
 /// Each with its inode. The restore tool also reads a metalogger's files, which stay only while one uses them.
-fn files(folder: &Path) -> Result<Vec<(Part, String, u64)>> {
+fn files(folder: &DataFolder) -> Result<Vec<(Part, String, u64)>> {
     let has_metalogger = disk::has_metalogger(folder)?;
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if let Some(part) = part(&name).filter(|_| !(has_metalogger && name.contains("_ml"))) {
+        if let Some(part) = part(folder, &name).filter(|_| !(has_metalogger && name.contains("_ml"))) {
             found.push((part, name, entry.ino()));
         }
     }
@@ -71,12 +75,12 @@ fn is_empty(files: &[(Part, String, u64)]) -> bool {
 }
 
 /// Call before a server starts, which must not find some of the old logs.
-pub fn finish_moving(folder: &Path) -> Result<()> {
+pub fn finish_moving(folder: &DataFolder) -> Result<()> {
     if folder.join(MOVING).exists() && disk::lock_holder(folder)?.is_none() { move_aside(folder) } else { Ok(()) }
 }
 
 /// Call only while no server runs.
-pub fn move_aside(folder: &Path) -> Result<()> {
+pub fn move_aside(folder: &DataFolder) -> Result<()> {
     // The restore tool passes over a log with a torn end. A copy that is too damaged for this must still go.
     let _ = repair::trim_logs(folder, Depth::Unsynced);
     let snapshots = LogSnapshots::lock(folder);
@@ -86,7 +90,7 @@ pub fn move_aside(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn move_files(folder: &Path) -> Result<()> {
+fn move_files(folder: &DataFolder) -> Result<()> {
     let files = files(folder)?;
     if is_empty(&files) && !folder.join(MOVING).exists() {
         for (_, name, _) in files {
@@ -107,11 +111,11 @@ fn move_files(folder: &Path) -> Result<()> {
 }
 
 /// The server may be running.
-pub fn link_aside(folder: &Path) -> Result<()> {
+pub fn link_aside(folder: &DataFolder) -> Result<()> {
     link_files(folder).context(format!("cannot keep the metadata in {} by hard links", folder.display()))
 }
 
-fn link_files(folder: &Path) -> Result<()> {
+fn link_files(folder: &DataFolder) -> Result<()> {
     let _ = repair::trim_logs(folder, Depth::LastLine);
     let finished_files = || -> Result<Vec<_>> {
         Ok(files(folder)?
@@ -132,12 +136,12 @@ fn link_files(folder: &Path) -> Result<()> {
                 linked => linked.context(name.clone())?,
             }
         }
-        let length = disk::size(&draft, changelog::NAMES[0]);
+        let length = disk::size(&draft.join(folder.files().log(0)));
         if finished_files()? == before {
             sync(&draft)?;
-            let kept = publish(folder, &draft)?;
+            let kept = DataFolder { path: publish(folder, &draft)?, ..*folder };
             if let Err(error) = detach_open_log(&kept, length) {
-                let log = kept.join(changelog::NAMES[0]);
+                let log = kept.log(0);
                 say(format_args!("{}: only the first {length} bytes are of the old copy: {error}", log.display()));
             }
             return Ok(());
@@ -147,11 +151,11 @@ fn link_files(folder: &Path) -> Result<()> {
 }
 
 /// The server replaces all its other files, but goes on in this one with the changes of whatever master it finds.
-fn detach_open_log(kept: &Path, length: u64) -> io::Result<()> {
-    let name = changelog::NAMES[0];
+fn detach_open_log(kept: &DataFolder, length: u64) -> io::Result<()> {
+    let name = kept.files().logs[0];
     if length == 0 {
         return fs::remove_file(kept.join(name)).or(Ok(()));
-    } else if space::free_bytes(kept).is_some_and(|free| free < length + disk::size(kept, METADATA)) {
+    } else if space::free_bytes(kept).is_some_and(|free| free < length + disk::size(&kept.metadata())) {
         return Err(io::Error::other("there is no room to copy them"));
     }
     let log = File::open(kept.join(name))?;
@@ -208,7 +212,7 @@ mod tests {
             ["changelog.sfs", "changelog.sfs.1", "metadata.mfs", "metadata.sfs", "metadata.sfs.1", "sessions.sfs"];
         for moved in 0..=copy.len() {
             let folder = tempfile::tempdir().unwrap();
-            let folder = folder.path();
+            let folder = &DataFolder::of_saunafs(folder.path());
             for name in copy.iter().chain(&["metadata.sfs.empty", "metadata.sfs.20260101", "stats.sfs"]) {
                 fs::write(folder.join(name), "").unwrap();
             }

@@ -20,6 +20,10 @@ pub struct OnDisk {
 
 impl OnDisk {
     pub fn look(&mut self, server: &MetadataServer) -> Result<()> {
+        if !server.config.has_known_files() {
+            self.cancel();
+            return Ok(());
+        }
         let files = disk::fingerprint(&server.data_path);
         self.latest = None;
         if self.query.is_none() && self.known.is_none_or(|(known, _)| known != files) {

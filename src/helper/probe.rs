@@ -1,6 +1,7 @@
 //! Talking to a server that may be stalled, hung or killed.
 
 use super::admin::{Admin, Status};
+use super::data_folder::DataFolder;
 use super::procfs;
 use super::progress::Silence;
 use crate::sys;
@@ -10,7 +11,6 @@ use std::borrow::Borrow;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::time::Duration;
 
 /// How long a probe waits for the server before it says `silent`.
@@ -35,7 +35,7 @@ pub struct WhileAlive<S = TcpStream> {
     /// For each wait.
     pub limit: Duration,
     /// With the server's data folder, the limit starts afresh whenever the server is seen to work.
-    pub folder: Option<PathBuf>,
+    pub folder: Option<DataFolder>,
 }
 
 impl<S: Borrow<TcpStream>> WhileAlive<S> {

@@ -3,7 +3,7 @@
 //! Using the CPU is no sign of work, since an endless loop does that too. Each sign here is of something that ends.
 
 use super::admin::Status;
-use super::disk::{DRAFT, METADATA};
+use super::data_folder::DataFolder;
 use super::procfs;
 use crate::node::{Loading, ServerState};
 use crate::sys;
@@ -44,14 +44,14 @@ struct Sample {
 }
 
 impl Sample {
-    fn take(pid: Pid, folder: &Path) -> Option<Sample> {
+    fn take(pid: Pid, folder: &DataFolder) -> Option<Sample> {
         let [user_ticks, system_ticks] = procfs::cpu_ticks(pid)?;
         Some(Sample {
             user_ticks,
             system_ticks,
             page_tables: procfs::host_page_table_bytes(),
             memory: procfs::anonymous_bytes(pid),
-            draft: size(folder, DRAFT).filter(|_| !procfs::has_children(pid)),
+            draft: size(&folder.draft()).filter(|_| !procfs::has_children(pid)),
         })
     }
 
@@ -63,8 +63,8 @@ impl Sample {
     }
 }
 
-fn size(folder: &Path, name: &str) -> Option<u64> {
-    fs::metadata(folder.join(name)).ok().map(|file| file.len())
+fn size(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().map(|file| file.len())
 }
 
 /// One silence of one process.
@@ -77,7 +77,7 @@ pub struct Silence {
 
 impl Silence {
     /// `answer` is the last that the process has given.
-    pub fn look(&mut self, pid: Pid, folder: &Path, answer: Option<Status>) {
+    pub fn look(&mut self, pid: Pid, folder: &DataFolder, answer: Option<Status>) {
         let sample = Sample::take(pid, folder);
         let samples = std::mem::replace(&mut self.last, sample).zip(sample);
         let has_grown = samples.is_some_and(|(earlier, now)| now.memory > earlier.memory);
@@ -90,10 +90,11 @@ impl Silence {
 
     /// The server maps the file and reads it from front to back. Then it applies the change logs and writes a dump,
     /// for which the last percent stands.
-    fn look_at_loading(&mut self, pid: Pid, folder: &Path, answer: Option<Status>, has_grown: bool) {
+    fn look_at_loading(&mut self, pid: Pid, folder: &DataFolder, answer: Option<Status>, has_grown: bool) {
         let so_far = self.loading.filter(|loading| !loading.downloading);
-        self.loading = if procfs::has_open(pid, &folder.join(METADATA)) {
-            let read = procfs::mapped_bytes(pid).and_then(|bytes| percent(bytes, size(folder, METADATA)?));
+        self.loading = if procfs::has_open(pid, &folder.metadata()) {
+            let mapped = procfs::mapped_bytes(pid).filter(|_| folder.generation.maps_metadata);
+            let read = mapped.and_then(|bytes| percent(bytes, size(&folder.metadata())?));
             Some(Loading { downloading: false, percent: read.max(so_far.and_then(|loading| loading.percent)) })
         } else if let Some(Loading { percent, .. }) = so_far {
             Some(Loading { downloading: false, percent: percent.map(|_| LAST_PERCENT) })
@@ -116,9 +117,9 @@ impl Silence {
 
 /// A shadow that has a master and nothing in memory is downloading. Only the server knows how much is to come, so
 /// the percent goes by the file that it had before.
-pub fn download(folder: &Path, answer: Status) -> Option<Loading> {
+pub fn download(folder: &DataFolder, answer: Status) -> Option<Loading> {
     (answer == Status { state: ServerState::Shadow, version: 0 }).then(|| {
-        let sizes = size(folder, DRAFT).zip(size(folder, METADATA)).filter(|(draft, old)| draft <= old);
+        let sizes = size(&folder.draft()).zip(size(&folder.metadata())).filter(|(draft, old)| draft <= old);
         Loading { downloading: true, percent: sizes.and_then(|(draft, old)| percent(draft, old)) }
     })
 }

@@ -2,7 +2,8 @@
 
 use super::archive;
 use super::changelog::{self, Lines};
-use super::disk::{self, DRAFT, METADATA};
+use super::data_folder::DataFolder;
+use super::disk;
 use super::output::say;
 use crate::sys;
 use anyhow::{Context, Result};
@@ -36,8 +37,8 @@ fn lease(file: &File) -> Result<(), Errno> {
 }
 
 /// An interrupted dump leaves a file that keeps the server from loading any metadata.
-pub fn remove_unused_draft(folder: &Path) -> Result<()> {
-    let path = folder.join(DRAFT);
+pub fn remove_unused_draft(folder: &DataFolder) -> Result<()> {
+    let path = folder.draft();
     let draft = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
         opened => opened.context(format!("cannot open {}", path.display()))?,
@@ -50,7 +51,7 @@ pub fn remove_unused_draft(folder: &Path) -> Result<()> {
     drop(draft);
     if in_use {
         Ok(())
-    } else if folder.join(METADATA).exists() {
+    } else if folder.metadata().exists() {
         fs::remove_file(&path).context(format!("cannot remove {}", path.display()))
     } else {
         // A crash between a dump's two renames leaves this as the newest copy.
@@ -60,8 +61,8 @@ pub fn remove_unused_draft(folder: &Path) -> Result<()> {
 }
 
 /// Cuts each log where its whole lines end. The server and its restore tool refuse any other log.
-pub fn trim_logs(folder: &Path, depth: Depth) -> Result<()> {
-    for name in changelog::NAMES {
+pub fn trim_logs(folder: &DataFolder, depth: Depth) -> Result<()> {
+    for name in folder.files().logs {
         let path = folder.join(name);
         let damage = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => continue,

@@ -70,7 +70,7 @@ impl Broadcast {
     }
 }
 
-/// The master's `sessions.sfs`. It does not register, so the master takes it for no shadow and sends it no changes.
+/// The master's file of sessions. It does not register, so the master takes it for no shadow and sends it no changes.
 pub fn download_sessions(master: &mut Admin<impl Read + Write>) -> io::Result<Vec<u8>> {
     let reply = master.request(OPEN_FILE, &[&[SESSIONS_FILE]])?;
     let length = reply.try_into().ok().map(u64::from_be_bytes).filter(|&length| length < MAX_FRAME_BYTES as u64);

@@ -60,7 +60,7 @@ impl<S: Read + Write> Admin<S> {
         let metaloggers = self.request(METALOGGERS, &[])?;
         if metaloggers.chunks(8).any(|entry| Fields(entry).word() < Some(TELLS_SETTINGS)) {
             return Err(io::Error::other(
-                "asking could crash the master while an old metalogger or a stranger is on its MATOML port",
+                "asking could crash the master while an old metalogger or an unknown program is connected to its MATOML_LISTEN_PORT",
             ));
         }
         let reply = self.request(DUMP_CONFIG, &[&PACKET_VERSION])?;
@@ -111,7 +111,7 @@ pub fn parse_mounts(list: &[u8]) -> Option<Vec<u32>> {
     Some(sessions)
 }
 
-/// The sessions in a `sessions.sfs`.
+/// The sessions in a server's file of them.
 pub fn parse_sessions_file(file: &[u8]) -> Option<Vec<u32>> {
     let mut fields = Fields(file.get(3..)?.strip_prefix(SESSIONS_SIGNATURE)?);
     let counters = fields.counters_length()?;

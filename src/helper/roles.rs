@@ -1,7 +1,8 @@
 //! Changing the server's role.
 
 use super::output::say;
-use super::server::{MetadataServer, Personality};
+use super::server::MetadataServer;
+use super::start::Personality;
 use super::{addresses, launcher};
 use crate::config::Config;
 use crate::node::{Kind, ServerState};

@@ -3,8 +3,8 @@
 //! A shadow replays its open log on top of whatever it downloads. That would bring back changes that
 //! the new master never had. Closed logs it replaces with the master's.
 
-use super::changelog::{self, Change, Lines, NAMES};
-use super::disk::METADATA;
+use super::changelog::{self, Change, Lines};
+use super::data_folder::DataFolder;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -14,13 +14,13 @@ use std::path::Path;
 const VERSION_OFFSET: u64 = 12;
 
 /// Call only while no server runs.
-pub fn close_log(folder: &Path) -> io::Result<()> {
-    let path = |age: usize| folder.join(if age == 0 { NAMES[0].to_owned() } else { format!("{}.{age}", NAMES[0]) });
+pub fn close_log(folder: &DataFolder) -> io::Result<()> {
+    let path = |age| folder.log(age);
     if !fs::metadata(path(0)).is_ok_and(|log| log.len() > 0) {
         return Ok(());
     }
-    // The oldest log that the server loads would move out of its reach. After dumps that failed, it is still needed.
-    let oldest = NAMES.len() - 1;
+    // The oldest log that the server loads would get too old for it. After dumps that failed, it is still needed.
+    let oldest = folder.files().logs.len() - 1;
     if changelog::last_number(&path(oldest))? >= Some(dumped_version(folder)?) {
         return append_to_closed(&path(0), &path(1));
     }
@@ -47,9 +47,9 @@ fn append_to_closed(open: &Path, closed: &Path) -> io::Result<()> {
     fs::remove_file(open)
 }
 
-fn dumped_version(folder: &Path) -> io::Result<u64> {
+fn dumped_version(folder: &DataFolder) -> io::Result<u64> {
     let mut version = [0; 8];
-    match File::open(folder.join(METADATA)).and_then(|dump| dump.read_exact_at(&mut version, VERSION_OFFSET)) {
+    match File::open(folder.metadata()).and_then(|dump| dump.read_exact_at(&mut version, VERSION_OFFSET)) {
         // A new filesystem's file is only a signature.
         Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound) => Ok(0),
         read => read.map(|()| u64::from_be_bytes(version)),
@@ -66,11 +66,12 @@ mod tests {
         let path = |age: usize| {
             folder.path().join(["changelog.sfs".to_owned(), format!("changelog.sfs.{age}")][age.min(1)].clone())
         };
-        fs::write(folder.path().join(METADATA), [&b"SFSM 2.9\0\0\0\x01"[..], &20u64.to_be_bytes()].concat()).unwrap();
+        fs::write(folder.path().join("metadata.sfs"), [&b"SFSM 2.9\0\0\0\x01"[..], &20u64.to_be_bytes()].concat())
+            .unwrap();
         for (age, change) in changes.iter().enumerate() {
             fs::write(path(age), format!("{change}: x\n")).unwrap();
         }
-        close_log(folder.path()).unwrap();
+        close_log(&DataFolder::of_saunafs(folder.path())).unwrap();
         (0..5).map(|age| fs::read_to_string(path(age)).ok()).collect()
     }
 

@@ -37,6 +37,7 @@ pub fn run(config: &Config, until: Time) -> Result<u64> {
         bail!("this node is an elector");
     }
     let server = MetadataServer::new(config)?;
+    server.config.check_backend()?;
     let folder = server.data_path.display();
     if server.living_process()?.is_some() && !server.keeps_its_log() {
         bail!("{folder} is full, read-only or gone, so the last changes may be only in memory");

@@ -1,14 +1,15 @@
 //! Which sessions a shadow knows.
 //!
-//! It reads `sessions.sfs` only at its start, forgets them all if it ever has to download the metadata a second
+//! It reads its file of sessions only at its start, forgets them all if it ever has to download the metadata a second
 //! time, and can't be asked. So the file is fetched just before each start, and a record is kept of what it held.
 
 use super::admin::Admin;
+use super::data_folder::DataFolder;
 use super::poller::{Pace, Poller};
 use super::reports::parse_sessions_file;
 use super::server::MetadataServer;
 use super::worker::Worker;
-use super::{changelog, procfs, replication};
+use super::{procfs, replication};
 use crate::node::{Server, ServerState};
 use crate::sys;
 use crate::time::{Time, ms};
@@ -20,10 +21,8 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
-use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-const FILE: &str = "sessions.sfs";
 const RECORD: &str = ".leil-uraft-sessions";
 /// Each start waits this long where there is no master.
 const CONNECT_TIME: Duration = ms(300);
@@ -47,12 +46,13 @@ pub fn fetch(server: &MetadataServer) -> Result<()> {
     let file = worker.result_by(sys::now() + FETCH_TIME).flatten();
     worker.cancel();
     let Some(file) = file.filter(|file| parse_sessions_file(file).is_some()) else { return Ok(()) };
-    replace(&server.data_path, FILE, &file).context(format!("cannot replace {FILE} in {}", server.data_path.display()))
+    let name = server.data_path.files().sessions;
+    replace(&server.data_path, name, &file).context(format!("cannot replace {name} in {}", server.data_path.display()))
 }
 
 /// The server's user must be able to read a file that root wrote by running a verb by hand.
-fn replace(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    let owner = fs::metadata(folder.join(FILE)).or_else(|_| fs::metadata(folder))?;
+fn replace(folder: &DataFolder, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let owner = fs::metadata(folder.join(folder.files().sessions)).or_else(|_| fs::metadata(folder))?;
     let draft = folder.join(format!(".leil-uraft-draft{name}"));
     let _ = fs::remove_file(&draft);
     let mut file = File::options().write(true).create_new(true).mode(0o640).open(&draft)?;
@@ -68,17 +68,16 @@ struct LogTimes([Option<SystemTime>; 2]);
 
 impl LogTimes {
     /// Only dumps change these.
-    fn of_old_logs(folder: &Path) -> LogTimes {
+    fn of_old_logs(folder: &DataFolder) -> LogTimes {
         LogTimes::read(folder, [3, 4])
     }
 
-    fn of_downloaded_logs(folder: &Path) -> LogTimes {
+    fn of_downloaded_logs(folder: &DataFolder) -> LogTimes {
         LogTimes::read(folder, [1, 2])
     }
 
-    fn read(folder: &Path, ages: [u8; 2]) -> LogTimes {
-        let path = |age| folder.join(format!("{}.{age}", changelog::NAMES[0]));
-        LogTimes(ages.map(|age| fs::metadata(path(age)).and_then(|file| file.modified()).ok()))
+    fn read(folder: &DataFolder, ages: [usize; 2]) -> LogTimes {
+        LogTimes(ages.map(|age| fs::metadata(folder.log(age)).and_then(|file| file.modified()).ok()))
     }
 
     fn is_within_one_dump_of(self, earlier: LogTimes) -> bool {
@@ -102,8 +101,8 @@ fn identity(pid: Pid) -> Option<(i32, u64)> {
 
 impl Record {
     /// `None` if there is no telling what the server will make of the file.
-    pub fn before_start(folder: &Path) -> Option<Record> {
-        let sessions = match fs::read(folder.join(FILE)) {
+    pub fn before_start(folder: &DataFolder) -> Option<Record> {
+        let sessions = match fs::read(folder.join(folder.files().sessions)) {
             Err(error) if error.kind() == ErrorKind::NotFound => BTreeSet::new(),
             file => parse_sessions_file(&file.ok()?)?.into_iter().collect(),
         };
@@ -115,17 +114,17 @@ impl Record {
         })
     }
 
-    pub fn keep_for(self, folder: &Path, pid: Pid) -> io::Result<()> {
+    pub fn keep_for(self, folder: &DataFolder, pid: Pid) -> io::Result<()> {
         Record { process: identity(pid), ..self }.write(folder)
     }
 
-    fn write(&self, folder: &Path) -> io::Result<()> {
+    fn write(&self, folder: &DataFolder) -> io::Result<()> {
         replace(folder, RECORD, &serde_json::to_vec(self)?)
     }
 
     /// The sessions that a shadow knows, which has loaded its metadata. Where dumps that went unseen could hide a
     /// second download, it is taken to know none: a needless restart costs less than stuck locks.
-    fn known_by(folder: &Path, pid: Pid) -> Option<BTreeSet<u32>> {
+    fn known_by(folder: &DataFolder, pid: Pid) -> Option<BTreeSet<u32>> {
         let mut record: Record = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
         if record.process? != identity(pid)? {
             return None;

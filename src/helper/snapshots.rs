@@ -8,7 +8,8 @@
 
 use super::admin::Status;
 use super::archive::make_folder;
-use super::changelog::{self, History, Log};
+use super::changelog::{History, Log};
+use super::data_folder::DataFolder;
 use super::output::say;
 use super::worker::Worker;
 use crate::node::ServerState;
@@ -70,17 +71,17 @@ fn numbered_entries(folder: &Path) -> io::Result<Vec<(u64, u64, PathBuf)>> {
 
 /// The folder of snapshots, locked against other helper processes.
 pub struct LogSnapshots {
-    data_path: PathBuf,
+    data_path: DataFolder,
     folder: PathBuf,
     _lock: File,
 }
 
 impl LogSnapshots {
-    pub fn lock(data_path: &Path) -> io::Result<LogSnapshots> {
+    pub fn lock(data_path: &DataFolder) -> io::Result<LogSnapshots> {
         let folder = make_folder(data_path, FOLDER)?;
         let lock = File::open(&folder)?;
         lock.lock()?;
-        Ok(LogSnapshots { data_path: data_path.to_owned(), _lock: lock, folder })
+        Ok(LogSnapshots { data_path: data_path.clone(), _lock: lock, folder })
     }
 
     /// Oldest first.
@@ -93,7 +94,7 @@ impl LogSnapshots {
     pub fn take(&self, loaded: u64) -> io::Result<()> {
         let _ = fs::remove_dir_all(self.folder.join(DRAFT));
         let draft = make_folder(&self.folder, DRAFT)?;
-        for (age, name) in changelog::NAMES.into_iter().enumerate() {
+        for (age, name) in self.data_path.files().logs.into_iter().enumerate() {
             let link = draft.join(name);
             match fs::hard_link(self.data_path.join(name), &link) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -133,7 +134,7 @@ pub struct SnapshotWatch {
 
 impl SnapshotWatch {
     /// A server that follows no master may have its logs replaced by the next one that it reaches.
-    pub fn update(&mut self, folder: &Path, state: ServerState, answer: Option<Status>) {
+    pub fn update(&mut self, folder: &DataFolder, state: ServerState, answer: Option<Status>) {
         self.worker.result_by(Time::ZERO);
         let loaded = answer.map_or(0, |answer| answer.version);
         let version = match state {

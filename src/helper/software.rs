@@ -18,21 +18,21 @@ pub struct SoftwareWatch {
 
 impl SoftwareWatch {
     /// Takes in the process of a server that has answered.
-    pub fn update(&mut self, process: Pid) -> Option<[u16; 3]> {
+    pub fn update(&mut self, process: Pid, server: &MetadataServer) -> Option<[u16; 3]> {
         self.release = self.worker.result_by(Time::ZERO).flatten().or(self.release);
         if self.process != Some(process) && self.worker.source().is_none() {
             self.process = Some(process);
             self.release = None;
             // Without a process to spare, the release stays unknown.
-            let _ = self.worker.start(|| ask(process));
+            let _ = self.worker.start(|| ask(process, server));
         }
         self.release.filter(|_| self.process == Some(process))
     }
 }
 
 /// `None` also if the program has been upgraded since the server started.
-fn ask(process: Pid) -> Option<[u16; 3]> {
-    let program = MetadataServer::program().ok()?;
+fn ask(process: Pid, server: &MetadataServer) -> Option<[u16; 3]> {
+    let program = server.program().ok()?;
     let started = sys::unix_time().checked_sub(procfs::age(process)?)?;
     if u64::try_from(program.metadata().ok()?.ctime()).ok()? > started.as_secs() {
         return None;

@@ -1,6 +1,7 @@
 //! How much the server can still write in its data folder.
 
-use super::disk::{self, DRAFT, METADATA};
+use super::data_folder::DataFolder;
+use super::disk;
 use super::launcher;
 use crate::sys;
 use nix::errno::Errno;
@@ -9,7 +10,6 @@ use nix::sys::statvfs::{FsFlags, fstatvfs};
 use std::fs::{self, File};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
 
 /// From `<linux/quota.h>`.
 const USER_QUOTA: i32 = 0;
@@ -27,7 +27,7 @@ pub struct Space {
 
 impl Space {
     #[allow(clippy::useless_conversion, reason = "the types are narrower on 32-bit targets")]
-    pub fn of(folder: &Path) -> Option<Space> {
+    pub fn of(folder: &DataFolder) -> Option<Space> {
         let open = File::open(folder).ok()?;
         let figures = fstatvfs(&open).ok()?;
         let bytes = |blocks| match figures.blocks() {
@@ -44,7 +44,7 @@ impl Space {
             },
         };
         // A project's quota is in the figures above. The server makes its own files, so they tell who it is.
-        let owner = fs::metadata(folder.join(METADATA)).or_else(|_| open.metadata()).ok()?;
+        let owner = fs::metadata(folder.metadata()).or_else(|_| open.metadata()).ok()?;
         for (kind, id) in [(USER_QUOTA, owner.uid()), (GROUP_QUOTA, owner.gid())] {
             if let Some(quota) = quota(&open, kind, id) {
                 let now = sys::unix_time().as_secs();
@@ -93,18 +93,19 @@ fn is_writable_elsewhere(folder: &File) -> bool {
 }
 
 /// `None` if the filesystem doesn't say.
-pub fn free_bytes(folder: &Path) -> Option<u64> {
+pub fn free_bytes(folder: &DataFolder) -> Option<u64> {
     Space::of(folder).map(|space| if space.is_read_only || space.free_files == 0 { 0 } else { space.free_bytes })
 }
 
 /// On a full or read-only disk the server keeps running, but writes no change log.
-pub fn is_full(folder: &Path) -> bool {
+pub fn is_full(folder: &DataFolder) -> bool {
     free_bytes(folder) == Some(0)
 }
 
 /// Goes by the size of the last dump, since the server deletes one that didn't fit.
-pub fn has_room_for_dump(folder: &Path) -> bool {
-    free_bytes(folder).is_none_or(|free| free > disk::size(folder, METADATA).saturating_sub(disk::size(folder, DRAFT)))
+pub fn has_room_for_dump(folder: &DataFolder) -> bool {
+    free_bytes(folder)
+        .is_none_or(|free| free > disk::size(&folder.metadata()).saturating_sub(disk::size(&folder.draft())))
 }
 
 #[cfg(test)]

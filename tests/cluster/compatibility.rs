@@ -119,7 +119,7 @@ fn upstream_is_converted_and_back_with_failovers(server: Server) {
     cluster.await_master();
     let client = Client::start(&cluster, GENTLY);
     let mut converted = [false; 3];
-    for stage in [None, Some(0), Some(1), Some(2), Some(1)] {
+    for stage in [None, Some(0), Some(1), Some(2), Some(1), Some(2), Some(0)] {
         if let Some(id) = stage {
             converted[id] ^= true;
             if converted[id] {

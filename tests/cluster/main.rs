@@ -22,6 +22,7 @@ mod field_host;
 mod field_network;
 mod field_servers;
 mod field_stalls;
+mod generations;
 mod hardening;
 mod history;
 mod members;
@@ -100,6 +101,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         field_host::TESTS,
         failover::TESTS,
         fencing::TESTS,
+        generations::TESTS,
         hardening::TESTS,
         compatibility::TESTS,
         commands::TESTS,

@@ -111,8 +111,8 @@ fn a_chunkserver_has_the_delay_of_its_own_file_or_the_default() {
 fn the_servers_file_is_read_as_the_server_reads_it() {
     let text = "# ADMIN_PASSWORD = no\nADMIN_PASSWORD = old\r\n ADMIN_PASSWORD=a#b c \r\nDATA_PATH_X = /x\nDATA_PATH = /srv/m\t# here\n";
     let config = MasterConfig::new("m.cfg".into(), text.to_owned());
-    assert_eq!((config.password().ok(), config.data_path()), (Some("a#b c"), "/srv/m".into()));
+    assert_eq!((config.password().ok(), config.data_folders()), (Some("a#b c"), vec!["/srv/m".into()]));
     let empty = MasterConfig::new("m.cfg".into(), String::new());
-    assert_eq!(empty.data_path(), std::path::Path::new("/var/lib/saunafs"));
+    assert_eq!(empty.data_folders(), [std::path::Path::new("/var/lib/saunafs")]);
     assert!(empty.password().unwrap_err().to_string().starts_with("m.cfg: ADMIN_PASSWORD is not set"));
 }

@@ -15,7 +15,7 @@ use std::io::{self, Read, Write};
 /// Whatever loads also survives being printed by `--check`, and being passed to a helper.
 pub fn config(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    MasterConfig::new("m.cfg".into(), text.to_string()).data_path();
+    MasterConfig::new("m.cfg".into(), text.to_string()).data_folders();
     for name in ["/a.cfg", "/a.toml"] {
         match Config::parse(name.as_ref(), &text, &[]) {
             Ok(config) => {

@@ -4,6 +4,7 @@
 use super::holders::{Holders, Record};
 use super::host::Host;
 use super::lan::{self, FLOATING, Family};
+use super::naming::{self, named};
 use super::{sandbox, upstream, wait_for, wait_until};
 use leil_uraft::helper::admin::{Admin, Status};
 use leil_uraft::node::ServerState;
@@ -38,10 +39,16 @@ impl Cluster {
         sandbox::define_name(own_name.trim(), [127, 0, 1, 1].into());
         let holders = Holders::watch(floating);
         let (path, metadata) = match server {
-            Server::Real => (upstream::search_path(), "SFSM NEW"),
+            Server::Real => {
+                if upstream::is_lizardfs() {
+                    naming::choose(naming::LIZARDFS);
+                }
+                (upstream::search_path(), "SFSM NEW")
+            }
             Server::StandIn => {
-                let link =
-                    |name| std::os::unix::fs::symlink(std::env::current_exe().unwrap(), sandbox::folder().join(name));
+                let link = |name| {
+                    std::os::unix::fs::symlink(std::env::current_exe().unwrap(), sandbox::folder().join(named(name)))
+                };
                 link("sfsmaster").and(link("sfsmetarestore")).unwrap();
                 (sandbox::folder().display().to_string(), "1")
             }
@@ -49,7 +56,7 @@ impl Cluster {
         let listed: Vec<_> = (1..=size).map(|last| family.ip(last as u8).to_string()).collect();
         let hosts: Vec<_> = (0..size).map(|id| Host::new(id, family, listed.clone(), &path)).collect();
         for host in &hosts {
-            std::fs::write(host.data("metadata.sfs"), metadata).unwrap();
+            std::fs::write(host.data("metadata.sfs"), named(metadata)).unwrap();
         }
         Cluster { hosts, floating, server, tolerates_overlap: false, holders }
     }

@@ -1,6 +1,7 @@
 //! One host: its files, its daemon and its metadata server.
 
 use super::lan::{FLOATING, Family, Namespace, ip};
+use super::naming::named;
 use super::{program, run, sandbox, wait_for, wait_until};
 use leil_uraft::config::Config;
 use leil_uraft::helper::MetadataServer;
@@ -102,11 +103,11 @@ impl Host {
             "PERSONALITY = ha-cluster-managed\nADMIN_PASSWORD = {password}\nDATA_PATH = {folder}/data\n\
              MASTER_HOST = {floating}\nWORKING_USER = root\nWORKING_GROUP = root\nEXPORTS_FILENAME = {folder}/exports.cfg\n"
         );
-        fs::write(self.folder.join("sfsmaster.cfg"), text).unwrap();
+        fs::write(self.folder.join(named("sfsmaster.cfg")), text).unwrap();
     }
 
     pub fn data(&self, file: &str) -> PathBuf {
-        self.folder.join("data").join(file)
+        self.folder.join("data").join(named(file))
     }
 
     /// Switches one of the stand-in server's faults.
@@ -158,7 +159,7 @@ impl Host {
     }
 
     pub fn read(&self, file: &str) -> String {
-        String::from_utf8_lossy(&fs::read(self.folder.join(file)).unwrap_or_default()).into_owned()
+        String::from_utf8_lossy(&fs::read(self.folder.join(named(file))).unwrap_or_default()).into_owned()
     }
 
     #[track_caller]
@@ -227,8 +228,10 @@ impl Host {
     }
 
     pub fn processes_named(&self, name: &str) -> Vec<Pid> {
-        let named = |pid: &i32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim() == name);
-        self.net.processes().into_iter().filter(named).map(Pid::from_raw).collect()
+        let name = named(name);
+        let has_name =
+            |pid: &i32| fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|comm| comm.trim() == name);
+        self.net.processes().into_iter().filter(has_name).map(Pid::from_raw).collect()
     }
 
     pub fn guard_pid(&self) -> Pid {

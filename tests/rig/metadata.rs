@@ -2,6 +2,7 @@
 
 use super::cluster::{Cluster, Server};
 use super::host::{Host, PASSWORD};
+use super::naming::{self, named};
 use super::{sandbox, stand_in, wait_until};
 use leil_uraft::helper::admin::Admin;
 use std::fs::{self, File};
@@ -57,7 +58,9 @@ pub fn back_up(cluster: &Cluster, host: usize) -> (PathBuf, u64) {
 fn write(path: &Path, inodes: u32, version: u64) -> io::Result<()> {
     let last_folder = ROOT + (inodes - ROOT).div_ceil(FILES_PER_FOLDER + 1);
     let mut file = BufWriter::with_capacity(1 << 20, File::create(path)?);
-    file.write_all(&[&b"SFSM 2.9"[..], &inodes.to_be_bytes(), &version.to_be_bytes(), &1u32.to_be_bytes()].concat())?;
+    file.write_all(
+        &[naming::signature(), &inodes.to_be_bytes(), &version.to_be_bytes(), &1u32.to_be_bytes()].concat(),
+    )?;
     // Goal, mode, owner, group, three times and the trash time.
     let words = [0, 0, TIME, TIME, TIME, 0].map(u32::to_be_bytes);
     let attributes = [&[GOAL][..], &0o755u16.to_be_bytes(), words.as_flattened()].concat();
@@ -84,7 +87,7 @@ fn write(path: &Path, inodes: u32, version: u64) -> io::Result<()> {
     })?;
     section(&mut file, b"FREE 1.0", |file| file.write_all(&[0; 4]))?;
     section(&mut file, b"CHNK 1.0", |file| file.write_all(&[&1u64.to_be_bytes()[..], &[0; 20]].concat()))?;
-    file.write_all(b"[SFS EOF MARKER]")?;
+    file.write_all(named("[SFS EOF MARKER]").as_bytes())?;
     file.flush()
 }
 

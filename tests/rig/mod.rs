@@ -11,6 +11,7 @@ pub mod host;
 pub mod lan;
 pub mod metadata;
 pub mod mount;
+pub mod naming;
 pub mod own_network;
 pub mod runbook;
 pub mod sandbox;

@@ -4,6 +4,7 @@
 //! run on threads of their own, the test waits for them with its usual patience, and the client dies with the test.
 
 use super::cluster::Cluster;
+use super::naming::named;
 use super::{sandbox, upstream, wait_for, wait_until};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
@@ -48,7 +49,7 @@ impl Mount {
         fs::create_dir(&folder).unwrap();
         let log = File::create(folder.with_extension("log")).unwrap();
         let mut command = Command::new(upstream::program(["leil-mount", "sfsmount"]));
-        command.arg(&folder).args(["-f", "-H", &cluster.floating.to_string(), "-o", OPTIONS]);
+        command.arg(&folder).args(["-f", "-H", &cluster.floating.to_string(), "-o", &named(OPTIONS)]);
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         // SAFETY: the closure makes one system call and allocates nothing.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };

@@ -5,6 +5,7 @@
 pub mod service;
 pub mod slow;
 
+use super::naming::{self, named};
 use leil_uraft::helper::MasterConfig;
 use md5::{Digest, Md5};
 use nix::fcntl::{FcntlArg, fcntl};
@@ -134,20 +135,25 @@ struct Server {
     state: Mutex<State>,
 }
 
-/// If this program was started as `sfsmaster` or `sfsmetarestore`, plays that part and never returns.
+/// If this program was started as the server or its restore tool, plays that part and never returns.
 pub fn run_if_named() {
     let arguments: Vec<_> = std::env::args().collect();
+    for naming in [naming::LIZARDFS, naming::LEILFS] {
+        if ["sfsmaster", "sfsmetarestore"].iter().any(|name| arguments[0].ends_with(&naming::translate(naming, name))) {
+            naming::choose(naming);
+        }
+    }
     let after = |flag: &str| &arguments[arguments.iter().position(|word| word == flag).unwrap() + 1];
-    if arguments[0].ends_with("sfsmetarestore") {
+    if arguments[0].ends_with(&named("sfsmetarestore")) {
         let folder = Path::new(after("-d"));
         super::pause(if folder.join(SLOW_DISK).exists() { 2000 } else { 0 });
         slow::read_logs(folder);
         println!("{}", recoverable_version(folder).expect("a change log is cut short"));
         std::process::exit(0);
-    } else if arguments[0].ends_with("sfsmaster") && arguments[1] == "-v" {
+    } else if arguments[0].ends_with(&named("sfsmaster")) && arguments[1] == "-v" {
         println!("Version: 4.7.0-dev");
         std::process::exit(0);
-    } else if arguments[0].ends_with("sfsmaster") {
+    } else if arguments[0].ends_with(&named("sfsmaster")) {
         let config = MasterConfig::new(PathBuf::new(), fs::read_to_string(after("-c")).unwrap());
         let has = |option: &str| arguments.iter().any(|word| word == option);
         start(&config, has("initial-personality=master"), has("auto-recovery"));
@@ -157,7 +163,7 @@ pub fn run_if_named() {
 /// It writes only the number, but also loads a backup in the real format.
 pub fn read_version(file: PathBuf) -> Option<u64> {
     let bytes = fs::read(file).ok()?;
-    match bytes.strip_prefix(b"SFSM 2.9") {
+    match bytes.strip_prefix(naming::signature()) {
         Some(header) => Some(u64::from_be_bytes(*header.get(4..)?.first_chunk()?)),
         None => std::str::from_utf8(&bytes).ok()?.trim().parse().ok(),
     }
@@ -169,9 +175,9 @@ pub fn version_on_disk(folder: &Path) -> u64 {
 
 /// `None` if a log doesn't end with a whole line. A change is numbered with the version before it.
 fn recoverable_version(folder: &Path) -> Option<u64> {
-    let Some(mut version) = read_version(folder.join("metadata.sfs")) else { return Some(0) };
+    let Some(mut version) = read_version(folder.join(named("metadata.sfs"))) else { return Some(0) };
     for log in LOGS {
-        let text = fs::read_to_string(folder.join(log)).unwrap_or_default();
+        let text = fs::read_to_string(folder.join(named(log))).unwrap_or_default();
         if !text.is_empty() {
             let (number, _) = text.strip_suffix('\n')?.lines().last()?.split_once(": ")?;
             version = version.max(number.parse::<u64>().ok()? + 1);
@@ -181,7 +187,7 @@ fn recoverable_version(folder: &Path) -> Option<u64> {
 }
 
 fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
-    let folder = config.data_path();
+    let folder = config.data_folders().remove(0);
     let (mut started, mut report) = io::pipe().unwrap();
     // SAFETY: there is only one thread.
     if unsafe { nix::unistd::fork() }.unwrap().is_parent() {
@@ -194,20 +200,20 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     std::env::set_current_dir(&folder).unwrap();
     let folder = PathBuf::from(".");
     let mut signals = signal_hook::iterator::Signals::new([libc::SIGTERM, libc::SIGHUP]).unwrap();
-    let lock = File::create(folder.join(".sfsmaster.lock")).unwrap();
+    let lock = File::create(folder.join(named(".sfsmaster.lock"))).unwrap();
     let whole = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
     if fcntl(&lock, FcntlArg::F_SETLK(&whole)).is_err()
         || folder.join(CRASHES).exists()
-        || (master && folder.join("metadata.sfs.tmp").exists())
-        || (master && !folder.join("metadata.sfs").exists())
+        || (master && folder.join(named("metadata.sfs.tmp")).exists())
+        || (master && !folder.join(named("metadata.sfs")).exists())
         || (recovers && recoverable_version(&folder).is_none())
     {
         eprintln!("cannot start");
         std::process::exit(2);
     }
     let loaded =
-        if recovers { version_on_disk(&folder) } else { read_version(folder.join("metadata.sfs")).unwrap_or(0) };
-    fs::write(folder.join("metadata.sfs.lock"), "").unwrap();
+        if recovers { version_on_disk(&folder) } else { read_version(folder.join(named("metadata.sfs"))).unwrap_or(0) };
+    fs::write(folder.join(named("metadata.sfs.lock")), "").unwrap();
     if master {
         slow::load(&folder);
     }
@@ -248,7 +254,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     while state.version > 0 && server.dump(&mut state).is_err() {
         super::pause(100);
     }
-    fs::remove_file(server.folder.join("metadata.sfs.lock")).unwrap();
+    fs::remove_file(server.folder.join(named("metadata.sfs.lock"))).unwrap();
     std::process::exit(0)
 }
 
@@ -265,13 +271,13 @@ impl Server {
 
     fn replace(&self, file: &str, text: impl AsRef<[u8]>) -> io::Result<()> {
         fs::write(self.folder.join("draft"), text)?;
-        fs::rename(self.folder.join("draft"), self.folder.join(file))
+        fs::rename(self.folder.join("draft"), self.folder.join(named(file)))
     }
 
     /// Beyond the logs that it loads, it keeps two.
     fn retire_oldest_log(&self) {
-        let _ = fs::rename(self.folder.join("changelog.sfs.3"), self.folder.join("changelog.sfs.4"));
-        let _ = fs::rename(self.folder.join(LOGS[2]), self.folder.join("changelog.sfs.3"));
+        let _ = fs::rename(self.folder.join(named("changelog.sfs.3")), self.folder.join(named("changelog.sfs.4")));
+        let _ = fs::rename(self.folder.join(named(LOGS[2])), self.folder.join(named("changelog.sfs.3")));
     }
 
     fn dump(&self, state: &mut State) -> io::Result<()> {
@@ -279,7 +285,7 @@ impl Server {
         self.retire_oldest_log();
         state.log = None;
         for pair in LOGS.windows(2).rev() {
-            let _ = fs::rename(self.folder.join(pair[0]), self.folder.join(pair[1]));
+            let _ = fs::rename(self.folder.join(named(pair[0])), self.folder.join(named(pair[1])));
         }
         Ok(())
     }
@@ -287,7 +293,7 @@ impl Server {
     /// A log that can't be written doesn't stop the server.
     fn apply(&self, state: &mut State, change: String) {
         if state.log.is_none() {
-            state.log = File::options().create(true).append(true).open(self.folder.join(LOGS[0])).ok();
+            state.log = File::options().create(true).append(true).open(self.folder.join(named(LOGS[0]))).ok();
         }
         if let Some(log) = &mut state.log {
             let _ = log.write_all(change.as_bytes());
@@ -324,7 +330,7 @@ impl Server {
         if !state.master {
             return Ok(());
         }
-        let read = |log| fs::read_to_string(self.folder.join(log)).unwrap_or_default();
+        let read = |log| fs::read_to_string(self.folder.join(named(log))).unwrap_or_default();
         let (from, first) = match state.changes_from(theirs).filter(|_| theirs > 0) {
             Some(missed) => (theirs, missed),
             None => {
@@ -345,7 +351,7 @@ impl Server {
     }
 
     fn send_sessions(&self, mut peer: TcpStream) -> io::Result<()> {
-        let file = fs::read(self.folder.join(SESSIONS_FILE))?;
+        let file = fs::read(self.folder.join(named(SESSIONS_FILE)))?;
         peer.write_all(&frame(OPEN_FILE + 1, &[&(file.len() as u64).to_be_bytes()]))?;
         let (READ_FILE, range) = read_frame(&peer)? else { return Ok(()) };
         peer.write_all(&frame(READ_FILE + 1, &[&range, &[0; 4], &file]))?;
@@ -417,7 +423,7 @@ impl Server {
         self.retire_oldest_log();
         self.replace(LOGS[1], &logs[0])?;
         self.replace(LOGS[2], &logs[1])?;
-        let _ = fs::remove_file(self.folder.join(LOGS[0]));
+        let _ = fs::remove_file(self.folder.join(named(LOGS[0])));
         state.log = None;
         state.recent.clear();
         state.version = version;
@@ -489,8 +495,10 @@ impl Server {
                     self.apply(&mut state, change);
                 }
                 if !self.has(NO_FINAL_VERSION) {
-                    let _ =
-                        fs::write(self.folder.join("metadata.sfs.lock"), format!("quick_stop: {}\n", state.version));
+                    let _ = fs::write(
+                        self.folder.join(named("metadata.sfs.lock")),
+                        format!("quick_stop: {}\n", state.version),
+                    );
                 }
                 std::process::exit(0);
             }

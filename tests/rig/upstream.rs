@@ -1,10 +1,15 @@
 //! The installation that `LEILFS_PREFIX` names: the real server, its client and upstream's daemon.
 
 use super::host::Host;
+use super::naming::named;
 use std::path::PathBuf;
 
 pub fn prefix() -> Option<PathBuf> {
     std::env::var_os("LEILFS_PREFIX").filter(|prefix| !prefix.is_empty()).map(PathBuf::from)
+}
+
+pub fn is_lizardfs() -> bool {
+    prefix().is_some_and(|prefix| prefix.join("sbin/mfsmaster").exists())
 }
 
 pub fn search_path() -> String {
@@ -12,8 +17,9 @@ pub fn search_path() -> String {
 }
 
 pub fn program(names: [&str; 2]) -> PathBuf {
-    let places =
-        ["sbin", "bin"].into_iter().flat_map(|folder| names.map(|name| prefix().unwrap().join(folder).join(name)));
+    let places = ["sbin", "bin"]
+        .into_iter()
+        .flat_map(|folder| names.map(|name| prefix().unwrap().join(folder).join(named(name))));
     places.into_iter().find(|file| file.exists()).unwrap_or_else(|| panic!("LEILFS_PREFIX has no {names:?}"))
 }
 
@@ -22,7 +28,7 @@ pub fn install_helper(host: &Host) -> PathBuf {
     let original = program(["leil-uraft-helper", "saunafs-uraft-helper"]);
     let paths = [
         ("URAFT_CONFIG=", host.config_file()),
-        ("MASTER_CONFIG=", host.folder.join("sfsmaster.cfg")),
+        ("MASTER_CONFIG=", host.folder.join(named("sfsmaster.cfg"))),
         ("METADATA_LOCK=", host.data("metadata.sfs.lock")),
         ("DATA_DIR=", host.data("")),
     ];

@@ -2,7 +2,8 @@
 
 use super::Findings;
 use crate::config::Config;
-use crate::helper::MetadataServer;
+use crate::generations::Files;
+use crate::helper::{MetadataServer, WITHOUT_FILES};
 use crate::sys::resolve::resolve;
 
 /// What the master's look at its chunks and a client's next try add to the return of the chunkservers.
@@ -11,8 +12,14 @@ const MAX_NAMED: usize = 5;
 
 pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServer) {
     let file = server.config.path.display();
-    if let Err(error) = MetadataServer::program() {
-        found.problem(error);
+    match server.program() {
+        Ok(program) => found.ok(format!(
+            "the server is {}'s {}, with {file} and its data in {}",
+            server.config.generation.name,
+            program.display(),
+            server.data_path.display()
+        )),
+        Err(error) => found.problem(error),
     }
     if !server
         .config
@@ -44,20 +51,34 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
         },
         (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried"),
     }
-    let has = |name: &str| server.data_path.join(name).exists();
-    let folder = server.data_path.display();
-    if !server.data_path.is_dir() {
-        found.problem(format!("DATA_PATH {folder} is not a folder"));
-    } else if !has("metadata.sfs") {
-        found.warning(format!("{folder} has no metadata.sfs; this node can be master only after copying a master's"));
+    check_data_folder(found, server, running);
+}
+
+fn check_data_folder(found: &mut Findings, server: &MetadataServer, running: bool) {
+    let data = &server.data_path;
+    let folder = data.display();
+    if !data.is_dir() {
+        let users = data.generation.users.join(" or ");
+        return found
+            .problem(format!("DATA_PATH {folder} is not a folder; the server's user, {users} by default, needs one"));
+    } else if let Err(error) = server.config.check_backend() {
+        return found.warning(format!("{error}; {WITHOUT_FILES}"));
     }
-    if has("metadata.sfs.tmp") {
-        found.warning(format!("{folder} has a metadata.sfs.tmp; unless a dump is running, the next start removes it"));
+    if let Err(error) = data.check_is_not_converted() {
+        found.problem(error);
     }
-    if has("metadata.sfs.lock") && !running {
-        found.warning(format!(
-            "{folder} has a leftover metadata.sfs.lock; leave it, since promotion replays the change log"
-        ));
+    if let Err(error) = server.check_stays_in_folder() {
+        found.warning(error);
+    }
+    let Files { metadata, draft, stop_note, .. } = data.files();
+    if !data.metadata().exists() {
+        found.warning(format!("{folder} has no {metadata}; this node can be master only after copying a master's"));
+    }
+    if data.draft().exists() {
+        found.warning(format!("{folder} has a {draft}; unless a dump is running, the next start removes it"));
+    }
+    if data.stop_note().exists() && !running {
+        found.warning(format!("{folder} has a leftover {stop_note}; leave it, since promotion replays the change log"));
     }
 }
 

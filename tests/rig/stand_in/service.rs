@@ -33,7 +33,7 @@ pub struct Service {
 
 impl Service {
     pub fn load(folder: &Path) -> Service {
-        let file = fs::read(folder.join(SESSIONS_FILE)).unwrap_or_default();
+        let file = fs::read(folder.join(super::named(SESSIONS_FILE))).unwrap_or_default();
         let records = file.strip_prefix(SESSIONS_HEADER).unwrap_or_default().chunks(SESSION_BYTES);
         let known = records.map(|record| u32::from_be_bytes(*record.first_chunk().unwrap())).collect();
         Service { known, ..Service::default() }

@@ -1,5 +1,6 @@
 //! The ways in which a large server is slow. Each lasts for as long as its file is in the data folder.
 
+use super::named;
 use crate::rig::pause;
 use std::fs::{self, File};
 use std::io::Write;
@@ -32,25 +33,25 @@ pub fn stall(folder: &Path) {
     repeat_during(folder, STALL, || {});
     repeat_during(folder, LOOP, || (0..100_000).for_each(|turn| _ = std::hint::black_box(turn)));
     if folder.join(FOREGROUND_DUMP).exists() {
-        let mut draft = File::create(folder.join(DRAFT)).unwrap();
+        let mut draft = File::create(folder.join(named(DRAFT))).unwrap();
         repeat_during(folder, FOREGROUND_DUMP, || draft.write_all(b" ").unwrap());
-        fs::remove_file(folder.join(DRAFT)).unwrap();
+        fs::remove_file(folder.join(named(DRAFT))).unwrap();
     }
 }
 
 pub fn download(folder: &Path) {
-    let length = fs::metadata(folder.join("metadata.sfs")).map_or(0, |file| file.len() / 2);
-    File::create(folder.join(DRAFT)).unwrap().set_len(length).unwrap();
+    let length = fs::metadata(folder.join(named("metadata.sfs"))).map_or(0, |file| file.len() / 2);
+    File::create(folder.join(named(DRAFT))).unwrap().set_len(length).unwrap();
     repeat_during(folder, DOWNLOAD, || {});
-    fs::remove_file(folder.join(DRAFT)).unwrap();
+    fs::remove_file(folder.join(named(DRAFT))).unwrap();
 }
 
 pub fn load(folder: &Path) {
-    let _open = File::open(folder.join("metadata.sfs"));
+    let _open = File::open(folder.join(named("metadata.sfs")));
     let mut memory = Vec::new();
     repeat_during(folder, LOAD, || memory.push(vec![1u8; 16 << 10]));
 }
 
 pub fn read_logs(folder: &Path) {
-    repeat_during(folder, LONG_LOGS, || _ = fs::read(folder.join("metadata.sfs")));
+    repeat_during(folder, LONG_LOGS, || _ = fs::read(folder.join(named("metadata.sfs"))));
 }
