@@ -169,5 +169,5 @@ impl<S: Read + Write> Admin<S> {
 }
 
 pub(super) fn unexpected(kind: u32) -> io::Error {
-    io::Error::other(format!("the server sent the unexpected frame {kind:#x}"))
+    io::Error::other(format!("the server sent an unexpected message, of type {kind:#x}"))
 }

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 const FILE_BACKEND: &str = "FILE";
 /// What any other means for an operator.
 pub const WITHOUT_FILES: &str = "this node can become master only while its server has the metadata loaded, and \
-                                 cannot restore a backup or pass on a crashed master's last changes";
+                                 cannot restore a backup or pass on a crashed master's last changes; see leil-uraft-helper(8)";
 const REPLICATION_PORT: u16 = 9419;
 
 /// Not `Debug`, since it holds the admin password.

@@ -103,6 +103,7 @@ fn the_files_of_an_unknown_backend_are_left_alone(server: Server) {
     cluster[2].start_server();
     cluster.hosts[1..].iter().for_each(await_following);
     cluster.hosts.iter_mut().for_each(Host::start_daemon);
+    wait_until("a shadow to be promoted", || cluster[2].ctl("promote 2").0 == 0);
     let first = cluster.await_settled();
     let client = Client::start(&cluster, GENTLY);
     client.await_progress();
