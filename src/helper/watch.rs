@@ -5,6 +5,7 @@ use super::on_disk;
 use super::output::print;
 use super::procfs;
 use super::recovery::Recovery;
+use super::server::MetadataServer;
 use super::sessions::SessionWatch;
 use super::snapshots::SnapshotWatch;
 use super::software::SoftwareWatch;
@@ -68,12 +69,11 @@ pub fn run(config: &Config) -> Result<()> {
             Server { state: ServerState::Silent, ..Server::default() }
         });
         watcher.disk.take_answer(Time::ZERO);
+        let running = watcher.process.zip(watcher.server.as_ref());
+        let answering = running.filter(|_| server.state.answers());
         let server = Server {
             disk: watcher.disk.verdict(),
-            software: watcher
-                .process
-                .filter(|_| server.state.answers())
-                .and_then(|pid| software.update(pid, watcher.server.as_ref()?)),
+            software: answering.and_then(|(process, local)| software.update(process, local)),
             unknown_sessions: sessions.update(server, watcher.process),
             admission: admission.update(server.state),
             ..server
@@ -83,12 +83,11 @@ pub fn run(config: &Config) -> Result<()> {
             print(watch_line(&server, ask))?;
             last_printed = Some(server);
         }
-        if let Some(local) =
-            watcher.server.as_ref().filter(|local| server.disk != Some(Disk::Gone) && local.config.has_known_files())
-        {
+        let has_logs = |local: &&MetadataServer| server.disk != Some(Disk::Gone) && local.config.has_known_files();
+        if let Some(local) = watcher.server.as_ref().filter(has_logs) {
             snapshots.update(&local.data_path, server.state, watcher.answer);
         }
-        if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref()) {
+        if let Some((process, local)) = running {
             recovery.update(server, process, local);
         }
         next_probe = next_probe.min(look_further(&mut watcher, server.state, &mut admission, &mut sessions));
