@@ -5,6 +5,7 @@ use crate::rig::chunkserver::Chunkserver;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::mount::Mount;
+use crate::rig::naming::named;
 use crate::rig::{metadata, run, sandbox, stand_in, wait_until};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown, symlink};
@@ -33,8 +34,8 @@ fn names(folder: &Path, start: &str) -> Vec<PathBuf> {
 fn kept_version(cluster: &Cluster, host: usize) -> u64 {
     let [kept] = &names(&cluster[host].data(""), "replaced-")[..] else { panic!("host {host} has not one old copy") };
     if cluster.server == Server::Real {
-        run(cluster[host].command("sfsmetarestore").args(["-a", "-d"]).arg(kept));
-        return u64::from_be_bytes(*fs::read(kept.join("metadata.sfs")).unwrap()[12..].first_chunk().unwrap());
+        run(cluster[host].command(named("sfsmetarestore")).args(["-a", "-d"]).arg(kept));
+        return u64::from_be_bytes(*fs::read(kept.join(named("metadata.sfs"))).unwrap()[12..].first_chunk().unwrap());
     }
     stand_in::version_on_disk(kept)
 }

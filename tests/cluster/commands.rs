@@ -2,6 +2,7 @@
 
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::naming::named;
 use crate::rig::{pause, program, stand_in, wait_for, wait_until};
 use leil_uraft::report::{EventKind, EventLine};
 use nix::sys::signal::Signal;
@@ -176,7 +177,7 @@ fn doctor_finds_the_usual_mistakes(server: Server) {
     cluster[3].set("URAFT_FLOATING_IFACE", "eth9").set("HEARTBEAT_PERIOD", 30).start_server();
     cluster[3].write_master_config("another");
     let broken = cluster[3].read("sfsmaster.cfg") + "PERSONALITY = master\nMASTER_HOST = 192.0.2.1\n";
-    std::fs::write(cluster[3].folder.join("sfsmaster.cfg"), broken).unwrap();
+    std::fs::write(cluster[3].folder.join(named("sfsmaster.cfg")), broken).unwrap();
     std::fs::write(cluster[3].data("metadata.sfs.tmp"), "").unwrap();
     cluster[2].unplug();
     let found = cluster[3].expect_ctl("doctor", 1, "PROBLEM  there is no interface eth9");
@@ -186,7 +187,7 @@ fn doctor_finds_the_usual_mistakes(server: Server) {
         "PERSONALITY",
         "MASTER_HOST",
         "wrong password",
-        "sfs.tmp",
+        "fs.tmp",
         "(192.0.2.3) is unreachable",
     ];
     for mistake in &mistakes {

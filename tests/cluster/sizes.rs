@@ -6,6 +6,7 @@ use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
 use crate::rig::mount::Mount;
+use crate::rig::naming::named;
 use crate::rig::stand_in::{self, slow};
 use crate::rig::watch::Watch;
 use crate::rig::{metadata, number_from_environment, pause, run, sandbox, upstream, wait_for, wait_until};
@@ -58,7 +59,7 @@ fn a_switchover_does_not_wait_for_the_old_process(server: Server) {
 
 fn a_switchover_does_not_wait_for_another_shadow(server: Server) {
     // A server that had waited for all its shadows would have noted its version before the verb ended.
-    let note = "quick-stop) \"$ours\" \"$@\" || exit; cp data/metadata.sfs.lock note; exit ;;";
+    let note = "quick-stop) \"$ours\" \"$@\" || exit; cp data/metadata.?fs.lock note; exit ;;";
     let mut cluster = Cluster::with_helper(3, server, note);
     let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
     let [target, frozen] = cluster.others(old)[..] else { unreachable!() };
@@ -132,7 +133,7 @@ fn expect_a_whole_dump(cluster: &Cluster, old: usize, child: Pid) {
     cluster[old].await_log("waiting for a child of the stopped server");
     kill(child, Signal::SIGCONT).unwrap();
     assert_ne!(cluster.await_settled(), old);
-    assert!(fs::read(dump).unwrap().ends_with(b"[SFS EOF MARKER]"));
+    assert!(fs::read(dump).unwrap().ends_with(named("[SFS EOF MARKER]").as_bytes()));
     assert!(!cluster[old].log().contains("failed"));
 }
 
