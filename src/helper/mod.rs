@@ -80,6 +80,7 @@ Manages the local metadata server and the floating IP for leil-uraft.
   restore VERSION               set this copy aside, and install the staged one
   reinit                        set this copy aside, and load the master's
   keep-copy                     keep this copy by hard links, without a restart
+  data-path                     print the server's data folder
   start-UNIT          start the server as a shadow
   stop-UNIT           stop the server, however long its dump takes
   reload-UNIT         make the server read its configuration again
@@ -152,6 +153,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["restore", version] => answer(backup::restore(&config()?, parse_version(version)?)?),
         ["reinit"] => backup::reinit(&config()?).and_then(|()| answer(0)),
         ["keep-copy"] => backup::keep_copy(&config()?).and_then(|()| answer(0)),
+        ["data-path"] => answer(server()?.data_path.display()),
         [verb] if let Some(action) = unit_action(verb) => act_for_unit(&config()?, action),
         [] => return Ok(usage_error("no verb given")),
         _ => return Ok(usage_error(&format!("{:?} is not a verb with its arguments", words.join(" ")))),
