@@ -68,6 +68,7 @@ pub enum Task {
     Sizes {
         inodes: u32,
     },
+    Redis(crate::redis::Trial),
     Idle,
     Handovers(u64),
     /// Run for this many seconds with no fault, counting failovers.
@@ -100,12 +101,15 @@ impl Job {
         if let Task::Sizes { inodes } = self.task {
             return crate::sizes::run(&mut cluster, self.contender, inodes);
         }
+        if let Task::Redis(trial) = self.task {
+            return trial.run(&mut cluster);
+        }
         self.contender.boot(&mut cluster, self.timing, shares_cores);
         let figures = match self.task {
             Task::Failover(fault) => self.fail_over(&mut cluster, fault),
             Task::Applications(trial) => return trial.run(&mut cluster, self.contender),
             Task::Crashes { count, .. } => return crate::crashes::run(&cluster, count),
-            Task::Sizes { .. } => unreachable!("it boots the cluster itself"),
+            Task::Sizes { .. } | Task::Redis(_) => unreachable!("it boots the cluster itself"),
             Task::Idle => idle(&mut cluster),
             Task::Handovers(count) => hand_over(&mut cluster, count),
             Task::Endure(seconds) => {

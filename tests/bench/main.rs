@@ -7,6 +7,7 @@ mod contender;
 mod crashes;
 mod jobs;
 mod plot;
+mod redis;
 #[path = "../rig/mod.rs"]
 mod rig;
 mod sizes;
@@ -19,11 +20,12 @@ use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-const PARTS: [(&str, fn()); 8] = [
+const PARTS: [(&str, fn()); 9] = [
     ("applications", applications::report),
     ("crashes", crashes::report),
     ("failover", failover),
     ("sizes", sizes::report),
+    ("redis", redis::report),
     ("idle", idle),
     ("handover", handover),
     ("growth", growth),
