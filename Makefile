@@ -66,7 +66,7 @@ deb rpm: all
 	conf/package/build-$@.sh $(RELEASE) $(VERSION) $(OUT)/packages
 
 test-packages: deb rpm
-	LEIL_URAFT_BIN=$(RELEASE) $(CARGO) test --test packages
+	LEIL_URAFT_BIN=$(RELEASE) $(CARGO) test --test packages -- $(PARTS)
 
 clean:
 	$(CARGO) clean

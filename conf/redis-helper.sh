@@ -1,26 +1,24 @@
 #!/bin/sh
 # A helper for Redis or Valkey (7.0 or later).
-#
-# Each server must keep its data on disk, best with "appendonly yes", and its own configuration must
-# say "replicaof FLOATING_IP PORT", so that it starts as a replica.
-#
-# A replica throws its data away for the primary's. So to bring in a server that has data, don't
-# restart it: add that line to its file, leave it running as the primary, start its daemon, and only
-# then start the other nodes. Upgrade this helper while the servers run, too. Until it has seen a
-# primary, a server that has loaded an append-only file has version 0, like an empty one.
+# docs/redis.md has the set-up, and the settings that this reads from the daemon's file.
 #
 # The version is the replication offset plus a base. An append-only file doesn't keep the offset, so
 # the primary notes its version in the function library "leil_uraft". That is replicated and saved
 # with the data, but is no key, and outlasts FLUSHALL and eviction. Don't delete it.
-#
-# These settings go in the daemon's file, unquoted and without comments:
-#   REDIS_PORT           default 6379
-#   REDIS_CLI            default redis-cli
-#   REDIS_PASSWORD_FILE  a file that holds the password, if there is one
-#   REDIS_START          a command that starts a dead server; unset, that is left to its own service
 set -eu
 
+# All that concerns the address. In a cloud, call the provider's API here as well.
+address() { leil-uraft-helper "$1"; }
+
+# These come first, since a fence has little time.
+case ${1-} in assign-ip | drop-ip | dead | is-floating-ip-alive)
+	address "$1"
+	exit
+	;;
+esac
+
 site_setting() { sed -n "s/^[[:space:]]*$1[[:space:]]*=[[:space:]]*//p" "$LEIL_URAFT_CONFIG" | tr -d '\r' | tail -n 1; }
+daemon_setting() { printf '%s\n' "$LEIL_URAFT_SETTINGS" | sed -n "s/^$1=//p"; }
 port=$(site_setting REDIS_PORT)
 client=$(site_setting REDIS_CLI)
 password_file=$(site_setting REDIS_PASSWORD_FILE)
@@ -29,9 +27,6 @@ password_file=$(site_setting REDIS_PASSWORD_FILE)
 # Takes the seconds to wait, and then the client's arguments.
 redis() { seconds=$1 && shift && timeout "$seconds" "${client:-redis-cli}" -p "${port:-6379}" "$@"; }
 ask() { redis 1 -e "$@"; }
-
-# All that concerns the address. In a cloud, call the provider's API here as well.
-address() { leil-uraft-helper "$1"; }
 
 # Tells the primary's own note from a replica's copy of it.
 me=$(echo "$(uname -n) $LEIL_URAFT_CONFIG" | cksum | cut -d ' ' -f 1)
@@ -76,12 +71,34 @@ look() {
 	read -r role version base to_note patience <<-END
 		$(printf '%s\n' "$info" | read_state)
 	END
-	[ -z "$base" ] || redis "$patience" FUNCTION LOAD REPLACE "$(library "$base" "$to_note" "$me")" >/dev/null 2>&1 || :
+	[ -z "$base" ] || [ -n "${is_paused-}" ] ||
+		redis "$patience" FUNCTION LOAD REPLACE "$(library "$base" "$to_note" "$me")" >/dev/null 2>&1 || :
 	if [ -n "$role" ]; then echo "alive role=$role version=$version"; else echo silent; fi
 }
 
 # Fails if there is none.
 version() { look | sed -n 's/.*version=//p' | grep .; }
+
+# A server that was started from here would be in the daemon's sandbox, so a path unit does it.
+start_server() {
+	service=$(site_setting REDIS_SERVICE)
+	if [ -z "$service" ]; then
+		sh -c "$(site_setting REDIS_START)" </dev/null >/dev/null 2>&1
+		return
+	fi
+	request=$(daemon_setting URAFT_RUN_DIR)/start-$service
+	: >"$request"
+	for _ in $(seq 50); do
+		[ "$(look)" = dead ] || return 0
+		sleep 0.2
+	done
+	if rm "$request" 2>/dev/null; then
+		echo "nothing starts $service; run 'systemctl enable --now leil-uraft-starts@$service.path'" >&2
+	else
+		echo "$service has not started; see 'systemctl status $service'" >&2
+	fi
+	return 1
+}
 
 case ${1-} in
 watch)
@@ -99,19 +116,18 @@ promote)
 quick-stop)
 	# No more writes, so the successor can reach this offset.
 	ask CLIENT PAUSE 30000 WRITE >/dev/null
+	is_paused=1
 	version
 	;;
 demote)
 	address dead
 	if [ "$(look)" = dead ]; then
-		sh -c "$(site_setting REDIS_START)" </dev/null >/dev/null 2>&1
+		start_server
 	else
-		floating_ip=$(printf '%s\n' "$LEIL_URAFT_SETTINGS" | sed -n 's/^URAFT_FLOATING_IP=//p')
-		ask REPLICAOF "$floating_ip" "${port:-6379}" >/dev/null
+		ask REPLICAOF "$(daemon_setting URAFT_FLOATING_IP)" "${port:-6379}" >/dev/null
 		ask CLIENT UNPAUSE >/dev/null
 	fi
 	;;
-assign-ip | drop-ip | dead | is-floating-ip-alive) address "$1" ;;
 # Redis keeps no log by which the writes that a failover loses could be told apart.
 cleanup | save-changes) ;;
 *)

@@ -3,7 +3,8 @@
 # DEBFULLNAME and DEBEMAIL name the maintainer.
 set -eu
 umask 022
-version=$2 output=$3
+# Upstream has a package of the same name, whose version is higher.
+version=1:$2 output=$3
 maintainer="${DEBFULLNAME:-leil-uraft} <${DEBEMAIL:-leil-uraft@example.org}>"
 root=$(mktemp -d)
 trap 'rm -rf "$root"' EXIT
@@ -11,6 +12,7 @@ chmod 755 "$root"
 documents=$root/usr/share/doc/leil-uraft
 
 UNITDIR=/lib/systemd/system INITDIR=/etc/init.d ZSH_FOLDER=vendor-completions conf/package/install.sh "$1" "$root" /usr
+mkdir "$root/etc/leil"
 install -m 644 conf/package/deb/copyright "$documents"
 gzip -9n <CHANGELOG.md >"$documents/NEWS.gz"
 printf 'leil-uraft (%s) unstable; urgency=medium\n\n  * See NEWS.gz.\n\n -- %s  %s\n' \

@@ -10,10 +10,12 @@ share=$root$prefix/share
 units=$root${UNITDIR:-$prefix/lib/systemd/system}
 documents=$share/doc/leil-uraft
 
-# Writes $1 to $2 with the programs' folder, and the lines of $3, filled in.
+# Writes $1 to $2 with the programs' places, and the lines of $3, filled in.
 expand() {
 	mkdir -p "$(dirname "$2")"
-	sed -e "s|@SBIN@|$prefix/sbin|g" -e "/^@COMMON@$/{r ${3:-/dev/null}" -e 'd;}' "$1" >"$2"
+	case $1 in *@.service) group=' -g %i' ;; *) group= ;; esac
+	sed -e "/^@COMMON@$/{r ${3:-/dev/null}" -e 'd;}' "$1" |
+		sed -e "s|@SBIN@|$prefix/sbin|g" -e "s|@LAUNCH@|$prefix/share/leil-uraft/launch.sh$group|g" >"$2"
 }
 
 install -D -m 755 -t "$sbin" "$programs/leil-uraft" "$programs/leil-uraft-helper" "$programs/leil-uraftctl"
@@ -31,6 +33,9 @@ for unit in .service @.service; do
 	expand "conf/systemd/leil-uraft$unit" "$units/leil-uraft$unit" conf/systemd/daemon.common
 	expand "conf/systemd/leil-ha-master$unit" "$units/leil-ha-master$unit" conf/systemd/server.common
 done
+install -m 644 -t "$units" conf/systemd/leil-uraft-starts@.*
+expand conf/init/launch.sh "$share/leil-uraft/launch.sh"
+chmod 755 "$share/leil-uraft/launch.sh"
 ln -sf leil-uraft.service "$units/saunafs-uraft.service"
 ln -sf leil-ha-master.service "$units/saunafs-ha-master.service"
 

@@ -5,16 +5,22 @@
 %global scriptlets %(grep -v '^\s*#' %{tree}/conf/package/scriptlets.sh)
 
 Name:           leil-uraft
+# Upstream has a package of the same name, whose version is higher.
+Epoch:          1
 Version:        %{release_version}
 Release:        1
 Summary:        Leader election and failover for LeilFS metadata servers
 License:        GPL-3.0-only
 Group:          System Environment/Daemons
 Packager:       %{maintainer}
-Provides:       leilfs-uraft = 5.99
-Provides:       saunafs-uraft = 5.99
-Obsoletes:      leilfs-uraft < 5.99
-Obsoletes:      saunafs-uraft < 5.99
+Provides:       leilfs-uraft = %{epoch}:%{version}
+Provides:       saunafs-uraft = %{epoch}:%{version}
+Provides:       lizardfs-uraft = %{epoch}:%{version}
+Obsoletes:      leilfs-uraft < %{epoch}:0
+Obsoletes:      saunafs-uraft < %{epoch}:0
+Obsoletes:      lizardfs-uraft < %{epoch}:0
+Recommends:     (leilfs-master or leil-master or saunafs-master)
+Requires:       /usr/bin/setpriv
 Requires(pre):  /usr/sbin/useradd
 
 %description
@@ -27,21 +33,18 @@ Requires(pre):  /usr/sbin/useradd
 %install
 cd %{tree}
 conf/package/install.sh %{programs} %{buildroot} /usr
+mkdir -p %{buildroot}/etc/leil
 install -m 644 CHANGELOG.md LICENSE %{buildroot}/usr/share/doc/leil-uraft
 
 %pre
 %{scriptlets}
 create_user
-if [ "$1" = 1 ]; then retire_upstream; fi
-
-%post
-%{scriptlets}
-if [ "$1" != 1 ]; then take_over_units; restart_daemons; fi
+retire_upstream
 
 # After the scriptlets of a package that this one replaces, which may disable its units.
 %posttrans
 %{scriptlets}
-take_over_units
+take_over
 
 %preun
 %{scriptlets}
@@ -51,6 +54,7 @@ if [ "$1" = 0 ]; then
 fi
 
 %files
+%dir /etc/leil
 /usr/sbin/*
 /usr/lib/systemd/system/*
 /usr/share/bash-completion/completions/*
@@ -60,5 +64,5 @@ fi
 %doc /usr/share/doc/leil-uraft
 
 %changelog
-* %{today} %{maintainer} - %{version}-%{release}
+* %{today} %{maintainer} - %{epoch}:%{version}-%{release}
 - See CHANGELOG.md.

@@ -1,53 +1,70 @@
 # shellcheck shell=sh
 # What both package formats do around an installation. Each scriptlet starts with a copy of this.
 
-# Markers that carry upstream's state from before its package is removed until after.
-was_enabled=/run/leil-uraft.was-enabled
-was_running=/run/leil-uraft.was-running
+# Carries upstream's state from before its package is removed until after.
+memory=/run/leil-uraft.upstream
+# What upstream has called its units. One of its packages has our name too.
+generations='lizardfs saunafs leil'
+# A site's helper may need the first, and the second is the host's policy. Some of upstream's packages take
+# them along as they go, and some don't.
+host_files='/etc/sudoers.d/*-uraft /etc/sysctl.d/*-uraft-arp.conf'
 
 has_systemd() { [ -d /run/systemd/system ]; }
 
 # Upstream's daemon must be stopped by its own unit, which demotes the server.
 retire_upstream() {
-	for link in /etc/systemd/system/*.wants/saunafs-uraft.service; do
-		if [ -L "$link" ]; then touch $was_enabled; fi
+	[ ! -e /usr/sbin/leil-uraftctl ] || return 0
+	mkdir -p $memory
+	for file in $host_files; do
+		if [ -f "$file" ]; then cp -a --parents "$file" $memory; fi
 	done
-	if has_systemd && [ "$(systemctl show -p Id --value saunafs-uraft.service)" = saunafs-uraft.service ] &&
-		systemctl -q is-active saunafs-uraft.service; then
-		touch $was_running
-		systemctl stop saunafs-uraft.service saunafs-ha-master.service || true
-	fi
+	for name in $generations; do
+		for link in /etc/systemd/system/*.wants/"$name"-uraft.service; do
+			if [ -L "$link" ]; then touch $memory/enabled; fi
+		done
+		if has_systemd && systemctl -q is-active "$name-uraft.service"; then
+			touch $memory/running
+			systemctl stop "$name-uraft.service" "$name-ha-master.service" || true
+		fi
+	done
 }
 
+# For a node with no server whose user it could take.
 create_user() {
-	getent group saunafs >/dev/null || groupadd --system saunafs
-	getent passwd saunafs >/dev/null ||
-		useradd --system --gid saunafs --home-dir /var/lib/saunafs --shell /usr/sbin/nologin saunafs
+	getent group leil-uraft >/dev/null || groupadd --system leil-uraft
+	getent passwd leil-uraft >/dev/null ||
+		useradd --system --gid leil-uraft --home-dir /var/lib/leil-uraft --shell /usr/sbin/nologin leil-uraft
 }
 
-take_over_units() {
-	if [ -e $was_enabled ]; then
-		rm -f /etc/systemd/system/*.wants/saunafs-uraft.service /etc/systemd/system/*.wants/saunafs-ha-master.service
+take_over() {
+	for copy in "$memory"/etc/*/*; do
+		file=/etc/${copy##*/etc/}
+		if [ -f "$copy" ]; then
+			[ -e "$file" ] || { mkdir -p "$(dirname "$file")" && cp -a "$copy" "$file"; }
+			echo "leil-uraft: $file is left from upstream's package, and this one does not need it"
+		fi
+	done
+	if [ -e $memory/enabled ]; then
+		for name in $generations; do
+			rm -f /etc/systemd/system/*.wants/"$name"-uraft.service /etc/systemd/system/*.wants/"$name"-ha-master.service
+		done
 		systemctl -q --no-reload enable leil-uraft.service || true
 	fi
 	if has_systemd; then
 		systemctl daemon-reload || true
+		# At an upgrade, a leader hands over as it stops. The servers keep running.
+		systemctl try-restart leil-uraft.service 'leil-uraft@*.service' || true
 		# Removing upstream's package may have stopped its daemon before this one could see it run.
-		if { [ -e $was_enabled ] || [ -e $was_running ]; } && leil-uraft --check >/dev/null 2>&1; then
+		if { [ -e $memory/enabled ] || [ -e $memory/running ]; } && leil-uraft --check >/dev/null 2>&1; then
 			systemctl start leil-uraft.service || true
 		fi
 	fi
-	rm -f $was_enabled $was_running
-}
-
-# A leader hands over as it stops. The servers keep running.
-restart_daemons() {
-	if has_systemd; then systemctl try-restart leil-uraft.service 'leil-uraft@*.service' || true; fi
+	rm -rf $memory
 }
 
 stop_everything() {
 	if has_systemd; then
-		systemctl stop leil-uraft.service 'leil-uraft@*.service' || true
+		systemctl stop leil-uraft.service 'leil-uraft@*.service' 'leil-uraft-starts@*.path' || true
 		systemctl stop leil-ha-master.service 'leil-ha-master@*.service' || true
 	fi
 }

@@ -120,7 +120,7 @@ fn a_group_gets_folders_of_its_own() {
 #[test]
 fn the_example_is_valid_and_shows_the_true_defaults() {
     let example = include_str!("../../conf/leil-uraft.cfg");
-    let (status, printed, errors) = check("a.cfg", example, &[]);
+    let (status, printed, errors) = check("a.cfg", example, &["--URAFT_KEY_FILE="]);
     assert_eq!((status, errors.as_str()), (0, ""));
     let numbers: Vec<_> = example
         .lines()

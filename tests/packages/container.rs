@@ -10,6 +10,8 @@ use std::process::{Child, Command};
 const TREE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/debian");
 const HIERARCHIES: [&str; 3] = ["/sys/fs/cgroup", "/sys/fs/cgroup/systemd", "/sys/fs/cgroup/unified"];
 const CONTROL_GROUP: &str = "leil-uraft-test";
+/// The process id of the run, which keeps its control groups apart from another's.
+pub const RUN_VARIABLE: &str = "LEIL_PACKAGES_RUN";
 
 pub fn shell(script: &str) -> String {
     run(Command::new("sh").args(["-ec", script]))
@@ -24,11 +26,30 @@ pub fn prepare_tree() {
              mv {TREE}.new {TREE}"
         ));
     }
+    // The containers reach no mirror, so what they will install waits in apt's cache.
+    shell(&format!(
+        "[ ! -e {TREE}/cached ] || exit 0
+         chroot {TREE} sh -ec 'apt-get clean; apt-get update
+             apt-get install -y --download-only --no-install-recommends redis-server dnf rpm createrepo-c; touch /cached'"
+    ));
 }
 
+/// Where a generation of the filesystem keeps its files, and as whom.
+pub struct Layout {
+    pub user: &'static str,
+    pub settings: &'static str,
+    pub data: &'static str,
+}
+
+pub const SAUNAFS: Layout = Layout { user: "saunafs", settings: "etc/saunafs", data: "var/lib/saunafs" };
+pub const LEILFS: Layout = Layout { user: "leil", settings: "etc/leil", data: "var/lib/leil" };
+
 pub fn remove_control_groups() {
+    let run = std::process::id();
     for hierarchy in HIERARCHIES {
-        shell(&format!("find {hierarchy}/{CONTROL_GROUP}-* -depth -type d -exec rmdir {{}} + 2>/dev/null || true"));
+        shell(&format!(
+            "find {hierarchy}/{CONTROL_GROUP}-{run}-* -depth -type d -exec rmdir {{}} + 2>/dev/null || true"
+        ));
     }
 }
 
@@ -61,17 +82,42 @@ impl Container {
         Container { root, nspawn: None }
     }
 
-    /// Writes the host's configuration and metadata under upstream's file names. Needs the `saunafs` user.
+    /// Installs SaunaFS, and writes the host's configuration under upstream's file name.
     pub fn configure(&self, host: &mut Host) {
+        self.add_server(host, &SAUNAFS);
+        self.write_config(host, "etc/saunafs/saunafs-uraft.cfg");
+    }
+
+    pub fn write_config(&self, host: &mut Host, path: &str) {
         host.settings.retain(|key, _| !key.ends_with("_DIR"));
         host.write_config();
-        let master = host.read("sfsmaster.cfg").replace("= root", "= saunafs");
-        let master = master.replace(&format!("{}/data", host.folder.display()), "/var/lib/saunafs");
-        self.write("etc/saunafs/sfsmaster.cfg", &master.replace(&host.folder.display().to_string(), "/etc/saunafs"));
-        self.write("etc/saunafs/saunafs-uraft.cfg", &host.read("leil-uraft.cfg"));
-        self.write("etc/saunafs/exports.cfg", &host.read("exports.cfg"));
-        self.write("var/lib/saunafs/metadata.sfs", &host.read("data/metadata.sfs"));
-        run(Command::new("chroot").arg(&self.root).args(["chown", "-R", "saunafs:", "/var/lib/saunafs"]));
+        self.write(path, &host.read("leil-uraft.cfg"));
+    }
+
+    /// What the server's package and its administrator would do.
+    pub fn add_server(&self, host: &Host, layout: &Layout) {
+        let Layout { user, settings, data } = layout;
+        let master = host.read("sfsmaster.cfg").replace("= root", &format!("= {user}"));
+        let master = master.replace(&format!("{}/data", host.folder.display()), &format!("/{data}"));
+        let master = master.replace(&host.folder.display().to_string(), &format!("/{settings}"));
+        self.write(&format!("{settings}/sfsmaster.cfg"), &master);
+        self.write(&format!("{settings}/exports.cfg"), &host.read("exports.cfg"));
+        fs::create_dir_all(self.root.join(data)).unwrap();
+        fs::copy(host.data("metadata.sfs"), self.root.join(data).join("metadata.sfs")).unwrap();
+        let script = format!("id {user} || useradd --system --user-group {user}; chown -R {user}: /{data}");
+        run(Command::new("chroot").arg(&self.root).args(["sh", "-ec", &script]));
+    }
+
+    /// As `scp -p` would.
+    pub fn copy_to(&self, others: &[Container], path: &str) {
+        for other in others {
+            run(Command::new("cp").arg("--preserve=mode").arg(self.root.join(path)).arg(other.root.join(path)));
+        }
+    }
+
+    /// The users as whom a program runs.
+    pub fn users_of(&self, program: &str) -> String {
+        self.sh(&format!("ps -o user:32= -C {program} | sort -u"))
     }
 
     pub fn write(&self, path: &str, text: &str) {
@@ -82,7 +128,7 @@ impl Container {
     /// Starts `arguments`, or `--boot`, on the host's network and in a control group of its own.
     pub fn start(&mut self, host: &Host, arguments: &[&str]) {
         let groups = HIERARCHIES.map(|hierarchy| {
-            let group = format!("{hierarchy}/{CONTROL_GROUP}-{}", host.id);
+            let group = format!("{hierarchy}/{CONTROL_GROUP}-${RUN_VARIABLE}-{}", host.id);
             format!("if [ -e {hierarchy}/cgroup.procs ]; then mkdir -p {group}; echo $$ >{group}/cgroup.procs; fi; ")
         });
         let nspawn =
@@ -107,6 +153,12 @@ impl Container {
         });
     }
 
+    pub fn reboot(&mut self, host: &Host) {
+        self.try_sh("systemctl poweroff");
+        self.await_exit();
+        self.boot(host);
+    }
+
     pub fn await_exit(&mut self) -> i32 {
         let mut nspawn = self.nspawn.take().unwrap();
         wait_for("the container to stop", || nspawn.try_wait().unwrap()).code().unwrap()
@@ -115,7 +167,12 @@ impl Container {
     pub fn init_pid(&self) -> Option<String> {
         let pid = self.nspawn.as_ref()?.id();
         let children = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).ok()?;
-        let is_inside = |child: &&str| Path::new(&format!("/proc/{child}/root/ours.deb")).exists();
+        // Another child, which sets the container up, has the same root for a moment.
+        let is_inside = |child: &&str| {
+            let status = fs::read_to_string(format!("/proc/{child}/status")).unwrap_or_default();
+            status.contains(&format!("NSpid:\t{child}\t1\n"))
+                && Path::new(&format!("/proc/{child}/root/ours.deb")).exists()
+        };
         children.split_whitespace().find(is_inside).map(str::to_owned)
     }
 
@@ -143,7 +200,10 @@ impl Drop for Container {
             eprintln!(
                 "--- {}\n{}",
                 self.root.display(),
-                self.try_sh("journalctl -n 30 -o short-precise -u 'leil*' -u 'saunafs*'").1
+                self.try_sh(
+                    "leil-uraftctl status || :; journalctl -n 30 -o short-precise -u 'leil*' -u 'saunafs*' -u 'redis*'"
+                )
+                .1
             );
         }
     }

@@ -1,24 +1,37 @@
-//! `make test-packages`: the Debian package in three containers booted with systemd, and without it.
+//! `make test-packages`: the packages in containers booted with systemd, and without it.
 //!
-//! Needs root, debootstrap and systemd-nspawn. With `LEILFS_PREFIX` it uses the real server.
+//! Arguments choose among the parts. Needs root, debootstrap, systemd-nspawn, rpmbuild and the git history.
+//! With `LEILFS_PREFIX` it uses the real server.
 
 mod container;
+mod first_setup;
+mod from_git;
+mod redis;
 #[path = "../rig/mod.rs"]
 mod rig;
+mod site;
 mod systemd;
+mod upgrades;
 mod without_systemd;
 
 use rig::cluster::{Cluster, Server};
 use rig::lan::Family;
 use rig::{sandbox, stand_in, upstream};
 
-type Part = (&'static str, fn(Cluster));
+/// A name, the number of hosts, what must be done outside the sandbox first, and the test.
+type Part = (&'static str, usize, fn(), fn(Cluster));
 
-const PARTS: [Part; 4] = [
-    ("systemd", systemd::operate),
-    ("init-script", without_systemd::init_script),
-    ("only-service", without_systemd::only_service),
-    ("empty-root", without_systemd::empty_root),
+const PARTS: [Part; 10] = [
+    ("systemd", 3, || {}, systemd::operate),
+    ("first-setup", 3, || {}, first_setup::with_the_server_installed_later),
+    ("group", 3, || {}, first_setup::in_a_group),
+    ("redis", 3, || {}, redis::follow_the_page),
+    ("apt", 1, upgrades::prepare, |cluster| upgrades::APT.upgrade(cluster)),
+    ("dnf", 1, upgrades::prepare, |cluster| upgrades::DNF.upgrade(cluster)),
+    ("init-script", 1, || {}, without_systemd::init_script),
+    ("only-service", 1, || {}, without_systemd::only_service),
+    ("empty-root", 1, || {}, without_systemd::empty_root),
+    ("from-git", 3, from_git::prepare, from_git::fail_over),
 ];
 
 fn main() {
@@ -27,17 +40,26 @@ fn main() {
         // systemd-nspawn keeps its files there.
         sandbox::mount_tmpfs("/run".as_ref(), "mode=755");
         let server = upstream::prefix().map_or(Server::StandIn, |_| Server::Real);
-        let cluster = Cluster::with_defaults(if name == "systemd" { 3 } else { 1 }, server, Family::V4);
-        return PARTS.into_iter().find(|(known, _)| *known == name).unwrap().1(cluster);
+        let (_, size, _, test) = PARTS.into_iter().find(|part| part.0 == name).unwrap();
+        return test(Cluster::with_defaults(size, server, Family::V4));
     }
     assert!(nix::unistd::geteuid().is_root(), "containers need root");
+    let wanted: Vec<_> = std::env::args().skip(1).collect();
+    let names = PARTS.map(|part| part.0);
+    assert!(wanted.iter().all(|word| names.contains(&word.as_str())), "the parts are {names:?}");
     container::prepare_tree();
-    let wanted = std::env::args().nth(1);
-    for (name, _) in PARTS.into_iter().filter(|(name, _)| wanted.as_deref().is_none_or(|wanted| wanted == *name)) {
-        let folder = tempfile::tempdir().unwrap();
-        let status = sandbox::command(name, folder.path()).status().unwrap();
-        container::remove_control_groups();
-        assert!(status.success(), "{name} failed");
-        println!("{name}: ok");
+    let mut failed = Vec::new();
+    for (name, _, prepare, _) in PARTS {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            prepare();
+            let folder = tempfile::tempdir().unwrap();
+            let mut command = sandbox::command(name, folder.path());
+            let passed =
+                command.env(container::RUN_VARIABLE, std::process::id().to_string()).status().unwrap().success();
+            container::remove_control_groups();
+            println!("{name}: {}", if passed { "ok" } else { "FAILED" });
+            failed.extend((!passed).then_some(name));
+        }
     }
+    assert!(failed.is_empty(), "{failed:?} failed");
 }

@@ -1,28 +1,24 @@
 //! What operators do to the units, with one holder throughout.
 
-use crate::container::Container;
 use crate::rig::client::Client;
 use crate::rig::cluster::Cluster;
-use crate::rig::{wait_for, wait_until};
-use leil_uraft::node::ServerState;
-use leil_uraft::report::Snapshot;
+use crate::rig::lan::Namespace;
+use crate::rig::{metadata, wait_until};
+use crate::site::Site;
+use leil_uraft::node::Kind;
 use std::time::Duration;
 
 const SERVER: &str = "$(pgrep -o -x sfsmaster)";
 
-struct Site {
-    nodes: Vec<Container>,
-    cluster: Cluster,
-}
-
 pub fn operate(cluster: Cluster) {
-    let nodes = cluster.hosts.iter().map(|host| Container::new(host, cluster.server)).collect();
-    let mut site = Site { nodes, cluster };
+    let mut site = Site::new(cluster);
     site.install();
     let client = Client::start(&site.cluster, Duration::from_millis(5));
     site.planned_changes();
     assert_eq!(client.stop(), 0, "a planned change lost writes");
     site.failures();
+    site.probes();
+    site.replacements();
     site.other_groups();
     site.removal();
     let record = site.cluster.record();
@@ -30,23 +26,6 @@ pub fn operate(cluster: Cluster) {
 }
 
 impl Site {
-    /// Waits for the cluster to settle, prints the name of the next step, and returns the master.
-    fn step(&self, name: &str) -> usize {
-        let master = wait_for("a master with two shadows", || {
-            let master = self.cluster.master()?;
-            let status: Snapshot =
-                serde_json::from_str(&self.nodes[master].try_sh("leil-uraftctl status --json").1).ok()?;
-            let ready = status
-                .nodes
-                .iter()
-                .filter(|node| node.server == ServerState::Shadow && node.up_to_date && node.granted_vote);
-            (ready.filter(|node| node.cannot_lead.is_none()).count() == 2).then_some(master)
-        });
-        assert_eq!(self.cluster.record().overlaps, 0, "before {name}");
-        println!("  {name}");
-        master
-    }
-
     fn reboot(&mut self, id: usize) {
         self.nodes[id].try_sh("systemctl reboot");
         self.nodes[id].await_exit();
@@ -63,19 +42,18 @@ impl Site {
                 node.configure(host);
                 node.sh("systemctl enable leil-uraft");
             } else {
-                node.write("old-package.sh", include_str!("old-package.sh"));
-                node.sh("sh /old-package.sh");
+                node.write("upstream.sh", include_str!("upstream.sh"));
+                node.sh("sh /upstream.sh deb saunafs-uraft 4.7.0 /; dpkg -i /saunafs-uraft*.deb");
                 node.configure(host);
                 node.sh("systemctl enable --now saunafs-uraft; dpkg -i /ours.deb; dpkg -P saunafs-uraft");
                 node.sh("systemctl is-enabled leil-uraft; systemctl is-active saunafs-uraft saunafs-ha-master; saunafs-uraft --version");
             }
         }
         for (node, host) in self.nodes.iter_mut().zip(&self.cluster.hosts) {
-            node.try_sh("systemctl poweroff");
-            node.await_exit();
-            node.boot(host);
+            node.reboot(host);
         }
-        let node = &self.nodes[self.step("replacing upstream's package, and starting at boot")];
+        let master = self.step("replacing upstream's package, and starting at boot");
+        let node = &self.nodes[master];
         wait_until("a status line", || {
             node.sh("systemctl show -p StatusText leil-uraft").contains("StatusText=master")
         });
@@ -84,7 +62,7 @@ impl Site {
         node.sh("leil-uraftctl doctor");
         // Both come from `watch`, inside the sandbox.
         wait_until("each server's release, and no word against a disk", || {
-            let status: Snapshot = serde_json::from_str(&node.sh("leil-uraftctl status --json")).unwrap();
+            let status = self.status(master).unwrap();
             status.nodes.iter().all(|node| node.server_software.is_some() && node.degraded.is_empty())
         });
     }
@@ -130,15 +108,43 @@ impl Site {
         ];
         for fault in faults {
             let old = self.step(&fault);
-            let gains = self.cluster.record().gains.len();
-            self.nodes[old].sh(&fault);
-            wait_until("a failover", || self.cluster.record().gains.len() > gains);
+            self.fail_over(old, &fault);
             self.step("recovered");
             let server = self.nodes[old].sh(&format!("cat /proc/{SERVER}/cgroup /proc/{SERVER}/status"));
             let unconfined = ["leil-ha-master.service", "NoNewPrivs:\t0", "CapAmb:\t0000000000000000"];
             assert!(unconfined.iter().all(|line| server.contains(line)), "{server}");
         }
         assert!(self.nodes.iter().any(|node| node.sh("journalctl -u leil-uraft").contains("Watchdog timeout")));
+    }
+
+    fn probes(&self) {
+        let master = self.step("a stranger that answers for the floating IP");
+        let stranger = Namespace::new();
+        stranger.plug_in(9, 0);
+        // The index hides it from the rig's count of holders.
+        stranger.ip("link add name own link eth0 index 7 address 02:00:00:00:5a:5a up type macvlan");
+        stranger.inside(|| std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1").unwrap());
+        stranger.ip(&format!("address add {}/24 dev own", self.cluster.floating));
+        let is_named = || self.status(master).unwrap().warnings.concat().contains("02:00:00:00:5a:5a");
+        wait_until("a warning", is_named);
+        stranger.ip("link del own");
+        wait_until("the warning to go", || !is_named());
+    }
+
+    fn replacements(&mut self) {
+        let master = self.step("reinit");
+        let shadow = self.cluster.others(master)[0];
+        self.nodes[master].sh(&format!("leil-uraftctl reinit {shadow}"));
+        self.step("restore, from a file that only root can read");
+        metadata::install(&self.cluster, 100);
+        std::fs::copy(self.cluster[0].data("metadata.sfs"), self.nodes[shadow].root.join("root/backup")).unwrap();
+        self.nodes[shadow].sh("chmod 600 /root/backup; leil-uraftctl restore /root/backup --accept-loss");
+        assert_eq!(self.step("restored"), shadow);
+        for (id, node) in self.nodes.iter().enumerate() {
+            let copies = if id == shadow { "2" } else { "1" };
+            wait_until("the old copies", || node.sh("ls /var/lib/saunafs | grep -c replaced- || :") == copies);
+            assert_eq!(node.sh("find /var/lib/saunafs ! -user saunafs"), "");
+        }
     }
 
     fn other_groups(&mut self) {
@@ -154,7 +160,8 @@ impl Site {
         }
         self.nodes[2].sh("systemctl stop leil-ha-master; rm /usr/sbin/sfsm* /etc/saunafs/sfsmaster.cfg");
         self.nodes[2].sh("echo URAFT_ELECTOR_MODE = 1 >>/etc/saunafs/saunafs-uraft.cfg; systemctl start leil-uraft; systemctl reload leil-ha-master");
-        wait_until("the elector", || self.nodes[0].try_sh("leil-uraftctl status").1.contains("it is an elector"));
+        wait_until("the elector", || self.status(0).is_some_and(|status| status.nodes[2].kind == Some(Kind::Elector)));
+        assert_eq!(self.nodes[2].users_of("leil-uraft"), "saunafs");
     }
 
     fn removal(&mut self) {

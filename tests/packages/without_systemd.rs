@@ -30,6 +30,7 @@ pub fn init_script(mut cluster: Cluster) {
     }
     cluster.await_master();
     node.sh("test $(pgrep -c -x -u saunafs leil-uraft) = 1");
+    assert_eq!(node.users_of("sfsmaster"), "saunafs");
     for action in ["status", "reload", "restart", "try-restart"] {
         expect(&format!("leil-uraft {action}"), 0);
         cluster.await_master();
@@ -44,6 +45,10 @@ pub fn init_script(mut cluster: Cluster) {
     }
     cluster.await_no_holder();
     node.sh("! pgrep -r RSD sfsmaster");
+    node.sh("useradd leil; chown -R leil: /var/lib/saunafs; chown root /var/lib/saunafs; chmod 775 /var/lib/saunafs");
+    expect("leil-uraft start", 0);
+    cluster.await_master();
+    assert_eq!([node.users_of("leil-uraft"), node.users_of("sfsmaster")], ["leil", "leil"]);
 }
 
 /// As the container's first process, with no syslog.
@@ -54,7 +59,7 @@ pub fn only_service(mut cluster: Cluster) {
     cluster.await_master();
     node.sh("pkill -KILL -x sfsmaster");
     wait_until("a new master", || cluster.record().gains.len() == 2 && cluster.master().is_some());
-    cluster[0].await_log("the leader's server died");
+    cluster[0].await_log("the master's server died");
     wait_until("orphans to be reaped", || node.try_sh("pgrep -r Z .").0 == 1);
     shell(&format!("kill {}", node.init_pid().unwrap()));
     assert_eq!(node.await_exit(), 0);
