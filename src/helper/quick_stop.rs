@@ -191,6 +191,10 @@ fn send_from_memory(config: &Config, server: &MetadataServer, mut admin: Admin<W
             say(format_args!("{error:#}"));
         }
     }
+    if !server.avoids_disk && server.data_path.metadata().exists() {
+        // On a disk that is full or read-only this fails, and so does the server's logging.
+        let _ = final_version::record(&server.data_path, late.end());
+    }
     late.end()
 }
 

@@ -12,20 +12,29 @@ use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-/// A disk that keeps filling must not keep a large server forking.
+/// Between two requests. A disk that keeps filling must not keep a large server forking.
 const SHORTEST_GAP: Duration = ms(60_000);
 
 #[derive(Default)]
 pub struct Recovery {
     /// The process that has run on a disk that it could not write.
     affected: Option<Pid>,
+    /// When its last dump had been written, at the first request for another.
+    old_dump: Option<Option<SystemTime>>,
     last_at: Option<Time>,
     worker: Worker<()>,
 }
 
 impl Recovery {
+    /// What to report, given the check of the disk itself.
+    pub fn verdict(&self, disk: Option<Disk>, process: Option<Pid>) -> Option<Disk> {
+        let is_recovering = process.is_some() && self.affected == process && !disk.is_some_and(Disk::is_fault);
+        if is_recovering { Some(Disk::Recovering) } else { disk }
+    }
+
+    /// While it is recovering, call only if the disk answers.
     pub fn update(&mut self, seen: Server, process: Pid, server: &MetadataServer) {
         self.worker.result_by(Time::ZERO);
         // With nothing loaded and no master, it writes nothing.
@@ -33,10 +42,12 @@ impl Recovery {
             return;
         }
         let is_due = self.worker.source().is_none() && !sys::now().is_within(SHORTEST_GAP, self.last_at);
+        let dumped_at = || server.data_path.metadata().metadata().and_then(|file| file.modified()).ok();
         match seen.disk {
-            Some(Disk::Full | Disk::ReadOnly) => self.affected = Some(process),
-            None | Some(Disk::Low) if self.affected == Some(process) && is_due => {
-                self.affected = None;
+            Some(Disk::Full | Disk::ReadOnly) => (self.affected, self.old_dump) = (Some(process), None),
+            Some(Disk::Recovering) if self.old_dump.is_some_and(|old| old != dumped_at()) => self.affected = None,
+            Some(Disk::Recovering) if is_due => {
+                self.old_dump = Some(dumped_at());
                 self.last_at = Some(sys::now());
                 let recover = || if seen.on_disk { stop(process) } else { dump(server) };
                 let _ = self.worker.start(|| recover().unwrap_or_else(|error| say(format_args!("{error:#}"))));

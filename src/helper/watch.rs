@@ -42,7 +42,9 @@ pub fn run(config: &Config) -> Result<()> {
         let is_only_the_disk =
             watcher.disk.source().is_some() && ready.iter().position(|&is| is) == Some(ready.len() - 1);
         watcher.disk.take_answer(Time::ZERO);
-        if is_only_the_disk && last_printed.is_some_and(|last| last.disk == watcher.disk.verdict()) {
+        if is_only_the_disk
+            && last_printed.is_some_and(|last| last.disk == recovery.verdict(watcher.disk.verdict(), watcher.process))
+        {
             continue;
         }
         let was_connected = watcher.admin.is_some();
@@ -72,7 +74,7 @@ pub fn run(config: &Config) -> Result<()> {
         let running = watcher.process.zip(watcher.server.as_ref());
         let answering = running.filter(|_| server.state.answers());
         let server = Server {
-            disk: watcher.disk.verdict(),
+            disk: recovery.verdict(watcher.disk.verdict(), watcher.process),
             software: answering.and_then(|(process, local)| software.update(process, local)),
             unknown_sessions: sessions.update(server, watcher.process),
             admission: admission.update(server.state),
@@ -87,7 +89,10 @@ pub fn run(config: &Config) -> Result<()> {
         if let Some(local) = watcher.server.as_ref().filter(has_logs) {
             snapshots.update(&local.data_path, server.state, watcher.answer);
         }
-        if let Some((process, local)) = running {
+        let may_use_disk = server.disk == Some(Disk::Recovering) && watcher.with_disk().is_some();
+        if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref())
+            && (may_use_disk || server.disk != Some(Disk::Recovering))
+        {
             recovery.update(server, process, local);
         }
         next_probe = next_probe.min(look_further(&mut watcher, server.state, &mut admission, &mut sessions));

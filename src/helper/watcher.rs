@@ -86,7 +86,7 @@ impl Watcher<'_> {
     }
 
     /// The server, unless its disk would hold this process up.
-    fn with_disk(&mut self) -> Option<&MetadataServer> {
+    pub fn with_disk(&mut self) -> Option<&MetadataServer> {
         self.server.as_ref().filter(|server| self.disk.answers_within(DISK_ANSWER_TIME, server))
     }
 

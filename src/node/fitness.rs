@@ -91,10 +91,17 @@ pub enum Disk {
     ReadOnly,
     Gone,
     Hanging,
+    /// It works again, but the change logs may have a gap until the next dump has ended.
+    Recovering,
 }
 
 impl Disk {
     pub fn is_fault(self) -> bool {
+        !matches!(self, Disk::Low | Disk::Recovering)
+    }
+
+    /// A shadow that loads could not cross a gap in the master's change logs.
+    pub fn hinders_loading(self) -> bool {
         self != Disk::Low
     }
 }

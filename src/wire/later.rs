@@ -93,6 +93,7 @@ pub enum Disk {
     ReadOnly,
     Gone,
     Hanging,
+    Recovering,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -165,6 +165,7 @@ enums! {
         ReadOnly = ReadOnly,
         Gone = Gone,
         Hanging = Hanging,
+        Recovering = Recovering,
     }
 
     later::Reach = node::Reach {

@@ -227,7 +227,7 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
         }
         // A fault of the disk takes a few seconds to count. One that is only low is among the warnings.
         let is_told = node.degraded.iter().any(|degradation| degradation.check == Defect::Disk);
-        if let Some(disk) = node.disk.filter(|&disk| node.reachable && disk != Disk::Low && !is_told) {
+        if let Some(disk) = node.disk.filter(|&disk| node.reachable && disk.is_fault() && !is_told) {
             found.problem(format!("node {id} ({}): {disk}", node.name));
         }
     }

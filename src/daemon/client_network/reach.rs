@@ -48,6 +48,7 @@ pub struct Survey {
     quick_rounds: u8,
     is_shown_up: bool,
     last_witness: Option<Answer>,
+    witness_is_common: bool,
     turn: usize,
     knows_common_witnesses: bool,
     knows_witnesses: bool,
@@ -87,8 +88,10 @@ impl Survey {
         let mut found = Reach::Nobody;
         let asked = self.usable(witnesses);
         let was_asked = |ip| asked.contains(&ip) || self.last_witness.is_some_and(|last| last.ip == ip);
-        if let Some(&witness) = answers.iter().find(|answer| was_asked(answer.ip) && !self.is_member(answer.ip)) {
+        let answered = answers.iter().filter(|answer| was_asked(answer.ip) && !self.is_member(answer.ip));
+        if let Some(&witness) = answered.max_by_key(|answer| witnesses.common.contains(&answer.ip)) {
             self.last_witness = Some(witness);
+            self.witness_is_common = witnesses.common.contains(&witness.ip);
             found = Reach::OtherHosts;
         }
         for known in &mut self.members {
@@ -150,7 +153,7 @@ impl Survey {
             questions.extend(self.last_witness.map(|last| Question { ip: last.ip, to: Some(last.from) }));
             let count = match self.reach {
                 _ if self.is_quick() => WITNESSES_PER_QUICK_ROUND,
-                Some(Reach::OtherHosts) => 0,
+                Some(Reach::OtherHosts) if self.witness_is_common => 0,
                 _ => WITNESSES_PER_ROUND,
             };
             let all = self.usable(witnesses);
@@ -189,7 +192,9 @@ impl Survey {
             // As when this node has started with its network dead.
             better.is_in_subnet && self.reach == Some(Reach::Nobody) && self.knows_common_witnesses
         };
-        is_current && should_do_as_well
+        // It may be the other members that have lost the router and the clients, together.
+        let reaches_clients = self.reach == Some(Reach::OtherHosts) && self.witness_is_common;
+        is_current && should_do_as_well && !reaches_clients
     }
 }
 

@@ -210,7 +210,10 @@ pub fn ignores_floor(view: &View) -> bool {
         true
     } else if view.freshness.own_copy().is_backup(&view.service.server) {
         false
-    } else if view.own.timeline_lost && view.freshness.history().restored_in > 0 {
+    } else if view.own.timeline_lost
+        && view.freshness.history().restored_in > 0
+        && view.peers.iter().any(Peer::may_hold_data)
+    {
         // It ranks by its version alone, and one from before the restore would be the highest.
         false
     } else if view.freshness.state_is_lost() {

@@ -177,6 +177,13 @@ impl Election {
         }
     }
 
+    /// For a new reason to hand over, which the failures of others must not hold up.
+    pub(super) fn forget_failed_tries(&mut self) {
+        if let Some(leader) = self.role.as_leader_mut() {
+            (leader.next_try, leader.failed_tries) = (Time::ZERO, 0);
+        }
+    }
+
     pub(super) fn expect_new_plan(&mut self) {
         if let Some(leader) = self.role.as_leader_mut() {
             leader.refreshes.expect_new_plan();

@@ -176,7 +176,8 @@ fn is_silent(view: &View, node: NodeId) -> bool {
 pub fn most_have_moved(view: &View) -> bool {
     let is_heard = |node| view.now.is_within(FOLLOWER_CONTACT_TIMEOUT, view.membership.new_host_heard_at(node));
     let moved = view.membership.moves().filter(|moved| is_silent(view, moved.from) && is_heard(moved.to));
-    view.leader().is_none() && moved.count() >= view.membership.quorum()
+    let members = moved.filter(|moved| view.membership.ids().contains(&moved.from));
+    view.leader().is_none() && members.count() >= view.membership.quorum().max(view.membership.file_quorum())
 }
 
 /// The members to drop, so as to carry on with those whose bits are set in `survivors`.

@@ -183,6 +183,10 @@ impl Membership {
         self.members.len() / 2 + 1
     }
 
+    pub fn file_quorum(&self) -> usize {
+        self.file.len() / 2 + 1
+    }
+
     pub fn includes_me(&self) -> bool {
         self.ids().contains(&self.me)
     }

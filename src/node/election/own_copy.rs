@@ -65,7 +65,12 @@ impl OwnCopy {
     }
 
     /// Call before the files change. However far a restore then gets, the version tells the backup from the old copy.
-    pub fn expect_backup(&mut self, now: Time, version: u64) {
+    pub fn expect_backup(&mut self, now: Time, version: u64, server: &Server) {
+        // The files of an earlier restore would otherwise pass for the old copy.
+        let may_hold_another = self.is_backup(server) || (self.backup.is_some() && server.version.is_none());
+        if may_hold_another && self.backup() != Some(version) {
+            (self.timeline, self.verdict, self.target_since) = (Timeline::default(), Verdict::Forked, now);
+        }
         self.backup_is_stored &= self.backup() == Some(version);
         self.backup = Some((version, now));
     }
@@ -208,6 +213,17 @@ mod tests {
         let mut copy = on_the_first_timeline();
         assert_eq!(follow(&mut copy, service(100)), None);
         assert_eq!((copy.timeline(), copy.fork()), (timeline(2), Some((timeline(2), 100))));
+    }
+
+    #[test]
+    fn one_backup_does_not_pass_for_the_copy_when_another_is_expected() {
+        let mut copy = on_the_first_timeline();
+        let on_disk = |version| Server { on_disk: true, ..service(version).server };
+        copy.expect_backup(at(1), 500, &on_disk(100));
+        assert_eq!([100, 500].map(|version| copy.is_backup(&on_disk(version))), [false, true]);
+        assert_eq!(copy.timeline(), timeline(1));
+        copy.expect_backup(at(2), 50, &on_disk(500));
+        assert_eq!(copy.timeline(), Timeline::default());
     }
 
     #[test]

@@ -53,6 +53,7 @@ impl Election {
             defects.iter().filter(move |&defect| !without.has(defect) && defect != Defect::Promotion)
         };
         for defect in newly(defects, before) {
+            self.forget_failed_tries();
             let check_message = self.checks.check_message().map(str::to_owned);
             cx.event(Event::Degraded(Diagnosis { defect, disk: self.service.server.disk, check_message }));
         }

@@ -144,9 +144,8 @@ fn master_can_send(view: &View) -> bool {
     view.service.promoted && view.own.server.state.answers() && !has_bad_disk(view)
 }
 
-/// Its change log may have a gap, which no shadow that loads could cross.
 fn has_bad_disk(view: &View) -> bool {
-    view.own.server.disk.is_some_and(Disk::is_fault)
+    view.own.server.disk.is_some_and(Disk::hinders_loading)
 }
 
 fn is_restarting(state: &NodeState) -> bool {

@@ -27,9 +27,7 @@ impl Election {
         self.next_hello = Time::ZERO;
         if self.admin.is_drained(self.params.me) && !old.drained.contains(&self.params.me) {
             self.expect_new_plan();
-            if let Some(leader) = self.role.as_leader_mut() {
-                (leader.next_try, leader.failed_tries) = (cx.now, 0);
-            }
+            self.forget_failed_tries();
         }
         let (view, new) = (self.view(cx.now), self.admin.flags());
         if new.paused != old.paused {
@@ -124,7 +122,7 @@ impl Election {
     pub(super) fn advance_restore(&mut self, now: Time) {
         let Some(step) = restore::next_step(&self.view(now)) else { return };
         if let restore::Step::NoteBackup(version) = step {
-            self.freshness.own_copy_mut().expect_backup(now, version);
+            self.freshness.own_copy_mut().expect_backup(now, version, &self.service.server);
         }
         let is_at_work = self.service.obstacle == Some(Obstacle::Demoting) || self.service.server.busy;
         let idle = self.admin.idle_time(now, is_at_work);

@@ -47,7 +47,9 @@ pub fn check_reinit(view: &View) -> Result<(), AdminError> {
     } else if view.role.as_leader().is_some() || view.is_incumbent() {
         Err(AdminError::IsMaster)
     } else if !view.has_master()
-        || master.and_then(|peer| peer.state()).is_some_and(|state| state.server.disk.is_some_and(Disk::is_fault))
+        || master
+            .and_then(|peer| peer.state())
+            .is_some_and(|state| state.server.disk.is_some_and(Disk::hinders_loading))
     {
         Err(AdminError::MayBeOnlyCopy)
     } else {

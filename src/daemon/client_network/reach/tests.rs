@@ -71,12 +71,12 @@ impl Site {
 
 #[test]
 fn a_loss_is_reported_in_a_second_and_a_half_and_a_recovery_in_one() {
-    for (left, expected) in [(&[][..], Nobody), (&[ROUTER], OtherHosts), (&[NEIGHBOUR], OtherHosts)] {
+    for (left, expected) in [(&[][..], Some(Nobody)), (&[NEIGHBOUR], Some(OtherHosts)), (&[ROUTER, NEIGHBOUR], None)] {
         let mut site = Site::new(&[10, 11, 12, 13, 14, 15, 16, ROUTER], &[20, 21, 22, 23, 24, 25, 26, NEIGHBOUR]);
         site.run(3000, &[PEER]);
         assert_eq!(site.run(1499, left), Some(Members));
-        assert_eq!(site.round(left), Some(expected));
-        assert_eq!(site.run(60_000, left), Some(expected));
+        assert_eq!(site.round(left), expected);
+        assert_eq!(site.run(60_000, left), expected);
         assert_eq!(site.run(1000, &[PEER]), Some(Members));
     }
 }
@@ -97,7 +97,7 @@ fn reaching_less_than_a_peer_is_reported_only_where_it_shows_a_fault() {
     type Case = (bool, bool, Reach, Hosts, Hosts, Hosts, Option<Reach>);
     let cases: [Case; 10] = [
         (true, true, Members, &[], &[], &[], Some(Nobody)),
-        (true, false, Members, &[ROUTER], &[], &[ROUTER], Some(OtherHosts)),
+        (true, false, Members, &[ROUTER], &[], &[ROUTER], None),
         (true, true, OtherHosts, &[], &[NEIGHBOUR], &[], Some(Nobody)),
         (true, true, OtherHosts, &[], &[], &[], None),
         (false, true, OtherHosts, &[ROUTER], &[], &[], Some(Nobody)),
