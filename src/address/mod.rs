@@ -15,11 +15,13 @@ mod secondaries;
 mod tickle;
 
 pub use announce::Announcer;
+pub use arp::sender as arp_sender;
 pub use assign::Addresses;
 pub use claimants::Claimants;
 pub use connections::{End, TcpCounters, destroy_connections, list_connections};
 pub use floating::{FloatingIp, LEASED_LIFETIME_SECONDS};
 pub use interfaces::{Assigned, Hardware, Interfaces, Link};
+pub use ndp::advertised as advertised_neighbour;
 pub use neighbours::Neighbours;
 pub use netlink::{Change, Monitor};
 pub use prober::{Answer, Mac, Prober, Question};

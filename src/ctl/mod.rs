@@ -152,7 +152,9 @@ fn keygen(file: Option<&str>) -> Outcome {
     };
     let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
     created.and_then(|mut output| output.write_all(line.as_bytes())).context(format!("cannot create {file}"))?;
-    say(format!("Wrote {file}. Copy it to every node, give it to the daemon's user, set URAFT_KEY_FILE and reload."));
+    say(format!(
+        "Wrote {file}. Copy it to every node, set URAFT_KEY_FILE and reload. The daemon's user must be able to read it; the units see to that."
+    ));
     say(fingerprint);
     Ok(ExitCode::SUCCESS)
 }

@@ -15,7 +15,7 @@ mod installation;
 mod launcher;
 mod lost_changes;
 mod master_config;
-mod metadata_file;
+pub mod metadata_file;
 mod old_copy;
 mod on_disk;
 mod output;

@@ -1,9 +1,12 @@
 //! Every parser on arbitrary bytes, with what must hold of its result. The fuzzer runs these too.
 
+use leil_uraft::address::{advertised_neighbour, arp_sender};
 use leil_uraft::config::Config;
+use leil_uraft::failovers::{Exchange, Failovers, MAX_RECORDS};
+use leil_uraft::generations;
 use leil_uraft::helper::MasterConfig;
 use leil_uraft::helper::replication::{Registration, download_sessions};
-use leil_uraft::helper::{admin::Admin, reports};
+use leil_uraft::helper::{admin::Admin, metadata_file, reports};
 use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
@@ -53,6 +56,47 @@ pub fn server_output(bytes: &[u8]) {
     let server = || Admin(Replies(bytes));
     let _ = (server().status(), server().connected_chunkservers(), server().refuses_clients(), server().chunkservers());
     assert!(download_sessions(&mut server()).unwrap_or_default().len() <= bytes.len());
+}
+
+/// What follows a metadata file's signature. One that passes has the version in its header, and ends as it should.
+pub fn backup(bytes: &[u8]) {
+    for generation in generations::ALL {
+        let file = [&generation.signatures[0][..], bytes].concat();
+        if let Ok(version) = metadata_file::check(&mut &file[..], generation) {
+            assert!(bytes[4..12] == version.to_be_bytes() && bytes.ends_with(b" EOF MARKER]"));
+        }
+    }
+}
+
+/// Answers to probes, which any host on the link may send.
+pub fn link_answers(bytes: &[u8]) {
+    let macs = arp_sender(bytes).map(|(_, mac)| mac).into_iter().chain(advertised_neighbour(bytes).map(|(_, mac)| mac));
+    for mac in macs {
+        assert!(bytes.windows(6).any(|window| window == mac));
+    }
+}
+
+/// Reads the bytes as a series of notes about the history of failovers, each after its length.
+pub fn history(mut bytes: &[u8]) {
+    let from: NodeId = ([192, 0, 2, 2], 9427).into();
+    let mut wire = Wire::new(Vec::new(), Box::new(|| 0));
+    wire.set_peers(&[from]);
+    let (mut failovers, mut exchange) = (Failovers::default(), Exchange::default());
+    for counter in 1u64.. {
+        let [length, rest @ ..] = bytes else { break };
+        let value = &rest[..rest.len().min(usize::from(length % 128))];
+        bytes = &rest[value.len()..];
+        let frame =
+            [&b"LURF\x01\0"[..], &[0; 16], &counter.to_be_bytes(), &[0xff; 10], &[40, value.len() as u8], value]
+                .concat();
+        let now = Time::ZERO + ms(counter * 300);
+        if let Some(note) = wire.receive(now, from, &frame).history_note {
+            exchange.receive(now, from, note, &mut failovers);
+        }
+    }
+    let changes: Vec<_> = failovers.records().map(report::MasterChange::from).collect();
+    report::HistoryTotals::of(failovers.records());
+    assert!(changes.len() <= MAX_RECORDS && !report::history_table(&changes).contains('\u{1b}'));
 }
 
 /// A server that says this, whatever it is asked.

@@ -77,7 +77,9 @@ proptest! {
     /// Small numbers, since most others are no variant or count.
     #[test]
     fn list_notes(notes in prop::collection::vec(prop::collection::vec(0..3u8, 0..40), 1..12)) {
-        parsers::lists(&notes.iter().flat_map(|note| [&[note.len() as u8], &note[..]].concat()).collect::<Vec<_>>());
+        let bytes: Vec<_> = notes.iter().flat_map(|note| [&[note.len() as u8], &note[..]].concat()).collect();
+        parsers::lists(&bytes);
+        parsers::history(&bytes);
     }
 
     #[test]
@@ -86,5 +88,7 @@ proptest! {
         parsers::helper_output(&bytes);
         parsers::server_output(&bytes);
         parsers::frames(&bytes);
+        parsers::backup(&bytes);
+        parsers::link_answers(&bytes);
     }
 }

@@ -10,6 +10,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| match input {
     [b'w', rest @ ..] => parsers::helper_output(rest),
     [b'l', rest @ ..] => parsers::lists(rest),
     [b's', rest @ ..] => parsers::server_output(rest),
+    [b'b', rest @ ..] => parsers::backup(rest),
+    [b'a', rest @ ..] => parsers::link_answers(rest),
+    [b'h', rest @ ..] => parsers::history(rest),
     [_, rest @ ..] => parsers::frames(rest),
     [] => {}
 });
