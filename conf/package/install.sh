@@ -23,11 +23,15 @@ mkdir -p "$share/man/man5" "$share/man/man8"
 for page in man/*; do
 	gzip -9n <"$page" >"$share/man/man${page##*.}/${page#man/}.gz"
 done
-for name in uraft uraft-helper; do
-	ln -sf "leil-$name" "$sbin/saunafs-$name"
-	ln -sf "leil-$name.8.gz" "$share/man/man8/saunafs-$name.8.gz"
+# Scripts and units of the older generations go on working under their names.
+older='saunafs lizardfs'
+for generation in $older; do
+	for name in uraft uraft-helper; do
+		ln -sf "leil-$name" "$sbin/$generation-$name"
+		ln -sf "leil-$name.8.gz" "$share/man/man8/$generation-$name.8.gz"
+	done
+	ln -sf leil-uraft.cfg.5.gz "$share/man/man5/$generation-uraft.cfg.5.gz"
 done
-ln -sf leil-uraft.cfg.5.gz "$share/man/man5/saunafs-uraft.cfg.5.gz"
 
 for unit in .service @.service; do
 	expand "conf/systemd/leil-uraft$unit" "$units/leil-uraft$unit" conf/systemd/daemon.common
@@ -36,8 +40,10 @@ done
 install -m 644 -t "$units" conf/systemd/leil-uraft-starts@.*
 expand conf/init/launch.sh "$share/leil-uraft/launch.sh"
 chmod 755 "$share/leil-uraft/launch.sh"
-ln -sf leil-uraft.service "$units/saunafs-uraft.service"
-ln -sf leil-ha-master.service "$units/saunafs-ha-master.service"
+for generation in $older; do
+	ln -sf leil-uraft.service "$units/$generation-uraft.service"
+	ln -sf leil-ha-master.service "$units/$generation-ha-master.service"
+done
 
 if [ -n "${INITDIR-}" ]; then
 	for script in leil-uraft saunafs-uraft; do

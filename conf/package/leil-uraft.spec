@@ -9,7 +9,7 @@ Name:           leil-uraft
 Epoch:          1
 Version:        %{release_version}
 Release:        1
-Summary:        Leader election and failover for LeilFS metadata servers
+Summary:        Master election and failover for LeilFS metadata servers
 License:        GPL-3.0-only
 Group:          System Environment/Daemons
 Packager:       %{maintainer}

@@ -61,7 +61,7 @@ fn edit(file: &Path, from: &str, to: &str) {
 
 fn edit_servers(cluster: &Cluster, from: &str, to: &str) {
     for host in &cluster.hosts {
-        edit(&host.folder.join("sfsmaster.cfg"), from, to);
+        edit(&host.folder.join(crate::rig::naming::named("sfsmaster.cfg")), from, to);
     }
 }
 

@@ -49,7 +49,7 @@ impl Host {
         sandbox::mount_tmpfs(&folder.join("run"), "mode=755");
         net.plug_in(id, 0);
         net.ip(&format!("address add {}", family.address_arguments(id as u8 + 1, "eth0")));
-        let path = format!("{}:{path}:{}", folder.join("bin").display(), std::env::var("PATH").unwrap());
+        let path = format!("{path}:{}", std::env::var("PATH").unwrap());
         let mut host = Host {
             id,
             ip: family.ip(id as u8 + 1),
@@ -139,13 +139,19 @@ impl Host {
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = self.net.command(program);
-        command.env("PATH", &self.path).stdin(Stdio::null());
+        // The programs under test come before those of a package that this machine has.
+        let [own, ours] = [self.folder.join("bin"), self.programs()].map(|folder| folder.display().to_string());
+        command.env("PATH", format!("{own}:{ours}:{}", self.path)).stdin(Stdio::null());
         command
+    }
+
+    fn programs(&self) -> PathBuf {
+        self.programs.clone().unwrap_or_else(|| program("leil-uraft").with_file_name(""))
     }
 
     /// One of our programs, with this host's configuration file.
     pub fn tool(&self, name: &str, arguments: &str) -> Command {
-        let mut command = self.command(self.programs.as_ref().map_or(program(name), |folder| folder.join(name)));
+        let mut command = self.command(self.programs().join(name));
         command.arg("-c").arg(self.config_file()).args(arguments.split_whitespace());
         command
     }

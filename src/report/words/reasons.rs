@@ -19,7 +19,9 @@ impl Display for Obstacle {
             Obstacle::NotChecked => write!(f, "its server is starting, or has yet to be checked"),
             Obstacle::ServerDead => write!(f, "its server is dead"),
             Obstacle::ServerSilent => write!(f, "its server does not answer, and may be loading"),
-            Obstacle::NoVersion => write!(f, "it is still finding out how fresh its metadata is"),
+            Obstacle::NoVersion => {
+                write!(f, "it has yet to find out how fresh its metadata is; if that lasts, its log says why")
+            }
             Obstacle::NoMetadata => write!(f, "it has no metadata, and another node has"),
             Obstacle::Demoting => write!(f, "its server is being restarted as a shadow"),
             Obstacle::BackingOff => {
