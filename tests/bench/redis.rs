@@ -4,7 +4,7 @@ use crate::contender::Contender;
 use crate::jobs::{Fault, Figures, Task, millis};
 use crate::rig::cluster::Cluster;
 use crate::rig::host::Host;
-use crate::rig::{number_from_environment, pause, program, run, source_file, wait_until};
+use crate::rig::{number_from_environment, pause, run, source_file, wait_until};
 use crate::{job, measure_together, median_and_worst, print_heading, spread};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -186,7 +186,6 @@ impl Trial {
         }
         if self.manager == Manager::Ours {
             for host in &mut cluster.hosts {
-                host.path = format!("{}:{}", program("").display(), host.path);
                 host.set("URAFT_HELPER", source_file("conf/redis-helper.sh").display()).start_daemon();
             }
             await_replicas(target);

@@ -109,7 +109,6 @@ fn redis(address: impl ToString, command: &str) -> String {
 
 /// Returns the command that starts its server.
 fn use_redis(host: &mut Host, options: &str) -> String {
-    host.path = format!("{}:{}", program("").display(), host.path);
     let common = "--daemonize yes --protected-mode no --repl-diskless-sync-delay 0 --replicaof 192.0.2.100 6379";
     let start = format!("redis-server {common} {options} --dir {0} --pidfile {0}/pid", host.folder.display());
     host.set("URAFT_HELPER", source_file("conf/redis-helper.sh").display()).set("REDIS_START", &start);

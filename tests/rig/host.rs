@@ -33,7 +33,7 @@ pub struct Host {
     pub listed: Vec<String>,
     pub daemon: Option<Child>,
     /// Searched for programs first.
-    pub path: String,
+    path: String,
     /// A folder with another release of our programs, to run instead.
     pub programs: Option<PathBuf>,
     family: Family,
