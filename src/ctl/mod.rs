@@ -153,7 +153,7 @@ fn keygen(file: Option<&str>) -> Outcome {
     let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
     created.and_then(|mut output| output.write_all(line.as_bytes())).context(format!("cannot create {file}"))?;
     say(format!(
-        "Wrote {file}. Copy it to every node, set URAFT_KEY_FILE and reload. The daemon's user must be able to read it; the units see to that."
+        "Wrote {file}. Copy it to every node, name it in URAFT_KEY_FILE, and reload any daemon that runs. The daemon's user must be able to read it; the units see to that."
     ));
     say(fingerprint);
     Ok(ExitCode::SUCCESS)

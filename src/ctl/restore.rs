@@ -6,7 +6,7 @@ use super::outcome::{Failure, Outcome, say};
 use crate::config::{CONFIG_VARIABLE, Config};
 use crate::helper_output::parse_version;
 use crate::node::{AdminError, AdminRequest, Kind, ServerState};
-use crate::report::{Snapshot, with_progress};
+use crate::report::{Snapshot, count, with_progress};
 use crate::sys;
 use crate::sys::process::find_program;
 use crate::time::ms;
@@ -93,14 +93,18 @@ pub fn restore(mut client: Client, config: &Config, file: &Path, accept_loss: bo
 fn tell_loss(snapshot: &Snapshot, version: u64) {
     let newest = snapshot.nodes.iter().filter_map(|node| node.version).fold(snapshot.floor, u64::max);
     say(match newest.checked_sub(version) {
-        Some(lost @ 1..) => format!("The cluster has reached change {newest}: at least {lost} changes would be lost."),
-        _ => format!("The cluster is known to have reached change {newest}. Whatever the backup lacks would be lost."),
+        Some(lost @ 1..) => {
+            format!("The cluster has reached change {newest}: at least {} would be lost.", count(lost, "change"))
+        }
+        _ => format!(
+            "The cluster was last seen at change {newest}, and may have gone on since. Whatever the backup lacks would be lost."
+        ),
     });
     for absent in snapshot.nodes.iter().filter(|node| !node.reachable && node.kind != Some(Kind::Elector)) {
         say(format!("{} does not answer. Its copy too would be replaced, when it returns.", absent.name));
     }
     say("The restored master has the chunkservers delete the data of every file that the backup lacks.");
-    say("To put off all deleting until you are sure, first raise OPERATIONS_DELAY_INIT in every server's settings.");
+    say("A high OPERATIONS_DELAY_INIT in every server's settings, set beforehand, puts that off until you are sure.");
 }
 
 /// Returns the version that the verb prints. Its errors go straight to the operator.

@@ -155,9 +155,7 @@ fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared
     let mut text = match shared {
         0 => "# It is not known since when this copy differs from the new master, which may have some of these.\n"
             .to_owned(),
-        _ => format!(
-            "# Changes that this copy had after version {shared}, from which the new master went on differently.\n"
-        ),
+        _ => format!("# This copy's changes from number {shared} on, where the new master went on differently.\n"),
     };
     let count = if lines.len() == 1 { "1 change".to_owned() } else { format!("{} changes", lines.len()) };
     let mut summary = format!("saved {count} that the new master {}", if shared == 0 { "may lack" } else { "lacks" });

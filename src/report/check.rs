@@ -81,6 +81,8 @@ fn concerns(snapshot: &Snapshot) -> Vec<String> {
     let mut concerns = Vec::from_iter(snapshot.paused.then(|| "automatic failover is paused".to_owned()));
     if snapshot.admission.is_some_and(|admission| admission.refuses_clients) {
         concerns.push("the master refuses clients until more chunkservers connect".to_owned());
+    } else if snapshot.admission.is_some_and(|admission| admission.chunkservers == 0 && admission.missing_chunks > 0) {
+        concerns.push("no chunkserver is connected to the master, so no file's data can be read".to_owned());
     }
     for (id, node) in snapshot.member_nodes().iter().enumerate() {
         let name = &node.name;
@@ -103,7 +105,7 @@ fn concerns(snapshot: &Snapshot) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::Defect;
+    use crate::node::{Admission, Defect};
     use crate::report::Degradation;
 
     /// A master, a shadow and an elector.
@@ -131,14 +133,22 @@ mod tests {
         snapshot.nodes[1].unfit = Some("paused".into());
     }
 
+    fn admit(snapshot: &mut Snapshot, chunkservers: u32, missing_chunks: u64) {
+        let admission = Admission { refuses_clients: false, missing_chunks, chunkservers, chunkservers_back_ms: None };
+        snapshot.admission = Some(admission);
+    }
+
     #[test]
     fn each_trouble_has_its_exit_code() {
         type Change = fn(&mut Snapshot);
-        let cases: [(Change, u8); 12] = [
+        let cases: [(Change, u8); 15] = [
             (|_| {}, 0),
             (|s| s.nodes[2].reachable = false, 1),
             (|s| s.nodes[0].drained = true, 1),
             (|s| s.warnings.push("a warning".into()), 1),
+            (|s| admit(s, 0, 3), 1),
+            (|s| admit(s, 0, 0), 0),
+            (|s| admit(s, 2, 3), 0),
             (pause, 1),
             (|s| (pause(s), s.nodes[1].server = ServerState::Disconnected).0, 2),
             (|s| s.nodes[1].could_take_over = false, 2),

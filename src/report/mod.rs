@@ -19,7 +19,7 @@ pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
 pub use table::{table, with_progress};
-pub use words::{EventKind, LinkTrouble, explain};
+pub use words::{EventKind, LinkTrouble, count, explain};
 
 use serde::{Deserialize, Serialize};
 use std::time::Duration;

@@ -106,12 +106,14 @@ fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
         value.map_or_else(|| "-".to_owned(), |value| value.to_string())
     }
     let has_server = node.kind == Some(Kind::Metadata);
+    let is_elected = snapshot.holder.or(snapshot.leader) == Some(id);
     let role = match node.kind {
         Some(Kind::Elector) => "elector",
         _ if !node.reachable => "-",
         _ if node.load_progress().is_some() => "loading",
+        _ if node.server == ServerState::Master && !is_elected => "ex-master",
         _ if has_server && node.server != ServerState::Alive => node.server.name(),
-        _ if snapshot.holder.or(snapshot.leader) == Some(id) => "master",
+        _ if is_elected => "master",
         _ if has_server => "shadow",
         _ => "follower",
     };

@@ -66,7 +66,7 @@ fn report(found: &mut Findings, target: &Target, results: &[(Port, io::Result<()
         return found.ok(format!("{label} answers on TCP {numbers}"));
     } else if !some_answer && !target.should_answer {
         let cause = match failures.iter().all(|(_, error)| error.kind() == ErrorKind::ConnectionRefused) {
-            true => "no metadata server runs there, as on an elector",
+            true => "no metadata server runs there, which is right for an elector, or before the first start",
             false => "it is down, or a firewall is in the way",
         };
         return found.warning(format!("{label} does not answer on TCP {numbers}: {cause}"));

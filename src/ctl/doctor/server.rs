@@ -72,7 +72,10 @@ fn check_data_folder(found: &mut Findings, server: &MetadataServer, running: boo
     }
     let Files { metadata, draft, stop_note, .. } = data.files();
     if !data.metadata().exists() {
-        found.warning(format!("{folder} has no {metadata}; this node can be master only after copying a master's"));
+        found.warning(format!(
+            "{folder} has no {metadata}, so this node can be master only after it has loaded a master's. \
+             For a new filesystem, and only then, copy {metadata}.empty to that name on every metadata node"
+        ));
     }
     if data.draft().exists() {
         found.warning(format!("{folder} has a {draft}; unless a dump is running, the next start removes it"));

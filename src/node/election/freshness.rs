@@ -175,7 +175,8 @@ impl Freshness {
 
     /// Starts a timeline with this node's copy, and tells what that loses.
     pub fn begin_timeline(&mut self, cx: &mut Context, term: u64, cause: Cause, own: &NodeState) {
-        let common_version = self.ranking_version(own);
+        // A backup is on no timeline, and must not pass for a copy from before the first.
+        let common_version = self.ranking_version(own).filter(|_| cause != Cause::Restore);
         let lost = self.newest().saturating_sub(common_version.unwrap_or(own.version()));
         // The winner of an election in between may have served, and been cut off before anyone heard of it.
         let tail_is_known = self.history.tail == Tail::Final && term == self.history.term.saturating_add(1);
@@ -260,7 +261,7 @@ impl Freshness {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, history, node, shadow, timeline};
+    use crate::node::election::fixture::{Fixture, at, history, node, shadow, timeline};
 
     #[test]
     fn a_copy_is_admitted_by_what_it_shares_with_the_live_history() {
@@ -278,6 +279,18 @@ mod tests {
                 verdict
             );
         }
+    }
+
+    #[test]
+    fn a_restore_loses_what_came_after_the_backup() {
+        let mut freshness = Fixture::new().freshness;
+        let mut first = History { floor: 19, tail: Tail::Final, ..history(2, 0) };
+        first.ancestors[0].as_mut().unwrap().timeline = Timeline::default();
+        freshness.adopt(&first);
+        let backup = NodeState { timeline: Timeline::default(), ..shadow(12) };
+        freshness.begin_timeline(&mut Context::new(at(0), fastrand::Rng::with_seed(1)), 3, Cause::Restore, &backup);
+        let takeover = freshness.history().takeover.unwrap();
+        assert_eq!((takeover.lost, takeover.exact), (7, false));
     }
 
     #[test]
