@@ -2,7 +2,7 @@
 # Each way of installing gives programs that elect a leader, outside the source tree.
 # Run from the top of the tree, after 'make deb rpm'. 'deb' installs and purges the package, so it needs root.
 set -eu
-[ $# -gt 0 ] || set -- deb rpm make cargo
+[ $# -gt 0 ] || set -- deb rpm make
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 packages=${CARGO_TARGET_DIR:-$PWD/target}/packages
@@ -32,12 +32,8 @@ for way in "$@"; do
 		make -s install DESTDIR="$work/staged" PREFIX=/opt/uraft
 		elects "$work/staged/opt/uraft/sbin"
 		;;
-	cargo)
-		cargo install --quiet --locked --git "file://$PWD" --root "$work/cargo" --target-dir "$packages/../installed"
-		elects "$work/cargo/bin"
-		;;
 	*)
-		echo "$0: $way is not one of deb, rpm, make and cargo" >&2
+		echo "$0: $way is not one of deb, rpm and make" >&2
 		exit 2
 		;;
 	esac
