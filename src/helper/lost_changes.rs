@@ -17,7 +17,6 @@ use anyhow::{Context, Result};
 use md5::{Digest, Md5};
 use std::collections::BTreeMap;
 use std::io;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
@@ -85,8 +84,7 @@ fn is_following(server: &MetadataServer, shadow: &mut Admin, version: u64) -> bo
 }
 
 fn master_version(server: &MetadataServer) -> Option<u64> {
-    let host = sys::resolve::resolve(server.config.get("MASTER_HOST")?).ok()?;
-    let status = Admin::connect(SocketAddr::new(host, server.port), ANSWER_TIME).ok()?.status().ok()?;
+    let status = Admin::connect(server.master_address().ok()?, ANSWER_TIME).ok()?.status().ok()?;
     (status.state == ServerState::Master).then_some(status.version)
 }
 
@@ -212,4 +210,45 @@ fn last_in_common(
         }
     }
     Ok(equal.into_iter().filter(|&number| number < first_difference).max())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generations::{Generation, SAUNAFS};
+    use crate::helper::MasterConfig;
+    use crate::helper::admin::frame;
+    use std::io::Write;
+    use std::net::{TcpListener, TcpStream};
+
+    /// Answers every request for the status with this state, at version 7.
+    fn idle_server(state: u8) -> std::net::SocketAddr {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::spawn(move || {
+            let mut client: Admin<TcpStream> = Admin(listener.accept().unwrap().0);
+            while let Ok((kind, _)) = client.read_frame() {
+                client.0.write_all(&frame(kind + 1, &[&[0; 8], &[state], &7u64.to_be_bytes()])).unwrap();
+            }
+        });
+        address
+    }
+
+    #[test]
+    fn an_idle_shadow_follows_a_master_that_has_the_default_name() {
+        static GENERATION: Generation = Generation { master_host: "127.0.0.1", ..SAUNAFS };
+        let [master, shadow] = [1, 2].map(idle_server);
+        let mut config = MasterConfig::new("sfsmaster.cfg".into(), String::new());
+        config.generation = &GENERATION;
+        let server = MetadataServer {
+            config,
+            data_path: DataFolder::of_saunafs(Path::new("unused")),
+            host: "unused".into(),
+            port: master.port(),
+            hang_timeout: None,
+            avoids_disk: false,
+            lost_folder: "unused".into(),
+        };
+        assert!(is_following(&server, &mut Admin::connect(shadow, ANSWER_TIME).unwrap(), 7));
+    }
 }
