@@ -4,14 +4,14 @@ use super::client::{Client, find_node};
 use super::leadership::{await_new_master, report_master};
 use super::outcome::{Failure, Outcome, say};
 use crate::control::Request;
-use crate::node::FlagChange;
+use crate::node::{FlagChange, NodeId};
 use crate::report::{NodeStatus, Protocol, Snapshot};
 use crate::sys;
 use crate::time::ms;
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// ClusterFlags spread with the nodes' periodic hellos. This allows for two of those being lost.
+/// A change spreads with the hellos that nodes send once a second. This allows for two of those being lost.
 const SPREAD_TIMEOUT: Duration = ms(3500);
 
 pub fn set_paused(mut client: Client, paused: bool) -> Outcome {
@@ -41,7 +41,7 @@ pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
         return Err(format!("no other node can take over from {name}; 'leil-uraftctl status' says why").into());
     }
     let started = sys::now();
-    issue(&mut client, FlagChange::Drain(address), |snapshot| snapshot.nodes[id].drained)?;
+    issue(&mut client, FlagChange::Drain(address), |now| is_drained(now, address))?;
     say(format!("{name} is drained, and will not be elected until 'leil-uraftctl undrain'."));
     if leads {
         report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
@@ -52,12 +52,16 @@ pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
 pub fn undrain(mut client: Client, node: Option<&str>) -> Outcome {
     let before = client.status()?;
     let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
-    issue(&mut client, FlagChange::Undrain(address), |snapshot| !snapshot.nodes[id].drained)?;
+    issue(&mut client, FlagChange::Undrain(address), |now| !is_drained(now, address))?;
     say(format!("{} may be master again.", before.nodes[id].name));
     Ok(ExitCode::SUCCESS)
 }
 
-/// Returns once every node in reach has the change.
+fn is_drained(snapshot: &Snapshot, address: NodeId) -> bool {
+    snapshot.node_at(address).is_some_and(|node| node.drained)
+}
+
+/// Returns once every node that answers has the change on its disk.
 fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -> bool) -> Result<(), Failure> {
     let before = client.status()?;
     if let Some(node) = before.nodes.iter().find(|node| node.reachable && node.protocol == Some(Protocol::Legacy)) {

@@ -5,8 +5,8 @@ use super::leadership::{await_new_master, run_request};
 use super::outcome::{Failure, Outcome, say};
 use crate::config::{CONFIG_VARIABLE, Config};
 use crate::helper_output::parse_version;
-use crate::node::{AdminError, AdminRequest, Kind, ServerState};
-use crate::report::{Snapshot, count, with_progress};
+use crate::node::{AdminError, AdminRequest, Kind, NodeId};
+use crate::report::{NodeStatus, Snapshot, count, with_progress};
 use crate::sys;
 use crate::sys::process::find_program;
 use crate::time::ms;
@@ -21,7 +21,7 @@ const IDLE_LIMIT: Duration = ms(60_000);
 
 pub fn reinit(mut client: Client, node: &str) -> Outcome {
     let before = client.status()?;
-    let (id, _) = find_node(&before, node)?;
+    let (id, address) = find_node(&before, node)?;
     let node = &before.nodes[id];
     if !node.reachable {
         return Err(format!("{} does not answer; start its daemon first", node.name).into());
@@ -30,23 +30,18 @@ pub fn reinit(mut client: Client, node: &str) -> Outcome {
     }
     run_request(&mut client, &before, id, AdminRequest::Reinit)?;
     say(format!("{}'s old files are in a new folder replaced-* in its DATA_PATH.", node.name));
-    await_loaded(&mut client, id)?;
+    await_loaded(&mut client, address)?;
     say(format!("{} has loaded the master's metadata, and follows it.", node.name));
     Ok(ExitCode::SUCCESS)
 }
 
 /// Loading has no time limit, since it grows with the filesystem.
-fn await_loaded(client: &mut Client, id: usize) -> Result<(), Failure> {
-    // What one follower knows of another may be a second old, and so from before the restart.
+fn await_loaded(client: &mut Client, address: NodeId) -> Result<(), Failure> {
     let began = sys::now();
-    let has_loaded = |now: &Snapshot| {
-        let node = &now.nodes[id];
-        let is_news = node.last_contact_ms.is_some_and(|age| ms(age) <= sys::now().since(began));
-        is_news && node.up_to_date && matches!(node.server, ServerState::Shadow | ServerState::Alive)
-    };
+    let has_loaded = |node: &NodeStatus| node.reported_at(sys::now()) >= Some(began) && node.keeps_up();
     let mut deadline = began + IDLE_LIMIT;
-    while let Err(now) = client.await_status(PROGRESS_PERIOD, has_loaded)? {
-        let node = &now.nodes[id];
+    while let Err(now) = client.await_status(PROGRESS_PERIOD, |now| now.node_at(address).is_some_and(has_loaded))? {
+        let node = now.node_at(address).ok_or_else(|| format!("{address} is no longer a member"))?;
         if node.loading.is_some() && node.reachable {
             deadline = sys::now() + IDLE_LIMIT;
         } else if sys::now() >= deadline {

@@ -2,7 +2,7 @@
 
 use super::client::{Client, find_node};
 use super::outcome::{Failure, Outcome, say};
-use crate::report::{NodeStatus, Snapshot};
+use crate::report::Snapshot;
 use crate::sys;
 use crate::time::{Time, ms};
 use std::path::Path;
@@ -44,10 +44,10 @@ pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
             // Every name is known, so waiting would not mend this one.
             find_node(snapshot, name)?;
         }
-        match status.and_then(|snapshot| judge(&snapshot, goal)) {
-            Ok((news, silence)) => {
+        match status.and_then(|snapshot| judge(&snapshot, goal, asked)) {
+            Ok((news, reported_at)) => {
                 let since = met.take().filter(|(known, _)| *known == news).map(|(_, since)| since);
-                if since.is_some_and(|since| asked - silence >= since + CONFIRMATION) {
+                if since.is_some_and(|since| reported_at >= Some(since + CONFIRMATION)) {
                     say(news);
                     return Ok(std::process::ExitCode::SUCCESS);
                 }
@@ -63,8 +63,8 @@ pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
     }
 }
 
-/// If the goal is met: the words for that, and the age of the oldest report that they rest on.
-fn judge(snapshot: &Snapshot, goal: Goal) -> Result<(String, Duration), Failure> {
+/// If the goal is met: the words for that, and the time of the oldest report that they rest on.
+fn judge(snapshot: &Snapshot, goal: Goal, taken: Time) -> Result<(String, Option<Time>), Failure> {
     let master = snapshot.working_master().map_err(Failure::NoMaster)?;
     let node = match goal {
         Goal::Master => master,
@@ -73,11 +73,11 @@ fn judge(snapshot: &Snapshot, goal: Goal) -> Result<(String, Duration), Failure>
         })?,
         Goal::Ready(name) => &snapshot.nodes[find_node(snapshot, name)?.0],
     };
-    let silence = |node: &NodeStatus| node.last_contact_ms.map_or(Duration::MAX, ms);
+    let oldest = master.reported_at(taken).min(node.reported_at(taken));
     if node.address == master.address {
-        Ok((format!("{} is master.", master.name), silence(master)))
+        Ok((format!("{} is master.", master.name), oldest))
     } else if node.could_take_over {
-        Ok((format!("{} is ready to take over from {}.", node.name, master.name), silence(master).max(silence(node))))
+        Ok((format!("{} is ready to take over from {}.", node.name, master.name), oldest))
     } else {
         Err(format!("{} is not ready to take over: {}", node.name, node.why_not_ready()).into())
     }

@@ -1,6 +1,7 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
 use crate::node::{Admission, Defect, Disk, Fitness, Kind, Loading, NodeId, ServerState};
+use crate::time::{Time, ms};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +59,11 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn me(&self) -> &NodeStatus {
         &self.nodes[self.id]
+    }
+
+    /// Ids change with the member list, so a command that waits finds its node by the address.
+    pub fn node_at(&self, address: NodeId) -> Option<&NodeStatus> {
+        self.nodes.iter().find(|node| node.address == Some(address))
     }
 
     pub fn member_nodes(&self) -> &[NodeStatus] {
@@ -189,6 +195,12 @@ pub struct Degradation {
 }
 
 impl NodeStatus {
+    /// When the node said all this, for a snapshot from the time `taken`. Two followers hear of each other only once
+    /// a second, so it may be from before a command or a restart.
+    pub fn reported_at(&self, taken: Time) -> Option<Time> {
+        self.last_contact_ms.map(|age| taken - ms(age))
+    }
+
     /// Its shadow is connected and no more than `URAFT_MAX_LAG` behind, or it has no data to keep up with.
     pub fn keeps_up(&self) -> bool {
         self.kind == Some(Kind::Plain)
