@@ -57,7 +57,7 @@ pub const COMMANDS: [(&str, &str, &str); 17] = [
     (
         "reinit NODE",
         "rebuild a shadow from the master",
-        "Its files are moved to a new folder replaced-* in its DATA_PATH. It waits until the shadow\nhas loaded, and refuses the master and what may be the only good copy.",
+        "Its files are moved to a new folder replaced-TIME in its DATA_PATH. It waits until the shadow\nhas loaded, and refuses the master and what may be the only good copy.",
     ),
     (
         "restore FILE [--accept-loss]",

@@ -29,7 +29,7 @@ pub fn reinit(mut client: Client, node: &str) -> Outcome {
         return Err(format!("{} runs an older daemon; upgrade it first", node.name).into());
     }
     run_request(&mut client, &before, id, AdminRequest::Reinit)?;
-    say(format!("{}'s old files are in a new folder replaced-* in its DATA_PATH.", node.name));
+    say(format!("{}'s old files are in a new folder in its DATA_PATH; its log has the name.", node.name));
     await_loaded(&mut client, address)?;
     say(format!("{} has loaded the master's metadata, and follows it.", node.name));
     Ok(ExitCode::SUCCESS)
@@ -81,7 +81,9 @@ pub fn restore(mut client: Client, config: &Config, file: &Path, accept_loss: bo
         return Err("another node has become master meanwhile; 'leil-uraftctl history' says why".to_owned().into());
     }
     say(format!("{} is master, with the restored filesystem. Mount every client again.", after.me().name));
-    say("Each node keeps its old files in a new folder replaced-* in its DATA_PATH, and loads the restored ones.");
+    say(
+        "Each node keeps its old files in a new folder in its DATA_PATH, which its log names, and loads the restored ones.",
+    );
     Ok(ExitCode::SUCCESS)
 }
 

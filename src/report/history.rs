@@ -2,8 +2,8 @@
 
 use super::snapshot::Failover;
 use super::table::columns;
-use super::words::count;
-use super::{printable, utc};
+use super::words::{count, span};
+use super::{labels, printable, utc};
 use crate::node::Cause;
 use crate::wire::failovers::{Count, Record};
 use serde::{Deserialize, Serialize};
@@ -69,9 +69,17 @@ fn loss(record: &Record) -> (u64, bool) {
     (lost, exact)
 }
 
+impl MasterChange {
+    fn is_first(&self) -> bool {
+        self.cause == labels::cause(Cause::Start) && self.from.is_none()
+    }
+}
+
 impl From<MasterChange> for Failover {
-    fn from(MasterChange { unix_time, to, why, lost_changes, loss_is_exact, outage_ms, .. }: MasterChange) -> Failover {
-        Failover { unix_time, to, why, changes_lost: lost_changes.unwrap_or(0), loss_is_exact, outage_ms }
+    fn from(change: MasterChange) -> Failover {
+        let is_first = change.is_first();
+        let MasterChange { unix_time, to, why, lost_changes, loss_is_exact, outage_ms, .. } = change;
+        Failover { unix_time, to, why, changes_lost: lost_changes.unwrap_or(0), loss_is_exact, outage_ms, is_first }
     }
 }
 
@@ -86,7 +94,7 @@ impl From<&Record> for MasterChange {
             term: record.term,
             from: record.from.as_ref().map(|from| from.name.clone()),
             to: record.to.name.clone(),
-            cause: super::labels::cause(cause).to_owned(),
+            cause: labels::cause(cause).to_owned(),
             why: cause.to_string(),
             outage_ms: record.outage_ms,
             lost_changes: (exact || lost > 0).then_some(lost),
@@ -101,13 +109,10 @@ pub fn history_table(changes: &[MasterChange]) -> String {
         return "No change of master is on record.\n".to_owned();
     }
     let row = |change: &MasterChange| {
-        let outage = match change.outage_ms {
-            None => "unknown".to_owned(),
-            Some(millis @ ..10_000) => format!("{millis} ms"),
-            Some(millis) => format!("{} s", millis / 1000),
-        };
+        let unknown = if change.is_first() { "-" } else { "unknown" };
+        let outage = change.outage_ms.map_or(unknown.to_owned(), |millis| span(millis.into()));
         let lost = match change.lost_changes {
-            None => "unknown".to_owned(),
+            None => unknown.to_owned(),
             Some(0) => "nothing".to_owned(),
             Some(lost) if change.loss_is_exact => count(lost, "change"),
             Some(lost) => format!("at least {}", count(lost, "change")),
@@ -127,7 +132,41 @@ pub fn history_table(changes: &[MasterChange]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::{Snapshot, table};
     use crate::wire::failovers::{NameSource, Named, Saved};
+
+    fn birch() -> Named {
+        Named { source: NameSource::Node, name: "birch".into(), address: ([192, 0, 2, 1], 1).into() }
+    }
+
+    fn record(cause: Cause) -> Record {
+        Record {
+            era: 0,
+            term: 1,
+            tag: 1,
+            unix_time: 0,
+            from: None,
+            to: birch(),
+            cause: cause.into(),
+            outage_ms: None,
+            lost: 0,
+            exact: false,
+            saved: Vec::new(),
+        }
+    }
+
+    #[test]
+    fn a_start_leaves_the_loss_in_doubt_only_after_an_earlier_master() {
+        for (from, cells, words) in [
+            (None, "birch  -       -     there", "; no earlier master is on record"),
+            (Some(birch()), "birch  unknown  unknown  there", "; whether the last changes were lost is not known"),
+        ] {
+            let change = MasterChange::from(&Record { from, ..record(Cause::Start) });
+            let status = table(&Snapshot { last_failover: Some(change.clone().into()), ..Snapshot::default() });
+            let history = history_table(&[change]);
+            assert!(history.contains(cells) && status.contains(words), "{history}{status}");
+        }
+    }
 
     #[test]
     fn a_loss_is_called_exact_only_if_nothing_says_that_it_is_greater() {
@@ -143,19 +182,9 @@ mod tests {
         ];
         for (lost, exact, saved, words) in cases {
             let saved = saved.map(|(count, changes)| Saved { count, changes, node: "ash".into(), file: "/f".into() });
-            let change = MasterChange::from(&Record {
-                era: 0,
-                term: 1,
-                tag: 1,
-                unix_time: 0,
-                from: None,
-                to: Named { source: NameSource::Node, name: "birch".into(), address: ([192, 0, 2, 1], 1).into() },
-                cause: Cause::ServerDied.into(),
-                outage_ms: Some(30),
-                lost,
-                exact,
-                saved: Vec::from_iter(saved),
-            });
+            let record =
+                Record { outage_ms: Some(30), lost, exact, saved: Vec::from_iter(saved), ..record(Cause::ServerDied) };
+            let change = MasterChange::from(&record);
             assert_eq!(change.lost_changes.is_none(), words == "unknown");
             let table = history_table(&[change]);
             assert!(table.contains(&format!("1970-01-01T00:00:00Z  -     birch  30 ms   {words}  ")), "{table}");

@@ -242,4 +242,7 @@ pub struct Failover {
     pub loss_is_exact: bool,
     #[serde(default)]
     pub outage_ms: Option<u32>,
+    /// It was a start with no earlier master on record, as that of a new cluster is.
+    #[serde(default)]
+    pub is_first: bool,
 }

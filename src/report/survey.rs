@@ -4,8 +4,8 @@ use super::labels;
 use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{UNREAD_MASTER, explain};
 use crate::node::{
-    self, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness, Tail,
-    Timeline, View,
+    self, Cause, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness,
+    Tail, Timeline, View,
 };
 use crate::time::{micros, millis, ms};
 use std::time::Duration;
@@ -66,6 +66,7 @@ pub fn snapshot(view: &View) -> Snapshot {
             changes_lost: takeover.lost,
             loss_is_exact: takeover.exact,
             outage_ms: takeover.outage_ms,
+            is_first: takeover.cause == Cause::Start && takeover.from.is_none(),
         }),
         nodes,
         warnings: warnings(view),

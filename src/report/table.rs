@@ -1,7 +1,7 @@
 //! The cluster on one screen, for `leil-uraftctl status`.
 
 use super::snapshot::{NodeStatus, Protocol, Snapshot};
-use super::words::count;
+use super::words::{count, span};
 use super::{labels, printable, utc};
 use crate::node::{Kind, ServerState};
 use std::time::Duration;
@@ -70,6 +70,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         let at_least = if failover.loss_is_exact { "" } else { "at least " };
         let lost = match failover.changes_lost {
             0 if failover.loss_is_exact => "no change was lost".to_owned(),
+            0 if failover.is_first => "no earlier master is on record".to_owned(),
             0 => "whether the last changes were lost is not known".to_owned(),
             1 => format!("{at_least}1 change was lost"),
             count => format!("{at_least}{count} changes were lost"),
@@ -120,8 +121,7 @@ fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
     let contact = match node.last_contact_ms {
         _ if id == snapshot.id => "self".to_owned(),
         None => "never".to_owned(),
-        Some(silence) if silence < 10_000 => format!("{silence} ms"),
-        Some(silence) => format!("{} s", silence / 1000),
+        Some(silence) => span(silence),
     };
     let is_upstreams = node.protocol == Some(Protocol::Legacy);
     let may_lead = node.kind != Some(Kind::Elector) && !is_upstreams;

@@ -60,3 +60,8 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
         number => format!("{number} {noun}s"),
     }
 }
+
+/// "250 ms", "12 s".
+pub fn span(millis: u64) -> String {
+    if millis < 10_000 { format!("{millis} ms") } else { format!("{} s", millis / 1000) }
+}
