@@ -10,21 +10,17 @@ use crate::time::{millis, ms};
 use std::process::ExitCode;
 use std::time::Duration;
 
-/// How long a node may be out of reach. One that answers is waited for without limit, since it has timeouts of its
-/// own.
+/// For a node that has stopped answering. One that answers has timeouts of its own, and is awaited without limit.
 const REQUEST_TIMEOUT: Duration = ms(30_000);
 const LEADER_TIMEOUT: Duration = ms(30_000);
-const PROGRESS_PERIOD: Duration = ms(5000);
+/// How often a long wait prints how it is getting on.
+pub const PROGRESS_PERIOD: Duration = ms(5000);
 const WRONG_NODE: &str = "that is not the node that was meant to take over; its log says why";
-
-pub fn no_master(snapshot: &Snapshot) -> String {
-    format!("there is no master: {}", snapshot.reason.as_deref().unwrap_or("an election is under way"))
-}
 
 pub fn switchover(client: &mut Client, target: Option<&str>, skip_refresh: bool) -> Outcome {
     let before = client.status()?;
     let target = target.map(|target| find_node(&before, target)).transpose()?;
-    let leader = before.leader.ok_or_else(|| no_master(&before))?;
+    let leader = before.leader.ok_or_else(|| before.no_master())?;
     let name = &before.nodes[leader].name;
     if target.is_some_and(|(id, _)| id == leader) {
         say(format!("{name} is the master already."));
@@ -126,6 +122,7 @@ fn check_promotable(node: &NodeStatus) -> Result<(), Failure> {
     Err(format!("{} cannot be promoted: {}", node.name, node.why_not_ready()).into())
 }
 
+/// Has the node `executor` carry out the request, and prints each step until it has ended.
 pub fn run_request(
     client: &mut Client,
     snapshot: &Snapshot,
@@ -181,7 +178,7 @@ pub fn run_request(
 
 fn leads(snapshot: &Snapshot, node: &NodeStatus) -> bool {
     // A node that has just been removed no longer knows the leader, but still gets the leader's answer.
-    snapshot.id >= snapshot.members || snapshot.leader.is_some_and(|id| snapshot.nodes[id].address == node.address)
+    !snapshot.is_member() || snapshot.leader.is_some_and(|id| snapshot.nodes[id].address == node.address)
 }
 
 /// Waits for as long as a promotion runs, since loading from disk may take minutes.
@@ -205,7 +202,7 @@ pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapsh
                 deadline = sys::now() + LEADER_TIMEOUT;
                 with_progress(&now.nodes[leader], "is being promoted")
             }
-            (None, None) => no_master(&now),
+            (None, None) => now.no_master(),
         };
         if sys::now() >= deadline {
             return Err(state.into());

@@ -1,7 +1,7 @@
 //! `members`, and its `add`, `remove` and `set`.
 
 use super::client::{Client, find_node};
-use super::leadership::{no_master, run_request, switchover};
+use super::leadership::{run_request, switchover};
 use super::outcome::{Failure, Outcome, say};
 use crate::config::{Config, Endpoint, NODE_ADDRESS};
 use crate::node::{AdminRequest, Change, Kind, NodeId};
@@ -35,7 +35,7 @@ fn print_list(snapshot: &Snapshot) {
     if let Some(change) = &snapshot.member_change {
         say(format!("# Under way: {change}."));
     }
-    if snapshot.id >= snapshot.members {
+    if !snapshot.is_member() {
         say("# This node is not a member.");
     }
 }
@@ -96,7 +96,7 @@ pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
 }
 
 fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change]) -> Outcome {
-    if before.id >= before.members {
+    if !before.is_member() {
         return Err("this node is not a member; run the command on one that is".to_owned().into());
     }
     check_result(before, steps)?;
@@ -177,7 +177,7 @@ fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
 
 fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<(), Failure> {
     let mut now = client.await_status(LEADER_WAIT, |now| now.holder.is_some())?.unwrap_or_else(|last| last);
-    let leader = |now: &Snapshot| now.leader.ok_or_else(|| no_master(now));
+    let leader = |now: &Snapshot| now.leader.ok_or_else(|| now.no_master());
     if now.nodes[leader(&now)?].address.map(Change::Remove) == Some(change) {
         let stays = |address: NodeId| !steps.contains(&Change::Remove(address));
         let candidates = now.member_nodes().iter().enumerate().filter(|(_, node)| node.address.is_some_and(stays));

@@ -1,7 +1,7 @@
 //! `reinit` and `restore`: replacing one shadow's metadata, or the whole cluster's.
 
 use super::client::{Client, find_node};
-use super::leadership::{await_new_master, run_request};
+use super::leadership::{PROGRESS_PERIOD, await_new_master, run_request};
 use super::outcome::{Failure, Outcome, say};
 use crate::config::{CONFIG_VARIABLE, Config};
 use crate::helper_output::parse_version;
@@ -15,7 +15,6 @@ use std::path::Path;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::Duration;
 
-const PROGRESS_PERIOD: Duration = ms(5000);
 /// For a shadow that shows no sign of loading.
 const IDLE_LIMIT: Duration = ms(60_000);
 

@@ -73,7 +73,8 @@ impl Failovers {
         let parent = history.ancestors.iter().flatten().find(|ancestor| ancestor.served);
         let last_master = parent.and_then(|parent| self.find(parent.timeline)).map(|record| record.to.clone());
         let from = better_name(takeover.from.map(named), last_master);
-        // A master that is at work now came after all others, whatever its term.
+        // Terms start again if all state files are lost. A master that is at work now came after all others, so if
+        // its term doesn't show that, it opens a new era.
         let era = match self.records().last() {
             Some(last) if known.is_none() && witness != Witness::Remembers => {
                 last.era.saturating_add((history.term <= last.term).into())

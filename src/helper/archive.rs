@@ -1,5 +1,6 @@
 //! The folder in which an operator finds the changes that a copy had to give up.
 
+use super::disk::sync_folder;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
@@ -48,7 +49,7 @@ pub fn keep(data_path: &Path, name: &str, text: &[u8]) -> io::Result<PathBuf> {
     for old in others.iter().rev().skip(MAX_FILES - 1) {
         fs::remove_file(old)?;
     }
-    File::open(folder)?.sync_all()?;
-    File::open(data_path)?.sync_all()?;
+    sync_folder(&folder)?;
+    sync_folder(data_path)?;
     Ok(path)
 }

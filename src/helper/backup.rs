@@ -1,8 +1,7 @@
 //! The verbs that check a backup, and that replace this server's copy with it or with nothing.
 
-use super::disk;
 use super::server::MetadataServer;
-use super::{addresses, launcher, metadata_file, old_copy, roles, space};
+use super::{addresses, disk, launcher, metadata_file, old_copy, roles, space};
 use crate::config::Config;
 use crate::generations::{Generation, LEILFS};
 use crate::node::{Kind, ServerState};
@@ -17,7 +16,7 @@ const STAGED: &str = ".leil-uraft-backup";
 const INSTALLED: &str = ".leil-uraft-restored";
 const BUFFER_BYTES: usize = 1 << 20;
 
-/// Whether the newest generation could load it, which loads the files of all.
+/// Returns its version. It is checked as for the newest generation, which can load the files of every other.
 pub fn check(path: &Path) -> Result<u64> {
     open(path).and_then(|file| read(file, &LEILFS)).with_context(|| format!("cannot use {}", path.display()))
 }
@@ -84,7 +83,7 @@ pub fn restore(config: &Config, expected: u64) -> Result<u64> {
             file.write_all(identity(&staged).unwrap_or_default().as_bytes())
         })?;
         fs::rename(&staged, &metadata)?;
-        File::open(folder)?.sync_all()
+        disk::sync_folder(folder)
     };
     install().context(format!("cannot install the backup as {}", metadata.display()))?;
     launcher::start_anywhere(&server).map(|()| version)

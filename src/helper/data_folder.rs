@@ -74,7 +74,8 @@ impl DataFolder {
         self.files().logs.map(|name| self.join(name))
     }
 
-    /// Later generations convert LizardFS's files, which would pass over theirs and serve an old copy or none.
+    /// Fails if the server is LizardFS's and a later generation has converted the files. It would not see those, and
+    /// would serve an old copy or none.
     pub fn check_is_not_converted(&self) -> Result<()> {
         let is_foreign = |other: &&Generation| !other.is_akin_to(&LIZARDFS) && self.join(other.files.metadata).exists();
         match ALL.into_iter().find(is_foreign).filter(|_| self.generation.is_akin_to(&LIZARDFS)) {
@@ -92,7 +93,7 @@ fn is_in_use(folder: &Path) -> bool {
     ALL.iter().flat_map(|generation| generation.files.signs_of_use()).any(|name| folder.join(name).exists())
 }
 
-/// A release that doesn't know the newer folder doesn't install it.
+/// With none in use, the first that exists: a release that doesn't know the newer folder doesn't install it.
 fn first_used(folders: &[PathBuf], is_used: impl Fn(&Path) -> bool) -> &PathBuf {
     let existing = || folders.iter().find(|path| path.is_dir());
     folders.iter().find(|path| is_used(path)).or_else(existing).unwrap_or(&folders[0])

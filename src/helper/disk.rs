@@ -134,6 +134,11 @@ pub fn size(path: &Path) -> u64 {
     fs::metadata(path).map_or(0, |file| file.len())
 }
 
+/// Makes the names in it survive a power cut.
+pub fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
 /// The file appears whole or not at all, and would survive a power cut. It belongs to the folder's owner, also when
 /// root runs a verb by hand.
 pub fn write_whole<T, E: From<io::Error>>(
@@ -150,7 +155,7 @@ pub fn write_whole<T, E: From<io::Error>>(
         let result = write(&file)?;
         file.sync_all()?;
         fs::rename(&draft, folder.join(name))?;
-        File::open(folder)?.sync_all()?;
+        sync_folder(folder)?;
         Ok(result)
     };
     fill().inspect_err(|_| drop(fs::remove_file(&draft)))

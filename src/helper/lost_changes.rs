@@ -11,6 +11,7 @@ use super::server::MetadataServer;
 use super::snapshots::{LogSnapshot, LogSnapshots};
 use crate::helper_output::SavedChanges;
 use crate::node::ServerState;
+use crate::report::count;
 use crate::sys;
 use crate::time::ms;
 use anyhow::{Context, Result};
@@ -155,7 +156,7 @@ fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared
             .to_owned(),
         _ => format!("# This copy's changes from number {shared} on, where the new master went on differently.\n"),
     };
-    let count = if lines.len() == 1 { "1 change".to_owned() } else { format!("{} changes", lines.len()) };
+    let count = count(lines.len() as u64, "change");
     let mut summary = format!("saved {count} that the new master {}", if shared == 0 { "may lack" } else { "lacks" });
     if left_out > 0 {
         let limit = archive::MAX_BYTES >> 20;

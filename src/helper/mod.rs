@@ -151,6 +151,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["check-backup", file] => answer(backup::check(file.as_ref())?),
         ["stage-backup", file] => answer(backup::stage(&config()?, file.as_ref())?),
         ["restore", version] => answer(backup::restore(&config()?, parse_version(version)?)?),
+        // Printing a version shows that the verb ran: a helper that lacks it may exit with 0 too.
         ["reinit"] => backup::reinit(&config()?).and_then(|()| answer(0)),
         ["keep-copy"] => backup::keep_copy(&config()?).and_then(|()| answer(0)),
         ["data-path"] => answer(server()?.data_path.display()),

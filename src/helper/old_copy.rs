@@ -5,7 +5,7 @@
 use super::archive::make_folder;
 use super::changelog::{self, Lines};
 use super::data_folder::DataFolder;
-use super::disk;
+use super::disk::{self, sync_folder};
 use super::output::say;
 use super::repair::{self, Depth};
 use super::snapshots::LogSnapshots;
@@ -102,12 +102,12 @@ fn move_files(folder: &DataFolder) -> Result<()> {
             for (_, name, _) in group {
                 fs::rename(folder.join(name), unused(draft.join(name)))?;
             }
-            sync(&draft).and_then(|()| sync(folder))?;
+            sync_folder(&draft).and_then(|()| sync_folder(folder))?;
         }
         publish(folder, &draft)?;
     }
     let _ = fs::remove_file(folder.join(KEPT));
-    Ok(sync(folder)?)
+    Ok(sync_folder(folder)?)
 }
 
 /// The server may be running.
@@ -138,7 +138,7 @@ fn link_files(folder: &DataFolder) -> Result<()> {
         }
         let length = disk::size(&draft.join(folder.files().log(0)));
         if finished_files()? == before {
-            sync(&draft)?;
+            sync_folder(&draft)?;
             let kept = DataFolder { path: publish(folder, &draft)?, ..*folder };
             if let Err(error) = detach_open_log(&kept, length) {
                 let log = kept.log(0);
@@ -178,7 +178,7 @@ fn publish(folder: &Path, draft: &Path) -> io::Result<PathBuf> {
         symlink(path.file_name().unwrap_or_default(), folder.join(KEPT))?;
     }
     fs::rename(draft, &path)?;
-    sync(earlier.as_deref().unwrap_or(folder))?;
+    sync_folder(earlier.as_deref().unwrap_or(folder))?;
     let whole = earlier.as_ref().unwrap_or(&path).display();
     say(format_args!("the old metadata is kept in {whole}; delete that folder when you no longer need it"));
     Ok(path)
@@ -189,10 +189,6 @@ fn unused(mut path: PathBuf) -> PathBuf {
         path.as_mut_os_string().push("+");
     }
     path
-}
-
-fn sync(folder: &Path) -> io::Result<()> {
-    File::open(folder)?.sync_all()
 }
 
 #[cfg(test)]

@@ -14,7 +14,7 @@ pub const WAIT: Duration = ms(50);
 pub struct OnDisk {
     known: Option<(Fingerprint, u64)>,
     query: Option<(Fingerprint, VersionQuery)>,
-    /// It stands while the disk hangs.
+    /// From the last look, and so still reported while a hanging disk prevents the next.
     latest: Option<u64>,
 }
 

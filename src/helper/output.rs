@@ -12,7 +12,7 @@ pub fn print(line: impl std::fmt::Display) -> Result<()> {
     writeln!(std::io::stdout(), "{line}").context("cannot write")
 }
 
-/// With no newline: upstream's daemon takes one for junk.
+/// With a newline only on a terminal, since upstream's daemon takes one for junk.
 pub fn answer(word: impl std::fmt::Display) -> Result<()> {
     let mut stdout = std::io::stdout();
     let end = if std::io::IsTerminal::is_terminal(&stdout) { "\n" } else { "" };

@@ -34,7 +34,7 @@ impl Recovery {
         if is_recovering { Some(Disk::Recovering) } else { disk }
     }
 
-    /// While it is recovering, call only if the disk answers.
+    /// Looks at the disk while the server is recovering, so it must not then be called if the disk hangs.
     pub fn update(&mut self, seen: Server, process: Pid, server: &MetadataServer) {
         self.worker.result_by(Time::ZERO);
         // With nothing loaded and no master, it writes nothing.

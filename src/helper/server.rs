@@ -80,7 +80,8 @@ impl MetadataServer {
         procfs::find_server(&ALL.map(|generation| generation.server), &self.config.path)
     }
 
-    /// Takes note if so: a shadow would fill an empty mount point, on the wrong disk, and then be fit to lead.
+    /// Whether the data folder was unmounted or moved under the server. If so, that is noted for later calls, since a
+    /// new shadow would fill the empty mount point, on the wrong disk, and then be fit to lead.
     pub fn has_lost_its_folder(&self) -> bool {
         let is_locked = || disk::lock_holder(&self.data_path).map(|holder| holder.is_some());
         match is_locked() {

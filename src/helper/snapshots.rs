@@ -124,6 +124,13 @@ impl LogSnapshots {
     }
 }
 
+/// See [`LogSnapshots::take`].
+pub fn take_or_warn(folder: &DataFolder, loaded: u64) {
+    if let Err(error) = LogSnapshots::lock(folder).and_then(|snapshots| snapshots.take(loaded)) {
+        say(format_args!("cannot keep hold of the change logs in {}: {error}", folder.display()));
+    }
+}
+
 /// Takes snapshots for `watch`, in a process of its own since the disk may hang.
 #[derive(Default)]
 pub struct SnapshotWatch {
@@ -146,11 +153,7 @@ impl SnapshotWatch {
                 return;
             }
         };
-        let take = || {
-            if let Err(error) = LogSnapshots::lock(folder).and_then(|snapshots| snapshots.take(version)) {
-                say(format_args!("cannot keep hold of the change logs in {}: {error}", folder.display()));
-            }
-        };
+        let take = || take_or_warn(folder, version);
         let seen = Some((state, answer));
         if self.taken_of != seen && self.worker.source().is_none() && self.worker.start(take).is_ok() {
             self.taken_of = seen;

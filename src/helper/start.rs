@@ -4,8 +4,7 @@ use super::output::say;
 use super::repair::{self, Depth};
 use super::server::MetadataServer;
 use super::sessions::{self, Record};
-use super::snapshots::LogSnapshots;
-use super::{final_version, old_copy, rotation};
+use super::{final_version, old_copy, rotation, snapshots};
 use crate::sys::{notify, privileges};
 use anyhow::{Context, Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};
@@ -38,9 +37,7 @@ impl MetadataServer {
         if is_stopped {
             final_version::enforce(&self.data_path).context("cannot drop the changes logged after the last stop")?;
         }
-        if let Err(error) = LogSnapshots::lock(&self.data_path).and_then(|snapshots| snapshots.take(0)) {
-            say(format_args!("cannot keep hold of the change logs in {}: {error}", self.data_path.display()));
-        }
+        snapshots::take_or_warn(&self.data_path, 0);
         if personality == Personality::Master {
             return self.run_program(personality);
         }

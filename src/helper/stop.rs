@@ -47,7 +47,7 @@ impl MetadataServer {
     pub fn stop(&self) -> Result<()> {
         let started = sys::now();
         let mut has_explained = false;
-        // Once the server has gone, nothing shows that it ran in another folder.
+        // Called for the note that it leaves: once the server has gone, nothing shows that its folder went first.
         self.has_lost_its_folder();
         loop {
             if let Some(pid) = self.process()? {

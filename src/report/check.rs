@@ -26,7 +26,7 @@ impl Verdict {
     }
 
     pub fn of(snapshot: &Snapshot) -> Verdict {
-        if snapshot.id >= snapshot.members {
+        if !snapshot.is_member() {
             return Verdict::unknown("this node is not a member of the cluster".to_owned());
         } else if snapshot.starting && snapshot.holder.is_none() {
             return Verdict::unknown("the daemon has just started, and has yet to hear from the others".to_owned());

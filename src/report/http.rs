@@ -58,7 +58,7 @@ pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Ve
 fn serves_reads(snapshot: &Snapshot) -> bool {
     let me = snapshot.me();
     let follows = snapshot.holder.is_some_and(|holder| holder != snapshot.id);
-    follows && !me.drained && snapshot.id < snapshot.members && me.keeps_up()
+    follows && !me.drained && snapshot.is_member() && me.keeps_up()
 }
 
 /// Being drained or paused is no fault of a shadow's, so unlike `could_take_over` this leaves them out.

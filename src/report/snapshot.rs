@@ -61,6 +61,11 @@ impl Snapshot {
         &self.nodes[self.id]
     }
 
+    /// Whether this node is one.
+    pub fn is_member(&self) -> bool {
+        self.id < self.members
+    }
+
     /// Ids change with the member list, so a command that waits finds its node by the address.
     pub fn node_at(&self, address: NodeId) -> Option<&NodeStatus> {
         self.nodes.iter().find(|node| node.address == Some(address))
@@ -79,11 +84,15 @@ impl Snapshot {
     /// The master, or else why clients have none.
     pub fn working_master(&self) -> Result<&NodeStatus, String> {
         match self.holder.map(|holder| &self.nodes[holder]) {
-            None => Err(format!("there is no master: {}", self.why_no_master())),
+            None => Err(self.no_master()),
             Some(node) if node.server == ServerState::Dead => Err(format!("the master on {} is dead", node.name)),
             Some(node) if self.address_missing => Err(format!("the master on {} lacks the floating IP", node.name)),
             Some(node) => Ok(node),
         }
+    }
+
+    pub fn no_master(&self) -> String {
+        format!("there is no master: {}", self.why_no_master())
     }
 
     pub fn why_no_master(&self) -> String {

@@ -27,7 +27,7 @@ pub fn status_text(snapshot: &Snapshot) -> String {
     let mut text = format!(
         "SERVER ID {}\npresident={}\nstate={}\nterm={}\nvoted_for={}\nleader_id={}\ndata_version={}\n\
          loyalty_agreement={}\nlocal_time={}\nblocked_promote={}\n",
-        id_or_none(Some(snapshot.id).filter(|&id| id < snapshot.members)),
+        id_or_none(snapshot.is_member().then_some(snapshot.id)),
         u8::from(snapshot.holds_lease),
         snapshot.role.name().to_uppercase(),
         snapshot.term,
@@ -63,8 +63,8 @@ pub fn status_text(snapshot: &Snapshot) -> String {
     text
 }
 
-/// Our own texts have two searched words, which get others in their place. The rest come from a site's names and
-/// programs.
+/// Keeps a script that greps for one of upstream's fields from matching our added lines. "server" (for "ver") and
+/// "state file" are reworded. Any other match comes from a site's names or programs, and is hyphenated.
 fn unsearchable(text: &str) -> String {
     let mut reworded = String::new();
     for piece in printable(text).split_inclusive([' ', ',', ';', '\'']) {

@@ -69,7 +69,7 @@ fn examine(found: &mut Findings, config: &Config) {
     members.sort_unstable();
     members.dedup();
     match &snapshot {
-        Some(snapshot) if snapshot.id >= snapshot.members => {
+        Some(snapshot) if !snapshot.is_member() => {
             found.problem("this node is not a member; 'members add' on one that is adds it")
         }
         Some(snapshot) => check_cluster(found, config, &interfaces, snapshot),
@@ -235,7 +235,7 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
         if warning.ends_with(&Disk::Low.to_string()) { found.warning(warning) } else { found.problem(warning) }
     }
     match (snapshot.leader, &snapshot.reason) {
-        (None, _) => found.problem(super::leadership::no_master(snapshot)),
+        (None, _) => found.problem(snapshot.no_master()),
         (_, Some(reason)) if snapshot.me().kind != Some(Kind::Elector) => found.warning(reason),
         (Some(_), _) if snapshot.holder.is_none() => found.ok(snapshot.why_no_master()),
         (Some(leader), _) => found.ok(format!("{} is master", snapshot.nodes[leader].name)),
