@@ -1,6 +1,6 @@
 //! The helper's verbs that replace a copy, run by hand.
 
-use crate::field_data::{await_following, by_hand, helper, kill_server, version, write};
+use crate::by_hand::{await_following, by_hand, helper, kill_server, version, write};
 use crate::rig::chunkserver::Chunkserver;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;

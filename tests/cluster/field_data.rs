@@ -1,17 +1,17 @@
-//! Faults that operators have met: change logs that are torn or overwritten, and stops that are slow.
+//! Faults that operators have met: change logs that are torn, or overwritten by a new master's.
 
+use crate::by_hand::{
+    await_following, by_hand, changes_in, close_connections, helper, kept_files, kill_server, logged_in, logged_since,
+    spawn_helper, version, write,
+};
 use crate::failover::GENTLY;
-use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::lan;
-use crate::rig::{metadata, pause, run, sandbox, stand_in, upstream, wait_for, wait_until};
-use leil_uraft::node::ServerState;
+use crate::rig::{lan, metadata, pause, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, Command, Stdio};
 
 crate::tests! {
     a_master_appears_after_a_power_cut_has_torn_every_log: Both,
@@ -25,103 +25,12 @@ crate::tests! {
     a_cut_off_master_saves_its_changes_when_it_rejoins: Both + "nft",
     the_masters_own_log_shows_where_the_copies_parted: StandIn,
     saved_changes_are_bounded_and_a_cut_file_says_so: StandIn,
-    a_second_demote_ends_and_both_say_what_they_wait_for: Both,
-    a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: Both,
-    quick_stop_outwaits_a_slow_server: Both,
-    quick_stop_falls_back_on_the_change_log_or_fails: StandIn,
-    changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed: StandIn,
     a_crashed_master_whose_last_dumps_failed_keeps_its_changes_but_does_not_replay_them: Real,
     watch_gives_the_version_of_a_silent_master: Both,
 }
 
-/// Returns the standard output and the standard error.
-#[track_caller]
-pub fn helper(host: &Host, verb: &str) -> (String, String) {
-    let output = host.tool("leil-uraft-helper", verb).output().unwrap();
-    let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{verb}: {said}");
-    (printed, said)
-}
-
-fn spawn_helper(host: &Host, verb: &str) -> Child {
-    let mut command = host.tool("leil-uraft-helper", verb);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(host.log_file()).spawn().unwrap()
-}
-
-#[track_caller]
-fn await_success(mut helper: Child) -> String {
-    assert!(wait_for("the helper to end", || helper.try_wait().unwrap()).success());
-    String::from_utf8(helper.wait_with_output().unwrap().stdout).unwrap()
-}
-
-pub fn version(host: &Host) -> u64 {
-    wait_for("the server to answer", || host.server_status()).version
-}
-
-#[track_caller]
-pub fn await_following(shadow: &Host, master: &Host) {
-    wait_until("a shadow to follow", || {
-        shadow
-            .server_status()
-            .is_some_and(|status| status.state == ServerState::Shadow && status.version == version(master))
-    });
-}
-
-/// Servers with no daemons. Host 0 is master.
-pub fn by_hand(size: usize, server: Server, prepare: impl FnOnce(&mut Cluster)) -> Cluster {
-    let mut cluster = Cluster::new(size, server);
-    prepare(&mut cluster);
-    cluster[0].write_config();
-    helper(&cluster[0], "promote");
-    for host in &cluster.hosts[1..] {
-        host.start_server();
-        await_following(host, &cluster[0]);
-    }
-    cluster
-}
-
-/// Makes more than ten changes on the server that has the floating IP.
-pub fn write(cluster: &Cluster) {
-    if cluster.server == Server::StandIn {
-        Client::start(cluster, GENTLY).stop();
-        return;
-    }
-    // A mount of its own, so that no client is left to retry anything on the next master.
-    let mount = tempfile::tempdir_in(sandbox::folder()).unwrap();
-    let mut client = Command::new(upstream::program(["leil-mount", "sfsmount"]));
-    run(client.arg(mount.path()).args(["-H", &cluster.floating.to_string()]));
-    for number in 0..12 {
-        fs::create_dir(mount.path().join(format!("{}-{number}", mount.path().file_name().unwrap().display()))).unwrap();
-    }
-    nix::mount::umount(mount.path()).unwrap();
-}
-
 fn append(host: &Host, file: &str, bytes: &[u8]) {
     File::options().create(true).append(true).open(host.data(file)).unwrap().write_all(bytes).unwrap();
-}
-
-pub fn kill_server(host: &Host) {
-    host.signal_server(Signal::SIGKILL);
-    wait_until("the server to die", || host.server_pid().is_none());
-}
-
-fn kept_files(host: &Host) -> Vec<String> {
-    let files = fs::read_dir(host.data("lost-changes")).into_iter().flatten();
-    files.map(|file| fs::read_to_string(file.unwrap().path()).unwrap()).collect()
-}
-
-fn logged_since(host: &Host, first: u64) -> Vec<String> {
-    logged_in(host, "changelog.sfs", first)
-}
-
-/// The lines of a log, from the change numbered `first`.
-fn logged_in(host: &Host, log: &str, first: u64) -> Vec<String> {
-    let is_later = |line: &&str| line.split_once(':').unwrap().0.parse::<u64>().unwrap() >= first;
-    host.read(&format!("data/{log}")).lines().filter(is_later).map(str::to_owned).collect()
-}
-
-fn changes_in(file: &str) -> Vec<&str> {
-    file.lines().filter(|line| !line.starts_with('#')).collect()
 }
 
 fn a_master_appears_after_a_power_cut_has_torn_every_log(server: Server) {
@@ -229,12 +138,6 @@ fn a_master_that_was_restarted_before_the_verb_has_its_changes_saved(server: Ser
     helper(&cluster[0], "demote");
     await_following(&cluster[0], &cluster[1]);
     expect_saved(&cluster[0], shared, &lost);
-}
-
-/// Closes host 0's connections on the floating IP, as the daemon does after a fence.
-/// Otherwise the real server, when stopped, would wait a minute for its shadows.
-fn close_connections(cluster: &Cluster) {
-    run(cluster[0].command("ss").args(["-K", "src", &cluster.floating.to_string()]));
 }
 
 fn a_master_that_crashed_has_its_changes_saved(server: Server) {
@@ -379,97 +282,6 @@ fn saved_changes_are_bounded_and_a_cut_file_says_so(server: Server) {
     }
     let sets = fs::read_dir(host.data(".leil-uraft-logs")).unwrap();
     assert_eq!(sets.count(), 8);
-}
-
-fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
-    let cluster = by_hand(1, server, |_| {});
-    let host = &cluster[0];
-    host.signal_server(Signal::SIGSTOP);
-    let demotes = [spawn_helper(host, "demote"), spawn_helper(host, "demote")];
-    host.await_log("waiting for another demote");
-    host.await_log(&format!("waiting for the server, process {}, to stop", host.server_pid().unwrap()));
-    host.signal_server(Signal::SIGCONT);
-    for demote in demotes {
-        await_success(demote);
-    }
-    assert_eq!(host.server_status().unwrap().state, ServerState::Disconnected);
-    assert!(!host.log().contains("killing"));
-}
-
-fn use_a_small_disk(cluster: &mut Cluster) {
-    crate::field_disk::move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=256k"));
-}
-
-fn fill_the_disk(host: &Host) {
-    fs::write(host.data("filler"), vec![1; 1 << 20]).unwrap_err();
-}
-
-fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
-    let cluster = by_hand(1, server, |cluster| use_a_small_disk(cluster.set("URAFT_HANG_TIMEOUT", 2000)));
-    let host = &cluster[0];
-    fill_the_disk(host);
-    // These changes are now only in memory, so the server must not be killed.
-    write(&cluster);
-    close_connections(&cluster);
-    let last = version(host);
-    let demote = spawn_helper(host, "demote");
-    host.await_log("is full or read-only");
-    pause(3000);
-    fs::remove_file(host.data("filler")).unwrap();
-    await_success(demote);
-    assert_eq!(helper(host, "metadata-version").0, last.to_string());
-}
-
-/// Keeps host 0's server from stopping. The real master waits for each shadow to hang up, so one is frozen.
-fn hold_up_stops(cluster: &Cluster, on: bool) {
-    match cluster.server {
-        Server::StandIn => cluster[0].fault(stand_in::SLOW_STOP, on),
-        Server::Real => cluster[1].signal_server(if on { Signal::SIGSTOP } else { Signal::SIGCONT }),
-    }
-}
-
-fn quick_stop_outwaits_a_slow_server(server: Server) {
-    let cluster = by_hand(2, server, |_| {});
-    write(&cluster);
-    hold_up_stops(&cluster, true);
-    let stop = spawn_helper(&cluster[0], "quick-stop");
-    pause(12_000);
-    hold_up_stops(&cluster, false);
-    let last: u64 = await_success(stop).parse().unwrap();
-    assert_eq!(last, 1 + logged_since(&cluster[0], 1).len() as u64);
-    wait_until("the shadow to have everything", || version(&cluster[1]) == last);
-}
-
-fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
-    let cluster = by_hand(2, server, use_a_small_disk);
-    let host = &cluster[0];
-    host.fault(stand_in::NO_FINAL_VERSION, true);
-    write(&cluster);
-    let last = version(host);
-    assert_eq!(helper(host, "quick-stop").0, last.to_string());
-
-    helper(host, "promote");
-    wait_until("the shadow to attach", || cluster[1].server_status().unwrap().state == ServerState::Shadow);
-    fill_the_disk(host);
-    write(&cluster);
-    let output = host.tool("leil-uraft-helper", "quick-stop").output().unwrap();
-    assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("final version is unknown"));
-}
-
-fn changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed(server: Server) {
-    let (cluster, old) = Cluster::running(server);
-    write(&cluster);
-    let last = version(&cluster[old]);
-    for fault in [stand_in::LAST_CHANGE, stand_in::slow::EXIT] {
-        cluster[old].fault(fault, true);
-    }
-    cluster[old].expect_ctl("switchover", 0, "is master");
-    cluster[old].unplug();
-    cluster[old].fault(stand_in::slow::EXIT, false);
-    cluster[old].await_log("logged after it had stopped serving");
-    assert_eq!(stand_in::version_on_disk(&cluster[old].data("")), last);
-    assert_eq!(changes_in(&kept_files(&cluster[old]).concat()), [format!("{last}: 17|LAST()")]);
 }
 
 fn a_crashed_master_whose_last_dumps_failed_keeps_its_changes_but_does_not_replay_them(server: Server) {

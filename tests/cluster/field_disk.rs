@@ -1,6 +1,6 @@
 //! Data disks that are full, read-only, gone or hanging.
 
-use crate::field_data::{by_hand, kill_server, version, write};
+use crate::by_hand::{by_hand, kill_server, version, write};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;

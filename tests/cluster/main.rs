@@ -5,6 +5,7 @@
 
 mod applications;
 mod backups;
+mod by_hand;
 mod chaos;
 mod commands;
 mod compatibility;
@@ -22,6 +23,7 @@ mod field_host;
 mod field_network;
 mod field_servers;
 mod field_stalls;
+mod field_stops;
 mod generations;
 mod hardening;
 mod history;
@@ -92,6 +94,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         field_holders::TESTS,
         field_servers::TESTS,
         field_data::TESTS,
+        field_stops::TESTS,
         field_disk::TESTS,
         field_network::TESTS,
         field_clients::TESTS,

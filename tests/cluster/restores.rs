@@ -1,6 +1,6 @@
 //! `leil-uraftctl reinit` and `restore`.
 
-use crate::field_data::{version, write};
+use crate::by_hand::{version, write};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::mount::Mount;

@@ -213,7 +213,7 @@ fn restore_a_backup_and_go_back(server: Server) {
 fn read_lost_changes(server: Server) {
     let (mut cluster, _chunkserver, mount) =
         site(server, |cluster| _ = cluster.set("URAFT_MAX_LAG", 600_000).set("URAFT_SESSION_REFRESH", 0));
-    let version = |cluster: &Cluster, host: usize| crate::field_data::version(&cluster[host]);
+    let version = |cluster: &Cluster, host: usize| crate::by_hand::version(&cluster[host]);
     mount.run(|root| fs::create_dir(root.join("folder")).unwrap());
     let made = version(&cluster, ASH);
     wait_until("replication", || [BIRCH, CEDAR].iter().all(|&host| version(&cluster, host) >= made));
