@@ -1,0 +1,110 @@
+//! Schedules in which the copies differ in age, so that it matters which one is promoted.
+
+use crate::clusters::{cluster, established, stall_all_but};
+use crate::data::Data;
+use crate::handovers::{StepDown, step_down};
+use crate::weights::at_random;
+use crate::world::{MS, World};
+use leil_uraft::time::ms;
+
+/// The master's host vanishes while shadows lag by different amounts. The freshest must succeed it.
+pub fn one_failure(rng: &mut fastrand::Rng) -> World {
+    let mut setups = cluster(rng, 3);
+    for setup in &mut setups {
+        // Longer than the stall and the election together.
+        setup.timing.max_lag = ms(2000);
+    }
+    let (mut world, master) = established(rng, setups);
+    for host in world.all() {
+        world.hosts[host].server.stalled = rng.bool();
+        world.run(rng.u64(..(250 / world.hosts.len() as u64)) * MS);
+    }
+    world.checks.expects_freshest = true;
+    world.checks.faults = 1;
+    world.power_off(master);
+    let replaced = world.run_until(1500 * MS, |world| world.master().is_some());
+    world.require(replaced, || "no successor in time".into());
+    world
+}
+
+/// No leader lasts for `URAFT_MAX_LAG`, while some shadows fall ever further behind.
+pub fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
+    let mut setups = cluster(rng, 5);
+    for setup in &mut setups {
+        setup.timing.max_lag = ms(2000);
+    }
+    let (mut world, master) = established(rng, setups);
+    let mut fresh = stall_all_but(&mut world, master, 1);
+    fresh.push(master);
+    for _ in 0..rng.u8(1..4) {
+        world.run(rng.u64(500..1900) * MS);
+        let Some(master) = world.master() else { break };
+        world.checks.faults += 1;
+        let cause = at_random(&[(1, StepDown::KillServer), (2, StepDown::Switchover)], rng);
+        let request_id = world.now;
+        step_down(&mut world, master, cause, request_id);
+    }
+    for host in fresh {
+        world.run(rng.u64(500..1900) * MS);
+        world.checks.faults += 1;
+        world.power_off(host);
+    }
+    world.run(2500 * MS);
+    world
+}
+
+/// The master serves on while its node can't read its version.
+pub fn unread_master(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3);
+    let (mut world, master) = established(rng, setups);
+    world.hosts[master].helper.prints_junk = true;
+    world.run(rng.u64(..500 * MS));
+    let following = stall_all_but(&mut world, master, rng.usize(..2));
+    world.run(8000 * MS);
+    world.checks.faults += 3;
+    // With no more writes, a shadow that follows has all of them, however long the election takes.
+    world.busy = false;
+    world.run(100 * MS);
+    world.power_off(master);
+    let replaced = world.run_until(3000 * MS, |world| world.master().is_some());
+    world.require(replaced || following.is_empty(), || "a shadow that kept up was refused".into());
+    world
+}
+
+/// The only fresh copy is away, and the others restart, some with damaged state files.
+pub fn damaged_state(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3);
+    let (mut world, master) = established(rng, setups);
+    stall_all_but(&mut world, master, 0);
+    world.run(2500 * MS);
+    world.power_off(master);
+    for host in world.all().filter(|&host| host != master) {
+        world.checks.faults += 1;
+        if rng.u8(..4) > 0 {
+            world.damage_state(host);
+            world.boot(host);
+        }
+    }
+    world.run(3000 * MS);
+    if rng.bool() {
+        world.damage_state(master);
+    }
+    world
+}
+
+/// Hosts with copies of different ages boot in any order. The freshest must become master.
+pub fn cold_start(rng: &mut fastrand::Rng) -> World {
+    let mut world = World::new(rng.u64(..), cluster(rng, 2));
+    for host in &mut world.hosts {
+        host.server.data = Data::at(rng.u64(2..1000));
+    }
+    world.checks.expects_freshest = true;
+    world.checks.faults = 1;
+    let mut order: Vec<_> = world.all().collect();
+    rng.shuffle(&mut order);
+    for host in order {
+        world.boot(host);
+        world.run(rng.u64(..1400 / world.hosts.len() as u64) * MS);
+    }
+    world
+}
