@@ -106,7 +106,6 @@ impl Daemon {
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
         self.reactor.timers.set(Timer::ClientNetwork, sys::now());
         while !self.may_exit() {
-            self.peers.set_wakes(&mut self.reactor, !self.node.may_defer_packets());
             let sources = self.reactor.wait().context("cannot wait for events")?;
             self.node.set_wall_clock(sys::unix_time().as_secs());
             for source in sources {

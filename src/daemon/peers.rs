@@ -35,17 +35,6 @@ impl Peers {
         Ok(Peers { socket, wire: Wire::new(keys, Box::new(sys::random)) })
     }
 
-    /// Whether a datagram ends the loop's sleep. If not, the socket is read whenever something else does.
-    pub fn set_wakes(&mut self, reactor: &mut Reactor, wakes: bool) {
-        match (wakes, reactor.unwatched) {
-            (true, Some(_)) if reactor.watch(&self.socket, Source::Peers, Interest::READABLE).is_ok() => {
-                reactor.unwatched = None;
-            }
-            (false, None) if reactor.unwatch(&self.socket).is_ok() => reactor.unwatched = Some(Source::Peers),
-            _ => {}
-        }
-    }
-
     /// The next datagram with its sender, and the time just after its arrival.
     pub fn receive(&mut self) -> Option<(Time, NodeId, Received)> {
         let mut buffer = [0; MAX_DATAGRAM];

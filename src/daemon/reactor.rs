@@ -39,8 +39,6 @@ pub struct Reactor {
     poll: Poll,
     events: Events,
     ready: [bool; SOURCES.len()],
-    /// A source that doesn't wake the loop, but is read whenever something else has.
-    pub unwatched: Option<Source>,
     pub signals: Signals,
     pub timers: Wheel,
 }
@@ -53,16 +51,12 @@ impl Reactor {
         poll.registry().register(&mut signals, Token(Source::Signals as usize), Interest::READABLE)?;
         let events = Events::with_capacity(MAX_EVENTS);
         let timers = Wheel::new(sys::now());
-        Ok(Reactor { poll, events, ready: Default::default(), unwatched: None, signals, timers })
+        Ok(Reactor { poll, events, ready: Default::default(), signals, timers })
     }
 
     /// Lasts until the descriptor is closed.
     pub fn watch(&self, descriptor: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
         self.poll.registry().register(&mut SourceFd(&descriptor.as_fd().as_raw_fd()), Token(source as usize), interest)
-    }
-
-    pub fn unwatch(&self, descriptor: impl AsFd) -> io::Result<()> {
-        self.poll.registry().deregister(&mut SourceFd(&descriptor.as_fd().as_raw_fd()))
     }
 
     pub fn watch_output(&self, child: &Child, source: Source) {
@@ -91,9 +85,6 @@ impl Reactor {
         }
         for event in &self.events {
             self.ready[event.token().0] = true;
-        }
-        if let Some(source) = self.unwatched {
-            self.revisit(source);
         }
         let ready = std::mem::take(&mut self.ready);
         Ok(SOURCES.into_iter().filter(move |&source| ready[source as usize]))

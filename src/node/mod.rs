@@ -162,11 +162,6 @@ impl Node {
         self.view().role.lease()
     }
 
-    /// Nothing that a peer may send is urgent before [`Node::poll_deadline`], so the driver need not wake for it.
-    pub fn may_defer_packets(&self) -> bool {
-        self.election.may_defer_packets(self.cx.now)
-    }
-
     /// This node holds a lease and its server is master.
     pub fn is_serving(&self) -> bool {
         self.lease().is_some() && self.service.is_serving()

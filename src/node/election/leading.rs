@@ -14,7 +14,7 @@ use crate::node::status::FlushMethod;
 use crate::time::{Time, ms};
 use std::time::Duration;
 
-/// With this many heartbeats of its lease left, a leader can afford to read each reply one heartbeat late.
+/// A leader with less of its lease left than this many heartbeats is not at rest.
 const SPARE_HEARTBEATS: u32 = 10;
 /// What held against this node as a follower, such as a command that failed, may not hold now that it is master.
 const FIRST_TRY: Duration = ms(1000);
@@ -46,15 +46,15 @@ impl Election {
             self.note_master(cx.now);
             return is_at_rest;
         }
-        if self.may_defer_packets(cx.now) {
+        if self.leads_at_rest(cx.now) {
             self.review_lease(cx);
             self.send_heartbeat(cx);
             self.note_master(cx.now);
         }
-        self.may_defer_packets(cx.now)
+        self.leads_at_rest(cx.now)
     }
 
-    pub fn may_defer_packets(&self, now: Time) -> bool {
+    fn leads_at_rest(&self, now: Time) -> bool {
         let Some(leader) = self.role.as_leader() else { return false };
         let has_time =
             leader.lease.is_some_and(|lease| lease.until > now + self.params.timing.heartbeat * SPARE_HEARTBEATS);
