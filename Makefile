@@ -11,6 +11,8 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 STATIC := -C target-feature=+crt-static
 # A static program can't look the system call up, and would need /dev/urandom instead.
 STATIC += --cfg getrandom_backend=\"linux_getrandom\"
+# The programs abort on a panic and have no symbols, so nothing would read the tables.
+STATIC += -C force-unwind-tables=no
 # Smaller programs, if this linker and C library can make one that runs.
 SMALL := -C link-arg=-Wl,--icf=all,-z,pack-relative-relocs
 SMALL_IF_SOUND = $(shell mkdir -p $(OUT) && echo 'fn main() { print!("$(SMALL)") }' | \
