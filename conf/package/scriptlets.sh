@@ -36,6 +36,16 @@ create_user() {
 		useradd --system --gid leil-uraft --home-dir /var/lib/leil-uraft --shell /usr/sbin/nologin leil-uraft
 }
 
+# The main process of the server's unit makes every start, and would go on doing so with the old release's code.
+# Stopping it would stop the server. If it is killed, systemd starts a new one, and the server runs on.
+replace_launchers() {
+	for pid in $(systemctl show -p MainPID --value leil-ha-master.service 'leil-ha-master@*.service'); do
+		case $(readlink "/proc/$pid/exe") in
+		*/leil-uraft-helper*' (deleted)') kill -KILL "$pid" || true ;;
+		esac
+	done
+}
+
 take_over() {
 	for copy in "$memory"/etc/*/*; do
 		file=/etc/${copy##*/etc/}
@@ -52,6 +62,7 @@ take_over() {
 	fi
 	if has_systemd; then
 		systemctl daemon-reload || true
+		replace_launchers
 		# At an upgrade, a leader hands over as it stops. The servers keep running.
 		systemctl try-restart leil-uraft.service 'leil-uraft@*.service' || true
 		# Removing upstream's package may have stopped its daemon before this one could see it run.

@@ -4,9 +4,7 @@
 
 use crate::container::{Container, LEILFS, shell};
 use crate::rig::cluster::Cluster;
-use crate::rig::{program, source_file, wait_until};
-
-const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
+use crate::rig::{first_release, program, source_file, wait_until};
 
 pub struct Manager {
     format: &'static str,
@@ -48,17 +46,12 @@ pub const DNF: Manager = Manager {
     recommends: "rpm -q --recommends leil-uraft",
 };
 
-/// Call outside the sandbox, since cargo may have crates to fetch.
-pub fn prepare() {
-    shell(&format!("cd {}; tests/packages/first-release.sh {CACHE}", source_file("").display()));
-}
-
 impl Manager {
     fn boot(&self, cluster: &Cluster) -> Container {
         let mut node = Container::new(&cluster[0], cluster.server);
         let Manager { format, .. } = self;
         shell(&format!(
-            "cd {root}; mkdir files repo; cp {CACHE}/first-release/*.{format} files/first.{format}
+            "cd {root}; mkdir files repo; cp {first}/*.{format} files/first.{format}
              cp {packages}/leil-uraft[-_]{version}[-_]*.{format} files/ours.{format}
              {upstream} {format} leil-uraft 5.10.0 $PWD/repo; {upstream} {format} leilfs-uraft 5.10.0 $PWD/files
              [ {format} = rpm ] || exit 0
@@ -67,6 +60,7 @@ impl Manager {
              printf '%%description\\n%%files\\n' >>base.spec
              rpmbuild --quiet -bb base.spec -D \"_topdir $PWD/tmp\" -D \"_rpmdir $PWD/files\" -D '_rpmfilename base.rpm'",
             root = node.root.display(),
+            first = first_release::packages().display(),
             packages = program("../packages").display(),
             version = env!("CARGO_PKG_VERSION"),
             upstream = source_file("tests/packages/upstream.sh").display(),
@@ -111,9 +105,11 @@ impl Manager {
         self.run(node, "upgrade");
         assert_ne!(node.try_sh(self.would_take_upstream).0, 0);
         assert!(node.sh(self.recommends).contains("leilfs-master"));
-        node.sh(
-            "test -d /etc/leil; cmp /usr/sbin/leil-uraft /proc/$(systemctl show -p MainPID --value leil-uraft)/exe",
-        );
+        node.sh("test -d /etc/leil");
+        for (program, unit) in [("leil-uraft", "leil-uraft"), ("leil-uraft-helper", "leil-ha-master")] {
+            let is_new = format!("cmp /usr/sbin/{program} /proc/$(systemctl show -p MainPID --value {unit})/exe");
+            wait_until(&format!("{unit} to run the new program"), || node.try_sh(&is_new).0 == 0);
+        }
         expect_state_and_key(node, cluster, "saunafs");
     }
 
