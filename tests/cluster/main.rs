@@ -44,7 +44,7 @@ mod upgrade;
 use leil_uraft::sys::process::find_program;
 use libtest_mimic::{Arguments, Trial};
 use rig::cluster::Server;
-use rig::{sandbox, stand_in, upstream};
+use rig::{first_release, sandbox, stand_in, upstream};
 
 /// More than one, because the tests spend most of their time waiting.
 const TESTS_PER_CORE: usize = 3;
@@ -145,10 +145,10 @@ fn main() {
         let skipped = lacks.filter(|_| server == Server::Real || std::env::var_os("CI").is_none());
         let run = {
             let name = name.clone();
-            let needs_old_programs = test.needs.contains(&upgrade::HISTORY);
+            let needs_old_programs = test.needs.contains(&first_release::HISTORY);
             move || {
                 if needs_old_programs {
-                    upgrade::build_old_programs();
+                    first_release::build_programs();
                 }
                 Ok(in_sandbox(&name).map(|output| print!("{}", if shows_output { &output } else { "" }))?)
             }
@@ -162,7 +162,7 @@ fn main() {
 fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static str> {
     let lacks = |need: &&str| match *need {
         ROOT => !nix::unistd::geteuid().is_root(),
-        upgrade::HISTORY => !upgrade::has_history(),
+        first_release::HISTORY => !first_release::has_history(),
         device if device.starts_with("/dev/") => std::fs::File::options().write(true).open(device).is_err(),
         program => find_program(&[program]).is_none(),
     };

@@ -3,10 +3,10 @@
 //! The service is a listener that accepts nothing, and its clients never send, so only a tickle can cause a reset.
 
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::first_release;
 use crate::rig::lan::{self, Family};
 use crate::rig::tap::Tap;
 use crate::rig::{pause, program, wait_for, wait_until};
-use crate::upgrade::old_programs;
 use leil_uraft::wire::{ListNote, decode_payload};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
@@ -338,7 +338,7 @@ fn a_node_without_the_capability_says_so_once(server: Server) {
 
 fn the_first_release_is_sent_no_list(server: Server) {
     let mut site = Site::new(3, server, Family::V4);
-    site.cluster[0].programs = Some(old_programs());
+    site.cluster[0].programs = Some(first_release::programs());
     site.cluster[2].set("URAFT_PRIORITY", 200);
     site.boot();
     site.move_to(0);

@@ -5,61 +5,22 @@ use crate::history::history;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{pause, program, run, source_file};
+use crate::rig::{first_release, pause, program};
 use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 crate::tests! {
     nodes_are_upgraded_one_at_a_time_with_failovers: Both + "tar" + "git history",
 }
 
-/// In a test's needs: the repository must have [`OLD_COMMIT`], which a shallow clone or a tarball lacks.
-pub const HISTORY: &str = "git history";
-const OLD_COMMIT: &str = "2a7d43b4dde6d961405dafc9f41ab38166e7e19f";
 /// No other host's file lists this one, so only the stored list makes it a member.
 const ADDED: usize = 3;
 const DRAINED: usize = 1;
 /// Twice the rig's longest election timeout, and three rounds of hellos.
 const REST_MS: u64 = 3400;
-
-fn git() -> Command {
-    let mut command = Command::new("git");
-    command.current_dir(source_file(""));
-    command
-}
-
-pub fn has_history() -> bool {
-    git().args(["cat-file", "-e", OLD_COMMIT]).output().is_ok_and(|output| output.status.success())
-}
-
-pub fn old_programs() -> PathBuf {
-    Path::new(env!("CARGO_TARGET_TMPDIR")).join(OLD_COMMIT)
-}
-
-/// Call outside the sandbox, since cargo may have crates to fetch.
-pub fn build_old_programs() {
-    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    fs::create_dir_all(cache).unwrap();
-    let lock = fs::File::create(old_programs().with_extension("lock")).unwrap();
-    lock.lock().unwrap();
-    if old_programs().exists() {
-        return;
-    }
-    let scratch = tempfile::tempdir_in(cache).unwrap();
-    let source = scratch.path();
-    run(git().args(["archive", OLD_COMMIT, "--output"]).arg(source.join("source.tar")));
-    run(Command::new("tar").args(["-xf", "source.tar"]).current_dir(source));
-    // Unoptimised and on one core, since other tests are running.
-    run(Command::new(env!("CARGO"))
-        .args("install --debug --locked --jobs 1 --path . --root . --target-dir target".split(' '))
-        .envs([("CARGO_PROFILE_DEV_OPT_LEVEL", "0"), ("CARGO_PROFILE_DEV_DEBUG", "0"), ("CARGO_INCREMENTAL", "0")])
-        .current_dir(source));
-    fs::rename(source.join("bin"), old_programs()).unwrap();
-}
 
 fn nodes_are_upgraded_one_at_a_time_with_failovers(server: Server) {
     let mut cluster = old_cluster(server);
@@ -92,12 +53,12 @@ fn old_cluster(server: Server) -> Cluster {
         fs::write(&key, "5a".repeat(32)).unwrap();
         fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
         host.set("URAFT_KEY_FILE", key.display());
-        host.programs = Some(old_programs());
+        host.programs = Some(first_release::programs());
     }
     for host in &mut cluster.hosts[..ADDED] {
         host.listed.truncate(ADDED);
         host.boot();
-        assert_runs(host, &old_programs().join("leil-uraft"));
+        assert_runs(host, &first_release::programs().join("leil-uraft"));
     }
     cluster.await_settled();
     cluster[ADDED].boot();
