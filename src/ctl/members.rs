@@ -18,17 +18,30 @@ const STORE_WAIT: Duration = ms(5000);
 /// How often one step is asked for again after its leader went.
 const ATTEMPTS: usize = 4;
 
-pub fn list(mut client: Client) -> Outcome {
-    print_list(&client.status()?);
+pub fn list(mut client: Client, config: Option<&Config>) -> Outcome {
+    print_list(&client.status()?, config.map_or(&[], |config| &config.nodes));
     Ok(ExitCode::SUCCESS)
 }
 
-/// In the file's syntax, ready to be pasted.
-fn print_list(snapshot: &Snapshot) {
+/// The entries of this node's file, and those that the operator has typed.
+fn spellings(config: &Config, texts: &[&str]) -> Vec<Endpoint> {
+    let typed = texts.iter().filter_map(|text| Endpoint::parse(text, Some(config.settings.uraft_port.get())).ok());
+    config.nodes.iter().cloned().chain(typed).collect()
+}
+
+/// In the file's syntax, ready to be pasted. A member keeps the name that it has among `spellings`.
+fn print_list(snapshot: &Snapshot, spellings: &[Endpoint]) {
+    let resolved =
+        spellings.iter().filter_map(|entry| Some((NodeId::new(resolve(&entry.host).ok()?, entry.port), entry)));
+    let resolved: Vec<_> = resolved.collect();
+    let spell = |address| match resolved.iter().find(|(known, _)| *known == address) {
+        Some((_, entry)) => entry.to_string(),
+        None => address.to_string(),
+    };
     let source = if snapshot.member_list_is_stored { "stored by the cluster" } else { "from this node's file" };
     say(format!("# Members: {}, {source}. A majority is {}.", snapshot.members, snapshot.quorum));
     for (id, node) in snapshot.member_nodes().iter().enumerate() {
-        let address = node.address.map_or_else(|| node.name.clone(), |address| address.to_string());
+        let address = node.address.map_or_else(|| node.name.clone(), spell);
         let absence = if node.reachable { "" } else { ", not answering" };
         say(format!("{NODE_ADDRESS} = {address}  # id {id}, {}{absence}", node.name));
     }
@@ -66,12 +79,13 @@ pub fn add(mut client: Client, config: &Config, text: &str) -> Outcome {
     if addresses(&before).contains(&node) {
         say(format!("{node} is a member already; making sure that a majority has stored that."));
     }
-    carry_out(&mut client, &before, &[Change::Add(node)])
+    carry_out(&mut client, &before, &[Change::Add(node)], &spellings(config, &[text]))
 }
 
-pub fn remove(mut client: Client, node: &str) -> Outcome {
+pub fn remove(mut client: Client, config: Option<&Config>, node: &str) -> Outcome {
     let before = client.status()?;
-    carry_out(&mut client, &before, &[Change::Remove(find_node(&before, node)?.1)])
+    let steps = [Change::Remove(find_node(&before, node)?.1)];
+    carry_out(&mut client, &before, &steps, config.map_or(&[], |config| &config.nodes))
 }
 
 pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
@@ -92,10 +106,10 @@ pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
     // Unreachable nodes go first, which keeps the majority. This node goes last, since it makes the requests.
     leaving.sort_by_key(|&(id, node)| (node.reachable, id == before.id, before.leader == Some(id)));
     steps.extend(leaving.iter().filter_map(|(_, node)| node.address).map(Change::Remove));
-    carry_out(&mut client, &before, &steps)
+    carry_out(&mut client, &before, &steps, &spellings(config, texts))
 }
 
-fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change]) -> Outcome {
+fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change], spellings: &[Endpoint]) -> Outcome {
     if !before.is_member() {
         return Err("this node is not a member; run the command on one that is".to_owned().into());
     }
@@ -121,7 +135,7 @@ fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change]) -> Outcom
         }
     }
     say(UPDATE_FILES);
-    print_list(&after);
+    print_list(&after, spellings);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -224,6 +238,6 @@ pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: b
         ));
     }
     say(UPDATE_FILES);
-    print_list(&after);
+    print_list(&after, &config.nodes);
     Ok(ExitCode::SUCCESS)
 }

@@ -118,9 +118,9 @@ fn dispatch() -> Outcome {
         ["pause" | "resume"] => flags::set_paused(client()?, words[0] == "pause"),
         ["drain"] | ["drain", _] => flags::drain(client()?, words.get(1).copied()),
         ["undrain"] | ["undrain", _] => flags::undrain(client()?, words.get(1).copied()),
-        ["members"] => members::list(client()?),
+        ["members"] => members::list(client()?, config().ok().as_ref()),
         ["members", "add", address] => members::add(client()?, &config()?, address),
-        ["members", "remove", node] => members::remove(client()?, node),
+        ["members", "remove", node] => members::remove(client()?, config().ok().as_ref(), node),
         ["members", "set", _, ..] if given.opt_present("force") => {
             members::force(client()?, &config()?, &words[2..], given.opt_present("accept-loss"))
         }
