@@ -73,7 +73,7 @@ impl<T: Copy + PartialEq> Answer<T> {
 }
 
 impl VerbOutput {
-    fn of(output: &str) -> VerbOutput {
+    pub fn of(output: &str) -> VerbOutput {
         let mut parsed = VerbOutput::default();
         for line in output.lines() {
             parsed.add(line);
@@ -130,11 +130,6 @@ impl VerbOutput {
 pub fn is_usage(line: &str) -> bool {
     let word = line.split([' ', '\t', ':']).next().unwrap_or_default();
     word.eq_ignore_ascii_case("usage") || line.split_whitespace().next() == Some("demote")
-}
-
-/// The answer in a program's whole output.
-pub fn parse_alive(output: &str) -> Option<bool> {
-    VerbOutput::of(output).alive()
 }
 
 /// The answer in a program's whole output.

@@ -317,7 +317,7 @@ impl Daemon {
         if let Some(guard_supervisor) = &mut self.guard_supervisor {
             guard_supervisor.ping(&mut self.reactor);
         }
-        self.files.retry_note();
+        self.files.retry_runtime();
         self.observe_takeover();
         self.look_up_silent_members();
         self.advance_reload();

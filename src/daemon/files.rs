@@ -134,7 +134,7 @@ impl Files {
         }
     }
 
-    pub fn retry_note(&mut self) {
+    pub fn retry_runtime(&mut self) {
         if let Some(runtime) = self.unwritten_runtime {
             self.write_runtime(runtime);
         }

@@ -37,7 +37,9 @@ impl Daemon {
         for (peer, trouble) in self.peers.wire.troubles(now) {
             let Some(id) = snapshot.nodes.iter().position(|node| node.address == Some(peer)) else { continue };
             snapshot.warnings.push(format!("node {id} ({}) {trouble}", snapshot.nodes[id].name));
-            snapshot.mismatched.push(id);
+            if !snapshot.mismatched.contains(&id) {
+                snapshot.mismatched.push(id);
+            }
         }
         snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
         snapshot.warnings.extend(self.state.client_network.warnings(&self.node.view()));

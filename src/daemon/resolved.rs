@@ -58,7 +58,8 @@ impl ResolvedConfig {
     }
 
     fn peer_ids(&self) -> Vec<NodeId> {
-        self.params().members.iter().filter_map(|member| member.id).filter(|&id| id != self.me).collect()
+        let ids = self.config.nodes.iter().filter_map(|node| Some(NodeId::new(self.names.get(&node.host)?, node.port)));
+        ids.filter(|&id| id != self.me).collect()
     }
 
     /// Call before [`ResolvedConfig::guard_config`]. The node may know of members that the file doesn't list.

@@ -22,7 +22,7 @@ use crate::sys::{self, logging, privileges};
 use crate::time::ms;
 use crate::wire::Key;
 use anyhow::{Context, Result, bail};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::io::ErrorKind;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -150,8 +150,12 @@ fn await_own_address(
         while reap().is_some() {}
         logging::flush_repeats(sys::now());
         status.serve(reactor, |_| Some(waiting_text().into_bytes()));
-        if reactor.signals.pending().any(|signal| signal == SIGTERM || signal == SIGINT) {
-            return Ok(None);
+        for signal in reactor.signals.pending() {
+            match signal {
+                SIGTERM | SIGINT => return Ok(None),
+                SIGHUP => log::warn!("cannot reload before this node has its address; restart the daemon instead"),
+                _ => {}
+            }
         }
     }
 }

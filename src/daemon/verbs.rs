@@ -107,7 +107,7 @@ pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
             Some(false) => Outcome::Failure,
             _ => Outcome::Success { version: None },
         },
-        (Verb::QuickStop | Verb::Reinit | Verb::Restore(_) | Verb::KeepCopy, Some(Exit::Status(0))) => {
+        (Verb::QuickStop | Verb::Reinit | Verb::Restore(_), Some(Exit::Status(0))) => {
             Outcome::Success { version: log_extra_line(verb.name(), &output, output.version()) }
         }
         // The fence ends it.

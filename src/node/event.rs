@@ -34,7 +34,7 @@ pub enum Event {
     LeaseRegained { term: u64 },
     TermRaised { term: u64, peer: NodeName, peers_term: u64 },
     GivingWay(Withdrawal),
-    SteppedDown { term: u64, cause: Cause, successor: Option<NodeName> },
+    SteppedDown { cause: Cause, successor: Option<NodeName> },
     Voted { candidate: NodeName, term: u64 },
     Refused { node: NodeName, refusal: Refusal<NodeRef> },
     NewLeader { leader: NodeName, term: u64 },

@@ -113,8 +113,7 @@ fn warnings(view: &View) -> Vec<String> {
             view.disagreements(peer).iter().map(|disagreement| format!("{} {disagreement}", view.name(peer.id()))),
         );
     }
-    let reachable = view.peers.iter().filter(|peer| view.is_reachable(peer));
-    for (node, state) in reachable.filter_map(|peer| Some((peer.id(), peer.state()?))).chain([(view.me(), view.own)]) {
+    for (node, state) in view.reachable().chain([(view.me(), view.own)]) {
         if state.server.disk == Some(Disk::Low) {
             warnings.push(format!("{}: {}", view.name(node), Disk::Low));
         }

@@ -1,6 +1,6 @@
 //! What helpers print.
 
-use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
+use leil_uraft::helper_output::{VerbOutput, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Loading, ServerState};
 
 #[test]
@@ -10,10 +10,10 @@ fn an_answer_counts_among_other_lines() {
     for before in noises {
         for after in noises {
             assert_eq!(parse_version(&format!("{before} 334\n{after}")), Some(334));
-            assert_eq!(parse_alive(&format!("{before}alive\r\n{after}")), Some(true));
-            assert_eq!(parse_alive(&format!("{before}dead\n{after}")), Some(false));
+            assert_eq!(VerbOutput::of(&format!("{before}alive\r\n{after}")).alive(), Some(true));
+            assert_eq!(VerbOutput::of(&format!("{before}dead\n{after}")).alive(), Some(false));
         }
-        assert_eq!((parse_alive(before), parse_version(before)), (None, None));
+        assert_eq!((VerbOutput::of(before).alive(), parse_version(before)), (None, None));
         assert_eq!(parse_version(&format!("{before}334")), Some(334));
     }
 }
@@ -21,7 +21,7 @@ fn an_answer_counts_among_other_lines() {
 #[test]
 fn two_different_answers_are_none() {
     assert_eq!(parse_version("4711\n334\n334"), None);
-    assert_eq!(parse_alive("alive\ndead"), None);
+    assert_eq!(VerbOutput::of("alive\ndead").alive(), None);
     assert_eq!(parse_version("334\n334"), Some(334));
 }
 
@@ -34,7 +34,7 @@ fn usage_text_is_no_answer_though_it_lists_the_verb_dead() {
         "usage:\nalive\n",
     ];
     for text in texts {
-        assert_eq!((parse_alive(text), parse_version(text)), (None, None), "{text}");
+        assert_eq!((VerbOutput::of(text).alive(), parse_version(text)), (None, None), "{text}");
     }
 }
 

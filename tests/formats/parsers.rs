@@ -7,7 +7,7 @@ use leil_uraft::generations;
 use leil_uraft::helper::MasterConfig;
 use leil_uraft::helper::replication::{Registration, download_sessions};
 use leil_uraft::helper::{admin::Admin, metadata_file, reports};
-use leil_uraft::helper_output::{parse_alive, parse_version, parse_watch_line, watch_line};
+use leil_uraft::helper_output::{VerbOutput, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
 use leil_uraft::tickle::Lists;
@@ -35,7 +35,10 @@ pub fn config(bytes: &[u8]) {
 pub fn helper_output(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let noisy = format!("a warning\n{text}\nanother");
-    assert_eq!((parse_alive(&noisy), parse_version(&noisy)), (parse_alive(&text), parse_version(&text)));
+    assert_eq!(
+        (VerbOutput::of(&noisy).alive(), parse_version(&noisy)),
+        (VerbOutput::of(&text).alive(), parse_version(&text))
+    );
     if let Some((server, ask)) = parse_watch_line(&text) {
         assert_eq!(parse_watch_line(&watch_line(&server, ask)), Some((server, ask)));
     }

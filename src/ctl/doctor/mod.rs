@@ -203,9 +203,8 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
     for (id, node) in snapshot.nodes.iter().enumerate().filter(|(id, _)| *id != snapshot.id) {
         let label = format!("node {id} ({})", node.name);
         match (node.reachable, node.protocol) {
-            (true, Some(Protocol::Legacy)) => {
-                found.warning(format!("{label} runs upstream's daemon, so the guarantees are not whole"))
-            }
+            (true, Some(Protocol::Legacy)) => found
+                .warning(format!("{label} runs upstream's daemon, and the guarantees hold only once it is converted")),
             (true, _) => found.ok(format!("{label} is in contact")),
             (false, None) if follows_legacy => {
                 found.warning(format!("{label} is silent, as upstream's daemon is unless it is master"))

@@ -40,8 +40,7 @@ pub fn is_cut_off(view: &View) -> bool {
 /// The peers that reach more of the clients' network. There are none where no probe passes, or all of it is down.
 fn better_connected<'a>(view: &View<'a>) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
     let own = view.checks.reach();
-    let reachable = view.peers.iter().filter(move |peer| own.is_some() && view.is_reachable(peer));
-    reachable.filter_map(|peer| Some((peer.id(), peer.state()?))).filter(move |(_, state)| state.reach > own)
+    view.reachable().filter(move |(_, state)| own.is_some() && state.reach > own)
 }
 
 /// A floating IP that the cluster has and this node's file lacks. It is the cluster's if most of the

@@ -48,8 +48,7 @@ fn best_is_unfit(view: &View) -> Option<Reason> {
 
 /// Giving up changes is advised only where waiting would not do.
 fn needs_an_operator(view: &View, obstacle: Obstacle) -> bool {
-    let mut reachable = view.peers.iter().filter(|peer| view.is_reachable(peer)).filter_map(|peer| peer.state());
-    obstacle.is_about_freshness() && !reachable.any(|state| state.obstacle.is_none_or(Obstacle::is_passing))
+    obstacle.is_about_freshness() && !view.reachable().any(|(_, state)| state.obstacle.is_none_or(Obstacle::is_passing))
 }
 
 /// For a node that is fit and ready.

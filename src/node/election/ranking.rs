@@ -105,9 +105,7 @@ pub fn deserves_wait(
 
 /// The highest-ranking node in reach whose server works, whatever the floor says.
 pub fn best_copy(view: &View) -> Option<NodeId> {
-    let reachable = view.peers.iter().filter(|peer| view.is_reachable(peer));
-    let others = reachable.filter_map(|peer| Some((peer.id(), peer.state()?)));
-    let working = others.chain([(view.me(), view.own)]).filter(|&(node, state)| {
+    let working = view.reachable().chain([(view.me(), view.own)]).filter(|&(node, state)| {
         let works = state.kind == Kind::Plain || state.server.state.answers();
         works && state.server.version.is_some() && !view.admin.is_drained(node)
     });

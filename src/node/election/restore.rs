@@ -35,8 +35,7 @@ pub enum Step {
 
 /// The node on which a restore is under way.
 pub fn restorer(view: &View) -> Option<NodeId> {
-    let restoring = view.peers.iter().filter(|peer| peer.state().is_some_and(|state| state.restoring));
-    let other = restoring.filter(|peer| view.is_reachable(peer)).map(|peer| peer.id()).next();
+    let other = view.reachable().find(|(_, state)| state.restoring).map(|(node, _)| node);
     other.or(view.own.restoring.then_some(view.me()))
 }
 
@@ -131,6 +130,8 @@ impl Step {
     pub fn progress(self, view: &View, idle: Duration) -> Progress {
         match self {
             Step::End(result) => result,
+            // Another verb has kept the helper from starting on this.
+            Step::Replace(_) if idle >= STEP_LIMIT => Progress::Refused(AdminError::Busy),
             _ if idle >= STEP_LIMIT => Progress::Refused(AdminError::NotElected(view.reason())),
             Step::AwaitNoMaster | Step::NoteBackup(_) => Progress::Working(AdminStep::StoppingMaster),
             Step::Replace(_) | Step::AwaitServer => Progress::Working(AdminStep::SettingAside),

@@ -170,15 +170,14 @@ impl Election {
 
     /// Leader → Leaderless. The service then fences, and the release follows.
     pub(super) fn step_down(&mut self, cx: &mut Context, cause: Cause, successor: Option<NodeId>) {
-        let term = self.term.number();
-        cx.event(Event::SteppedDown { term, cause, successor: successor.map(|id| self.view(cx.now).name(id)) });
+        cx.event(Event::SteppedDown { cause, successor: successor.map(|id| self.view(cx.now).name(id)) });
         if self.role.lease().is_some() {
             // The restart of this server waits until the successor's promotion is out of the way.
             self.grace_end = cx.now + successor.map_or(Duration::ZERO, |_| self.params.timing.promise / 2);
         }
         self.leases.resign();
         self.interrupt_member_change(cx);
-        self.pending_release = Some(Release { term, cause: Some(cause), successor });
+        self.pending_release = Some(Release { term: self.term.number(), cause: Some(cause), successor });
         if !self.admin.is_restoring() {
             self.admin.report(Progress::Refused(AdminError::SteppedDown(cause)));
         }

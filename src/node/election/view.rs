@@ -113,6 +113,11 @@ impl<'a> View<'a> {
         peer.heard_within(self.now, if talks_often { self.timing().promise } else { FOLLOWER_CONTACT_TIMEOUT })
     }
 
+    /// The peers that [`View::is_reachable`], with what each last said.
+    pub fn reachable(&self) -> impl Iterator<Item = (NodeId, &'a NodeState)> {
+        self.peers.iter().filter(|peer| self.is_reachable(peer)).filter_map(|peer| Some((peer.id(), peer.state()?)))
+    }
+
     pub fn name(&self, id: NodeId) -> NodeName {
         let own = (id == self.me()).then_some(&self.params.name);
         let announced = self.peers.get(id).and_then(Peer::config).map(|config| &config.name);

@@ -112,8 +112,8 @@ impl Display for Event {
             Event::TermRaised { term, peer, peers_term } => {
                 write!(f, "staying master, and moving on to election {term}: {peer} has seen election {peers_term}")
             }
-            Event::SteppedDown { cause, successor: None, .. } => write!(f, "stepping down: {cause}"),
-            Event::SteppedDown { cause, successor: Some(next), .. } => {
+            Event::SteppedDown { cause, successor: None } => write!(f, "stepping down: {cause}"),
+            Event::SteppedDown { cause, successor: Some(next) } => {
                 write!(f, "stepping down: {cause}; {next} is next")
             }
             Event::GivingWay(why) => write!(f, "leaving the master's role to another node: {why}"),
