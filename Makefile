@@ -54,6 +54,7 @@ chaos: all
 # Coverage instrumentation that the stable compiler accepts.
 fuzz:
 	mkdir -p $(OUT)/fuzz/corpus && cp conf/leil-uraft.cfg $(OUT)/fuzz/corpus
+	for file in state runtime history; do tail -n 1 tests/data/$$file-1 >$(OUT)/fuzz/corpus/$$file; done
 	RUSTFLAGS="-Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=3 inline-8bit-counters pc-table trace-compares)" \
 		$(CARGO) run --features fuzz --example fuzz --target $(HOST) --target-dir $(OUT)/fuzz -- \
 		-max_total_time=$(FUZZ_SECONDS) -max_len=2000 -timeout=10 -artifact_prefix=$(OUT)/fuzz/ $(OUT)/fuzz/corpus

@@ -12,8 +12,13 @@ pub fn read_secrets(path: &Path) -> Result<Vec<[u8; KEY_LENGTH]>, Error> {
     if std::fs::metadata(path).map_err(unreadable)?.permissions().mode() & 0o027 != 0 {
         return Err(Error(format!("{name}: other users can read or change this key file; run 'chmod 600' on it")));
     }
+    parse(path, &read_text(path).map_err(unreadable)?)
+}
+
+pub fn parse(path: &Path, text: &str) -> Result<Vec<[u8; KEY_LENGTH]>, Error> {
+    let name = path.display();
     let mut keys = Vec::new();
-    for (index, line) in read_text(path).map_err(unreadable)?.trim_start_matches('\u{feff}').lines().enumerate() {
+    for (index, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
         let digits = line.split('#').next().unwrap_or_default().trim();
         let mut secret = [0; KEY_LENGTH];
         match hex::decode_to_slice(digits, &mut secret) {

@@ -2,7 +2,7 @@
 
 mod endpoint;
 mod error;
-mod key_file;
+pub mod key_file;
 mod paths;
 mod settings;
 mod source;

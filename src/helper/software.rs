@@ -41,7 +41,7 @@ fn ask(process: Pid, server: &MetadataServer) -> Option<[u16; 3]> {
 }
 
 /// The first line is like "Version: 4.7.0-dev".
-fn parse(output: &str) -> Option<[u16; 3]> {
+pub fn parse(output: &str) -> Option<[u16; 3]> {
     let release = output.lines().next()?.split_once(": ")?.1;
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
     Some([numbers.next()??, numbers.next()??, numbers.next()??])

@@ -1,24 +1,32 @@
 //! Every parser on arbitrary bytes, with what must hold of its result. The fuzzer runs these too.
 
 use leil_uraft::address::{advertised_neighbour, arp_sender};
-use leil_uraft::config::Config;
+use leil_uraft::config::{Config, key_file};
 use leil_uraft::failovers::{Exchange, Failovers, MAX_RECORDS};
 use leil_uraft::generations;
 use leil_uraft::helper::MasterConfig;
-use leil_uraft::helper::replication::{Registration, download_sessions};
-use leil_uraft::helper::{admin::Admin, metadata_file, reports};
+use leil_uraft::helper::replication::{Broadcast, Registration, download_sessions};
+use leil_uraft::helper::{admin::Admin, changelog, metadata_file, reports, software};
 use leil_uraft::helper_output::{VerbOutput, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
 use leil_uraft::tickle::Lists;
 use leil_uraft::time::{Time, ms};
-use leil_uraft::wire::{ListNote, Page, Wire, decode_payload};
+use leil_uraft::wire::{ListNote, Page, Runtime, Sealed, Wire, decode_payload, failovers::HistoryFile, seal, unseal};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use sha2::{Digest, Sha256};
+use std::fs::File;
 use std::io::{self, Read, Write};
+use std::os::fd::AsRawFd;
 
 /// Whatever loads also survives being printed by `--check`, and being passed to a helper.
 pub fn config(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     MasterConfig::new("m.cfg".into(), text.to_string()).data_folders();
+    match key_file::parse("/key".as_ref(), &text) {
+        Ok(keys) => assert!(keys.iter().all(|key| text.to_lowercase().contains(&hex::encode(key)))),
+        Err(error) => assert!(error.0.starts_with("/key"), "{error}"),
+    }
     for name in ["/a.cfg", "/a.toml"] {
         match Config::parse(name.as_ref(), &text, &[]) {
             Ok(config) => {
@@ -53,6 +61,10 @@ pub fn server_output(bytes: &[u8]) {
         assert!(sessions.len() * 37 <= bytes.len());
     }
     reports::parse_missing_chunks(bytes);
+    software::parse(&String::from_utf8_lossy(bytes));
+    if let Broadcast::Change(number) = Broadcast::parse(0x33, bytes) {
+        assert_eq!(bytes[1..9], number.to_be_bytes());
+    }
     for chunkserver in reports::parse_chunkservers(&String::from_utf8_lossy(bytes)) {
         assert!(!chunkserver.address.contains(char::is_control));
     }
@@ -69,6 +81,43 @@ pub fn backup(bytes: &[u8]) {
             assert!(bytes[4..12] == version.to_be_bytes() && bytes.ends_with(b" EOF MARKER]"));
         }
     }
+}
+
+/// Read from its end, a change log gives each byte once, and only whole lines as changes, with falling numbers.
+pub fn change_log(bytes: &[u8]) {
+    let mut file = File::from(memfd_create(c"log", MFdFlags::MFD_CLOEXEC).unwrap());
+    file.write_all(bytes).unwrap();
+    let mut expected = bytes.split_inclusive(|&byte| byte == b'\n');
+    let mut lines = changelog::Lines::new(file.try_clone().unwrap(), u64::MAX).unwrap();
+    while let Some(line) = lines.previous().unwrap() {
+        assert_eq!(Some(&line[..]), expected.next_back());
+    }
+    assert_eq!(expected.next(), None);
+    let log = changelog::Log::whole(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
+    let mut history = changelog::History::new(vec![log], u64::MAX);
+    let mut later = u64::MAX;
+    while let Some(change) = history.previous().unwrap() {
+        assert!(change.number < later && change.line.ends_with(b"\n") && !change.text().contains(&b'\n'));
+        later = change.number;
+    }
+}
+
+/// The daemon's own files, with these bytes under a valid checksum. A node can start from whatever opens.
+pub fn stored_files(bytes: &[u8]) {
+    fn open<T: Sealed>(body: &str) -> Option<T> {
+        let _ = unseal::<T>(body);
+        let checksum = hex::encode(Sha256::digest(body.trim_end()));
+        let written = seal(&unseal::<T>(&format!("leil-uraft {} 1 {checksum}\n{body}", T::FILE)).ok()?);
+        let again = unseal::<T>(&written).unwrap();
+        assert_eq!(seal(&again), written);
+        Some(again)
+    }
+    let body = String::from_utf8_lossy(bytes);
+    open::<HistoryFile>(&body);
+    let runtime = open::<Runtime>(&body).unwrap_or_default().runtime;
+    let mut node = start_node(runtime, open(&body).unwrap_or_default());
+    node.handle_timeout(Time::ZERO + ms(10_000));
+    report::table(&report::snapshot(&node.view()));
 }
 
 /// Answers to probes, which any host on the link may send.
@@ -121,11 +170,13 @@ impl Write for Replies<'_> {
     }
 }
 
-/// Reads the bytes as a series of datagrams from members, each a length, a pause and a payload.
-/// Each payload is delivered bare, and again under a valid header.
-/// The node must neither panic nor spin, and must stay able to report.
-pub fn frames(mut bytes: &[u8]) {
-    let ids: [NodeId; 3] = [1, 2, 3].map(|last| ([192, 0, 2, last], 9427).into());
+fn members() -> [NodeId; 3] {
+    [1, 2, 3].map(|last| ([192, 0, 2, last], 9427).into())
+}
+
+/// The first of the members.
+fn start_node(runtime: RuntimeState, stored: PersistentState) -> Node {
+    let ids = members();
     let config = Config::parse("a.cfg".as_ref(), "URAFT_NODE_ADDRESS = a\nURAFT_HELPER = none", &[]).unwrap();
     let members = ids.map(|id| Member { host: String::new(), id: Some(id) }).into();
     let kind = config.kind();
@@ -142,11 +193,19 @@ pub fn frames(mut bytes: &[u8]) {
         speaks_legacy: true,
         timing,
     };
+    let mut node = Node::new(Time::ZERO, fastrand::Rng::with_seed(1), params, runtime, stored);
+    node.handle_input(Time::ZERO, Input::Fenced { generation: 0 });
+    node
+}
+
+/// Reads the bytes as a series of datagrams from members, each a length, a pause and a payload.
+/// Each payload is delivered bare, and again under a valid header.
+/// The node must neither panic nor spin, and must stay able to report.
+pub fn frames(mut bytes: &[u8]) {
+    let ids = members();
     let mut now = Time::ZERO;
     let mut wire = Wire::new(Vec::new(), Box::new(|| 0));
-    let mut node =
-        Node::new(now, fastrand::Rng::with_seed(1), params, RuntimeState::default(), PersistentState::default());
-    node.handle_input(now, Input::Fenced { generation: 0 });
+    let mut node = start_node(RuntimeState::default(), PersistentState::default());
     for counter in 1u64.. {
         while let Some(output) = node.poll_output() {
             match output {

@@ -10,6 +10,9 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 
+const STATE: &str = include_str!("../data/state-1");
+const HISTORY: &str = include_str!("../data/history-1");
+
 fn setting() -> impl Strategy<Value = String> {
     let value =
         prop_oneof!["-?[0-9]{1,4}", "[a-c]{1,3}(:[0-9]{1,5})?", "\"[ -~]{0,8}\"", "192\\.0\\.2\\.[0-9]", "\\PC{0,6}"];
@@ -80,6 +83,21 @@ proptest! {
         let bytes: Vec<_> = notes.iter().flat_map(|note| [&[note.len() as u8], &note[..]].concat()).collect();
         parsers::lists(&bytes);
         parsers::history(&bytes);
+    }
+
+    #[test]
+    fn change_logs(log in "([0-9]{0,3}:? ?[a|\\x00]{0,4}\n?){0,8}") {
+        parsers::change_log(log.as_bytes());
+    }
+
+    /// A released file with one number changed.
+    #[test]
+    fn stored_files(file in select(vec![STATE, HISTORY]), place in any::<prop::sample::Index>(), number in any::<u64>(), shift in 0..64u32) {
+        let mut body = file.lines().nth(1).unwrap().to_owned();
+        let digits: Vec<_> = body.match_indices(char::is_numeric).map(|(at, _)| at).collect();
+        let at = *place.get(&digits);
+        body.replace_range(at..=at, &(number >> shift).to_string());
+        parsers::stored_files(body.as_bytes());
     }
 
     #[test]
