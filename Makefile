@@ -11,8 +11,6 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 STATIC := -C target-feature=+crt-static
 # A static program can't look the system call up, and would need /dev/urandom instead.
 STATIC += --cfg getrandom_backend=\"linux_getrandom\"
-# The programs abort on a panic and have no symbols, so nothing would read the tables.
-STATIC += -C force-unwind-tables=no
 # Smaller programs, if this linker and C library can make one that runs.
 SMALL := -C link-arg=-Wl,--icf=all,-z,pack-relative-relocs
 SMALL_IF_SOUND = $(shell mkdir -p $(OUT) && echo 'fn main() { print!("$(SMALL)") }' | \
@@ -65,7 +63,9 @@ bench: all
 install: $(BUILT)
 	conf/package/install.sh $(RELEASE) "$(DESTDIR)" "$(PREFIX)"
 
+# An earlier release's package would be installed along with this one by a wildcard.
 deb rpm: all
+	rm -f $(OUT)/packages/leil-uraft[-_]*.$@
 	conf/package/build-$@.sh $(RELEASE) $(VERSION) $(OUT)/packages
 
 test-packages: deb rpm
