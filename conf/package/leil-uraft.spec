@@ -19,7 +19,7 @@ Provides:       lizardfs-uraft = %{epoch}:%{version}
 Obsoletes:      leilfs-uraft < %{epoch}:0
 Obsoletes:      saunafs-uraft < %{epoch}:0
 Obsoletes:      lizardfs-uraft < %{epoch}:0
-Recommends:     (leilfs-master or leil-master or saunafs-master)
+Recommends:     (leilfs-master or leil-master or saunafs-master or lizardfs-master)
 Requires:       /usr/bin/setpriv
 Requires(pre):  /usr/sbin/useradd
 

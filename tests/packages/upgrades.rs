@@ -54,6 +54,7 @@ impl Manager {
             "cd {root}; mkdir files repo; cp {first}/*.{format} files/first.{format}
              cp {packages}/leil-uraft[-_]{version}[-_]*.{format} files/ours.{format}
              {upstream} {format} leil-uraft 5.10.0 $PWD/repo; {upstream} {format} leilfs-uraft 5.10.0 $PWD/files
+             {upstream} {format} lizardfs-uraft 3.13.0 $PWD/files
              [ {format} = rpm ] || exit 0
              printf 'Name: base\\nVersion: 1\\nRelease: 1\\nSummary: test\\nLicense: none\\n' >base.spec
              for file in first ours; do rpm -qpR files/$file.rpm; done | grep -v '^rpmlib' | sed 's/^/Provides: /' >>base.spec
@@ -79,11 +80,15 @@ impl Manager {
         let mut node = self.boot(&cluster);
         self.upgrade_our_first_release(&node, &mut cluster);
         move_to_leilfs(&node, &cluster);
-        for upstream in ["/repo/leil-uraft[-_]5*.FORMAT", "/files/leilfs-uraft*.FORMAT"] {
+        for (upstream, unit) in [
+            ("/repo/leil-uraft[-_]5*.FORMAT", "saunafs-uraft"),
+            ("/files/leilfs-uraft*.FORMAT", "saunafs-uraft"),
+            ("/files/lizardfs-uraft*.FORMAT", "lizardfs-uraft"),
+        ] {
             self.run(&node, "remove leil-uraft");
             cluster.await_no_holder();
             node.sh("! pgrep -r RSD sfsmaster || exit; rm -f /etc/systemd/system/*.wants/leil* /etc/sudoers.d/* /etc/sysctl.d/*uraft*");
-            self.replace(&node, upstream);
+            self.replace(&node, upstream, unit);
             cluster.await_master();
         }
         node.reboot(&cluster[0]);
@@ -113,12 +118,12 @@ impl Manager {
         expect_state_and_key(node, cluster, "saunafs");
     }
 
-    fn replace(&self, node: &Container, upstream: &str) {
+    fn replace(&self, node: &Container, upstream: &str, unit: &str) {
         println!("  over {upstream}");
         // Otherwise a manager may prefer ours even now.
         node.sh(&format!("rm /repo/ours.*; {}", self.refresh));
         self.run(node, &format!("install {upstream}"));
-        node.sh("systemctl enable --now saunafs-uraft; pgrep -x sleep");
+        node.sh(&format!("systemctl enable --now {unit}; pgrep -x sleep"));
         let host_files = || node.sh("grep -r . /etc/sudoers.d /etc/sysctl.d/*uraft*");
         let before = host_files();
         node.sh(&format!("cp /files/ours.* /repo; {}", self.refresh));
