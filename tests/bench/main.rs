@@ -40,6 +40,9 @@ const FAULTS: [(Fault, &str); 3] = [
 const CLUSTERS_PER_CORE: u64 = 4;
 const FAST_PROFILE: Timing = Timing { timeout: 80, heartbeat: 10 };
 const ADVERTS_EVERY_20_MS: Timing = Timing { timeout: 60, heartbeat: 20 };
+/// With as many heartbeats to a timeout as by default.
+const HEARTBEATS_AS_RARE_AS_ADVERTS: Timing =
+    Timing { timeout: 20 * DEFAULT_ADVERT_MILLIS, heartbeat: DEFAULT_ADVERT_MILLIS };
 
 fn main() {
     stand_in::run_if_named();
@@ -165,13 +168,15 @@ fn idle() {
         "Of that, anonymous",
     ]);
     let at_our_rate = Job { timing: Some(ADVERTS_EVERY_20_MS), ..job(Contender::Keepalived, Task::Idle) };
-    let jobs: Vec<_> =
-        contenders().into_iter().map(|contender| job(contender, Task::Idle)).chain([at_our_rate]).collect();
+    let at_its_rate = Job { timing: Some(HEARTBEATS_AS_RARE_AS_ADVERTS), ..job(Contender::Ours, Task::Idle) };
+    let defaults = contenders().into_iter().map(|contender| job(contender, Task::Idle));
+    let jobs: Vec<_> = defaults.chain([at_our_rate, at_its_rate]).collect();
     // In turns, so that a machine whose speed drifts favours none.
     let rounds: Vec<Vec<_>> = (0..3).map(|_| jobs.iter().copied().map(measure).collect()).collect();
     for (place, Job { contender, timing, .. }) in jobs.into_iter().enumerate() {
         let runs: Vec<_> = rounds.iter().map(|round| round[place].clone()).collect();
-        let period = if contender == Contender::Keepalived && timing.is_none() { DEFAULT_ADVERT_MILLIS } else { 20 };
+        let default = if contender == Contender::Keepalived { DEFAULT_ADVERT_MILLIS } else { 20 };
+        let period = timing.map_or(default, |timing| timing.heartbeat);
         let [leader, follower, memory, own] = ["leader_cpu", "follower_cpu", "memory", "anonymous"].map(|name| {
             let (median, worst) = spread(&runs, name);
             format!("{median:.2} / {worst:.2}")

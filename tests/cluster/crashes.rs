@@ -166,7 +166,7 @@ fn only_a_shadow_that_can_continue_is_fed(server: Server) {
     let connect = || wait_for("the port to open", || TcpStream::connect((host.ip, 9419)).ok());
     let register = |version| {
         let mut stream = connect();
-        stream.write_all(&stand_in::registration(version)).unwrap();
+        stream.write_all(&stand_in::replication::registration(version)).unwrap();
         stream
     };
     let _never_reads = register(20);
@@ -181,7 +181,7 @@ fn only_a_shadow_that_can_continue_is_fed(server: Server) {
         let mut stream = std::io::BufReader::new(register(version));
         assert!(stand_in::read_frame(&mut stream).unwrap().1.ends_with(&version.to_be_bytes()));
         let frames = std::iter::from_fn(|| stand_in::read_frame(&mut stream).ok());
-        let received: String = frames.map(|(_, body)| stand_in::change_line(&body)).collect();
+        let received: String = frames.map(|(_, body)| stand_in::replication::change_line(&body)).collect();
         assert!(received == lines(version..200_005), "a shadow at {version} got other changes");
     }
     host.await_log("is at version 19, and cannot continue");

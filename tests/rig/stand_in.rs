@@ -3,12 +3,11 @@
 //! that made it. Files in its folder switch faults on.
 
 mod admin;
-mod replication;
+pub mod replication;
 pub mod service;
 pub mod slow;
 
 pub use admin::{DUMP, WRITE};
-pub use replication::{change_line, registration};
 
 use super::naming::{self, named};
 use leil_uraft::helper::MasterConfig;
