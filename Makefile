@@ -55,7 +55,8 @@ fuzz:
 	for file in state runtime history; do tail -n 1 tests/data/$$file-1 >$(OUT)/fuzz/corpus/$$file; done
 	RUSTFLAGS="-Cpasses=sancov-module $(addprefix -Cllvm-args=-sanitizer-coverage-,level=3 inline-8bit-counters pc-table trace-compares)" \
 		$(CARGO) run --features fuzz --example fuzz --target $(HOST) --target-dir $(OUT)/fuzz -- \
-		-max_total_time=$(FUZZ_SECONDS) -max_len=2000 -timeout=10 -artifact_prefix=$(OUT)/fuzz/ $(OUT)/fuzz/corpus
+		-max_total_time=$(FUZZ_SECONDS) -max_len=2000 -timeout=10 -entropic_scale_per_exec_time=1 \
+		-artifact_prefix=$(OUT)/fuzz/ $(OUT)/fuzz/corpus
 
 bench: all
 	LEIL_URAFT_BIN=$(RELEASE) BENCH_PLOT=$(OUT)/failover.svg $(CARGO) test -q --test bench -- $(PARTS)
