@@ -38,8 +38,8 @@ impl Startup {
         Ok(startup)
     }
 
-    /// Call once the sockets are bound, and before any lasting child is started.
-    pub fn succeed(&mut self) -> Result<()> {
+    /// Call once the ports are bound, and before any lasting child is started.
+    pub fn detach(&mut self) -> Result<()> {
         if self.complete {
             return Ok(());
         }
@@ -48,17 +48,23 @@ impl Startup {
                 .context(format!("cannot write {}", path.display()))?;
         }
         self.complete = true;
-        if let Some(mut parent) = self.parent.take() {
+        if self.parent.is_some() {
             let null = File::options().read(true).write(true).open("/dev/null").context("cannot open /dev/null")?;
             // With no syslog, a file that stderr was sent to is the only log there is.
             let errors = if is_regular_file(std::io::stderr()) { Ok(()) } else { dup2_stderr(&null) };
             dup2_stdin(&null).and(dup2_stdout(&null)).and(errors).context("cannot detach")?;
             logging::init();
-            let _ = parent.write_all(&[0]);
         }
         log_writer::start_if_needed();
-        ServiceManager::from_environment().tell("READY=1");
         Ok(())
+    }
+
+    /// Whoever started the daemon may run `leil-uraftctl` next.
+    pub fn succeed(&mut self) {
+        if let Some(mut parent) = self.parent.take() {
+            let _ = parent.write_all(&[0]);
+        }
+        ServiceManager::from_environment().tell("READY=1");
     }
 }
 

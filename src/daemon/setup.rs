@@ -53,7 +53,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     else {
         return Ok(None);
     };
-    startup.succeed()?;
+    startup.detach()?;
     let helper = &config.settings.uraft_helper.0;
     let found = if helper == DEFAULT_HELPER { find_program(&[helper]) } else { None };
     let helper_path = found.unwrap_or_else(|| helper.into());
@@ -86,6 +86,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
             files.warnings.push(warning);
             None
         });
+    startup.succeed();
     // The guard is the same program, so this keeps its fence in memory too.
     let missing = privileges::protect_from_load(PRIORITY, true);
     if !missing.is_empty() {
@@ -141,7 +142,8 @@ fn await_own_address(
             for node in &config.nodes {
                 names.look_up_again(reactor, &node.host);
             }
-            startup.succeed()?;
+            startup.detach()?;
+            startup.succeed();
             service_manager.tell(&format!("WATCHDOG=1\nSTATUS={missing}"));
         }
         reactor.timers.set(Timer::Housekeeping, sys::now() + ADDRESS_POLL_PERIOD);
