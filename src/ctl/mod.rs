@@ -151,6 +151,11 @@ fn keygen(file: Option<&str>) -> Outcome {
         return print(&line);
     };
     let created = std::fs::File::options().write(true).create_new(true).mode(0o600).open(file);
+    if created.as_ref().is_err_and(|error| error.kind() == std::io::ErrorKind::AlreadyExists) {
+        return Err(
+            format!("{file} exists, and is left as it is; 'keygen' with no file prints a key to add to it").into()
+        );
+    }
     created.and_then(|mut output| output.write_all(line.as_bytes())).context(format!("cannot create {file}"))?;
     say(format!(
         "Wrote {file}. Copy it to every node, name it in URAFT_KEY_FILE, and reload any daemon that runs. The daemon's user must be able to read it; the units see to that."

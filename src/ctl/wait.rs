@@ -66,6 +66,9 @@ pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
 /// If the goal is met: the words for that, and the time of the oldest report that they rest on.
 fn judge(snapshot: &Snapshot, goal: Goal, taken: Time) -> Result<(String, Option<Time>), Failure> {
     let master = snapshot.working_master().map_err(Failure::NoMaster)?;
+    if let Some(refusal) = snapshot.refusal_of_clients() {
+        return Err(format!("{} is master, but {refusal}", master.name).into());
+    }
     let node = match goal {
         Goal::Master => master,
         Goal::AnyReady => snapshot.nodes.iter().find(|node| node.could_take_over).ok_or_else(|| {

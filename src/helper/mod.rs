@@ -148,7 +148,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
         ["save-changes", _] if is_elector()? => Ok(()),
         ["save-changes", version] => lost_changes::save(&server()?, parse_version(version)?),
-        ["check-backup", file] => answer(backup::check(file.as_ref())?),
+        ["check-backup", file] => print(backup::check(file.as_ref())?),
         ["stage-backup", file] => answer(backup::stage(&config()?, file.as_ref())?),
         ["restore", version] => answer(backup::restore(&config()?, parse_version(version)?)?),
         // Printing a version shows that the verb ran: a helper that lacks it may exit with 0 too.

@@ -79,11 +79,7 @@ fn is_only_paused(node: &NodeStatus) -> bool {
 
 fn concerns(snapshot: &Snapshot) -> Vec<String> {
     let mut concerns = Vec::from_iter(snapshot.paused.then(|| "automatic failover is paused".to_owned()));
-    if snapshot.admission.is_some_and(|admission| admission.refuses_clients) {
-        concerns.push("the master refuses clients until more chunkservers connect".to_owned());
-    } else if snapshot.admission.is_some_and(|admission| admission.chunkservers == 0 && admission.missing_chunks > 0) {
-        concerns.push("no chunkserver is connected to the master, so no file's data can be read".to_owned());
-    }
+    concerns.extend(snapshot.trouble_for_clients());
     for (id, node) in snapshot.member_nodes().iter().enumerate() {
         let name = &node.name;
         let should_be_ready = snapshot.holder.is_some_and(|holder| holder != id) && node.kind != Some(Kind::Elector);

@@ -91,6 +91,19 @@ impl Snapshot {
         }
     }
 
+    /// Why the master turns mounts away, if it does.
+    pub fn refusal_of_clients(&self) -> Option<String> {
+        self.admission.filter(|admission| admission.refuses_clients).map(|admission| format!("clients are {admission}"))
+    }
+
+    /// Why clients can't use a master that works.
+    pub fn trouble_for_clients(&self) -> Option<String> {
+        let has_no_data =
+            self.admission.is_some_and(|admission| admission.chunkservers == 0 && admission.missing_chunks > 0);
+        let no_data = || "no chunkserver is connected to the master, so no file's data can be read".to_owned();
+        self.refusal_of_clients().or_else(|| has_no_data.then(no_data))
+    }
+
     pub fn no_master(&self) -> String {
         format!("there is no master: {}", self.why_no_master())
     }

@@ -45,8 +45,8 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
     write(&cluster);
     let (backup, backed_up) = metadata::back_up(&cluster, 0);
     write(&cluster);
-    for verb in ["check-backup", "stage-backup"] {
-        assert_eq!(helper(&cluster[0], &format!("{verb} {}", backup.display())).0, backed_up.to_string());
+    for (verb, end) in [("check-backup", "\n"), ("stage-backup", "")] {
+        assert_eq!(helper(&cluster[0], &format!("{verb} {}", backup.display())).0, format!("{backed_up}{end}"));
     }
     let restore = &format!("restore {backed_up}");
     expect_refusal(&cluster[0], "restore 0", "not 0");
@@ -134,5 +134,5 @@ fn a_backup_with_every_kind_of_file_passes_the_check(server: Server) {
     });
     let _lock = mount.lock("kept").unwrap();
     let (backup, version) = metadata::back_up(&cluster, 0);
-    assert_eq!(helper(&cluster[0], &format!("check-backup {}", backup.display())).0, version.to_string());
+    assert_eq!(helper(&cluster[0], &format!("check-backup {}", backup.display())).0, format!("{version}\n"));
 }

@@ -67,6 +67,7 @@ fn a_wrong_key_and_another_list_are_named(server: Server) {
     let key = cluster[4].folder.join("key");
     fs::remove_file(&key).unwrap();
     let made = cluster[4].expect_ctl(&format!("keygen {}", key.display()), 0, "fingerprint is ");
+    cluster[4].expect_ctl(&format!("keygen {}", key.display()), 1, "is left as it is");
     cluster[4].reload();
     let reloaded = fingerprint(cluster[4].log().rsplit_once("reloading on SIGHUP").unwrap().1.to_owned());
     assert!(made.contains(&reloaded) && !cluster[4].read("key").contains(&reloaded), "{made}");

@@ -166,9 +166,9 @@ fn change_the_floating_ip(server: Server) {
     page.step(&mut cluster, ASH);
     cluster.set("URAFT_FLOATING_IP", new).floating = new.parse().unwrap();
     edit_servers(&cluster, &old, new);
-    page.step(&mut cluster, ASH);
     edit(&chunkserver.folder.join("chunkserver.cfg"), &old, new);
     chunkserver.signal(Signal::SIGHUP);
+    page.step(&mut cluster, ASH);
     let mount = Mount::new(&cluster);
     assert!(has(&mount, "first"));
     page.step(&mut cluster, BIRCH);

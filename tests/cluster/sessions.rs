@@ -212,6 +212,11 @@ fn the_status_shows_refused_clients(server: Server) {
     let new = cluster.await_other_master(old);
     let await_text = |text: &str| wait_until(text, || cluster[old].ctl("status").1.contains(text));
     await_text("refused, with 300 chunks missing and 0 chunkservers connected");
+    cluster[old]
+        .await_status("a node that could take over", |status| status.nodes.iter().any(|node| node.could_take_over));
+    for command in ["wait --timeout 0", "check", "doctor"] {
+        cluster[old].expect_ctl(command, 1, "clients are refused, with 300 chunks missing");
+    }
     pause(500);
     fs::write(cluster[new].data(CHUNKSERVERS), "LABEL: a\nLABEL: b\n").unwrap();
     fs::write(cluster[new].data(MISSING_CHUNKS), "0").unwrap();

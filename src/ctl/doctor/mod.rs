@@ -233,6 +233,9 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
     for warning in &snapshot.warnings {
         if warning.ends_with(&Disk::Low.to_string()) { found.warning(warning) } else { found.problem(warning) }
     }
+    if let Some(trouble) = snapshot.trouble_for_clients() {
+        found.problem(trouble);
+    }
     match (snapshot.leader, &snapshot.reason) {
         (None, _) => found.problem(snapshot.no_master()),
         (_, Some(reason)) if snapshot.me().kind != Some(Kind::Elector) => found.warning(reason),

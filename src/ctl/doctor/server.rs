@@ -49,7 +49,7 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
             Ok(_) => found.ok("the server accepts the admin password"),
             Err(error) => found.problem(error),
         },
-        (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried"),
+        (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried; if it fails to start, the daemon's log has the cause"),
     }
     check_data_folder(found, server, running);
 }

@@ -236,7 +236,9 @@ impl Display for Cause {
 impl Display for Admission {
     fn fmt(&self, f: &mut Formatter) -> Result {
         let (chunkservers, missing) = (count(self.chunkservers, "chunkserver"), count(self.missing_chunks, "chunk"));
-        if self.refuses_clients {
+        if self.refuses_clients && self.missing_chunks == 0 {
+            return write!(f, "refused for a moment, until the master sees that no chunk is missing");
+        } else if self.refuses_clients {
             return write!(
                 f,
                 "refused, with {missing} missing and {chunkservers} connected; the master waits for more, up to 2 minutes"
@@ -325,7 +327,7 @@ impl Display for Motive {
             Motive::FinalVersionOnDisk => "the server has stopped, and only its files know its last change",
             Motive::PromotionFailed => "the promotion failed",
             Motive::ServerDied => "the server has died",
-            Motive::StaysDead => "the server has been dead for 2 s",
+            Motive::StaysDead => "the server is still dead",
             Motive::MayBeMaster => "this node is not the master, so its server must start again as a shadow",
             Motive::StoppedFollowing => "the server is connected to the master, but has applied no change for 75 s",
             Motive::UnknownSessions => "the server must restart to learn the sessions of new mounts",

@@ -160,7 +160,7 @@ pub fn explain(reason: Reason, port: u16, link: Option<&LinkTrouble>) -> String 
         (Reason::Unfit(Obstacle::NoCarrier), Some(link)) => format!("this node cannot be master: {link}"),
         (Reason::Unanswered, _) => format!("{reason}: they are down, {firewall}, or this one has yet to be added"),
         (Reason::Waiting(Wait::NoMajority { present: 1, .. }), _) => {
-            format!("{reason}; the others are down, or {firewall}")
+            format!("{reason}; the others are down, {firewall}, or this one has yet to be added")
         }
         _ => reason.to_string(),
     }
