@@ -123,6 +123,8 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
         "power-off" => world.power_off(host),
         "terminate" => world.terminate(host),
         "kill-daemon" => world.kill_daemon(host),
+        "freeze-daemon" => world.freeze_daemon(host),
+        "thaw-daemon" => world.thaw_daemon(host),
         "kill-server" => world.kill_server(host),
         "isolate" => world.network.isolate(host),
         "stall" => world.hosts[host].server.stalled = true,

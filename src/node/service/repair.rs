@@ -62,6 +62,10 @@ impl Service {
         if self.role == ServerRole::Serving && is_useless {
             self.role = ServerRole::NeedsDemotion;
         }
+        // The wait usually begins after the demotion. Where none is due, it would never end.
+        if self.role != ServerRole::NeedsDemotion {
+            self.begin_backoff(cx);
+        }
         let has_failed = |wanted| self.repairs.replaced == Some((wanted, Outcome::Failure));
         let is_due = |&wanted: &Replacement| {
             Some(wanted) != self.repairs.begun && (!has_failed(wanted) || self.repairs.may_restart(cx.now))
@@ -182,6 +186,10 @@ impl Service {
         self.stopped_on_purpose = false;
         self.repairs.owes_dead = false;
         self.health.note_restart(cx.now);
+        self.begin_backoff(cx);
+    }
+
+    fn begin_backoff(&mut self, cx: &mut Context) {
         if let Some(length) = self.promotions.begin_backoff(cx.now) {
             cx.event(Event::BackingOff(length));
         }
