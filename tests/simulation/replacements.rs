@@ -151,13 +151,15 @@ pub fn restore(rng: &mut fastrand::Rng) -> World {
         |world: &World| world.master().is_some_and(|master| world.hosts[master].server.data.shared_with(&backup) > 0);
     let is_restored = world.run_until(3000 * MS, has_backup);
     world.require(is_restored || is_interrupted, || "the backup was not restored".into());
-    if !is_restored {
+    if is_interrupted {
         // If no other copy will do, only the operator can end the wait.
         world.heal_everything();
+        // A master whose daemon the fault has ended has yet to be fenced.
+        world.run(100 * MS);
         if !world.run_until(3000 * MS, |world| world.master().is_some()) {
             world.ask(restorer, restorer, world.now, AdminRequest::Restore { version: backup.version() });
         }
-    } else if !is_interrupted {
+    } else {
         world.run(rng.u64(100..1500) * MS);
         world.checks.restored = Some(backup);
         for host in world.all() {
@@ -176,7 +178,8 @@ pub fn reinit(rng: &mut fastrand::Rng) -> World {
     let setups = cluster(rng, 3);
     let (mut world, master) = established(rng, setups);
     let shadow = shadows(&world, master)[0];
-    world.run(300 * MS);
+    // A node that has just started follows no master yet, and would refuse.
+    world.run(1000 * MS);
     world.hosts[shadow].server.data = Data::backup(world.hosts[shadow].server.data.version());
     world.checks.faults += 1;
     let losses = world.checks.address_losses;
