@@ -149,8 +149,11 @@ fn the_master_leaves_a_filesystem_that_has_turned_read_only(server: Server) {
     client.await_progress();
     await_disk(&cluster, 0, Some(Disk::ReadOnly));
     cluster[0].await_log("its data disk is read-only");
+    // Otherwise the daemon may start the server on the bare mount point.
+    cluster[0].expect_ctl("pause", 0, "");
     wait_until("the disk to be free", || nix::mount::umount(&folder).is_ok());
     run(Command::new("mount").args(["-o", "loop"]).arg(cluster[0].folder.join("image")).arg(&folder));
+    cluster[0].expect_ctl("resume", 0, "");
     await_disk(&cluster, 0, None);
     assert_eq!((cluster.await_settled(), client.stop()), (1, 0));
 }

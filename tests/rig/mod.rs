@@ -26,8 +26,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-/// Far beyond what anything takes, so that a slow machine fails no test.
-const PATIENCE_SECONDS: u64 = 90;
+/// So that a slow machine fails no test, nor the 120 s for which the real server locks a chunk whose write was cut in two.
+const PATIENCE_SECONDS: u64 = 150;
 const LOG_TAIL_LINES: usize = 60;
 
 pub fn pause(millis: u64) {
