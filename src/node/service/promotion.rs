@@ -63,6 +63,7 @@ impl Promotions {
     pub fn succeed(&mut self) {
         self.current = None;
         self.given_up = 0;
+        self.owes_backoff = false;
         self.backoff.reset();
     }
 
