@@ -40,10 +40,23 @@ create_user() {
 # Stopping it would stop the server. If it is killed, systemd starts a new one, and the server runs on.
 replace_launchers() {
 	for pid in $(systemctl show -p MainPID --value leil-ha-master.service 'leil-ha-master@*.service'); do
-		case $(readlink "/proc/$pid/exe") in
-		*/leil-uraft-helper*' (deleted)') kill -KILL "$pid" || true ;;
-		esac
+		case $(readlink "/proc/$pid/exe") in */leil-uraft-helper*' (deleted)') ;; *) continue ;; esac
+		group=$(grep -m 1 'leil-ha-master' "/proc/$pid/cgroup") || continue
+		# A new one would start a server that may be meant to stay down.
+		if [ "$(grep -lsxF "$group" /proc/[0-9]*/cgroup | wc -l)" -gt 1 ]; then
+			{ kill -KILL "$pid" && timeout 5 tail --pid="$pid" -s 0.1 -f /dev/null; } || true
+		else
+			echo "leil-uraft: ${group##*/} has no server running; restart that unit when the server may run again"
+		fi
 	done
+}
+
+# A leader hands over as it stops, for which it may need the launcher. The servers keep running.
+restart_daemons() {
+	daemons=$(systemctl list-units --state=active,activating --plain --no-legend leil-uraft.service 'leil-uraft@*.service' | cut -d ' ' -f 1)
+	for daemon in $daemons; do systemctl stop "$daemon" || true; done
+	replace_launchers
+	for daemon in $daemons; do systemctl start "$daemon" || true; done
 }
 
 take_over() {
@@ -62,9 +75,7 @@ take_over() {
 	fi
 	if has_systemd; then
 		systemctl daemon-reload || true
-		replace_launchers
-		# At an upgrade, a leader hands over as it stops. The servers keep running.
-		systemctl try-restart leil-uraft.service 'leil-uraft@*.service' || true
+		restart_daemons
 		# Removing upstream's package may have stopped its daemon before this one could see it run.
 		if { [ -e $memory/enabled ] || [ -e $memory/running ]; } && leil-uraft --check >/dev/null 2>&1; then
 			systemctl start leil-uraft.service || true
