@@ -195,3 +195,22 @@ impl Service {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::fixture::{Fixture, at};
+
+    /// As when another verb has run for all the time that the promotion had.
+    #[test]
+    fn the_wait_after_a_promotion_that_never_ran_ends() {
+        let params = Fixture::new().params;
+        let mut cx = Context::new(at(0), fastrand::Rng::with_seed(1));
+        let mut service = Service::new(&mut cx, &params, false);
+        service.promotions.begin(at(0));
+        cx.now = at(40_000);
+        service.promotions.give_up(cx.now, &params.timing);
+        service.repair(&mut cx);
+        assert_eq!([40_999, 41_000].map(|now| service.promotions.is_backing_off(at(now))), [true, false]);
+    }
+}
