@@ -15,6 +15,8 @@ use std::time::Duration;
 
 /// Work counts as advancing for this long after it was last seen to.
 const RECENT: Duration = ms(2000);
+/// A process that only polls gains a tick of the kernel's time now and then, and one that forks a hundred a second.
+const FORK_TICKS: u64 = 5;
 /// Only an answer shows that a server has it all.
 const LAST_PERCENT: u8 = 99;
 
@@ -58,7 +60,7 @@ impl Sample {
     /// A fork is one long system call, which copies page tables.
     fn forks_since(self, earlier: Sample) -> bool {
         self.user_ticks == earlier.user_ticks
-            && self.system_ticks > earlier.system_ticks
+            && self.system_ticks >= earlier.system_ticks + FORK_TICKS
             && self.page_tables > earlier.page_tables
     }
 }
@@ -143,7 +145,7 @@ mod tests {
         };
         let before = sample(10, 10, 10);
         assert!(sample(10, 110, 20).forks_since(before));
-        for other in [sample(110, 10, 20), sample(20, 100, 20), sample(10, 110, 10), sample(10, 10, 20)] {
+        for other in [sample(110, 10, 20), sample(20, 100, 20), sample(10, 110, 10), sample(10, 11, 20)] {
             assert!(!other.forks_since(before));
         }
     }
