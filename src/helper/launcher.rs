@@ -17,9 +17,10 @@ use signal_hook::low_level::pipe;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
+use std::time::Duration;
 
 const SOCKET_NAME: &str = ".leil-uraft-launcher";
 /// Set by a unit whose sandbox the server must not inherit.
@@ -27,6 +28,7 @@ const REQUIRED_VARIABLE: &str = "LEIL_URAFT_LAUNCHER";
 const REQUESTS: [(u8, Personality); 2] = [(b's', Personality::Shadow), (b'm', Personality::Master)];
 const STARTED: &str = "started";
 const MAX_REPLY_BYTES: u64 = 4096;
+const FOLDER_POLL_PERIOD: Duration = ms(1000);
 
 /// The socket is in the data folder, which is what identifies a server. It is reached through
 /// a descriptor, since a socket's path can't be as long as a folder's.
@@ -34,6 +36,17 @@ fn socket_path(server: &MetadataServer) -> io::Result<(File, PathBuf)> {
     let folder = File::open(&server.data_path)?;
     let path = format!("/proc/self/fd/{}/{SOCKET_NAME}", folder.as_raw_fd()).into();
     Ok((folder, path))
+}
+
+fn connect(server: &MetadataServer) -> io::Result<UnixStream> {
+    socket_path(server).and_then(|(_folder, path)| UnixStream::connect(path))
+}
+
+fn listen(server: &MetadataServer) -> io::Result<UnixListener> {
+    let (_folder, path) = socket_path(server)?;
+    fs::remove_file(&path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
+    let listener = UnixListener::bind(&path)?;
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener)
 }
 
 /// Whether this helper runs in the daemon's sandbox.
@@ -54,12 +67,13 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
             server.data_path.display()
         );
     }
-    let mut launcher = match socket_path(server).and_then(|(_folder, path)| UnixStream::connect(path)) {
+    let mut launcher = match connect(server) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
             if is_required() {
                 bail!(
-                    "{}.service is not running, or was started with another data folder, and only it may start the server",
-                    LEILFS.server_unit
+                    "{}.service is not running or cannot use {}, and only it may start the server",
+                    LEILFS.server_unit,
+                    server.data_path.display()
                 );
             }
             return server.start_here(personality);
@@ -83,25 +97,15 @@ pub fn serve(config: &Config) -> Result<()> {
         return Ok(());
     }
     let current = || MetadataServer::new(&Config::load(config.path.as_deref(), &[]).unwrap_or_else(|_| config.clone()));
-    let server = current()?;
     let stop = on_signals(&[SIGTERM, SIGINT])?;
     let mut reload = on_signals(&[SIGHUP])?;
-    let listen = |(_folder, path): (File, PathBuf)| {
-        if UnixStream::connect(&path).is_ok() {
-            return Err(io::Error::other("another unit already starts this server"));
-        }
-        let _ = fs::remove_file(&path);
-        let listener = UnixListener::bind(&path)?;
-        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener)
-    };
-    let listener =
-        socket_path(&server).and_then(listen).context(format!("cannot listen in {}", server.data_path.display()))?;
+    let Some((server, listener)) = await_data_folder(&current, &stop)? else { return current()?.stop() };
     if server.process()?.is_none() {
         server.forget_lost_folder();
         // The daemon retries, and says why this node can't lead meanwhile.
         server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error:#}"));
     }
-    ServiceManager::from_environment().tell("READY=1");
+    ServiceManager::from_environment().tell("READY=1\nSTATUS=");
     loop {
         match sys::wait_readable(&[stop.as_fd(), reload.as_fd(), listener.as_fd()], Time::NEVER)[..] {
             [true, ..] => break,
@@ -119,6 +123,40 @@ pub fn serve(config: &Config) -> Result<()> {
     server.stop()?;
     let _ = fs::remove_file(server.data_path.join(SOCKET_NAME));
     Ok(())
+}
+
+/// The daemon's unit needs this one, and a failed disk must not cost the cluster a vote. So the unit counts as started
+/// while it waits for a folder that it can listen in. `None` if it is stopped meanwhile.
+fn await_data_folder(
+    current: &dyn Fn() -> Result<MetadataServer>,
+    stop: &UnixStream,
+) -> Result<Option<(MetadataServer, UnixListener)>> {
+    let mut has_explained = false;
+    loop {
+        let server = current()?;
+        let attempt = format!("cannot listen in {}", server.data_path.display());
+        if connect(&server).is_ok() {
+            bail!("{attempt}: another unit already starts this server");
+        }
+        // Root owns a mount point whose disk has not come.
+        let is_mount_point = || fs::metadata(&server.data_path).is_ok_and(|folder| folder.uid() == 0);
+        match listen(&server) {
+            Ok(listener) => return Ok(Some((server, listener))),
+            // Only a new start of the unit can choose another user.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied && !is_mount_point() => {
+                bail!("{attempt}: {error}")
+            }
+            Err(_) if std::mem::replace(&mut has_explained, true) => {}
+            Err(error) => {
+                eprintln!("{attempt}: {error}; no server can start until that folder can be written");
+                ServiceManager::from_environment()
+                    .tell("READY=1\nSTATUS=waiting for a data folder that can be written");
+            }
+        }
+        if sys::wait_readable(&[stop.as_fd()], sys::now() + FOLDER_POLL_PERIOD)[0] {
+            return Ok(None);
+        }
+    }
 }
 
 fn answer(mut client: UnixStream, current: &dyn Fn() -> Result<MetadataServer>) -> io::Result<()> {

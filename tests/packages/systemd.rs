@@ -9,6 +9,7 @@ use leil_uraft::node::Kind;
 use std::time::Duration;
 
 const SERVER: &str = "$(pgrep -o -x sfsmaster)";
+const UPGRADE: &str = "dpkg -i /new.deb";
 
 pub fn operate(cluster: Cluster) {
     let mut site = Site::new(cluster);
@@ -17,6 +18,8 @@ pub fn operate(cluster: Cluster) {
     site.planned_changes();
     assert_eq!(client.stop(), 0, "a planned change lost writes");
     site.failures();
+    site.upgrade_while_paused();
+    site.failed_disks();
     site.probes();
     site.replacements();
     site.other_groups();
@@ -84,7 +87,8 @@ impl Site {
             self.nodes[old].sh(&format!("systemctl {stop}"));
             self.cluster.await_other_master(old);
             assert_eq!(self.nodes[old].try_sh("pgrep -x sfsmaster").0 == 0, !stop.ends_with("master"));
-            self.nodes[old].sh(&format!("systemctl {start}"));
+            // The unit counts as started only once the commands work.
+            self.nodes[old].sh(&format!("systemctl {start}; test -S /run/leil-uraft/control.sock"));
         }
         let old = self.step("rebooting the leader");
         self.reboot(old);
@@ -93,7 +97,8 @@ impl Site {
             let processes =
                 || self.nodes[id].sh(&format!("systemctl show -p MainPID --value leil-uraft; echo {SERVER}"));
             let before = processes();
-            self.nodes[id].sh("dpkg-deb -R /ours.deb /new; sed -i 's/^Version: .*/&.1/' /new/DEBIAN/control; dpkg-deb -Znone -b /new /new.deb; dpkg -i /new.deb");
+            self.nodes[id].sh("dpkg-deb -R /ours.deb /new; sed -i 's/^Version: .*/&.1/' /new/DEBIAN/control; dpkg-deb -Znone -b /new /new.deb");
+            self.nodes[id].sh(UPGRADE);
             let same: Vec<_> = before.lines().zip(processes().lines()).map(|(before, after)| before == after).collect();
             assert_eq!(same, [false, id != master]);
         }
@@ -115,6 +120,43 @@ impl Site {
             assert!(unconfined.iter().all(|line| server.contains(line)), "{server}");
         }
         assert!(self.nodes.iter().any(|node| node.sh("journalctl -u leil-uraft").contains("Watchdog timeout")));
+    }
+
+    fn failed_disks(&mut self) {
+        let data = "/var/lib/saunafs";
+        let restart = |fault: &str| format!("systemctl stop leil-ha-master; {fault}; systemctl start leil-uraft");
+        let read_only = format!("mount --bind {data} {data}; mount -o remount,bind,ro {data}");
+        let writable = format!("mount -o remount,bind,rw {data}");
+        let put_back = format!("mv -T {data}.away {data}");
+        for (name, fault, repair) in [
+            ("a start with no data folder", restart(&format!("mv {data} {data}.away")), &put_back),
+            ("a start before the disk is mounted", restart(&format!("mv {data} {data}.away; mkdir {data}")), &put_back),
+            ("an upgrade on a read-only disk", format!("{read_only}; {UPGRADE}"), &writable),
+        ] {
+            let master = self.step(name);
+            let [id, other] = self.cluster.others(master)[..] else { unreachable!() };
+            self.nodes[id].sh(&fault);
+            assert!(
+                self.nodes[id].sh("systemctl show -p StatusText leil-ha-master").contains("waiting for a data folder")
+            );
+            // The next master needs its vote.
+            self.nodes[master].sh("systemctl stop leil-uraft");
+            assert_eq!(self.cluster.await_other_master(master), other);
+            self.nodes[master].sh("systemctl start leil-uraft");
+            self.nodes[id].sh(repair);
+        }
+    }
+
+    /// An upgrade must not start a server that an operator has stopped.
+    fn upgrade_while_paused(&mut self) {
+        let master = self.step("an upgrade while the server is meant to stay down");
+        let node = &self.nodes[self.cluster.others(master)[0]];
+        let has_server = || node.try_sh("pgrep -r RSD -x sfsmaster").0 == 0;
+        node.sh(&format!("leil-uraftctl pause; kill {SERVER}"));
+        wait_until("the server to stop", || !has_server());
+        assert!(node.sh(UPGRADE).contains("leil-ha-master.service has no server running"));
+        assert!(!has_server());
+        node.sh("leil-uraftctl resume");
     }
 
     fn probes(&self) {
