@@ -139,3 +139,17 @@ impl Step {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::fixture::{Fixture, at};
+
+    #[test]
+    fn a_replacement_that_the_helper_never_gets_to_is_refused_as_busy() {
+        let fixture = Fixture::new();
+        let step = || Step::Replace(Replacement { since: at(0), source: Source::Master });
+        assert_eq!(step().progress(&fixture.view(), Duration::ZERO), Progress::Working(AdminStep::SettingAside));
+        assert_eq!(step().progress(&fixture.view(), Duration::from_secs(600)), Progress::Refused(AdminError::Busy));
+    }
+}
