@@ -6,7 +6,7 @@ use super::outcome::{Failure, Outcome, say};
 use crate::config::{Config, Endpoint, NODE_ADDRESS};
 use crate::node::{AdminRequest, Change, Kind, NodeId};
 use crate::report::{NodeStatus, Snapshot};
-use crate::sys::resolve::resolve;
+use crate::sys::resolve;
 use crate::time::ms;
 use std::net::IpAddr;
 use std::process::ExitCode;
@@ -18,21 +18,24 @@ const STORE_WAIT: Duration = ms(5000);
 /// How often one step is asked for again after its leader went.
 const ATTEMPTS: usize = 4;
 
-pub fn list(mut client: Client, config: Option<&Config>) -> Outcome {
-    print_list(&client.status()?, config.map_or(&[], |config| &config.nodes));
+pub fn list(mut client: Client, listed: &[Endpoint]) -> Outcome {
+    print_list(&client.status()?, listed);
     Ok(ExitCode::SUCCESS)
+}
+
+fn parse(config: &Config, text: &str) -> anyhow::Result<Endpoint> {
+    Ok(Endpoint::parse(text, Some(config.settings.uraft_port.get()))?)
 }
 
 /// The entries of this node's file, and those that the operator has typed.
 fn spellings(config: &Config, texts: &[&str]) -> Vec<Endpoint> {
-    let typed = texts.iter().filter_map(|text| Endpoint::parse(text, Some(config.settings.uraft_port.get())).ok());
+    let typed = texts.iter().filter_map(|text| parse(config, text).ok());
     config.nodes.iter().cloned().chain(typed).collect()
 }
 
 /// In the file's syntax, ready to be pasted. A member keeps the name that it has among `spellings`.
 fn print_list(snapshot: &Snapshot, spellings: &[Endpoint]) {
-    let resolved =
-        spellings.iter().filter_map(|entry| Some((NodeId::new(resolve(&entry.host).ok()?, entry.port), entry)));
+    let resolved = spellings.iter().filter_map(|entry| Some((resolve::address(&entry.host, entry.port).ok()?, entry)));
     let resolved: Vec<_> = resolved.collect();
     let spell = |address| match resolved.iter().find(|(known, _)| *known == address) {
         Some((_, entry)) => entry.to_string(),
@@ -59,10 +62,7 @@ fn addresses(snapshot: &Snapshot) -> Vec<NodeId> {
 
 /// A member by any of its names, or else a new node's address.
 fn locate(snapshot: &Snapshot, config: &Config, text: &str) -> Result<NodeId, Failure> {
-    let endpoint = Endpoint::parse(text, Some(config.settings.uraft_port.get()));
-    let spelled = endpoint
-        .map_err(anyhow::Error::from)
-        .and_then(|endpoint| Ok(NodeId::new(resolve(&endpoint.host)?, endpoint.port)));
+    let spelled = parse(config, text).and_then(|entry| resolve::address(&entry.host, entry.port));
     match (spelled, find_node(snapshot, text)) {
         (Ok(address), _) if addresses(snapshot).contains(&address) => Ok(address),
         (_, Ok((_, address))) => Ok(address),
@@ -82,10 +82,10 @@ pub fn add(mut client: Client, config: &Config, text: &str) -> Outcome {
     carry_out(&mut client, &before, &[Change::Add(node)], &spellings(config, &[text]))
 }
 
-pub fn remove(mut client: Client, config: Option<&Config>, node: &str) -> Outcome {
+pub fn remove(mut client: Client, listed: &[Endpoint], node: &str) -> Outcome {
     let before = client.status()?;
     let steps = [Change::Remove(find_node(&before, node)?.1)];
-    carry_out(&mut client, &before, &steps, config.map_or(&[], |config| &config.nodes))
+    carry_out(&mut client, &before, &steps, listed)
 }
 
 pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
@@ -148,7 +148,7 @@ fn is_in_force(snapshot: &Snapshot, steps: &[Change]) -> bool {
 }
 
 fn is_floating(snapshot: &Snapshot, ip: IpAddr) -> bool {
-    snapshot.floating_ips.iter().any(|host| resolve(host).is_ok_and(|floating| floating == ip))
+    snapshot.floating_ips.iter().any(|host| resolve::resolve(host).is_ok_and(|floating| floating == ip))
 }
 
 /// Refuses, before the first step, what would end badly. A new node is taken to be able to lead.

@@ -93,6 +93,8 @@ fn dispatch() -> Outcome {
     let config = || Config::inherit(file.as_deref());
     let socket = || Config::find_control_socket(file.as_deref());
     let client = || Client::connect(&socket()?)?.once_started();
+    // These only spell the output, so a file that is wrong does not matter.
+    let listed = || config().map(|config| config.nodes).unwrap_or_default();
     let wait = |goal| {
         let timeout = wait::parse_timeout(given.opt_str("timeout"))?;
         wait::wait(&socket()?, goal, timeout)
@@ -118,9 +120,9 @@ fn dispatch() -> Outcome {
         ["pause" | "resume"] => flags::set_paused(client()?, words[0] == "pause"),
         ["drain"] | ["drain", _] => flags::drain(client()?, words.get(1).copied()),
         ["undrain"] | ["undrain", _] => flags::undrain(client()?, words.get(1).copied()),
-        ["members"] => members::list(client()?, config().ok().as_ref()),
+        ["members"] => members::list(client()?, &listed()),
         ["members", "add", address] => members::add(client()?, &config()?, address),
-        ["members", "remove", node] => members::remove(client()?, config().ok().as_ref(), node),
+        ["members", "remove", node] => members::remove(client()?, &listed(), node),
         ["members", "set", _, ..] if given.opt_present("force") => {
             members::force(client()?, &config()?, &words[2..], given.opt_present("accept-loss"))
         }

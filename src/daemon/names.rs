@@ -2,6 +2,8 @@
 
 use super::reactor::{Reactor, Source};
 use super::timers::Timer;
+use crate::config::Endpoint;
+use crate::node::NodeId;
 use crate::sys::child::Lines;
 use crate::sys::process::fork_worker;
 use crate::sys::{self, resolve};
@@ -44,6 +46,10 @@ impl Names {
 
     pub fn get(&self, host: &str) -> Option<IpAddr> {
         self.0.get(host)?.address
+    }
+
+    pub fn node_id(&self, entry: &Endpoint) -> Option<NodeId> {
+        Some(NodeId::new(self.get(&entry.host)?, entry.port))
     }
 
     pub fn all_tried(&self) -> bool {

@@ -5,7 +5,6 @@ use super::reload::Reloaded;
 use crate::config::Error;
 use crate::sys::{self, logging::DECISION};
 use crate::wire::{Key, fingerprints};
-use std::net::SocketAddr;
 
 impl Daemon {
     pub(super) fn request_reload(&mut self) {
@@ -63,7 +62,7 @@ impl Daemon {
         let (view, resolved) = (self.node.view(), &mut self.resolved);
         let lists_differ = view.peers.iter().any(|peer| view.has_other_list(peer));
         for node in &resolved.config.nodes {
-            let Some(id) = resolved.names.get(&node.host).map(|ip| SocketAddr::new(ip, node.port)) else { continue };
+            let Some(id) = resolved.names.node_id(node) else { continue };
             let answers = view.peers.get(id).is_some_and(|peer| view.is_reachable(peer));
             if (!answers || lists_differ) && id.ip() != resolved.me.ip() {
                 resolved.names.look_up_again(&mut self.reactor, &node.host);

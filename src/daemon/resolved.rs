@@ -11,7 +11,6 @@ use crate::guard::GuardConfig;
 use crate::node::{Kind, Member, Node, NodeId, Params};
 use crate::report::{self, LinkTrouble};
 use crate::sys::child::Program;
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 pub struct ResolvedConfig {
@@ -32,7 +31,7 @@ impl ResolvedConfig {
         let settings = &self.config.settings;
         let mut members: Vec<Member> = Vec::new();
         for (index, node) in self.config.nodes.iter().enumerate() {
-            let id = self.names.get(&node.host).map(|ip| SocketAddr::new(ip, node.port));
+            let id = self.names.node_id(node);
             // One host that counted twice could make a majority of its own.
             let doubled =
                 index != self.id && id.is_some() && (id == Some(self.me) || members.iter().any(|known| known.id == id));
@@ -55,11 +54,6 @@ impl ResolvedConfig {
             refreshes_sessions: settings.uraft_session_refresh.0 == 1,
             timing: self.config.timing(),
         }
-    }
-
-    fn peer_ids(&self) -> Vec<NodeId> {
-        let ids = self.config.nodes.iter().filter_map(|node| Some(NodeId::new(self.names.get(&node.host)?, node.port)));
-        ids.filter(|&id| id != self.me).collect()
     }
 
     /// Call before [`ResolvedConfig::guard_config`]. The node may know of members that the file doesn't list.
@@ -97,10 +91,10 @@ impl ResolvedConfig {
         let addresses: Vec<_> = accepted.filter_map(resolve).collect();
         let interfaces = Interfaces::read().unwrap_or_default();
         // A peer's name that resolves to loopback by mistake must not turn the guard off.
-        let shared_stack = self
-            .peer_ids()
-            .iter()
-            .any(|peer| interfaces.is_local(peer.ip()) && peer.ip().is_loopback() == self.me.ip().is_loopback());
+        let is_here =
+            |peer: NodeId| interfaces.is_local(peer.ip()) && peer.ip().is_loopback() == self.me.ip().is_loopback();
+        let listed = self.config.nodes.iter().filter_map(|node| self.names.node_id(node));
+        let shared_stack = listed.filter(|&id| id != self.me).any(is_here);
         // A site's helper may read the file itself, and then most of its verbs would drop this host's address.
         let helper_would_harm = self.config.settings.uraft_helper.0 != DEFAULT_HELPER
             && self.refusals.iter().any(|refusal| refusal.ip == self.me.ip() || refusal.ip.is_loopback());

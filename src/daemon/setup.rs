@@ -24,7 +24,6 @@ use crate::wire::Key;
 use anyhow::{Context, Result, bail};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use std::io::ErrorKind;
-use std::net::SocketAddr;
 use std::time::Duration;
 
 const PRIORITY: i32 = 1;
@@ -42,7 +41,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     let mut status = Listener::on_all_addresses(&reactor, Source::Status, port)
         .context(format!("cannot listen on URAFT_STATUS_PORT {port} (is the daemon running already?)"))?;
     let http = config.http.as_ref().map(|endpoint| {
-        let address = SocketAddr::new(sys::resolve::resolve(&endpoint.host)?, endpoint.port);
+        let address = sys::resolve::address(&endpoint.host, endpoint.port)?;
         Listener::bind(&reactor, Source::Http, address)
             .context(format!("cannot listen on URAFT_HTTP_ADDRESS {address}"))
     });
@@ -163,11 +162,7 @@ fn await_own_address(
 }
 
 fn own_address(config: &Config, names: &Names) -> Result<Option<(usize, NodeId)>> {
-    let addresses = config
-        .nodes
-        .iter()
-        .enumerate()
-        .filter_map(|(id, node)| Some((id, SocketAddr::new(names.get(&node.host)?, node.port))));
+    let addresses = config.nodes.iter().enumerate().filter_map(|(id, node)| Some((id, names.node_id(node)?)));
     let addresses: Vec<_> = addresses.collect();
     for (place, &(id, address)) in addresses.iter().enumerate() {
         if let Some(&(first, _)) = addresses[..place].iter().find(|(_, earlier)| *earlier == address) {

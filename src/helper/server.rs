@@ -118,12 +118,12 @@ impl MetadataServer {
     }
 
     pub fn address(&self) -> Result<SocketAddr> {
-        Ok(SocketAddr::new(sys::resolve::resolve(&self.host)?, self.port))
+        sys::resolve::address(&self.host, self.port)
     }
 
     /// Clients use one port, whichever server is master.
     pub fn master_address(&self) -> Result<SocketAddr> {
-        Ok(SocketAddr::new(sys::resolve::resolve(self.config.master_host())?, self.port))
+        sys::resolve::address(self.config.master_host(), self.port)
     }
 
     /// Those that are connected to the master, wherever it runs.

@@ -1,7 +1,7 @@
 //! Host names. A lookup blocks, so the daemon makes it in a worker process.
 
 use anyhow::{Context, Result};
-use std::net::{IpAddr, Ipv4Addr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
 
 /// The address of a host that needs no lookup.
 pub fn literal(host: &str) -> Option<IpAddr> {
@@ -17,6 +17,10 @@ pub fn resolve(host: &str) -> Result<IpAddr> {
     let found = (host, 0).to_socket_addrs().context(format!("{host} does not resolve"))?;
     // The lowest, so that every node picks the same one of several.
     found.map(|address| address.ip()).min().with_context(|| format!("{host} has no address"))
+}
+
+pub fn address(host: &str, port: u16) -> Result<SocketAddr> {
+    Ok(SocketAddr::new(resolve(host)?, port))
 }
 
 /// A static glibc has `files` and `dns` built in. Any other module in nsswitch.conf would be
