@@ -6,6 +6,7 @@ mod applications;
 mod contender;
 mod crashes;
 mod jobs;
+mod load;
 mod plot;
 mod redis;
 #[path = "../rig/mod.rs"]
@@ -16,7 +17,6 @@ mod usage;
 use contender::{Contender, DEFAULT_ADVERT_MILLIS, Timing};
 use jobs::{Fault, Figures, Job, Task};
 use rig::{number_from_environment, sandbox, stand_in, upstream};
-use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -29,7 +29,7 @@ const PARTS: [(&str, fn()); 9] = [
     ("idle", idle),
     ("handover", handover),
     ("growth", growth),
-    ("load", load),
+    ("load", load::report),
 ];
 const FAULTS: [(Fault, &str); 3] = [
     (Fault::Kill, "Master process killed"),
@@ -38,7 +38,6 @@ const FAULTS: [(Fault, &str); 3] = [
 ];
 /// Trials with applications spend most of their time waiting.
 const CLUSTERS_PER_CORE: u64 = 4;
-const FAST_PROFILE: Timing = Timing { timeout: 80, heartbeat: 10 };
 const ADVERTS_EVERY_20_MS: Timing = Timing { timeout: 60, heartbeat: 20 };
 /// With as many heartbeats to a timeout as by default.
 const HEARTBEATS_AS_RARE_AS_ADVERTS: Timing =
@@ -214,60 +213,4 @@ fn growth() {
         let [leader, follower, sent] = ["leader_cpu", "follower_cpu", "datagrams"].map(|name| idle[name]);
         println!("| {size} | {kill} | {vanish} | {leader:.2} % | {follower:.2} % | {sent:.0} a second |");
     }
-}
-
-/// Every cluster runs at the same time, so all meet the same load.
-fn load() {
-    let seconds = number_from_environment("BENCH_LOAD_SECONDS", 600);
-    let timings = [(20, 3), (30, 5), (50, 5)].map(|(timeout, heartbeat)| Some(Timing { timeout, heartbeat }));
-    let mut jobs = Vec::new();
-    for contender in contenders() {
-        let tried =
-            timings.into_iter().chain([Some(FAST_PROFILE), None]).skip(usize::from(contender != Contender::Ours));
-        jobs.extend(tried.map(|timing| Job { timing, ..job(contender, Task::Endure(seconds)) }));
-    }
-    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let running: Vec<_> = jobs.iter().map(|&job| std::thread::spawn(move || measure(job))).collect();
-    rig::pause(jobs::START_UP_MILLIS);
-    for mut child in saturate(seconds, folder.path()) {
-        child.wait().unwrap();
-    }
-    let moves = format!("False failovers in {seconds} s");
-    print_heading(&[
-        "Program",
-        "Timeout / heartbeat",
-        &moves,
-        "Times with two holders",
-        "Anonymous memory (PSS) before and after",
-    ]);
-    for (job, figures) in jobs.iter().zip(running) {
-        let timing =
-            job.timing.map_or("defaults".into(), |timing| format!("{} / {} ms", timing.timeout, timing.heartbeat));
-        let cells = figures.join().map_or("found no master | |".into(), |figures| {
-            format!(
-                "{} | {} | {:.2}, {:.2} MiB",
-                figures["moves"], figures["overlaps"], figures["before"], figures["after"]
-            )
-        });
-        println!("| {} | {timing} | {cells} |", job.contender);
-    }
-    let runs = repeat(Job { timing: Some(FAST_PROFILE), ..job(Contender::Ours, Task::Failover(Fault::Vanish)) });
-    println!("\nWith {FAST_PROFILE:?}, a vanished host is replaced in {}.", millis(spread(&runs, "failover")));
-}
-
-fn saturate(seconds: u64, folder: &std::path::Path) -> Vec<Child> {
-    let spin = "while :; do :; done";
-    let write = "while :; do dd if=/dev/zero of=$$ bs=1M count=256 conv=fsync; done";
-    let scripts =
-        [spin].repeat(2 * std::thread::available_parallelism().map_or(1, usize::from)).into_iter().chain([write; 2]);
-    let start = |script| {
-        let mut command = Command::new("timeout");
-        command
-            .args([&seconds.to_string(), "sh", "-c", script])
-            .current_dir(folder)
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap()
-    };
-    scripts.map(start).collect()
 }
