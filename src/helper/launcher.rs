@@ -44,6 +44,9 @@ fn connect(server: &MetadataServer) -> io::Result<UnixStream> {
 
 fn listen(server: &MetadataServer) -> io::Result<UnixListener> {
     let (_folder, path) = socket_path(server)?;
+    if server.has_lost_its_folder() {
+        return Err(io::Error::other("it is not the folder that the server was using"));
+    }
     fs::remove_file(&path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
     let listener = UnixListener::bind(&path)?;
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener)
@@ -99,21 +102,28 @@ pub fn serve(config: &Config) -> Result<()> {
     let current = || MetadataServer::new(&Config::load(config.path.as_deref(), &[]).unwrap_or_else(|_| config.clone()));
     let stop = on_signals(&[SIGTERM, SIGINT])?;
     let mut reload = on_signals(&[SIGHUP])?;
-    let Some((server, listener)) = await_data_folder(&current, &stop)? else { return current()?.stop() };
-    if server.process()?.is_none() {
+    let mut server = current()?;
+    // Whoever starts the unit knows whether an empty data folder is the right one.
+    if matches!(server.process(), Ok(None)) {
         server.forget_lost_folder();
-        // The daemon retries, and says why this node can't lead meanwhile.
-        server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error:#}"));
     }
-    ServiceManager::from_environment().tell("READY=1\nSTATUS=");
+    let mut listener = None;
+    let mut has_explained = false;
     loop {
-        match sys::wait_readable(&[stop.as_fd(), reload.as_fd(), listener.as_fd()], Time::NEVER)[..] {
-            [true, ..] => break,
-            [_, true, _] => {
+        if listener.is_none() {
+            server = current()?;
+            listener = open(&server, &mut has_explained)?;
+        }
+        let mut sources = vec![stop.as_fd(), reload.as_fd()];
+        sources.extend(listener.as_ref().map(AsFd::as_fd));
+        let deadline = if listener.is_some() { Time::NEVER } else { sys::now() + FOLDER_POLL_PERIOD };
+        match (&sys::wait_readable(&sources, deadline)[..], &listener) {
+            ([true, ..], _) => break,
+            ([_, true, ..], _) => {
                 let _ = reload.read(&mut [0; 16]);
                 server.reload().unwrap_or_else(|error| eprintln!("{error:#}"));
             }
-            [_, _, true] => {
+            ([_, _, true], Some(listener)) => {
                 let _ = listener.accept().and_then(|(client, _)| answer(client, &current));
             }
             _ => {}
@@ -125,38 +135,36 @@ pub fn serve(config: &Config) -> Result<()> {
     Ok(())
 }
 
-/// The daemon's unit needs this one, and a failed disk must not cost the cluster a vote. So the unit counts as started
-/// while it waits for a folder that it can listen in. `None` if it is stopped meanwhile.
-fn await_data_folder(
-    current: &dyn Fn() -> Result<MetadataServer>,
-    stop: &UnixStream,
-) -> Result<Option<(MetadataServer, UnixListener)>> {
-    let mut has_explained = false;
-    loop {
-        let server = current()?;
-        let attempt = format!("cannot listen in {}", server.data_path.display());
-        if connect(&server).is_ok() {
-            bail!("{attempt}: another unit already starts this server");
-        }
-        // Root owns a mount point whose disk has not come.
-        let is_mount_point = || fs::metadata(&server.data_path).is_ok_and(|folder| folder.uid() == 0);
-        match listen(&server) {
-            Ok(listener) => return Ok(Some((server, listener))),
-            // Only a new start of the unit can choose another user.
-            Err(error) if error.kind() == ErrorKind::PermissionDenied && !is_mount_point() => {
-                bail!("{attempt}: {error}")
+/// Listens, starts a shadow if no server runs, and reports the unit as started. `None` while the data disk is out of use.
+/// The unit counts as started then too: the daemon's needs it, and a failed disk must not cost the cluster a vote.
+fn open(server: &MetadataServer, has_explained: &mut bool) -> Result<Option<UnixListener>> {
+    let folder = &server.data_path;
+    let attempt = format!("cannot listen in {}", folder.display());
+    if connect(server).is_ok() {
+        bail!("{attempt}: another unit already starts this server");
+    }
+    let is_bare_mount_point =
+        || fs::metadata(folder).is_ok_and(|found| found.uid() == 0) && !folder.metadata().exists();
+    match listen(server) {
+        Ok(listener) => {
+            if server.process()?.is_none() {
+                // The daemon retries, and says why this node can't lead meanwhile.
+                server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error:#}"));
             }
-            Err(_) if std::mem::replace(&mut has_explained, true) => {}
-            Err(error) => {
-                eprintln!("{attempt}: {error}; no server can start until that folder can be written");
-                ServiceManager::from_environment()
-                    .tell("READY=1\nSTATUS=waiting for a data folder that can be written");
-            }
+            ServiceManager::from_environment().tell("READY=1\nSTATUS=");
+            return Ok(Some(listener));
         }
-        if sys::wait_readable(&[stop.as_fd()], sys::now() + FOLDER_POLL_PERIOD)[0] {
-            return Ok(None);
+        // Only a new start of the unit can choose another user.
+        Err(error) if error.kind() == ErrorKind::PermissionDenied && !is_bare_mount_point() => {
+            bail!("{attempt}: {error}")
+        }
+        Err(_) if std::mem::replace(has_explained, true) => {}
+        Err(error) => {
+            eprintln!("{attempt}: {error}; no server can start until the server's user can write there");
+            ServiceManager::from_environment().tell("READY=1\nSTATUS=waiting for a data folder that can be written");
         }
     }
+    Ok(None)
 }
 
 fn answer(mut client: UnixStream, current: &dyn Fn() -> Result<MetadataServer>) -> io::Result<()> {

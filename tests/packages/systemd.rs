@@ -37,6 +37,11 @@ impl Site {
         self.nodes[id].boot(&self.cluster[id]);
     }
 
+    /// One that has ended may not have been reaped yet.
+    fn has_server(&self, id: usize) -> bool {
+        self.nodes[id].try_sh("pgrep -r RSD -x sfsmaster").0 == 0
+    }
+
     fn install(&mut self) {
         for (node, host) in self.nodes.iter_mut().zip(&mut self.cluster.hosts) {
             node.boot(host);
@@ -86,7 +91,7 @@ impl Site {
             let old = self.step(&format!("systemctl {stop}"));
             self.nodes[old].sh(&format!("systemctl {stop}"));
             self.cluster.await_other_master(old);
-            assert_eq!(self.nodes[old].try_sh("pgrep -x sfsmaster").0 == 0, !stop.ends_with("master"));
+            assert_eq!(self.has_server(old), !stop.ends_with("master"));
             // The unit counts as started only once the commands work.
             self.nodes[old].sh(&format!("systemctl {start}; test -S /run/leil-uraft/control.sock"));
         }
@@ -125,8 +130,9 @@ impl Site {
     fn failed_disks(&mut self) {
         let data = "/var/lib/saunafs";
         let restart = |fault: &str| format!("systemctl stop leil-ha-master; {fault}; systemctl start leil-uraft");
-        let read_only = format!("mount --bind {data} {data}; mount -o remount,bind,ro {data}");
-        let writable = format!("mount -o remount,bind,rw {data}");
+        // The running server keeps its writable mount, and would be fit.
+        let read_only = format!("leil-uraftctl drain; mount --bind {data} {data}; mount -o remount,bind,ro {data}");
+        let writable = format!("umount --lazy {data}; leil-uraftctl undrain");
         let put_back = format!("mv -T {data}.away {data}");
         for (name, fault, repair) in [
             ("a start with no data folder", restart(&format!("mv {data} {data}.away")), &put_back),
@@ -150,12 +156,12 @@ impl Site {
     /// An upgrade must not start a server that an operator has stopped.
     fn upgrade_while_paused(&mut self) {
         let master = self.step("an upgrade while the server is meant to stay down");
-        let node = &self.nodes[self.cluster.others(master)[0]];
-        let has_server = || node.try_sh("pgrep -r RSD -x sfsmaster").0 == 0;
+        let id = self.cluster.others(master)[0];
+        let node = &self.nodes[id];
         node.sh(&format!("leil-uraftctl pause; kill {SERVER}"));
-        wait_until("the server to stop", || !has_server());
+        wait_until("the server to stop", || !self.has_server(id));
         assert!(node.sh(UPGRADE).contains("leil-ha-master.service has no server running"));
-        assert!(!has_server());
+        assert!(!self.has_server(id));
         node.sh("leil-uraftctl resume");
     }
 
