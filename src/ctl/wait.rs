@@ -1,10 +1,12 @@
 //! `wait`.
 
 use super::client::{Client, find_node};
+use super::leadership::PROGRESS_PERIOD;
 use super::outcome::{Failure, Outcome, say};
-use crate::report::Snapshot;
+use crate::report::{Snapshot, printable};
 use crate::sys;
 use crate::time::{Time, ms};
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
 
@@ -35,6 +37,7 @@ pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
     let deadline = sys::now() + timeout;
     // What has been true without a break, and since when.
     let mut met: Option<(String, Time)> = None;
+    let mut progress = Progress { told: String::new(), at: sys::now() };
     loop {
         let asked = sys::now();
         let status = Client::connect(socket).and_then(|mut client| client.status());
@@ -57,9 +60,30 @@ pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
                 met = Some((news, since.unwrap_or_else(sys::now)));
             }
             Err(failure) if sys::now() >= deadline => return Err(timed_out(failure, timeout)),
-            Err(_) => met = None,
+            Err(failure) => {
+                met = None;
+                progress.tell(&failure);
+            }
         }
         std::thread::sleep(POLL_PERIOD);
+    }
+}
+
+/// The last reason that was given for a long wait, and when.
+struct Progress {
+    told: String,
+    at: Time,
+}
+
+impl Progress {
+    fn tell(&mut self, failure: &Failure) {
+        if let Failure::Refused(why) | Failure::NoDaemon(why) | Failure::NoMaster(why) = failure
+            && *why != self.told
+            && sys::now().since(self.at) >= PROGRESS_PERIOD
+        {
+            let _ = writeln!(std::io::stderr(), "Waiting: {}", printable(why));
+            *self = Progress { told: why.clone(), at: sys::now() };
+        }
     }
 }
 

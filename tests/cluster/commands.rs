@@ -6,6 +6,7 @@ use crate::rig::naming::named;
 use crate::rig::{pause, program, stand_in, wait_for, wait_until};
 use leil_uraft::report::{EventKind, EventLine};
 use nix::sys::signal::Signal;
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::Stdio;
@@ -154,6 +155,10 @@ fn check_and_wait_follow_the_cluster(server: Server) {
     cluster[0].end_daemon(Signal::SIGKILL);
     cluster[2].expect_ctl("wait --timeout 0", 4, "there is no master");
     cluster[2].expect_ctl("check", 2, "there is no master");
+    let mut patient = cluster[2].tool("leil-uraftctl", "wait").stderr(Stdio::piped()).spawn().unwrap();
+    let reason = BufReader::new(patient.stderr.take().unwrap()).lines().next().unwrap().unwrap();
+    patient.kill().and_then(|()| patient.wait()).unwrap();
+    assert!(reason.starts_with("Waiting: there is no master"), "{reason}");
 }
 
 fn a_daemon_that_has_just_started_never_denies_the_master(server: Server) {

@@ -42,6 +42,11 @@ fn a_key_is_introduced_and_rotated_with_no_failover(server: Server) {
                 pause(1300);
             }
         }
+        let warning = "remove the first line";
+        assert!(!cluster[master].ctl("doctor").1.contains(warning));
+        let both = ["2", "3"].map(|digit| digit.repeat(64)).join("\n");
+        fs::write(cluster[master].folder.join("key"), both).unwrap();
+        assert!(cluster[master].ctl("doctor").1.contains(warning));
         cluster[follower].settings.remove("URAFT_KEY_FILE");
         cluster[follower].restart_daemon();
         cluster[master].await_log("has no key");

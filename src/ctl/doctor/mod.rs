@@ -154,6 +154,10 @@ fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
         Ok(keys) if keys.is_empty() => {
             found.warning("no URAFT_KEY_FILE: anyone on the network can pose as a node; see 'keygen'")
         }
+        Ok(keys) if keys.len() > 1 => found.warning(format!(
+            "the key file has {}; once every node has both, remove the first line on each, and reload",
+            fingerprints(&keys)
+        )),
         Ok(keys) => found.ok(format!("the key file has {}, as it must on every node", fingerprints(&keys))),
         Err(error) => found.problem(error),
     }
