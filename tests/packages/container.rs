@@ -120,6 +120,11 @@ impl Container {
         self.sh(&format!("ps -o user:32= -C {program} | sort -u"))
     }
 
+    /// A server has stopped once it gives up its lock. Its process lasts a little longer.
+    pub fn has_server(&self) -> bool {
+        self.try_sh("grep -qs POSIX /dev/null $(pgrep -x sfsmaster | sed 's|.*|/proc/&/fdinfo/*|')").0 == 0
+    }
+
     pub fn write(&self, path: &str, text: &str) {
         let file = self.root.join(path);
         fs::create_dir_all(file.parent().unwrap()).and_then(|()| fs::write(file, text)).unwrap();

@@ -75,7 +75,8 @@ pub fn in_a_group(cluster: Cluster) {
     site.fail_over(old, "pkill -KILL -x sfsmaster");
     let master = site.step("stopping the master's leil-ha-master@");
     site.nodes[old].sh("grep leil-ha-master@second.service /proc/$(pgrep -o -x sfsmaster)/cgroup");
-    let new = site.fail_over(master, "systemctl stop leil-ha-master@second; ! pgrep -r RSD sfsmaster");
+    let new = site.fail_over(master, "systemctl stop leil-ha-master@second");
+    assert!(!site.nodes[master].has_server());
     site.nodes[master].sh("! systemctl is-active leil-uraft@second || exit; systemctl start leil-uraft@second");
     assert_eq!(site.step("a shutdown with a long dump"), new);
     let failover = site.status(new).unwrap().last_failover.unwrap();

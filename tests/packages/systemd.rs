@@ -37,11 +37,6 @@ impl Site {
         self.nodes[id].boot(&self.cluster[id]);
     }
 
-    /// One that has ended may not have been reaped yet.
-    fn has_server(&self, id: usize) -> bool {
-        self.nodes[id].try_sh("pgrep -r RSD -x sfsmaster").0 == 0
-    }
-
     fn install(&mut self) {
         for (node, host) in self.nodes.iter_mut().zip(&mut self.cluster.hosts) {
             node.boot(host);
@@ -91,7 +86,7 @@ impl Site {
             let old = self.step(&format!("systemctl {stop}"));
             self.nodes[old].sh(&format!("systemctl {stop}"));
             self.cluster.await_other_master(old);
-            assert_eq!(self.has_server(old), !stop.ends_with("master"));
+            assert_eq!(self.nodes[old].has_server(), !stop.ends_with("master"));
             // The unit counts as started only once the commands work.
             self.nodes[old].sh(&format!("systemctl {start}; test -S /run/leil-uraft/control.sock"));
         }
@@ -156,12 +151,11 @@ impl Site {
     /// An upgrade must not start a server that an operator has stopped.
     fn upgrade_while_paused(&mut self) {
         let master = self.step("an upgrade while the server is meant to stay down");
-        let id = self.cluster.others(master)[0];
-        let node = &self.nodes[id];
+        let node = &self.nodes[self.cluster.others(master)[0]];
         node.sh(&format!("leil-uraftctl pause; kill {SERVER}"));
-        wait_until("the server to stop", || !self.has_server(id));
+        wait_until("the server to stop", || !node.has_server());
         assert!(node.sh(UPGRADE).contains("leil-ha-master.service has no server running"));
-        assert!(!self.has_server(id));
+        assert!(!node.has_server());
         node.sh("leil-uraftctl resume");
     }
 

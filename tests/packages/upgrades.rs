@@ -87,7 +87,8 @@ impl Manager {
         ] {
             self.run(&node, "remove leil-uraft");
             cluster.await_no_holder();
-            node.sh("! pgrep -r RSD sfsmaster || exit; rm -f /etc/systemd/system/*.wants/leil* /etc/sudoers.d/* /etc/sysctl.d/*uraft*");
+            assert!(!node.has_server());
+            node.sh("rm -f /etc/systemd/system/*.wants/leil* /etc/sudoers.d/* /etc/sysctl.d/*uraft*");
             self.replace(&node, upstream, unit);
             cluster.await_master();
         }

@@ -44,7 +44,7 @@ pub fn init_script(mut cluster: Cluster) {
         expect(action, status);
     }
     cluster.await_no_holder();
-    node.sh("! pgrep -r RSD sfsmaster");
+    assert!(!node.has_server());
     node.sh("useradd leil; chown -R leil: /var/lib/saunafs; chown root /var/lib/saunafs; chmod 775 /var/lib/saunafs");
     expect("leil-uraft start", 0);
     cluster.await_master();
