@@ -54,7 +54,7 @@ impl Cluster {
             }
         };
         let listed: Vec<_> = (1..=size).map(|last| family.ip(last as u8).to_string()).collect();
-        let hosts: Vec<_> = (0..size).map(|id| Host::new(id, family, listed.clone(), &path)).collect();
+        let hosts: Vec<_> = (0..size).map(|id| Host::new(id, family, listed.clone(), &path, holders.clone())).collect();
         for host in &hosts {
             std::fs::write(host.data("metadata.sfs"), named(metadata)).unwrap();
         }

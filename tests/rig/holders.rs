@@ -22,6 +22,8 @@ pub struct Record {
     pub last_change: Option<Instant>,
     /// Each link and prefix length with which the address is assigned. A host may have several.
     assigned: Vec<(u32, u8)>,
+    /// A host that is off, but whose address the rig has yet to remove.
+    dead: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -52,6 +54,17 @@ impl Holders {
         holders
     }
 
+    /// A host is silent from the start of `power_off`, but a busy machine may take longer than an election to clear it.
+    pub fn discounting(&self, host: usize, power_off: impl FnOnce()) {
+        let set_dead = |dead| {
+            self.record();
+            self.record.lock().unwrap().dead = dead;
+        };
+        set_dead(Some(host));
+        power_off();
+        set_dead(None);
+    }
+
     /// With all that has happened until now, however far behind the thread is.
     pub fn record(&self) -> Record {
         let mut record = self.record.lock().unwrap();
@@ -67,6 +80,10 @@ impl Holders {
 }
 
 impl Record {
+    fn living_holders(&self) -> usize {
+        self.holding.iter().filter(|&&host| Some(host) != self.dead).count()
+    }
+
     fn note(&mut self, floating: IpAddr, message: &NetlinkBuffer<&[u8]>) {
         // An ifaddrmsg of 8 bytes, and then IFA_ADDRESS as the first attribute.
         let payload = message.payload();
@@ -83,13 +100,13 @@ impl Record {
             return;
         }
         if let Some(since) = self.last_change.replace(Instant::now())
-            && self.holding.len() > 1
+            && self.living_holders() > 1
         {
             self.overlap_time += since.elapsed();
         }
         self.holding.retain(|&holder| holder != host);
         if added {
-            self.overlaps += usize::from(!self.holding.is_empty());
+            self.overlaps += usize::from(self.living_holders() > 0);
             self.holding.push(host);
             self.gains.push(host);
             self.gained_at.push(Instant::now());

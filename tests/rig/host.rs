@@ -1,5 +1,6 @@
 //! One host: its files, its daemon and its metadata server.
 
+use super::holders::Holders;
 use super::lan::{FLOATING, Family, Namespace, ip};
 use super::naming::named;
 use super::{program, run, sandbox, wait_for, wait_until};
@@ -37,10 +38,11 @@ pub struct Host {
     /// A folder with another release of our programs, to run instead.
     pub programs: Option<PathBuf>,
     family: Family,
+    holders: Holders,
 }
 
 impl Host {
-    pub fn new(id: usize, family: Family, listed: Vec<String>, path: &str) -> Host {
+    pub fn new(id: usize, family: Family, listed: Vec<String>, path: &str, holders: Holders) -> Host {
         let folder = sandbox::folder().join(format!("host{id}"));
         let net = Namespace::new();
         for part in ["data", "bin"] {
@@ -61,6 +63,7 @@ impl Host {
             path,
             programs: None,
             family,
+            holders,
         };
         host.set("URAFT_FLOATING_IP", family.ip(FLOATING)).set("URAFT_FLOATING_NETMASK", family.prefix());
         host.set("URAFT_FLOATING_IFACE", "eth0").set("URAFT_NODE_NAME", format!("host{id}"));
@@ -270,12 +273,14 @@ impl Host {
     pub fn power_off(&mut self) {
         let signal_all =
             |signal| self.net.processes().into_iter().filter(|&pid| kill(Pid::from_raw(pid), signal).is_ok()).count();
-        signal_all(Signal::SIGSTOP);
-        self.unplug();
-        while signal_all(Signal::SIGKILL) > 0 {
-            super::pause(1);
-        }
-        self.net.ip(&format!("address flush to {}", self.family.ip(FLOATING)));
+        self.holders.discounting(self.id, || {
+            signal_all(Signal::SIGSTOP);
+            self.unplug();
+            while signal_all(Signal::SIGKILL) > 0 {
+                super::pause(1);
+            }
+            self.net.ip(&format!("address flush to {}", self.family.ip(FLOATING)));
+        });
         if let Some(mut daemon) = self.daemon.take() {
             let _ = daemon.wait();
         }
