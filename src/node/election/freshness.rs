@@ -141,7 +141,8 @@ impl Freshness {
         let common = |version| self.history.common_version(report.timeline, version).unwrap_or(0);
         let (floor, newest) = (common(report.floor), common(report.newest));
         self.floor.observe(now, newest, self.max_lag);
-        if trusted && report.timeline != Timeline::default() {
+        // Under upstream's leaders no floor is passed on. One that only some nodes had would block every election.
+        if trusted && ![report.timeline, self.history.timeline].contains(&Timeline::default()) {
             self.floor.raise(floor);
         }
     }
@@ -278,6 +279,18 @@ mod tests {
                 freshness.check_copy(node(0), &NodeState { timeline: timeline(term), ..shadow(version) }),
                 verdict
             );
+        }
+    }
+
+    #[test]
+    fn a_floor_from_before_a_leader_of_upstreams_is_not_taken_over() {
+        let report = FloorReport { timeline: timeline(2), floor: 381, newest: 381 };
+        let upstreams = History { term: 5, served: true, floor: 325, ..History::default() };
+        for (history, floor) in [(history(2, 100), 381), (upstreams, 325)] {
+            let mut freshness = Fixture::new().freshness;
+            freshness.adopt(&history);
+            freshness.observe_report(at(0), &report, true);
+            assert_eq!(freshness.floor(), floor);
         }
     }
 
