@@ -47,8 +47,10 @@ pub fn moved_name(rng: &mut fastrand::Rng) -> World {
         world.members_of(new) == expected && world.hosts[new].intended.list.is_stored()
     });
     // Only the old host may have had the last changes, and it is not coming back.
-    let has_master = world.master().is_some();
-    world.require(has_rejoined || !has_master, || "the new host never takes the old one's place".into());
+    let Some(master) = world.master() else { return world };
+    // A master that saw the old host removed before it saw the name move takes the removal for an operator's.
+    let needs_adding = world.hosts[master].intended.hosts.iter().any(|known| known.removed);
+    world.require(has_rejoined || needs_adding, || "the new host never takes the old one's place".into());
     world
 }
 
