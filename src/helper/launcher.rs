@@ -147,10 +147,12 @@ fn open(server: &MetadataServer, has_explained: &mut bool) -> Result<Option<Unix
         || fs::metadata(folder).is_ok_and(|found| found.uid() == 0) && !folder.metadata().exists();
     match listen(server) {
         Ok(listener) => {
-            if server.process()?.is_none() {
-                // The daemon retries, and says why this node can't lead meanwhile.
-                server.start_here(Personality::Shadow).unwrap_or_else(|error| eprintln!("{error:#}"));
-            }
+            let started = match server.process() {
+                Ok(None) => server.start_here(Personality::Shadow),
+                found => found.map(drop),
+            };
+            // The daemon retries, and says why this node can't lead meanwhile.
+            started.unwrap_or_else(|error| eprintln!("{error:#}"));
             ServiceManager::from_environment().tell("READY=1\nSTATUS=");
             return Ok(Some(listener));
         }
