@@ -18,7 +18,10 @@ pub fn moved_name(rng: &mut fastrand::Rng) -> World {
     for host in 0..new {
         world.boot(host);
     }
-    world.run_until(5000 * MS, |world| world.master().is_some());
+    // A node that has never followed a master can't know where a name used to lead.
+    let knows_hosts = |world: &World| world.hosts[..new].iter().all(|host| !host.intended.hosts.is_empty());
+    let has_formed = world.run_until(20_000 * MS, |world| world.master().is_some() && knows_hosts(world));
+    world.require(has_formed, || "a node never learns the members' addresses".into());
     world.run(500 * MS);
     world.hosts[new].names[old] = new;
     world.boot(new);
