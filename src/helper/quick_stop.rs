@@ -4,8 +4,9 @@
 //! over. All that follows is slow: it replies only when its slowest shadow has hung up, then waits for a dump that is
 //! under way, and then frees its memory. So the verb listens in as one more peer, and waits for none of that.
 //!
-//! A stopping server still completes what clients have begun, such as a truncation. Once their connections are gone
-//! it can acknowledge nothing, and what it has acknowledged is in its log, or on a bad disk only in what it has sent.
+//! A stopping server still completes what clients have begun, such as a truncation, and gets a moment for that. Once
+//! their connections are gone it can acknowledge nothing, and what it has acknowledged is in its log, or on a bad disk
+//! only in what it has sent.
 
 use super::admin::{Admin, frame};
 use super::output::say;
@@ -32,7 +33,7 @@ const RECONNECT_TIME: Duration = ms(1500);
 const DISK_TIME: Duration = ms(500);
 /// A server that sleeps for this long, with no change, has nothing more to do or to send.
 const REST_TIME: Duration = ms(30);
-/// For chunkservers to finish what clients have begun, where those can't be cut off.
+/// For chunkservers to finish what clients have begun.
 const COMPLETION_TIME: Duration = ms(1000);
 
 pub fn run(config: &Config) -> Result<u64> {
@@ -54,14 +55,14 @@ pub fn run(config: &Config) -> Result<u64> {
         && await_end_of_session(&mut admin, &mut peer, &mut reached).context("cannot stop the server")?
     {
         has_ended = true;
+        // The server's reply waits for every peer, so this one stays only if the log can't do its job.
+        let peer = logged_version(server, reached).is_none().then_some(peer);
+        await_last_answers(&mut admin);
         let is_cut_off = addresses::reset_clients(config, server.port);
-        match logged_version(server, reached) {
-            Some(version) if is_cut_off => return Ok(conclude(config, server, version, version > reached)),
-            Some(_) => {}
-            None => {
-                let late = read_late_changes(peer, pid, reached, if is_cut_off { REST_TIME } else { COMPLETION_TIME });
-                return Ok(send_from_memory(config, server, admin, late));
-            }
+        if let Some(peer) = peer {
+            return Ok(send_from_memory(config, server, admin, read_late_changes(peer, pid, reached)));
+        } else if let Some(version) = logged_version(server, reached).filter(|_| is_cut_off) {
+            return Ok(conclude(config, server, version, version > reached));
         }
     }
     admin.await_quick_stop().context("cannot stop the server")?;
@@ -113,6 +114,13 @@ fn await_end_of_session(admin: &mut Admin<WhileAlive>, peer: &mut Admin, reached
     Ok(false)
 }
 
+/// A write locks its chunk first, and is answered once the chunkservers are ready. A client that is cut off in between
+/// never learns the lock's key, and waits 120 s for it to lapse. The server's own reply shows that no write is that far.
+fn await_last_answers(admin: &mut Admin<WhileAlive>) {
+    let deadline = sys::now() + COMPLETION_TIME;
+    while sys::wait_readable(&[admin.0.stream.as_fd()], deadline)[0] && admin.skip_keep_alive().unwrap_or(false) {}
+}
+
 /// `None` if the log may lack changes.
 fn logged_version(server: &MetadataServer, reached: u64) -> Option<u64> {
     if !server.keeps_its_log() {
@@ -122,11 +130,11 @@ fn logged_version(server: &MetadataServer, reached: u64) -> Option<u64> {
     Some(changelog::version(&server.data_path).ok()?.unwrap_or(reached)).filter(|&logged| logged >= reached)
 }
 
-/// The shadows hang up at the end of the session, but the server sends on to a peer that stays. After `time`, it has
-/// sent all that it has acknowledged if it sleeps, or sends something still.
-fn read_late_changes(mut peer: Admin, pid: Pid, reached: u64, time: Duration) -> Backlog {
+/// The shadows hang up at the end of the session, but the server sends on to a peer that stays. After `REST_TIME`, it
+/// has sent all that it has acknowledged if it sleeps, or sends something still.
+fn read_late_changes(mut peer: Admin, pid: Pid, reached: u64) -> Backlog {
     let mut late = Backlog::empty_at(reached);
-    let deadline = sys::now() + time;
+    let deadline = sys::now() + REST_TIME;
     loop {
         let is_readable_by = |time| sys::wait_readable(&[peer.as_fd()], time)[0];
         if !is_readable_by(deadline) {

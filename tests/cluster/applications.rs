@@ -12,6 +12,7 @@ use std::time::Duration;
 crate::tests! {
     data_survives_a_crash_of_the_master: Real + "/dev/fuse",
     data_survives_a_switchover: Real + "/dev/fuse",
+    a_switchover_lets_a_write_learn_of_its_chunk_lock: Real + "/dev/fuse",
     data_survives_a_stopped_daemon: Real + "/dev/fuse",
     data_survives_a_lost_host: Real + "/dev/fuse",
     the_rigs_reads_reach_the_chunkservers_and_its_locks_the_master: Real + "/dev/fuse",
@@ -25,6 +26,31 @@ fn data_survives_a_crash_of_the_master(server: Server) {
 
 fn data_survives_a_switchover(server: Server) {
     work_through(server, |cluster, master, _| drop(cluster[master].expect_ctl("switchover", 0, "is master")));
+}
+
+/// The chunkserver is slow to make the write's chunk, which the master has locked already. If the client never
+/// got the answer, it would wait 120 s for its own lock.
+fn a_switchover_lets_a_write_learn_of_its_chunk_lock(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let chunkserver = Chunkserver::add(&cluster, QUICK_RECONNECTION);
+    let mount = Mount::new(&cluster);
+    chunkserver.signal(Signal::SIGSTOP);
+    let write = mount.spawn(|root| Work::Write.step(root, 0));
+    wait_until("the chunk's lock", || cluster[old].read("data/changelog.sfs").contains("|WRITE("));
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            cluster[old].await_log("running quick-stop");
+            pause(200);
+            chunkserver.signal(Signal::SIGCONT);
+        });
+        cluster[old].expect_ctl("switchover", 0, "is master");
+    });
+    let is_locked_out = || mount.log().contains("Chunk locked");
+    wait_until("the write", || write.is_finished() || is_locked_out());
+    assert!(!is_locked_out());
+    write.finish().unwrap();
+    assert!(mount.run(|root| Work::Write.is_intact(root, 0)));
 }
 
 fn data_survives_a_stopped_daemon(server: Server) {
