@@ -22,6 +22,13 @@ pub struct Ancestor {
     pub served: bool,
 }
 
+/// Where a *rival* left this history: a master that was elected, and then overruled by a history that doesn't know it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BranchPoint {
+    pub timeline: Timeline,
+    pub version: u64,
+}
+
 /// Why a leader's time ended, and so why the next was elected. Those about its host or server are its *faults*.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Cause {
@@ -134,6 +141,24 @@ impl History {
         is_rival && other.floor <= parent.common_version && self.floor > known_to_other
     }
 
+    /// `None` unless `other` is a rival's.
+    pub fn branch_point_of(&self, other: &History) -> Option<BranchPoint> {
+        let knows = |timeline| timeline != Timeline::default() && self.common_version(timeline, 0).is_some();
+        let parent = other.ancestors.iter().flatten().find(|ancestor| knows(ancestor.timeline))?;
+        (!knows(other.timeline)).then_some(BranchPoint { timeline: parent.timeline, version: parent.common_version })
+    }
+
+    /// A shadow may have followed the rival unseen by its daemon, and its copy would then pass for one of this history.
+    pub fn trusts_copies_beyond(&self, point: BranchPoint) -> bool {
+        self.timeline != Timeline::default() && self.common_version(point.timeline, u64::MAX) > Some(point.version)
+    }
+
+    /// The same master goes on, on a `timeline` that earlier copies match only up to `point`.
+    pub fn renewed(&self, timeline: Timeline, point: BranchPoint, floor: u64) -> History {
+        let ancestors = self.ancestors_of_fork(point.version);
+        History { term: timeline.term, timeline, floor, revision: 0, ancestors, ..*self }
+    }
+
     pub fn set_tail(&mut self, tail: Tail) {
         if tail != self.tail {
             self.tail = tail;
@@ -166,21 +191,7 @@ impl History {
 
     /// The history that starts when a copy on `former` at `version` is promoted.
     pub fn fork(&self, timeline: Timeline, former: Timeline, version: u64, takeover: Takeover) -> History {
-        let mut ancestors = Vec::new();
         let common = self.common_version(former, version);
-        if let Some(common) = common {
-            // Copies may rest on the unnamed timeline although nobody announced it as served.
-            let served = self.served || self.timeline == Timeline::default();
-            ancestors.push(Ancestor { timeline: self.timeline, common_version: common, served });
-            let older = self.ancestors.iter().flatten();
-            ancestors.extend(older.map(|old| Ancestor { common_version: old.common_version.min(common), ..*old }));
-        }
-        if ancestors.len() > ANCESTORS {
-            // Only its own leader is ever on a timeline that never served. Forgetting those first
-            // keeps a run of failed promotions from disowning every other copy.
-            let unserved = ancestors[1..].iter().rposition(|ancestor| !ancestor.served);
-            ancestors.remove(unserved.map_or(ANCESTORS, |position| position + 1));
-        }
         History {
             term: timeline.term,
             timeline,
@@ -188,10 +199,25 @@ impl History {
             floor: self.floor.min(common.unwrap_or(version)),
             tail: Tail::Open,
             revision: 0,
-            ancestors: std::array::from_fn(|position| ancestors.get(position).copied()),
+            ancestors: common.map(|common| self.ancestors_of_fork(common)).unwrap_or_default(),
             takeover: Some(takeover),
             restored_in: self.restored_in,
         }
+    }
+
+    fn ancestors_of_fork(&self, common: u64) -> [Option<Ancestor>; ANCESTORS] {
+        // Copies may rest on the unnamed timeline although nobody announced it as served.
+        let served = self.served || self.timeline == Timeline::default();
+        let mut ancestors = vec![Ancestor { timeline: self.timeline, common_version: common, served }];
+        let older = self.ancestors.iter().flatten();
+        ancestors.extend(older.map(|old| Ancestor { common_version: old.common_version.min(common), ..*old }));
+        if ancestors.len() > ANCESTORS {
+            // Only its own leader is ever on a timeline that never served. Forgetting those first
+            // keeps a run of failed promotions from disowning every other copy.
+            let unserved = ancestors[1..].iter().rposition(|ancestor| !ancestor.served);
+            ancestors.remove(unserved.map_or(ANCESTORS, |position| position + 1));
+        }
+        std::array::from_fn(|position| ancestors.get(position).copied())
     }
 
     /// The history that starts with a backup at `version`. No other copy is part of it.
@@ -249,6 +275,23 @@ mod tests {
                 assert_eq!(other.is_preferred_to(reached, &one, floor), !goes_on);
             }
         }
+    }
+
+    #[test]
+    fn a_rival_casts_doubt_on_copies_beyond_its_branch_point_until_the_timeline_is_renewed() {
+        let rival = fork(&first(), 3, 1, 279, true);
+        let point = BranchPoint { timeline: timeline(1), version: 279 };
+        for (history, trusts) in
+            [(first(), true), (fork(&first(), 4, 1, 311, true), true), (fork(&first(), 4, 1, 279, true), false)]
+        {
+            assert_eq!(history.branch_point_of(&rival), Some(point));
+            assert_eq!(history.branch_point_of(&fork(&rival, 5, 3, 400, true)), Some(point));
+            assert_eq!(history.trusts_copies_beyond(point), trusts);
+            let renewed = history.renewed(timeline(6), point, 311);
+            assert_eq!(renewed.common_version(history.timeline, 315), Some(279));
+            assert!(!renewed.trusts_copies_beyond(point));
+        }
+        assert_eq!(fork(&rival, 5, 3, 400, true).branch_point_of(&rival), None);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What nodes tell each other. `wire` has the formats.
 
 use super::fitness::{ClientLink, Defects, Reach, Stranger};
-use super::history::{Cause, History, Timeline};
+use super::history::{BranchPoint, Cause, History, Timeline};
 use super::member_list::{Change, ConfigProgress, MemberList};
 use super::obstacle::{Obstacle, Refusal};
 use super::params::{Kind, NodeId};
@@ -29,6 +29,7 @@ pub struct Message {
     /// Left out of acknowledgements, whose receiver wrote it.
     pub history: Option<History>,
     pub floor: FloorReport,
+    pub rival: Option<BranchPoint>,
     pub release: Option<Release>,
     /// The sender's member list in memory, and on disk.
     pub list_held: ConfigProgress,

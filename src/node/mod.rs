@@ -27,7 +27,7 @@ mod timers;
 pub use election::{KnownHosts, Lease, LeaseBook, Peer, Reconfig, Role, View, usable_part};
 pub use event::*;
 pub use fitness::{ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Jobs, Reach, Stranger};
-pub use history::{Ancestor, Cause, History, Tail, Takeover, Timeline};
+pub use history::{Ancestor, BranchPoint, Cause, History, Tail, Takeover, Timeline};
 pub use invariants::Invariant;
 pub use member_list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
 pub use message::*;

@@ -21,6 +21,7 @@ pub enum Rule {
     UnreadMaster,
     LostState,
     Timeline,
+    Rival,
     Ranking,
     ColdStart,
     FlushBeforeHandover,

@@ -1,6 +1,6 @@
 //! What a node remembers across restarts.
 
-use super::history::{History, Timeline};
+use super::history::{BranchPoint, History, Timeline};
 use super::member_list::{ConfigProgress, MemberList};
 use super::params::{Kind, NodeId};
 use super::request::ClusterFlags;
@@ -23,6 +23,7 @@ pub struct PersistentState {
     pub history: History,
     /// The highest version that the history was known to have reached.
     pub newest: u64,
+    pub rival: Option<BranchPoint>,
     /// The timeline of this node's own copy.
     pub timeline: Timeline,
     /// An earlier file was unreadable, and `timeline` has not been known since.

@@ -67,6 +67,12 @@ pub struct FloorReport {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct BranchPoint {
+    pub timeline: v1::Timeline,
+    pub version: u64,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Admission {
     pub refuses_clients: bool,
     pub missing_chunks: u64,
@@ -154,6 +160,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
         history(sent, fields);
     }
     fields.value(12, "freshness", &mut message.floor);
+    fields.value(49, "rival", &mut message.rival);
     if let Body::Hello(config) = &mut message.body {
         fields.value(13, "flags_stored", &mut config.flags_stored);
     }
@@ -189,6 +196,7 @@ pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     fields.value(47, "backup", &mut state.backup);
     fields.value(45, "hosts", &mut state.hosts);
     fields.value(14, "newest", &mut state.newest);
+    fields.value(49, "rival", &mut state.rival);
     fields.value(15, "timeline_lost", &mut state.timeline_lost);
 }
 

@@ -8,7 +8,7 @@ use super::{later, v1};
 use crate::node;
 
 structs! {
-    v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor }
+    v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor, rival }
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
@@ -29,7 +29,7 @@ structs! {
     v1::ConfigProgress = node::ConfigProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
-    } + { newest, lost, timeline_lost, hosts, backup }
+    } + { newest, rival, lost, timeline_lost, hosts, backup }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
@@ -38,6 +38,7 @@ structs! {
     later::ClientLink = node::ClientLink { mac, address }
     later::KnownHost = node::KnownHost { name, ip, removed }
     later::Stranger = node::Stranger { ip, mac }
+    later::BranchPoint = node::BranchPoint { timeline, version }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
 

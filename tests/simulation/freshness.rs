@@ -1,6 +1,6 @@
 //! Schedules in which the copies differ in age, so that it matters which one is promoted.
 
-use crate::clusters::{cluster, established, stall_all_but};
+use crate::clusters::{cluster, established, shadows, stall_all_but};
 use crate::data::Data;
 use crate::handovers::{StepDown, step_down};
 use crate::weights::at_random;
@@ -50,6 +50,31 @@ pub fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
         world.power_off(host);
     }
     world.run(2500 * MS);
+    world
+}
+
+/// A shadow whose daemon is down follows a master that doesn't last. The one before may then go on.
+pub fn brief_rival(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 5);
+    let (mut world, master) = established(rng, setups);
+    world.run(500 * MS);
+    let unseen = shadows(&world, master)[0];
+    world.kill_daemon(unseen);
+    world.network.isolate(master);
+    world.checks.faults += 3;
+    world.run_until(2000 * MS, |world| world.master().is_some_and(|rival| rival != master));
+    let Some(rival) = world.master() else { return world };
+    world.close_stale_connection(unseen);
+    world.run(rng.u64(..200 * MS));
+    for host in world.all().filter(|host| ![rival, unseen].contains(host)).collect::<Vec<_>>() {
+        world.network.isolate(host);
+    }
+    world.run(1500 * MS);
+    world.heal_network();
+    if rng.bool() {
+        world.power_off(rival);
+    }
+    world.run(rng.u64(..2000 * MS));
     world
 }
 

@@ -25,9 +25,13 @@ pub fn moved_name(rng: &mut fastrand::Rng) -> World {
     world.run(500 * MS);
     world.hosts[new].names[old] = new;
     world.boot(new);
+    let mut unaware: Vec<_> = (0..new).collect();
+    let mut missed_the_move = Vec::new();
     for _ in 0..rng.u8(2..8) {
         world.checks.faults += 1;
-        world.move_name(rng.usize(..new), old, new);
+        let informed = rng.usize(..new);
+        world.move_name(informed, old, new);
+        unaware.retain(|&host| host != informed);
         // Each side of a partition has one of the two hosts.
         let side = rng.u16(..) & !(1 << new) | 1 << old;
         for host in world.all() {
@@ -39,6 +43,7 @@ pub fn moved_name(rng: &mut fastrand::Rng) -> World {
             world.start_daemon(host);
         }
         world.run(rng.u64(..2000 * MS));
+        missed_the_move.extend(unaware.iter().filter(|&&host| !world.members_of(host).contains(&old)).copied());
     }
     world.heal_network();
     world.network.isolate(old);
@@ -52,7 +57,7 @@ pub fn moved_name(rng: &mut fastrand::Rng) -> World {
     // Only the old host may have had the last changes, and it is not coming back.
     let Some(master) = world.master() else { return world };
     // A master that saw the old host removed before it saw the name move takes the removal for an operator's.
-    let needs_adding = world.hosts[master].intended.hosts.iter().any(|known| known.removed);
+    let needs_adding = missed_the_move.contains(&master);
     world.require(has_rejoined || needs_adding, || "the new host never takes the old one's place".into());
     world
 }

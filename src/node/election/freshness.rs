@@ -3,7 +3,7 @@
 use super::floor::Floor;
 use super::own_copy::OwnCopy;
 use crate::node::event::{Event, Excuse, Recovery};
-use crate::node::history::{Cause, History, Tail, Takeover, Timeline};
+use crate::node::history::{BranchPoint, Cause, History, Tail, Takeover, Timeline};
 use crate::node::message::{FloorReport, NodeState};
 use crate::node::obstacle::Obstacle;
 use crate::node::output::Context;
@@ -20,6 +20,8 @@ pub struct Freshness {
     history: History,
     floor: Floor,
     copy: OwnCopy,
+    /// Passed on and stored until a leader has renewed the timeline.
+    rival: Option<BranchPoint>,
     /// The state file was unreadable, so `history` and `floor` may be behind what this node once knew.
     state_lost: bool,
     /// The same file said which timeline the copy is on.
@@ -34,6 +36,7 @@ impl Freshness {
             history: stored.history,
             floor: Floor::restored(&stored.history, stored.newest),
             copy: OwnCopy::new(now, params.me, params.kind, stored),
+            rival: stored.rival,
             state_lost: stored.lost,
             timeline_lost: stored.lost || stored.timeline_lost,
         }
@@ -62,6 +65,10 @@ impl Freshness {
 
     pub fn report(&self) -> FloorReport {
         self.floor.report()
+    }
+
+    pub fn rival(&self) -> Option<BranchPoint> {
+        self.rival.unless_off(Rule::Rival, None)
     }
 
     pub fn own_copy(&self) -> &OwnCopy {
@@ -116,8 +123,14 @@ impl Freshness {
     // What this node learns.
 
     pub fn adopt(&mut self, history: &History) {
-        self.history = *history;
+        let overruled = std::mem::replace(&mut self.history, *history);
         self.floor.follow(history);
+        self.observe_rival(history.branch_point_of(&overruled));
+    }
+
+    pub fn observe_rival(&mut self, point: Option<BranchPoint>) {
+        let open = self.rival.into_iter().chain(point).filter(|&point| self.history.trusts_copies_beyond(point));
+        self.rival = open.min_by_key(|point| point.version);
     }
 
     /// Any node's copy shows how far the history has come.
@@ -215,6 +228,19 @@ impl Freshness {
     pub fn continue_timeline(&mut self, term: u64) {
         self.history.term = term;
         self.copy.become_master_of(self.history.timeline);
+    }
+
+    /// Has every shadow that may have followed the rival load this master's metadata, before it counts as fresh.
+    pub fn renew_timeline(&mut self, cx: &mut Context, term: u64, rival: BranchPoint, own: &NodeState) {
+        let timeline = Timeline { term, tag: cx.rng.u32(..) };
+        let mut history = self.history.renewed(timeline, rival, own.version().max(self.floor()));
+        // The rival's changes are gone, and the history of failovers must show that.
+        let resumed = Takeover { from: Some(self.me), ..Takeover::new(self.me, Cause::QuorumLost, cx.wall_clock) };
+        history.takeover =
+            history.takeover.map(|first| if history.served { resumed } else { Takeover { exact: false, ..first } });
+        self.adopt(&history);
+        self.copy.become_master_of(timeline);
+        cx.event(Event::RivalFound { term, version: rival.version });
     }
 
     pub fn publish_floor(&mut self) {

@@ -147,6 +147,12 @@ impl Election {
 
     fn publish_history(&mut self, cx: &mut Context) {
         let Some(leader) = self.role.as_leader_mut() else { return };
+        // A successor must stay fit during a handover, and will see to this itself.
+        if let Some(rival) = self.freshness.rival().filter(|_| leader.handover.is_none()) {
+            self.term.vote(self.params.me, self.term.number().saturating_add(1));
+            self.freshness.renew_timeline(cx, self.term.number(), rival, &self.own);
+            leader.next_heartbeat = cx.now;
+        }
         self.freshness.publish_floor();
         let is_flushing = leader.handover.is_some_and(|handover| handover.flush_method().is_some());
         if self.service.promoted && !is_flushing {
