@@ -27,6 +27,7 @@ mod field_stops;
 mod generations;
 mod hardening;
 mod history;
+mod launcher;
 mod members;
 mod monitoring;
 mod names;
@@ -114,6 +115,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         runbooks::TESTS,
         monitoring::TESTS,
         history::TESTS,
+        launcher::TESTS,
         preference::TESTS,
         services::TESTS,
         upgrade::TESTS,
