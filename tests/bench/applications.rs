@@ -69,7 +69,7 @@ pub fn report() {
                 false => println!("\nWith the chunkservers' defaults:\n"),
             }
             let stalls = ["All only read", "Reads", "Writes", "Makes folders", "Writes under a lock"];
-            let rest = ["Errors", "Writes lost", "Lock kept", "Lock passed on"];
+            let rest = ["Errors", "Writes lost", "Lock kept", "Lock passed on", "Chunk locked"];
             print_heading(&[&["Fault", "Program"], &stalls[..], &rest].concat());
         }
         let [reading, mixed] = [0, 1].map(|kind| -> Vec<_> {
@@ -96,7 +96,7 @@ fn cells(reading: &[Figures], mixed: &[Figures]) -> Vec<String> {
     let mut cells = vec![stall(reading, Work::Read), stall(mixed, Work::Read)];
     cells.extend(WRITERS.map(|work| stall(mixed, work)));
     cells.extend(["errors", "lost"].map(|name| total(name).to_string()));
-    cells.extend(["kept", "passed_on"].map(|name| format!("{} of {}", total(name), mixed.len())));
+    cells.extend(["kept", "passed_on", "locked_out"].map(|name| format!("{} of {}", total(name), mixed.len())));
     cells
 }
 
@@ -147,6 +147,8 @@ impl Trial {
         if let Some(lock) = lock {
             figures.extend(pass_on(lock, &mount).map(|(name, holds)| (name.to_owned(), f64::from(holds))));
         }
+        let is_locked_out = [&mount, &holder].iter().any(|mount| mount.log().contains("Chunk locked"));
+        figures.insert("locked_out".into(), f64::from(is_locked_out));
         let mut checks = Vec::new();
         for ((work, client), resumed) in clients.into_iter().zip(resumed) {
             let stall = if resumed { client.take_longest_stall() } else { STALL_LIMIT };
