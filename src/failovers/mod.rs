@@ -60,7 +60,8 @@ impl Failovers {
     /// Writes down the takeover that began `history`, once its master has served.
     pub fn observe(&mut self, history: &History, witness: Witness, name: impl Fn(NodeId) -> (NameSource, String)) {
         let Some(takeover) = history.takeover.filter(|_| history.served) else { return };
-        let known = self.find(history.timeline);
+        let timeline = history.timeline_of_takeover();
+        let known = self.find(timeline);
         let named = |address| {
             let (mut source, mut name) = name(address);
             if source == NameSource::Node && witness == Witness::IsMaster && known.is_none() {
@@ -70,7 +71,8 @@ impl Failovers {
             Named { source, name, address }
         };
         // 0.1.0 doesn't say who was master before, and a node that has not been heard has no name.
-        let parent = history.ancestors.iter().flatten().find(|ancestor| ancestor.served);
+        let parent =
+            history.ancestors.iter().flatten().find(|ancestor| ancestor.served && ancestor.timeline < timeline);
         let last_master = parent.and_then(|parent| self.find(parent.timeline)).map(|record| record.to.clone());
         let from = better_name(takeover.from.map(named), last_master);
         // Terms start again if all state files are lost. A master that is at work now came after all others, so if
@@ -84,8 +86,8 @@ impl Failovers {
         let to = named(takeover.leader);
         self.merge(Record {
             era,
-            term: history.timeline.term,
-            tag: history.timeline.tag,
+            term: timeline.term,
+            tag: timeline.tag,
             unix_time: takeover.unix_time,
             from: better_name(known.and_then(|known| known.from.clone()), from),
             to: better_name(known.map(|known| known.to.clone()), Some(to.clone())).unwrap_or(to),

@@ -1,5 +1,5 @@
 use super::*;
-use crate::node::{Cause, Takeover};
+use crate::node::{BranchPoint, Cause, Takeover};
 use crate::time::{Time, ms};
 use crate::wire::failovers::{Count, HistoryNote};
 
@@ -52,6 +52,18 @@ fn meet(second: u64, nodes: &mut [(Failovers, Exchange); 2]) -> usize {
         queue.extend(answers.into_iter().map(|answer| (1 - from, answer)));
     }
     count
+}
+
+#[test]
+fn a_renewal_is_no_change_of_master() {
+    let second = after(&after(&History::default(), 1, 1), 2, 2);
+    let renewed = second.renewed(timeline(4), BranchPoint { timeline: timeline(2), version: 1 }, 1);
+    let mut failovers = seen([1]);
+    for history in [renewed, second, renewed] {
+        failovers.observe(&history, Witness::Follows, called("n"));
+        assert_eq!(terms(&failovers), [1, 2]);
+        assert_eq!(failovers.records().last().unwrap().from.as_ref().unwrap().name, "n1");
+    }
 }
 
 #[test]

@@ -55,8 +55,9 @@ pub fn run(config: &Config) -> Result<u64> {
         && await_end_of_session(&mut admin, &mut peer, &mut reached).context("cannot stop the server")?
     {
         has_ended = true;
-        // The server's reply waits for every peer, so this one stays only if the log can't do its job.
-        let peer = logged_version(server, reached).is_none().then_some(peer);
+        // The server's reply waits for every peer, so this one hangs up unless it must stand in for the log.
+        let mut peer = Some(peer);
+        drop(peer.take_if(|_| logged_version(server, reached).is_some()));
         await_last_answers(&mut admin);
         let is_cut_off = addresses::reset_clients(config, server.port);
         if let Some(peer) = peer {

@@ -50,7 +50,7 @@ pub enum Event {
     LossUnknown,
     VersionUnread,
     FinalVersion(u64),
-    RivalFound { term: u64, version: u64 },
+    InterimFound { term: u64, version: u64 },
     CopyForked { version: u64, common_version: Option<u64> },
     StateRecovered(Recovery),
 

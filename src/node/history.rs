@@ -6,7 +6,7 @@ use super::rule::{Rule, UnlessOff};
 const ANCESTORS: usize = 4;
 
 /// Each promotion starts a timeline, as in PostgreSQL: the same version may mean other changes on
-/// another. The default means that none is known.
+/// another. So does a renewal, after an interim master. The default means that none is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timeline {
     pub term: u64,
@@ -22,7 +22,7 @@ pub struct Ancestor {
     pub served: bool,
 }
 
-/// Where a *rival* left this history: a master that was elected, and then overruled by a history that doesn't know it.
+/// Where an *interim master* left this history. It was elected, and then overruled by a history that doesn't know it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BranchPoint {
     pub timeline: Timeline,
@@ -114,6 +114,8 @@ pub struct History {
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
     pub takeover: Option<Takeover>,
+    /// The timeline that began with `takeover`, if this one is a renewal of it.
+    pub renews: Option<Timeline>,
     /// The term of the last restore of a backup, or 0.
     pub restored_in: u64,
 }
@@ -134,21 +136,21 @@ impl History {
     /// `other` began from a timeline of this history and did not last, while this one went on beyond all that it knew of.
     fn has_outlived(&self, other: &History, others_newest: u64) -> bool {
         let (Some(parent), Some(takeover)) = (other.ancestors[0], other.takeover) else { return false };
-        let is_rival = self.timeline != Timeline::default()
+        let diverges = self.timeline != Timeline::default()
             && self.common_version(parent.timeline, 0).is_some()
             && self.common_version(other.timeline, 0).is_none();
         let known_to_other = parent.common_version.saturating_add(takeover.lost).max(others_newest);
-        is_rival && other.floor <= parent.common_version && self.floor > known_to_other
+        diverges && other.floor <= parent.common_version && self.floor > known_to_other
     }
 
-    /// `None` unless `other` is a rival's.
+    /// `None` unless `other` is an interim master's.
     pub fn branch_point_of(&self, other: &History) -> Option<BranchPoint> {
         let knows = |timeline| timeline != Timeline::default() && self.common_version(timeline, 0).is_some();
         let parent = other.ancestors.iter().flatten().find(|ancestor| knows(ancestor.timeline))?;
         (!knows(other.timeline)).then_some(BranchPoint { timeline: parent.timeline, version: parent.common_version })
     }
 
-    /// A shadow may have followed the rival unseen by its daemon, and its copy would then pass for one of this history.
+    /// If so, a shadow that followed the interim master, unseen by its daemon, passes for a copy of this history.
     pub fn trusts_copies_beyond(&self, point: BranchPoint) -> bool {
         self.timeline != Timeline::default() && self.common_version(point.timeline, u64::MAX) > Some(point.version)
     }
@@ -156,7 +158,19 @@ impl History {
     /// The same master goes on, on a `timeline` that earlier copies match only up to `point`.
     pub fn renewed(&self, timeline: Timeline, point: BranchPoint, floor: u64) -> History {
         let ancestors = self.ancestors_of_fork(point.version);
-        History { term: timeline.term, timeline, floor, revision: 0, ancestors, ..*self }
+        History {
+            term: timeline.term,
+            timeline,
+            floor,
+            revision: 0,
+            ancestors,
+            renews: Some(self.timeline_of_takeover()),
+            ..*self
+        }
+    }
+
+    pub fn timeline_of_takeover(&self) -> Timeline {
+        self.renews.unwrap_or(self.timeline)
     }
 
     pub fn set_tail(&mut self, tail: Tail) {
@@ -201,6 +215,7 @@ impl History {
             revision: 0,
             ancestors: common.map(|common| self.ancestors_of_fork(common)).unwrap_or_default(),
             takeover: Some(takeover),
+            renews: None,
             restored_in: self.restored_in,
         }
     }
@@ -278,20 +293,20 @@ mod tests {
     }
 
     #[test]
-    fn a_rival_casts_doubt_on_copies_beyond_its_branch_point_until_the_timeline_is_renewed() {
-        let rival = fork(&first(), 3, 1, 279, true);
+    fn an_interim_master_casts_doubt_on_copies_beyond_its_branch_point_until_the_timeline_is_renewed() {
+        let interim = fork(&first(), 3, 1, 279, true);
         let point = BranchPoint { timeline: timeline(1), version: 279 };
         for (history, trusts) in
             [(first(), true), (fork(&first(), 4, 1, 311, true), true), (fork(&first(), 4, 1, 279, true), false)]
         {
-            assert_eq!(history.branch_point_of(&rival), Some(point));
-            assert_eq!(history.branch_point_of(&fork(&rival, 5, 3, 400, true)), Some(point));
+            assert_eq!(history.branch_point_of(&interim), Some(point));
+            assert_eq!(history.branch_point_of(&fork(&interim, 5, 3, 400, true)), Some(point));
             assert_eq!(history.trusts_copies_beyond(point), trusts);
             let renewed = history.renewed(timeline(6), point, 311);
             assert_eq!(renewed.common_version(history.timeline, 315), Some(279));
             assert!(!renewed.trusts_copies_beyond(point));
         }
-        assert_eq!(fork(&rival, 5, 3, 400, true).branch_point_of(&rival), None);
+        assert_eq!(fork(&interim, 5, 3, 400, true).branch_point_of(&interim), None);
     }
 
     #[test]

@@ -29,7 +29,7 @@ pub struct Message {
     /// Left out of acknowledgements, whose receiver wrote it.
     pub history: Option<History>,
     pub floor: FloorReport,
-    pub rival: Option<BranchPoint>,
+    pub interim: Option<BranchPoint>,
     pub release: Option<Release>,
     /// The sender's member list in memory, and on disk.
     pub list_held: ConfigProgress,

@@ -21,7 +21,7 @@ pub enum Rule {
     UnreadMaster,
     LostState,
     Timeline,
-    Rival,
+    Interim,
     Ranking,
     ColdStart,
     FlushBeforeHandover,

@@ -23,7 +23,7 @@ pub struct PersistentState {
     pub history: History,
     /// The highest version that the history was known to have reached.
     pub newest: u64,
-    pub rival: Option<BranchPoint>,
+    pub interim: Option<BranchPoint>,
     /// The timeline of this node's own copy.
     pub timeline: Timeline,
     /// An earlier file was unreadable, and `timeline` has not been known since.

@@ -160,7 +160,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
         history(sent, fields);
     }
     fields.value(12, "freshness", &mut message.floor);
-    fields.value(49, "rival", &mut message.rival);
+    fields.value(49, "interim", &mut message.interim);
     if let Body::Hello(config) = &mut message.body {
         fields.value(13, "flags_stored", &mut config.flags_stored);
     }
@@ -196,7 +196,7 @@ pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     fields.value(47, "backup", &mut state.backup);
     fields.value(45, "hosts", &mut state.hosts);
     fields.value(14, "newest", &mut state.newest);
-    fields.value(49, "rival", &mut state.rival);
+    fields.value(49, "interim", &mut state.interim);
     fields.value(15, "timeline_lost", &mut state.timeline_lost);
 }
 
@@ -204,6 +204,7 @@ fn history(history: &mut History, fields: &mut impl Fields) {
     fields.value(9, "tail", &mut history.tail);
     fields.value(39, "restored_in", &mut history.restored_in);
     fields.value(10, "revision", &mut history.revision);
+    fields.value(50, "renews", &mut history.renews);
     if let Some(takeover) = &mut history.takeover {
         fields.value(11, "takeover_exact", &mut takeover.exact);
         fields.variant(5, "takeover_cause", &mut takeover.cause);

@@ -8,13 +8,13 @@ use super::{later, v1};
 use crate::node;
 
 structs! {
-    v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor, rival }
+    v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor, interim }
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
     } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs }
     v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, busy, disk, software }
-    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, restored_in }
+    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, renews, restored_in }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
     v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact, from, outage_ms }
@@ -29,7 +29,7 @@ structs! {
     v1::ConfigProgress = node::ConfigProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
-    } + { newest, rival, lost, timeline_lost, hosts, backup }
+    } + { newest, interim, lost, timeline_lost, hosts, backup }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }

@@ -166,7 +166,7 @@ pub fn messages() -> Vec<Message> {
         };
         Message {
             incarnation: 0x0123_4567_89ab_cdef,
-            rival: None,
+            interim: None,
             term: 6,
             state,
             history: (n != 8).then(|| history(CAUSES[(n + 1) % CAUSES.len()])),

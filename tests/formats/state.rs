@@ -59,13 +59,15 @@ fn unknown_and_unreadable_keys_never_cost_the_file() {
 #[test]
 fn later_keys_are_read_and_written() {
     let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
-    let rival = r#""rival":{"timeline":{"tag":9,"term":2},"version":279}"#;
-    let body = format!(r#"{open},"newest":334,"revision":5,{rival},"tail":"Unread","takeover_exact":true}}"#);
+    let interim = r#""interim":{"timeline":{"tag":9,"term":2},"version":279}"#;
+    let body = format!(
+        r#"{open},{interim},"newest":334,"renews":{{"tag":8,"term":2}},"revision":5,"tail":"Unread","takeover_exact":true}}"#
+    );
     let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
     let state: PersistentState = unseal(&file).unwrap();
     assert_eq!((state.newest, state.history.revision, state.history.tail), (334, 5, Tail::Unread));
     assert!(state.history.takeover.unwrap().exact);
-    assert_eq!(state.rival.map(|rival| (rival.timeline.term, rival.version)), Some((2, 279)));
+    assert_eq!(state.interim.map(|interim| (interim.timeline.term, interim.version)), Some((2, 279)));
     assert_eq!(seal(&state), file);
 }
 

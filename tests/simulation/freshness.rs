@@ -54,7 +54,7 @@ pub fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
 }
 
 /// A shadow whose daemon is down follows a master that doesn't last. The one before may then go on.
-pub fn brief_rival(rng: &mut fastrand::Rng) -> World {
+pub fn interim_master(rng: &mut fastrand::Rng) -> World {
     let setups = cluster(rng, 5);
     let (mut world, master) = established(rng, setups);
     world.run(500 * MS);
@@ -62,17 +62,17 @@ pub fn brief_rival(rng: &mut fastrand::Rng) -> World {
     world.kill_daemon(unseen);
     world.network.isolate(master);
     world.checks.faults += 3;
-    world.run_until(2000 * MS, |world| world.master().is_some_and(|rival| rival != master));
-    let Some(rival) = world.master() else { return world };
+    world.run_until(2000 * MS, |world| world.master().is_some_and(|interim| interim != master));
+    let Some(interim) = world.master() else { return world };
     world.close_stale_connection(unseen);
     world.run(rng.u64(..200 * MS));
-    for host in world.all().filter(|host| ![rival, unseen].contains(host)).collect::<Vec<_>>() {
+    for host in world.all().filter(|host| ![interim, unseen].contains(host)).collect::<Vec<_>>() {
         world.network.isolate(host);
     }
     world.run(1500 * MS);
     world.heal_network();
     if rng.bool() {
-        world.power_off(rival);
+        world.power_off(interim);
     }
     world.run(rng.u64(..2000 * MS));
     world

@@ -84,7 +84,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::UnreadMaster, "stale master"),
         (Rule::LostState, "stale master"),
         (Rule::Timeline, "forked"),
-        (Rule::Rival, "forked"),
+        (Rule::Interim, "forked"),
         (Rule::Ranking, "not the freshest"),
         (Rule::ColdStart, "not the freshest"),
         (Rule::FlushBeforeHandover, "handover lost"),

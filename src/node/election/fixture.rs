@@ -177,7 +177,7 @@ pub fn shadow(version: u64) -> NodeState {
 pub fn message(state: NodeState) -> Message {
     Message {
         incarnation: 1,
-        rival: None,
+        interim: None,
         term: 1,
         state,
         history: None,

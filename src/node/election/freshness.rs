@@ -16,12 +16,13 @@ use std::time::Duration;
 
 pub struct Freshness {
     me: NodeId,
+    kind: Kind,
     max_lag: Duration,
     history: History,
     floor: Floor,
     copy: OwnCopy,
     /// Passed on and stored until a leader has renewed the timeline.
-    rival: Option<BranchPoint>,
+    interim: Option<BranchPoint>,
     /// The state file was unreadable, so `history` and `floor` may be behind what this node once knew.
     state_lost: bool,
     /// The same file said which timeline the copy is on.
@@ -32,11 +33,12 @@ impl Freshness {
     pub fn new(now: Time, params: &Params, stored: &PersistentState) -> Freshness {
         Freshness {
             me: params.me,
+            kind: params.kind,
             max_lag: params.timing.max_lag,
             history: stored.history,
             floor: Floor::restored(&stored.history, stored.newest),
             copy: OwnCopy::new(now, params.me, params.kind, stored),
-            rival: stored.rival,
+            interim: stored.interim,
             state_lost: stored.lost,
             timeline_lost: stored.lost || stored.timeline_lost,
         }
@@ -67,8 +69,8 @@ impl Freshness {
         self.floor.report()
     }
 
-    pub fn rival(&self) -> Option<BranchPoint> {
-        self.rival.unless_off(Rule::Rival, None)
+    pub fn interim(&self) -> Option<BranchPoint> {
+        self.interim.unless_off(Rule::Interim, None)
     }
 
     pub fn own_copy(&self) -> &OwnCopy {
@@ -106,6 +108,12 @@ impl Freshness {
         }
     }
 
+    /// Any other copy may hold an interim master's changes in place of the last master's.
+    pub fn is_only_sure_copy(&self, node: NodeId, state: &NodeState) -> bool {
+        let is_last_masters = self.history.leader() == Some(node) && state.timeline == self.history.timeline;
+        self.interim().is_some() && is_last_masters && self.history.served && self.check_copy(node, state).is_ok()
+    }
+
     /// A copy's common version or, if its timeline is lost, its plain version, which is good enough only for ranking.
     pub fn ranking_version(&self, state: &NodeState) -> Option<u64> {
         if state.timeline_lost {
@@ -125,12 +133,12 @@ impl Freshness {
     pub fn adopt(&mut self, history: &History) {
         let overruled = std::mem::replace(&mut self.history, *history);
         self.floor.follow(history);
-        self.observe_rival(history.branch_point_of(&overruled));
+        self.observe_interim(history.branch_point_of(&overruled));
     }
 
-    pub fn observe_rival(&mut self, point: Option<BranchPoint>) {
-        let open = self.rival.into_iter().chain(point).filter(|&point| self.history.trusts_copies_beyond(point));
-        self.rival = open.min_by_key(|point| point.version);
+    pub fn observe_interim(&mut self, point: Option<BranchPoint>) {
+        let open = self.interim.into_iter().chain(point).filter(|&point| self.history.trusts_copies_beyond(point));
+        self.interim = open.min_by_key(|point| point.version).filter(|_| self.kind != Kind::Plain);
     }
 
     /// Any node's copy shows how far the history has come.
@@ -230,17 +238,12 @@ impl Freshness {
         self.copy.become_master_of(self.history.timeline);
     }
 
-    /// Has every shadow that may have followed the rival load this master's metadata, before it counts as fresh.
-    pub fn renew_timeline(&mut self, cx: &mut Context, term: u64, rival: BranchPoint, own: &NodeState) {
+    /// Has every shadow that may have followed the interim master load this master's metadata, before it counts as fresh.
+    pub fn renew_timeline(&mut self, cx: &mut Context, term: u64, interim: BranchPoint, own: &NodeState) {
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
-        let mut history = self.history.renewed(timeline, rival, own.version().max(self.floor()));
-        // The rival's changes are gone, and the history of failovers must show that.
-        let resumed = Takeover { from: Some(self.me), ..Takeover::new(self.me, Cause::QuorumLost, cx.wall_clock) };
-        history.takeover =
-            history.takeover.map(|first| if history.served { resumed } else { Takeover { exact: false, ..first } });
-        self.adopt(&history);
+        self.adopt(&self.history.renewed(timeline, interim, own.version().max(self.floor())));
         self.copy.become_master_of(timeline);
-        cx.event(Event::RivalFound { term, version: rival.version });
+        cx.event(Event::InterimFound { term, version: interim.version });
     }
 
     pub fn publish_floor(&mut self) {

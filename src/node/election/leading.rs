@@ -147,15 +147,15 @@ impl Election {
 
     fn publish_history(&mut self, cx: &mut Context) {
         let Some(leader) = self.role.as_leader_mut() else { return };
-        // A successor must stay fit during a handover, and will see to this itself.
-        if let Some(rival) = self.freshness.rival().filter(|_| leader.handover.is_none()) {
-            self.term.vote(self.params.me, self.term.number().saturating_add(1));
-            self.freshness.renew_timeline(cx, self.term.number(), rival, &self.own);
-            leader.next_heartbeat = cx.now;
-        }
         self.freshness.publish_floor();
         let is_flushing = leader.handover.is_some_and(|handover| handover.flush_method().is_some());
         if self.service.promoted && !is_flushing {
+            // Only a master that serves can give the shadows its metadata.
+            if let Some(interim) = self.freshness.interim().filter(|_| self.freshness.history().served) {
+                self.term.vote(self.params.me, self.term.number().saturating_add(1));
+                self.freshness.renew_timeline(cx, self.term.number(), interim, &self.own);
+                leader.next_heartbeat = cx.now;
+            }
             // A master whose version nobody has seen for too long may be any way ahead.
             let seen_at = self.service.read_at.unwrap_or_default().max(self.freshness.newest_rose_at());
             leader.version_seen_at = leader.version_seen_at.max(seen_at);

@@ -339,7 +339,7 @@ impl Election {
                 state: self.own,
                 history: (!acknowledges).then_some(*self.freshness.history()),
                 floor: self.freshness.report(),
-                rival: self.freshness.rival(),
+                interim: self.freshness.interim(),
                 release: self.release,
                 list_held: self.membership.reconfig().held(),
                 list_stored: self.membership.reconfig().stored(),
@@ -354,7 +354,7 @@ impl Election {
         PersistentState {
             history: *self.freshness.history(),
             newest: self.freshness.newest(),
-            rival: self.freshness.rival(),
+            interim: self.freshness.interim(),
             timeline: self.freshness.own_timeline(),
             timeline_lost: self.freshness.timeline_is_lost(),
             backup: self.freshness.own_copy().backup(),
@@ -376,7 +376,7 @@ impl Election {
             Unstored::Nothing
         } else if stored.lost
             || (History { floor: stored.history.floor, ..*history }) != stored.history
-            || self.freshness.rival() != stored.rival
+            || self.freshness.interim() != stored.interim
             || self.freshness.own_timeline() != stored.timeline
             || self.freshness.own_copy().backup() != stored.backup
             || *self.admin.flags() != stored.flags

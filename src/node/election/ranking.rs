@@ -30,6 +30,7 @@ pub struct Rank {
 pub enum DataRank {
     OtherTimeline { term: u64, version: u64 },
     CommonVersion(u64),
+    OnlySureCopy,
 }
 
 impl Rank {
@@ -41,8 +42,9 @@ impl Rank {
 
 pub fn rank(view: &View, node: NodeId, state: &NodeState) -> Rank {
     let unrelated = DataRank::OtherTimeline { term: state.timeline.term, version: state.version() };
+    let by_version = view.freshness.ranking_version(state).map_or(unrelated, DataRank::CommonVersion);
     Rank {
-        data: view.freshness.ranking_version(state).map_or(unrelated, DataRank::CommonVersion),
+        data: if view.freshness.is_only_sure_copy(node, state) { DataRank::OnlySureCopy } else { by_version },
         named_successor: view.successor() == Some(node),
         still_master: state.server.state == ServerState::Master && view.freshness.history().leader() == Some(node),
         in_memory: !state.server.on_disk,
@@ -115,7 +117,8 @@ pub fn best_copy(view: &View) -> Option<NodeId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, node, shadow};
+    use crate::node::election::fixture::{Fixture, node, shadow, timeline};
+    use crate::node::history::BranchPoint;
     use crate::node::obstacle::Obstacle;
 
     #[test]
@@ -135,6 +138,17 @@ mod tests {
             fixture.hear(1, state);
             assert_eq!(better_node(&fixture.view(), node(0), &fixture.own), is_better.then_some(node(1)), "{state:?}");
         }
+    }
+
+    #[test]
+    fn after_an_interim_master_the_last_masters_copy_beats_a_higher_version() {
+        let mut fixture = Fixture::new();
+        let last_master_wins = |fixture: &Fixture| {
+            rank(&fixture.view(), node(2), &shadow(311)) > rank(&fixture.view(), node(1), &shadow(315))
+        };
+        assert!(!last_master_wins(&fixture));
+        fixture.freshness.observe_interim(Some(BranchPoint { timeline: timeline(1), version: 279 }));
+        assert!(last_master_wins(&fixture));
     }
 
     #[test]

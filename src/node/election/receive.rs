@@ -45,7 +45,7 @@ impl Election {
             && peer.state() == Some(&message.state)
             && message.term == self.term.number()
             && message.release.is_none()
-            && message.rival.is_none()
+            && message.interim.is_none()
             && message.history.as_ref().is_none_or(|history| history == self.freshness.history())
             && message.list_held == self.membership.reconfig().held()
     }
@@ -92,8 +92,8 @@ impl Election {
             }
         }
         self.freshness
-            .observe_rival(message.history.and_then(|other| self.freshness.history().branch_point_of(&other)));
-        self.freshness.observe_rival(message.rival);
+            .observe_interim(message.history.and_then(|other| self.freshness.history().branch_point_of(&other)));
+        self.freshness.observe_interim(message.interim);
         self.freshness.observe_copy(cx.now, &message.state, self.view(cx.now).leader().is_some());
         self.freshness.observe_report(cx.now, &message.floor, trusted);
         if !self.freshness.state_is_lost() {

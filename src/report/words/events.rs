@@ -73,7 +73,7 @@ impl EventKind {
             | Running(..) => EventKind::Notice,
             ChangesLost { .. }
             | VersionUnread
-            | RivalFound { .. }
+            | InterimFound { .. }
             | CopyForked { .. }
             | HandoverAbandoned(_)
             | NoShadowCatchesUp
@@ -136,10 +136,10 @@ impl Display for Event {
             Event::LossUnknown => write!(f, "it is not known whether this server has the last master's final changes"),
             Event::VersionUnread => UNREAD_MASTER.fmt(f),
             Event::FinalVersion(version) => write!(f, "the last master ended at change {version}"),
-            Event::RivalFound { term, version } => write!(
+            Event::InterimFound { term, version } => write!(
                 f,
-                "another node was briefly master from change {version}, so the shadows beyond that must load again; \
-                 moving on to election {term}"
+                "another node was once elected at change {version}, and a shadow may have followed it, so those \
+                 beyond that must load again; moving on to election {term}"
             ),
             Event::CopyForked { version, common_version: Some(common) } => {
                 write!(f, "the server is at change {version}, but agrees with the master only up to change {common}")
