@@ -84,6 +84,8 @@ impl Daemon {
         let copy = if keeper.copy == history.timeline { keeper.former_copy } else { keeper.copy };
         let count = match shared {
             0 => Count::Unsure,
+            // The master may have more of this copy than it vouches for.
+            _ if history.began_as.is_some() => Count::Unsure,
             // After a reboot, the end of even the master's own change log may be missing.
             _ if keeper.served == Some(copy) => Count::Exact,
             _ => Count::AtLeast,

@@ -55,11 +55,11 @@ fn meet(second: u64, nodes: &mut [(Failovers, Exchange); 2]) -> usize {
 }
 
 #[test]
-fn a_renewal_is_no_change_of_master() {
+fn a_new_timeline_of_the_same_master_is_no_change_of_master() {
     let second = after(&after(&History::default(), 1, 1), 2, 2);
-    let renewed = second.renewed(timeline(4), BranchPoint { timeline: timeline(2), version: 1 }, 1);
+    let branched = second.disowning(timeline(4), BranchPoint { timeline: timeline(2), version: 1 }, 1);
     let mut failovers = seen([1]);
-    for history in [renewed, second, renewed] {
+    for history in [branched, second, branched] {
         failovers.observe(&history, Witness::Follows, called("n"));
         assert_eq!(terms(&failovers), [1, 2]);
         assert_eq!(failovers.records().last().unwrap().from.as_ref().unwrap().name, "n1");

@@ -57,7 +57,9 @@ pub fn run(config: &Config) -> Result<u64> {
         has_ended = true;
         // The server's reply waits for every peer, so this one hangs up unless it must stand in for the log.
         let mut peer = Some(peer);
-        drop(peer.take_if(|_| logged_version(server, reached).is_some()));
+        if logged_version(server, reached).is_some() {
+            peer = None;
+        }
         await_last_answers(&mut admin);
         let is_cut_off = addresses::reset_clients(config, server.port);
         if let Some(peer) = peer {

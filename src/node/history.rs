@@ -6,7 +6,7 @@ use super::rule::{Rule, UnlessOff};
 const ANCESTORS: usize = 4;
 
 /// Each promotion starts a timeline, as in PostgreSQL: the same version may mean other changes on
-/// another. So does a renewal, after an interim master. The default means that none is known.
+/// another. So does a master that hears of an interim one. The default means that none is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Timeline {
     pub term: u64,
@@ -114,8 +114,8 @@ pub struct History {
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
     pub takeover: Option<Takeover>,
-    /// The timeline that began with `takeover`, if this one is a renewal of it.
-    pub renews: Option<Timeline>,
+    /// The timeline that began with `takeover`, if its master has since moved on to this one.
+    pub began_as: Option<Timeline>,
     /// The term of the last restore of a backup, or 0.
     pub restored_in: u64,
 }
@@ -156,7 +156,7 @@ impl History {
     }
 
     /// The same master goes on, on a `timeline` that earlier copies match only up to `point`.
-    pub fn renewed(&self, timeline: Timeline, point: BranchPoint, floor: u64) -> History {
+    pub fn disowning(&self, timeline: Timeline, point: BranchPoint, floor: u64) -> History {
         let ancestors = self.ancestors_of_fork(point.version);
         History {
             term: timeline.term,
@@ -164,13 +164,13 @@ impl History {
             floor,
             revision: 0,
             ancestors,
-            renews: Some(self.timeline_of_takeover()),
+            began_as: Some(self.timeline_of_takeover()),
             ..*self
         }
     }
 
     pub fn timeline_of_takeover(&self) -> Timeline {
-        self.renews.unwrap_or(self.timeline)
+        self.began_as.unwrap_or(self.timeline)
     }
 
     pub fn set_tail(&mut self, tail: Tail) {
@@ -215,7 +215,7 @@ impl History {
             revision: 0,
             ancestors: common.map(|common| self.ancestors_of_fork(common)).unwrap_or_default(),
             takeover: Some(takeover),
-            renews: None,
+            began_as: None,
             restored_in: self.restored_in,
         }
     }
@@ -293,7 +293,7 @@ mod tests {
     }
 
     #[test]
-    fn an_interim_master_casts_doubt_on_copies_beyond_its_branch_point_until_the_timeline_is_renewed() {
+    fn an_interim_master_casts_doubt_on_copies_beyond_its_branch_point_until_they_are_disowned() {
         let interim = fork(&first(), 3, 1, 279, true);
         let point = BranchPoint { timeline: timeline(1), version: 279 };
         for (history, trusts) in
@@ -302,9 +302,9 @@ mod tests {
             assert_eq!(history.branch_point_of(&interim), Some(point));
             assert_eq!(history.branch_point_of(&fork(&interim, 5, 3, 400, true)), Some(point));
             assert_eq!(history.trusts_copies_beyond(point), trusts);
-            let renewed = history.renewed(timeline(6), point, 311);
-            assert_eq!(renewed.common_version(history.timeline, 315), Some(279));
-            assert!(!renewed.trusts_copies_beyond(point));
+            let branched = history.disowning(timeline(6), point, 311);
+            assert_eq!(branched.common_version(history.timeline, 315), Some(279));
+            assert!(!branched.trusts_copies_beyond(point));
         }
         assert_eq!(fork(&interim, 5, 3, 400, true).branch_point_of(&interim), None);
     }

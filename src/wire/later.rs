@@ -204,7 +204,7 @@ fn history(history: &mut History, fields: &mut impl Fields) {
     fields.value(9, "tail", &mut history.tail);
     fields.value(39, "restored_in", &mut history.restored_in);
     fields.value(10, "revision", &mut history.revision);
-    fields.value(50, "renews", &mut history.renews);
+    fields.value(50, "began_as", &mut history.began_as);
     if let Some(takeover) = &mut history.takeover {
         fields.value(11, "takeover_exact", &mut takeover.exact);
         fields.variant(5, "takeover_cause", &mut takeover.cause);

@@ -1,10 +1,13 @@
 //! Faults that operators have met: stale copies, and planned handovers that lost changes.
 
+use crate::by_hand::{await_following, version, write};
 use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, pause, stand_in, wait_until};
+use crate::rig::{lan, pause, stand_in, wait_for, wait_until};
+use leil_uraft::node::PersistentState;
+use leil_uraft::wire::unseal;
 use nix::sys::signal::Signal;
 use std::fs;
 
@@ -13,6 +16,7 @@ crate::tests! {
     the_floor_outlasts_a_run_of_switchovers: StandIn + "nft",
     a_master_that_cannot_be_read_leaves_no_stale_successor: StandIn,
     nodes_with_damaged_state_elect_nobody_blind: StandIn,
+    a_shadow_that_followed_an_interim_master_unseen_loads_again: Both,
     a_slow_quick_stop_loses_nothing: Both + "nft",
     a_stopping_leader_waits_for_its_shadows: Both + "nft",
     a_stopped_leader_is_followed_by_no_shadow_that_lags: Both + "nft",
@@ -47,6 +51,46 @@ fn with_a_stalled_shadow(server: Server, helper_cases: &str) -> (Cluster, usize,
 fn expect_no_master(cluster: &Cluster, gains: usize) {
     pause(6000);
     assert_eq!((cluster.record().holding, cluster.record().gains.len()), (vec![], gains));
+}
+
+fn a_shadow_that_followed_an_interim_master_unseen_loads_again(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let first = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let stored = |host: &Host, term: u64| {
+        let is_current = |file: &String| unseal(file).is_ok_and(|state: PersistentState| state.history.term >= term);
+        wait_for("the election to be stored", || Some(host.read("state/state")).filter(is_current))
+    };
+    let first_term = cluster[first].status().unwrap().term;
+    let states: Vec<_> = cluster.hosts.iter().map(|host| stored(host, first_term)).collect();
+    cluster[first].unplug();
+    let interim = cluster.await_other_master(first);
+    let shadow = 3 - first - interim;
+    write(&cluster);
+    await_following(&cluster[shadow], &cluster[interim]);
+    let forked_at = version(&cluster[shadow]);
+    stored(&cluster[interim], first_term + 1);
+    cluster[interim].power_off();
+
+    // The shadow's node forgets that election, and its server stays away until the first master has overtaken it.
+    cluster[shadow].end_daemon(Signal::SIGKILL);
+    fs::write(cluster[shadow].folder.join("state/state"), &states[shadow]).unwrap();
+    cluster[shadow].signal_server(Signal::SIGSTOP);
+    cluster[shadow].start_daemon();
+    cluster[first].plug();
+    wait_until("the first master to resume", || cluster.master() == Some(first));
+    let client = Client::start(&cluster, GENTLY);
+    wait_until("it to overtake the shadow", || version(&cluster[first]) > forked_at);
+    cluster[shadow].signal_server(Signal::SIGCONT);
+
+    let (forked, gains) = (cluster[shadow].server_pid(), cluster.record().gains.len());
+    cluster[interim].plug();
+    cluster[interim].boot();
+    cluster[first].await_log("another node was once elected");
+    wait_until("the shadow's restart", || cluster[shadow].server_pid().is_some_and(|pid| Some(pid) != forked));
+    assert_eq!((cluster.await_settled(), cluster.record().gains.len()), (first, gains));
+    cluster[first].expect_ctl(&format!("switchover {shadow}"), 0, "is master");
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
 }
 
 fn the_floor_outlasts_two_lost_masters(server: Server) {

@@ -274,7 +274,7 @@ fn later_fields_follow_the_message() {
     sent.history = sent.history.map(|history| History {
         tail: Tail::Final,
         revision: 5,
-        renews: Some(Timeline { term: 2, tag: 8 }),
+        began_as: Some(Timeline { term: 2, tag: 8 }),
         ..history
     });
     sent.floor = FloorReport { timeline: Timeline { term: 3, tag: 7 }, floor: 300, newest: 334 };

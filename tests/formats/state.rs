@@ -61,7 +61,7 @@ fn later_keys_are_read_and_written() {
     let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
     let interim = r#""interim":{"timeline":{"tag":9,"term":2},"version":279}"#;
     let body = format!(
-        r#"{open},{interim},"newest":334,"renews":{{"tag":8,"term":2}},"revision":5,"tail":"Unread","takeover_exact":true}}"#
+        r#"{open},"began_as":{{"tag":8,"term":2}},{interim},"newest":334,"revision":5,"tail":"Unread","takeover_exact":true}}"#
     );
     let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
     let state: PersistentState = unseal(&file).unwrap();

@@ -21,7 +21,7 @@ pub struct Freshness {
     history: History,
     floor: Floor,
     copy: OwnCopy,
-    /// Passed on and stored until a leader has renewed the timeline.
+    /// Passed on and stored until a master has disowned the copies in doubt.
     interim: Option<BranchPoint>,
     /// The state file was unreadable, so `history` and `floor` may be behind what this node once knew.
     state_lost: bool,
@@ -239,9 +239,11 @@ impl Freshness {
     }
 
     /// Has every shadow that may have followed the interim master load this master's metadata, before it counts as fresh.
-    pub fn renew_timeline(&mut self, cx: &mut Context, term: u64, interim: BranchPoint, own: &NodeState) {
+    pub fn disown_copies(&mut self, cx: &mut Context, term: u64, interim: BranchPoint, own: &NodeState) {
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
-        self.adopt(&self.history.renewed(timeline, interim, own.version().max(self.floor())));
+        // Beyond the branch point, the old floor may rest on the interim master's changes.
+        let floor = own.version().max(self.floor().min(interim.version));
+        self.adopt(&self.history.disowning(timeline, interim, floor));
         self.copy.become_master_of(timeline);
         cx.event(Event::InterimFound { term, version: interim.version });
     }
@@ -309,6 +311,15 @@ mod tests {
                 verdict
             );
         }
+    }
+
+    #[test]
+    fn a_floor_that_an_interim_masters_changes_raised_falls_to_the_masters_version() {
+        let mut freshness = Fixture::new().freshness;
+        freshness.adopt(&History { floor: 400, ..history(1, 0) });
+        let mut cx = Context::new(at(0), fastrand::Rng::with_seed(1));
+        freshness.disown_copies(&mut cx, 4, BranchPoint { timeline: timeline(1), version: 279 }, &shadow(311));
+        assert_eq!(freshness.check_copy(node(1), &shadow(400)), Err(Obstacle::BelowFloor { has: 279, needs: 311 }));
     }
 
     #[test]

@@ -151,9 +151,10 @@ impl Election {
         let is_flushing = leader.handover.is_some_and(|handover| handover.flush_method().is_some());
         if self.service.promoted && !is_flushing {
             // Only a master that serves can give the shadows its metadata.
-            if let Some(interim) = self.freshness.interim().filter(|_| self.freshness.history().served) {
+            let serves = self.freshness.history().served && self.own.server.version.is_some();
+            if let Some(interim) = self.freshness.interim().filter(|_| serves) {
                 self.term.vote(self.params.me, self.term.number().saturating_add(1));
-                self.freshness.renew_timeline(cx, self.term.number(), interim, &self.own);
+                self.freshness.disown_copies(cx, self.term.number(), interim, &self.own);
                 leader.next_heartbeat = cx.now;
             }
             // A master whose version nobody has seen for too long may be any way ahead.

@@ -99,7 +99,7 @@ pub fn deserves_wait(
         return false;
     }
     // Versions only grow, so one that is ahead while still moving is ahead for good.
-    let is_ahead = view.freshness.ranking_version(theirs) > view.freshness.ranking_version(state);
+    let is_ahead = rank(view, rival, theirs).data > rank(view, candidate, state).data;
     let is_favoured = (is_ahead || view.successor() == Some(rival)) && theirs.readiness != Readiness::Isolated;
     let limit = if is_favoured { view.timing().yield_timeout() } else { view.timing().rival_timeout() };
     view.now.is_within(limit, waiting_since).unless_off(Rule::Ranking, false)

@@ -61,7 +61,10 @@ pub fn best_follower(view: &View) -> Option<NodeId> {
 pub fn caught_up(view: &View, wanted: Wanted) -> Option<NodeId> {
     let is_following = |state: &NodeState| !(wanted.connected && state.server.state == ServerState::Disconnected);
     let has_it = |state: &NodeState| {
-        state.readiness == Readiness::FollowingHandover && view.freshness.ranking_version(state) >= Some(wanted.version)
+        // After an interim master, the same version may be other changes.
+        view.freshness.interim().is_none()
+            && state.readiness == Readiness::FollowingHandover
+            && view.freshness.ranking_version(state) >= Some(wanted.version)
     };
     let ready = fit_followers(view).filter(|&(node, state)| {
         wanted.target.is_none_or(|target| target == node) && is_following(state) && has_it(state)
