@@ -1,7 +1,6 @@
 //! What a server needs once its disk can be written again.
 //!
-//! Its logs may have a gap, across which nothing could be loaded until its next dump. And a shadow never repeats a
-//! download that it could not write.
+//! Its logs may have a gap, across which nothing could be loaded until its next dump.
 
 use super::output::say;
 use super::server::MetadataServer;
@@ -10,7 +9,6 @@ use crate::node::{Disk, Server, ServerState};
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
-use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::time::{Duration, SystemTime};
 
@@ -46,22 +44,14 @@ impl Recovery {
         match seen.disk {
             Some(Disk::Full | Disk::ReadOnly) => (self.affected, self.old_dump) = (Some(process), None),
             Some(Disk::Recovering) if self.old_dump.is_some_and(|old| old != dumped_at()) => self.affected = None,
-            Some(Disk::Recovering) if is_due => {
+            Some(Disk::Recovering) if is_due && !seen.on_disk => {
                 self.old_dump = Some(dumped_at());
                 self.last_at = Some(sys::now());
-                let recover = || if seen.on_disk { stop(process) } else { dump(server) };
-                let _ = self.worker.start(|| recover().unwrap_or_else(|error| say(format_args!("{error:#}"))));
+                let _ = self.worker.start(|| dump(server).unwrap_or_else(|error| say(format_args!("{error:#}"))));
             }
             _ => {}
         }
     }
-}
-
-/// The daemon starts it again.
-fn stop(shadow: Pid) -> Result<()> {
-    anyhow::ensure!(shadow.as_raw() != 0, "the data disk works again; restart the server to repeat its download");
-    say("the data disk works again; stopping the shadow, which has nothing loaded, so that it repeats its download");
-    kill(shadow, Signal::SIGTERM).context("cannot stop the shadow")
 }
 
 fn dump(server: &MetadataServer) -> Result<()> {

@@ -1,11 +1,14 @@
 //! Faults that operators have met: the metadata server and its files.
 
+use crate::by_hand::kill_server;
 use crate::failover::GENTLY;
+use crate::field_disk;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{pause, run, stand_in, wait_until};
+use crate::rig::{lan, metadata, pause, run, sandbox, stand_in, wait_until};
 use nix::sys::signal::Signal;
+use std::time::Duration;
 
 crate::tests! {
     a_server_that_is_dead_at_the_start_is_started_with_back_off: StandIn,
@@ -14,10 +17,53 @@ crate::tests! {
     the_freshest_wins_a_cold_start_despite_a_slow_disk: StandIn,
     fresh_installs_do_not_outvote_the_node_with_the_data: StandIn,
     a_loading_shadow_is_neither_restarted_nor_elected: StandIn,
+    a_shadow_whose_download_was_cut_off_is_restarted: Real + "nft" + "ss",
+    a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room: Real,
     the_daemon_restarts_after_a_query_and_beside_its_server: Both,
     a_cluster_shut_down_in_order_starts_clean: Both,
     a_cluster_shut_down_at_once_starts_clean: Both,
     a_cluster_that_lost_power_keeps_its_changes: Both,
+}
+
+/// Host 0 is master. Host 2 has a small disk of its own.
+fn with_metadata_of_many_blocks(server: Server) -> Cluster {
+    let mut cluster = Cluster::new(3, server);
+    cluster.set("URAFT_SESSION_REFRESH", 0);
+    metadata::install(&cluster, 200_000);
+    field_disk::move_to(&cluster[2], |folder| sandbox::mount_tmpfs(folder, "size=100m"));
+    cluster[0].set("URAFT_PRIORITY", 200);
+    cluster[2].set("URAFT_HANG_TIMEOUT", 5000);
+    assert_eq!(cluster.boot(), 0);
+    cluster
+}
+
+fn a_shadow_whose_download_was_cut_off_is_restarted(server: Server) {
+    let cluster = with_metadata_of_many_blocks(server);
+    // It would try again by itself if no change had reached it during the download, or if it saw a gap in the changes.
+    let client = Client::start(&cluster, Duration::ZERO);
+    kill_server(&cluster[2]);
+    lan::drop_matching(&[format!("{} tcp sport 9419 quota over 9 mbytes", lan::to(2))]);
+    wait_until("most of the download", || {
+        cluster[2].data("metadata.sfs.tmp").metadata().is_ok_and(|file| file.len() > 6 << 20)
+    });
+    client.stop();
+    run(cluster[2].command("ss").args(["-K", "dport", "9419"]));
+    lan::drop_matching(&[]);
+    cluster[2].await_log("its download has stood still for 5 s; stopping it");
+    assert_eq!(cluster.await_settled(), 0);
+}
+
+fn a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room(server: Server) {
+    let cluster = with_metadata_of_many_blocks(server);
+    field_disk::fill(&cluster[2], 100 << 10);
+    kill_server(&cluster[2]);
+    wait_until("the download", || cluster[2].data("metadata.sfs.tmp").exists());
+    let stuck = cluster[2].server_pid();
+    pause(8000);
+    assert_eq!((cluster[2].server_pid(), cluster[2].server_status().unwrap().version), (stuck, 0));
+    std::fs::remove_file(cluster[2].data("filler")).unwrap();
+    cluster[2].await_log("stopping it, so that it tries again");
+    assert_eq!(cluster.await_settled(), 0);
 }
 
 fn a_server_that_is_dead_at_the_start_is_started_with_back_off(server: Server) {
