@@ -42,10 +42,13 @@ fn a_shadow_whose_download_was_cut_off_is_restarted(server: Server) {
     // It would try again by itself if no change had reached it during the download, or if it saw a gap in the changes.
     let client = Client::start(&cluster, Duration::ZERO);
     kill_server(&cluster[2]);
-    lan::drop_matching(&[format!("{} tcp sport 9419 quota over 9 mbytes", lan::to(2))]);
-    wait_until("most of the download", || {
-        cluster[2].data("metadata.sfs.tmp").metadata().is_ok_and(|file| file.len() > 6 << 20)
-    });
+    let replication = format!("{} tcp sport 9419", lan::to(2));
+    lan::drop_matching(&[format!("{replication} limit rate over 1 mbytes/second")]);
+    wait_until("the download", || cluster[2].data("metadata.sfs.tmp").exists());
+    let logged = || cluster[2].read("data/changelog.sfs").len();
+    let before = logged();
+    wait_until("a change", || logged() > before);
+    lan::drop_matching(&[replication]);
     client.stop();
     run(cluster[2].command("ss").args(["-K", "dport", "9419"]));
     lan::drop_matching(&[]);
