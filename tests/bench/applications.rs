@@ -21,6 +21,8 @@ const STEPS_AFTER: usize = 10;
 /// The other programs have no switchover, and no slower way to handle a crash.
 const OUR_FAULTS: [(Fault, &str); 2] =
     [(Fault::Switchover, "Switchover"), (Fault::KillAhead, "Master process killed, shadows lagging")];
+/// Begins the name of a figure that only carries a text.
+const FIRST_ERROR: &str = "first error: ";
 const WRITERS: [Work; 3] = [Work::Write, Work::MakeFolders, Work::Append];
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -83,6 +85,11 @@ pub fn report() {
         jobs.len(),
         repeated.len()
     );
+    for (job, figures) in jobs.iter().zip(&results) {
+        for error in figures.iter().flat_map(Figures::keys).filter(|name| name.starts_with(FIRST_ERROR)) {
+            println!("{}, {:?}: {error}", job.contender, job.task);
+        }
+    }
 }
 
 fn cells(reading: &[Figures], mixed: &[Figures]) -> Vec<String> {
@@ -154,6 +161,7 @@ impl Trial {
             let stall = if resumed { client.take_longest_stall() } else { STALL_LIMIT };
             figures.insert(format!("{work:?}"), stall.as_secs_f64());
             *figures.entry("errors".into()).or_default() += client.errors().len() as f64;
+            figures.extend(client.errors().first().map(|error| (format!("{FIRST_ERROR}{work:?}, {error}"), 1.0)));
             if resumed && work != Work::Read {
                 checks.push(std::thread::spawn(move || client.stop() as f64));
             }
