@@ -20,6 +20,12 @@ pub fn history(host: &Host) -> Vec<Value> {
     wait_for("a history", || serde_json::from_str(&host.ctl("history --json").1).ok())
 }
 
+/// A change of master is listed once `promote` has ended, and clients may reach the server before that.
+#[track_caller]
+pub fn await_history(host: &Host, changes: usize) -> Vec<Value> {
+    wait_for("more changes of master", || Some(history(host)).filter(|listed| listed.len() >= changes))
+}
+
 fn column(history: &[Value], key: &str) -> Value {
     history.iter().map(|change| change[key].clone()).collect()
 }
@@ -35,7 +41,7 @@ fn every_node_has_the_history_through_absence_damage_and_restarts(server: Server
     cluster[1].signal_server(Signal::SIGKILL);
     cluster.await_other_master(1);
     cluster.await_settled();
-    let all = history(&cluster[0]);
+    let all = await_history(&cluster[0], 3);
     assert_eq!(column(&all, "from"), json!([null, "host0", "host1"]));
     assert_eq!(column(&all, "to"), json!(["host0", "host1", "host0"]));
     assert_eq!(column(&all, "cause"), json!(["start", "switchover", "server-died"]));
@@ -73,18 +79,21 @@ fn a_loss_stays_on_record_with_the_file_that_holds_it(server: Server) {
     cluster[old].await_log("stepping down");
     lan::drop_matching(&[]);
     let new = cluster.await_other_master(old);
-    assert_eq!(history(&cluster[new])[1]["loss_is_exact"], false);
+    assert_eq!(await_history(&cluster[new], 2)[1]["loss_is_exact"], false);
     // The old master learns of its successor only after the next.
     let third = 3 - old - new;
     cluster[new].expect_ctl(&format!("wait host{third}"), 0, "is ready");
     cluster[new].expect_ctl("switchover", 0, &format!("host{third} is master"));
     cluster[old].plug();
-    let lossy = wait_for("the file", || Some(history(&cluster[third]).remove(1)).filter(|c| c["saved"] != json!([])));
+    let lossy = wait_for("the file", || {
+        history(&cluster[third]).into_iter().nth(1).filter(|change| change["saved"] != json!([]))
+    });
     assert_eq!(lossy["saved"][0]["node"], format!("host{old}"));
     let file = lossy["saved"][0]["file"].as_str().unwrap();
     let lost = fs::read_to_string(file).unwrap().lines().filter(|line| !line.starts_with('#')).count();
     assert!(lost >= 10);
     assert_eq!((&lossy["lost_changes"], &lossy["loss_is_exact"]), (&json!(lost), &json!(true)));
+    wait_until("the others to hear of it", || await_history(&cluster[new], 3)[1]["saved"] == lossy["saved"]);
     let table = cluster[new].expect_ctl("history", 0, &format!("saved on host{old} in {file}\n"));
     assert!(table.contains(&format!("  {lost} changes  ")) && table.contains("  nothing  "), "{table}");
     let metrics = cluster[third].exchange(9429, "GET /metrics HTTP/1.1\r\n\r\n");

@@ -1,7 +1,7 @@
 //! Where a site wants its master: `URAFT_HEALTH_CHECK` and `URAFT_FAILBACK_DELAY`.
 
 use crate::failover::GENTLY;
-use crate::history::history;
+use crate::history::{await_history, history};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
@@ -131,6 +131,6 @@ fn the_master_goes_back_to_a_higher_priority_unless_that_is_drained(server: Serv
     assert!(undrained.elapsed().as_millis() >= DELAY_MS.into());
     client.await_progress();
     assert_eq!(client.stop(), 0);
-    let causes: Vec<_> = history(&cluster[0]).iter().map(|change| change["cause"].clone()).collect();
+    let causes: Vec<_> = await_history(&cluster[0], 5).iter().map(|change| change["cause"].clone()).collect();
     assert_eq!(causes, ["start", "server-died", "failback", "drain", "failback"]);
 }

@@ -1,6 +1,6 @@
 //! Each runbook of `docs/runbooks.md`, with a chunkserver and a client. What a step says in prose is done here.
 
-use crate::history::history;
+use crate::history::await_history;
 use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::mount::Mount;
@@ -85,7 +85,7 @@ fn upgrade_the_servers(server: Server) {
     assert!(daemons(&cluster).iter().all(|daemon| !before.contains(daemon)));
     page.step(&mut cluster, BIRCH);
     assert_eq!(cluster.record().gains.len(), 2);
-    assert_eq!(history(&cluster[ASH])[1]["lost_changes"], 0);
+    assert_eq!(await_history(&cluster[ASH], 2)[1]["lost_changes"], 0);
     assert!(has(&mount, "first"));
     lock.release().unwrap();
     assert!(!Mount::new(&cluster).is_locked("locked"));

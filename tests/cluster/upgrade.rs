@@ -1,11 +1,11 @@
 //! Upgrading a running cluster from an earlier commit's programs, which are built from git history.
 
 use crate::failover::GENTLY;
-use crate::history::history;
+use crate::history::{await_history, history};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{first_release, pause, program};
+use crate::rig::{first_release, pause, program, wait_until};
 use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
 use std::fs;
@@ -35,9 +35,11 @@ fn nodes_are_upgraded_one_at_a_time_with_failovers(server: Server) {
     }
     client.stop();
     // The first node to be upgraded knows of the takeovers under old masters too.
-    let changes = history(&cluster[0]);
-    assert!(changes.len() >= 6 && changes.windows(2).all(|pair| pair[1]["from"] == pair[0]["to"]), "{changes:#?}");
-    assert!(cluster.hosts.iter().all(|host| history(host).len() == changes.len()));
+    let changes = await_history(&cluster[0], 6);
+    assert!(changes.windows(2).all(|pair| pair[1]["from"] == pair[0]["to"]), "{changes:#?}");
+    wait_until("every node to list as many", || {
+        cluster.hosts.iter().all(|host| history(host).len() == history(&cluster[0]).len())
+    });
     // Check that the key is in use, since nodes that all ignored it would agree too.
     let master = cluster.await_master();
     cluster[DRAINED].settings.remove("URAFT_KEY_FILE");
