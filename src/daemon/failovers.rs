@@ -1,7 +1,7 @@
 //! Keeping the history of changes of master: what this node sees, what peers send, and what the helper saves.
 
 use super::event_loop::Daemon;
-use crate::failovers::{Exchange, Failovers, Witness, successor_of};
+use crate::failovers::{Exchange, Failovers, Witness, count_of_saved, successor_of};
 use crate::helper_output::SavedChanges;
 use crate::node::{NodeId, Peer, Readiness, Takeover, Timeline};
 use crate::time::Time;
@@ -82,14 +82,7 @@ impl Daemon {
     pub(super) fn begin_saving_changes(&mut self, shared: u64) {
         let (history, keeper) = (self.node.view().freshness.history(), &mut self.state.history);
         let copy = if keeper.copy == history.timeline { keeper.former_copy } else { keeper.copy };
-        let count = match shared {
-            0 => Count::Unsure,
-            // The master may have more of this copy than it vouches for.
-            _ if history.began_as.is_some() => Count::Unsure,
-            // After a reboot, the end of even the master's own change log may be missing.
-            _ if keeper.served == Some(copy) => Count::Exact,
-            _ => Count::AtLeast,
-        };
+        let count = count_of_saved(history, shared, keeper.served == Some(copy));
         keeper.saving = Some((successor_of(history, copy), count));
     }
 

@@ -11,7 +11,7 @@ pub use exchange::Exchange;
 
 use crate::node::{History, NodeId, Timeline};
 use crate::wire::failovers::{
-    Fingerprint, HistoryFile, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_SAVED, NameSource, Named, Record, Saved,
+    Count, Fingerprint, HistoryFile, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_SAVED, NameSource, Named, Record, Saved,
 };
 
 pub const MAX_RECORDS: usize = 100;
@@ -161,6 +161,18 @@ fn join(one: Record, other: Record) -> Record {
         lost: one.lost.max(other.lost),
         exact: one.exact || other.exact,
         saved: [one.saved, other.saved].concat(),
+    }
+}
+
+/// How well the number of a copy's changes after the `shared` version tells what the master of `history` lacks.
+pub fn count_of_saved(history: &History, shared: u64, has_served_copy: bool) -> Count {
+    match shared {
+        0 => Count::Unsure,
+        // The master may have more of this copy than it vouches for.
+        _ if history.began_as.is_some() => Count::Unsure,
+        // After a reboot, the end of even the master's own change log may be missing.
+        _ if has_served_copy => Count::Exact,
+        _ => Count::AtLeast,
     }
 }
 

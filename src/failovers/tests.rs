@@ -1,7 +1,7 @@
 use super::*;
 use crate::node::{BranchPoint, Cause, Takeover};
 use crate::time::{Time, ms};
-use crate::wire::failovers::{Count, HistoryNote};
+use crate::wire::failovers::HistoryNote;
 
 fn node(last: u8) -> NodeId {
     ([192, 0, 2, last], 9427).into()
@@ -154,6 +154,21 @@ fn two_nodes_catch_up_in_batches_and_then_send_nothing() {
     for (failovers, exchange) in &nodes {
         assert_eq!(terms(failovers), Vec::from_iter(2..=101));
         assert_eq!([3000, 6000].map(|at| exchange.agrees(Time::ZERO + ms(at), failovers)), [Some(true), None]);
+    }
+}
+
+#[test]
+fn saved_changes_count_as_lost_only_if_the_master_is_known_to_lack_them() {
+    let plain = after(&History::default(), 2, 1);
+    let disowning = plain.disowning(timeline(4), BranchPoint { timeline: timeline(2), version: 30 }, 50);
+    let cases = [
+        (plain, 30, true, Count::Exact),
+        (plain, 30, false, Count::AtLeast),
+        (plain, 0, true, Count::Unsure),
+        (disowning, 30, true, Count::Unsure),
+    ];
+    for (history, shared, has_served_copy, count) in cases {
+        assert_eq!(count_of_saved(&history, shared, has_served_copy), count);
     }
 }
 

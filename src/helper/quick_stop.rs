@@ -2,11 +2,10 @@
 //!
 //! On the request, the server stops reading from clients, and tells each peer on its MATOML port that the session is
 //! over. All that follows is slow: it replies only when its slowest shadow has hung up, then waits for a dump that is
-//! under way, and then frees its memory. So the verb listens in as one more peer, and waits for none of that.
+//! under way, and then frees its memory. So the verb listens in as one more peer, and gives that reply only a moment.
 //!
-//! A stopping server still completes what clients have begun, such as a truncation, and gets a moment for that. Once
-//! their connections are gone it can acknowledge nothing, and what it has acknowledged is in its log, or on a bad disk
-//! only in what it has sent.
+//! In that moment the server completes what clients have begun, such as a truncation. Once their connections are gone
+//! it can acknowledge nothing, and what it has acknowledged is in its log, or on a bad disk only in what it has sent.
 
 use super::admin::{Admin, frame};
 use super::output::say;

@@ -152,6 +152,16 @@ mod tests {
     }
 
     #[test]
+    fn after_an_interim_master_the_last_master_is_awaited_like_one_that_is_ahead() {
+        let mut fixture = Fixture::new();
+        fixture.wait(1799);
+        fixture.hear(2, NodeState { readiness: Readiness::Waiting, ..shadow(99) });
+        assert_eq!(awaited_rival(&fixture.view()), None);
+        fixture.freshness.observe_interim(Some(BranchPoint { timeline: timeline(1), version: 90 }));
+        assert_eq!(awaited_rival(&fixture.view()), Some(node(2)));
+    }
+
+    #[test]
     fn a_rival_that_is_ahead_is_awaited_longer() {
         for (version, waited, is_awaited) in [(100, 99, true), (100, 100, false), (101, 1799, true), (101, 1800, false)]
         {

@@ -81,12 +81,23 @@ pub fn caught_up(view: &View, wanted: Wanted) -> Option<NodeId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, node, shadow};
+    use crate::node::election::fixture::{Fixture, node, shadow, timeline};
+    use crate::node::history::BranchPoint;
 
     fn follower(version: u64, unknown_sessions: u32) -> NodeState {
         let mut state = NodeState { readiness: Readiness::FollowingHandover, ..shadow(version) };
         state.server.unknown_sessions = Some(unknown_sessions);
         state
+    }
+
+    #[test]
+    fn no_shadow_has_caught_up_while_an_interim_master_is_known() {
+        let mut fixture = Fixture::new();
+        fixture.hear(1, follower(100, 0));
+        let wanted = Wanted { target: None, version: 100, connected: false, may_wait: false };
+        assert_eq!(caught_up(&fixture.view(), wanted), Some(node(1)));
+        fixture.freshness.observe_interim(Some(BranchPoint { timeline: timeline(1), version: 90 }));
+        assert_eq!(caught_up(&fixture.view(), wanted), None);
     }
 
     #[test]
