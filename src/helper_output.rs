@@ -152,6 +152,7 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
         let word = if downloading { "downloading" } else { "loading" };
         words.push(percent.map_or(word.to_owned(), |percent| format!("{word}={percent}")));
     }
+    words.extend(server.stalled.then(|| "stalled".to_owned()));
     words.extend(server.busy.then(|| "busy".to_owned()));
     words.extend(server.unknown_sessions.map(|count| format!("unknown-sessions={count}")));
     if let Some(admission) = server.admission {
@@ -187,6 +188,7 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
                 let parts: Option<Vec<u16>> = release.split('.').map(|part| part.parse().ok()).collect();
                 server.software = parts.and_then(|parts| parts.try_into().ok());
             }
+            ("stalled", _) => server.stalled = true,
             ("busy", _) => server.busy = true,
             ("unknown-sessions", count) => server.unknown_sessions = Some(count.parse().ok()?),
             ("chunkservers", count) => server.admission.get_or_insert_default().chunkservers = count.parse().ok()?,

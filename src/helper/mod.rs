@@ -10,7 +10,6 @@ mod data_folder;
 mod disk;
 mod disk_check;
 mod disk_watch;
-mod download_watch;
 mod final_version;
 mod installation;
 mod launcher;

@@ -11,7 +11,7 @@ use crate::time::{Time, ms};
 use nix::unistd::Pid;
 use std::fs;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// Work counts as advancing for this long after it was last seen to.
 const RECENT: Duration = ms(2000);
@@ -126,6 +126,24 @@ pub fn download(folder: &DataFolder, answer: Status) -> Option<Loading> {
     })
 }
 
+/// Whether a download advances, from one look to the next.
+#[derive(Default)]
+pub struct DownloadWatch {
+    written: Option<SystemTime>,
+    advance: Advance,
+}
+
+impl DownloadWatch {
+    /// The metadata, the change logs and the sessions each arrive in a file that ends in `.tmp`.
+    pub fn is_stalled(&mut self, folder: &Path) -> bool {
+        let Ok(files) = fs::read_dir(folder) else { return false };
+        let drafts = files.flatten().filter(|file| file.path().extension() == Some("tmp".as_ref()));
+        let written = drafts.filter_map(|file| file.metadata().and_then(|about| about.modified()).ok()).max();
+        self.advance.note(std::mem::replace(&mut self.written, written) != written);
+        !self.advance.is_recent()
+    }
+}
+
 fn percent(part: u64, whole: u64) -> Option<u8> {
     Some(part.saturating_mul(100).checked_div(whole)?.min(LAST_PERCENT.into()) as u8)
 }
@@ -133,6 +151,20 @@ fn percent(part: u64, whole: u64) -> Option<u8> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_write_to_any_draft_and_no_other_file_advances_a_download() {
+        for (file, is_stalled) in [("metadata.sfs.tmp", false), ("changelog.sfs.1.tmp", false), ("changelog.sfs", true)]
+        {
+            let folder = tempfile::tempdir().unwrap();
+            let mut watch = DownloadWatch::default();
+            assert!(watch.is_stalled(folder.path()));
+            fs::write(folder.path().join(file), "block").unwrap();
+            assert_eq!(watch.is_stalled(folder.path()), is_stalled, "{file}");
+            watch.advance = Advance::default();
+            assert!(watch.is_stalled(folder.path()), "{file}, with no further write");
+        }
+    }
 
     #[test]
     fn a_loop_is_no_fork() {

@@ -1,7 +1,6 @@
 //! The `watch` verb: when to look at the server, what to add to each look, and when to print it.
 
 use super::admission::AdmissionWatch;
-use super::download_watch::DownloadWatch;
 use super::on_disk;
 use super::output::print;
 use super::procfs;
@@ -30,7 +29,6 @@ pub fn run(config: &Config) -> Result<()> {
     let mut sessions = SessionWatch::default();
     let mut admission = AdmissionWatch::default();
     let mut recovery = Recovery::default();
-    let mut download = DownloadWatch::new(config.timing().stall_limit());
     let mut software = SoftwareWatch::default();
     let mut stdin = std::io::stdin().lock();
     let mut last_printed: Option<Server> = None;
@@ -97,7 +95,6 @@ pub fn run(config: &Config) -> Result<()> {
         {
             recovery.update(server, process, local);
         }
-        download.update(server, || watcher.process.zip(watcher.with_disk()));
         next_probe = next_probe.min(look_further(&mut watcher, server.state, &mut admission, &mut sessions));
     }
 }

@@ -7,7 +7,7 @@ use super::master_config::WITHOUT_FILES;
 use super::on_disk::OnDisk;
 use super::output::say;
 use super::probe::ask_status;
-use super::progress::{self, Silence};
+use super::progress::{self, DownloadWatch, Silence};
 use super::server::MetadataServer;
 use super::worker::Worker;
 use super::{changelog, final_version, procfs};
@@ -42,6 +42,7 @@ pub struct Watcher<'a> {
     pub process: Option<Pid>,
     pub answer: Option<Status>,
     silence: Silence,
+    download: DownloadWatch,
     log_reader: Worker<Option<u64>>,
     /// The last answer of a master that has since died, and then how far its log goes.
     crash: Option<(Status, Option<u64>)>,
@@ -61,6 +62,7 @@ impl Watcher<'_> {
             process: None,
             answer: None,
             silence: Silence::default(),
+            download: DownloadWatch::default(),
             log_reader: Worker::default(),
             crash: None,
             memory: None,
@@ -111,12 +113,15 @@ impl Watcher<'_> {
             self.on_disk.cancel();
         }
         self.last_error.clear();
+        let loading = on_disk.then(|| progress::download(&self.with_disk()?.data_path, status)).flatten();
+        let downloader = self.server.as_ref().filter(|server| loading.is_some() && server.config.has_known_files());
         Ok(Server {
             state,
             version,
             on_disk,
             new: version == Some(NEW_FILESYSTEM),
-            loading: on_disk.then(|| progress::download(&self.with_disk()?.data_path, status)).flatten(),
+            loading,
+            stalled: downloader.is_some_and(|server| self.download.is_stalled(&server.data_path)),
             busy: self.on_disk.is_reading(),
             ..Server::default()
         })

@@ -154,6 +154,7 @@ pub enum Motive {
     MayBeMaster,
     Forked,
     StoppedFollowing,
+    DownloadStalled,
     UnknownSessions,
     ShadowsLackChanges,
     ServerHung,

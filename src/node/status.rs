@@ -146,6 +146,8 @@ pub struct Server {
     /// Of a master.
     pub admission: Option<Admission>,
     pub loading: Option<Loading>,
+    /// Its download is seen not to advance. Peers don't hear of this.
+    pub stalled: bool,
     /// It is silent, or its version is still unknown, but the work that holds it up is seen to advance.
     pub busy: bool,
     pub disk: Option<Disk>,

@@ -13,7 +13,7 @@ structs! {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
     } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, busy, disk, software }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, busy, disk, software }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, began_as, restored_in }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }

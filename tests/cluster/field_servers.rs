@@ -17,12 +17,21 @@ crate::tests! {
     the_freshest_wins_a_cold_start_despite_a_slow_disk: StandIn,
     fresh_installs_do_not_outvote_the_node_with_the_data: StandIn,
     a_loading_shadow_is_neither_restarted_nor_elected: StandIn,
-    a_shadow_whose_download_was_cut_off_is_restarted: Real + "nft" + "ss",
+    a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause: Real + "nft" + "ss",
     a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room: Real,
     the_daemon_restarts_after_a_query_and_beside_its_server: Both,
     a_cluster_shut_down_in_order_starts_clean: Both,
     a_cluster_shut_down_at_once_starts_clean: Both,
     a_cluster_that_lost_power_keeps_its_changes: Both,
+}
+
+const STALLED_DOWNLOAD: &str = "running demote: the server has nothing loaded, and its download has not advanced";
+
+/// For longer than the 75 s after which it would be restarted.
+fn expect_empty_shadow_to_be_left(host: &Host) {
+    let stuck = host.server_pid();
+    pause(85_000);
+    assert_eq!((host.server_pid(), host.server_status().unwrap().version), (stuck, 0));
 }
 
 /// Host 0 is master. Host 2 has a small disk of its own.
@@ -32,12 +41,11 @@ fn with_metadata_of_many_blocks(server: Server) -> Cluster {
     metadata::install(&cluster, 200_000);
     field_disk::move_to(&cluster[2], |folder| sandbox::mount_tmpfs(folder, "size=100m"));
     cluster[0].set("URAFT_PRIORITY", 200);
-    cluster[2].set("URAFT_HANG_TIMEOUT", 5000);
     assert_eq!(cluster.boot(), 0);
     cluster
 }
 
-fn a_shadow_whose_download_was_cut_off_is_restarted(server: Server) {
+fn a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause(server: Server) {
     let cluster = with_metadata_of_many_blocks(server);
     // It would try again by itself if no change had reached it during the download, or if it saw a gap in the changes.
     let client = Client::start(&cluster, Duration::ZERO);
@@ -52,7 +60,10 @@ fn a_shadow_whose_download_was_cut_off_is_restarted(server: Server) {
     client.stop();
     run(cluster[2].command("ss").args(["-K", "dport", "9419"]));
     lan::drop_matching(&[]);
-    cluster[2].await_log("its download has stood still for 5 s; stopping it");
+    cluster[0].expect_ctl("pause", 0, "");
+    expect_empty_shadow_to_be_left(&cluster[2]);
+    cluster[0].expect_ctl("resume", 0, "");
+    cluster[2].await_log(STALLED_DOWNLOAD);
     assert_eq!(cluster.await_settled(), 0);
 }
 
@@ -61,11 +72,9 @@ fn a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room(se
     field_disk::fill(&cluster[2], 100 << 10);
     kill_server(&cluster[2]);
     wait_until("the download", || cluster[2].data("metadata.sfs.tmp").exists());
-    let stuck = cluster[2].server_pid();
-    pause(8000);
-    assert_eq!((cluster[2].server_pid(), cluster[2].server_status().unwrap().version), (stuck, 0));
+    expect_empty_shadow_to_be_left(&cluster[2]);
     std::fs::remove_file(cluster[2].data("filler")).unwrap();
-    cluster[2].await_log("stopping it, so that it tries again");
+    cluster[2].await_log(STALLED_DOWNLOAD);
     assert_eq!(cluster.await_settled(), 0);
 }
 

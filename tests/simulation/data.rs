@@ -90,6 +90,8 @@ pub struct Server {
     pub loading_until: Micros,
     /// Its connection delivers nothing.
     pub stalled: bool,
+    /// It stays connected with nothing loaded, until it is restarted.
+    pub download_is_cut: bool,
     /// It takes only so many changes a tick.
     pub pace: Option<u64>,
     pub keeps_dying: bool,
@@ -105,11 +107,15 @@ impl Server {
         self.running = false;
         self.loaded = false;
         self.frozen = false;
+        self.download_is_cut = false;
         self.master_of = None;
         self.upstream = None;
     }
 
     fn receive(&mut self, data: &Data) {
+        if self.download_is_cut {
+            return;
+        }
         let mut sent = data.clone();
         sent.truncate(self.pace.map_or(u64::MAX, |pace| self.data.version() + pace));
         self.data.follow(&sent);
@@ -167,7 +173,7 @@ impl World {
             // A dead connection lasts a while before it times out.
             let free = server.upstream.is_none()
                 || (server.upstream != Some((master, promotion)) && self.data_rng.u8(..8) == 0);
-            if connects && able && free {
+            if connects && able && free && !server.download_is_cut {
                 if !server.loaded || server.data.version() > data.version() {
                     server.data = data.clone();
                     server.loaded = true;

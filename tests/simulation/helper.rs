@@ -154,6 +154,7 @@ impl World {
                 state: server.role(),
                 version,
                 on_disk: !server.loaded,
+                stalled: server.download_is_cut,
                 new: version == Some(1),
                 unknown_sessions: (server.master_of.is_none() && server.loaded).then(|| self.mounts - server.mounts),
                 ..Server::default()

@@ -128,6 +128,10 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
         "kill-server" => world.kill_server(host),
         "isolate" => world.network.isolate(host),
         "stall" => world.hosts[host].server.stalled = true,
+        "cut-download" => {
+            let server = &mut world.hosts[host].server;
+            (server.loaded, server.download_is_cut) = (false, true);
+        }
         "freeze" | "dump" | "thaw" => {
             let server = &mut world.hosts[host].server;
             server.frozen = verb != "thaw";

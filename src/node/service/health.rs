@@ -59,7 +59,7 @@ pub struct Health {
     version_when_empty: Option<u64>,
     /// Since when the version has been the leader's.
     level_since: Option<Time>,
-    /// Since when a connected shadow has stood still behind the master.
+    /// Since when a connected shadow has stood still behind the master, or in its download.
     stuck_since: Option<Time>,
     /// When the first and the latest of a run of silent answers, with no sign of work, were asked for.
     silence: Option<(Time, Time)>,
@@ -225,8 +225,8 @@ impl Health {
         let state = self.server.state;
         self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(cx.now));
         let is_unloaded = self.server.is_unloaded();
-        let is_stuck =
-            state == ServerState::Shadow && !is_unloaded && self.steady && self.server.version < leader_version;
+        let lags = self.unloaded_since.is_none() && self.steady && self.server.version < leader_version;
+        let is_stuck = state == ServerState::Shadow && if is_unloaded { self.server.stalled } else { lags };
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(asked));
         self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
         self.silence = (state == ServerState::Silent && !server.busy)
@@ -280,9 +280,11 @@ impl Health {
         timeout.zip(self.silence).is_some_and(|(timeout, (first, latest))| latest.since(first) >= timeout)
     }
 
-    /// A shadow that fails to apply a change asks for a new dump, which the master grants only every half hour.
-    pub fn has_stopped_following(&self) -> bool {
+    /// A shadow that fails to apply a change asks for a new dump, which the master grants only every half hour. It may
+    /// never repeat a download that was cut off or could not be written. A restart mends both, given a working disk.
+    pub fn is_stuck(&self) -> bool {
         self.stuck_since.is_some_and(|since| self.looked_at >= Some(since + STUCK_TIME))
+            && !self.server.disk.is_some_and(Disk::is_fault)
     }
 
     /// For a server that is not dead.
@@ -301,16 +303,42 @@ mod tests {
     use super::*;
     use crate::node::election::fixture::{at, timing};
 
-    /// When the server was last empty before a reload, if it shows these a second apart.
-    fn reloaded_after(servers: &[(ServerState, bool)]) -> Option<Time> {
+    /// The master is at version 9.
+    fn after(readings: impl IntoIterator<Item = (u64, Server)>) -> Health {
         let mut health = Health::default();
-        for (second, &(state, on_disk)) in (1..).zip(servers) {
+        for (second, server) in readings {
             let mut cx = Context::new(at(second * 1000), fastrand::Rng::with_seed(1));
             health.probe_when_due(&mut cx, &timing(), Wanted { read_after: None, keep_reading: false });
-            let server = Server { state, on_disk, version: Some(7), ..Server::default() };
-            health.record(&mut cx, Some(Reading { server, watched: true, alert: true }), None);
+            health.record(&mut cx, Some(Reading { server, watched: true, alert: true }), Some(9));
         }
-        health.reload().map(|reload| reload.after)
+        health
+    }
+
+    /// When the server was last empty before a reload, if it shows these a second apart.
+    fn reloaded_after(servers: &[(ServerState, bool)]) -> Option<Time> {
+        let server = |&(state, on_disk)| Server { state, on_disk, version: Some(7), ..Server::default() };
+        after((1..).zip(servers.iter().map(server))).reload().map(|reload| reload.after)
+    }
+
+    #[test]
+    fn a_download_is_stuck_after_75_s_without_a_sign_of_progress_on_a_working_disk() {
+        let moving = Server { state: ServerState::Shadow, on_disk: true, version: Some(7), ..Server::default() };
+        let stalled = Server { stalled: true, ..moving };
+        let full = Server { disk: Some(Disk::Full), ..stalled };
+        let lagging = Server { on_disk: false, ..moving };
+        let cases = [
+            ([stalled, stalled, stalled], 75, false),
+            ([stalled, stalled, stalled], 76, true),
+            ([moving, moving, moving], 900, false),
+            ([stalled, moving, stalled], 900, false),
+            ([full, full, full], 900, false),
+            ([full, full, stalled], 76, true),
+            // The wait for its first change is a new one.
+            ([stalled, stalled, lagging], 76, false),
+        ];
+        for (servers, last, is_stuck) in cases {
+            assert_eq!(after([1, 40, last].into_iter().zip(servers)).is_stuck(), is_stuck, "{servers:?} at {last}");
+        }
     }
 
     #[test]

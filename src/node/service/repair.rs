@@ -151,8 +151,8 @@ impl Service {
                 |after: Option<Time>| is_loaded && after.is_some_and(|after| !self.health.was_empty_after(after));
             if is_due(self.desired.reload_after) {
                 Some(Motive::Forked)
-            } else if self.health.has_stopped_following() {
-                Some(Motive::StoppedFollowing)
+            } else if self.health.is_stuck() {
+                Some(if is_loaded { Motive::StoppedFollowing } else { Motive::DownloadStalled })
             } else {
                 // Without a master it could not load again.
                 let follows = server.state == ServerState::Shadow;

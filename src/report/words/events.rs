@@ -336,6 +336,7 @@ impl Display for Motive {
             Motive::StaysDead => "the server is still dead",
             Motive::MayBeMaster => "this node is not the master, so its server must start again as a shadow",
             Motive::StoppedFollowing => "the server is connected to the master, but has applied no change for 75 s",
+            Motive::DownloadStalled => "the server has nothing loaded, and its download has not advanced for 75 s",
             Motive::UnknownSessions => "the server must restart to learn the sessions of new mounts",
             Motive::ShadowsLackChanges => "the server has died, and its disk has changes that the successor lacks",
             Motive::ServerHung => "the server hangs, and its disk may have changes that the shadows lack",
