@@ -20,7 +20,7 @@ pub fn history(host: &Host) -> Vec<Value> {
     wait_for("a history", || serde_json::from_str(&host.ctl("history --json").1).ok())
 }
 
-/// A change of master is listed once `promote` has ended, and clients may reach the server before that.
+/// A node hears of a change of master later than the clients may.
 #[track_caller]
 pub fn await_history(host: &Host, changes: usize) -> Vec<Value> {
     wait_for("more changes of master", || Some(history(host)).filter(|listed| listed.len() >= changes))

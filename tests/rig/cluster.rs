@@ -8,6 +8,7 @@ use super::naming::{self, named};
 use super::{sandbox, upstream, wait_for, wait_until};
 use leil_uraft::helper::admin::{Admin, Status};
 use leil_uraft::node::ServerState;
+use leil_uraft::report::Snapshot;
 use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
@@ -119,14 +120,21 @@ impl Cluster {
         self.ask_master(Duration::from_millis(200)).filter(|_| self.record().holding == [holder]).map(|_| holder)
     }
 
+    /// Clients reach a master before its `promote` has ended, and until then its daemon doesn't act as the master's.
+    fn is_promoted(&self, master: usize) -> bool {
+        self[master].status().is_none_or(|status| holds_the_address(&status))
+    }
+
     #[track_caller]
     pub fn await_master(&self) -> usize {
-        wait_for("a master", || self.master())
+        wait_for("a master", || self.master().filter(|&master| self.is_promoted(master)))
     }
 
     #[track_caller]
     pub fn await_other_master(&self, old: usize) -> usize {
-        wait_for("another master", || self.master().filter(|&master| master != old))
+        wait_for("another master", || {
+            self.master().filter(|&master| master != old).filter(|&master| self.is_promoted(master))
+        })
     }
 
     #[track_caller]
@@ -137,7 +145,7 @@ impl Cluster {
     /// A master, and every other running member ready to take over from it.
     pub fn settled(&self) -> Option<usize> {
         let master = self.master()?;
-        let status = self[master].status().filter(|status| status.holder == Some(status.id))?;
+        let status = self[master].status().filter(holds_the_address)?;
         let mut others = self.hosts.iter().filter(|host| host.id != master && host.daemon.is_some());
         let is_ready = |host: &Host| {
             let node = status.nodes.iter().find(|node| node.address.is_some_and(|address| address.ip() == host.ip));
@@ -171,6 +179,10 @@ impl Cluster {
     pub fn others(&self, host: usize) -> Vec<usize> {
         (0..self.hosts.len()).filter(|&other| other != host).collect()
     }
+}
+
+fn holds_the_address(status: &Snapshot) -> bool {
+    status.holder == Some(status.id) && !status.address_missing
 }
 
 impl Drop for Cluster {
