@@ -46,10 +46,10 @@ impl Daemon {
         self.resolved.config.settings = settings;
         self.resolved.config.warnings = file_warnings;
         let keys: Vec<_> = secrets.into_iter().map(Key::new).collect();
-        if self.resolved.has_keys || !keys.is_empty() {
+        if !self.resolved.key_fingerprints.is_empty() || !keys.is_empty() {
             log::info!(target: DECISION, "using {}", fingerprints(&keys));
         }
-        self.resolved.has_keys = !keys.is_empty();
+        self.resolved.key_fingerprints = keys.iter().map(Key::fingerprint).collect();
         self.peers.wire.set_keys(sys::now(), keys);
         self.apply_config();
         self.state.health_checker.restart(&mut self.reactor, &self.resolved.config);

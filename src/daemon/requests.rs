@@ -41,6 +41,7 @@ impl Daemon {
                 snapshot.mismatched.push(id);
             }
         }
+        snapshot.key_fingerprints = Some(self.resolved.key_fingerprints.clone());
         snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
         snapshot.warnings.extend(self.state.client_network.warnings(&self.node.view()));
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));

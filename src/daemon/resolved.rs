@@ -19,7 +19,7 @@ pub struct ResolvedConfig {
     pub names: Names,
     pub id: usize,
     pub me: NodeId,
-    pub has_keys: bool,
+    pub key_fingerprints: Vec<String>,
     /// Looked up once, since the search may touch any disk.
     pub helper_path: PathBuf,
     /// Floating IPs that this node leaves alone, and so cannot lead with.
@@ -50,7 +50,7 @@ impl ResolvedConfig {
             priority: settings.uraft_priority.0 as u32,
             floating_ips: floating.iter().map(|floating| floating.host.clone()).collect(),
             resolved_floating_ips: resolved.filter(|ips| !ips.is_empty() || self.config.kind() != Kind::Elector),
-            speaks_legacy: !self.has_keys,
+            speaks_legacy: self.key_fingerprints.is_empty(),
             refreshes_sessions: settings.uraft_session_refresh.0 == 1,
             timing: self.config.timing(),
         }

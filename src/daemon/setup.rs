@@ -63,7 +63,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
         names,
         id,
         me,
-        has_keys: !keys.is_empty(),
+        key_fingerprints: keys.iter().map(crate::wire::Key::fingerprint).collect(),
         refusals: Vec::new(),
     };
     let params = resolved.params();

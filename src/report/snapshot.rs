@@ -54,6 +54,9 @@ pub struct Snapshot {
     pub warnings: Vec<String>,
     /// Nodes whose key or member list is not this node's.
     pub mismatched: Vec<usize>,
+    /// Of the keys that the daemon has loaded.
+    #[serde(default)]
+    pub key_fingerprints: Option<Vec<String>>,
 }
 
 impl Snapshot {

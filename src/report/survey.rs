@@ -70,6 +70,7 @@ pub fn snapshot(view: &View) -> Snapshot {
         }),
         nodes,
         warnings: warnings(view),
+        key_fingerprints: None,
         mismatched: view
             .peers
             .iter()

@@ -16,7 +16,7 @@ use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
 use crate::sys::resolve::resolve;
 use crate::time::ms;
-use crate::wire::fingerprints;
+use crate::wire::{Key, fingerprints};
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::ExitCode;
@@ -63,6 +63,7 @@ fn examine(found: &mut Findings, config: &Config) {
     let mut client = Client::connect(&config.settings.control_socket()).and_then(Client::once_started).ok();
     let snapshot = client.as_mut().and_then(|client| client.status().ok());
     check_settings(found, config, snapshot.as_ref().map_or(config.nodes.len(), |snapshot| snapshot.members));
+    check_keys(found, config, snapshot.as_ref().and_then(|snapshot| snapshot.key_fingerprints.as_deref()));
     let mut members = check_addresses(found, config, &interfaces, snapshot.is_none());
     // The stored list may have members that the file lacks.
     members.extend(snapshot.iter().flat_map(|snapshot| &snapshot.nodes).filter_map(|node| Some(node.address?.ip())));
@@ -150,7 +151,21 @@ fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
         }
         count => found.ok(format!("{count} voters, of which {} can fail", count / 2)),
     }
+    let run_dir = Path::new(&config.settings.uraft_run_dir.0);
+    let filesystem = run_dir.ancestors().find_map(|folder| nix::sys::statfs::statfs(folder).ok());
+    if filesystem.is_some_and(|filesystem| filesystem.filesystem_type() != nix::sys::statfs::TMPFS_MAGIC) {
+        found.warning(format!("{} is not on a tmpfs, so a stalled disk could delay an election", run_dir.display()));
+    }
+}
+
+/// `loaded` are the fingerprints of the daemon's keys, if it tells them.
+fn check_keys(found: &mut Findings, config: &Config, loaded: Option<&[String]>) {
     match config.keys() {
+        Ok(keys) if loaded.is_some_and(|loaded| keys.iter().map(Key::fingerprint).ne(loaded.iter().cloned())) => found
+            .problem(format!(
+                "the files now give {}, which is not what the daemon uses; reload it",
+                fingerprints(&keys)
+            )),
         Ok(keys) if keys.is_empty() => {
             found.warning("no URAFT_KEY_FILE: anyone on the network can pose as a node; see 'keygen'")
         }
@@ -160,11 +175,6 @@ fn check_settings(found: &mut Findings, config: &Config, voters: usize) {
         )),
         Ok(keys) => found.ok(format!("the key file has {}, as it must on every node", fingerprints(&keys))),
         Err(error) => found.problem(error),
-    }
-    let run_dir = Path::new(&config.settings.uraft_run_dir.0);
-    let filesystem = run_dir.ancestors().find_map(|folder| nix::sys::statfs::statfs(folder).ok());
-    if filesystem.is_some_and(|filesystem| filesystem.filesystem_type() != nix::sys::statfs::TMPFS_MAGIC) {
-        found.warning(format!("{} is not on a tmpfs, so a stalled disk could delay an election", run_dir.display()));
     }
 }
 

@@ -81,7 +81,7 @@ fn check_data_folder(found: &mut Findings, server: &MetadataServer, running: boo
         found.warning(format!("{folder} has a {draft}; unless a dump is running, the next start removes it"));
     }
     if data.stop_note().exists() && !running {
-        found.warning(format!("{folder} has a leftover {stop_note}; leave it, since promotion replays the change log"));
+        found.ok(format!("{folder} has a {stop_note}, as after a handover or a crash; leave it, since promotion replays the change log"));
     }
 }
 
