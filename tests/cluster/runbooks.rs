@@ -17,6 +17,7 @@ crate::tests! {
     replace_a_host_with_a_new_address: Real + "bash",
     replace_a_host_under_the_same_name: Real + "bash",
     rebuild_a_shadow: Real + "bash",
+    replace_the_key: Real + "bash",
     change_the_floating_ip: Real + "bash",
     restore_a_backup_and_go_back: Real + "bash",
     read_lost_changes: Real + "bash" + "nft",
@@ -156,6 +157,30 @@ fn rebuild_a_shadow(server: Server) {
     cluster.expect_no_failover(|cluster| _ = page.step(cluster, CEDAR));
     assert!(!Path::new(page.step(&mut cluster, BIRCH).trim()).exists());
     expect_to_serve(&cluster, BIRCH, &mount);
+}
+
+fn replace_the_key(server: Server) {
+    let (mut cluster, _chunkserver, mount) = site(server, |cluster| {
+        let first = sandbox::folder().join("first.key");
+        cluster[ASH].expect_ctl(&format!("keygen {}", first.display()), 0, "fingerprint");
+        for host in &mut cluster.hosts {
+            let file = host.folder.join("leil-uraft.key");
+            fs::copy(&first, &file).unwrap();
+            host.set("URAFT_KEY_FILE", file.display());
+        }
+    });
+    let loaded = |cluster: &Cluster| [ASH, BIRCH, CEDAR].map(|host| cluster[host].status().unwrap().key_fingerprints);
+    let old = loaded(&cluster)[ASH].clone().unwrap();
+    let mut page = Runbook::open("Replace the key");
+    cluster.expect_no_failover(|cluster| {
+        for shown in ["has the keys with the fingerprints", "has the key with the fingerprint"] {
+            let printed = page.step(cluster, ASH);
+            assert!(printed.matches(shown).count() == 3 && !printed.contains("PROBLEM"), "{printed}");
+        }
+    });
+    let [ash, birch, cedar] = loaded(&cluster).map(Option::unwrap);
+    assert!(ash.len() == 1 && ash != old && ash == birch && ash == cedar);
+    assert!(has(&mount, "first"));
 }
 
 fn change_the_floating_ip(server: Server) {

@@ -1,6 +1,6 @@
 //! Runs the blocks of commands in `docs/runbooks.md` as they are written.
 //!
-//! The shell gets functions in place of `ssh`, `systemctl` and `apt-get`, and the page's paths become the hosts' own.
+//! The shell gets functions in place of `ssh`, `scp`, `systemctl` and `apt-get`, and the page's paths become the hosts' own.
 
 use super::cluster::Cluster;
 use super::host::{Host, PASSWORD};
@@ -13,6 +13,7 @@ use std::fs::{self, File};
 pub const NAMES: [&str; 3] = ["ash", "birch", "cedar"];
 const FUNCTIONS: &str = r#"
 ssh() { (host=$(eval echo "\$$1"); shift; "$@") }
+scp() { cp "$1" "$2" "$rig/host$(eval echo "\$${3%%:*}")/"; }
 apt-get() { :; }
 leil-uraftctl() { "$ctl" -c "$rig/host$host/leil-uraft.cfg" "$@"; }
 leil-uraft-helper() { "$helper" -c "$rig/host$host/leil-uraft.cfg" "$@"; }
@@ -44,6 +45,7 @@ impl Runbook {
     pub fn step_with_status(&mut self, cluster: &mut Cluster, host: usize, expected: i32) -> String {
         let rig = sandbox::folder();
         let block = self.next().replace("/var/lib/saunafs", &format!("{}/data", cluster[host].folder.display()));
+        let block = block.replace("/etc/leil", &cluster[host].folder.display().to_string());
         let block = block.replace("/var/backups", &rig.display().to_string());
         let [password, output, request] = ["password", "output", "request"].map(|name| rig.join(name));
         fs::write(&password, PASSWORD).unwrap();
@@ -84,6 +86,7 @@ fn systemctl(host: &mut Host, arguments: &str) {
     match arguments {
         "start leil-uraft" | "enable --now leil-uraft" => host.boot(),
         "restart leil-uraft" => host.restart_daemon(),
+        "reload leil-uraft" => host.reload(),
         "stop leil-ha-master" => {
             assert!(host.end_daemon(Signal::SIGTERM).success());
             run(&mut host.tool("leil-uraft-helper", "drop-ip"));
