@@ -165,7 +165,9 @@ fn an_operator_frees_a_hung_promotion(server: Server) {
 
 fn a_promotion_that_loads_is_left_alone(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    let load = format!("promote) touch data/{0}; while [ -e data/{0} ]; do sleep 0.1; done ;;", stand_in::LOADING);
+    // The shadows load from the new master before the verb has ended.
+    let wait = format!("touch data/{0}; while [ -e data/{0} ]; do sleep 0.1; done", stand_in::LOADING);
+    let load = format!("promote) {wait}; \"$ours\" promote && sleep 0.5; exit ;;");
     cluster[0].set("URAFT_PRIORITY", 200).use_helper(&load);
     cluster.set("URAFT_HANG_TIMEOUT", 3000).start();
     wait_until("the promotion", || cluster[0].data(stand_in::LOADING).exists());

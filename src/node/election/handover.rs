@@ -150,7 +150,8 @@ pub fn promotion_should_give_way(view: &View) -> bool {
     };
     match view.service.promotion {
         Promotion::Normal => false,
-        Promotion::Loading => fit_followers(view).any(|(_, state)| has_all_loaded(state)),
+        // Once the address is here, the loading is over, and a shadow may have loaded from this very master.
+        Promotion::Loading => !view.service.exposed && fit_followers(view).any(|(_, state)| has_all_loaded(state)),
         Promotion::Stuck => fit_followers(view).next().is_some(),
     }
 }
@@ -382,6 +383,17 @@ mod tests {
         assert_eq!(step(phase, 99, 2000, |_| {}), Step::Abandon(AdminError::NotCaughtUp));
         assert_eq!(step(phase, 99, 29_999, |f| f.stopping = true), Step::Wait);
         assert_eq!(step(phase, 99, 30_000, |f| f.stopping = true), Step::FlushAnyway);
+    }
+
+    #[test]
+    fn a_promotion_that_has_the_address_gives_way_only_if_it_is_stuck() {
+        let cases =
+            [(Promotion::Loading, false, true), (Promotion::Loading, true, false), (Promotion::Stuck, true, true)];
+        for (promotion, exposed, gives_way) in cases {
+            let mut fixture = Fixture::new();
+            (fixture.service.promotion, fixture.service.exposed) = (promotion, exposed);
+            assert_eq!(promotion_should_give_way(&fixture.view()), gives_way, "{promotion:?}, {exposed}");
+        }
     }
 
     #[test]
