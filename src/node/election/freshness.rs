@@ -241,7 +241,8 @@ impl Freshness {
     /// Has every shadow that may have followed the interim master load this master's metadata, before it counts as fresh.
     pub fn disown_copies(&mut self, cx: &mut Context, term: u64, interim: BranchPoint, own: &NodeState) {
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
-        // Beyond the branch point, the old floor may rest on the interim master's changes.
+        // A reload gives a shadow all that this master has. The old floor holds only up to the branch point, since beyond
+        // that it may rest on the interim master's changes.
         let floor = own.version().max(self.floor().min(interim.version));
         self.adopt(&self.history.disowning(timeline, interim, floor));
         self.copy.become_master_of(timeline);

@@ -144,7 +144,7 @@ fn phase_after_jobs(view: &View) -> Phase {
     if nobody_follows { Phase::Flushing(FlushMethod::Fence) } else { Phase::ReadingVersion }
 }
 
-pub fn promotion_should_give_way(view: &View) -> bool {
+fn promotion_should_give_way(view: &View) -> bool {
     let has_all_loaded = |state: &NodeState| {
         state.server.is_loaded_shadow() && view.freshness.ranking_version(state) >= Some(view.freshness.newest())
     };
@@ -355,13 +355,16 @@ fn leave_unflushed(view: &View, cause: Cause, target: Option<NodeId>) -> Step {
 }
 
 pub fn leave(view: &View, cause: Cause, target: Option<NodeId>, last_changes: LastChanges) -> Step {
-    Step::Leave(Departure { cause, successor: target.or_else(|| best_follower(view)), last_changes, result: None })
+    // A successor waits for no rival, and after an interim master only this node's copy is sure.
+    let successor = target.or_else(|| best_follower(view)).filter(|_| view.freshness.interim().is_none());
+    Step::Leave(Departure { cause, successor, last_changes, result: None })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, node, shadow};
+    use crate::node::election::fixture::{Fixture, node, shadow, timeline};
+    use crate::node::history::BranchPoint;
     use crate::node::message::Readiness;
 
     /// Node 0 hands over to node 1, which has had `version` for `waited` ms.
@@ -393,6 +396,18 @@ mod tests {
             let mut fixture = Fixture::new();
             (fixture.service.promotion, fixture.service.exposed) = (promotion, exposed);
             assert_eq!(promotion_should_give_way(&fixture.view()), gives_way, "{promotion:?}, {exposed}");
+        }
+    }
+
+    #[test]
+    fn a_leader_that_knows_of_an_interim_master_names_no_successor() {
+        for (interim, named) in
+            [(None, Some(node(1))), (Some(BranchPoint { timeline: timeline(1), version: 90 }), None)]
+        {
+            let mut fixture = Fixture::new();
+            fixture.freshness.observe_interim(interim);
+            let step = leave(&fixture.view(), Cause::ServerDied, None, LastChanges::AtRisk);
+            assert!(matches!(step, Step::Leave(Departure { successor, .. }) if successor == named), "{step:?}");
         }
     }
 
