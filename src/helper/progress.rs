@@ -10,8 +10,9 @@ use crate::sys;
 use crate::time::{Time, ms};
 use nix::unistd::Pid;
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 /// Work counts as advancing for this long after it was last seen to.
 const RECENT: Duration = ms(2000);
@@ -129,7 +130,8 @@ pub fn download(folder: &DataFolder, answer: Status) -> Option<Loading> {
 /// Whether a download advances, from one look to the next.
 #[derive(Default)]
 pub struct DownloadWatch {
-    written: Option<SystemTime>,
+    /// A hash of the drafts' sizes and times.
+    drafts: u64,
     advance: Advance,
 }
 
@@ -137,9 +139,11 @@ impl DownloadWatch {
     /// The metadata, the change logs and the sessions each arrive in a file that ends in `.tmp`.
     pub fn is_stalled(&mut self, folder: &Path) -> bool {
         let Ok(files) = fs::read_dir(folder) else { return false };
-        let drafts = files.flatten().filter(|file| file.path().extension() == Some("tmp".as_ref()));
-        let written = drafts.filter_map(|file| file.metadata().and_then(|about| about.modified()).ok()).max();
-        self.advance.note(std::mem::replace(&mut self.written, written) != written);
+        let mut hasher = DefaultHasher::new();
+        for draft in files.flatten().filter(|file| file.path().extension() == Some("tmp".as_ref())) {
+            draft.metadata().ok().map(|about| (about.len(), about.modified().ok())).hash(&mut hasher);
+        }
+        self.advance.note(std::mem::replace(&mut self.drafts, hasher.finish()) != self.drafts);
         !self.advance.is_recent()
     }
 }
@@ -153,16 +157,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_write_to_any_draft_and_no_other_file_advances_a_download() {
-        for (file, is_stalled) in [("metadata.sfs.tmp", false), ("changelog.sfs.1.tmp", false), ("changelog.sfs", true)]
-        {
-            let folder = tempfile::tempdir().unwrap();
-            let mut watch = DownloadWatch::default();
-            assert!(watch.is_stalled(folder.path()));
-            fs::write(folder.path().join(file), "block").unwrap();
-            assert_eq!(watch.is_stalled(folder.path()), is_stalled, "{file}");
+    fn each_write_to_a_draft_advances_a_download_whatever_the_clock_says() {
+        let folder = tempfile::tempdir().unwrap();
+        let leftover = fs::File::create(folder.path().join("sessions.sfs.tmp")).unwrap();
+        leftover.set_modified(std::time::SystemTime::now() + ms(86_400_000)).unwrap();
+        let mut watch = DownloadWatch::default();
+        let writes = [
+            ("metadata.sfs.tmp", "1", false),
+            ("metadata.sfs.tmp", "12", false),
+            ("changelog.sfs", "1", true),
+            ("changelog.sfs.1.tmp", "1", false),
+        ];
+        for (file, text, is_stalled) in writes {
+            fs::write(folder.path().join(file), text).unwrap();
             watch.advance = Advance::default();
-            assert!(watch.is_stalled(folder.path()), "{file}, with no further write");
+            assert_eq!(watch.is_stalled(folder.path()), is_stalled, "{file} with {text}");
         }
     }
 

@@ -114,14 +114,17 @@ impl Watcher<'_> {
         }
         self.last_error.clear();
         let loading = on_disk.then(|| progress::download(&self.with_disk()?.data_path, status)).flatten();
-        let downloader = self.server.as_ref().filter(|server| loading.is_some() && server.config.has_known_files());
+        // A download is seen only if the disk has just answered, so looking again won't hang.
+        let stalled = loading
+            .and(self.server.as_ref())
+            .is_some_and(|server| server.config.has_known_files() && self.download.is_stalled(&server.data_path));
         Ok(Server {
             state,
             version,
             on_disk,
             new: version == Some(NEW_FILESYSTEM),
             loading,
-            stalled: downloader.is_some_and(|server| self.download.is_stalled(&server.data_path)),
+            stalled,
             busy: self.on_disk.is_reading(),
             ..Server::default()
         })

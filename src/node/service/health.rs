@@ -225,7 +225,9 @@ impl Health {
         let state = self.server.state;
         self.dead_since = (state == ServerState::Dead).then(|| self.dead_since.unwrap_or(cx.now));
         let is_unloaded = self.server.is_unloaded();
-        let lags = self.unloaded_since.is_none() && self.steady && self.server.version < leader_version;
+        // The time that a download stood still doesn't count against the first change after it.
+        let was_loaded = self.unloaded_since.is_none();
+        let lags = was_loaded && self.steady && self.server.version < leader_version;
         let is_stuck = state == ServerState::Shadow && if is_unloaded { self.server.stalled } else { lags };
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(asked));
         self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
