@@ -46,10 +46,10 @@ fn a_key_is_introduced_and_rotated_with_no_failover(server: Server) {
         assert!(!cluster[master].ctl("doctor").1.contains(warning));
         let both = ["2", "3"].map(|digit| digit.repeat(64)).join("\n");
         fs::write(cluster[master].folder.join("key"), both).unwrap();
-        cluster[master].expect_ctl("doctor", 1, "is not what the daemon uses; reload it");
+        cluster[master].expect_ctl("doctor", 1, "is not what its daemon has loaded");
         cluster[master].reload();
         let printed = cluster[master].ctl("doctor").1;
-        assert!(printed.contains(warning) && !printed.contains("the daemon uses"), "{printed}");
+        assert!(printed.contains(warning) && !printed.contains("daemon has loaded"), "{printed}");
         cluster[follower].settings.remove("URAFT_KEY_FILE");
         cluster[follower].restart_daemon();
         cluster[master].await_log("has no key");

@@ -121,6 +121,7 @@ impl Cluster {
     }
 
     /// Clients reach a master before its `promote` has ended, and until then its daemon doesn't act as the master's.
+    /// Other programs than ours give no status.
     fn is_promoted(&self, master: usize) -> bool {
         self[master].status().is_none_or(|status| holds_the_address(&status))
     }

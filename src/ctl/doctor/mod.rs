@@ -163,7 +163,7 @@ fn check_keys(found: &mut Findings, config: &Config, loaded: Option<&[String]>) 
     match config.keys() {
         Ok(keys) if loaded.is_some_and(|loaded| keys.iter().map(Key::fingerprint).ne(loaded.iter().cloned())) => found
             .problem(format!(
-                "the files now give {}, which is not what the daemon uses; reload it",
+                "this node is set up with {}, which is not what its daemon has loaded; reload the daemon",
                 fingerprints(&keys)
             )),
         Ok(keys) if keys.is_empty() => {
