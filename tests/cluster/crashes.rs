@@ -112,7 +112,7 @@ fn a_hanging_or_short_log_leaves_the_version_out(server: Server) {
     fs::remove_file(&log).unwrap();
     nix::unistd::mkfifo(&log, Mode::S_IRWXU).unwrap();
     cluster[0].signal_server(Signal::SIGKILL);
-    assert_eq!(first.await_words("dead"), "dead");
+    assert_eq!([&mut first, &mut second].map(|watch| watch.await_words("dead")), ["dead"; 2]);
     assert_eq!(first.ask(), "dead");
     drop(first);
     let draft = cluster[0].data("draft");
