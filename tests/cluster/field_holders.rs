@@ -15,6 +15,7 @@ crate::tests! {
     a_leader_that_cannot_fork_a_guard_gives_way: StandIn + "root" + "setpriv" + "prlimit",
     a_missing_address_is_not_shown_as_held: StandIn,
     a_hung_promotion_gives_way: StandIn,
+    a_server_that_freezes_late_in_its_promotion_gives_way: StandIn,
     an_operator_frees_a_hung_promotion: StandIn,
     a_promotion_that_loads_is_left_alone: StandIn,
 }
@@ -150,6 +151,15 @@ fn a_hung_promotion_gives_way(server: Server) {
     cluster.await_other_master(0);
     cluster[0].await_log("the promotion makes no progress");
     assert!(cluster[0].processes_named("sleep").is_empty());
+}
+
+fn a_server_that_freezes_late_in_its_promotion_gives_way(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster[0].set("URAFT_PRIORITY", 200).use_helper(r#"promote) "$ours" promote && touch promoted; sleep 600 ;;"#);
+    cluster.set("URAFT_HANG_TIMEOUT", 3000).start();
+    wait_until("the address", || cluster[0].folder.join("promoted").exists());
+    cluster[0].signal_server(Signal::SIGSTOP);
+    cluster.await_other_master(0);
 }
 
 fn an_operator_frees_a_hung_promotion(server: Server) {

@@ -225,7 +225,10 @@ impl Service {
         {
             // A shadow's change log may be ahead of what it has loaded.
             server.version = server.version.filter(|_| self.role == ServerRole::Serving);
-            self.promotions.note_loading(cx.now);
+            // The address comes after the loading. From then on, silence needs an excuse, as any master's does.
+            if server.busy || self.hold.address() != AddressState::Present {
+                self.promotions.note_loading(cx.now);
+            }
         }
         let was_alive = !matches!(self.health.state(), ServerState::Unknown | ServerState::Dead);
         let news = self.health.record(cx, reading, self.desired.leader_version);
