@@ -17,8 +17,10 @@ SMALL_IF_SOUND = $(shell mkdir -p $(OUT) && echo 'fn main() { print!("$(SMALL)")
 	rustc -C target-feature=+crt-static $(SMALL) -o $(OUT)/probe - 2>/dev/null && $(OUT)/probe)
 FUZZ_SECONDS ?= 300
 SOAK_SEEDS ?= 0..1000000
+# Gives a command Debian's server, unless LEILFS_PREFIX names another or is set to nothing.
+WITH_SERVER = LEILFS_PREFIX=$${LEILFS_PREFIX-$$(tests/real/install.sh $(OUT)/real)}
 
-.PHONY: all test lint demo soak chaos fuzz bench install deb rpm test-packages clean
+.PHONY: all test test-real lint demo soak chaos fuzz bench install deb rpm test-packages clean
 
 # Naming the target keeps the flag away from build scripts and macros, which can't be static.
 all:
@@ -32,10 +34,13 @@ $(BUILT):
 test:
 	$(CARGO) test --locked
 
+test-real:
+	$(WITH_SERVER) $(CARGO) test --locked --test cluster real::
+
 lint:
 	$(CARGO) fmt --check
 	$(CARGO) clippy --locked --all-targets --test bench --test packages -- -D warnings
-	shellcheck -x $$(grep -rlE '^#!/bin/(ba)?sh|shellcheck shell=' .ci conf tests/packages)
+	shellcheck -x $$(grep -rlE '^#!/bin/(ba)?sh|shellcheck shell=' .ci conf tests)
 	mandoc -Tlint -W warning man/*
 
 demo: all
@@ -46,7 +51,7 @@ soak:
 	EXHAUSTIVE_DEEP=1 $(CARGO) test --profile soak --test exhaustive never -- --nocapture
 
 chaos: all
-	LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 CHAOS_MAX_LAG=5000 \
+	$(WITH_SERVER) LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 CHAOS_MAX_LAG=5000 \
 		$(CARGO) test --test cluster chaos -- --nocapture
 
 # Coverage instrumentation that the stable compiler accepts.
@@ -59,7 +64,8 @@ fuzz:
 		-artifact_prefix=$(OUT)/fuzz/ $(OUT)/fuzz/corpus
 
 bench: all
-	LEIL_URAFT_BIN=$(RELEASE) BENCH_PLOT=$(OUT)/failover.svg $(CARGO) test -q --test bench -- $(PARTS)
+	$(WITH_SERVER) LEIL_URAFT_BIN=$(RELEASE) BENCH_PLOT=$(OUT)/failover.svg \
+		$(CARGO) test -q --test bench -- $(PARTS)
 
 install: $(BUILT)
 	conf/package/install.sh $(RELEASE) "$(DESTDIR)" "$(PREFIX)"
@@ -70,7 +76,7 @@ deb rpm: all
 	conf/package/build-$@.sh $(RELEASE) $(VERSION) $(OUT)/packages
 
 test-packages: deb rpm
-	LEIL_URAFT_BIN=$(RELEASE) $(CARGO) test --test packages -- $(PARTS)
+	$(WITH_SERVER) LEIL_URAFT_BIN=$(RELEASE) $(CARGO) test --test packages -- $(PARTS)
 
 clean:
 	$(CARGO) clean

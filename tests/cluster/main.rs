@@ -51,6 +51,7 @@ use rig::{first_release, sandbox, stand_in, upstream};
 const TESTS_PER_CORE: usize = 3;
 const PROBE: &str = "probe";
 const REAL: &str = "real::";
+const REAL_SERVER: &str = "the real server";
 /// In a test's needs: it must run as the real root, not that of a user namespace.
 const ROOT: &str = "root";
 
@@ -143,8 +144,8 @@ fn main() {
     let shows_output = arguments.nocapture;
     let trial = |(name, test, server): (String, &Test, Server)| {
         let lacks = missing(test, server, has_sandbox);
-        // CI installs everything but the real server, so there a skipped test would hide a fault.
-        let skipped = lacks.filter(|_| server == Server::Real || std::env::var_os("CI").is_none());
+        // CI installs all else, so there a skipped test would hide a fault.
+        let skipped = lacks.filter(|&need| need == REAL_SERVER || std::env::var_os("CI").is_none());
         let run = {
             let name = name.clone();
             let needs_old_programs = test.needs.contains(&first_release::HISTORY);
@@ -170,7 +171,7 @@ fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static st
     };
     let real = server == Server::Real;
     (real && upstream::prefix().is_none())
-        .then_some("LEILFS_PREFIX")
+        .then_some(REAL_SERVER)
         .or(["ip"].iter().chain(test.needs).chain(real.then_some(&ROOT)).copied().find(lacks))
         .or((!has_sandbox).then_some("namespaces"))
 }

@@ -5,7 +5,8 @@ use super::naming::named;
 use std::path::PathBuf;
 
 pub fn prefix() -> Option<PathBuf> {
-    std::env::var_os("LEILFS_PREFIX").filter(|prefix| !prefix.is_empty()).map(PathBuf::from)
+    // An empty path is an error, and so stands for none.
+    std::path::absolute(std::env::var_os("LEILFS_PREFIX")?).ok()
 }
 
 pub fn is_lizardfs() -> bool {
@@ -23,7 +24,7 @@ pub fn program(names: [&str; 2]) -> PathBuf {
     places.into_iter().find(|file| file.exists()).unwrap_or_else(|| panic!("LEILFS_PREFIX has no {names:?}"))
 }
 
-/// Upstream's helper has its files' paths built in, so each host gets a copy with its own.
+/// Upstream's helper has the paths of its files and programs built in, so each host gets a copy with its own.
 pub fn install_helper(host: &Host) -> PathBuf {
     let original = program(["leil-uraft-helper", "saunafs-uraft-helper"]);
     let paths = [
@@ -35,7 +36,7 @@ pub fn install_helper(host: &Host) -> PathBuf {
     let own_file = format!("-c '{}' -o ha-cluster-managed", paths[1].1.display());
     let localise = |line: &str| match paths.iter().find(|(name, _)| line.contains(name) && !line.starts_with('\t')) {
         Some((_, path)) => format!("{}='{}'\n", line.split('=').next().unwrap(), path.display()),
-        None => line.replace("-o ha-cluster-managed", &own_file) + "\n",
+        None => line.replace("-o ha-cluster-managed", &own_file).replace("$(/usr/sbin/", "$(") + "\n",
     };
     let text: String = std::fs::read_to_string(&original).unwrap().lines().map(localise).collect();
     host.install(original.file_name().unwrap().to_str().unwrap(), &text)
