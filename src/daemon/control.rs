@@ -1,12 +1,13 @@
 //! The control socket's connections. Anyone may look; only root and the daemon's user may act.
 
+use super::listener::Socket;
 use super::reactor::{Reactor, Source};
 use crate::control::{Request, Response, line};
 use mio::Interest;
 use mio::net::{UnixListener, UnixStream};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -31,19 +32,25 @@ struct Client {
 
 #[derive(Default)]
 pub struct Control {
-    listener: Option<(UnixListener, PathBuf)>,
+    listener: Socket<(UnixListener, PathBuf)>,
     clients: Vec<Client>,
     last_id: ClientId,
 }
 
 impl Control {
     /// The caller has locked the folder, so a socket that is already there is a leftover.
-    pub fn bind(reactor: &Reactor, path: &Path) -> io::Result<Control> {
-        let _ = fs::remove_file(path);
-        let listener = UnixListener::bind(path)?;
-        fs::set_permissions(path, Permissions::from_mode(0o666))?;
-        reactor.watch(&listener, Source::Control, Interest::READABLE)?;
-        Ok(Control { listener: Some((listener, path.to_owned())), clients: Vec::new(), last_id: 0 })
+    pub fn open(&mut self, reactor: &Reactor, path: &Path) {
+        self.listener.open(format_args!("the control socket {}", path.display()), || {
+            let _ = fs::remove_file(path);
+            let listener = UnixListener::bind(path)?;
+            fs::set_permissions(path, Permissions::from_mode(0o666))?;
+            reactor.watch(&listener, Source::Control, Interest::READABLE)?;
+            Ok((listener, path.to_owned()))
+        });
+    }
+
+    pub fn trouble(&self) -> Option<&String> {
+        self.listener.trouble()
     }
 
     /// At most one request from each client.
@@ -59,7 +66,7 @@ impl Control {
     }
 
     fn accept(&mut self, reactor: &mut Reactor) {
-        let Some((listener, _)) = &self.listener else { return };
+        let Some((listener, _)) = self.listener.get() else { return };
         for _ in 0..MAX_ACCEPTS_PER_TURN {
             let Ok((stream, _)) = listener.accept() else { return };
             let user = getsockopt(&stream, PeerCredentials).map(|credentials| credentials.uid());
@@ -113,7 +120,7 @@ impl Control {
 
 impl Drop for Control {
     fn drop(&mut self) {
-        if let Some((_, path)) = &self.listener {
+        if let Some((_, path)) = self.listener.get() {
             let _ = fs::remove_file(path);
         }
     }

@@ -45,7 +45,7 @@ pub struct Daemon {
     pub node: Node,
     pub peers: Peers,
     pub status: Listener,
-    pub http: Option<Listener>,
+    pub http: Listener,
     pub control: Control,
     pub files: Files,
     /// `None` on an elector, which never holds the address.
@@ -100,7 +100,7 @@ impl Daemon {
         self.state.health_checker.restart(&mut self.reactor, &self.resolved.config);
         self.carry_out();
         // Start-up ignored readiness events, and `mio` does not repeat them.
-        for source in [Source::Names, Source::Http, Source::Signals] {
+        for source in [Source::Names, Source::Status, Source::Signals] {
             self.reactor.revisit(source);
         }
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
@@ -318,6 +318,7 @@ impl Daemon {
             guard_supervisor.ping(&mut self.reactor);
         }
         self.files.retry_runtime();
+        self.open_sockets();
         self.observe_takeover();
         self.look_up_silent_members();
         self.advance_reload();

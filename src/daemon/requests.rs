@@ -13,6 +13,18 @@ use crate::sys;
 const FIRST_HELLOS_MS: u64 = 1500;
 
 impl Daemon {
+    /// Opens those that are not open yet.
+    pub(super) fn open_sockets(&mut self) {
+        let config = &self.resolved.config;
+        self.status.open_status_port(&self.reactor, config.settings.uraft_status_port.get());
+        if let Some(endpoint) = &config.http {
+            self.http.open_http_port(&self.reactor, endpoint, &self.resolved.names);
+        }
+        if self.files.has_run_folder() {
+            self.control.open(&self.reactor, &config.settings.control_socket());
+        }
+    }
+
     /// The core's view, with the cause if this node cannot use its floating IP.
     pub(super) fn survey(&self) -> Snapshot {
         let view = self.node.view();
@@ -43,6 +55,8 @@ impl Daemon {
         }
         snapshot.key_fingerprints = Some(self.resolved.key_fingerprints.clone());
         snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
+        let sockets = [self.status.trouble(), self.http.trouble(), self.control.trouble()];
+        snapshot.warnings.extend(sockets.into_iter().flatten().cloned());
         snapshot.warnings.extend(self.state.client_network.warnings(&self.node.view()));
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));
         // The history has better names, and the old master may have counted the loss since.
@@ -76,8 +90,7 @@ impl Daemon {
             history: HistoryTotals::of(self.state.history.failovers.records()),
             ..self.state.counters
         };
-        let Some(http) = &mut self.http else { return };
-        http.serve(&mut self.reactor, |bytes| match parse_request(bytes) {
+        self.http.serve(&mut self.reactor, |bytes| match parse_request(bytes) {
             Parsed::Incomplete => None,
             request => Some(respond(&request, &snapshot, &counters)),
         });

@@ -37,17 +37,9 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
         log::warn!("{warning}");
     }
     let mut reactor = Reactor::new().context("cannot set up the event loop")?;
-    let port = config.settings.uraft_status_port.get();
-    let mut status = Listener::on_all_addresses(&reactor, Source::Status, port)
-        .context(format!("cannot listen on URAFT_STATUS_PORT {port} (is the daemon running already?)"))?;
-    let http = config.http.as_ref().map(|endpoint| {
-        let address = sys::resolve::address(&endpoint.host, endpoint.port)?;
-        Listener::bind(&reactor, Source::Http, address)
-            .context(format!("cannot listen on URAFT_HTTP_ADDRESS {address}"))
-    });
-    let http = http.transpose()?;
-    let hosts = config.nodes.iter().map(|node| &node.host).chain(config.floating.iter().map(|floating| &floating.host));
-    let mut names = Names::new(hosts);
+    let mut status = Listener::new(Source::Status);
+    let endpoints = config.nodes.iter().chain(&config.http).map(|endpoint| &endpoint.host);
+    let mut names = Names::new(endpoints.chain(config.floating.iter().map(|floating| &floating.host)));
     let Some((id, me, peers)) = await_own_address(&mut reactor, &mut status, &mut names, &config, &keys, startup)?
     else {
         return Ok(None);
@@ -77,15 +69,6 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     }
     let (mut files, runtime, persistent) = Files::open(config);
     let history = HistoryKeeper::new(files.load_history());
-    let socket = config.settings.control_socket();
-    let control =
-        files.has_run_folder().then(|| Control::bind(&reactor, &socket)).transpose().unwrap_or_else(|error| {
-            let warning = format!("cannot listen on {}: {error}; leil-uraftctl will not work here", socket.display());
-            log::warn!("{warning}");
-            files.warnings.push(warning);
-            None
-        });
-    startup.succeed();
     // The guard is the same program, so this keeps its fence in memory too.
     let missing = privileges::protect_from_load(PRIORITY, true);
     if !missing.is_empty() {
@@ -97,9 +80,9 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     resolved.check_floating(&node);
     let guard_config = resolved.guard_config();
     let guard_supervisor = (kind != Kind::Elector).then(|| GuardSupervisor::new(guard_config.clone(), fence_time));
-    Ok(Some(Daemon {
+    let mut daemon = Daemon {
         helper: guard_config.helper,
-        control: control.unwrap_or_default(),
+        control: Control::default(),
         service_manager: ServiceManager::from_environment(),
         state: LoopState::new(history),
         resolved,
@@ -107,10 +90,13 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
         node,
         peers,
         status,
-        http,
+        http: Listener::new(Source::Http),
         files,
         guard_supervisor,
-    }))
+    };
+    daemon.open_sockets();
+    startup.succeed();
+    Ok(Some(daemon))
 }
 
 fn await_own_address(
@@ -132,6 +118,9 @@ fn await_own_address(
                     Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
                         format!("this node's address {} is not up", me.ip())
                     }
+                    Err(error) if error.kind() == ErrorKind::AddrInUse => {
+                        bail!("cannot listen on UDP {me} (is the daemon running already?): {error}")
+                    }
                     Err(error) => bail!("cannot listen on UDP {me}: {error}"),
                 },
                 None => "no URAFT_NODE_ADDRESS resolves to this node's address yet".to_owned(),
@@ -142,6 +131,7 @@ fn await_own_address(
                 names.look_up_again(reactor, &node.host);
             }
             startup.detach()?;
+            status.open_status_port(reactor, config.settings.uraft_status_port.get());
             startup.succeed();
             service_manager.tell(&format!("WATCHDOG=1\nSTATUS={missing}"));
         }

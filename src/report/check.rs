@@ -1,6 +1,6 @@
 //! The cluster in one line, for Nagios and its kin.
 
-use super::snapshot::{NodeStatus, Protocol, Snapshot};
+use super::snapshot::{NodeStatus, Snapshot};
 use super::words::count;
 use super::{labels, printable};
 use crate::node::{Kind, Obstacle, ServerState};
@@ -41,10 +41,9 @@ impl Verdict {
                 if concerns.is_empty() { Severity::Ok } else { Severity::Warning },
                 format!("{} is master, with {} ready to take over", master.name, count(ready as u64, "node")),
             ),
-            Ok(master) if nodes.iter().any(|node| node.reachable && node.protocol == Some(Protocol::Legacy)) => (
-                Severity::Unknown,
-                format!("{} is master, and upstream's daemon does not tell whether it could take over", master.name),
-            ),
+            Ok(master) if others().any(NodeStatus::is_unknown) => {
+                (Severity::Unknown, format!("{} is master, and no node is known to be ready to take over", master.name))
+            }
             Ok(master) => (Severity::Critical, format!("{} is master, but no node could take over", master.name)),
         };
         let degraded = nodes.iter().filter(|node| !node.degraded.is_empty()).count();
@@ -83,7 +82,11 @@ fn concerns(snapshot: &Snapshot) -> Vec<String> {
     for (id, node) in snapshot.member_nodes().iter().enumerate() {
         let name = &node.name;
         let should_be_ready = snapshot.holder.is_some_and(|holder| holder != id) && node.kind != Some(Kind::Elector);
-        if !node.reachable {
+        if node.is_unknown() && snapshot.holder == Some(id) {
+            concerns.push(format!("the health of {name} is not known: {}", node.why_unknown()));
+        } else if node.is_unknown() {
+            concerns.push(format!("whether {name} could take over is not known: {}", node.why_unknown()));
+        } else if !node.reachable {
             concerns.push(format!("{name} does not answer"));
         } else if node.drained {
             concerns.push(format!("{name} is drained"));
@@ -102,7 +105,7 @@ fn concerns(snapshot: &Snapshot) -> Vec<String> {
 mod tests {
     use super::*;
     use crate::node::{Admission, Defect};
-    use crate::report::Degradation;
+    use crate::report::{Assessment, Degradation};
 
     /// A master, a shadow and an elector.
     fn healthy() -> Snapshot {
@@ -152,7 +155,7 @@ mod tests {
             (|s| s.address_missing = true, 2),
             (|s| s.holder = None, 2),
             (|s| (s.holder, s.starting) = (None, true), 3),
-            (|s| (s.nodes[1].could_take_over, s.nodes[1].protocol) = (false, Some(Protocol::Legacy)), 3),
+            (|s| (s.nodes[1].could_take_over, s.nodes[1].fitness) = (false, Assessment::Unknown), 3),
         ];
         for (place, (change, code)) in cases.into_iter().enumerate() {
             let mut snapshot = healthy();

@@ -71,7 +71,8 @@ impl Page {
 
 fn own_metrics(page: &mut Page, snapshot: &Snapshot, counters: &Counters) {
     let (s, me) = (snapshot, snapshot.me());
-    let ready = s.member_nodes().iter().filter(|node| node.could_take_over).count();
+    let known_ready = s.member_nodes().iter().filter(|node| node.could_take_over).count() as u64;
+    let ready = (known_ready > 0 || !s.has_unknowns()).then_some(known_ready);
     let own: [(_, _, Option<u64>); _] = [
         ("leader", "Whether this node is the master, or is being promoted.", Some(s.holds_lease.into())),
         ("has_master", "Whether this node knows of a master.", Some(s.holder.is_some().into())),
@@ -88,11 +89,11 @@ fn own_metrics(page: &mut Page, snapshot: &Snapshot, counters: &Counters) {
         (
             "failures_survivable",
             "More nodes that can fail with a master still possible.",
-            Some(s.failures_survivable.unwrap_or(0) as u64),
+            (!s.has_unknowns()).then(|| s.failures_survivable.unwrap_or(0) as u64),
         ),
         ("floor_version", "The change that a server must have reached to be promoted.", Some(s.floor)),
         ("warnings", "Disagreements with peers, and the status's other warnings.", Some(s.warnings.len() as u64)),
-        ("ready_nodes", "Nodes that could take over from the master now.", Some(ready as u64)),
+        ("ready_nodes", "Nodes that could take over from the master now.", ready),
         ("elections_total", "Elections that this node has asked for votes in.", Some(counters.elections)),
         (
             "leader_changes_total",
@@ -152,12 +153,14 @@ fn failover_metrics(page: &mut Page, snapshot: &Snapshot, history: &HistoryTotal
 fn node_metrics(page: &mut Page, snapshot: &Snapshot) {
     type Value = fn(&NodeStatus) -> Option<u64>;
     let per_node: [(_, _, Value); _] = [
-        ("node_reachable", "Whether the node is in contact.", |node| Some(node.reachable.into())),
+        ("node_reachable", "Whether the node is in contact.", |node| {
+            (node.reachable || !node.is_unknown()).then_some(node.reachable.into())
+        }),
         ("node_can_lead", "Whether nothing keeps the node from being master.", |node| {
-            Some(node.cannot_lead.is_none().into())
+            (!node.is_unknown()).then_some(node.cannot_lead.is_none().into())
         }),
         ("node_ready", "Whether the node could take over from the master now.", |node| {
-            Some(node.could_take_over.into())
+            (!node.is_unknown()).then_some(node.could_take_over.into())
         }),
         ("node_drained", "Whether the node is drained.", |node| Some(node.drained.into())),
         ("node_priority", "The node's URAFT_PRIORITY.", |node| node.priority.map(u64::from)),

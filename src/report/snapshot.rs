@@ -41,7 +41,7 @@ pub struct Snapshot {
     /// Why this node is blocked, or why there is no leader.
     pub reason: Option<String>,
     pub quorum: usize,
-    /// How many more nodes can fail with a master still possible; `None` if it isn't now.
+    /// How many more nodes can fail with a master still possible; `None` if it isn't now, or if that is unknown.
     pub failures_survivable: Option<usize>,
     pub floor: u64,
     pub paused: bool,
@@ -118,6 +118,11 @@ impl Snapshot {
         }
     }
 
+    /// Whether any member's fitness is unknown, which leaves the counts of able nodes open too.
+    pub fn has_unknowns(&self) -> bool {
+        self.member_nodes().iter().any(NodeStatus::is_unknown)
+    }
+
     pub fn members_in_reach(&self) -> usize {
         self.member_nodes().iter().filter(|node| node.reachable).count()
     }
@@ -148,6 +153,34 @@ pub enum Protocol {
     Native,
     #[serde(rename = "classic")]
     Legacy,
+}
+
+/// A node's fitness, as far as this one can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Assessment {
+    Fit,
+    Degraded,
+    #[default]
+    Unfit,
+    /// It runs upstream's daemon, or may do so.
+    Unknown,
+}
+
+impl From<Fitness> for Assessment {
+    fn from(fitness: Fitness) -> Assessment {
+        match fitness {
+            Fitness::Fit => Assessment::Fit,
+            Fitness::Degraded => Assessment::Degraded,
+            Fitness::Unfit => Assessment::Unfit,
+        }
+    }
+}
+
+impl PartialEq<Fitness> for Assessment {
+    fn eq(&self, fitness: &Fitness) -> bool {
+        *self == Assessment::from(*fitness)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -182,7 +215,7 @@ pub struct NodeStatus {
     #[serde(default)]
     pub unknown_sessions: Option<u32>,
     #[serde(default)]
-    pub fitness: Fitness,
+    pub fitness: Assessment,
     pub cannot_lead: Option<String>,
     /// The same reason as one of a fixed set of words.
     #[serde(default)]
@@ -232,12 +265,25 @@ impl NodeStatus {
             || (matches!(self.server, ServerState::Shadow | ServerState::Alive) && self.up_to_date)
     }
 
+    pub fn is_unknown(&self) -> bool {
+        self.fitness == Assessment::Unknown
+    }
+
+    /// For a node that [`NodeStatus::is_unknown`].
+    pub fn why_unknown(&self) -> &'static str {
+        if self.reachable {
+            "it runs upstream's daemon, which does not tell"
+        } else {
+            "it is down, or runs upstream's daemon, which answers only the master"
+        }
+    }
+
     /// For a node that is not master, and could not take over.
     pub fn why_not_ready(&self) -> String {
         match (self.load_progress(), &self.cannot_lead) {
             (Some(progress), _) => format!("its shadow has yet to take in the metadata ({progress})"),
             (None, Some(obstacle)) => obstacle.clone(),
-            _ if self.protocol == Some(Protocol::Legacy) => "it runs upstream's daemon, which does not tell".into(),
+            _ if self.is_unknown() => self.why_unknown().into(),
             _ if self.server == ServerState::Disconnected => "its shadow is not connected to the master".into(),
             _ => "its server has yet to catch up with the master".into(),
         }

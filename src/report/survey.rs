@@ -1,7 +1,7 @@
 //! Makes a [`Snapshot`] of what a node knows.
 
 use super::labels;
-use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
+use super::snapshot::{Assessment, Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{UNREAD_MASTER, explain};
 use crate::node::{
     self, Cause, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness,
@@ -101,6 +101,9 @@ fn release([major, minor, patch]: [u16; 3]) -> String {
 }
 
 fn failures_survivable(members: &[NodeStatus], leader: Option<usize>, quorum: usize) -> Option<usize> {
+    if members.iter().any(NodeStatus::is_unknown) {
+        return None;
+    }
     let reachable = || members.iter().enumerate().filter(|(_, node)| node.reachable);
     let able = reachable().filter(|(index, node)| node.could_take_over || Some(*index) == leader).count();
     reachable().count().checked_sub(quorum).min(able.checked_sub(1))
@@ -168,6 +171,8 @@ fn node_status(view: &View, member: &Member) -> NodeStatus {
         return NodeStatus { name: member.host.clone(), cannot_lead, unfit, ..NodeStatus::default() };
     };
     let known = view.peers.get(id).map_or_else(|| own_status(view), |peer| peer_status(view, peer));
+    // Upstream's master only repeats the change count that it was elected with.
+    let follows_upstream = view.leader().and_then(|leader| view.peers.get(leader)).is_some_and(Peer::is_legacy);
     let leader_version = view.leader_version().or(view.role.lease().and(view.own.server.version));
     let is_comparable = known.reachable && known.kind == Some(Kind::Metadata);
     NodeStatus {
@@ -177,8 +182,9 @@ fn node_status(view: &View, member: &Member) -> NodeStatus {
         drained: view.admin.is_drained(id),
         lag: leader_version
             .zip(known.version)
-            .filter(|_| is_comparable)
+            .filter(|_| is_comparable && !follows_upstream)
             .map(|(leader, own)| leader.saturating_sub(own)),
+        lag_s: known.lag_s.filter(|_| !follows_upstream),
         ..known
     }
 }
@@ -197,28 +203,36 @@ fn own_status(view: &View) -> NodeStatus {
 }
 
 fn peer_status(view: &View, peer: &Peer) -> NodeStatus {
+    let reachable = view.is_reachable(peer);
+    // Upstream's followers answer a master or a candidate, and say nothing to each other.
+    let may_be_quiet = view.legacy.assumes_present(peer) && known_leader(view).is_some_and(|node| node != view.me());
     let told = match peer.state() {
         Some(state) => status_from(view, peer.id(), state),
         None => NodeStatus { protocol: peer.is_legacy().then_some(Protocol::Legacy), ..NodeStatus::default() },
     };
-    let reachable = view.is_reachable(peer);
+    let judged = match peer.state() {
+        Some(_) if reachable => told,
+        None if reachable || may_be_quiet => NodeStatus { fitness: Assessment::Unknown, ..told },
+        _ => NodeStatus {
+            fitness: Assessment::Unfit,
+            degraded: Vec::new(),
+            could_take_over: false,
+            cannot_lead: Some("it does not answer".into()),
+            unfit: Some(labels::UNREACHABLE.into()),
+            ..told
+        },
+    };
     let vote = view.role.votes().and_then(|votes| votes.get(peer.id()));
     NodeStatus {
         kind: peer.kind(),
-        version: peer.version(),
         software: peer.config().and_then(|config| config.software.clone()),
         reachable,
         last_contact_ms: peer.heard_at().map(|at| millis(view.now.since(at))),
-        fitness: if reachable { told.fitness } else { Fitness::Unfit },
-        degraded: if reachable { told.degraded } else { Vec::new() },
-        could_take_over: reachable && told.could_take_over,
-        cannot_lead: if reachable { told.cannot_lead } else { Some("it does not answer".into()) },
-        unfit: if reachable { told.unfit } else { Some(labels::UNREACHABLE.into()) },
         flags_serial: peer.config().map(|config| config.flags.serial),
         flags_stored: peer.config().and_then(|config| config.flags_stored),
         granted_vote: vote == Some(true),
         answered_in_term: vote.is_some(),
-        ..told
+        ..judged
     }
 }
 
@@ -238,7 +252,7 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         Degradation { check: defect, why: diagnosis.to_string() }
     };
     NodeStatus {
-        fitness: Fitness::of(state.obstacle, state.defects),
+        fitness: Fitness::of(state.obstacle, state.defects).into(),
         degraded: state.defects.iter().map(degradation).collect(),
         disk: state.server.disk,
         could_take_over: match known_leader(view) {

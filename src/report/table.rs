@@ -20,6 +20,7 @@ pub fn table(snapshot: &Snapshot) -> String {
         if let Some(why) = node.cannot_lead.as_ref().filter(|_| node.kind != Some(Kind::Elector)) {
             lines.push(format!("{}: {name}: {why}", if snapshot.holder == Some(id) { "Note" } else { "Unfit" }));
         }
+        lines.extend(node.is_unknown().then(|| format!("Unknown: {name}: {}", node.why_unknown())));
         lines.extend(node.degraded.iter().map(|degraded| format!("Degraded: {name}: {}", degraded.why)));
     }
     lines.extend(snapshot.warnings.iter().map(|warning| format!("Warning: {warning}")));
@@ -42,6 +43,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     let name = |id: usize| &snapshot.nodes[id].name;
     let holding = match snapshot.floating_ips.as_slice() {
         [] => String::new(),
+        _ if snapshot.holder.is_some_and(|holder| snapshot.nodes[holder].is_unknown()) => String::new(),
         ips if snapshot.address_missing => format!(", without {} just now", ips.join(" or ")),
         ips => format!(", holding {}", ips.join(" and ")),
     };
@@ -53,6 +55,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     };
     let margin = match snapshot.failures_survivable {
         _ if snapshot.paused => "no failover while paused".to_owned(),
+        None if snapshot.has_unknowns() => "how many more can fail is not known".to_owned(),
         None => "too few can vote or be master".to_owned(),
         Some(0) => "no more can safely fail".to_owned(),
         Some(count) => format!("any {count} more can fail"),
@@ -124,7 +127,7 @@ fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
         Some(silence) => span(silence),
     };
     let is_upstreams = node.protocol == Some(Protocol::Legacy);
-    let may_lead = node.kind != Some(Kind::Elector) && !is_upstreams;
+    let may_lead = node.kind != Some(Kind::Elector);
     [
         or_dash((id < snapshot.members).then_some(id)),
         node.name.clone(),

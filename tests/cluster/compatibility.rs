@@ -7,14 +7,16 @@ use crate::rig::{pause, run, upstream, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::io::Read;
-use std::net::TcpStream;
+use std::net::{TcpListener, TcpStream};
 
 crate::tests! {
     the_status_port_has_the_documented_lines: StandIn,
     going_to_the_background_reports_the_result: StandIn,
+    a_node_votes_while_its_other_sockets_cannot_be_opened: StandIn,
     the_helper_works_by_hand: Both,
     a_node_is_added_by_a_rolling_restart: StandIn,
     upstream_is_converted_and_back_with_failovers: Real + "sudo" + "arping",
+    what_upstream_does_not_tell_is_unknown: Real + "sudo" + "arping",
 }
 
 fn the_status_port_has_the_documented_lines(server: Server) {
@@ -51,6 +53,36 @@ fn going_to_the_background_reports_the_result(server: Server) {
     kill(pid, Signal::SIGTERM).unwrap();
     wait_until("the pid file to go", || !pidfile.exists());
     cluster.await_no_holder();
+}
+
+/// Upstream's daemon leaves its status port unusable for a minute after it was last read.
+fn a_node_votes_while_its_other_sockets_cannot_be_opened(server: Server) {
+    let mut cluster = Cluster::new(2, server);
+    let host = &mut cluster[1];
+    let taken = host.net.inside(|| [9428, 9429].map(|port| TcpListener::bind(("0.0.0.0", port)).unwrap()));
+    let socket = host.folder.join("run/control.sock");
+    std::fs::create_dir(&socket).unwrap();
+    host.set("URAFT_HTTP_ADDRESS", "metrics.test:9429");
+    cluster.start();
+    // Of two nodes, neither is elected without the other's vote.
+    cluster.await_master();
+
+    let host = &cluster[1];
+    host.await_log("cannot listen on URAFT_STATUS_PORT 9428: Address already in use");
+    host.await_log(&format!("cannot listen on the control socket {}", socket.display()));
+    std::fs::remove_dir(&socket).unwrap();
+    let await_warning = |text: &str| {
+        wait_until(text, || matches!(host.ctl("check"), (1, line) if line.contains(text)));
+    };
+    await_warning("cannot listen on URAFT_STATUS_PORT 9428: Address already in use");
+    await_warning("cannot listen on URAFT_HTTP_ADDRESS metrics.test:9429: the name does not resolve");
+    crate::rig::sandbox::define_name("metrics.test", host.ip);
+    await_warning("cannot listen on URAFT_HTTP_ADDRESS metrics.test:9429: Address already in use");
+
+    drop(taken);
+    wait_until("check to pass", || host.ctl("check").0 == 0);
+    assert!(host.status_port().starts_with("SERVER ID 1\n"));
+    assert!(host.exchange(9429, "GET /metrics HTTP/1.0\r\n\r\n").contains("\nleil_uraft_has_master 1\n"));
 }
 
 fn the_helper_works_by_hand(server: Server) {
@@ -106,8 +138,7 @@ fn a_node_is_added_by_a_rolling_restart(server: Server) {
     assert_eq!((status.quorum, client.stop()), (3, 0));
 }
 
-/// Upstream's daemons overlap each other at times, so only each stage's end is judged.
-fn upstream_is_converted_and_back_with_failovers(server: Server) {
+fn run_by_upstream(server: Server) -> Cluster {
     let mut cluster = Cluster::new(3, server);
     // On a busy machine, upstream's helper takes longer than the default timeout.
     cluster.set("URAFT_GETVERSION_TIMEOUT", 1000);
@@ -116,6 +147,44 @@ fn upstream_is_converted_and_back_with_failovers(server: Server) {
         host.start_server();
         upstream::start_daemon(host);
     }
+    cluster
+}
+
+/// Upstream's followers answer only their master, and its frames have the change count of its last election.
+fn what_upstream_does_not_tell_is_unknown(server: Server) {
+    let mut cluster = run_by_upstream(server);
+    let master = cluster.await_master();
+    let [ours, theirs] = cluster.others(master)[..] else { unreachable!() };
+    upstream::stop_daemon(&mut cluster[ours]);
+    cluster[ours].set("URAFT_HTTP_ADDRESS", "0.0.0.0:9429").start_daemon();
+    let host = &cluster[ours];
+    host.await_status("a shadow that is ready", |status| status.holder == Some(master) && status.me().could_take_over);
+
+    let json: serde_json::Value = serde_json::from_str(&host.ctl("status --json").1).unwrap();
+    let metrics = host.exchange(9429, "GET /metrics HTTP/1.0\r\n\r\n");
+    let table = host.ctl("status").1;
+    for id in [master, theirs] {
+        let node = &json["nodes"][id];
+        assert_eq!(node["fitness"], "unknown", "{node}");
+        assert!(["version", "cannot_lead", "unfit"].iter().all(|field| node[field].is_null()), "{node}");
+        for name in ["version", "can_lead", "ready", "unfit"] {
+            assert!(!metrics.contains(&format!("leil_uraft_node_{name}{{id=\"{id}\"")), "{name}: {metrics}");
+        }
+        let row = table.lines().find(|line| line.starts_with(&format!("{id} "))).unwrap();
+        let cells: Vec<_> = row.split_whitespace().collect();
+        assert!(cells[3] == "-" && cells.contains(&"unknown"), "{table}");
+    }
+    assert!(json["nodes"][ours]["lag"].is_null() && json["nodes"][ours]["lag_s"].is_null(), "{json}");
+    assert!(metrics.contains(&format!("leil_uraft_node_ready{{id=\"{ours}\"")), "{metrics}");
+    assert!(!metrics.contains("\nleil_uraft_failures_survivable "), "{metrics}");
+    assert!(!table.contains("Unfit") && table.contains("how many more can fail is not known"), "{table}");
+    let line = host.expect_ctl("check", 1, &format!("whether {} could take over is not known", cluster[theirs].ip));
+    assert!(!line.contains("does not answer"), "{line}");
+}
+
+/// Upstream's daemons overlap each other at times, so only each stage's end is judged.
+fn upstream_is_converted_and_back_with_failovers(server: Server) {
+    let mut cluster = run_by_upstream(server);
     cluster.await_master();
     let client = Client::start(&cluster, GENTLY);
     let mut converted = [false; 3];
