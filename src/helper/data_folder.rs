@@ -5,6 +5,7 @@ use crate::generations::{ALL, Files, Generation, LIZARDFS};
 use anyhow::{Result, bail};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 #[derive(Clone)]
 pub struct DataFolder {
@@ -54,6 +55,10 @@ impl DataFolder {
 
     pub fn metadata(&self) -> PathBuf {
         self.join(self.files().metadata)
+    }
+
+    pub fn dumped_at(&self) -> Option<SystemTime> {
+        self.metadata().metadata().and_then(|file| file.modified()).ok()
     }
 
     pub fn draft(&self) -> PathBuf {

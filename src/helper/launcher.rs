@@ -3,7 +3,9 @@
 //! A server that the daemon's helper forked would sit in the daemon's control group and sandbox.
 //! So where the `run-` verb runs, every start is handed to it.
 
+use super::output::say;
 use super::server::MetadataServer;
+use super::server_log::Destination;
 use super::start::Personality;
 use crate::config::Config;
 use crate::generations::LEILFS;
@@ -12,7 +14,7 @@ use crate::sys;
 use crate::sys::notify::ServiceManager;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result, bail};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::low_level::pipe;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -79,7 +81,7 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
                     server.data_path.display()
                 );
             }
-            return server.start_here(personality);
+            return server.start_here(personality, Destination::Nowhere);
         }
         connected => connected.context("cannot reach the unit that starts the server")?,
     };
@@ -102,6 +104,7 @@ pub fn serve(config: &Config) -> Result<()> {
     let current = || MetadataServer::new(&Config::load(config.path.as_deref(), &[]).unwrap_or_else(|_| config.clone()));
     let stop = on_signals(&[SIGTERM, SIGINT])?;
     let mut reload = on_signals(&[SIGHUP])?;
+    let mut exits = on_signals(&[SIGCHLD])?;
     let mut server = current()?;
     // Whoever starts the unit knows whether an empty data folder is the right one.
     if matches!(server.process(), Ok(None)) {
@@ -114,16 +117,20 @@ pub fn serve(config: &Config) -> Result<()> {
             server = current()?;
             listener = open(&server, &mut has_explained)?;
         }
-        let mut sources = vec![stop.as_fd(), reload.as_fd()];
+        let mut sources = vec![stop.as_fd(), reload.as_fd(), exits.as_fd()];
         sources.extend(listener.as_ref().map(AsFd::as_fd));
         let deadline = if listener.is_some() { Time::NEVER } else { sys::now() + FOLDER_POLL_PERIOD };
         match (&sys::wait_readable(&sources, deadline)[..], &listener) {
             ([true, ..], _) => break,
             ([_, true, ..], _) => {
                 let _ = reload.read(&mut [0; 16]);
-                server.reload().unwrap_or_else(|error| eprintln!("{error:#}"));
+                server.reload().unwrap_or_else(|error| say(format_args!("{error:#}")));
             }
-            ([_, _, true], Some(listener)) => {
+            ([_, _, true, ..], _) => {
+                let _ = exits.read(&mut [0; 16]);
+                while sys::process::reap().is_some() {}
+            }
+            ([_, _, _, true], Some(listener)) => {
                 let _ = listener.accept().and_then(|(client, _)| answer(client, &current));
             }
             _ => {}
@@ -148,11 +155,11 @@ fn open(server: &MetadataServer, has_explained: &mut bool) -> Result<Option<Unix
     match listen(server) {
         Ok(listener) => {
             let started = match server.process() {
-                Ok(None) => server.start_here(Personality::Shadow),
+                Ok(None) => server.start_here(Personality::Shadow, Destination::Inherited),
                 found => found.map(drop),
             };
             // The daemon retries, and says why this node can't lead meanwhile.
-            started.unwrap_or_else(|error| eprintln!("{error:#}"));
+            started.unwrap_or_else(|error| say(format_args!("{error:#}")));
             ServiceManager::from_environment().tell("READY=1\nSTATUS=");
             return Ok(Some(listener));
         }
@@ -162,7 +169,7 @@ fn open(server: &MetadataServer, has_explained: &mut bool) -> Result<Option<Unix
         }
         Err(_) if std::mem::replace(has_explained, true) => {}
         Err(error) => {
-            eprintln!("{attempt}: {error}; no server can start until the server's user can write there");
+            say(format_args!("{attempt}: {error}; no server can start until the server's user can write there"));
             ServiceManager::from_environment().tell("READY=1\nSTATUS=waiting for a data folder that can be written");
         }
     }
@@ -178,7 +185,7 @@ fn answer(mut client: UnixStream, current: &dyn Fn() -> Result<MetadataServer>) 
     let Some(&(_, personality)) = REQUESTS.iter().find(|(byte, _)| [*byte] == request && !abandoned) else {
         return Ok(());
     };
-    let reply = match current().and_then(|server| server.start_here(personality)) {
+    let reply = match current().and_then(|server| server.start_here(personality, Destination::Inherited)) {
         Ok(()) => STARTED.to_owned(),
         Err(error) => format!("{error:#}"),
     };

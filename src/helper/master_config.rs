@@ -14,6 +14,7 @@ const FILE_BACKEND: &str = "FILE";
 pub const WITHOUT_FILES: &str = "this node can become master only while its server has the metadata loaded, and \
                                  cannot restore a backup or pass on a crashed master's last changes; see leil-uraft-helper(8)";
 const REPLICATION_PORT: u16 = 9419;
+const CLIENT_PORT: u16 = 9421;
 
 /// Not `Debug`, since it holds the admin password.
 pub struct MasterConfig {
@@ -83,12 +84,21 @@ impl MasterConfig {
 
     /// Where this server listens for shadows.
     pub fn replication_address(&self) -> Result<SocketAddr> {
-        let ip = match self.get("MATOML_LISTEN_HOST").unwrap_or("*") {
+        self.listen_address("MATOML", REPLICATION_PORT)
+    }
+
+    /// Where it listens for clients. It opens this port last.
+    pub fn client_address(&self) -> Result<SocketAddr> {
+        self.listen_address("MATOCL", CLIENT_PORT)
+    }
+
+    fn listen_address(&self, service: &str, default_port: u16) -> Result<SocketAddr> {
+        let ip = match self.get(&format!("{service}_LISTEN_HOST")).unwrap_or("*") {
             "*" if self.master_host().parse::<Ipv6Addr>().is_ok() => IpAddr::from(Ipv6Addr::UNSPECIFIED),
             "*" => Ipv4Addr::UNSPECIFIED.into(),
             host => resolve(host)?,
         };
-        Ok(SocketAddr::new(ip, self.port("MATOML_LISTEN_PORT", REPLICATION_PORT)?))
+        Ok(SocketAddr::new(ip, self.port(&format!("{service}_LISTEN_PORT"), default_port)?))
     }
 
     fn port(&self, key: &str, default: u16) -> Result<u16> {

@@ -5,7 +5,10 @@
 
 use crate::generations::{ALL, Generation};
 use anyhow::{Result, anyhow, bail, ensure};
-use std::io::{self, BufRead, ErrorKind, Read};
+use std::fs::File;
+use std::io::{self, BufRead, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 
 const COMPRESSORS: [(&[u8], &str); 6] = [
     (b"\x1f\x8b", "gzip"),
@@ -26,6 +29,26 @@ pub fn check(file: &mut impl BufRead, server: &Generation) -> Result<u64> {
         Some(ErrorKind::UnexpectedEof) => anyhow!("it is cut short"),
         _ => error,
     })
+}
+
+/// Goes by the header alone. It is 0 if there is no file.
+pub fn version(path: &Path) -> io::Result<u64> {
+    let mut version = [0; 8];
+    match File::open(path).and_then(|dump| dump.read_exact_at(&mut version, 12)) {
+        // A new filesystem's file is only a signature.
+        Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::NotFound) => Ok(0),
+        read => read.map(|()| u64::from_be_bytes(version)),
+    }
+}
+
+/// The server writes the end marker last, and deletes a dump of which any write has failed.
+pub fn has_its_end(path: &Path) -> bool {
+    let end = File::open(path).and_then(|mut file| file.seek(SeekFrom::End(-16)).and_then(|_| array(&mut file)));
+    end.is_ok_and(is_end_marker)
+}
+
+fn is_end_marker(bytes: [u8; 16]) -> bool {
+    ALL.iter().any(|generation| *generation.files.end_marker == bytes)
 }
 
 fn check_signature(file: &mut impl BufRead, server: &Generation) -> Result<()> {
@@ -60,7 +83,7 @@ fn check_contents(file: &mut impl BufRead) -> Result<u64> {
     let mut has_chunks = false;
     loop {
         let header = array::<16>(file)?;
-        if ALL.iter().any(|generation| *generation.files.end_marker == header) {
+        if is_end_marker(header) {
             break;
         }
         let (name, length) = header.split_at(8);

@@ -91,15 +91,23 @@ pub fn cpu_ticks(pid: Pid) -> Option<[u64; 2]> {
     Some([fields.get(USER_TIME)?.parse().ok()?, fields.get(USER_TIME + 1)?.parse().ok()?])
 }
 
-pub fn has_children(pid: Pid) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).is_ok_and(|children| !children.is_empty())
+pub fn children(pid: Pid) -> Vec<Pid> {
+    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+    list.split_whitespace()
+        .filter_map(|child| child.parse().ok().map(Pid::from_raw))
+        .filter(|&child| !is_zombie(child))
+        .collect()
+}
+
+fn is_zombie(pid: Pid) -> bool {
+    stat(pid).is_none_or(|fields| fields.first().is_some_and(|state| state == "Z"))
 }
 
 /// `None` if it can't be told, or if the process or a child that dumps for it may be at work.
 pub fn cpu_ticks_unless_in_io(pid: Pid) -> Option<u64> {
     let busy = match stat(pid)?.first()?.as_str() {
         "D" | "R" => true,
-        state => state == "S" && has_children(pid),
+        state => state == "S" && !children(pid).is_empty(),
     };
     cpu_ticks(pid).filter(|_| !busy).map(|[user, system]| user + system)
 }
@@ -141,12 +149,20 @@ fn processes_named(programs: &[&str]) -> impl Iterator<Item = Pid> {
     })
 }
 
+fn working_folder(pid: Pid) -> Option<(u64, u64)> {
+    identity(Path::new(&format!("/proc/{pid}/cwd")))
+}
+
+pub fn running_in(folder: &Path, programs: &[&str]) -> Vec<Pid> {
+    processes_named(programs)
+        .filter(|&pid| working_folder(pid).is_some_and(|own| Some(own) == identity(folder)))
+        .collect()
+}
+
 /// Whether one of these programs runs in `folder`, or in a folder that is hidden, as it is while a process exits.
 pub fn may_run_in(folder: &Path, programs: &[&str]) -> bool {
-    processes_named(programs).any(|pid| {
-        stat(pid).is_some_and(|fields| fields.first().is_some_and(|state| state != "Z"))
-            && identity(Path::new(&format!("/proc/{pid}/cwd"))).is_none_or(|own| Some(own) == identity(folder))
-    })
+    processes_named(programs)
+        .any(|pid| !is_zombie(pid) && working_folder(pid).is_none_or(|own| Some(own) == identity(folder)))
 }
 
 /// The one that was started with `-c config`. A child that dumps for it looks the same, but holds no lock.

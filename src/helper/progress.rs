@@ -54,7 +54,7 @@ impl Sample {
             system_ticks,
             page_tables: procfs::host_page_table_bytes(),
             memory: procfs::anonymous_bytes(pid),
-            draft: size(&folder.draft()).filter(|_| !procfs::has_children(pid)),
+            draft: size(&folder.draft()).filter(|_| procfs::children(pid).is_empty()),
         })
     }
 

@@ -5,13 +5,11 @@
 
 use super::changelog::{self, Change, Lines};
 use super::data_folder::DataFolder;
+use super::metadata_file;
 use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-
-/// After the signature and the highest inode.
-const VERSION_OFFSET: u64 = 12;
 
 /// Call only while no server runs.
 pub fn close_log(folder: &DataFolder) -> io::Result<()> {
@@ -19,9 +17,8 @@ pub fn close_log(folder: &DataFolder) -> io::Result<()> {
     if !fs::metadata(path(0)).is_ok_and(|log| log.len() > 0) {
         return Ok(());
     }
-    // The oldest log that the server loads would get too old for it. After dumps that failed, it is still needed.
     let oldest = folder.files().logs.len() - 1;
-    if changelog::last_number(&path(oldest))? >= Some(dumped_version(folder)?) {
+    if needs_oldest_log(folder)? {
         return append_to_closed(&path(0), &path(1));
     }
     // The server limits the number of logs, so there must be no more afterwards.
@@ -30,6 +27,24 @@ pub fn close_log(folder: &DataFolder) -> io::Result<()> {
         fs::rename(path(age), path(age + 1))?;
     }
     Ok(())
+}
+
+/// Keeps the server's next dump from moving a log that is needed out of its reach. Call only while it can't start one.
+pub fn make_room(folder: &DataFolder) -> io::Result<()> {
+    let [_, previous, oldest] = folder.logs();
+    if !needs_oldest_log(folder)? {
+        return Ok(());
+    }
+    if previous.exists() {
+        append_to_closed(&previous, &oldest)?;
+    }
+    fs::rename(oldest, previous)
+}
+
+/// After dumps that failed, the oldest log that the server loads has changes that the last dump lacks.
+fn needs_oldest_log(folder: &DataFolder) -> io::Result<bool> {
+    let [.., oldest] = folder.logs();
+    Ok(changelog::last_number(&oldest)? >= Some(metadata_file::version(&folder.metadata())?))
 }
 
 /// If this is interrupted, the same changes are in both logs, which the server passes over.
@@ -45,15 +60,6 @@ fn append_to_closed(open: &Path, closed: &Path) -> io::Result<()> {
     from.seek(SeekFrom::Start(start))?;
     io::copy(&mut from, &mut to).and_then(|_| to.sync_all())?;
     fs::remove_file(open)
-}
-
-fn dumped_version(folder: &DataFolder) -> io::Result<u64> {
-    let mut version = [0; 8];
-    match File::open(folder.metadata()).and_then(|dump| dump.read_exact_at(&mut version, VERSION_OFFSET)) {
-        // A new filesystem's file is only a signature.
-        Err(error) if matches!(error.kind(), io::ErrorKind::UnexpectedEof | io::ErrorKind::NotFound) => Ok(0),
-        read => read.map(|()| u64::from_be_bytes(version)),
-    }
 }
 
 #[cfg(test)]

@@ -140,9 +140,14 @@ impl MetadataServer {
         Ok(self.log_in_on(master)?.chunkservers()?)
     }
 
+    /// For how long one of the server's processes may show no sign of work.
+    pub fn patience(&self) -> Duration {
+        self.hang_timeout.unwrap_or_default().max(ADMIN_TIMEOUT)
+    }
+
     /// The connection waits out a stall, for as long as the server is seen to work.
     pub fn connect(&self) -> Result<Admin<WhileAlive>> {
-        let limit = self.hang_timeout.unwrap_or_default().max(ADMIN_TIMEOUT);
+        let limit = self.patience();
         let Admin(stream) = Admin::connect(self.address()?, limit)
             .context(format!("cannot reach the server at {}:{}", self.host, self.port))?;
         let process = self.process().ok().flatten();

@@ -1,23 +1,29 @@
 //! Signalling the server, and waiting for it to stop.
 
 use super::admin::Admin;
+use super::dumps::Dumpers;
 use super::output::say;
 use super::server::MetadataServer;
 use super::{procfs, space};
 use crate::generations::ALL;
 use crate::sys;
-use crate::time::ms;
+use crate::time::{Time, ms};
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-const DUMP_CHILD_POLL_PERIOD: Duration = ms(100);
+const CONNECT_TIME: Duration = ms(100);
 /// A stop that takes longer is explained.
 const QUIET_WAIT: Duration = ms(2000);
 /// The server sleeps this long after a dump that didn't fit.
 const DUMP_RETRY_PERIOD: Duration = ms(10_000);
+
+/// Between two looks at something that may take a moment or an hour.
+pub fn pause_since(started: Time) {
+    std::thread::sleep((sys::now().since(started) / 32).clamp(Duration::from_micros(500), ms(100)));
+}
 
 impl MetadataServer {
     fn signal(&self, signal: Signal) -> Result<()> {
@@ -45,22 +51,29 @@ impl MetadataServer {
 
     /// Also stops a server that someone else starts meanwhile.
     pub fn stop(&self) -> Result<()> {
-        let started = sys::now();
-        let mut has_explained = false;
         // Called for the note that it leaves: once the server has gone, nothing shows that its folder went first.
         self.has_lost_its_folder();
+        while let Some(pid) = self.await_leftovers()? {
+            self.signal(Signal::SIGTERM)?;
+            self.await_exit_or(pid, || false)?;
+        }
+        Ok(())
+    }
+
+    /// Waits until nothing is left of an earlier server, or else returns the one that runs.
+    pub fn await_leftovers(&self) -> Result<Option<Pid>> {
+        let started = sys::now();
+        let mut has_explained = false;
+        let mut dumpers = Dumpers::default();
         loop {
-            if let Some(pid) = self.process()? {
-                self.signal(Signal::SIGTERM)?;
-                self.await_exit_or(pid, || false)?;
-            } else if self.has_left_a_child() {
-                if sys::now().since(started) >= QUIET_WAIT && !std::mem::replace(&mut has_explained, true) {
-                    say("waiting for a child of the stopped server to finish its dump");
-                }
-                std::thread::sleep(DUMP_CHILD_POLL_PERIOD);
-            } else {
-                return Ok(());
+            let process = self.process()?;
+            if process.is_some() || !(dumpers.tend(self, None) || self.has_left_a_child()) {
+                return Ok(process);
             }
+            if sys::now().since(started) >= QUIET_WAIT && !std::mem::replace(&mut has_explained, true) {
+                say("waiting for a child of the stopped server to finish its dump");
+            }
+            pause_since(started);
         }
     }
 
@@ -68,7 +81,7 @@ impl MetadataServer {
     /// no other server can start.
     fn has_left_a_child(&self) -> bool {
         let is_listening = |address| {
-            let connected = Admin::connect(address, DUMP_CHILD_POLL_PERIOD);
+            let connected = Admin::connect(address, CONNECT_TIME);
             connected.err().is_none_or(|error| error.kind() == ErrorKind::TimedOut)
         };
         self.address().is_ok_and(is_listening)
@@ -85,7 +98,9 @@ impl MetadataServer {
         let mut last_activity = None;
         let mut active_at = started;
         let mut explained = Vec::new();
+        let mut dumpers = Dumpers::default();
         while self.process()? == Some(pid) && !is_enough() {
+            dumpers.tend(self, Some(pid));
             let now = sys::now();
             let activity = procfs::cpu_ticks_unless_in_io(pid);
             if !space::has_room_for_dump(&self.data_path) {
@@ -105,7 +120,7 @@ impl MetadataServer {
                 say(format_args!("waiting for the server, process {pid}, to stop: {cause}"));
                 explained.push(cause);
             }
-            std::thread::sleep((now.since(started) / 32).clamp(Duration::from_micros(500), ms(100)));
+            pause_since(started);
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! The `watch` verb: when to look at the server, what to add to each look, and when to print it.
 
 use super::admission::AdmissionWatch;
+use super::dumps::DumpWatch;
+use super::log_gap::LogGap;
 use super::on_disk;
 use super::output::print;
 use super::procfs;
-use super::recovery::Recovery;
 use super::server::MetadataServer;
 use super::sessions::SessionWatch;
 use super::snapshots::SnapshotWatch;
@@ -28,7 +29,8 @@ pub fn run(config: &Config) -> Result<()> {
     let mut snapshots = SnapshotWatch::default();
     let mut sessions = SessionWatch::default();
     let mut admission = AdmissionWatch::default();
-    let mut recovery = Recovery::default();
+    let mut log_gap = LogGap::default();
+    let mut dumps = DumpWatch::default();
     let mut software = SoftwareWatch::default();
     let mut stdin = std::io::stdin().lock();
     let mut last_printed: Option<Server> = None;
@@ -43,7 +45,7 @@ pub fn run(config: &Config) -> Result<()> {
             watcher.disk.source().is_some() && ready.iter().position(|&is| is) == Some(ready.len() - 1);
         watcher.disk.take_answer(Time::ZERO);
         if is_only_the_disk
-            && last_printed.is_some_and(|last| last.disk == recovery.verdict(watcher.disk.verdict(), watcher.process))
+            && last_printed.is_some_and(|last| last.disk == log_gap.verdict(watcher.disk.verdict(), watcher.process))
         {
             continue;
         }
@@ -73,8 +75,11 @@ pub fn run(config: &Config) -> Result<()> {
         watcher.disk.take_answer(Time::ZERO);
         let running = watcher.process.zip(watcher.server.as_ref());
         let answering = running.filter(|_| server.state.answers());
+        if let Some((process, local)) = running {
+            dumps.update(process, local);
+        }
         let server = Server {
-            disk: recovery.verdict(watcher.disk.verdict(), watcher.process),
+            disk: log_gap.verdict(watcher.disk.verdict(), watcher.process),
             software: answering.and_then(|(process, local)| software.update(process, local)),
             unknown_sessions: sessions.update(server, watcher.process),
             admission: admission.update(server.state),
@@ -93,7 +98,7 @@ pub fn run(config: &Config) -> Result<()> {
         if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref())
             && (may_use_disk || server.disk != Some(Disk::Recovering))
         {
-            recovery.update(server, process, local);
+            log_gap.update(server, process, local);
         }
         next_probe = next_probe.min(look_further(&mut watcher, server.state, &mut admission, &mut sessions));
     }

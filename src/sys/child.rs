@@ -5,12 +5,12 @@ pub use super::lines::Lines;
 use super::process::fork_worker;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SigSet, Signal, killpg};
-use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid};
+use nix::unistd::{Pid, dup2_stderr, dup2_stdin, dup2_stdout, setpgid, setsid};
 use std::io::{self, PipeWriter};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 pub const CANNOT_RUN: i32 = 127;
 
@@ -36,7 +36,7 @@ pub trait ExecGate {
 
 /// Starts `command` in a new process group. Unlike `Command::spawn`, it doesn't wait for the
 /// program to be loaded, which a busy disk can make slow.
-pub fn launch(mut command: Command, pipes: Option<[BorrowedFd; 3]>, gate: Option<&dyn ExecGate>) -> io::Result<Pid> {
+pub fn launch(command: Command, pipes: Option<[BorrowedFd; 3]>, gate: Option<&dyn ExecGate>) -> io::Result<Pid> {
     let mut keep: Vec<_> = pipes.iter().flatten().map(AsRawFd::as_raw_fd).collect();
     keep.extend(gate.map(ExecGate::descriptors).unwrap_or_default());
     let pid = fork_worker(c"uraft-launch", &keep, || {
@@ -47,17 +47,33 @@ pub fn launch(mut command: Command, pipes: Option<[BorrowedFd; 3]>, gate: Option
         if own_group.and(redirected).is_err() || gate.is_some_and(|gate| !gate.admit(Pid::this())) {
             return CANNOT_RUN - 1;
         }
-        let _ = SigSet::empty().thread_set_mask();
-        for variable in super::notify::VARIABLES {
-            command.env_remove(variable);
-        }
-        let error = command.exec();
-        eprintln!("cannot run {}: {error}", command.get_program().display());
-        CANNOT_RUN
+        become_program(command)
     })?;
     // Both sides set it, so the group exists whichever runs first.
     let _ = setpgid(pid, pid);
     Ok(pid)
+}
+
+/// Starts `command` in a session of its own, to outlive this process. It has no descriptor but `output`.
+pub fn detach(mut command: Command, output: BorrowedFd) -> io::Result<Pid> {
+    command.stdin(Stdio::null());
+    fork_worker(c"uraft-launch", &[output.as_raw_fd()], || {
+        match setsid().and(dup2_stdout(output)).and(dup2_stderr(output)) {
+            Ok(()) => become_program(command),
+            Err(_) => CANNOT_RUN - 1,
+        }
+    })
+}
+
+/// Returns only if it can't.
+fn become_program(mut command: Command) -> i32 {
+    let _ = SigSet::empty().thread_set_mask();
+    for variable in super::notify::VARIABLES {
+        command.env_remove(variable);
+    }
+    let error = command.exec();
+    eprintln!("cannot run {}: {error}", command.get_program().display());
+    CANNOT_RUN
 }
 
 pub struct Child {

@@ -45,7 +45,16 @@ impl std::fmt::Display for Exit {
 
 /// The next child that has ended, if any.
 pub fn reap() -> Option<(Pid, Exit)> {
-    match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+    reap_among(None)
+}
+
+/// How this child has ended, if it has.
+pub fn reap_child(pid: Pid) -> Option<Exit> {
+    reap_among(Some(pid)).map(|(_, exit)| exit)
+}
+
+fn reap_among(children: Option<Pid>) -> Option<(Pid, Exit)> {
+    match waitpid(children, Some(WaitPidFlag::WNOHANG)) {
         Ok(WaitStatus::Exited(pid, status)) => Some((pid, Exit::Status(status))),
         Ok(WaitStatus::Signaled(pid, signal, _)) => Some((pid, Exit::Signal(signal))),
         _ => None,

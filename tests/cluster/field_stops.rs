@@ -45,6 +45,7 @@ fn use_a_small_disk(cluster: &mut Cluster) {
 }
 
 fn fill_the_disk(host: &Host) {
+    crate::dumps_end::await_no_dump(host);
     fs::write(host.data("filler"), vec![1; 1 << 20]).unwrap_err();
 }
 

@@ -47,7 +47,7 @@ fn try_verb(host: &Host, verb: &str) -> (bool, String) {
 }
 
 #[track_caller]
-fn expect_refusal(host: &Host, verb: &str, cause: &str) {
+pub fn expect_refusal(host: &Host, verb: &str, cause: &str) {
     let (succeeded, printed) = try_verb(host, verb);
     assert!(!succeeded && printed.contains(cause), "{verb}: {printed}");
 }

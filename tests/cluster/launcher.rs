@@ -1,20 +1,25 @@
-//! The process of the server's unit, on data folders that it can't use.
+//! The process of the server's unit, the starts that it makes, and data folders that it can't use.
 
 use crate::by_hand::{helper, version};
+use crate::dumps_end::turn_on_metrics;
+use crate::generations::expect_refusal;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{program, wait_for};
+use crate::rig::{program, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::Child;
+use std::process::{Child, Stdio};
 
 crate::tests! {
-    the_launcher_waits_for_a_missing_folder_and_outlasts_a_reload: StandIn + "setpriv",
-    the_launcher_waits_on_a_bare_mount_point_but_not_on_metadata_that_it_may_not_write: StandIn + "setpriv",
-    the_launcher_starts_no_server_while_it_cannot_test_the_lock: StandIn + "setpriv",
+    the_servers_log_reaches_the_launchers_and_outlives_it: Real + "setpriv",
+    a_log_that_nobody_reads_holds_up_no_server: Real,
+    a_start_that_fails_names_its_cause: Real + "setpriv",
+    the_launcher_waits_for_a_missing_folder_and_outlasts_a_reload: Both + "setpriv",
+    the_launcher_waits_on_a_bare_mount_point_but_not_on_metadata_that_it_may_not_write: Both + "setpriv",
+    the_launcher_starts_no_server_while_it_cannot_test_the_lock: Both + "setpriv",
 }
 
 /// With no capabilities, so that the files' modes count.
@@ -85,4 +90,58 @@ fn the_launcher_starts_no_server_while_it_cannot_test_the_lock(server: Server) {
     set_mode(&lock, 0o644);
     helper(host, "demote");
     stop_with_its_server(host, launcher);
+}
+
+fn the_servers_log_reaches_the_launchers_and_outlives_it(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let host = &cluster[0];
+    let mut launcher = launch(host);
+    host.await_log("initialized properly");
+    helper(host, "promote");
+    host.await_log("empty filesystem created");
+    let pid = host.server_pid().unwrap();
+    assert!(fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("SigBlk:\t0000000000000000"));
+    let mut open =
+        fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flat_map(|entry| fs::read_link(entry.unwrap().path()));
+    assert!(!open.any(|path| path == host.folder.join("data") || path.to_string_lossy().contains("memfd")));
+
+    launcher.kill().and_then(|()| launcher.wait()).unwrap();
+    helper(host, "reload-leil-ha-master");
+    host.await_log("reloading config files");
+    helper(host, "stop-leil-ha-master");
+    wait_until("every process to end", || host.net.processes().is_empty());
+}
+
+fn a_log_that_nobody_reads_holds_up_no_server(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let host = &cluster[0];
+    host.write_config();
+    let mut launcher = host.tool("leil-uraft-helper", "run-leil-ha-master").stderr(Stdio::piped()).spawn().unwrap();
+    // Each reload logs about a kilobyte, and a pipe holds 64.
+    let log_much = || {
+        for _ in 0..200 {
+            version(host);
+            host.signal_server(Signal::SIGHUP);
+        }
+    };
+    log_much();
+    drop(launcher.stderr.take());
+    log_much();
+    stop_with_its_server(host, launcher);
+}
+
+fn a_start_that_fails_names_its_cause(server: Server) {
+    const CAUSE: &str = "Network is unreachable";
+    let mut cluster = Cluster::new(1, server);
+    turn_on_metrics(&mut cluster);
+    let host = &cluster[0];
+    host.write_config();
+    host.net.ip("link set eth0 down");
+    expect_refusal(host, "start-leil-ha-master", CAUSE);
+    assert_eq!(host.processes_named("sfsmaster"), []);
+    let mut launcher = launch(host);
+    host.await_log("the server did not start");
+    expect_refusal(host, "start-leil-ha-master", CAUSE);
+    signal(&launcher, Signal::SIGTERM);
+    assert!(launcher.wait().unwrap().success());
 }

@@ -10,6 +10,7 @@ mod chaos;
 mod commands;
 mod compatibility;
 mod crashes;
+mod dumps_end;
 mod failover;
 mod fencing;
 mod field_address;
@@ -91,6 +92,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         sizes::TESTS,
         backups::TESTS,
         crashes::TESTS,
+        dumps_end::TESTS,
         applications::TESTS,
         field_freshness::TESTS,
         field_holders::TESTS,

@@ -127,13 +127,6 @@ fn recoverable_version(folder: &Path) -> Option<u64> {
 
 fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     let folder = config.data_folders().remove(0);
-    let (mut started, mut report) = io::pipe().unwrap();
-    // SAFETY: there is only one thread.
-    if unsafe { nix::unistd::fork() }.unwrap().is_parent() {
-        drop(report);
-        std::process::exit(if started.read_exact(&mut [0]).is_ok() { 0 } else { 2 });
-    }
-    nix::unistd::setsid().unwrap();
     // From here on the folder is found as the real server finds it, also after it has been renamed.
     let host = folder.parent().and_then(Path::file_name).unwrap_or_default().display().to_string();
     std::env::set_current_dir(&folder).unwrap();
@@ -171,13 +164,13 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     if recovers {
         server.dump(&mut server.state.lock().unwrap()).unwrap();
     }
+    server.clone().listen(replication::PORT, |server, shadow| _ = server.adopt_shadow(shadow));
+    server.clone().listen(9420, |_, _| {});
     server.clone().listen(9421, |server, client| {
         let mut session = None;
         let _ = server.serve_admin(client, &mut session);
         server.state.lock().unwrap().service.mounted.retain(|&id| Some(id) != session);
     });
-    server.clone().listen(replication::PORT, |server, shadow| _ = server.adopt_shadow(shadow));
-    server.clone().listen(9420, |_, _| {});
     let follower = server.clone();
     std::thread::spawn(move || {
         while !follower.state.lock().unwrap().master {
@@ -186,7 +179,6 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
             super::pause(50);
         }
     });
-    report.write_all(&[0]).unwrap();
     signals.forever().find(|&signal| signal == libc::SIGTERM && !server.has(IGNORES_SIGTERM));
     let mut state = server.state.lock().unwrap();
     server.wait_out(SLOW_STOP);

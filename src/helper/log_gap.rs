@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime};
 const SHORTEST_GAP: Duration = ms(60_000);
 
 #[derive(Default)]
-pub struct Recovery {
+pub struct LogGap {
     /// The process that has run on a disk that it could not write.
     affected: Option<Pid>,
     /// When its last dump had been written, at the first request for another.
@@ -25,7 +25,7 @@ pub struct Recovery {
     worker: Worker<()>,
 }
 
-impl Recovery {
+impl LogGap {
     /// What to report, given the check of the disk itself.
     pub fn verdict(&self, disk: Option<Disk>, process: Option<Pid>) -> Option<Disk> {
         let is_recovering = process.is_some() && self.affected == process && !disk.is_some_and(Disk::is_fault);
@@ -40,7 +40,7 @@ impl Recovery {
             return;
         }
         let is_due = self.worker.source().is_none() && !sys::now().is_within(SHORTEST_GAP, self.last_at);
-        let dumped_at = || server.data_path.metadata().metadata().and_then(|file| file.modified()).ok();
+        let dumped_at = || server.data_path.dumped_at();
         match seen.disk {
             Some(Disk::Full | Disk::ReadOnly) => (self.affected, self.old_dump) = (Some(process), None),
             Some(Disk::Recovering) if self.old_dump.is_some_and(|old| old != dumped_at()) => self.affected = None,
