@@ -1,19 +1,20 @@
 //! The helper's verbs that replace a copy, run by hand.
 
 use crate::by_hand::{await_following, by_hand, helper, kill_server, version, write};
+use crate::field_disk::move_to;
 use crate::rig::chunkserver::Chunkserver;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::mount::Mount;
 use crate::rig::naming::named;
-use crate::rig::{metadata, run, sandbox, stand_in, wait_until};
+use crate::rig::{metadata, run, sandbox, wait_until};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::path::{Path, PathBuf};
 
 crate::tests! {
-    a_backup_replaces_every_copy_and_the_old_ones_are_kept: Both,
-    a_backup_is_staged_only_if_it_is_whole_and_there_is_room: StandIn,
+    a_backup_replaces_every_copy_and_the_old_ones_are_kept: Real,
+    a_backup_is_staged_only_if_it_is_whole_and_there_is_room: Real,
     a_backup_with_every_kind_of_file_passes_the_check: Real,
 }
 
@@ -33,11 +34,8 @@ fn names(folder: &Path, start: &str) -> Vec<PathBuf> {
 #[track_caller]
 fn kept_version(cluster: &Cluster, host: usize) -> u64 {
     let [kept] = &names(&cluster[host].data(""), "replaced-")[..] else { panic!("host {host} has not one old copy") };
-    if cluster.server == Server::Real {
-        run(cluster[host].command(named("sfsmetarestore")).args(["-a", "-d"]).arg(kept));
-        return u64::from_be_bytes(*fs::read(kept.join(named("metadata.sfs"))).unwrap()[12..].first_chunk().unwrap());
-    }
-    stand_in::version_on_disk(kept)
+    run(cluster[host].command(named("sfsmetarestore")).args(["-a", "-d"]).arg(kept));
+    u64::from_be_bytes(*fs::read(kept.join(named("metadata.sfs"))).unwrap()[12..].first_chunk().unwrap())
 }
 
 fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
@@ -73,7 +71,7 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
     assert_eq!(version(&cluster[0]), backed_up);
     expect_refusal(&cluster[0], restore, "no backup is staged");
 
-    // This shadow finds the new master by itself, and overwrites its files. The real one then replays its own log.
+    // This shadow finds the new master by itself, and overwrites its files. It then replays its own log.
     wait_until("a download", || inode() != before_download);
     write(&cluster);
     assert_eq!(helper(&cluster[1], "reinit").0, "0");
@@ -85,8 +83,8 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
 
 fn a_backup_is_staged_only_if_it_is_whole_and_there_is_room(server: Server) {
     let cluster = by_hand(1, server, |cluster| {
-        sandbox::mount_tmpfs(&cluster[0].data(""), "size=1m");
-        fs::write(cluster[0].data("metadata.sfs"), "5").unwrap();
+        metadata::install_version(&cluster[0], 5);
+        move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=1m"));
     });
     let host = &cluster[0];
     let (backup, _) = metadata::back_up(&cluster, 0);
@@ -102,8 +100,7 @@ fn a_backup_is_staged_only_if_it_is_whole_and_there_is_room(server: Server) {
     expect_refusal(host, &stage, "a restore needs 1 MiB");
     assert_eq!(names(&host.data(""), ".leil-uraft-backup"), [] as [PathBuf; 0]);
     fs::remove_file(host.data("ballast")).unwrap();
-    // A user namespace has no second user.
-    let _ = chown(host.data(""), Some(123), Some(456));
+    chown(host.data(""), Some(123), Some(456)).unwrap();
     assert_eq!(helper(host, &stage).0, "5");
     let owner = |name| fs::metadata(host.data(name)).map(|file| (file.uid(), file.gid())).unwrap();
     assert_eq!(owner(".leil-uraft-backup"), owner(""));

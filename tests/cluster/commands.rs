@@ -1,9 +1,10 @@
 //! `leil-uraftctl`, and reloading.
 
+use crate::field_freshness::hold_back_replication;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::naming::named;
-use crate::rig::{pause, program, stand_in, wait_for, wait_until};
+use crate::rig::{metadata, pause, program, wait_for, wait_until};
 use leil_uraft::report::{EventKind, EventLine};
 use nix::sys::signal::Signal;
 use std::io::{BufRead, BufReader};
@@ -15,11 +16,11 @@ use std::time::Duration;
 crate::tests! {
     nothing_planned_is_logged_as_a_fault: Real,
     a_switchover_loses_nothing_and_refuses_the_unfit: Both,
-    a_switchover_to_a_lagging_shadow_is_refused: StandIn,
+    a_switchover_to_a_lagging_shadow_is_refused: Real + "nft",
     a_pause_holds_off_repairs_and_survives_restarts: StandIn,
     a_drained_node_hands_over_and_stays_out: StandIn,
-    promote_ends_a_cold_start_but_never_overrides_the_quorum: StandIn,
-    promote_takes_a_node_and_says_what_that_loses: StandIn,
+    promote_ends_a_cold_start_but_never_overrides_the_quorum: Real,
+    promote_takes_a_node_and_says_what_that_loses: Real,
     check_and_wait_follow_the_cluster: Both,
     a_daemon_that_has_just_started_never_denies_the_master: StandIn,
     doctor_finds_the_usual_mistakes: Both,
@@ -50,9 +51,9 @@ fn a_switchover_loses_nothing_and_refuses_the_unfit(server: Server) {
 
 fn a_switchover_to_a_lagging_shadow_is_refused(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    let master = cluster.set("URAFT_MAX_LAG", 600_000).boot();
+    let master = cluster.set("URAFT_MAX_LAG", 600_000).set("URAFT_SESSION_REFRESH", 0).boot();
     let slow = cluster.others(master)[0];
-    cluster[slow].fault(stand_in::STALLED, true);
+    hold_back_replication(&[slow]);
     let _client = Client::start(&cluster, crate::failover::GENTLY);
     cluster.expect_no_failover(|cluster| _ = cluster[slow].expect_ctl(&format!("switchover {slow}"), 1, "caught up"));
 }
@@ -96,7 +97,7 @@ fn a_drained_node_hands_over_and_stays_out(server: Server) {
 
 fn promote_ends_a_cold_start_but_never_overrides_the_quorum(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    std::fs::write(cluster[1].data("metadata.sfs"), "70").unwrap();
+    metadata::install_version(&cluster[1], 70);
     cluster.set("URAFT_STARTUP_WAIT", 600_000)[0].boot();
     cluster[0].await_status("a start", |_| true);
     cluster[0].expect_ctl("promote --accept-loss", 1, "2 nodes are needed and 1 in contact");
@@ -110,8 +111,8 @@ fn promote_ends_a_cold_start_but_never_overrides_the_quorum(server: Server) {
 
 fn promote_takes_a_node_and_says_what_that_loses(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    std::fs::write(cluster[0].data("metadata.sfs"), "60").unwrap();
-    std::fs::write(cluster[1].data("metadata.sfs"), "70").unwrap();
+    metadata::install_version(&cluster[0], 60);
+    metadata::install_version(&cluster[1], 70);
     cluster.set("URAFT_STARTUP_WAIT", 600_000).set("ELECTION_TIMEOUT_MAX", 1500);
     for host in &mut cluster.hosts[..2] {
         host.boot();

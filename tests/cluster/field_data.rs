@@ -14,19 +14,19 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 
 crate::tests! {
-    a_master_appears_after_a_power_cut_has_torn_every_log: Both,
-    a_torn_log_counts_but_is_not_cut_while_it_is_open: Both,
-    a_master_that_was_restarted_before_the_verb_has_its_changes_saved: Both,
-    a_master_that_crashed_has_its_changes_saved: Both,
+    a_master_appears_after_a_power_cut_has_torn_every_log: Real,
+    a_torn_log_counts_but_is_not_cut_while_it_is_open: Real,
+    a_master_that_was_restarted_before_the_verb_has_its_changes_saved: Real,
+    a_master_that_crashed_has_its_changes_saved: Real,
     a_master_that_crashed_does_not_replay_its_lost_changes: Real,
-    a_master_that_still_runs_has_its_changes_saved_once: Both,
-    a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved: Both,
-    a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved: Both,
-    a_cut_off_master_saves_its_changes_when_it_rejoins: Both + "nft",
-    the_masters_own_log_shows_where_the_copies_parted: StandIn,
-    saved_changes_are_bounded_and_a_cut_file_says_so: StandIn,
+    a_master_that_still_runs_has_its_changes_saved_once: Real,
+    a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved: Real,
+    a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved: Real,
+    a_cut_off_master_saves_its_changes_when_it_rejoins: Real + "nft",
+    the_masters_own_log_shows_where_the_copies_parted: Real,
+    saved_changes_are_bounded_and_a_cut_file_says_so: Real,
     a_crashed_master_whose_last_dumps_failed_keeps_its_changes_but_does_not_replay_them: Real,
-    watch_gives_the_version_of_a_silent_master: Both,
+    watch_gives_the_version_of_a_silent_master: Real,
 }
 
 fn append(host: &Host, file: &str, bytes: &[u8]) {

@@ -5,9 +5,10 @@ use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::watch::Watch;
-use crate::rig::{disk, metadata, pause, run, sandbox, stand_in, wait_until};
+use crate::rig::{disk, metadata, pause, run, sandbox, stand_in, upstream, wait_until};
 use leil_uraft::node::{Defect, Disk, Fitness};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sys::signal::Signal;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -15,14 +16,14 @@ use std::process::Command;
 use std::time::Duration;
 
 crate::tests! {
-    the_master_leaves_a_full_disk_but_only_for_one_with_room: Both,
-    the_master_leaves_a_folder_that_is_gone_and_no_server_starts_in_its_place: Both,
+    the_master_leaves_a_full_disk_but_only_for_one_with_room: Real,
+    the_master_leaves_a_folder_that_is_gone_and_no_server_starts_in_its_place: Real,
     the_master_leaves_a_filesystem_that_has_turned_read_only: Real + "mkfs.ext4" + "/dev/loop-control",
     the_master_leaves_a_frozen_filesystem: Real + "mkfs.ext4" + "fsfreeze" + "/dev/loop-control",
     a_change_that_a_stopping_server_cannot_log_is_sent_on: StandIn,
     a_dump_that_fits_does_not_make_the_disk_full: Real,
-    watch_tells_a_read_only_disk_from_its_sandbox: StandIn,
-    watch_answers_while_the_disk_hangs: StandIn + "/dev/fuse",
+    watch_tells_a_read_only_disk_from_its_sandbox: Real,
+    watch_answers_while_the_disk_hangs: Real + "/dev/fuse",
 }
 
 const BUSY: Duration = Duration::from_millis(2);
@@ -231,6 +232,7 @@ fn a_dump_that_fits_does_not_make_the_disk_full(server: Server) {
 fn watch_tells_a_read_only_disk_from_its_sandbox(server: Server) {
     let cluster = by_hand(1, server, |cluster| move_to(&cluster[0], small_disk));
     let host = &cluster[0];
+    metadata::dump(host);
     let folder = host.data("");
     let remount =
         |flags| mount(None::<&str>, &folder, None::<&str>, MsFlags::MS_REMOUNT | flags, None::<&str>).unwrap();
@@ -238,7 +240,7 @@ fn watch_tells_a_read_only_disk_from_its_sandbox(server: Server) {
     mount(Some(&folder), &folder, None::<&str>, MsFlags::MS_BIND, None::<&str>).unwrap();
     remount(MsFlags::MS_BIND | MsFlags::MS_RDONLY);
     Watch::start(host).await_words("role=master disk=read-only");
-    assert!(!sandboxed().await_words("role=master software=4.7.0").contains("disk="));
+    assert!(!sandboxed().await_words(&format!("role=master software={}", upstream::release())).contains("disk="));
     kill_server(host);
     remount(MsFlags::MS_RDONLY);
     sandboxed().await_words("dead disk=read-only");
@@ -247,6 +249,8 @@ fn watch_tells_a_read_only_disk_from_its_sandbox(server: Server) {
 fn watch_answers_while_the_disk_hangs(server: Server) {
     let cluster = by_hand(1, server, |_| {});
     let host = &cluster[0];
+    // No dump is to be under way when its file is covered.
+    metadata::dump(host);
     let mut watch = Watch::start(host);
     watch.await_words("role=master");
     let contents = host.folder.join("contents");
@@ -256,7 +260,7 @@ fn watch_answers_while_the_disk_hangs(server: Server) {
     watch.await_unasked("disk=hanging");
     write(&cluster);
     watch.await_words(&format!("role=master version={} disk=hanging", version(host)));
-    host.fault(stand_in::slow::STALL, true);
+    host.signal_server(Signal::SIGSTOP);
     watch.await_words("silent disk=hanging");
     kill_server(host);
     for _ in 0..3 {

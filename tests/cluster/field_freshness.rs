@@ -5,22 +5,22 @@ use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, pause, stand_in, wait_for, wait_until};
+use crate::rig::{lan, pause, wait_for, wait_until};
 use leil_uraft::node::PersistentState;
 use leil_uraft::wire::unseal;
 use nix::sys::signal::Signal;
 use std::fs;
 
 crate::tests! {
-    the_floor_outlasts_two_lost_masters: Both + "nft",
-    the_floor_outlasts_a_run_of_switchovers: StandIn + "nft",
-    a_master_that_cannot_be_read_leaves_no_stale_successor: StandIn,
-    nodes_with_damaged_state_elect_nobody_blind: StandIn,
-    a_shadow_that_followed_an_interim_master_unseen_loads_again: Both,
-    a_slow_quick_stop_loses_nothing: Both + "nft",
-    a_stopping_leader_waits_for_its_shadows: Both + "nft",
-    a_stopped_leader_is_followed_by_no_shadow_that_lags: Both + "nft",
-    a_helper_with_neither_watch_nor_quick_stop_loses_nothing: StandIn,
+    the_floor_outlasts_two_lost_masters: Real + "nft",
+    the_floor_outlasts_a_run_of_switchovers: Real + "nft",
+    a_master_that_cannot_be_read_leaves_no_stale_successor: Real + "nft",
+    nodes_with_damaged_state_elect_nobody_blind: Real + "nft",
+    a_shadow_that_followed_an_interim_master_unseen_loads_again: Real,
+    a_slow_quick_stop_loses_nothing: Real + "nft",
+    a_stopping_leader_waits_for_its_shadows: Real + "nft",
+    a_stopped_leader_is_followed_by_no_shadow_that_lags: Real + "nft",
+    a_helper_with_neither_watch_nor_quick_stop_loses_nothing: Real,
     a_switchover_waits_for_the_node_named: StandIn,
     a_pause_that_cannot_be_saved_says_so: StandIn,
 }
@@ -130,7 +130,7 @@ fn a_master_that_cannot_be_read_leaves_no_stale_successor(server: Server) {
     fs::write(cluster[old].folder.join("blind"), "").unwrap();
     cluster[old].await_log("does not answer");
     // From here on, no node knows of any write.
-    cluster[shadow].fault(stand_in::STALLED, true);
+    hold_back_replication(&[shadow]);
     Client::start(&cluster, GENTLY).stop();
     cluster[shadow].await_reason("not known how far the last master came");
     cluster[old].power_off();
@@ -144,9 +144,7 @@ fn nodes_with_damaged_state_elect_nobody_blind(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let fresh = cluster.set("URAFT_MAX_LAG", 200).set("URAFT_STARTUP_WAIT", 0).boot();
     let stale = cluster.others(fresh);
-    for &host in &stale {
-        cluster[host].fault(stand_in::STALLED, true);
-    }
+    hold_back_replication(&stale);
     Client::start(&cluster, GENTLY).stop();
     let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
     cluster[stale[0]].await_status("the floor", |status| status.floor == version);

@@ -4,7 +4,7 @@ use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::NO_WATCH;
-use crate::rig::{pause, stand_in, wait_until};
+use crate::rig::{pause, wait_until};
 use nix::sys::signal::Signal;
 
 crate::tests! {
@@ -15,7 +15,7 @@ crate::tests! {
     a_watch_that_is_killed_at_its_start_is_tried_again: StandIn,
     a_hung_promote_is_killed_with_its_grandchild: StandIn,
     a_hung_drop_ip_does_not_delay_the_fence: StandIn,
-    a_master_that_ignores_sigterm_loses_the_address: StandIn,
+    a_master_that_ignores_sigterm_loses_the_address: Real,
     a_wrapper_tells_a_cloud_where_the_address_is: StandIn,
 }
 
@@ -96,9 +96,9 @@ fn a_hung_drop_ip_does_not_delay_the_fence(server: Server) {
 }
 
 fn a_master_that_ignores_sigterm_loses_the_address(server: Server) {
-    let mut cluster = Cluster::new(3, server);
+    let mut cluster = Cluster::with_helper(3, server, "demote) [ -e stuck ] && kill -STOP $(cat stuck) && rm stuck ;;");
     let old = cluster.set("URAFT_HANG_TIMEOUT", 3000).boot();
-    cluster[old].fault(stand_in::IGNORES_SIGTERM, true);
+    std::fs::write(cluster[old].folder.join("stuck"), cluster[old].server_pid().unwrap().to_string()).unwrap();
     cluster[old].unplug();
     let new = cluster.await_other_master(old);
     cluster[old].plug();

@@ -3,7 +3,7 @@
 use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::{lan, pause, program, sandbox, stand_in, wait_until};
+use crate::rig::{lan, metadata, pause, program, sandbox, slow, wait_until};
 use nix::sys::signal::{Signal, kill};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -15,9 +15,9 @@ crate::tests! {
     a_leader_that_cannot_fork_a_guard_gives_way: StandIn + "root" + "setpriv" + "prlimit",
     a_missing_address_is_not_shown_as_held: StandIn,
     a_hung_promotion_gives_way: StandIn,
-    a_server_that_freezes_late_in_its_promotion_gives_way: StandIn,
+    a_server_that_freezes_late_in_its_promotion_gives_way: Real,
     an_operator_frees_a_hung_promotion: StandIn,
-    a_promotion_that_loads_is_left_alone: StandIn,
+    a_promotion_that_loads_is_left_alone: Real + "strace",
 }
 
 /// The floating IP is on no interface. A router sends it to one host, which accepts it by a local route.
@@ -175,14 +175,15 @@ fn an_operator_frees_a_hung_promotion(server: Server) {
 
 fn a_promotion_that_loads_is_left_alone(server: Server) {
     let mut cluster = Cluster::new(3, server);
+    metadata::install(&cluster, 200_000);
     // The shadows load from the new master before the verb has ended.
-    let wait = format!("touch data/{0}; while [ -e data/{0} ]; do sleep 0.1; done", stand_in::LOADING);
-    let load = format!("promote) {wait}; \"$ours\" promote && sleep 0.5; exit ;;");
-    cluster[0].set("URAFT_PRIORITY", 200).use_helper(&load);
+    cluster[0].set("URAFT_PRIORITY", 200).use_helper("promote) \"$ours\" promote && sleep 0.5; exit ;;");
+    let loading = slow::loading(&cluster[0]);
     cluster.set("URAFT_HANG_TIMEOUT", 3000).start();
-    wait_until("the promotion", || cluster[0].data(stand_in::LOADING).exists());
+    cluster[0].await_status("the loading", |status| status.me().loading.is_some());
     pause(8000);
-    cluster[0].fault(stand_in::LOADING, false);
+    assert!(cluster.record().gains.is_empty(), "the loading is over");
+    drop(loading);
     cluster.await_master();
     assert_eq!(cluster.record().gains, [0]);
 }

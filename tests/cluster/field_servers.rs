@@ -3,26 +3,27 @@
 use crate::by_hand::kill_server;
 use crate::failover::GENTLY;
 use crate::field_disk;
+use crate::field_freshness::hold_back_replication;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, metadata, pause, run, sandbox, stand_in, wait_until};
+use crate::rig::{lan, metadata, pause, run, sandbox, slow, wait_until};
 use nix::sys::signal::Signal;
 use std::time::Duration;
 
 crate::tests! {
-    a_server_that_is_dead_at_the_start_is_started_with_back_off: StandIn,
-    a_wrong_password_lets_another_node_take_over: Both,
-    a_stale_shadow_is_refused_until_the_loss_is_accepted: StandIn,
-    the_freshest_wins_a_cold_start_despite_a_slow_disk: StandIn,
-    fresh_installs_do_not_outvote_the_node_with_the_data: StandIn,
-    a_loading_shadow_is_neither_restarted_nor_elected: StandIn,
+    a_server_that_is_dead_at_the_start_is_started_with_back_off: Real,
+    a_wrong_password_lets_another_node_take_over: Real,
+    a_stale_shadow_is_refused_until_the_loss_is_accepted: Real + "nft",
+    the_freshest_wins_a_cold_start_despite_a_slow_disk: Real + "strace",
+    fresh_installs_do_not_outvote_the_node_with_the_data: Real,
+    a_loading_shadow_is_neither_restarted_nor_elected: Real + "strace",
     a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause: Real + "nft" + "ss",
     a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room: Real,
     the_daemon_restarts_after_a_query_and_beside_its_server: Both,
-    a_cluster_shut_down_in_order_starts_clean: Both,
-    a_cluster_shut_down_at_once_starts_clean: Both,
-    a_cluster_that_lost_power_keeps_its_changes: Both,
+    a_cluster_shut_down_in_order_starts_clean: Real,
+    a_cluster_shut_down_at_once_starts_clean: Real,
+    a_cluster_that_lost_power_keeps_its_changes: Real,
 }
 
 const STALLED_DOWNLOAD: &str = "running demote: the server has nothing loaded, and its download has not advanced";
@@ -80,12 +81,13 @@ fn a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room(se
 
 fn a_server_that_is_dead_at_the_start_is_started_with_back_off(server: Server) {
     let mut cluster = Cluster::new(1, server);
-    cluster[0].fault(stand_in::CRASHES, true);
+    let [exports, elsewhere] = ["exports.cfg", "elsewhere"].map(|name| cluster[0].folder.join(name));
+    std::fs::rename(&exports, &elsewhere).unwrap();
     cluster[0].start_daemon();
     cluster[0].await_log("the next try is in 1 s");
     cluster[0].await_log("the next try is in 2 s");
     cluster[0].await_reason("its service is");
-    cluster[0].fault(stand_in::CRASHES, false);
+    std::fs::rename(elsewhere, exports).unwrap();
     cluster.await_master();
 }
 
@@ -105,7 +107,7 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
     cluster[2].set("URAFT_ELECTOR_MODE", 1);
     let old = cluster.set("URAFT_MAX_LAG", 200).boot();
     let stale = 1 - old;
-    cluster[stale].fault(stand_in::STALLED, true);
+    hold_back_replication(&[stale]);
     Client::start(&cluster, GENTLY).stop();
     let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
     cluster[2].await_status("the floor", |status| status.floor == version);
@@ -131,10 +133,11 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
 fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
     let mut cluster = Cluster::new(3, server);
     for (host, version) in cluster.hosts.iter().zip([50, 70, 90]) {
-        let changes: String = (1..version).map(|number| format!("{number}: 0|WRITE(host0)\n")).collect();
+        let changes: String = (1..version).map(|number| format!("{number}: 1600000000|ACCESS(1)\n")).collect();
+        metadata::install_version(host, 1);
         std::fs::write(host.data("changelog.sfs"), changes).unwrap();
     }
-    cluster.set("URAFT_STARTUP_WAIT", 80_000)[2].fault(stand_in::SLOW_DISK, true);
+    let _slow_disk = slow::log_reading(&cluster.set("URAFT_STARTUP_WAIT", 80_000)[2], 150);
     for host in &mut cluster.hosts[..2] {
         host.boot();
     }
@@ -146,7 +149,7 @@ fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
 
 fn fresh_installs_do_not_outvote_the_node_with_the_data(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    std::fs::write(cluster[2].data("metadata.sfs"), "90").unwrap();
+    metadata::install_version(&cluster[2], 90);
     cluster.set("URAFT_STARTUP_WAIT", 0);
     for host in &mut cluster.hosts[..2] {
         host.boot();
@@ -158,15 +161,20 @@ fn fresh_installs_do_not_outvote_the_node_with_the_data(server: Server) {
 
 fn a_loading_shadow_is_neither_restarted_nor_elected(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    let old = cluster.set("URAFT_HANG_TIMEOUT", 2000).boot();
-    let [loading, other] = cluster.others(old)[..] else { unreachable!() };
-    let process = cluster[loading].server_pid();
-    cluster[loading].fault(stand_in::LOADING, true);
-    cluster[loading].await_reason("may be loading");
+    metadata::install(&cluster, 200_000);
+    cluster[0].set("URAFT_PRIORITY", 200);
+    let _loading = slow::loading(cluster[1].set("URAFT_PRIORITY", 150));
+    cluster.set("URAFT_HANG_TIMEOUT", 2000).start();
+    assert_eq!(cluster.await_master(), 0);
+    cluster[0].await_status("one shadow to follow and one to load", |status| {
+        status.nodes[1].loading.is_some_and(|loading| !loading.downloading) && status.nodes[2].could_take_over
+    });
+    let process = cluster[1].server_pid();
+    cluster[1].await_reason("still taking in the metadata");
     pause(4000);
-    cluster[old].power_off();
-    assert_eq!(cluster.await_other_master(old), other);
-    assert_eq!(cluster[loading].server_pid(), process);
+    cluster[0].power_off();
+    assert_eq!(cluster.await_other_master(0), 2);
+    assert_eq!(cluster[1].server_pid(), process);
 }
 
 fn the_daemon_restarts_after_a_query_and_beside_its_server(server: Server) {
@@ -204,14 +212,8 @@ fn stop_each_host(cluster: &mut Cluster, signal: Signal, version: u64) {
 
 /// Some server has written every change to its metadata file.
 fn expect_a_dump(cluster: &Cluster, version: u64) {
-    let dumped = |host: &Host| match cluster.server {
-        Server::StandIn => host.read("data/metadata.sfs").parse().ok(),
-        // After the signature and the highest inode number.
-        Server::Real => {
-            Some(u64::from_be_bytes(*std::fs::read(host.data("metadata.sfs")).ok()?.get(12..)?.first_chunk()?))
-        }
-    };
-    assert!(cluster.hosts.iter().filter_map(dumped).any(|dumped| (version..version + 100).contains(&dumped)));
+    let mut dumped = cluster.hosts.iter().filter_map(metadata::dumped_version);
+    assert!(dumped.any(|dumped| (version..version + 100).contains(&dumped)));
 }
 
 fn a_cluster_shut_down_in_order_starts_clean(server: Server) {

@@ -2,7 +2,7 @@
 
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, run, sandbox, source_file, stand_in, wait_for, wait_until};
+use crate::rig::{lan, run, sandbox, source_file, wait_for, wait_until};
 use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 crate::tests! {
-    the_endpoints_follow_the_roles: StandIn,
+    the_endpoints_follow_the_roles: StandIn + "nft",
     a_disconnected_shadow_is_told_from_a_good_one: Both + "nft",
     an_older_shadow_and_a_low_disk_are_pointed_out: StandIn,
     metrics_alert_rules_and_dashboard_pass_promtool: StandIn + "promtool",
@@ -43,7 +43,7 @@ fn the_endpoints_follow_the_roles(server: Server) {
     follower.expect_ctl("drain", 0, "");
     assert_eq!(codes(follower), [503, 503, 200, 200, 404]);
     follower.expect_ctl("undrain", 0, "");
-    follower.fault(stand_in::STALLED, true);
+    crate::field_freshness::hold_back_replication(&[follower.id]);
     crate::rig::client::Client::start(&cluster, crate::failover::GENTLY).stop();
     wait_until("a stale follower to be left out", || codes(follower) == [503, 503, 503, 200, 404]);
     wait_until("its lag and its reason", || {

@@ -9,9 +9,9 @@ use nix::sys::signal::Signal;
 use std::fs;
 
 crate::tests! {
-    reinit_rebuilds_a_shadow_and_spares_the_master_and_the_last_copy: Both,
-    a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away: Both,
-    a_dead_cluster_is_restored: Both,
+    reinit_rebuilds_a_shadow_and_spares_the_master_and_the_last_copy: Real,
+    a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away: Real,
+    a_dead_cluster_is_restored: Real,
     clients_find_the_restored_files_on_every_node: Real,
 }
 

@@ -1,5 +1,6 @@
 //! Servers that are as slow as those of large filesystems.
 
+use crate::by_hand::{await_following, spawn_helper, version};
 use crate::failover::GENTLY;
 use crate::field_disk;
 use crate::rig::client::Client;
@@ -7,32 +8,34 @@ use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
 use crate::rig::mount::Mount;
 use crate::rig::naming::named;
-use crate::rig::stand_in::{self, slow};
 use crate::rig::watch::Watch;
-use crate::rig::{metadata, number_from_environment, pause, run, sandbox, upstream, wait_for, wait_until};
+use crate::rig::{
+    lan, metadata, number_from_environment, pause, run, sandbox, slow, stand_in, upstream, wait_for, wait_until,
+};
 use leil_uraft::helper::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
 use std::io::Write;
+use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 crate::tests! {
-    a_switchover_does_not_wait_for_the_old_process: StandIn,
-    a_switchover_does_not_wait_for_another_shadow: Both,
+    a_switchover_does_not_wait_for_the_old_process: Real + "strace",
+    a_switchover_does_not_wait_for_another_shadow: Real,
     a_switchover_neither_waits_for_a_dump_nor_cuts_it_short: Real,
-    a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump: Both,
+    a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump: Real,
     a_switchover_delivers_a_change_that_the_stopping_server_makes: StandIn,
     a_switchover_succeeds_during_a_long_task: Real,
     a_switchover_succeeds_during_a_long_task_on_a_full_disk: Real,
     a_crash_during_a_dump_is_followed_by_a_restart: Real,
-    promote_and_quick_stop_wait_out_a_stall: StandIn,
-    a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is: StandIn,
-    watch_tells_work_from_a_standstill: StandIn,
-    a_shadow_that_loads_is_shown_as_that_and_not_as_ready: StandIn,
+    promote_and_quick_stop_wait_out_a_stall: Real + "strace",
+    a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is: Real + "strace",
+    watch_tells_work_from_a_standstill: Real + "strace",
+    a_shadow_that_loads_is_shown_as_that_and_not_as_ready: Real + "strace" + "nft",
     watch_follows_the_loading_of_a_real_server: Real,
-    a_short_cut_while_the_shadows_load_restarts_no_master: StandIn,
+    a_short_cut_while_the_shadows_load_restarts_no_master: Real + "strace",
 }
 
 /// Enough for the real server to take a moment over its loading and its dumps.
@@ -42,16 +45,23 @@ fn with_large_filesystem(size: usize) -> Cluster {
     cluster
 }
 
+/// Enough for a server that has been slowed down to take over a minute.
+fn with_modest_filesystem(size: usize) -> Cluster {
+    let cluster = Cluster::new(size, Server::Real);
+    metadata::install(&cluster, 200_000);
+    cluster
+}
+
 fn a_switchover_does_not_wait_for_the_old_process(server: Server) {
     let (cluster, old) = Cluster::running(server);
     let process = cluster[old].server_pid();
     let client = Client::start(&cluster, Duration::ZERO);
-    cluster[old].fault(slow::EXIT, true);
+    let exit = slow::exit(&cluster[old]);
     cluster[old].expect_ctl("switchover", 0, "is master");
     client.await_progress();
     cluster[old].await_log("waiting for the server");
     assert_eq!(cluster[old].server_pid(), process);
-    cluster[old].fault(slow::EXIT, false);
+    drop(exit);
     assert_ne!(cluster.await_settled(), old);
     assert_eq!(client.stop(), 0);
     assert!(!cluster[old].log().contains("kill"));
@@ -77,7 +87,7 @@ fn a_switchover_delivers_a_change_that_the_stopping_server_makes(server: Server)
     let (cluster, old) = Cluster::running(server);
     Client::start(&cluster, GENTLY).stop();
     cluster[old].fault(stand_in::LATE_CHANGE, true);
-    cluster[old].fault(slow::EXIT, true);
+    cluster[old].fault(stand_in::slow::EXIT, true);
     cluster[old].expect_ctl("switchover", 0, "is master");
     assert!(cluster[cluster.await_other_master(old)].read("data/changelog.sfs").ends_with("|LATE()\n"));
 }
@@ -149,8 +159,8 @@ fn a_switchover_neither_waits_for_a_dump_nor_cuts_it_short(_: Server) {
 }
 
 /// The verb is told of an address that is on no interface, as a cloud's is.
-fn a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump(server: Server) {
-    let mut cluster = if server == Server::Real { with_large_filesystem(3) } else { Cluster::new(3, server) };
+fn a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump(_: Server) {
+    let mut cluster = with_large_filesystem(3);
     for host in &mut cluster.hosts {
         host.use_helper(
             r#"quick-stop) LEIL_URAFT_SETTINGS=$(echo "$LEIL_URAFT_SETTINGS" | sed '/^URAFT_FLOATING_IP=/s/.$/1/')
@@ -159,14 +169,11 @@ fn a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump(server:
     }
     let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
     let client = Client::start(&cluster, GENTLY);
-    let child = (server == Server::Real).then(|| hold_up_a_dump(&cluster[old]));
-    cluster[old].fault(slow::EXIT, true);
+    let child = hold_up_a_dump(&cluster[old]);
     cluster[old].expect_ctl("switchover", 0, "is master");
     client.await_progress();
     assert_eq!(client.stop(), 0);
-    if let Some(child) = child {
-        expect_a_whole_dump(&cluster, old, child);
-    }
+    expect_a_whole_dump(&cluster, old, child);
 }
 
 fn a_crash_during_a_dump_is_followed_by_a_restart(_: Server) {
@@ -178,105 +185,111 @@ fn a_crash_during_a_dump_is_followed_by_a_restart(_: Server) {
     expect_a_whole_dump(&cluster, old, child);
 }
 
-fn promote_and_quick_stop_wait_out_a_stall(server: Server) {
-    let mut cluster = Cluster::new(3, server);
+fn promote_and_quick_stop_wait_out_a_stall(_: Server) {
+    let mut cluster = with_modest_filesystem(3);
     // Beyond the least time for which the helper waits, only the sight of work keeps it waiting.
     cluster.set("URAFT_HANG_TIMEOUT", 1000)[0].write_config();
     run(&mut cluster[0].tool("leil-uraft-helper", "promote"));
     for host in &cluster.hosts[1..] {
         host.start_server();
-        Watch::start(host).await_words("role=shadow");
+        await_following(host, &cluster[0]);
     }
-    let cases = [
-        (0, slow::FOREGROUND_DUMP, "quick-stop"),
-        (1, slow::FOREGROUND_DUMP, "metadata-version"),
-        (2, slow::LOOP, "promote"),
-    ];
-    let [mut stop, mut version, mut hopeless] = cases.map(|(id, fault, verb)| {
-        cluster[id].fault(fault, true);
-        cluster[id]
-            .tool("leil-uraft-helper", verb)
-            .stdout(Stdio::null())
-            .stderr(cluster[id].log_file())
-            .spawn()
-            .unwrap()
-    });
+    let dumps = [0, 1].map(|id| slow::foreground_dump(&cluster[id]));
+    let endless_loop = slow::endless_loop(&cluster[2]);
+    let [mut stop, mut version, mut hopeless] =
+        [(0, "quick-stop"), (1, "metadata-version"), (2, "promote")].map(|(id, verb)| spawn_helper(&cluster[id], verb));
     assert!(!hopeless.wait().unwrap().success() && cluster[2].log().contains("does not answer"));
-    cluster[2].fault(slow::LOOP, false);
+    drop(endless_loop);
     pause(2000);
-    for (id, verb) in [(1, &mut version), (0, &mut stop)] {
-        cluster[id].fault(slow::FOREGROUND_DUMP, false);
+    for (dump, verb) in dumps.into_iter().zip([&mut stop, &mut version]).rev() {
+        assert_eq!(verb.try_wait().unwrap(), None);
+        drop(dump);
         assert!(verb.wait().unwrap().success());
     }
     run(&mut cluster[0].tool("leil-uraft-helper", "drop-ip"));
-    cluster[1].fault(slow::FOREGROUND_DUMP, true);
-    let mut promote = cluster[1].tool("leil-uraft-helper", "promote").spawn().unwrap();
+    let dump = slow::foreground_dump(&cluster[1]);
+    let mut promote = spawn_helper(&cluster[1], "promote");
     pause(12_000);
-    cluster[1].fault(slow::FOREGROUND_DUMP, false);
+    assert_eq!(promote.try_wait().unwrap(), None);
+    drop(dump);
     assert!(promote.wait().unwrap().success());
     assert_eq!(cluster.await_master(), 1);
 }
 
-fn a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is(server: Server) {
-    let mut cluster = Cluster::new(3, server);
+fn a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is(_: Server) {
+    let mut cluster = with_modest_filesystem(3);
     let master = cluster.set("URAFT_HANG_TIMEOUT", 3000).boot();
     cluster.expect_no_failover(|cluster| {
-        cluster[master].fault(slow::FOREGROUND_DUMP, true);
+        let dump = slow::foreground_dump(&cluster[master]);
         cluster[master].await_log("does not answer");
         pause(7000);
-        cluster[master].fault(slow::FOREGROUND_DUMP, false);
+        assert_eq!(cluster[master].server_status(), None);
+        drop(dump);
         cluster.await_settled();
     });
-    cluster[master].fault(slow::LOOP, true);
+    let _endless_loop = slow::endless_loop(&cluster[master]);
     cluster.await_other_master(master);
 }
 
-fn watch_tells_work_from_a_standstill(server: Server) {
-    let cluster = Cluster::new(1, server);
+fn watch_tells_work_from_a_standstill(_: Server) {
+    let cluster = with_modest_filesystem(1);
     let host = &cluster[0];
+    let changes: String = (200_001..200_100).map(|number| format!("{number}: 1600000000|ACCESS(1)\n")).collect();
+    fs::write(host.data("changelog.sfs"), changes).unwrap();
     host.start_server();
-    host.fault(slow::LONG_LOGS, true);
+    let reading = slow::log_reading(host, 1000);
     let mut watch = Watch::start(host);
-    assert_eq!(watch.await_words("busy software=4.7.0"), "alive role=disconnected on-disk busy software=4.7.0");
-    host.fault(slow::LONG_LOGS, false);
-    assert!(!watch.await_words("version=1").contains("busy"));
+    let busy = format!("busy software={}", upstream::release());
+    assert_eq!(watch.await_words(&busy), format!("alive role=disconnected on-disk {busy}"));
+    drop(reading);
+    assert!(!watch.await_words("version=200100").contains("busy"));
 
-    host.fault(slow::LOAD, true);
-    let mut promote = host.tool("leil-uraft-helper", "promote").spawn().unwrap();
+    let loading = slow::loading(host);
+    let mut promote = spawn_helper(host, "promote");
     assert!(watch.await_words("silent busy").contains("loading"));
     host.signal_server(Signal::SIGSTOP);
     wait_until("the work to stand still", || !watch.ask().contains("busy"));
     host.signal_server(Signal::SIGCONT);
-    host.fault(slow::LOAD, false);
+    drop(loading);
     assert!(promote.wait().unwrap().success());
 
-    for fault in [slow::STALL, slow::LOOP] {
-        assert!(!watch.await_words("role=master").contains("loading"));
-        host.fault(fault, true);
+    assert!(!watch.await_words("role=master").contains("loading"));
+    let silent = format!("silent version={}", version(host));
+    let expect_standstill = |watch: &mut Watch| {
         watch.await_words("silent");
         for _ in 0..2 {
-            assert_eq!(watch.ask(), "silent version=1");
+            assert_eq!(watch.ask(), silent);
         }
-        host.fault(fault, false);
-    }
+    };
+    host.signal_server(Signal::SIGSTOP);
+    expect_standstill(&mut watch);
+    host.signal_server(Signal::SIGCONT);
+    assert!(!watch.await_words("role=master").contains("loading"));
+    let _endless_loop = slow::endless_loop(host);
+    expect_standstill(&mut watch);
 }
 
-fn a_shadow_that_loads_is_shown_as_that_and_not_as_ready(server: Server) {
-    let mut cluster = Cluster::new(3, server);
-    fs::write(cluster[2].data("metadata.sfs"), format!("{:100}", 1)).unwrap();
-    cluster[2].fault(slow::DOWNLOAD, true);
-    cluster[2].fault(slow::LOAD, true);
+fn a_shadow_that_loads_is_shown_as_that_and_not_as_ready(_: Server) {
+    let mut cluster = with_modest_filesystem(3);
+    let half = fs::metadata(cluster[2].data("metadata.sfs")).unwrap().len() / 2;
+    lan::drop_matching(&[format!("{} tcp sport 9419 quota over {half} bytes", lan::to(2))]);
+    let loading = slow::loading(&cluster[2]);
     cluster[0].set("URAFT_PRIORITY", 200);
     cluster.start();
-    for (fault, words) in [(slow::DOWNLOAD, "downloading 50%"), (slow::LOAD, "loading 99%")] {
-        let row = wait_for(words, || {
+    let expect_shown = |word: &str, percents: RangeInclusive<u8>| {
+        let has_percent = |row: &&str| percents.clone().any(|percent| row.contains(&format!(" {word} {percent}%")));
+        let row = wait_for(word, || {
             let table = cluster[0].ctl("status").1;
-            table.lines().find(|row| row.contains("host2") && row.contains(&format!(" {words}"))).map(str::to_owned)
+            table.lines().filter(|row| row.contains("host2")).find(has_percent).map(str::to_owned)
         });
         assert!(!row.contains("ready"), "{row}");
         assert!(!cluster[0].status().unwrap().nodes[2].up_to_date);
-        cluster[2].fault(fault, false);
-    }
+    };
+    // The shadow writes only whole blocks, each of which is 7% of the file.
+    expect_shown("downloading", 40..=50);
+    lan::drop_matching(&[]);
+    expect_shown("loading", 1..=99);
+    drop(loading);
     assert_eq!(cluster.await_settled(), 0);
 }
 
@@ -302,24 +315,21 @@ fn watch_follows_the_loading_of_a_real_server(_: Server) {
     }
 }
 
-fn a_short_cut_while_the_shadows_load_restarts_no_master(server: Server) {
-    let mut cluster = Cluster::new(3, server);
+fn a_short_cut_while_the_shadows_load_restarts_no_master(_: Server) {
+    let mut cluster = with_modest_filesystem(3);
     cluster[0].set("URAFT_PRIORITY", 200);
-    for shadow in [1, 2] {
-        cluster[shadow].fault(slow::LOAD, true);
-    }
+    let loading = [1, 2].map(|shadow| slow::loading(&cluster[shadow]));
     cluster.start();
     assert_eq!(cluster.await_master(), 0);
-    cluster[0]
-        .await_status("the shadows to load", |status| status.nodes[1..].iter().all(|node| node.loading.is_some()));
+    cluster[0].await_status("the shadows to load", |status| {
+        status.nodes[1..].iter().all(|node| node.loading.is_some_and(|loading| !loading.downloading))
+    });
     let process = cluster[0].server_pid();
     cluster[0].unplug();
     cluster.await_no_holder();
     pause(1000);
     cluster[0].plug();
     assert_eq!((cluster.await_master(), cluster[0].server_pid()), (0, process));
-    for shadow in [1, 2] {
-        cluster[shadow].fault(slow::LOAD, false);
-    }
+    drop(loading);
     assert_eq!(cluster.await_settled(), 0);
 }

@@ -3,7 +3,7 @@
 use super::cluster::{Cluster, Server};
 use super::host::{Host, PASSWORD};
 use super::naming::{self, named};
-use super::{sandbox, stand_in, wait_until};
+use super::{sandbox, stand_in, wait_for, wait_until};
 use leil_uraft::helper::admin::Admin;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
@@ -14,6 +14,7 @@ use std::time::Duration;
 const ROOT: u32 = 1;
 const FILES_PER_FOLDER: u32 = 1000;
 const GOAL: u8 = 1;
+const ALREADY_DUMPING: u8 = 49;
 /// Some time in 2020.
 const TIME: u32 = 1_600_000_000;
 
@@ -30,12 +31,28 @@ pub fn install(cluster: &Cluster, inodes: u32) {
     fs::remove_file(original).unwrap();
 }
 
-/// Has the server write its metadata, and returns when it has.
-pub fn dump(host: &Host) {
+/// Gives the host an empty filesystem that has had so many changes. Call it before its server starts.
+pub fn install_version(host: &Host, version: u64) {
+    let file = host.data("metadata.sfs");
+    fs::remove_file(&file).and_then(|()| write(&file, ROOT, version)).unwrap();
+}
+
+/// Asks the server to write its metadata. It replies on this connection when it has.
+pub fn begin_dump(host: &Host) -> Admin {
     let mut admin = host.net.inside(|| Admin::connect(([127, 0, 0, 1], 9421).into(), Duration::from_secs(60))).unwrap();
     admin.log_in(PASSWORD).unwrap();
     admin.0.write_all(&stand_in::frame(stand_in::DUMP, &[&[0; 5]])).unwrap();
-    wait_until("the dump", || admin.read_frame().unwrap().0 == stand_in::DUMP + 1);
+    admin
+}
+
+/// Has the server write its metadata, and returns when it has.
+pub fn dump(host: &Host) {
+    wait_until("an earlier dump to end", || {
+        let mut admin = begin_dump(host);
+        let (_, status) =
+            wait_for("the dump", || Some(admin.read_frame().unwrap()).filter(|frame| frame.0 == stand_in::DUMP + 1));
+        status.last() != Some(&ALREADY_DUMPING)
+    });
 }
 
 pub fn dumped_version(host: &Host) -> Option<u64> {

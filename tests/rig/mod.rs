@@ -16,6 +16,7 @@ pub mod naming;
 pub mod own_network;
 pub mod runbook;
 pub mod sandbox;
+pub mod slow;
 pub mod stand_in;
 pub mod tap;
 pub mod upstream;

@@ -1,10 +1,10 @@
-//! A stand-in for the metadata server and `sfsmetarestore`, which behaves as the real ones were
-//! measured to. Its whole metadata is a version number, and each change in its logs names the host
-//! that made it. Files in its folder switch faults on.
+//! A stand-in for the metadata server and `sfsmetarestore`, for tests of the daemon that need no root.
+//! Its whole metadata is a version number, and each change in its logs names the host that made it.
+//! Files in its folder switch on the few faults that the real server can't be given at will.
 
 mod admin;
 pub mod replication;
-pub mod service;
+mod reports;
 pub mod slow;
 
 pub use admin::{DUMP, WRITE};
@@ -13,17 +13,12 @@ use super::naming::{self, named};
 use leil_uraft::helper::MasterConfig;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
-use service::Service;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-pub const LOADING: &str = "fault-loading";
-pub const CRASHES: &str = "fault-crashes";
-pub const IGNORES_SIGTERM: &str = "fault-ignores-sigterm";
-pub const SLOW_DISK: &str = "fault-slow-disk";
 pub const SLOW_PROMOTE: &str = "fault-slow-promote";
 /// Holds up a stop of either kind.
 pub const SLOW_STOP: &str = "fault-slow-stop";
@@ -33,7 +28,6 @@ pub const NO_FINAL_VERSION: &str = "fault-no-final-version";
 pub const LATE_CHANGE: &str = "fault-late-change";
 /// It logs one more just before it exits.
 pub const LAST_CHANGE: &str = "fault-last-change";
-pub const STALLED: &str = "fault-stalled";
 /// Not a fault: the server makes this file when it is asked to become master.
 pub const ASKED_TO_PROMOTE: &str = "asked-to-promote";
 /// Newest first.
@@ -49,7 +43,6 @@ struct State {
     log: Option<File>,
     /// The changes since the last load, which a shadow can have without a download.
     recent: Vec<String>,
-    service: Service,
 }
 
 pub fn frame(kind: u32, body: &[&[u8]]) -> Vec<u8> {
@@ -85,8 +78,6 @@ pub fn run_if_named() {
     let after = |flag: &str| &arguments[arguments.iter().position(|word| word == flag).unwrap() + 1];
     if arguments[0].ends_with(&named("sfsmetarestore")) {
         let folder = Path::new(after("-d"));
-        super::pause(if folder.join(SLOW_DISK).exists() { 2000 } else { 0 });
-        slow::read_logs(folder);
         println!("{}", recoverable_version(folder).expect("a change log is cut short"));
         std::process::exit(0);
     } else if arguments[0].ends_with(&named("sfsmaster")) && arguments[1] == "-v" {
@@ -135,7 +126,6 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     let lock = File::create(folder.join(named(".sfsmaster.lock"))).unwrap();
     let whole = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
     if fcntl(&lock, FcntlArg::F_SETLK(&whole)).is_err()
-        || folder.join(CRASHES).exists()
         || (master && folder.join(named("metadata.sfs.tmp")).exists())
         || (master && !folder.join(named("metadata.sfs")).exists())
         || (recovers && recoverable_version(&folder).is_none())
@@ -146,18 +136,10 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     let loaded =
         if recovers { version_on_disk(&folder) } else { read_version(folder.join(named("metadata.sfs"))).unwrap_or(0) };
     fs::write(folder.join(named("metadata.sfs.lock")), "").unwrap();
-    if master {
-        slow::load(&folder);
-    }
     let server = Arc::new(Server {
         password: config.password().unwrap().to_owned(),
         master_host: config.get("MASTER_HOST").unwrap().parse().unwrap(),
-        state: Mutex::new(State {
-            master,
-            version: if master { loaded } else { 0 },
-            service: Service::load(&folder),
-            ..State::default()
-        }),
+        state: Mutex::new(State { master, version: if master { loaded } else { 0 }, ..State::default() }),
         folder,
         host,
     });
@@ -166,11 +148,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
     }
     server.clone().listen(replication::PORT, |server, shadow| _ = server.adopt_shadow(shadow));
     server.clone().listen(9420, |_, _| {});
-    server.clone().listen(9421, |server, client| {
-        let mut session = None;
-        let _ = server.serve_admin(client, &mut session);
-        server.state.lock().unwrap().service.mounted.retain(|&id| Some(id) != session);
-    });
+    server.clone().listen(9421, |server, client| _ = server.serve_admin(client));
     let follower = server.clone();
     std::thread::spawn(move || {
         while !follower.state.lock().unwrap().master {
@@ -179,7 +157,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
             super::pause(50);
         }
     });
-    signals.forever().find(|&signal| signal == libc::SIGTERM && !server.has(IGNORES_SIGTERM));
+    signals.forever().find(|&signal| signal == libc::SIGTERM);
     let mut state = server.state.lock().unwrap();
     server.wait_out(SLOW_STOP);
     while state.version > 0 && server.dump(&mut state).is_err() {

@@ -3,6 +3,7 @@
 use super::host::Host;
 use super::naming::named;
 use std::path::PathBuf;
+use std::process::Command;
 
 pub fn prefix() -> Option<PathBuf> {
     // An empty path is an error, and so stands for none.
@@ -11,6 +12,14 @@ pub fn prefix() -> Option<PathBuf> {
 
 pub fn is_lizardfs() -> bool {
     prefix().is_some_and(|prefix| prefix.join("sbin/mfsmaster").exists())
+}
+
+/// Such as "5.8.0", by the word of the chunkserver.
+pub fn release() -> String {
+    let output = Command::new(program(["leil-chunkserver", "sfschunkserver"])).arg("-v").output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && c != '.');
+    numbers.find(|number| number.matches('.').count() == 2).expect("a release").to_owned()
 }
 
 pub fn search_path() -> String {

@@ -1,7 +1,6 @@
 //! The stand-in's port for admins and clients.
 
 use super::replication::change_frame;
-use super::service::{MOUNT, SESSIONS_FILE};
 use super::*;
 use md5::{Digest, Md5};
 
@@ -17,29 +16,17 @@ const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 pub const WRITE: u32 = 0x7001;
 
 impl Server {
-    fn make_change(&self, state: &mut State, operation: &str) {
+    fn make_change(&self, state: &mut State) {
         let host = &self.host;
-        let change = format!("{}: {}|{operation}({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
+        let change = format!("{}: {}|WRITE({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
         self.apply(state, change.clone());
         state.broadcast(&change_frame(&change));
     }
 
-    fn mount(&self, state: &mut State, mut session: u32) -> io::Result<u32> {
-        if !state.service.known.contains(&session) {
-            session = state.version as u32;
-            self.make_change(state, "SESSION");
-            state.service.known.push(session);
-            self.replace(SESSIONS_FILE, state.service.sessions_file())?;
-        }
-        state.service.mounted.push(session);
-        Ok(session)
-    }
-
-    pub(super) fn serve_admin(&self, mut client: TcpStream, session: &mut Option<u32>) -> io::Result<()> {
+    pub(super) fn serve_admin(&self, mut client: TcpStream) -> io::Result<()> {
         let mut logged_in = false;
         loop {
             let (kind, body) = read_frame(&client)?;
-            self.wait_out(LOADING);
             if kind == PROMOTE {
                 fs::write(self.folder.join(ASKED_TO_PROMOTE), "")?;
                 self.wait_out(SLOW_PROMOTE);
@@ -79,15 +66,11 @@ impl Server {
                 }
                 DUMP if logged_in => vec![u8::from(self.dump(&mut state).is_err())],
                 WRITE if state.master => {
-                    self.make_change(&mut state, "WRITE");
+                    self.make_change(&mut state);
                     state.version.to_be_bytes().to_vec()
                 }
-                MOUNT if state.master => {
-                    let given = self.mount(&mut state, u32::from_be_bytes(*body.last_chunk().unwrap()))?;
-                    session.insert(given).to_be_bytes().to_vec()
-                }
                 _ if state.master => {
-                    let Some(reply) = state.service.answer(&self.folder, kind, logged_in) else { return Ok(()) };
+                    let Some(reply) = reports::answer(kind, logged_in) else { return Ok(()) };
                     client.write_all(&reply)?;
                     continue;
                 }

@@ -1,6 +1,5 @@
 //! The stand-in's replication, as master and as shadow.
 
-use super::service::SESSIONS_FILE;
 use super::*;
 use std::io::BufReader;
 use std::net::{Shutdown, SocketAddr};
@@ -11,8 +10,6 @@ const REGISTER_SHADOW: u32 = 0x429;
 const CHANGE: u32 = 0x33;
 const END_SESSION: u32 = 0x41c;
 const REGISTER_METALOGGER: u32 = 50;
-const OPEN_FILE: u32 = 60;
-const READ_FILE: u32 = 62;
 const SOFTWARE: [u8; 4] = [0, 4, 7, 0];
 /// A frame that the real protocol lacks: all that a shadow would download, as JSON.
 const DOWNLOAD: u32 = 0x7002;
@@ -78,7 +75,7 @@ impl Server {
                 self.state.lock().unwrap().metaloggers.push(shadow);
                 return Ok(());
             }
-            _ => return self.send_sessions(shadow),
+            _ => return Ok(()),
         };
         let theirs = u64::from_be_bytes(*body.last_chunk().unwrap());
         let state = self.state.lock().unwrap();
@@ -105,56 +102,33 @@ impl Server {
         Ok(())
     }
 
-    fn send_sessions(&self, mut peer: TcpStream) -> io::Result<()> {
-        let file = fs::read(self.folder.join(named(SESSIONS_FILE)))?;
-        peer.write_all(&frame(OPEN_FILE + 1, &[&(file.len() as u64).to_be_bytes()]))?;
-        let (READ_FILE, range) = read_frame(&peer)? else { return Ok(()) };
-        peer.write_all(&frame(READ_FILE + 1, &[&range, &[0; 4], &file]))?;
-        read_frame(&peer).map(drop)
-    }
-
     pub(super) fn follow(&self) -> io::Result<()> {
         let mut master =
             TcpStream::connect_timeout(&SocketAddr::new(self.master_host, PORT), Duration::from_millis(200))?;
         master.write_all(&registration(self.state.lock().unwrap().version))?;
         let mut master = BufReader::new(master);
-        let mut pending = Vec::new();
         loop {
             let (kind, body) = read_frame(&mut master)?;
-            if kind == DOWNLOAD && self.has(slow::DOWNLOAD) {
-                self.state.lock().unwrap().connected = true;
-                slow::download(&self.folder);
-            }
-            pending.push((kind, body));
             let mut state = self.state.lock().unwrap();
             if state.master || kind == END_SESSION {
                 return Ok(());
             }
-            if self.has(STALLED) || self.has(LOADING) {
-                continue;
-            }
-            for (kind, body) in pending.drain(..) {
-                match kind {
-                    CHANGE => {
-                        let line = change_line(&body);
-                        assert!(line.starts_with(&format!("{}: ", state.version)), "{line} is out of turn");
-                        self.apply(&mut state, line);
-                    }
-                    DOWNLOAD => self.load(&mut state, serde_json::from_slice(&body)?)?,
-                    // The reply to the registration. With any other version than its own, a download must follow.
-                    _ => state.connected = state.version > 0 && body.ends_with(&state.version.to_be_bytes()),
+            match kind {
+                CHANGE => {
+                    let line = change_line(&body);
+                    assert!(line.starts_with(&format!("{}: ", state.version)), "{line} is out of turn");
+                    self.apply(&mut state, line);
                 }
+                DOWNLOAD => self.load(&mut state, serde_json::from_slice(&body)?)?,
+                // The reply to the registration. With any other version than its own, a download must follow.
+                _ => state.connected = state.version > 0 && body.ends_with(&state.version.to_be_bytes()),
             }
         }
     }
 
-    /// The master's logs take the place of this server's own. With the metadata that it had, it drops its sessions.
+    /// The master's logs take the place of this server's own.
     fn load(&self, state: &mut State, (version, logs): Download) -> io::Result<()> {
-        if state.version > 0 {
-            state.service.known.clear();
-        }
         self.replace("metadata.sfs", version.to_string())?;
-        slow::load(&self.folder);
         // The real server dumps after each load, and so retires a log that it has just downloaded.
         self.replace(LOGS[2], "")?;
         self.retire_oldest_log();
