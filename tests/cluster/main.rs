@@ -85,8 +85,13 @@ macro_rules! tests {
 use tests;
 
 fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
+    // Those with the longest tests come first, so that the run doesn't end with one of them alone.
     let modules = [
         chaos::TESTS,
+        upgrade::TESTS,
+        compatibility::TESTS,
+        field_servers::TESTS,
+        field_disk::TESTS,
         tickles::TESTS,
         sessions::TESTS,
         sizes::TESTS,
@@ -96,10 +101,8 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         applications::TESTS,
         field_freshness::TESTS,
         field_holders::TESTS,
-        field_servers::TESTS,
         field_data::TESTS,
         field_stops::TESTS,
-        field_disk::TESTS,
         field_network::TESTS,
         field_clients::TESTS,
         field_address::TESTS,
@@ -110,7 +113,6 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         fencing::TESTS,
         generations::TESTS,
         hardening::TESTS,
-        compatibility::TESTS,
         commands::TESTS,
         members::TESTS,
         names::TESTS,
@@ -121,7 +123,6 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         launcher::TESTS,
         preference::TESTS,
         services::TESTS,
-        upgrade::TESTS,
     ];
     modules.into_iter().flatten().flat_map(|test| {
         let name = test.name.trim_start_matches("cluster::");
