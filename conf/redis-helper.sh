@@ -67,7 +67,7 @@ read_state() {
 look() {
 	# In one transaction, so that the note and the offset belong together.
 	info=$(printf 'MULTI\nINFO replication persistence\nFCALL_RO leil_uraft_note 0\nEXEC\n' | redis 1 2>&1) || :
-	case $info in *"Connection refused"*) echo dead && return ;; esac
+	case $info in *"Connection refused"*) echo dead volatile && return ;; esac
 	read -r role version base to_note patience <<-END
 		$(printf '%s\n' "$info" | read_state)
 	END
@@ -75,6 +75,8 @@ look() {
 		redis "$patience" FUNCTION LOAD REPLACE "$(library "$base" "$to_note" "$me")" >/dev/null 2>&1 || :
 	if [ -n "$role" ]; then echo "alive role=$role version=$version"; else echo silent; fi
 }
+
+is_dead() { [ "$(look)" = "dead volatile" ]; }
 
 # Fails if there is none.
 version() { look | sed -n 's/.*version=//p' | grep .; }
@@ -89,7 +91,7 @@ start_server() {
 	request=$(daemon_setting URAFT_RUN_DIR)/start-$service
 	: >"$request"
 	for _ in $(seq 50); do
-		[ "$(look)" = dead ] || return 0
+		is_dead || return 0
 		sleep 0.2
 	done
 	if rm "$request" 2>/dev/null; then
@@ -105,7 +107,7 @@ watch)
 	echo "watching 1"
 	while read -r number; do echo "$(look) ask=$number"; done
 	;;
-isalive) if [ "$(look)" = dead ]; then echo dead; else echo alive; fi ;;
+isalive) if is_dead; then echo dead; else echo alive; fi ;;
 metadata-version) version ;;
 promote)
 	ask REPLICAOF NO ONE >/dev/null
@@ -121,7 +123,7 @@ quick-stop)
 	;;
 demote)
 	address dead
-	if [ "$(look)" = dead ]; then
+	if is_dead; then
 		start_server
 	else
 		ask REPLICAOF "$(daemon_setting URAFT_FLOATING_IP)" "${port:-6379}" >/dev/null

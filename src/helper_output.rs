@@ -153,6 +153,7 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
         words.push(percent.map_or(word.to_owned(), |percent| format!("{word}={percent}")));
     }
     words.extend(server.stalled.then(|| "stalled".to_owned()));
+    words.extend(server.volatile.then(|| "volatile".to_owned()));
     words.extend(server.busy.then(|| "busy".to_owned()));
     words.extend(server.unknown_sessions.map(|count| format!("unknown-sessions={count}")));
     if let Some(admission) = server.admission {
@@ -189,6 +190,7 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
                 server.software = parts.and_then(|parts| parts.try_into().ok());
             }
             ("stalled", _) => server.stalled = true,
+            ("volatile", _) => server.volatile = true,
             ("busy", _) => server.busy = true,
             ("unknown-sessions", count) => server.unknown_sessions = Some(count.parse().ok()?),
             ("chunkservers", count) => server.admission.get_or_insert_default().chunkservers = count.parse().ok()?,
@@ -202,10 +204,10 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             _ => {}
         }
     }
-    let Server { version, loading, busy, disk, .. } = server;
+    let Server { version, loading, busy, volatile, disk, .. } = server;
     match health {
         "alive" => Some((server, ask)),
-        "dead" => Some((Server { state: ServerState::Dead, version, disk, ..Server::default() }, ask)),
+        "dead" => Some((Server { state: ServerState::Dead, version, volatile, disk, ..Server::default() }, ask)),
         "silent" => {
             Some((Server { state: ServerState::Silent, version, loading, busy, disk, ..Server::default() }, ask))
         }

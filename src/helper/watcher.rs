@@ -149,7 +149,16 @@ impl Watcher<'_> {
         {
             self.silence.look(pid, &folder, self.answer);
         }
-        Server { state, version, loading: self.silence.loading(), busy: self.silence.is_busy(), ..Server::default() }
+        let (loading, busy) = (self.silence.loading(), self.silence.is_busy());
+        let has_no_log = self.server.as_ref().is_some_and(|server| !server.config.has_known_files());
+        Server {
+            state,
+            version,
+            loading,
+            busy,
+            volatile: state == ServerState::Dead && has_no_log,
+            ..Server::default()
+        }
     }
 
     fn master_answer(&self) -> Option<Status> {

@@ -61,7 +61,8 @@ pub enum Event {
     NoSuccessor { needs: u64 },
     PromotionStuck,
     NothingLost { final_version: u64 },
-    SendingFailed,
+    Restarting,
+    RestartFailed,
 
     // Sessions.
     Refreshing { node: NodeName, unknown_sessions: u32 },
@@ -118,6 +119,7 @@ pub enum Excuse {
     WithinMaxLag,
     OperatorAccepted,
     BestCopyLeft,
+    RestartFailed,
 }
 
 /// How a node has made up for an unreadable state file.

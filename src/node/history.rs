@@ -95,7 +95,7 @@ pub enum Tail {
     Open,
     /// It may have made any number, so only its own copy is known to be fresh.
     Unread,
-    /// It has stopped, and the floor is its final version.
+    /// It has stopped, and its final version is known.
     Final,
 }
 
@@ -182,6 +182,11 @@ impl History {
 
     pub fn leader(&self) -> Option<NodeId> {
         self.takeover.map(|takeover| takeover.leader)
+    }
+
+    /// The last node whose server clients could write to.
+    pub fn last_master(&self) -> Option<NodeId> {
+        self.takeover.and_then(|last| if self.served { Some(last.leader) } else { last.from })
     }
 
     /// How much of a copy is part of this history; `None` if nobody can tell.

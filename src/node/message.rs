@@ -139,6 +139,17 @@ pub struct NodeState {
     pub refresh: Option<RefreshOrder>,
     /// From a follower: when the order that it has carried out began.
     pub refreshed: Option<Time>,
+    /// From the last master's node.
+    pub restart: Option<Restart>,
+}
+
+/// How the restart of a crashed master goes, whose last changes have reached no shadow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restart {
+    /// Only a copy that has the final version may take over.
+    UnderWay { final_version: Option<u64> },
+    /// Any copy may that was fresh enough at the crash.
+    Failed { floor: u64 },
 }
 
 /// `node` is to restart its shadow, which then knows every session.

@@ -119,6 +119,8 @@ pub enum Reason {
     NoFreshCopy(Option<NodeRef>, Obstacle),
     /// It follows a leader, and its version means nothing until its server has loaded.
     Loading,
+    /// The last master's node is restarting its crashed server, which has changes that no other has.
+    Restarting(NodeRef),
     Waiting(Wait),
     Unanswered,
     AwaitingRival(NodeRef),

@@ -25,7 +25,7 @@ pub enum Rule {
     Ranking,
     ColdStart,
     FlushBeforeHandover,
-    SendAfterCrash,
+    RestartAfterCrash,
     PreVote,
     NewestList,
     BallotFirst,

@@ -102,6 +102,8 @@ pub struct DesiredState {
     pub read_after: Option<Time>,
     /// Keep reading even once it is steady.
     pub keep_reading: bool,
+    /// The master has been dead since this time, so a connection to it leads nowhere.
+    pub reconnect_after: Option<Time>,
     /// The server's history is not the master's. It must start afresh after this time.
     pub reload_after: Option<Time>,
     /// It must do so after this time too, to learn the sessions, but only if it follows the master.
@@ -148,6 +150,8 @@ pub struct Server {
     pub loading: Option<Loading>,
     /// Its download is seen not to advance. Peers don't hear of this.
     pub stalled: bool,
+    /// It is dead, and a restart would not bring back its last changes. Peers don't hear of this either.
+    pub volatile: bool,
     /// It is silent, or its version is still unknown, but the work that holds it up is seen to advance.
     pub busy: bool,
     pub disk: Option<Disk>,

@@ -60,6 +60,12 @@ pub enum Tail {
 }
 
 #[derive(Serialize, Deserialize)]
+pub enum Restart {
+    UnderWay { final_version: Option<u64> },
+    Failed { floor: u64 },
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct FloorReport {
     pub timeline: v1::Timeline,
     pub floor: u64,
@@ -134,6 +140,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(15, "timeline_lost", &mut message.state.timeline_lost);
     fields.value(7, "fencing", &mut message.state.fencing);
     fields.value(38, "restoring", &mut message.state.restoring);
+    fields.value(51, "restart", &mut message.state.restart);
     fields.value(8, "address_missing", &mut message.state.address_missing);
     if let Some(obstacle) = &mut message.state.obstacle {
         fields.variant(1, "obstacle", obstacle);

@@ -12,8 +12,8 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, busy, disk, software }
+    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, restart }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, software }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, began_as, restored_in }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
@@ -69,6 +69,11 @@ enums! {
         Ask { id, request } = Ask,
         Answer { id, progress } = Answer,
         MemberList(list) = MemberList,
+    }
+
+    later::Restart = node::Restart {
+        UnderWay { final_version } = UnderWay,
+        Failed { floor } = Failed,
     }
 
     v1::Kind = node::Kind {

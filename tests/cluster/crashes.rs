@@ -4,8 +4,9 @@ use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
+use crate::rig::naming::named;
 use crate::rig::watch::Watch;
-use crate::rig::{lan, run, stand_in, wait_for, wait_until};
+use crate::rig::{lan, run, sandbox, stand_in, wait_for, wait_until};
 use leil_uraft::node::ServerState;
 use nix::libc;
 use nix::sys::signal::Signal;
@@ -14,7 +15,7 @@ use std::fs;
 use std::io::Write;
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
-use std::process::Child;
+use std::process::{Child, Command};
 
 crate::tests! {
     watch_tells_how_far_a_dead_masters_log_goes: StandIn,
@@ -25,7 +26,12 @@ crate::tests! {
     a_killed_master_that_still_has_its_sockets_is_dead: Both + "nft" + "ss",
     a_crash_while_replication_lags_loses_nothing: Both + "nft" + "ss",
     a_hang_while_replication_lags_loses_nothing: Both + "nft" + "ss",
-    shadows_out_of_reach_delay_the_failover_and_the_loss_is_told: Both + "nft",
+    shadows_that_missed_the_end_of_their_connection_still_get_it_all: Real + "nft" + "ss",
+    a_master_whose_shadows_are_out_of_reach_is_restarted: Both + "nft",
+    a_master_whose_shadows_use_tls_is_restarted: Real + "nft" + "ss" + "openssl",
+    a_master_whose_only_shadow_is_restarting_is_restarted: Real + "nft",
+    an_operator_need_not_wait_for_the_restart: Real + "nft",
+    a_master_that_cannot_be_restarted_gives_way_and_the_loss_is_told: Real + "nft",
 }
 
 pub fn helper(host: &Host, verb: &str) {
@@ -258,15 +264,125 @@ fn a_hang_while_replication_lags_loses_nothing(server: Server) {
     lose_nothing_after(Signal::SIGSTOP, cluster);
 }
 
-fn shadows_out_of_reach_delay_the_failover_and_the_loss_is_told(server: Server) {
-    let mut cluster = Cluster::new(3, server);
-    let old = cluster.set("URAFT_MAX_LAG", 600_000).boot();
+fn shadows_that_missed_the_end_of_their_connection_still_get_it_all(server: Server) {
+    let (cluster, old) = patient(Cluster::new(3, server));
     let client = Client::start(&cluster, GENTLY);
-    lan::drop_matching(&[format!("{} tcp sport 9419", lan::from(old))]);
+    wait_until("a change to reach every shadow", || cluster.hosts.iter().all(|host| version(host) > 1));
+    cut_replication(old);
+    run(cluster[old].command("ss").args(["-Kt", "state", "established", "sport = :9419"]));
     client.await_progress();
+    assert_eq!(client.stop(), 0);
+    let reached = version(&cluster[old]);
+    lan::drop_matching(&[]);
+    for host in cluster.others(old) {
+        assert_eq!(cluster[host].server_status().unwrap().state, ServerState::Shadow, "the shadow has noticed");
+    }
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
-    cluster[old].await_log("have reached no shadow");
+    assert!(version(&cluster[new]) >= reached);
+    cluster[old].await_log("a shadow has all of it");
+}
+
+/// The shadows stay fit to lead however slowly the test runs. Returns the master too.
+fn patient(mut cluster: Cluster) -> (Cluster, usize) {
+    let master = cluster.set("URAFT_MAX_LAG", 600_000).boot();
+    (cluster, master)
+}
+
+fn cut_replication(master: usize) {
+    lan::drop_matching(&[format!("{} tcp sport 9419", lan::from(master))]);
+}
+
+/// The shadows lack changes, and `send-changes` can't help.
+fn expect_restart_without_loss(cluster: &Cluster, master: usize, client: Client) {
+    client.await_progress();
+    let gains = cluster.record().gains.len();
+    cluster[master].signal_server(Signal::SIGKILL);
+    cluster[master].await_log("so this node restarts it as master");
+    assert_eq!(wait_for("a new master", || cluster.record().gains.get(gains).copied()), master);
+    lan::drop_matching(&[]);
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+    assert_eq!(cluster.await_settled(), master);
+    let history = cluster[master].expect_ctl("history", 0, "the master's server died");
+    assert!(!history.contains("not known"), "{history}");
+}
+
+fn a_master_whose_shadows_are_out_of_reach_is_restarted(server: Server) {
+    let (cluster, master) = patient(Cluster::new(3, server));
+    let client = Client::start(&cluster, GENTLY);
+    cut_replication(master);
+    expect_restart_without_loss(&cluster, master, client);
+}
+
+fn a_master_whose_shadows_use_tls_is_restarted(server: Server) {
+    let cluster = Cluster::new(3, server);
+    let [key, certificate] = ["key.pem", "certificate.pem"].map(|name| sandbox::folder().join(name));
+    let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=sfsmaster -addext";
+    let names = format!("subjectAltName=DNS:sfsmaster,IP:{}", cluster.floating);
+    run(Command::new("openssl")
+        .args(request.split(' '))
+        .arg(names)
+        .arg("-keyout")
+        .arg(&key)
+        .arg("-out")
+        .arg(&certificate));
+    let [key, certificate] = [key.display(), certificate.display()];
+    let tls = format!("TLS_KEY_FILE = {key}\nTLS_CERT_FILE = {certificate}\nTLS_CA_CERT_FILE = {certificate}\n");
+    for host in &cluster.hosts {
+        fs::write(host.folder.join(named("sfsmaster.cfg")), host.read("sfsmaster.cfg") + &tls).unwrap();
+    }
+    let (cluster, master) = patient(cluster);
+    let client = Client::start(&cluster, GENTLY);
+    hold_up_replication(&cluster, master);
+    expect_restart_without_loss(&cluster, master, client);
+}
+
+fn a_master_whose_only_shadow_is_restarting_is_restarted(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster[2].set("URAFT_ELECTOR_MODE", 1);
+    let (cluster, master) = patient(cluster);
+    let client = Client::start(&cluster, GENTLY);
+    let shadow = &cluster[1 - master];
+    cut_replication(master);
+    helper(shadow, "demote");
+    shadow.await_status("the shadow to offer its files", |status| status.me().cannot_lead.is_none());
+    expect_restart_without_loss(&cluster, master, client);
+}
+
+/// Crashes a master whose last changes no shadow has, and whose helper has `cases`. Returns a client, and that master.
+fn crash_with_helper(cluster: &mut Cluster, cases: &str) -> (Client, usize) {
+    for host in &mut cluster.hosts {
+        host.use_helper(cases);
+    }
+    let master = cluster.set("URAFT_MAX_LAG", 600_000).set("URAFT_HANG_TIMEOUT", 600_000).boot();
+    let client = Client::start(cluster, GENTLY);
+    wait_until("a change to reach every shadow", || cluster.hosts.iter().all(|host| version(host) > 1));
+    cut_replication(master);
+    client.await_progress();
+    fs::write(cluster[master].folder.join("has-crashed"), "").unwrap();
+    cluster[master].signal_server(Signal::SIGKILL);
+    (client, master)
+}
+
+fn an_operator_need_not_wait_for_the_restart(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let (client, old) = crash_with_helper(&mut cluster, "demote) [ ! -e has-crashed ] || sleep 600 ;;");
+    let other = cluster.others(old)[0];
+    cluster[other].await_reason("so it is being started again");
+    assert!(cluster.record().holding.is_empty());
+    cluster[other].expect_ctl("promote --accept-loss", 0, "");
+    cluster.await_other_master(old);
+    client.await_progress();
+    assert!(client.stop() > 0);
+}
+
+fn a_master_that_cannot_be_restarted_gives_way_and_the_loss_is_told(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    // The shadow starts, but no master does.
+    let (client, old) = crash_with_helper(&mut cluster, "promote) [ ! -e has-crashed ] || exit 1 ;;");
+    let new = cluster.await_other_master(old);
+    cluster[old].await_log("cannot be restarted or keeps dying");
     cluster[new].await_log("of the last master's changes");
     client.await_progress();
     assert!(client.stop() > 0);

@@ -4,7 +4,7 @@
 
 use crate::data::Data;
 use crate::world::{DATA_TICK, MS, Micros, World};
-use leil_uraft::node::{Message, ServerState};
+use leil_uraft::node::{Message, Restart, ServerState};
 use leil_uraft::time::micros;
 
 /// How much longer than `URAFT_MAX_LAG` the lost writes may span when the master's version can't be read:
@@ -24,6 +24,11 @@ pub struct Account {
     /// The history of writes that clients may count on. `None` before the first master.
     live: Option<Data>,
     master: Option<usize>,
+    /// When the last master's server died, if its node has since given up restarting it. No client has written since.
+    given_up_since: Option<Micros>,
+    /// When a master's server that had lasted for `URAFT_MAX_LAG` last died, and when the present one was promoted.
+    crashed_at: Micros,
+    promoted_at: Micros,
     /// For each host, the master's versions and when it first heard them, in rising order.
     heard: [Vec<(Micros, u64)>; 16],
     /// For each host, the last of those versions when it wrote the state file that is now on its disk.
@@ -31,14 +36,22 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn promoted(&mut self, host: usize, data: &Data) {
+    pub fn promoted(&mut self, now: Micros, host: usize, data: &Data) {
+        self.promoted_at = now;
         self.restrict_to(data);
         self.live = Some(data.clone());
         self.master = Some(host);
     }
 
+    pub fn master_died(&mut self, now: Micros, max_lag: Micros) {
+        if now >= self.promoted_at + max_lag || self.crashed_at == 0 {
+            self.crashed_at = now;
+        }
+    }
+
     pub fn acknowledged(&mut self, now: Micros, host: usize, writer: u64, data: &Data) {
         if self.master == Some(host) {
+            self.given_up_since = None;
             self.writes.push(Write { writer, version: data.version(), at: now });
             self.live = Some(data.clone());
         }
@@ -46,6 +59,9 @@ impl Account {
 
     pub fn delivered(&mut self, now: Micros, from: usize, to: usize, message: &Message) {
         let server = message.state.server;
+        if matches!(message.state.restart, Some(Restart::Failed { .. })) {
+            self.given_up_since = Some(self.crashed_at);
+        }
         let is_master = self.master == Some(from) && matches!(server.state, ServerState::Master | ServerState::Alive);
         let Some(version) = server.version.filter(|_| is_master && message.state.readiness.has_leader()) else {
             return;
@@ -109,8 +125,8 @@ impl World {
             let max_lag = timings().map(|timing| micros(timing.max_lag)).max().unwrap() * 102 / 100;
             // A vote is good for one promise, and so is the first heartbeat after it.
             let election = 2 * timings().map(|timing| micros(timing.promise)).max().unwrap();
-            let required =
-                account.common_knowledge(&self.members_of(host), self.now.saturating_sub(max_lag + election));
+            let ended = account.given_up_since.unwrap_or(self.now);
+            let required = account.common_knowledge(&self.members_of(host), ended.saturating_sub(max_lag + election));
             let span = missing.len() as Micros * DATA_TICK;
             let age = (self.now - oldest.at) / MS;
             self.require(shared >= required && span <= max_lag + UNREAD_ALLOWANCE, || {
@@ -119,7 +135,7 @@ impl World {
         }
         self.account.restrict_to(&data);
         if self.hosts[host].server.master_of.is_some() {
-            self.account.promoted(host, &data);
+            self.account.promoted(self.now, host, &data);
         } else {
             self.account.master = None;
         }

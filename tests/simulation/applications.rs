@@ -18,7 +18,7 @@ fn watched(rng: &mut fastrand::Rng) -> (World, usize) {
     (world, master)
 }
 
-/// Only the master's process dies or hangs, while its shadows lag. If they can be reached, nothing may be lost.
+/// Only the master's process dies or hangs, while its shadows lag. Nothing may be lost, unless it can't be restarted.
 pub fn crash_while_lagging(rng: &mut fastrand::Rng) -> World {
     let (mut world, master) = watched(rng);
     stall_all_but(&mut world, master, 0);
@@ -34,7 +34,10 @@ pub fn crash_while_lagging(rng: &mut fastrand::Rng) -> World {
         world.hosts[host].server.stalled = false;
         world.hosts[host].server.pace = rng.bool().then_some(9);
     }
-    world.checks.hands_over = reachable.then_some(master);
+    // By the end of a hang, what the shadows lack is too old to be given up unasked.
+    let keeps_dying = !hangs && rng.u8(..4) == 0;
+    world.hosts[master].server.keeps_dying = keeps_dying;
+    world.checks.hands_over = (reachable || !keeps_dying).then_some(master);
     world.checks.faults = 2;
     let promotions = world.checks.promotions;
     let limit = if hangs { 10_000 * MS } else { 4500 * MS };

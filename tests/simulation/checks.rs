@@ -52,7 +52,7 @@ impl World {
         self.checks.promotions += 1;
         let data = self.hosts[host].server.data.clone();
         self.note(host, format!("* promoted with {data:?}"));
-        self.account.promoted(host, &data);
+        self.account.promoted(self.now, host, &data);
         let is_old = self.checks.restored.as_ref().is_some_and(|backup| data.shared_with(backup) == 0);
         self.require(!is_old, || format!("an old copy wins after a restore: {data:?}"));
         if let Some(former) = self.checks.hands_over.take() {

@@ -3,6 +3,7 @@
 use crate::fitness::Flaw;
 use crate::world::{Micros, World};
 use leil_uraft::node::{Input, Outcome, ServerState};
+use leil_uraft::time::micros;
 
 /// What a shadow is connected to while `send-changes` feeds it.
 const NO_PROMOTION: u64 = 0;
@@ -223,6 +224,9 @@ impl World {
     pub fn stop_server(&mut self, host: usize) {
         for shadow in self.listeners(host) {
             self.hosts[shadow].server.upstream = None;
+        }
+        if self.hosts[host].server.master_of.is_some() {
+            self.account.master_died(self.now, micros(self.hosts[host].setup.timing.max_lag));
         }
         self.hosts[host].server.stop();
         if self.hosts[host].setup.has_watch {

@@ -88,7 +88,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::Ranking, "not the freshest"),
         (Rule::ColdStart, "not the freshest"),
         (Rule::FlushBeforeHandover, "handover lost"),
-        (Rule::SendAfterCrash, "handover lost"),
+        (Rule::RestartAfterCrash, "handover lost"),
         (Rule::PreVote, "needless"),
         (Rule::ListOnDisk, "acknowledged with"),
         (Rule::KnownHosts, "two holders"),

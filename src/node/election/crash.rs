@@ -1,14 +1,14 @@
 //! How a leader leaves when its server has a fault.
 //!
 //! A master logs each change before it acknowledges it. So if only its process is gone, the leader keeps
-//! the address a little longer, while `send-changes` gives the shadows what they lack from its disk.
+//! the address a little longer, while `send-changes` gives the shadows what they lack from its disk. Where
+//! that fails, for whatever reason, the node restarts its own server: see `restart.rs`.
 
 use super::handover::{Departure, LastChanges, Phase, Step, leave};
 use super::successor::{Wanted, caught_up, fit_followers, is_prospect, prospects};
 use super::view::View;
-use crate::node::history::{Cause, Tail};
+use crate::node::history::Cause;
 use crate::node::message::{NodeState, Readiness};
-use crate::node::rule::{Rule, UnlessOff};
 use crate::node::status::{Flush, ServerState};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -22,8 +22,8 @@ pub fn first_step(view: &View, fault: Cause) -> Step {
     match fault {
         Cause::ServerDied if view.service.watched => Step::Begin(fault, None, Phase::AfterCrash),
         // Its final version is known only once `send-changes` has killed it.
-        Cause::ServerHung if can_send(view) => Step::Begin(fault, None, Phase::SendingChanges),
-        _ => give_up(view, fault),
+        Cause::ServerHung if view.service.watched => Step::Begin(fault, None, Phase::SendingChanges),
+        _ => leave_undelivered(view, fault),
     }
 }
 
@@ -41,7 +41,7 @@ pub fn after_crash(view: &View, cause: Cause, stalled: bool) -> Step {
     } else if view.crash_version().is_some() && can_send(view) {
         Step::Enter(Phase::SendingChanges)
     } else {
-        give_up(view, cause)
+        leave_undelivered(view, cause)
     }
 }
 
@@ -56,7 +56,7 @@ pub fn while_sending(view: &View, cause: Cause, began: Time, stalled: bool) -> S
     }
     match leave_with_everything(view, cause, !is_over) {
         Some(step) => step,
-        None if is_over => give_up(view, cause),
+        None if is_over => leave_undelivered(view, cause),
         None => Step::Wait,
     }
 }
@@ -65,10 +65,7 @@ fn can_send(view: &View) -> bool {
     // One that is silent or unheard just now may be back in time.
     let may_be_loaded =
         |state: &NodeState| is_prospect(state) && (state.server.is_loaded_shadow() || state.is_pausing());
-    // After a master whose version was unread, no shadow counts as fit, whatever it is sent.
-    let could_follow = view.freshness.history().tail != Tail::Unread
-        && view.peers.iter().filter_map(|peer| peer.state_within(view.now, SENDING_LIMIT)).any(may_be_loaded);
-    (view.service.watched && could_follow).unless_off(Rule::SendAfterCrash, false)
+    view.peers.iter().filter_map(|peer| peer.state_within(view.now, SENDING_LIMIT)).any(may_be_loaded)
 }
 
 fn leave_with_everything(view: &View, cause: Cause, may_wait: bool) -> Option<Step> {
@@ -78,6 +75,13 @@ fn leave_with_everything(view: &View, cause: Cause, may_wait: bool) -> Option<St
     Some(Step::Leave(Departure { cause, successor: Some(successor), last_changes, result: None }))
 }
 
-fn give_up(view: &View, cause: Cause) -> Step {
-    leave(view, cause, None, if cause == Cause::ServerHung { LastChanges::NoneSinceHang } else { LastChanges::AtRisk })
+fn leave_undelivered(view: &View, cause: Cause) -> Step {
+    let server = view.service.server;
+    if server.state == ServerState::Dead && !server.volatile && view.freshness.history().served {
+        Step::Leave(Departure { cause, successor: None, last_changes: LastChanges::OnDisk, result: None })
+    } else if cause == Cause::ServerHung {
+        leave(view, cause, None, LastChanges::NoneSinceHang)
+    } else {
+        leave(view, cause, None, LastChanges::AtRisk)
+    }
 }

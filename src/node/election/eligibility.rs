@@ -77,6 +77,8 @@ pub fn admits(view: &View, node: NodeId, state: &NodeState) -> Result<(), Obstac
         Err(Obstacle::Restoring)
     } else if state.ignores_floor || state.kind == Kind::Plain || (resumes && state.readiness == Readiness::Leading) {
         Ok(())
+    } else if let Some((_, restart)) = view.restart() {
+        view.freshness.check_copy_during(restart, node, state)
     } else {
         view.freshness.check_copy(node, state)
     }

@@ -4,6 +4,7 @@ use super::eligibility::wait;
 use super::ranking::{awaited_rival, best_copy, better_node};
 use super::role::Role;
 use super::view::View;
+use crate::node::message::Restart;
 use crate::node::obstacle::{Obstacle, Reason, Wait};
 use crate::node::params::Timing;
 use crate::time::Time;
@@ -14,6 +15,9 @@ pub fn reason(view: &View) -> Option<Reason> {
     match view.role {
         Role::Leader(leader) => return leader.lease.is_none().then_some(Reason::NoLease),
         _ if view.service.fencing => return Some(Reason::Unfit(Obstacle::AddressStuck)),
+        _ if let Some((node, Restart::UnderWay { .. })) = view.restart() => {
+            return Some(Reason::Restarting(view.membership.node_ref(node)));
+        }
         Role::Follower(_) if view.own.server.loading.is_some() => return Some(Reason::Loading),
         Role::Follower(_) => return obstacle.map(Reason::Unfit),
         _ => {}

@@ -4,7 +4,7 @@ use super::floor::Floor;
 use super::own_copy::OwnCopy;
 use crate::node::event::{Event, Excuse, Recovery};
 use crate::node::history::{BranchPoint, Cause, History, Tail, Takeover, Timeline};
-use crate::node::message::{FloorReport, NodeState};
+use crate::node::message::{FloorReport, NodeState, Restart};
 use crate::node::obstacle::Obstacle;
 use crate::node::output::Context;
 use crate::node::params::{Kind, NodeId, Params};
@@ -96,8 +96,21 @@ impl Freshness {
 
     /// Whether `node`'s copy is fresh enough to be promoted unasked. "No stale master" rests on this.
     pub fn check_copy(&self, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
+        self.check_against(self.floor(), node, state)
+    }
+
+    /// The same, while the last master's node tells of a restart.
+    pub fn check_copy_during(&self, restart: Restart, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
+        match restart {
+            Restart::UnderWay { final_version: None } => Err(Obstacle::LagUnknown),
+            Restart::UnderWay { final_version: Some(last) } => self.check_against(last.max(self.floor()), node, state),
+            Restart::Failed { floor } => self.check_against(floor.min(self.floor()), node, state),
+        }
+    }
+
+    fn check_against(&self, floor: u64, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
         let has = self.history.common_version(state.timeline, state.version()).ok_or(Obstacle::OtherTimeline)?;
-        let needs = self.floor().unless_off(Rule::Floor, 0);
+        let needs = floor.unless_off(Rule::Floor, 0);
         let lag_is_unknown = self.history.tail == Tail::Unread && self.history.leader() != Some(node);
         if has < needs {
             Err(Obstacle::BelowFloor { has, needs })
@@ -152,9 +165,19 @@ impl Freshness {
         }
     }
 
-    /// So does the change log of a master that has crashed.
+    /// What bounds the loss if the master is given up now. Nothing does after one whose version was unread.
+    pub fn bound_of_loss(&self) -> u64 {
+        if self.history.tail == Tail::Unread { u64::MAX } else { self.floor() }
+    }
+
+    /// The change log of a master that has crashed shows where its history ends.
     pub fn observe_crash(&mut self, now: Time, final_version: u64) {
         self.floor.observe(now, final_version, self.max_lag);
+        if self.history.tail == Tail::Unread {
+            // Nobody can tell how old those changes are.
+            self.require_all_of(final_version);
+        }
+        self.set_tail(Tail::Final);
     }
 
     /// A peer's floor is taken over only if `trusted`. Its newest version always counts from now.
@@ -209,8 +232,7 @@ impl Freshness {
             cx.event(Event::LossUnknown);
         }
         let lost = lost.saturating_add(self.history.lost_by_failed_promotions(own.timeline, own.version()));
-        let from =
-            self.history.takeover.and_then(|last| if self.history.served { Some(last.leader) } else { last.from });
+        let from = self.history.last_master();
         let takeover = Takeover { lost, exact, from, ..Takeover::new(self.me, cause, cx.wall_clock) };
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
         self.publish_floor();
@@ -227,8 +249,10 @@ impl Freshness {
             Excuse::WithinMaxLag
         } else if matches!(cause, Cause::PromoteCommand | Cause::Restore) {
             Excuse::OperatorAccepted
-        } else {
+        } else if own.ignores_floor {
             Excuse::BestCopyLeft
+        } else {
+            Excuse::RestartFailed
         }
     }
 

@@ -85,9 +85,11 @@ pub enum LastChanges {
     Flushed,
     /// The master crashed at this version, and the successor has it.
     Delivered(u64),
+    /// The master crashed, and only its disk is known to have them.
+    OnDisk,
     /// The leader left by choice, so nobody may follow it until it has read its final version.
     Owed,
-    /// As after any crash, the floor says how many may be lost.
+    /// As after the loss of a host, the floor says how many may be lost.
     AtRisk,
     /// A server that has answered nobody for `URAFT_HANG_TIMEOUT` is taken to have made none.
     NoneSinceHang,

@@ -10,7 +10,6 @@ use crate::node::message::{Body, Readiness};
 use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, AdminStep, Progress, RefreshStage};
-use crate::node::status::FlushMethod;
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -172,6 +171,7 @@ impl Election {
             leader.next_try = leader.next_try.max(cx.now + FIRST_TRY);
             self.freshness.mark_served(self.master_seen_at.map(|at| cx.now.since(at)));
             leader.next_heartbeat = cx.now;
+            self.track_restart(cx);
         }
     }
 
@@ -299,17 +299,17 @@ impl Election {
         if cause == Cause::PromotionFailed && self.service.fault.is_none() {
             cx.event(Event::PromotionStuck);
         }
-        let was_sending =
-            self.handover_mut().and_then(|handover| handover.flush_method()) == Some(FlushMethod::SendChanges);
-        if was_sending && !matches!(last_changes, LastChanges::Delivered(_)) {
-            cx.event(Event::SendingFailed);
-        }
         match last_changes {
             LastChanges::Flushed => self.freshness.close_timeline(successor),
             LastChanges::Delivered(final_version) => {
                 cx.event(Event::NothingLost { final_version });
                 self.freshness.require_all_of(final_version);
                 self.freshness.close_timeline(successor);
+            }
+            LastChanges::OnDisk => {
+                let final_version = self.view(cx.now).crash_version();
+                self.restarts.begin(cx.now, &self.params.timing, self.freshness.bound_of_loss(), final_version);
+                self.track_restart(cx);
             }
             LastChanges::Owed => self.freshness.set_tail(Tail::Unread),
             LastChanges::NoneSinceHang => self.freshness.set_tail(Tail::Open),

@@ -2,7 +2,7 @@
 //!
 //! - **Parts** own state, with private fields, and know nothing of [`Election`]: `lease_book`, on which
 //!   "one master" rests; `term`; `peers`; `membership` with `reconfig` and `known_hosts`; `freshness` with `floor`
-//!   and `own_copy`; `checks`; `lag`; `admin`; `legacy`; `refresh`.
+//!   and `own_copy`; `checks`; `lag`; `admin`; `legacy`; `refresh`; `restart`.
 //! - **Decisions** are functions of a [`View`] of those parts: `eligibility`, `ranking`, `voting`, `successor`,
 //!   `defects`, `plan`, `crash`, `restore`, `explain`. So are `handover` and `member_change`, which also keep how
 //!   far one has come.
@@ -37,6 +37,7 @@ mod reconfig;
 mod reconfiguring;
 mod refresh;
 mod requests;
+mod restart;
 mod restore;
 mod role;
 mod successor;
@@ -58,7 +59,7 @@ use super::member_list::MemberList;
 use super::message::{Body, Message, NodeState, Packet, Release};
 use super::output::{Context, Output};
 use super::params::{HELLO_PERIOD, NodeId, Params};
-use super::status::{DesiredRole, DesiredState, ServiceStatus};
+use super::status::{DesiredRole, DesiredState, ServerState, ServiceStatus};
 use super::stored::{PersistentState, RuntimeState, Unstored};
 use super::timers::{Timer, Timers};
 use crate::time::Time;
@@ -70,6 +71,7 @@ use lag::Lag;
 use legacy::LegacyPeers;
 use membership::Membership;
 use peers::Peers;
+use restart::Restarts;
 use role::Leaderless;
 use term::Term;
 
@@ -90,6 +92,7 @@ pub struct Election {
     lag: Lag,
     admin: AdminRequests,
     legacy: LegacyPeers,
+    restarts: Restarts,
 
     service: ServiceStatus,
     /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
@@ -125,6 +128,7 @@ impl Election {
             lag: Lag::default(),
             admin: AdminRequests::new(stored.flags.clone()),
             legacy: LegacyPeers::new(now, &params, incarnation),
+            restarts: Restarts::default(),
             service: ServiceStatus::default(),
             own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,
@@ -225,11 +229,17 @@ impl Election {
             flush: own_handover.and_then(|handover| handover.flush_method()),
             read_after: needs_fresh_version.into_iter().max().flatten(),
             keep_reading: leaders_handover.is_some(),
+            reconnect_after: leaders_handover.filter(|_| self.leaders_server_is_dead()).map(|handover| handover.heard),
             reload_after: copy.forked_since().filter(|_| has_new_master),
             refresh_after: follower.and_then(|follower| follower.refresh).map(|refresh| refresh.heard),
             fork: copy.fork(),
             leader_version: self.view(now).leader_version(),
         }
+    }
+
+    fn leaders_server_is_dead(&self) -> bool {
+        let leader = self.role.as_follower().and_then(|follower| self.peers.get(follower.leader)?.state());
+        leader.is_some_and(|state| state.server.state == ServerState::Dead)
     }
 
     fn heartbeats_missed_at(&self) -> Option<Time> {

@@ -3,7 +3,7 @@
 use super::{Election, defects, eligibility};
 use crate::node::event::Event;
 use crate::node::fitness::{Defect, Defects, Diagnosis, Finding};
-use crate::node::message::{Body, NodeState, Readiness};
+use crate::node::message::{Body, NodeState, Readiness, Restart};
 use crate::node::output::Context;
 use crate::node::params::Kind;
 use crate::time::Time;
@@ -31,6 +31,24 @@ impl Election {
         self.note_master(cx.now);
         if self.role.as_leader().is_none() {
             self.freshness.tell_final_version(cx, &self.service);
+        }
+        self.track_restart(cx);
+    }
+
+    pub(super) fn track_restart(&mut self, cx: &mut Context) {
+        self.restarts.follow(cx.now, &self.params.timing, &self.service.server, self.service.obstacle);
+        self.restarts.follow_history(cx.now, self.params.me, self.freshness.history());
+        let restart = self.restarts.current();
+        if let Some(Restart::UnderWay { final_version: Some(last) }) = restart
+            && last >= self.freshness.newest()
+            && self.freshness.history().served
+        {
+            self.freshness.observe_crash(cx.now, last);
+        }
+        match (std::mem::replace(&mut self.own.restart, restart), restart) {
+            (None, Some(Restart::UnderWay { .. })) => cx.event(Event::Restarting),
+            (None | Some(Restart::UnderWay { .. }), Some(Restart::Failed { .. })) => cx.event(Event::RestartFailed),
+            _ => {}
         }
     }
 

@@ -10,9 +10,10 @@ use super::peers::{Peer, Peers};
 use super::role::Role;
 use super::term::Term;
 use crate::node::event::{Disagreement, NodeName};
-use crate::node::message::{NodeState, PeerConfig, RefreshOrder};
+use crate::node::message::{NodeState, PeerConfig, RefreshOrder, Restart};
 use crate::node::obstacle::{Obstacle, Reason};
 use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, Kind, NodeId, Params, Timing};
+use crate::node::rule::{Rule, UnlessOff};
 use crate::node::status::ServiceStatus;
 use crate::time::{Time, ms, short_millis};
 use std::collections::BTreeSet;
@@ -86,6 +87,14 @@ impl<'a> View<'a> {
         let has_crashed =
             self.service.fault.is_some() && self.role.lease().is_some() && self.freshness.history().served;
         self.service.crash_version.filter(|&version| has_crashed && version >= self.freshness.newest())
+    }
+
+    /// What the last master's node says of its crashed server, while that node is in reach.
+    pub fn restart(&self) -> Option<(NodeId, Restart)> {
+        let master = self.freshness.history().last_master()?;
+        let peer = || self.peers.get(master)?.state_within(self.now, FOLLOWER_CONTACT_TIMEOUT);
+        let state = if master == self.me() { self.own } else { peer()? };
+        Some((master, state.restart.unless_off(Rule::RestartAfterCrash, None)?))
     }
 
     /// The restart of a shadow that the leader is waiting for.

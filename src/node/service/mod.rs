@@ -264,6 +264,7 @@ impl Service {
             self.fence(cx);
         }
         self.fault = None;
+        self.reset_dead_connection(cx);
         self.promotions.give_up(cx.now, &self.timing);
         if matches!(self.flush, Stage::QuickStopping { .. }) {
             self.flush(cx, FlushMethod::QuickStop);

@@ -24,6 +24,8 @@ pub struct Repairs {
     saved_for: Timeline,
     /// The last restore for which `keep-copy` has run.
     kept_for: Option<u64>,
+    /// The last death of a master after which the shadow's connection has been reset.
+    reconnected_for: Option<Time>,
     begun: Option<Replacement>,
     replaced: Option<(Replacement, Outcome)>,
     restarts: Backoff,
@@ -92,6 +94,17 @@ impl Service {
             self.run(cx, Verb::Dead, Motive::ServerDied);
         } else {
             self.demote_if_needed(cx);
+        }
+    }
+
+    /// A shadow that has missed the end of its connection would never come for the dead master's last changes.
+    /// A reset discards what it has yet to read, so it first gets the time for that.
+    pub(super) fn reset_dead_connection(&mut self, cx: &mut Context) {
+        let Some(since) = self.desired.reconnect_after else { return };
+        let has_read_all = self.health.is_steady() && self.health.has_looked_since(since + self.timing.fence_time());
+        if has_read_all && self.health.state() == ServerState::Shadow && self.repairs.reconnected_for != Some(since) {
+            self.repairs.reconnected_for = Some(since);
+            cx.output(Output::CloseStaleConnections);
         }
     }
 

@@ -79,7 +79,8 @@ impl EventKind {
             | NoShadowCatchesUp
             | NoSuccessor { .. }
             | PromotionStuck
-            | SendingFailed
+            | Restarting
+            | RestartFailed
             | RefreshFailed(_)
             | SessionsLost(_)
             | ChangeEnded { .. }
@@ -158,8 +159,11 @@ impl Display for Event {
             Event::NothingLost { final_version } => {
                 write!(f, "the master ended at change {final_version}, and a shadow has all of it")
             }
-            Event::SendingFailed => {
-                write!(f, "the master's last changes have reached no shadow; going on without them")
+            Event::Restarting => {
+                write!(f, "no shadow is known to have the master's last changes, so this node restarts it as master")
+            }
+            Event::RestartFailed => {
+                write!(f, "the server cannot be restarted or keeps dying, so a shadow may take over with a loss")
             }
             Event::Refreshing { node, unknown_sessions } => {
                 let mounts = count(*unknown_sessions, "mount");
@@ -282,6 +286,7 @@ impl Display for Excuse {
         f.write_str(match self {
             Excuse::WithinMaxLag => "all of them known for less than URAFT_MAX_LAG",
             Excuse::OperatorAccepted => "as an operator accepted",
+            Excuse::RestartFailed => "since that master has crashed and could not be restarted",
             Excuse::BestCopyLeft => "but every metadata node is present and none has more",
         })
     }

@@ -116,6 +116,11 @@ impl Display for Reason {
                 write!(f, "{}; {ACCEPT_LOSS}", Reason::BestIsUnfit(*node, *obstacle))
             }
             Reason::Loading => write!(f, "this node is not ready: its server is still taking in the metadata"),
+            Reason::Restarting(node) => write!(
+                f,
+                "the master on {node} has crashed with changes that no shadow is known to have, so it is being started \
+                 again; 'leil-uraftctl promote --accept-loss' on another node goes ahead without them"
+            ),
             Reason::Waiting(wait) => wait.fmt(f),
             Reason::Unanswered => write!(f, "no other node answers"),
             Reason::AwaitingRival(node) => write!(f, "waiting to hear how fresh {node} is"),
