@@ -69,6 +69,8 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
     assert_eq!(helper(&cluster[2], "metadata-version").0, "0");
     helper(&cluster[0], "promote");
     assert_eq!(version(&cluster[0]), backed_up);
+    // The verb can be repeated until the server has replaced the backup.
+    metadata::dump(&cluster[0]);
     expect_refusal(&cluster[0], restore, "no backup is staged");
 
     // This shadow finds the new master by itself, and overwrites its files. It then replays its own log.

@@ -209,6 +209,8 @@ fn a_dump_that_fits_does_not_make_the_disk_full(server: Server) {
         move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=100m"));
     });
     let host = &cluster[0];
+    // The first dump, which may still be under way, takes its room for good.
+    metadata::dump(host);
     let size = fs::metadata(host.data("metadata.sfs")).unwrap().len();
     fill(host, size + (2 << 20));
     let mut watch = Watch::start(host);
