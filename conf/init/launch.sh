@@ -41,7 +41,7 @@ chosen_user() {
 		echo "$USER"
 	else
 		data=$(data_path) || data=$state
-		owner "$data" "$data"/metadata.?fs "$state" || id -un leil-uraft 2>/dev/null ||
+		owner "$data" "$data"/metadata.?fs "$data"/metadata.leil "$state" || id -un leil-uraft 2>/dev/null ||
 			fail "no user to run as: give DATA_PATH to the server's user, or create the user leil-uraft"
 	fi
 }

@@ -11,8 +11,10 @@ trap 'rm -rf "$root"' EXIT
 chmod 755 "$root"
 documents=$root/usr/share/doc/leil-uraft
 
-UNITDIR=/lib/systemd/system INITDIR=/etc/init.d ZSH_FOLDER=vendor-completions conf/package/install.sh "$1" "$root" /usr
+INITDIR=/etc/init.d ZSH_FOLDER=vendor-completions conf/package/install.sh "$1" "$root" /usr
 mkdir "$root/etc/leil"
+# For postinst, which puts back those that dpkg deletes.
+cp -a "$root/usr/lib/systemd/system" "$root/usr/share/leil-uraft/units"
 install -m 644 conf/package/deb/copyright "$documents"
 gzip -9n <CHANGELOG.md >"$documents/NEWS.gz"
 printf 'leil-uraft (%s) unstable; urgency=medium\n\n  * See NEWS.gz.\n\n -- %s  %s\n' \
@@ -29,5 +31,5 @@ for script in preinst postinst prerm postrm; do
 	printf '#!/bin/sh\nset -e\n' | cat - conf/package/scriptlets.sh "conf/package/deb/$script" >"$root/DEBIAN/$script"
 	chmod 755 "$root/DEBIAN/$script"
 done
-(cd "$root" && find etc -type f | sed 's|^|/|' >DEBIAN/conffiles && find lib usr -type f -exec md5sum {} + >DEBIAN/md5sums)
+(cd "$root" && find etc -type f | sed 's|^|/|' >DEBIAN/conffiles && find usr -type f -exec md5sum {} + >DEBIAN/md5sums)
 dpkg-deb --root-owner-group --build "$root" "$output"

@@ -44,6 +44,8 @@ for generation in $older; do
 	ln -sf leil-uraft.service "$units/$generation-uraft.service"
 	ln -sf leil-ha-master.service "$units/$generation-ha-master.service"
 done
+# Debian's name for it.
+ln -sf leil-ha-master.service "$units/saunafs-uraft-master.service"
 
 if [ -n "${INITDIR-}" ]; then
 	for script in leil-uraft saunafs-uraft; do

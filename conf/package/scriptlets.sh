@@ -5,6 +5,8 @@
 memory=/run/leil-uraft.upstream
 # What upstream has called its units. One of its packages has our name too.
 generations='lizardfs saunafs leil'
+# Takes a generation. Debian has its own name for the server's unit.
+units_of() { echo "$1-uraft.service" "$1-ha-master.service" "$1-uraft-master.service"; }
 # A site's helper may need the first, and the second is the host's policy. Some of upstream's packages take
 # them along as they go, and some don't.
 host_files='/etc/sudoers.d/*-uraft /etc/sysctl.d/*-uraft-arp.conf'
@@ -24,7 +26,9 @@ retire_upstream() {
 		done
 		if has_systemd && systemctl -q is-active "$name-uraft.service"; then
 			touch $memory/running
-			systemctl stop "$name-uraft.service" "$name-ha-master.service" || true
+			for unit in $(units_of "$name"); do
+				if systemctl -q is-active "$unit"; then systemctl stop "$unit" || true; fi
+			done
 		fi
 	done
 }
@@ -69,7 +73,7 @@ take_over() {
 	done
 	if [ -e $memory/enabled ]; then
 		for name in $generations; do
-			rm -f /etc/systemd/system/*.wants/"$name"-uraft.service /etc/systemd/system/*.wants/"$name"-ha-master.service
+			for unit in $(units_of "$name"); do rm -f /etc/systemd/system/*.wants/"$unit"; done
 		done
 		systemctl -q --no-reload enable leil-uraft.service || true
 	fi

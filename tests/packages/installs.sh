@@ -17,7 +17,7 @@ for way in "$@"; do
 	deb)
 		lintian --fail-on error "$packages"/*.deb
 		dpkg -i "$packages"/*.deb
-		systemd-analyze verify /lib/systemd/system/leil-uraft.service /lib/systemd/system/leil-ha-master.service \
+		systemd-analyze verify /usr/lib/systemd/system/leil-uraft.service /usr/lib/systemd/system/leil-ha-master.service \
 			leil-uraft@test.service leil-ha-master@test.service
 		elects /usr/sbin
 		dpkg -P leil-uraft
