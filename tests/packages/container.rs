@@ -1,13 +1,12 @@
-//! A Debian tree for one of the rig's hosts.
+//! A Debian sid system for one of the rig's hosts.
 
-use crate::rig::cluster::Server;
 use crate::rig::host::Host;
-use crate::rig::{program, run, upstream, wait_for, wait_until};
+use crate::rig::{program, run, source_file, upstream, wait_for, wait_until};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
-const TREE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/debian");
+const TREE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/sid");
 const HIERARCHIES: [&str; 3] = ["/sys/fs/cgroup", "/sys/fs/cgroup/systemd", "/sys/fs/cgroup/unified"];
 const CONTROL_GROUP: &str = "leil-uraft-test";
 /// The process id of the run, which keeps its control groups apart from another's.
@@ -17,24 +16,21 @@ pub fn shell(script: &str) -> String {
     run(Command::new("sh").args(["-ec", script]))
 }
 
-/// Installs the Debian release that the tests run on, so that programs built there run in the tree.
 pub fn prepare_tree() {
+    let original = upstream::prefix().map(|prefix| prefix.with_file_name("tree")).filter(|tree| tree.exists());
+    let original = original.expect("LEILFS_PREFIX must be what tests/real/install.sh prints, with its tree beside it");
     if !Path::new(TREE).exists() {
-        shell(&format!(
-            ". /etc/os-release; mirror=$(apt-get indextargets --format '$(REPO_URI)' | grep -v security | head -n 1)
-             debootstrap --variant=minbase --include=systemd,systemd-sysv,dbus,procps $VERSION_CODENAME {TREE}.new $mirror
-             mv {TREE}.new {TREE}"
-        ));
+        run(Command::new(source_file("tests/packages/tree.sh")).arg(original).arg(TREE));
     }
-    // The containers reach no mirror, so what they will install waits in apt's cache.
-    shell(&format!(
-        "[ ! -e {TREE}/cached ] || exit 0
-         chroot {TREE} sh -ec 'apt-get clean; apt-get update
-             apt-get install -y --download-only --no-install-recommends redis-server dnf rpm createrepo-c; touch /cached'"
-    ));
 }
 
-/// Where a generation of the filesystem keeps its files, and as whom.
+/// The blocks of shell commands on a page of the docs.
+pub fn commands_on<const N: usize>(page: &str) -> [&str; N] {
+    let blocks: Vec<_> = page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    blocks.try_into().expect("the page has other steps now")
+}
+
+/// Where a server keeps its files, and as whom.
 pub struct Layout {
     pub user: &'static str,
     pub settings: &'static str,
@@ -42,7 +38,6 @@ pub struct Layout {
 }
 
 pub const SAUNAFS: Layout = Layout { user: "saunafs", settings: "etc/saunafs", data: "var/lib/saunafs" };
-pub const LEILFS: Layout = Layout { user: "leil", settings: "etc/leil", data: "var/lib/leil" };
 
 pub fn remove_control_groups() {
     let run = std::process::id();
@@ -59,22 +54,14 @@ pub struct Container {
 }
 
 impl Container {
-    /// A copy of the tree with the server's programs and our package as `/ours.deb`, not yet installed.
-    pub fn new(host: &Host, server: Server) -> Container {
+    /// A copy of the tree with our package as `/ours.deb`, not yet installed.
+    pub fn new(host: &Host) -> Container {
         let root = host.folder.join("root");
-        let programs = match server {
-            Server::StandIn => [0; 2].map(|_| std::env::current_exe().unwrap()),
-            Server::Real => {
-                [["leil-master", "sfsmaster"], ["leil-metarestore", "sfsmetarestore"]].map(upstream::program)
-            }
-        };
-        let [master, restore] = programs.each_ref().map(|program| program.display());
         let tree = root.display();
         let packages = program("../packages");
         shell(&format!(
-            "cp -a {TREE} {tree}; cp {master} {tree}/usr/sbin/sfsmaster; cp {restore} {tree}/usr/sbin/sfsmetarestore
-             ldd {master} | grep -o '/[^ ]*' | while read -r file; do [ -e {tree}$file ] || cp $file {tree}$file; done
-             cp {}/leil-uraft_{}_*.deb {tree}/ours.deb; echo host{} >{tree}/etc/hostname",
+            "cp -a {TREE} {tree}; cp {}/leil-uraft_{}_*.deb {tree}/ours.deb
+             echo host{2} >{tree}/etc/hostname",
             packages.display(),
             env!("CARGO_PKG_VERSION"),
             host.id
@@ -85,7 +72,10 @@ impl Container {
     /// Installs SaunaFS, and writes the host's configuration under upstream's file name.
     pub fn configure(&self, host: &mut Host) {
         self.add_server(host, &SAUNAFS);
-        self.write_config(host, "etc/saunafs/saunafs-uraft.cfg");
+        // Upstream's daemon can't find its id, and its helper looks up the floating IP and this host.
+        self.write_config(host.set("URAFT_ID", host.id), "etc/saunafs/saunafs-uraft.cfg");
+        let floating = &host.settings["URAFT_FLOATING_IP"];
+        self.write("etc/hosts", &format!("127.0.0.1 localhost host{}\n{floating} floating\n", host.id));
     }
 
     pub fn write_config(&self, host: &mut Host, path: &str) {
@@ -94,9 +84,10 @@ impl Container {
         self.write(path, &host.read("leil-uraft.cfg"));
     }
 
-    /// What the server's package and its administrator would do.
+    /// Installs Debian's package of the server, and does what its administrator would.
     pub fn add_server(&self, host: &Host, layout: &Layout) {
         let Layout { user, settings, data } = layout;
+        self.chroot("apt-get install saunafs-master");
         let master = host.read("sfsmaster.cfg").replace("= root", &format!("= {user}"));
         let master = master.replace(&format!("{}/data", host.folder.display()), &format!("/{data}"));
         let master = master.replace(&host.folder.display().to_string(), &format!("/{settings}"));
@@ -104,8 +95,21 @@ impl Container {
         self.write(&format!("{settings}/exports.cfg"), &host.read("exports.cfg"));
         fs::create_dir_all(self.root.join(data)).unwrap();
         fs::copy(host.data("metadata.sfs"), self.root.join(data).join("metadata.sfs")).unwrap();
-        let script = format!("id {user} || useradd --system --user-group {user}; chown -R {user}: /{data}");
-        run(Command::new("chroot").arg(&self.root).args(["sh", "-ec", &script]));
+        self.chroot(&format!("id {user} || useradd --system --user-group {user}; chown -R {user}: /{data}"));
+    }
+
+    /// Works whether or not the container runs.
+    pub fn chroot(&self, script: &str) {
+        run(Command::new("chroot").arg(&self.root).args(["sh", "-ec", script]));
+    }
+
+    /// Our package has all its files, and nothing of upstream's is left running, failed or half enabled.
+    #[track_caller]
+    pub fn expect_a_clean_conversion(&self) {
+        assert_eq!(self.sh("dpkg -L leil-uraft | while read -r file; do [ -e $file ] || echo $file; done"), "");
+        assert_eq!(self.sh("find /etc/systemd/system -name '*fs-*'"), "");
+        assert_eq!(self.sh("systemctl list-units --all --no-legend '*fs-uraft*' '*fs-ha-master*'"), "");
+        self.sh("test -x /etc/init.d/saunafs-uraft; systemctl is-enabled leil-uraft; systemctl is-active leil-uraft");
     }
 
     /// As `scp -p` would.
@@ -133,7 +137,7 @@ impl Container {
     /// Starts `arguments`, or `--boot`, on the host's network and in a control group of its own.
     pub fn start(&mut self, host: &Host, arguments: &[&str]) {
         let groups = HIERARCHIES.map(|hierarchy| {
-            let group = format!("{hierarchy}/{CONTROL_GROUP}-${RUN_VARIABLE}-{}", host.id);
+            let group = format!("{hierarchy}/{CONTROL_GROUP}-${RUN_VARIABLE}-$$");
             format!("if [ -e {hierarchy}/cgroup.procs ]; then mkdir -p {group}; echo $$ >{group}/cgroup.procs; fi; ")
         });
         let nspawn =
@@ -144,6 +148,8 @@ impl Container {
             &format!("{}{nspawn} --network-namespace-path=/proc/self/ns/net \"$@\"", groups.concat()),
             "sh",
         ]);
+        // This systemd knows only the second version of control groups.
+        command.env("SYSTEMD_NSPAWN_UNIFIED_HIERARCHY", "1");
         command
             .args(["--capability=CAP_NET_ADMIN", "-M", &format!("host{}", host.id), "-D"])
             .arg(&self.root)
@@ -162,6 +168,11 @@ impl Container {
         self.try_sh("systemctl poweroff");
         self.await_exit();
         self.boot(host);
+    }
+
+    pub fn power_off(&mut self, host: &mut Host) {
+        host.power_off();
+        self.nspawn.take().unwrap().wait().unwrap();
     }
 
     pub fn await_exit(&mut self) -> i32 {
@@ -202,14 +213,11 @@ impl Container {
 impl Drop for Container {
     fn drop(&mut self) {
         if std::thread::panicking() && self.init_pid().is_some() {
-            eprintln!(
-                "--- {}\n{}",
-                self.root.display(),
-                self.try_sh(
-                    "leil-uraftctl status || :; journalctl -n 30 -o short-precise -u 'leil*' -u 'saunafs*' -u 'redis*'"
-                )
-                .1
-            );
+            // The tree goes with the test, and a busy server may have pushed the cause far up.
+            let journal = format!("{TREE}-{}.journal", self.try_sh("cat /etc/hostname").1.trim());
+            fs::write(&journal, self.try_sh("journalctl -o short-precise").1).unwrap();
+            let latest = self.try_sh("leil-uraftctl status || :; journalctl -n 30 -o short-precise -u '*-uraft*'").1;
+            eprintln!("--- {journal}\n{latest}");
         }
     }
 }

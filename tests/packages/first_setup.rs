@@ -1,8 +1,7 @@
 //! A new cluster as docs/operations.md sets it up, and then its server in a group.
 
-use crate::container::{LEILFS, Layout};
-use crate::rig::cluster::{Cluster, Server};
-use crate::rig::stand_in::slow;
+use crate::container::{Layout, SAUNAFS};
+use crate::rig::cluster::Cluster;
 use crate::rig::{metadata, pause, wait_until};
 use crate::site::Site;
 use nix::sys::signal::{Signal, kill};
@@ -10,7 +9,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 const GROUP: Layout = Layout { user: "mfs", settings: "etc/leil/second", data: "srv/second" };
-/// Enough that the real server's dump outlasts the turns that it gets.
+/// Enough that the server's dump outlasts the turns that it gets.
 const INODES: u32 = 2_000_000;
 /// Several times both the `URAFT_HANG_TIMEOUT` and the timeout of systemd's that the test sets.
 const DUMP_TIME: Duration = Duration::from_secs(25);
@@ -18,9 +17,9 @@ const DUMP_TIME: Duration = Duration::from_secs(25);
 pub fn with_the_server_installed_later(cluster: Cluster) {
     let mut site = Site::new(cluster);
     site.boot();
-    site.on_all("dpkg -i /ours.deb; test -d /etc/leil");
+    site.on_all("dpkg -i /ours.deb; test -d /etc/leil; ! id saunafs");
     for (node, host) in site.nodes.iter().zip(&site.cluster.hosts) {
-        node.add_server(host, &LEILFS);
+        node.add_server(host, &SAUNAFS);
     }
     site.on_all("install -D -m 644 /usr/share/doc/leil-uraft/examples/leil-uraft.cfg /etc/leil/leil-uraft.cfg");
     let (status, printed) = site.nodes[0].try_sh("leil-uraftctl doctor");
@@ -30,8 +29,7 @@ pub fn with_the_server_installed_later(cluster: Cluster) {
     site.on_all("leil-uraftctl doctor; systemctl enable --now leil-uraft");
     let master = site.step("a new cluster, with a key");
     for node in &site.nodes {
-        assert_eq!([node.users_of("leil-uraft"), node.users_of("sfsmaster")], ["leil", "leil"]);
-        node.sh("! id saunafs");
+        assert_eq!([node.users_of("leil-uraft"), node.users_of("sfsmaster")], ["saunafs", "saunafs"]);
     }
 
     site.nodes[0].sh("cd /etc/leil; leil-uraftctl keygen new; mv new leil-uraft.key");
@@ -53,15 +51,21 @@ pub fn with_the_server_installed_later(cluster: Cluster) {
          printf '[Service]\\nUser=own\\n' >/etc/systemd/system/leil-uraft@own.service.d/user.conf
          printf 'URAFT_NODE_ADDRESS = 127.0.0.1:9500\\nURAFT_STATUS_PORT = 9500\\nURAFT_HELPER = none\\n' >/etc/leil/own/leil-uraft.cfg
          systemctl daemon-reload; systemctl start leil-uraft@own; systemctl reload leil-uraft@own");
-    assert_eq!(site.nodes[0].users_of("leil-uraft"), "leil\nown");
+    assert_eq!(site.nodes[0].users_of("leil-uraft"), "own\nsaunafs");
     site.nodes[0].sh("test $(stat -c %U /var/lib/leil-uraft-own) = own");
     println!("  a unit's own User=");
+
+    site.nodes[0].sh(
+        "mkdir /etc/leil/later /srv/later; useradd leil; install -o leil /dev/null /srv/later/metadata.leil
+         echo URAFT_NODE_ADDRESS = 127.0.0.1 >/etc/leil/later/leil-uraft.cfg
+         echo DATA_PATH = /srv/later >/etc/leil/later/leil-master.cfg
+         /usr/share/leil-uraft/launch.sh -g later prepare; test $(stat -c %U /run/leil-uraft-later) = leil",
+    );
+    println!("  the owner of a metadata.leil in a folder of root's");
 }
 
 pub fn in_a_group(cluster: Cluster) {
-    if cluster.server == Server::Real {
-        metadata::install(&cluster, INODES);
-    }
+    metadata::install(&cluster, INODES);
     let mut site = Site { ctl: "leil-uraftctl -c /etc/leil/second/leil-uraft.cfg", ..Site::new(cluster) };
     for (node, host) in site.nodes.iter().zip(&mut site.cluster.hosts) {
         node.add_server(host, &GROUP);
@@ -92,10 +96,6 @@ fn shut_down_slowly(site: &mut Site, id: usize) {
     let server = host.processes_named("sfsmaster")[0];
     let dumped_at = || fs::metadata(data.join("metadata.sfs")).unwrap().modified().unwrap();
     let before = dumped_at();
-    if site.cluster.server == Server::StandIn {
-        fs::write(data.join(slow::FOREGROUND_DUMP), "").unwrap();
-        wait_until("a dump", || host.server_status().is_none() && draft.exists());
-    }
     // It stays stopped until it has its SIGTERM, so that the dump can't slip past.
     kill(server, Signal::SIGSTOP).unwrap();
     node.try_sh("systemctl poweroff");
@@ -106,20 +106,16 @@ fn shut_down_slowly(site: &mut Site, id: usize) {
     };
     let started = Instant::now();
     while started.elapsed() < DUMP_TIME {
-        // The shortest turn that shows as work. A request gives the stand-in some.
+        // The shortest turn that shows as work.
         let ticks = cpu_ticks();
         kill(server, Signal::SIGCONT).unwrap();
         while cpu_ticks() == ticks {
-            if site.cluster.server == Server::StandIn {
-                let _ = std::net::TcpStream::connect((host.ip, 9421));
-            }
             pause(1);
         }
         kill(server, Signal::SIGSTOP).unwrap();
         pause(2000);
     }
     assert!(draft.exists() && node.init_pid().is_some(), "the dump was not under way all the time");
-    let _ = fs::remove_file(data.join(slow::FOREGROUND_DUMP));
     kill(server, Signal::SIGCONT).unwrap();
     node.await_exit();
     assert!(dumped_at() > before && !draft.exists() && !data.join("metadata.sfs.lock").exists(), "it was cut short");

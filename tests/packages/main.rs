@@ -1,11 +1,12 @@
 //! `make test-packages`: the packages in containers booted with systemd, and without it.
 //!
-//! Arguments choose among the parts. Needs root, debootstrap, systemd-nspawn, rpmbuild and the git history.
-//! With `LEILFS_PREFIX` it uses the real server.
+//! Arguments choose among the parts. Needs root, systemd-nspawn, rpmbuild, nft, the git history, and in
+//! `LEILFS_PREFIX` the server of `tests/real/install.sh`.
 
 mod container;
 mod first_setup;
 mod from_git;
+mod migration;
 mod redis;
 #[path = "../rig/mod.rs"]
 mod rig;
@@ -16,12 +17,13 @@ mod without_systemd;
 
 use rig::cluster::{Cluster, Server};
 use rig::lan::Family;
-use rig::{first_release, sandbox, stand_in, upstream};
+use rig::{first_release, sandbox};
 
 /// A name, the number of hosts, what must be done outside the sandbox first, and the test.
 type Part = (&'static str, usize, fn(), fn(Cluster));
 
-const PARTS: [Part; 10] = [
+const PARTS: [Part; 11] = [
+    ("migration", 3, || {}, migration::there_and_back),
     ("systemd", 3, || {}, systemd::operate),
     ("first-setup", 3, || {}, first_setup::with_the_server_installed_later),
     ("group", 3, || {}, first_setup::in_a_group),
@@ -35,13 +37,11 @@ const PARTS: [Part; 10] = [
 ];
 
 fn main() {
-    stand_in::run_if_named();
     if let Some(name) = sandbox::enter() {
         // systemd-nspawn keeps its files there.
         sandbox::mount_tmpfs("/run".as_ref(), "mode=755");
-        let server = upstream::prefix().map_or(Server::StandIn, |_| Server::Real);
         let (_, size, _, test) = PARTS.into_iter().find(|part| part.0 == name).unwrap();
-        return test(Cluster::with_defaults(size, server, Family::V4));
+        return test(Cluster::with_defaults(size, Server::Real, Family::V4));
     }
     assert!(nix::unistd::geteuid().is_root(), "containers need root");
     let wanted: Vec<_> = std::env::args().skip(1).collect();

@@ -1,5 +1,6 @@
 //! docs/redis.md, word for word, on hosts that have never had LeilFS.
 
+use crate::container::commands_on;
 use crate::rig::cluster::Cluster;
 use crate::rig::{pause, wait_until};
 use crate::site::Site;
@@ -8,11 +9,10 @@ const PAGE: &str = include_str!("../../docs/redis.md");
 const CLIENT: &str = "REDISCLI_AUTH=$(cat /etc/leil/redis.password) timeout 5 redis-cli -e";
 
 pub fn follow_the_page(cluster: Cluster) {
-    let blocks: Vec<_> = PAGE.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
-    let [install, secrets, configure, try_it] = blocks[..] else { panic!("the page has other steps now") };
+    let [install, secrets, configure, try_it] = commands_on(PAGE);
     let mut site = Site::new(cluster);
     site.boot();
-    site.on_all(&format!("rm /usr/sbin/sfsm*; cd /root; cp /ours.deb leil-uraft_0.deb\n{install}"));
+    site.on_all(&format!("cd /root; cp /ours.deb leil-uraft_0.deb\n{install}"));
     site.nodes[0].sh(secrets);
     for file in ["etc/leil/leil-uraft.key", "etc/leil/redis.password"] {
         site.nodes[0].copy_to(&site.nodes[1..], file);

@@ -14,7 +14,7 @@ pub struct Site {
 
 impl Site {
     pub fn new(cluster: Cluster) -> Site {
-        let nodes = cluster.hosts.iter().map(|host| Container::new(host, cluster.server)).collect();
+        let nodes = cluster.hosts.iter().map(Container::new).collect();
         Site { nodes, cluster, ctl: "leil-uraftctl" }
     }
 

@@ -41,21 +41,25 @@ impl Site {
         for (node, host) in self.nodes.iter_mut().zip(&mut self.cluster.hosts) {
             node.boot(host);
             if host.id < 2 {
-                node.sh("dpkg -i /ours.deb; test -z \"$(pgrep uraft)\"; systemd-analyze verify --man=no /lib/systemd/system/leil-*");
+                node.sh("dpkg -i /ours.deb; test -z \"$(pgrep uraft)\"; systemd-analyze verify --man=no /usr/lib/systemd/system/leil-*");
                 node.configure(host);
                 node.sh("systemctl enable leil-uraft");
             } else {
-                node.write("upstream.sh", include_str!("upstream.sh"));
-                node.sh("sh /upstream.sh deb saunafs-uraft 4.7.0 /; dpkg -i /saunafs-uraft*.deb");
                 node.configure(host);
-                node.sh("systemctl enable --now saunafs-uraft; dpkg -i /ours.deb; dpkg -P saunafs-uraft");
-                node.sh("systemctl is-enabled leil-uraft; systemctl is-active saunafs-uraft saunafs-ha-master; saunafs-uraft --version");
+                node.sh("apt-get install saunafs-uraft; systemctl enable --now saunafs-uraft saunafs-uraft-master");
+                node.sh("dpkg -i /ours.deb");
+                node.expect_a_clean_conversion();
+                node.sh("dpkg -P saunafs-uraft");
+                node.expect_a_clean_conversion();
+                node.sh(
+                    "systemctl is-active saunafs-uraft saunafs-uraft-master saunafs-ha-master; saunafs-uraft --version",
+                );
             }
         }
         for (node, host) in self.nodes.iter_mut().zip(&self.cluster.hosts) {
             node.reboot(host);
         }
-        let master = self.step("replacing upstream's package, and starting at boot");
+        let master = self.step("replacing Debian's package, and starting at boot");
         let node = &self.nodes[master];
         wait_until("a status line", || {
             node.sh("systemctl show -p StatusText leil-uraft").contains("StatusText=master")
@@ -73,7 +77,7 @@ impl Site {
     fn planned_changes(&mut self) {
         let master = self.step("systemctl reload");
         let gains = self.cluster.record().gains;
-        self.nodes[master].sh("systemctl reload saunafs-uraft saunafs-ha-master");
+        self.nodes[master].sh("systemctl reload saunafs-uraft saunafs-uraft-master saunafs-ha-master");
         wait_until("the reload", || {
             self.nodes[master].sh("journalctl -t leil-uraft").contains("reloaded the configuration")
         });
@@ -200,7 +204,7 @@ impl Site {
                 self.nodes[0].try_sh(&format!("leil-uraftctl -c /etc/leil/{group}/leil-uraft.cfg status")).0 == 0
             });
         }
-        self.nodes[2].sh("systemctl stop leil-ha-master; rm /usr/sbin/sfsm* /etc/saunafs/sfsmaster.cfg");
+        self.nodes[2].sh("systemctl stop leil-ha-master; apt-get remove saunafs-master; rm /etc/saunafs/sfsmaster.cfg");
         self.nodes[2].sh("echo URAFT_ELECTOR_MODE = 1 >>/etc/saunafs/saunafs-uraft.cfg; systemctl start leil-uraft; systemctl reload leil-ha-master");
         wait_until("the elector", || self.status(0).is_some_and(|status| status.nodes[2].kind == Some(Kind::Elector)));
         assert_eq!(self.nodes[2].users_of("leil-uraft"), "saunafs");

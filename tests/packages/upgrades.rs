@@ -1,8 +1,8 @@
 //! Real package managers, with a repository in which upstream's `leil-uraft` has the higher version.
 //!
-//! dnf and rpm are Debian's builds, in the Debian tree.
+//! Debian has none of the packages that are replaced here, so `upstream.sh` makes them. dnf and rpm are Debian's builds, in the Debian tree.
 
-use crate::container::{Container, LEILFS, shell};
+use crate::container::{Container, SAUNAFS, shell};
 use crate::rig::cluster::Cluster;
 use crate::rig::{first_release, program, source_file, wait_until};
 
@@ -20,10 +20,7 @@ pub struct Manager {
 
 pub const APT: Manager = Manager {
     format: "deb",
-    set_up: "echo 'deb [trusted=yes] file:/repo ./' >/etc/apt/sources.list
-             mkdir -p /server/DEBIAN; cd /server
-             printf 'Package: saunafs-master\\nVersion: 4.7\\nArchitecture: all\\nMaintainer: test\\nDescription: test\\n' >DEBIAN/control
-             dpkg-deb -b . /server.deb; dpkg -i /server.deb",
+    set_up: "echo 'deb [trusted=yes] file:/repo ./' >/etc/apt/sources.list; rm -f /etc/apt/sources.list.d/*",
     refresh: "cd /repo; for file in *.deb; do
                   dpkg-deb -f $file; echo Filename: ./$file; echo Size: $(stat -c %s $file)
                   echo SHA256: $(sha256sum <$file | cut -c -64); echo
@@ -36,7 +33,7 @@ pub const APT: Manager = Manager {
 pub const DNF: Manager = Manager {
     format: "rpm",
     // Its database knows nothing of what Debian's packages have installed.
-    set_up: "apt-get install -y --no-install-recommends dnf rpm createrepo-c; mkdir -p /etc/yum.repos.d
+    set_up: "apt-get install dnf rpm createrepo-c; mkdir -p /etc/yum.repos.d
              printf '[local]\\nname=local\\nbaseurl=file:///repo\\ngpgcheck=0\\n' >/etc/yum.repos.d/local.repo
              echo '%_dbpath /var/lib/rpm' >/root/.rpmmacros; mkdir -p /etc/rpm; cp /root/.rpmmacros /etc/rpm/macros
              rpm -i --nodeps /files/base.rpm",
@@ -48,7 +45,7 @@ pub const DNF: Manager = Manager {
 
 impl Manager {
     fn boot(&self, cluster: &Cluster) -> Container {
-        let mut node = Container::new(&cluster[0], cluster.server);
+        let mut node = Container::new(&cluster[0]);
         let Manager { format, .. } = self;
         shell(&format!(
             "cd {root}; mkdir files repo; cp {first}/*.{format} files/first.{format}
@@ -66,6 +63,7 @@ impl Manager {
             version = env!("CARGO_PKG_VERSION"),
             upstream = source_file("tests/packages/upstream.sh").display(),
         ));
+        node.add_server(&cluster[0], &SAUNAFS);
         node.boot(&cluster[0]);
         node.sh(self.set_up);
         node.sh(self.refresh);
@@ -92,6 +90,12 @@ impl Manager {
             self.replace(&node, upstream, unit);
             cluster.await_master();
         }
+        if self.format == "deb" {
+            println!("  with dpkg alone, over a package that has its units in /lib");
+            node.sh("dpkg -P leil-uraft; dpkg -i /files/lizardfs-uraft*.deb; systemctl enable --now lizardfs-uraft");
+            node.sh("dpkg -i /ours.deb");
+            node.expect_a_clean_conversion();
+        }
         node.reboot(&cluster[0]);
         cluster.await_master();
     }
@@ -99,7 +103,7 @@ impl Manager {
     fn upgrade_our_first_release(&self, node: &Container, cluster: &mut Cluster) {
         println!("  from 0.1.0, with a key");
         self.run(node, "install /files/first.FORMAT");
-        node.configure(cluster[0].set("URAFT_KEY_FILE", "/etc/saunafs/key"));
+        node.write_config(cluster[0].set("URAFT_KEY_FILE", "/etc/saunafs/key"), "etc/saunafs/saunafs-uraft.cfg");
         node.sh(
             "leil-uraftctl keygen /etc/saunafs/key; chown saunafs /etc/saunafs/key; systemctl enable --now leil-uraft",
         );
@@ -124,13 +128,15 @@ impl Manager {
         // Otherwise a manager may prefer ours even now.
         node.sh(&format!("rm /repo/ours.*; {}", self.refresh));
         self.run(node, &format!("install {upstream}"));
-        node.sh(&format!("systemctl enable --now {unit}; pgrep -x sleep"));
+        node.sh(&format!("systemctl enable --now {unit}"));
+        wait_until("upstream's daemon", || node.try_sh("pgrep -x sleep").0 == 0);
         let host_files = || node.sh("grep -r . /etc/sudoers.d /etc/sysctl.d/*uraft*");
         let before = host_files();
         node.sh(&format!("cp /files/ours.* /repo; {}", self.refresh));
         let printed = self.run(node, if upstream.starts_with("/repo") { "upgrade" } else { "install leil-uraft" });
         assert!(printed.contains("is left from upstream's package"), "{printed}");
         assert_eq!(host_files(), before);
+        assert_eq!(node.sh("find /etc/systemd/system -name '*fs-*'"), "");
         node.sh("! pgrep -r RSD -x sleep || exit; systemctl is-enabled leil-uraft; systemctl is-active leil-uraft");
     }
 }
@@ -149,11 +155,12 @@ fn expect_state_and_key(node: &Container, cluster: &Cluster, user: &str) {
 /// The server's upgrade, with nothing done to our package.
 fn move_to_leilfs(node: &Container, cluster: &Cluster) {
     println!("  the server moves to the user leil");
-    let (user, data) = (LEILFS.user, LEILFS.data);
+    let (user, data) = ("leil", "var/lib/leil");
     node.sh(&format!(
         "leil-uraftctl pause; systemctl stop leil-ha-master; useradd --system --user-group {user}
          mv /var/lib/saunafs /{data}; chown -R {user}: /{data}
-         sed -i 's|/var/lib/saunafs|/{data}|; s/= saunafs/= {user}/' /etc/saunafs/sfsmaster.cfg; systemctl start leil-uraft"
+         sed -i 's|/var/lib/saunafs|/{data}|; s/= saunafs/= {user}/' /etc/saunafs/sfsmaster.cfg
+         mv /etc/saunafs/sfsmaster.cfg /etc/leil/leil-master.cfg; systemctl start leil-uraft"
     ));
     expect_state_and_key(node, cluster, user);
 }

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Makes a package with the names, the files and the habits of upstream's, around programs that only sleep.
+# Makes a package with the names, the files and the habits of one of upstream's that Debian lacks, around programs that only sleep.
 # Usage: upstream.sh deb|rpm NAME VERSION OUTPUT_FOLDER
 set -eu
 format=$1 name=$2 version=$3 output=$4
@@ -20,7 +20,6 @@ done
 chmod 755 usr/sbin/* etc/init.d/*
 echo 'saunafs ALL=NOPASSWD:/sbin/ip' >"etc/sudoers.d/$name"
 echo 'net.ipv4.conf.all.arp_accept = 1' >"etc/sysctl.d/10-$name-arp.conf"
-after_install='id saunafs || useradd --system --user-group saunafs; systemctl daemon-reload'
 
 if [ "$format" = rpm ]; then
 	cat >"$root.spec" <<END
@@ -34,7 +33,7 @@ AutoReq: no
 %install
 cp -a $root/. %{buildroot}
 %post
-$after_install
+systemctl daemon-reload
 %preun
 if [ \$1 = 0 ]; then systemctl disable --now $fs-uraft $fs-ha-master; fi
 %postun
@@ -51,7 +50,7 @@ mv usr/lib lib
 printf 'Package: %s\nVersion: %s\nArchitecture: %s\nMaintainer: test\nDescription: test\n' \
 	"$name" "$version" "$(dpkg --print-architecture)" >DEBIAN/control
 find etc -type f | sed 's,^,/,' >DEBIAN/conffiles
-printf '#!/bin/sh\n%s\n' "$after_install" >DEBIAN/postinst
+printf '#!/bin/sh\nsystemctl daemon-reload\n' >DEBIAN/postinst
 printf '#!/bin/sh\nsystemctl stop %s\n' "$fs-uraft $fs-ha-master" >DEBIAN/prerm
 cat >DEBIAN/postrm <<END
 #!/bin/sh

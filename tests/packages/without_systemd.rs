@@ -2,12 +2,11 @@
 
 use crate::container::{Container, shell};
 use crate::rig::cluster::Cluster;
-use crate::rig::{program, run, wait_until};
-use std::process::Command;
+use crate::rig::{program, wait_until};
 
 fn installed(cluster: &mut Cluster) -> Container {
-    let node = Container::new(&cluster[0], cluster.server);
-    run(Command::new("chroot").arg(&node.root).args(["dpkg", "-i", "/ours.deb"]));
+    let node = Container::new(&cluster[0]);
+    node.chroot("dpkg -i /ours.deb");
     node
 }
 
