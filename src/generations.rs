@@ -19,6 +19,8 @@ pub struct Generation {
     pub server_lock: &'static str,
     pub metalogger_lock: &'static str,
     pub files: &'static Files,
+    /// It takes these names instead in a folder that has any file so named.
+    pub newer_files: Option<&'static Files>,
     /// Of the metadata files that it can load.
     pub signatures: &'static [&'static [u8; 8]],
     /// The master can be asked for its chunkservers' settings.
@@ -52,6 +54,16 @@ const SFS_FILES: Files = Files {
     end_marker: b"[SFS EOF MARKER]",
 };
 
+const LEIL_FILES: Files = Files {
+    extension: "leil",
+    metadata: "metadata.leil",
+    draft: "metadata.leil.tmp",
+    stop_note: "metadata.leil.lock",
+    logs: ["changelog.leil", "changelog.leil.1", "changelog.leil.2"],
+    sessions: "sessions.leil",
+    ..SFS_FILES
+};
+
 pub const LEILFS: Generation = Generation {
     name: "LeilFS",
     server: "leil-master",
@@ -67,6 +79,7 @@ pub const LEILFS: Generation = Generation {
     // Its releases so far still take SaunaFS's locks, so those of every generation are always tested.
     server_lock: ".leil-master.lock",
     metalogger_lock: ".leil-metalogger.lock",
+    newer_files: Some(&LEIL_FILES),
     ..SAUNAFS
 };
 
@@ -86,6 +99,7 @@ pub const SAUNAFS: Generation = Generation {
     server_lock: ".sfsmaster.lock",
     metalogger_lock: ".sfsmetalogger.lock",
     files: &SFS_FILES,
+    newer_files: None,
     signatures: &[b"SFSM 2.9", b"SAUM 2.9", b"LIZM 2.9"],
     tells_settings: true,
     maps_metadata: true,
@@ -115,6 +129,7 @@ pub const LIZARDFS: Generation = Generation {
         sessions: "sessions.mfs",
         end_marker: b"[MFS EOF MARKER]",
     },
+    newer_files: None,
     signatures: &[b"LIZM 2.9"],
     tells_settings: false,
     maps_metadata: false,
@@ -122,6 +137,8 @@ pub const LIZARDFS: Generation = Generation {
 
 /// Newest first.
 pub const ALL: [&Generation; 3] = [&LEILFS, &SAUNAFS, &LIZARDFS];
+/// Newest first.
+pub const ALL_FILES: [&Files; 3] = [&LEIL_FILES, &SFS_FILES, LIZARDFS.files];
 
 impl Generation {
     /// Those that have the same files in the data folder, and so can stand in for each other.
@@ -138,6 +155,12 @@ impl Files {
     /// Age 0 is the open one.
     pub fn log(&self, age: usize) -> String {
         if age == 0 { self.logs[0].to_owned() } else { format!("{}.{age}", self.logs[0]) }
+    }
+
+    /// Whether a server counts this file as one with these names. The template that packages install is none.
+    pub fn includes(&self, name: &str) -> bool {
+        let is_of = |own: &str| name.strip_prefix(own).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
+        [self.metadata, self.logs[0], self.sessions].into_iter().any(is_of) && !name.ends_with(".empty")
     }
 
     /// The files of which any one shows that a data folder is in use: a server's or a metalogger's, or the one before.

@@ -12,7 +12,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const STAGED: &str = ".leil-uraft-backup";
-/// Says which file was last installed, so that `restore` can be repeated until the server has replaced that file.
+/// Says which file was last installed, so that `restore` can be repeated until a server has loaded that file.
 const INSTALLED: &str = ".leil-uraft-restored";
 const BUFFER_BYTES: usize = 1 << 20;
 
@@ -50,6 +50,11 @@ pub fn stage(config: &Config, path: &Path) -> Result<u64> {
     let folder = &local_server(config)?.data_path;
     let copy = || {
         let from = open(path)?;
+        if let (Some(theirs), Some(ours)) =
+            (metadata_file::inode_bits(path), metadata_file::inode_bits(&folder.metadata()))
+        {
+            ensure!(theirs == ours, "it has {theirs}-bit inodes, and this server is a build with {ours}-bit ones");
+        }
         // The server dumps its old copy as it stops, and the backup as soon as it has loaded it.
         let needed = from.metadata()?.len().saturating_mul(2).saturating_add(disk::size(&folder.metadata()));
         if let Some(free) = space::free_bytes(folder).filter(|&free| free < needed) {
@@ -89,6 +94,11 @@ pub fn restore(config: &Config, expected: u64) -> Result<u64> {
     launcher::start_anywhere(&server).map(|()| version)
 }
 
+/// A master may take changes before it has replaced the file, and a repeated `restore` would set those aside.
+pub fn note_loaded(folder: &Path) {
+    let _ = fs::remove_file(folder.join(INSTALLED));
+}
+
 fn identity(path: &Path) -> Option<String> {
     let file = fs::metadata(path).ok()?;
     Some(format!("{} {} {} {}\n", file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
@@ -110,7 +120,7 @@ pub fn keep_copy(config: &Config) -> Result<()> {
 fn local_server(config: &Config) -> Result<MetadataServer> {
     ensure!(config.kind() != Kind::Elector, "this node is an elector, and has no metadata");
     let server = MetadataServer::new(config)?;
-    server.config.check_backend().map(|()| server)
+    server.check_files().map(|()| server)
 }
 
 /// The daemon knows whether a server that calls itself master has been replaced. An operator may be on the wrong host.

@@ -1,8 +1,10 @@
 //! Which folder holds the server's data, and what its files are called.
 
 use super::disk;
-use crate::generations::{ALL, Files, Generation, LIZARDFS};
-use anyhow::{Result, bail};
+use crate::generations::{ALL_FILES, Files, Generation};
+use anyhow::{Context, Result, bail};
+use std::fs;
+use std::io;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -49,8 +51,44 @@ impl DataFolder {
         (self.generation.picks_data_folder && *next != self.path).then_some(next)
     }
 
+    /// The folder's own names. They are looked up each time, since an empty folder gets them from the next server.
     pub fn files(&self) -> &'static Files {
-        self.generation.files
+        let has_metadata = |files: &Files| self.join(files.metadata).exists();
+        let found = match self.generation.newer_files {
+            Some(newer) => {
+                self.names().is_ok_and(|names| names.iter().any(|name| newer.includes(name))).then_some(newer)
+            }
+            None if has_metadata(self.generation.files) => None,
+            None => self.later_files().find(|files| has_metadata(files)),
+        };
+        found.unwrap_or(self.generation.files)
+    }
+
+    /// The names that came after any that the server knows.
+    fn later_files(&self) -> impl Iterator<Item = &'static Files> {
+        let newest = self.generation.newer_files.unwrap_or(self.generation.files);
+        ALL_FILES.into_iter().take_while(move |files| *files != newest)
+    }
+
+    fn names(&self) -> io::Result<Vec<String>> {
+        fs::read_dir(self)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    }
+
+    /// Fails if the folder may hold a copy that this helper would take for none.
+    pub fn check_is_readable(&self) -> Result<()> {
+        let names = self.names().with_context(|| format!("cannot read the data folder {}", self.display()))?;
+        let is_unknown = |extension: &&str| {
+            !extension.contains('.')
+                && ALL_FILES.iter().all(|files| files.extension != *extension)
+                && names.iter().any(|name| name.split('.').take(2).eq(["changelog", extension]))
+        };
+        match names.iter().filter_map(|name| name.strip_prefix("metadata.")).find(is_unknown) {
+            Some(extension) if !self.metadata().exists() => bail!(
+                "{} has metadata.{extension} and its change logs, and this helper knows no such names; if they are not in use, move them away",
+                self.display()
+            ),
+            _ => Ok(()),
+        }
     }
 
     pub fn metadata(&self) -> PathBuf {
@@ -79,14 +117,13 @@ impl DataFolder {
         self.files().logs.map(|name| self.join(name))
     }
 
-    /// Fails if the server is LizardFS's and a later generation has converted the files. It would not see those, and
-    /// would serve an old copy or none.
+    /// Fails if a later generation than the server's has converted the files. It would not see those, and would serve
+    /// an old copy or none.
     pub fn check_is_not_converted(&self) -> Result<()> {
-        let is_foreign = |other: &&Generation| !other.is_akin_to(&LIZARDFS) && self.join(other.files.metadata).exists();
-        match ALL.into_iter().find(is_foreign).filter(|_| self.generation.is_akin_to(&LIZARDFS)) {
+        match self.later_files().find(|files| self.join(files.metadata).exists()) {
             Some(newer) => bail!(
                 "{} is from a later generation of the filesystem than the server, {}; if it is not in use, move it away",
-                self.join(newer.files.metadata).display(),
+                self.join(newer.metadata).display(),
                 self.generation.server
             ),
             None => Ok(()),
@@ -95,7 +132,7 @@ impl DataFolder {
 }
 
 fn is_in_use(folder: &Path) -> bool {
-    ALL.iter().flat_map(|generation| generation.files.signs_of_use()).any(|name| folder.join(name).exists())
+    ALL_FILES.iter().flat_map(|files| files.signs_of_use()).any(|name| folder.join(name).exists())
 }
 
 /// With none in use, the first that exists: a release that doesn't know the newer folder doesn't install it.
@@ -114,7 +151,7 @@ impl DataFolder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generations::LEILFS;
+    use crate::generations::{LEILFS, LIZARDFS, SAUNAFS};
 
     /// The folder that is chosen when these files exist, and the one that would follow it.
     fn chosen(generation: &'static Generation, files: &[&str]) -> String {
@@ -133,12 +170,30 @@ mod tests {
     }
 
     #[test]
+    fn the_names_are_those_that_the_server_would_use_or_that_the_only_copy_has() {
+        for (generation, files, expected) in [
+            (&LEILFS, &[][..], "sfs"),
+            (&LEILFS, &["metadata.sfs", "metadata.leil.empty", "metadata_ml.leil", "changelog.leilx"], "sfs"),
+            (&LEILFS, &["metadata.leil"], "leil"),
+            (&LEILFS, &["metadata.sfs", "changelog.leil.3"], "leil"),
+            (&SAUNAFS, &["metadata.sfs", "metadata.leil"], "sfs"),
+            (&SAUNAFS, &["metadata.leil"], "leil"),
+            (&SAUNAFS, &["metadata.mfs"], "sfs"),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            files.iter().for_each(|file| fs::write(root.path().join(file), "").unwrap());
+            assert_eq!(DataFolder { path: root.path().into(), generation }.files().extension, expected, "{files:?}");
+        }
+    }
+
+    #[test]
     fn the_newer_default_folder_is_taken_unless_only_the_older_is_used() {
         for (generation, files, expected) in [
             (&LEILFS, &[][..], "new"),
             (&LEILFS, &["new/metadata.sfs.empty", "old/metadata.sfs.empty"], "new"),
             (&LEILFS, &["old/metadata.sfs.empty"], "old"),
             (&LEILFS, &["old/metadata.sfs"], "old"),
+            (&LEILFS, &["new/metadata.leil.empty", "old/metadata.leil"], "old>new"),
             (&LEILFS, &["new/metadata.sfs.empty", "old/metadata.sfs"], "old>new"),
             (&LEILFS, &["new/metadata.sfs.empty", "old/metadata.sfs.1"], "old>new"),
             (&LEILFS, &["new/metadata.sfs.empty", "old/metadata.mfs"], "old>new"),

@@ -4,8 +4,10 @@
 
 use super::admin::{Admin, Status};
 use super::archive;
-use super::changelog::{Change, History, Log};
+use super::changelog::{self, Change, History, Log};
 use super::data_folder::DataFolder;
+use super::disk::NEW_FILESYSTEM;
+use super::metadata_file;
 use super::output::{print, say};
 use super::server::MetadataServer;
 use super::snapshots::{LogSnapshot, LogSnapshots};
@@ -14,7 +16,7 @@ use crate::node::ServerState;
 use crate::report::count;
 use crate::sys;
 use crate::time::ms;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use md5::{Digest, Md5};
 use std::collections::BTreeMap;
 use std::io;
@@ -31,12 +33,21 @@ const ROTATED_DOWNLOAD: usize = 3;
 
 /// The copy is known to match the new master up to the version `shared`.
 pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
-    if !server.config.has_known_files() {
-        return Ok(());
-    }
+    server.check_files()?;
     let own_version = version_unless_following(server)?;
     let folder = &server.data_path;
-    save_from_snapshots(folder, shared, own_version).context(format!("cannot save changes in {}", folder.display()))
+    let attempt = || format!("cannot save changes in {}", folder.display());
+    save_from_snapshots(folder, shared, own_version).with_context(attempt)?;
+    // A server goes on when it can't write its log, as on a full disk.
+    let logged = changelog::version(folder).with_context(attempt)?.unwrap_or(0);
+    let on_disk = logged.max(metadata_file::version(&folder.metadata()).with_context(attempt)?).max(shared);
+    match own_version.filter(|&version| version > on_disk.max(NEW_FILESYSTEM)) {
+        Some(version) => bail!(
+            "the changes from version {on_disk} to {version} are in no log in {}, so they are not saved",
+            folder.display()
+        ),
+        None => Ok(()),
+    }
 }
 
 fn save_from_snapshots(folder: &DataFolder, shared: u64, own_version: Option<u64>) -> io::Result<()> {

@@ -73,6 +73,11 @@ impl MasterConfig {
         self.check_backend().is_ok()
     }
 
+    /// As a shadow, such a server asks its master for TLS, and does not go on without.
+    pub fn uses_tls(&self) -> bool {
+        self.get("TLS_CERT_FILE").and(self.get("TLS_KEY_FILE")).is_some()
+    }
+
     /// Where shadows and clients look for the master.
     pub fn master_host(&self) -> &str {
         self.get("MASTER_HOST").unwrap_or(self.generation.master_host)

@@ -7,7 +7,6 @@ use crate::generations::{ALL, Generation};
 use anyhow::{Result, anyhow, bail, ensure};
 use std::fs::File;
 use std::io::{self, BufRead, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 const COMPRESSORS: [(&[u8], &str); 6] = [
@@ -19,6 +18,7 @@ const COMPRESSORS: [(&[u8], &str); 6] = [
     (b"PK\x03\x04", "zip"),
 ];
 const ROOT: u32 = 1;
+const INODES: &[u8] = b"NODE 1.0";
 /// After an inode's type and number: its goal, mode, owner, group and four times.
 const ATTRIBUTE_BYTES: u64 = 27;
 
@@ -31,14 +31,44 @@ pub fn check(file: &mut impl BufRead, server: &Generation) -> Result<u64> {
     })
 }
 
-/// Goes by the header alone. It is 0 if there is no file.
-pub fn version(path: &Path) -> io::Result<u64> {
-    let mut version = [0; 8];
-    match File::open(path).and_then(|dump| dump.read_exact_at(&mut version, 12)) {
-        // A new filesystem's file is only a signature.
-        Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::NotFound) => Ok(0),
-        read => read.map(|()| u64::from_be_bytes(version)),
+/// What comes before the first section.
+struct Header {
+    /// A build with 64-bit inodes has the same signature. Its first section begins four bytes later.
+    inode_bytes: usize,
+    version: u64,
+}
+
+impl Header {
+    /// From the start of the file, with the name of the first section.
+    const LONGEST: usize = 36;
+
+    fn parse(start: &[u8]) -> Option<Header> {
+        let inode_bytes = if start.get(28..Header::LONGEST) == Some(INODES) { 8 } else { 4 };
+        Some(Header { inode_bytes, version: u64::from_be_bytes(*start.get(8 + inode_bytes..)?.first_chunk()?) })
     }
+
+    /// `None` if there is no file, or only the signature that stands for a new filesystem.
+    fn of(path: &Path) -> io::Result<Option<Header>> {
+        let mut start = Vec::new();
+        match File::open(path).and_then(|file| file.take(Header::LONGEST as u64).read_to_end(&mut start)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            read => read.map(|_| Header::parse(&start)),
+        }
+    }
+
+    /// The signature, the highest inode, the version and the next session.
+    fn length(&self) -> u64 {
+        8 + self.inode_bytes as u64 + 8 + 4
+    }
+}
+
+/// Goes by the header alone. It is 0 if there is none.
+pub fn version(path: &Path) -> io::Result<u64> {
+    Ok(Header::of(path)?.map_or(0, |header| header.version))
+}
+
+pub fn inode_bits(path: &Path) -> Option<usize> {
+    Some(Header::of(path).ok()??.inode_bytes * 8)
 }
 
 /// The server writes the end marker last, and deletes a dump of which any write has failed.
@@ -61,7 +91,7 @@ fn check_signature(file: &mut impl BufRead, server: &Generation) -> Result<()> {
     ensure!(digits == 0 || !start[digits..].starts_with(b": "), "it is a change log, not a metadata file");
     ensure!(!start.get(257..).is_some_and(|rest| rest.starts_with(b"ustar")), "it is a tar archive; unpack it first");
     match start.first_chunk::<8>() {
-        Some(signature) if server.signatures.contains(&signature) => file.consume(8),
+        Some(signature) if server.signatures.contains(&signature) => {}
         Some(signature) if ALL.iter().any(|generation| generation.signatures.contains(&signature)) => {
             bail!("it is from a later generation of the filesystem, and {} cannot load it", server.name)
         }
@@ -75,11 +105,10 @@ fn check_signature(file: &mut impl BufRead, server: &Generation) -> Result<()> {
 }
 
 fn check_contents(file: &mut impl BufRead) -> Result<u64> {
-    let _highest_inode = word(file)?;
-    let version = u64::from_be_bytes(array(file)?);
-    let _next_session = word(file)?;
-    ensure!(version > 0, "it is damaged: its version is 0");
-    let mut tree = Tree::default();
+    let header = Header::parse(file.fill_buf()?).ok_or(io::Error::from(ErrorKind::UnexpectedEof))?;
+    skip(file, header.length())?;
+    let Header { inode_bytes, version } = header;
+    let mut tree = Tree { inode_bytes, ..Tree::default() };
     let mut has_chunks = false;
     loop {
         let header = array::<16>(file)?;
@@ -91,7 +120,7 @@ fn check_contents(file: &mut impl BufRead) -> Result<u64> {
         let is_name = name.iter().all(|&byte| byte == b' ' || byte.is_ascii_graphic());
         ensure!(is_name, "it is damaged: a section has no name");
         let read = match name {
-            b"NODE 1.0" => tree.read_inodes(&mut body),
+            INODES => tree.read_inodes(&mut body),
             b"EDGE 1.0" => tree.read_names(&mut body),
             b"CHNK 1.0" => read_chunks(&mut body).inspect(|()| has_chunks = true),
             _ => {
@@ -105,6 +134,7 @@ fn check_contents(file: &mut impl BufRead) -> Result<u64> {
         read?;
     }
     ensure!(file.fill_buf()?.is_empty(), "it is damaged: it goes on after its end marker");
+    ensure!(version > 0, "it is damaged: its version is 0");
     ensure!(tree.folders.has(ROOT), "it is damaged: it has no root folder");
     ensure!(has_chunks, "it is damaged: it has no list of chunks");
     match tree.nameless.first() {
@@ -115,19 +145,29 @@ fn check_contents(file: &mut impl BufRead) -> Result<u64> {
 
 #[derive(Default)]
 struct Tree {
+    inode_bytes: usize,
     all: Inodes,
     folders: Inodes,
     nameless: Inodes,
 }
 
 impl Tree {
+    fn inode(&self, body: &mut impl BufRead) -> Result<u32> {
+        let mut bytes = [0; 8];
+        body.read_exact(&mut bytes[8 - self.inode_bytes..])?;
+        let number = u64::from_be_bytes(bytes);
+        number
+            .try_into()
+            .map_err(|_| anyhow!("it has 64-bit inodes, and this helper cannot check one as high as {number}"))
+    }
+
     fn read_inodes(&mut self, body: &mut impl BufRead) -> Result<()> {
         loop {
             let [kind] = array(body)?;
             if kind == 0 {
                 return Ok(());
             }
-            let inode = word(body)?;
+            let inode = self.inode(body)?;
             skip(body, ATTRIBUTE_BYTES)?;
             let rest = match kind {
                 b'd' | b'q' | b's' => 0,
@@ -152,8 +192,8 @@ impl Tree {
 
     fn read_names(&mut self, body: &mut impl BufRead) -> Result<()> {
         loop {
-            let parent = word(body)?;
-            let child = word(body)?;
+            let parent = self.inode(body)?;
+            let child = self.inode(body)?;
             let length = u16::from_be_bytes(array(body)?);
             if (parent, child) == (0, 0) {
                 return Ok(());

@@ -142,10 +142,8 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["dead"] => addresses::drop_own(&config()?),
         ["assign-ip"] => addresses::assign(&config()?),
         ["drop-ip"] => addresses::drop(&config()?),
-        ["cleanup"] => server().and_then(|server| match server.config.has_known_files() {
-            true => repair::remove_unused_draft(&server.data_path),
-            false => Ok(()),
-        }),
+        ["cleanup"] => server()
+            .and_then(|server| server.check_files().and_then(|()| repair::remove_unused_draft(&server.data_path))),
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
         ["save-changes", _] if is_elector()? => Ok(()),

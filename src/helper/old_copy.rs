@@ -10,7 +10,7 @@ use super::output::say;
 use super::repair::{self, Depth};
 use super::snapshots::LogSnapshots;
 use super::space;
-use crate::generations::ALL;
+use crate::generations::{ALL_FILES, Files};
 use anyhow::{Context, Result};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -37,16 +37,16 @@ enum Part {
 }
 
 /// `None` for an operator's own file, such as one that ends in `.backup`.
-fn part(folder: &DataFolder, name: &str) -> Option<Part> {
+fn part(own: &Files, name: &str) -> Option<Part> {
     let (stem, endings) = name.split_once('.')?;
     let is_known = |ending: &str| {
-        ALL.iter().any(|generation| generation.files.extension == ending)
+        ALL_FILES.iter().any(|files| files.extension == ending)
             || ["tmp", "back", "emergency", "lock"].contains(&ending)
             || ending.parse::<u8>().is_ok()
     };
     match stem {
         _ if !endings.split('.').all(is_known) => None,
-        _ if name == folder.files().metadata => Some(Part::Metadata),
+        _ if name == own.metadata => Some(Part::Metadata),
         "metadata" if name.ends_with(".lock") => Some(Part::Incidental),
         "metadata" | "metadata_ml" => Some(Part::OtherMetadata),
         "changelog" | "changelog_ml" | "changelog_ml_back" => Some(Part::Log),
@@ -58,11 +58,12 @@ fn part(folder: &DataFolder, name: &str) -> Option<Part> {
 /// Each with its inode. The restore tool also reads a metalogger's files, which stay only while one uses them.
 fn files(folder: &DataFolder) -> Result<Vec<(Part, String, u64)>> {
     let has_metalogger = disk::has_metalogger(folder)?;
+    let own = folder.files();
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if let Some(part) = part(folder, &name).filter(|_| !(has_metalogger && name.contains("_ml"))) {
+        if let Some(part) = part(own, &name).filter(|_| !(has_metalogger && name.contains("_ml"))) {
             found.push((part, name, entry.ino()));
         }
     }
@@ -127,6 +128,7 @@ fn link_files(folder: &DataFolder) -> Result<()> {
         let _ = fs::remove_dir_all(folder.join(LINKING));
         let before = finished_files()?;
         if is_empty(&before) {
+            say(format_args!("{} holds no metadata, so there is none to keep", folder.display()));
             return Ok(());
         }
         let draft = make_folder(folder, LINKING)?;

@@ -209,7 +209,7 @@ fn send_from_memory(config: &Config, server: &MetadataServer, mut admin: Admin<W
 }
 
 fn version_on_disk(server: &MetadataServer, at_least: u64) -> Result<u64> {
-    server.config.check_backend()?;
+    server.check_files()?;
     let folder = &server.data_path;
     if space::is_full(folder) {
         bail!("{} is full or read-only, so the change log may lack the last changes", folder.display());

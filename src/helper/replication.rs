@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 
 const REGISTER: u32 = 0x429;
 const REGISTERED: u32 = 0x42a;
+const START_TLS: u32 = 0x42f;
 const CHANGE: u32 = 0x33;
 const END_SESSION: u32 = 0x41c;
 const REGISTER_METALOGGER: u32 = 50;
@@ -33,6 +34,16 @@ impl Registration {
             software: u32::from_be_bytes(*software),
             version: u64::from_be_bytes(version.try_into().ok()?),
         })
+    }
+
+    /// What a peer that has sent these bytes wants instead, as soon as they show it.
+    pub fn other_request(bytes: &[u8]) -> Option<String> {
+        match u32::from_be_bytes(*bytes.first_chunk()?) {
+            START_TLS => Some("TLS".to_owned()),
+            REGISTER if bytes.len() < Self::BYTES || Self::parse(bytes).is_some() => None,
+            REGISTER => Some("an unknown version of the protocol".to_owned()),
+            kind => Some(format!("a message of type {kind:#x}")),
+        }
     }
 
     /// Names the shadow's own version, since any other makes it drop what it has loaded.

@@ -111,15 +111,19 @@ pub fn parse_mounts(list: &[u8]) -> Option<Vec<u32>> {
     Some(sessions)
 }
 
-/// The sessions in a server's file of them.
+/// The sessions in a server's file of them. Only the records' length tells a build with 64-bit inodes.
 pub fn parse_sessions_file(file: &[u8]) -> Option<Vec<u32>> {
+    parse_sessions(file, 4).or_else(|| parse_sessions(file, 8))
+}
+
+fn parse_sessions(file: &[u8], inode_bytes: usize) -> Option<Vec<u32>> {
     let mut fields = Fields(file.get(3..)?.strip_prefix(SESSIONS_SIGNATURE)?);
     let counters = fields.counters_length()?;
     let mut sessions = Vec::new();
     while !fields.0.is_empty() {
         sessions.push(fields.word()?);
         let mount_point = fields.word()?;
-        fields.take(35 + counters).and(fields.take(mount_point as usize))?;
+        fields.take(31 + inode_bytes + counters).and(fields.take(mount_point as usize))?;
     }
     Some(sessions)
 }

@@ -1,7 +1,4 @@
-//! Closing the change log that a crash has left open, as a clean stop would have.
-//!
-//! A shadow replays its open log on top of whatever it downloads. That would bring back changes that
-//! the new master never had. Closed logs it replaces with the master's.
+//! Moving and joining change logs, so that a server loads all that it needs and nothing else.
 
 use super::changelog::{self, Change, Lines};
 use super::data_folder::DataFolder;
@@ -11,18 +8,24 @@ use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-/// Call only while no server runs.
+/// The age of the oldest log that the server loads.
+const OLDEST: usize = 2;
+
+/// Closes the log that a crash has left open, as a clean stop would have. Call only while no server runs.
+///
+/// A shadow replays its open log on top of whatever it downloads. That would bring back changes that the new master
+/// never had. Closed logs it replaces with the master's.
 pub fn close_log(folder: &DataFolder) -> io::Result<()> {
     let path = |age| folder.log(age);
     if !fs::metadata(path(0)).is_ok_and(|log| log.len() > 0) {
         return Ok(());
     }
-    let oldest = folder.files().logs.len() - 1;
-    if needs_oldest_log(folder)? {
+    // After dumps that failed, the oldest log is still needed.
+    if is_needed(folder, OLDEST)? {
         return append_to_closed(&path(0), &path(1));
     }
     // The server limits the number of logs, so there must be no more afterwards.
-    let last = (oldest..).find(|&age| !path(age + 1).exists()).unwrap_or(oldest);
+    let last = (OLDEST..).find(|&age| !path(age + 1).exists()).unwrap_or(OLDEST);
     for age in (0..last).rev().filter(|&age| path(age).exists()) {
         fs::rename(path(age), path(age + 1))?;
     }
@@ -31,20 +34,32 @@ pub fn close_log(folder: &DataFolder) -> io::Result<()> {
 
 /// Keeps the server's next dump from moving a log that is needed out of its reach. Call only while it can't start one.
 pub fn make_room(folder: &DataFolder) -> io::Result<()> {
-    let [_, previous, oldest] = folder.logs();
-    if !needs_oldest_log(folder)? {
-        return Ok(());
-    }
-    if previous.exists() {
-        append_to_closed(&previous, &oldest)?;
-    }
-    fs::rename(oldest, previous)
+    move_up(folder, OLDEST)
 }
 
-/// After dumps that failed, the oldest log that the server loads has changes that the last dump lacks.
-fn needs_oldest_log(folder: &DataFolder) -> io::Result<bool> {
-    let [.., oldest] = folder.logs();
-    Ok(changelog::last_number(&oldest)? >= Some(metadata_file::version(&folder.metadata())?))
+/// Puts every change since the last dump in the open log. Call only while no server runs.
+///
+/// A master that starts moves its logs down for a dump, and serves while that is written. Meanwhile it gives shadows
+/// the last dump and only its two newest logs, and it may crash again.
+pub fn gather(folder: &DataFolder) -> io::Result<()> {
+    (1..=OLDEST).rev().try_for_each(|age| move_up(folder, age))
+}
+
+/// If the log of this age is needed, it becomes the beginning of the next newer one.
+fn move_up(folder: &DataFolder, age: usize) -> io::Result<()> {
+    let [older, newer] = [age, age - 1].map(|age| folder.log(age));
+    if !is_needed(folder, age)? {
+        return Ok(());
+    }
+    if newer.exists() {
+        append_to_closed(&newer, &older)?;
+    }
+    fs::rename(older, newer)
+}
+
+/// Whether the log has changes that the last dump lacks.
+fn is_needed(folder: &DataFolder, age: usize) -> io::Result<bool> {
+    Ok(changelog::last_number(&folder.log(age))? >= Some(metadata_file::version(&folder.metadata())?))
 }
 
 /// If this is interrupted, the same changes are in both logs, which the server passes over.

@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::node::Kind;
 use crate::sys;
 use crate::time::{Time, ms};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, Read, Write};
@@ -37,13 +37,17 @@ pub fn run(config: &Config, until: Time) -> Result<u64> {
         bail!("this node is an elector");
     }
     let server = MetadataServer::new(config)?;
-    server.config.check_backend()?;
+    server.check_files()?;
     let folder = server.data_path.display();
     if server.living_process()?.is_some() && !server.keeps_its_log() {
         bail!("{folder} is full, read-only or gone, so the last changes may be only in memory");
     }
     // A setting that is wrong must not cost the server.
     server.config.replication_address()?;
+    // The daemon has given the server up, and must not have to wait for a hung one before it can start another.
+    if !addresses::has_guard() {
+        check_shadows_are_plain(&server)?;
+    }
     server.kill()?;
     let mut backlog = Backlog::open(History::of(&server.data_path))
         .context(format!("cannot read the change logs in {folder}"))?
@@ -51,8 +55,19 @@ pub fn run(config: &Config, until: Time) -> Result<u64> {
     offer(config, &server, &mut backlog, until).map(|()| backlog.end())
 }
 
+/// They are taken to have this server's settings, as any that may become master must.
+fn check_shadows_are_plain(server: &MetadataServer) -> Result<()> {
+    let file = server.config.path.display();
+    ensure!(
+        !server.config.uses_tls(),
+        "{file} has TLS_CERT_FILE, so the shadows would ask for TLS, which this helper does not speak"
+    );
+    Ok(())
+}
+
 /// Call once the server has been killed.
 pub fn offer(config: &Config, server: &MetadataServer, backlog: &mut Backlog, until: Time) -> Result<()> {
+    check_shadows_are_plain(server)?;
     let address = server.config.replication_address()?;
     // The server keeps its port until it has freed its memory, and so does a child that is writing its dump.
     let _ = destroy_connections(&[address.ip()], End::Listening(address.port()));
@@ -212,6 +227,13 @@ impl Connection {
             Stage::Registering(received) => {
                 let length = self.stream.read(&mut input[..Registration::BYTES - received.len()])?;
                 received.extend(&input[..length]);
+                if let Some(request) = Registration::other_request(received) {
+                    tell(format!(
+                        "{} gets no changes: it asks for {request}, which this helper does not speak",
+                        self.peer.ip()
+                    ));
+                    return Ok(false);
+                }
                 if received.len() < Registration::BYTES {
                     return Ok(length > 0);
                 }

@@ -103,10 +103,15 @@ impl MetadataServer {
         let _ = fs::remove_file(&self.lost_folder);
     }
 
+    /// Fails if the files in the data folder can't be read, or would be misread.
+    pub fn check_files(&self) -> Result<()> {
+        self.config.check_backend().and_then(|()| self.data_path.check_is_readable())
+    }
+
     /// Whether the change log in the data folder has all that the server has done.
     pub fn keeps_its_log(&self) -> bool {
         !self.avoids_disk
-            && self.config.has_known_files()
+            && self.check_files().is_ok()
             && !self.has_lost_its_folder()
             && !self.lost_folder.exists()
             && !space::is_full(&self.data_path)
@@ -172,7 +177,7 @@ impl MetadataServer {
     }
 
     pub fn query_disk(&self) -> Result<disk::VersionQuery> {
-        self.config.check_backend()?;
+        self.check_files()?;
         repair::trim_logs(&self.data_path, Depth::LastLine)?;
         disk::VersionQuery::start(&self.data_path)
     }

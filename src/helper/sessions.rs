@@ -45,7 +45,8 @@ pub fn fetch(server: &MetadataServer) -> Result<()> {
     worker.start(|| download().ok()).context("cannot fetch the master's sessions")?;
     let file = worker.result_by(sys::now() + FETCH_TIME).flatten();
     worker.cancel();
-    let Some(file) = file.filter(|file| parse_sessions_file(file).is_some()) else { return Ok(()) };
+    let Some(file) = file else { return Ok(()) };
+    parse_sessions_file(&file).context("cannot read the master's file of sessions, so this server keeps its own")?;
     let name = server.data_path.files().sessions;
     replace(&server.data_path, name, &file).context(format!("cannot replace {name} in {}", server.data_path.display()))
 }

@@ -7,7 +7,7 @@ use super::server::MetadataServer;
 use super::server_log::{Destination, ServerLog};
 use super::sessions::{self, Record};
 use super::stop::pause_since;
-use super::{final_version, old_copy, procfs, rotation, snapshots};
+use super::{backup, final_version, old_copy, procfs, rotation, snapshots};
 use crate::sys::process::{self, Exit};
 use crate::sys::{self, child, privileges};
 use crate::time::ms;
@@ -50,9 +50,8 @@ impl MetadataServer {
         snapshots::take_or_warn(&self.data_path, 0);
         let attempt = format!("cannot put the change logs in {} in order", self.data_path.display());
         if personality == Personality::Master {
-            // It begins a dump, and may serve clients and crash again before that has ended.
-            rotation::make_room(&self.data_path).context(attempt)?;
-            return self.run_program(personality, log);
+            rotation::gather(&self.data_path).context(attempt)?;
+            return self.run_program(personality, log).inspect(|()| backup::note_loaded(&self.data_path));
         }
         rotation::close_log(&self.data_path).context(attempt)?;
         // Sessions are worth less than a running shadow.

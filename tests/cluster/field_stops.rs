@@ -15,7 +15,7 @@ crate::tests! {
     a_second_demote_ends_and_both_say_what_they_wait_for: Both,
     a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: Both,
     quick_stop_outwaits_a_slow_server: Both,
-    quick_stop_falls_back_on_the_change_log_or_fails: StandIn,
+    quick_stop_falls_back_on_the_change_log_or_fails: Real,
     changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed: StandIn,
 }
 
@@ -40,13 +40,13 @@ fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
     assert!(!host.log().contains("killing"));
 }
 
-fn use_a_small_disk(cluster: &mut Cluster) {
-    crate::field_disk::move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=256k"));
+pub fn use_a_small_disk(cluster: &mut Cluster) {
+    crate::field_disk::move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=2m"));
 }
 
-fn fill_the_disk(host: &Host) {
+pub fn fill_the_disk(host: &Host) {
     crate::dumps_end::await_no_dump(host);
-    fs::write(host.data("filler"), vec![1; 1 << 20]).unwrap_err();
+    fs::write(host.data("filler"), vec![1; 4 << 20]).unwrap_err();
 }
 
 fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
@@ -88,7 +88,8 @@ fn quick_stop_outwaits_a_slow_server(server: Server) {
 fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
     let cluster = by_hand(2, server, use_a_small_disk);
     let host = &cluster[0];
-    host.fault(stand_in::NO_FINAL_VERSION, true);
+    // The server would note its final version there.
+    fs::remove_file(host.data("metadata.sfs.lock")).unwrap();
     write(&cluster);
     let last = version(host);
     assert_eq!(helper(host, "quick-stop").0, last.to_string());

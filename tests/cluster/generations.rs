@@ -1,6 +1,8 @@
-//! The servers of other generations than SaunaFS 4, whose names all the other tests use.
+//! The servers of other generations and builds than SaunaFS 4 to 5.8, whose names all the other tests use.
 
+use crate::by_hand::{by_hand, changes_in, kept_files, kill_server, logged_since, write};
 use crate::crashes::{await_following, helper, servers_alone};
+use crate::dumps_end::await_no_dump;
 use crate::failover::GENTLY;
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
@@ -15,6 +17,9 @@ crate::tests! {
     leilfs_fails_over_under_its_own_names: StandIn,
     lizardfs_is_kept_from_a_later_generations_files: StandIn,
     the_files_of_an_unknown_backend_are_left_alone: StandIn,
+    leilfs_fails_over_with_its_renamed_files: StandIn,
+    renamed_files_are_kept_saved_and_replaced_under_their_names: Real,
+    a_build_with_wide_inodes_keeps_its_backups_and_its_logs: Real,
 }
 
 fn lizardfs_fails_over_under_its_own_names(server: Server) {
@@ -23,6 +28,10 @@ fn lizardfs_fails_over_under_its_own_names(server: Server) {
 
 fn leilfs_fails_over_under_its_own_names(server: Server) {
     fail_over(server, naming::LEILFS, "LeilFS's", "changelog.sfs");
+}
+
+fn leilfs_fails_over_with_its_renamed_files(server: Server) {
+    fail_over(server, naming::LEILFS_RENAMED, "LeilFS's", "changelog.leil");
 }
 
 fn fail_over(server: Server, naming: Naming, product: &str, log: &str) {
@@ -80,11 +89,18 @@ fn the_files_of_an_unknown_backend_are_left_alone(server: Server) {
         fs::write(host.data(name), text).unwrap();
     }
     host.start_server();
-    for verb in ["metadata-version", "send-changes", "stage-backup /dev/null", "restore 1", "reinit", "keep-copy"] {
+    for verb in [
+        "metadata-version",
+        "send-changes",
+        "stage-backup /dev/null",
+        "restore 1",
+        "reinit",
+        "keep-copy",
+        "cleanup",
+        "save-changes 0",
+    ] {
         expect_refusal(host, verb, CAUSE);
     }
-    helper(host, "cleanup");
-    helper(host, "save-changes 0");
     assert!(host.ctl("doctor").1.contains(CAUSE));
     cluster[1].start_daemon();
     cluster[1].await_log(CAUSE);
@@ -113,4 +129,70 @@ fn the_files_of_an_unknown_backend_are_left_alone(server: Server) {
     let second = cluster.await_settled();
     cluster[second].signal_server(Signal::SIGKILL);
     wait_until("a failover", || cluster.master().is_some_and(|master| master != second));
+}
+
+/// No server that can be had uses the new names, so those of a real one's files are changed.
+fn renamed_files_are_kept_saved_and_replaced_under_their_names(server: Server) {
+    let cluster = by_hand(1, server, |_| {});
+    let host = &cluster[0];
+    await_no_dump(host);
+    let (backup, backed_up) = metadata::back_up(&cluster, 0);
+    write(&cluster);
+    kill_server(host);
+    let lost = logged_since(host, backed_up);
+    let names = || fs::read_dir(host.data("")).unwrap().map(|file| file.unwrap().file_name().into_string().unwrap());
+    for name in names().filter(|name| !name.starts_with('.')).collect::<Vec<_>>() {
+        fs::rename(host.data(&name), host.data(&name.replace(".sfs", ".leil"))).unwrap();
+    }
+    helper(host, &format!("save-changes {backed_up}"));
+    assert_eq!(changes_in(&kept_files(host).concat()), lost);
+    helper(host, "keep-copy");
+    let kept = host.data(&names().find(|name| name.starts_with("replaced-")).expect("a kept copy"));
+    for name in ["metadata.leil", "changelog.leil", "sessions.leil"] {
+        assert_eq!(fs::read(kept.join(name)).unwrap(), fs::read(host.data(name)).unwrap());
+    }
+    helper(host, &format!("stage-backup {}", backup.display()));
+    // This server would ignore the file, so it isn't started.
+    expect_refusal(host, &format!("restore {backed_up}"), "metadata.leil is from a later generation");
+    assert_eq!(fs::read(host.data("metadata.leil")).unwrap(), fs::read(backup).unwrap());
+    assert!(!host.data("metadata.sfs").exists() && !host.data("changelog.leil").exists());
+}
+
+/// A root and one folder, laid out as the server's source has it for `ENABLE_INODE64`.
+fn wide_metadata(version: u64) -> Vec<u8> {
+    let folder = |inode: u64| [&b"d"[..], &inode.to_be_bytes(), &[1; 27]].concat();
+    let section = |name: &[u8], body: Vec<u8>| [name, &(body.len() as u64).to_be_bytes(), &body].concat();
+    [
+        [&b"SFSM 2.9"[..], &2u64.to_be_bytes(), &version.to_be_bytes(), &1u32.to_be_bytes()].concat(),
+        section(b"NODE 1.0", [folder(1), folder(2), vec![0]].concat()),
+        section(b"EDGE 1.0", [&1u64.to_be_bytes()[..], &2u64.to_be_bytes(), b"\0\x01x", &[0; 18]].concat()),
+        section(b"FREE 1.0", vec![0; 8]),
+        section(b"CHNK 1.0", vec![0; 28]),
+        b"[SFS EOF MARKER]".to_vec(),
+    ]
+    .concat()
+}
+
+fn a_build_with_wide_inodes_keeps_its_backups_and_its_logs(server: Server) {
+    let cluster = by_hand(1, server, |_| {});
+    let host = &cluster[0];
+    await_no_dump(host);
+    kill_server(host);
+    helper(host, "drop-ip");
+    let backup = host.folder.join("wide");
+    fs::write(&backup, wide_metadata(20)).unwrap();
+    assert_eq!(try_verb(host, &format!("check-backup {}", backup.display())), (true, "20\n".into()));
+    let stage = format!("stage-backup {}", backup.display());
+    expect_refusal(host, &stage, "it has 64-bit inodes, and this server is a build with 32-bit ones");
+
+    fs::copy(&backup, host.data("metadata.sfs")).unwrap();
+    assert_eq!(try_verb(host, &stage), (true, "20".into()));
+    let logs = ["changelog.sfs.2", "changelog.sfs.1", "changelog.sfs"];
+    for (log, change) in logs.into_iter().zip(20..) {
+        fs::write(host.data(log), format!("{change}: 7|ACCESS(1)\n")).unwrap();
+    }
+    // A shadow that has no master reads none of these files.
+    host.start_server();
+    let loadable = logs.map(|log| host.read(&format!("data/{log}"))).concat();
+    assert_eq!(loadable, "20: 7|ACCESS(1)\n21: 7|ACCESS(1)\n22: 7|ACCESS(1)\n");
 }

@@ -28,6 +28,7 @@ mod field_stops;
 mod generations;
 mod hardening;
 mod history;
+mod honest_verbs;
 mod launcher;
 mod members;
 mod monitoring;
@@ -120,6 +121,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         runbooks::TESTS,
         monitoring::TESTS,
         history::TESTS,
+        honest_verbs::TESTS,
         launcher::TESTS,
         preference::TESTS,
         services::TESTS,

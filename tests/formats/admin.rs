@@ -116,3 +116,15 @@ fn the_servers_file_is_read_as_the_server_reads_it() {
     assert_eq!(empty.data_folders(), [std::path::Path::new("/var/lib/saunafs")]);
     assert!(empty.password().unwrap_err().to_string().starts_with("m.cfg: ADMIN_PASSWORD is not set"));
 }
+
+#[test]
+fn sessions_are_read_whatever_the_width_of_their_root_inode() {
+    for inode_bytes in [4, 8] {
+        let session = |id: u32| {
+            [&id.to_be_bytes()[..], &4u32.to_be_bytes(), &[9; 4], &vec![1; inode_bytes], &[2; 27], &[3; 16], b"/mnt"]
+                .concat()
+        };
+        let file = [b"SFSS \x01\x06\x04\0\x02".to_vec(), session(7), session(8)].concat();
+        assert_eq!(leil_uraft::helper::reports::parse_sessions_file(&file), Some(vec![7, 8]));
+    }
+}

@@ -12,6 +12,16 @@ pub const LEILFS: Naming = &[
     ("sfsmetarestore", "leil-metarestore"),
     ("saunafs", "leil"),
 ];
+/// In a data folder that has the newer names.
+pub const LEILFS_RENAMED: Naming = &[
+    LEILFS[0],
+    LEILFS[1],
+    LEILFS[2],
+    LEILFS[3],
+    ("metadata.sfs", "metadata.leil"),
+    ("changelog.sfs", "changelog.leil"),
+    ("sessions.sfs", "sessions.leil"),
+];
 
 static CHOSEN: OnceLock<Naming> = OnceLock::new();
 

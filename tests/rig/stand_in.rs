@@ -70,7 +70,8 @@ struct Server {
 /// If this program was started as the server or its restore tool, plays that part and never returns.
 pub fn run_if_named() {
     let arguments: Vec<_> = std::env::args().collect();
-    for naming in [naming::LIZARDFS, naming::LEILFS] {
+    let is_renamed = Path::new(&arguments[0]).with_file_name("host0/data/metadata.leil").exists();
+    for naming in [naming::LIZARDFS, if is_renamed { naming::LEILFS_RENAMED } else { naming::LEILFS }] {
         if ["sfsmaster", "sfsmetarestore"].iter().any(|name| arguments[0].ends_with(&naming::translate(naming, name))) {
             naming::choose(naming);
         }
