@@ -8,13 +8,14 @@ pub const WATCH_GREETING: &str = "watching 1";
 pub const ALERT_GREETING: &str = "watching 1 alert";
 const ROLES: [(&str, ServerState); 3] =
     [("master", ServerState::Master), ("shadow", ServerState::Shadow), ("disconnected", ServerState::Disconnected)];
-const DISKS: [(&str, Disk); 6] = [
+const DISKS: [(&str, Disk); 7] = [
     ("low", Disk::Low),
     ("full", Disk::Full),
     ("read-only", Disk::ReadOnly),
     ("gone", Disk::Gone),
     ("hanging", Disk::Hanging),
     ("recovering", Disk::Recovering),
+    ("dumps-fail", Disk::DumpsFail),
 ];
 const MAX_FIRST_LINES: usize = 4;
 

@@ -13,6 +13,7 @@ use super::snapshots::LogSnapshots;
 use super::worker::Worker;
 use super::{disk, metadata_file, procfs, rotation};
 use crate::generations::ALL;
+use crate::node::Disk;
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::Result;
@@ -64,7 +65,10 @@ fn end(server: &MetadataServer, dumpers: &[Pid]) {
     if dumpers.iter().all(|&pid| procfs::is_dying(pid)) {
         return;
     }
-    let outcome = secure_copy(&server.data_path).unwrap_or_else(|error| format!("its dump is lost: {error:#}"));
+    let outcome = server
+        .check_files()
+        .and_then(|()| secure_copy(&server.data_path))
+        .unwrap_or_else(|error| format!("its dump is lost: {error:#}"));
     let hint = match server.config.get("ENABLE_PROMETHEUS") {
         None | Some("0") => "",
         Some(_) => "; ENABLE_PROMETHEUS is known to cause this",
@@ -102,17 +106,20 @@ pub struct DumpWatch {
 }
 
 impl DumpWatch {
-    /// Whether the last dump of this process had to be ended.
-    pub fn update(&mut self, process: Pid, server: &MetadataServer) -> bool {
-        if let Some(failing) = self.worker.result_by(Time::ZERO) {
-            self.failing = failing.map(Pid::from_raw);
-        }
-        let fails = self.failing == Some(process);
-        if fails || !procfs::children(process).is_empty() {
+    pub fn verdict(&self) -> Option<Disk> {
+        self.failing.map(|_| Disk::DumpsFail)
+    }
+
+    pub fn update(&mut self, running: Option<(Pid, &MetadataServer)>) {
+        let failing = self.worker.result_by(Time::ZERO).map_or(self.failing, |failing| failing.map(Pid::from_raw));
+        self.failing = failing.filter(|&failing| running.is_some_and(|(process, _)| process == failing));
+        let has_failed = self.failing.is_some();
+        if let Some((process, server)) =
+            running.filter(|&(process, _)| has_failed || !procfs::children(process).is_empty())
+        {
             // Without a process to spare, this look is left out.
-            let _ = self.worker.start(|| follow(server, process, fails).then_some(process.as_raw()));
+            let _ = self.worker.start(|| follow(server, process, has_failed).then_some(process.as_raw()));
         }
-        fails
     }
 }
 

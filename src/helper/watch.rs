@@ -45,7 +45,9 @@ pub fn run(config: &Config) -> Result<()> {
             watcher.disk.source().is_some() && ready.iter().position(|&is| is) == Some(ready.len() - 1);
         watcher.disk.take_answer(Time::ZERO);
         if is_only_the_disk
-            && last_printed.is_some_and(|last| last.disk == log_gap.verdict(watcher.disk.verdict(), watcher.process))
+            && last_printed.is_some_and(|last| {
+                last.disk == log_gap.verdict(watcher.disk.verdict(), watcher.process).or(dumps.verdict())
+            })
         {
             continue;
         }
@@ -75,11 +77,9 @@ pub fn run(config: &Config) -> Result<()> {
         watcher.disk.take_answer(Time::ZERO);
         let running = watcher.process.zip(watcher.server.as_ref());
         let answering = running.filter(|_| server.state.answers());
-        if let Some((process, local)) = running {
-            dumps.update(process, local);
-        }
+        dumps.update(running);
         let server = Server {
-            disk: log_gap.verdict(watcher.disk.verdict(), watcher.process),
+            disk: log_gap.verdict(watcher.disk.verdict(), watcher.process).or(dumps.verdict()),
             software: answering.and_then(|(process, local)| software.update(process, local)),
             unknown_sessions: sessions.update(server, watcher.process),
             admission: admission.update(server.state),

@@ -93,16 +93,22 @@ pub enum Disk {
     Hanging,
     /// It works again, but the change logs may have a gap until the next dump has ended.
     Recovering,
+    /// Only a warning: the last dump hung, and the helper had to end it.
+    DumpsFail,
 }
 
 impl Disk {
     pub fn is_fault(self) -> bool {
-        !matches!(self, Disk::Low | Disk::Recovering)
+        self != Disk::Recovering && !self.is_warning()
+    }
+
+    pub fn is_warning(self) -> bool {
+        matches!(self, Disk::Low | Disk::DumpsFail)
     }
 
     /// A shadow that loads could not cross a gap in the master's change logs.
     pub fn hinders_loading(self) -> bool {
-        self != Disk::Low
+        !self.is_warning()
     }
 }
 

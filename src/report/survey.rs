@@ -4,8 +4,8 @@ use super::labels;
 use super::snapshot::{Assessment, Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{UNREAD_MASTER, explain};
 use crate::node::{
-    self, Cause, ConfigVersion, Diagnosis, Disk, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness,
-    Tail, Timeline, View,
+    self, Cause, ConfigVersion, Diagnosis, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness, Tail,
+    Timeline, View,
 };
 use crate::time::{micros, millis, ms};
 use std::time::Duration;
@@ -118,8 +118,8 @@ fn warnings(view: &View) -> Vec<String> {
         );
     }
     for (node, state) in view.reachable().chain([(view.me(), view.own)]) {
-        if state.server.disk == Some(Disk::Low) {
-            warnings.push(format!("{}: {}", view.name(node), Disk::Low));
+        if let Some(disk) = state.server.disk.filter(|disk| disk.is_warning()) {
+            warnings.push(format!("{}: {disk}", view.name(node)));
         }
         let masters = view.leader().and_then(|leader| server_software(view, leader));
         if let Some((own, masters)) = server_software(view, node).zip(masters).filter(|(own, masters)| own < masters) {

@@ -106,6 +106,7 @@ pub enum Disk {
     Gone,
     Hanging,
     Recovering,
+    DumpsFail,
 }
 
 #[derive(Serialize, Deserialize)]

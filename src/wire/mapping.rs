@@ -172,6 +172,7 @@ enums! {
         Gone = Gone,
         Hanging = Hanging,
         Recovering = Recovering,
+        DumpsFail = DumpsFail,
     }
 
     later::Reach = node::Reach {

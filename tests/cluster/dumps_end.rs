@@ -70,6 +70,9 @@ fn a_cluster_with_the_servers_metrics_starts_cold_and_keeps_its_dumps(server: Se
     }
     assert!(cluster[shadow].log().contains("ENABLE_PROMETHEUS is known to cause this"));
     assert_eq!(cluster.await_settled(), master);
+    let warning = format!("(host{master}): the server's metadata dumps hang");
+    wait_until("another node's status to warn", || cluster[shadow].ctl("status").1.contains(&warning));
+    cluster[shadow].expect_ctl("check", 1, &warning);
 }
 
 fn every_stop_ends_though_a_dump_hangs(server: Server) {
@@ -115,7 +118,7 @@ fn freeze_a_dump(host: &Host) -> Pid {
 fn dumps_that_hang_halfway_cost_no_change(server: Server) {
     let cluster = large_master(server);
     let host = &cluster[0];
-    let _watch = Watch::start(host);
+    let mut watch = Watch::start(host);
     let dumped = metadata::dumped_version(host);
     for _ in 0..3 {
         write(&cluster);
@@ -123,10 +126,18 @@ fn dumps_that_hang_halfway_cost_no_change(server: Server) {
         wait_until("the child to be ended", || dumper(host).is_none());
     }
     assert_eq!(metadata::dumped_version(host), dumped);
+    watch.await_words("disk=dumps-fail");
     let reached = version(host);
     kill_server(host);
     helper(host, "promote");
     assert!(version(host) >= reached);
+
+    await_no_dump(host);
+    freeze_a_dump(host);
+    watch.await_words("role=master");
+    watch.await_words("disk=dumps-fail");
+    start_dump(host);
+    wait_until("a good dump to end the warning", || !watch.ask().contains("dumps-fail"));
 }
 
 fn a_slow_dump_is_not_cut_short(server: Server) {

@@ -30,6 +30,7 @@ impl Display for Disk {
             Disk::Full => "its data disk is full: the next metadata dump would not fit",
             Disk::ReadOnly => "its data disk is read-only, or fails to write",
             Disk::Gone => "its data folder is gone: renamed, unmounted or replaced",
+            Disk::DumpsFail => "the server's metadata dumps hang, and have to be ended; that node's log says more",
             Disk::Recovering => "its data disk works again, and the server has yet to finish a new metadata dump",
             Disk::Hanging => "its data disk hangs",
         })
