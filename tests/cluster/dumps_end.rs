@@ -4,18 +4,18 @@ use crate::by_hand::{await_following, by_hand, close_connections, helper, kill_s
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
 use crate::rig::watch::Watch;
-use crate::rig::{metadata, pause, wait_for, wait_until};
+use crate::rig::{metadata, wait_for, wait_until};
 use leil_uraft::helper::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 crate::tests! {
     a_cluster_with_the_servers_metrics_starts_cold_and_keeps_its_dumps: Real,
     every_stop_ends_though_a_dump_hangs: Real + "ss",
     dumps_that_hang_halfway_cost_no_change: Real,
-    a_slow_dump_is_not_cut_short: Real,
+    a_slow_dump_is_not_cut_short: Real + "strace",
 }
 
 /// From then on, every child that 5.8 forks for a dump hangs as it exits.
@@ -147,16 +147,15 @@ fn a_slow_dump_is_not_cut_short(server: Server) {
     write(&cluster);
     let reached = version(host);
     let child = freeze_a_dump(host);
-    let written = || fs::metadata(host.data("metadata.sfs.tmp")).map_or(0, |file| file.len());
-    // In all, this is longer than a dump may rest.
-    for _ in 0..4 {
-        pause(3500);
-        let before = written();
-        kill(child, Signal::SIGCONT).unwrap();
-        while written() == before {}
-        kill(child, Signal::SIGSTOP).unwrap();
-    }
+    // In all, these pauses are longer than a dump may rest.
+    let options = format!("-qq -o /dev/null -e trace=write -e inject=write:delay_exit=3500ms:when=1..4 -p {child}");
+    let mut tracer = host.command("strace").args(options.split(' ')).spawn().unwrap();
+    let traced = format!("TracerPid:\t{}\n", tracer.id());
+    wait_until("strace", || fs::read_to_string(format!("/proc/{child}/status")).unwrap().contains(&traced));
+    let resumed = Instant::now();
     kill(child, Signal::SIGCONT).unwrap();
     wait_until("the dump", || metadata::dumped_version(host) >= Some(reached));
+    assert!(resumed.elapsed() >= Duration::from_secs(14), "the dump was not slowed down");
+    tracer.wait().unwrap();
     assert!(!host.log().contains("dumps fail"));
 }
