@@ -1,7 +1,6 @@
 //! Reading and writing in the server's data folder.
 
 use super::data_folder::DataFolder;
-use super::output::say;
 use super::progress::Advance;
 use super::{installation, procfs};
 use crate::generations::ALL;
@@ -16,7 +15,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::SystemTime;
 
@@ -27,7 +26,6 @@ pub const NEW_FILESYSTEM: u64 = 1;
 /// A run of the program that works out the version on disk. Its time grows with the change logs.
 pub struct VersionQuery {
     child: Child,
-    metadata: PathBuf,
     bytes_read: Option<u64>,
     advance: Advance,
 }
@@ -38,7 +36,7 @@ impl VersionQuery {
         let mut command = Command::new(&program);
         command.args(["-g", "-d"]).arg(&folder.path).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
         let child = command.spawn().context(format!("cannot run {}", program.display()))?;
-        Ok(VersionQuery { child, metadata: folder.metadata(), bytes_read: None, advance: Advance::default() })
+        Ok(VersionQuery { child, bytes_read: None, advance: Advance::default() })
     }
 
     pub fn is_reading(&mut self) -> bool {
@@ -63,18 +61,11 @@ impl VersionQuery {
             .context("cannot read")?;
         // Warnings may come first.
         let output = String::from_utf8_lossy(&output);
-        let version = output
+        output
             .lines()
             .rev()
             .find_map(parse_version)
-            .with_context(|| format!("the server's restore tool printed no version, but {output:?}"))?;
-        if version == 0 && self.metadata.exists() {
-            say(format_args!(
-                "the server's restore tool cannot read {} or its change logs, so this node counts as having no metadata",
-                self.metadata.display()
-            ));
-        }
-        Ok(version)
+            .with_context(|| format!("the server's restore tool printed no version, but {output:?}"))
     }
 }
 

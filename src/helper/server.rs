@@ -3,6 +3,7 @@
 use super::admin::Admin;
 use super::data_folder::DataFolder;
 use super::master_config::MasterConfig;
+use super::output::say;
 use super::probe::WhileAlive;
 use super::repair::{self, Depth};
 use super::reports::Chunkserver;
@@ -171,8 +172,19 @@ impl MetadataServer {
 
     pub fn version(&self) -> Result<u64> {
         match self.connect()?.status().context("cannot get the server's status")?.version {
-            0 => self.query_disk()?.finish(),
+            0 => self.query_disk()?.finish().inspect(|&version| self.explain_if_unreadable(version)),
             version => Ok(version),
+        }
+    }
+
+    /// The restore tool gives the same version for a copy that it can't read as for none.
+    pub fn explain_if_unreadable(&self, version_on_disk: u64) {
+        let metadata = self.data_path.metadata();
+        if version_on_disk == 0 && metadata.exists() {
+            say(format_args!(
+                "the server's restore tool cannot read {} or its change logs, so this node counts as having no metadata",
+                metadata.display()
+            ));
         }
     }
 

@@ -51,6 +51,8 @@ pub struct Watcher<'a> {
     pub disk: DiskWatch,
     last_error: String,
     has_told_backend: bool,
+    /// The last version on disk of a shadow that had no master.
+    version_at_rest: Option<u64>,
 }
 
 impl Watcher<'_> {
@@ -70,6 +72,7 @@ impl Watcher<'_> {
             disk: DiskWatch::default(),
             last_error: String::new(),
             has_told_backend: false,
+            version_at_rest: None,
         }
     }
 
@@ -111,6 +114,13 @@ impl Watcher<'_> {
         let version = if on_disk { self.version_on_disk()? } else { Some(version) };
         if !on_disk {
             self.on_disk.cancel();
+        }
+        // During a download the files don't fit together, and need not.
+        if let Some(version) = version.filter(|_| on_disk && state == ServerState::Disconnected)
+            && self.version_at_rest.replace(version) != Some(version)
+            && let Some(server) = self.with_disk()
+        {
+            server.explain_if_unreadable(version);
         }
         self.last_error.clear();
         let loading = on_disk.then(|| progress::download(&self.with_disk()?.data_path, status)).flatten();
