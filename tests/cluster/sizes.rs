@@ -98,8 +98,9 @@ fn a_switchover_succeeds_during_a_long_task(_: Server) {
 
 fn a_switchover_succeeds_during_a_long_task_on_a_full_disk(_: Server) {
     let cluster = with_large_filesystem(3);
+    // Without its filler, a disk has room for the old dumps that a download keeps, and for the next one.
     for host in &cluster.hosts {
-        field_disk::move_to(host, |folder| sandbox::mount_tmpfs(folder, "size=150m"));
+        field_disk::move_to(host, |folder| sandbox::mount_tmpfs(folder, "size=220m"));
     }
     switch_over_during_a_long_task(cluster, |host, is_full| match is_full {
         true => field_disk::fill(host, 0),
