@@ -34,8 +34,11 @@ pub fn foreground_dump(host: &Host) -> Slowness {
     wait_until("an earlier dump to end", || host.processes_named("sfsmaster").len() == 1);
     // The server has seen that child go by the time it answers.
     wait_until("an answer", || host.server_status().is_some());
-    let slowness =
-        attach(host, "-e trace=clone,clone3,write -e inject=clone,clone3:error=ENOMEM -e inject=write:delay_exit=50ms");
+    let slowness = attach(
+        host,
+        "-e trace=poll,ppoll,clone,clone3,write -e inject=clone,clone3:error=ENOMEM -e inject=write:delay_exit=50ms",
+    );
+    wait_until("the server to be traced", || host.read("trace").contains("poll("));
     let _admin = metadata::begin_dump(host);
     wait_until("the dump", || host.data("metadata.sfs.tmp").exists());
     slowness
@@ -43,7 +46,10 @@ pub fn foreground_dump(host: &Host) -> Slowness {
 
 /// The server runs round its main loop, and never sees that anybody has asked something.
 pub fn endless_loop(host: &Host) -> Slowness {
-    attach(host, "-e trace=poll,ppoll -e inject=poll,ppoll:retval=0:delay_exit=200us")
+    let slowness = attach(host, "-e trace=poll,ppoll -e inject=poll,ppoll:retval=0:delay_exit=200us");
+    // The call that was under way could still take a connection.
+    wait_until("the loop", || host.read("trace").contains("INJECTED"));
+    slowness
 }
 
 /// After a quick stop the server notes its version and then stays, as one does that frees much memory.
