@@ -35,7 +35,6 @@ impl Server {
                 let _ = self.await_own_peers(client.local_addr()?.ip());
             }
             let mut state = self.state.lock().unwrap();
-            slow::stall(&self.folder);
             let reply = match kind {
                 STATUS => {
                     let role = if state.master { 1 } else { 3 - u8::from(state.connected) };
