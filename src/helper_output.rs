@@ -1,6 +1,6 @@
 //! What helpers print, for the side that prints it and the side that reads it.
 
-use crate::node::{Disk, Loading, Server, ServerState};
+use crate::node::{Disk, Loading, Recovery, RecoveryOrder, Server, ServerState};
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
 pub const WATCH_GREETING: &str = "watching 1";
@@ -16,6 +16,11 @@ const DISKS: [(&str, Disk); 7] = [
     ("hanging", Disk::Hanging),
     ("recovering", Disk::Recovering),
     ("dumps-fail", Disk::DumpsFail),
+];
+const STEPS: [(&str, Recovery); 3] = [
+    ("skipping-ids", Recovery::SkippingIds),
+    ("ending-writes", Recovery::EndingWrites),
+    ("mending", Recovery::Mending),
 ];
 const MAX_FIRST_LINES: usize = 4;
 
@@ -48,6 +53,50 @@ impl SavedChanges {
     fn parse(line: &str) -> Option<SavedChanges> {
         let (changes, file) = line.strip_prefix("saved ")?.split_once(' ').filter(|(_, file)| file.starts_with('/'))?;
         Some(SavedChanges { changes: changes.parse().ok()?, file: file.to_owned() })
+    }
+}
+
+/// The arguments of `recover`: the version at the promotion, the changes known to be lost, and the chunkservers and
+/// missing chunks before the failover. A dash is "none" for the second, and "not known" for the last two.
+pub fn recover_arguments(order: &RecoveryOrder) -> [String; 4] {
+    let chunkservers = order.storage.map(|storage| storage.chunkservers.into());
+    let numbers =
+        [Some(order.promoted_at), order.lost, chunkservers, order.storage.map(|storage| storage.missing_chunks)];
+    numbers.map(|number| number.map_or("-".to_owned(), |number| number.to_string()))
+}
+
+/// What `recover` prints as it goes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RecoveryLine {
+    Step(Recovery),
+    Skipped {
+        inodes: u64,
+    },
+    /// All so far, and the file that lists them.
+    Mended {
+        files: u64,
+        list: String,
+    },
+}
+
+impl RecoveryLine {
+    pub fn line(&self) -> String {
+        match self {
+            RecoveryLine::Step(step) => {
+                STEPS.iter().filter(|(_, known)| known == step).map(|(name, _)| *name).collect()
+            }
+            RecoveryLine::Skipped { inodes } => format!("skipped {inodes}"),
+            RecoveryLine::Mended { files, list } => format!("mended {files} {list}"),
+        }
+    }
+
+    pub fn parse(line: &str) -> Option<RecoveryLine> {
+        match Vec::from_iter(line.trim().splitn(3, ' '))[..] {
+            ["skipped", inodes] => Some(RecoveryLine::Skipped { inodes: inodes.parse().ok()? }),
+            ["mended", files, list] => Some(RecoveryLine::Mended { files: files.parse().ok()?, list: list.to_owned() }),
+            [word] => STEPS.iter().find(|(name, _)| *name == word).map(|&(_, step)| RecoveryLine::Step(step)),
+            _ => None,
+        }
     }
 }
 

@@ -1,9 +1,10 @@
-//! The floating IP on this host: netlink, neighbour announcements, probes and tickles.
+//! The floating IP on this host: netlink, neighbour announcements, probes, tickles and the hold on clients.
 
 mod announce;
 mod arp;
 mod assign;
 mod claimants;
+mod client_hold;
 mod connections;
 mod floating;
 mod interfaces;
@@ -18,6 +19,7 @@ pub use announce::Announcer;
 pub use arp::sender as arp_sender;
 pub use assign::Addresses;
 pub use claimants::Claimants;
+pub use client_hold::ClientHold;
 pub use connections::{End, TcpCounters, destroy_connections, list_connections};
 pub use floating::{FloatingIp, LEASED_LIFETIME_SECONDS};
 pub use interfaces::{Assigned, Hardware, Interfaces, Link};

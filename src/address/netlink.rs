@@ -55,18 +55,40 @@ impl Netlink {
         kind: u16,
         flags: u16,
         payload: &impl Emitable,
-        mut take: impl FnMut(&[u8]),
+        take: impl FnMut(&[u8]),
     ) -> io::Result<()> {
         self.sequence = self.sequence.wrapping_add(1);
-        let length = HEADER_LENGTH + payload.buffer_len();
+        let mut request = self.blank(kind, NLM_F_ACK | flags, payload.buffer_len());
+        payload.emit(&mut request[HEADER_LENGTH..]);
+        self.socket.send(&request, 0)?;
+        self.receive(max_parts, take)
+    }
+
+    /// Sends messages together, each a type, flags and a payload. The kernel answers only those that fail.
+    pub fn send_batch(&mut self, messages: &[(u16, u16, Vec<u8>)]) -> io::Result<()> {
+        self.sequence = self.sequence.wrapping_add(1);
+        let whole = |(kind, flags, payload): &(u16, u16, Vec<u8>)| {
+            [&self.blank(*kind, *flags, payload.len())[..HEADER_LENGTH], payload].concat()
+        };
+        self.socket.send(&messages.iter().flat_map(whole).collect::<Vec<_>>(), 0)?;
+        match self.receive(usize::MAX, |_| {}) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+            answer => answer,
+        }
+    }
+
+    /// A request whose payload is zeros.
+    fn blank(&self, kind: u16, flags: u16, payload_length: usize) -> Vec<u8> {
+        let length = HEADER_LENGTH + payload_length;
         let mut request = NetlinkBuffer::new(vec![0; length]);
         request.set_length(length as u32);
         request.set_message_type(kind);
-        request.set_flags(NLM_F_REQUEST | NLM_F_ACK | flags);
+        request.set_flags(NLM_F_REQUEST | flags);
         request.set_sequence_number(self.sequence);
-        let mut request = request.into_inner();
-        payload.emit(&mut request[HEADER_LENGTH..]);
-        self.socket.send(&request, 0)?;
+        request.into_inner()
+    }
+
+    fn receive(&mut self, max_parts: usize, mut take: impl FnMut(&[u8])) -> io::Result<()> {
         let mut buffer = [0; BUFFER_LENGTH];
         for _ in 0..max_parts {
             let length = self.socket.recv(&mut &mut buffer[..], 0)?;

@@ -11,6 +11,7 @@ use super::notifier::Notifier;
 use super::peers::Peers;
 use super::probes::{Helper, Probes};
 use super::reactor::{Reactor, Source};
+use super::recovery::{Holder, Recoverer};
 use super::reload::Reloader;
 use super::resolved::ResolvedConfig;
 use super::runners::Runners;
@@ -61,6 +62,8 @@ pub struct LoopState {
     pub inputs: Vec<Input>,
     pub verb: Option<(Verb, Call)>,
     pub probes: Probes,
+    pub holder: Holder,
+    pub recoverer: Recoverer,
     pub notifier: Notifier,
     pub health_checker: HealthChecker,
     pub runners: Runners,
@@ -93,6 +96,9 @@ impl Daemon {
         }
         if let Some(helper) = &self.helper {
             self.state.probes.watch.start(&mut self.reactor, helper);
+            if !self.resolved.config.floating.is_empty() {
+                self.state.holder.rehearse();
+            }
         }
         // Until the guard's first report, the node would tell everyone that its link is down.
         self.node.handle_input(sys::now(), Input::Carrier(self.resolved.link_trouble().is_none()));
@@ -144,6 +150,7 @@ impl Daemon {
                 }
             }
             Source::Probe => self.state.probes.read(&mut self.reactor, &mut self.state.inputs),
+            Source::Recovery => self.state.recoverer.read(&mut self.reactor, false),
             Source::Notify => self.state.notifier.read(),
             Source::HealthCheck => self.state.health_checker.read(),
             Source::Names if self.resolved.names.advance(&mut self.reactor) => self.apply_config(),
@@ -176,6 +183,7 @@ impl Daemon {
                     self.state.probes.watch.timer_expired(&mut self.reactor, helper);
                 }
             }
+            Timer::Recovery => self.state.recoverer.timer_expired(&mut self.reactor),
             Timer::Notify => self.state.notifier.timer_expired(&mut self.reactor),
             Timer::HealthCheck => {
                 let result = self.state.health_checker.timer_expired(&mut self.reactor, &self.resolved.config);
@@ -290,6 +298,7 @@ impl Daemon {
         if let Some(stored) = self.files.child_ended(reactor, pid, exit) {
             self.node.handle_stored(sys::now(), &stored);
         }
+        state.recoverer.child_ended(reactor, pid, exit);
         state.notifier.child_ended(reactor, pid, exit);
         state.tickles.child_ended(pid, exit);
         let health = state.health_checker.child_ended(reactor, pid, exit);

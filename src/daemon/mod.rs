@@ -17,6 +17,7 @@ mod peers;
 mod probes;
 mod reactor;
 mod reconfigure;
+mod recovery;
 mod reload;
 mod requests;
 mod resolved;

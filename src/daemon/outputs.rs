@@ -1,6 +1,7 @@
 //! Doing what the node asks for.
 
 use super::event_loop::Daemon;
+use super::guard_supervisor::GuardSupervisor;
 use super::notifier::Notifier;
 use super::probes::Helper;
 use super::reactor::Source;
@@ -23,6 +24,7 @@ impl Daemon {
             if let Some(guard_supervisor) = &mut self.guard_supervisor {
                 guard_supervisor.set_lease(lease);
             }
+            self.hold_clients(self.node.holds_clients());
             self.set_hello_note(now);
             self.follow_history();
             let mut events = Vec::new();
@@ -60,6 +62,13 @@ impl Daemon {
                 self.node.handle_finding(sys::now(), Finding::Jobs(self.state.runners.jobs()));
                 continue;
             }
+            if let Some(helper) = self.helper.as_ref().filter(|_| self.state.recoverer.steps.is_empty()) {
+                self.state.recoverer.follow(&mut self.reactor, helper, self.node.recovery_order());
+            }
+            if !self.state.recoverer.steps.is_empty() {
+                self.node.handle_recovery(sys::now(), self.state.recoverer.steps.remove(0));
+                continue;
+            }
             if let Some(generation) = self.state.fenced.take_if(|_| self.state.runners.all_gone_by() <= now) {
                 self.state.inputs.push(Input::Fenced { generation });
             } else if self.state.fenced.is_some() {
@@ -71,6 +80,17 @@ impl Daemon {
                 return;
             }
             self.node.handle_input(sys::now(), self.state.inputs.remove(0));
+        }
+    }
+
+    /// A hold outlasts the lease until the address is gone, or clients would get in meanwhile.
+    fn hold_clients(&mut self, is_wanted: bool) {
+        let holder = &mut self.state.holder;
+        let is_fencing = self.node.lease().is_none() && !self.node.view().service.address_gone;
+        let addresses = self.guard_supervisor.as_ref().map_or(&[][..], GuardSupervisor::addresses);
+        if is_wanted != holder.is_wanted() && !is_fencing && !addresses.is_empty() {
+            let ips: Vec<_> = addresses.iter().map(|address| address.ip).collect();
+            holder.set(is_wanted, &ips, self.resolved.config.settings.local_master_matocl_port.get());
         }
     }
 

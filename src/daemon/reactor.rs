@@ -20,6 +20,7 @@ pub enum Source {
     Signals,
     Verb,
     Probe,
+    Recovery,
     Notify,
     HealthCheck,
     Names,
@@ -30,9 +31,9 @@ pub enum Source {
 }
 
 /// In order of urgency.
-const SOURCES: [Source; 12] = {
+const SOURCES: [Source; 13] = {
     use Source::*;
-    [Guard, Peers, Signals, Verb, Probe, Notify, HealthCheck, Names, Control, Status, Http, Tickles]
+    [Guard, Peers, Signals, Verb, Probe, Recovery, Notify, HealthCheck, Names, Control, Status, Http, Tickles]
 };
 
 pub struct Reactor {

@@ -14,6 +14,7 @@ pub enum Timer {
     Verb,
     Probe,
     Watch,
+    Recovery,
     Notify,
     HealthCheck,
     Names,

@@ -7,6 +7,7 @@ use crate::sys::resolve::{literal, resolve};
 use crate::time::ms;
 use anyhow::{Context, Result, anyhow};
 use std::io::{self, ErrorKind};
+use std::net::IpAddr;
 
 const ANNOUNCEMENTS: u32 = 5;
 
@@ -22,6 +23,10 @@ fn checked(config: &Config, floating: &Floating) -> Result<FloatingIp> {
 
 fn configured(config: &Config) -> Result<Vec<FloatingIp>> {
     config.floating.iter().map(|floating| checked(config, floating)).collect()
+}
+
+pub fn ips(config: &Config) -> Result<Vec<IpAddr>> {
+    Ok(configured(config)?.iter().map(|address| address.ip).collect())
 }
 
 fn interfaces() -> Result<Interfaces> {
@@ -102,7 +107,7 @@ pub fn drop_own(config: &Config) -> Result<()> {
 /// An exiting server closes its sockets last. Once the address is gone, no reset would reach the clients.
 /// Returns whether there are addresses, all of them are here, and their connections are gone.
 pub fn reset_clients(config: &Config, port: u16) -> bool {
-    let ips: Vec<_> = configured(config).unwrap_or_default().iter().map(|address| address.ip).collect();
+    let ips = ips(config).unwrap_or_default();
     let are_here = |interfaces: Interfaces| !ips.is_empty() && ips.iter().all(|&ip| interfaces.has(ip));
     destroy_connections(&ips, End::Listener(port)).is_ok() && interfaces().is_ok_and(are_here)
 }

@@ -68,7 +68,7 @@ impl AdmissionWatch {
     fn ask(&self, admin: &Admin, process: Option<Pid>) -> io::Result<Admission> {
         let mut master = promptly(admin, process);
         Ok(Admission {
-            chunkservers: master.connected_chunkservers()?,
+            chunkservers: master.connected_chunkservers()?.len() as u32,
             missing_chunks: master.missing_chunks()?,
             // A master that has admitted clients goes on doing so. One that refuses ends the connection.
             refuses_clients: self.latest.is_none_or(|latest| latest.refuses_clients)

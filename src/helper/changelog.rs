@@ -45,6 +45,60 @@ impl Change {
         let text = text.strip_prefix(b" ").unwrap_or(text);
         text.strip_suffix(b"\n").unwrap_or(text)
     }
+
+    /// By the master's clock, in seconds.
+    pub fn time(&self) -> u64 {
+        self.fields().and_then(|(time, ..)| time.parse().ok()).unwrap_or(0)
+    }
+
+    pub fn operation(&self) -> Operation<'_> {
+        let known = |(_, name, arguments, result): (&str, &str, &'_ str, &str)| {
+            let number = |at: usize| arguments.split(',').nth(at)?.parse::<u64>().ok();
+            let word = |at: usize| number(at)?.try_into().ok();
+            let lock =
+                |id| Some(Lock { inode: number(0)?, index: word(1)?, id: word(id)?, chunk: result.parse().ok()? });
+            match name {
+                "WRITE" => lock(3).map(Operation::Lock),
+                "TRUNC" => lock(2).map(Operation::Lock),
+                "UNLOCK" => number(0).map(|chunk| Operation::Unlock { chunk }),
+                "NEXTCHUNKID" => number(0).map(Operation::NextChunkId),
+                _ => None,
+            }
+        };
+        match self.fields() {
+            Some((_, "CREATE" | "SYMLINK" | "CLONE", arguments, _)) => {
+                Operation::MakeInode { name: arguments.split(',').nth(1).unwrap_or_default() }
+            }
+            fields => fields.and_then(known).unwrap_or(Operation::Other),
+        }
+    }
+
+    /// The text is `TIME|NAME(ARGUMENTS):RESULT`. In a name, commas, brackets and all that isn't ASCII are escaped.
+    fn fields(&self) -> Option<(&str, &str, &str, &str)> {
+        let (time, rest) = std::str::from_utf8(self.text()).ok()?.split_once('|')?;
+        let (name, rest) = rest.split_once('(')?;
+        let (arguments, result) = rest.split_once(')')?;
+        Some((time, name, arguments, result.trim_start_matches(':')))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Operation<'a> {
+    MakeInode { name: &'a str },
+    Lock(Lock),
+    Unlock { chunk: u64 },
+    NextChunkId(u64),
+    Other,
+}
+
+/// On a chunk, for a write or a truncation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Lock {
+    pub inode: u64,
+    /// The chunk's place in the file.
+    pub index: u32,
+    pub id: u32,
+    pub chunk: u64,
 }
 
 /// A power cut leaves part of a line, and zeros for blocks that were never written.
@@ -111,7 +165,21 @@ impl History {
 
     /// All that the logs in `folder` hold.
     pub fn of(folder: &DataFolder) -> History {
-        History::new(folder.logs().map(Log::whole).into(), u64::MAX)
+        History::before(folder, u64::MAX)
+    }
+
+    pub fn before(folder: &DataFolder, version: u64) -> History {
+        History::new(folder.logs().map(Log::whole).into(), version)
+    }
+
+    /// The changes that have been made since the copy had this version, first first.
+    pub fn since(folder: &DataFolder, version: u64) -> io::Result<Vec<Change>> {
+        let (mut history, mut changes) = (History::of(folder), Vec::new());
+        while let Some(change) = history.previous()?.filter(|change| change.number >= version) {
+            changes.push(change);
+        }
+        changes.reverse();
+        Ok(changes)
     }
 
     pub fn previous(&mut self) -> io::Result<Option<Change>> {

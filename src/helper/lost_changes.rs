@@ -9,6 +9,7 @@ use super::data_folder::DataFolder;
 use super::disk::NEW_FILESYSTEM;
 use super::metadata_file;
 use super::output::{print, say};
+use super::recover;
 use super::server::MetadataServer;
 use super::snapshots::{LogSnapshot, LogSnapshots};
 use crate::helper_output::SavedChanges;
@@ -37,7 +38,11 @@ pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
     let own_version = version_unless_following(server)?;
     let folder = &server.data_path;
     let attempt = || format!("cannot save changes in {}", folder.display());
-    save_from_snapshots(folder, shared, own_version).with_context(attempt)?;
+    let saved = save_from_snapshots(folder, shared, own_version).with_context(attempt)?;
+    // The new master finds the same files in the end.
+    if let Err(error) = recover::mend_after(server, saved.into_iter()) {
+        say(format_args!("cannot look at the files that the lost changes wrote to: {error:#}"));
+    }
     // A server goes on when it can't write its log, as on a full disk.
     let logged = changelog::version(folder).with_context(attempt)?.unwrap_or(0);
     let on_disk = logged.max(metadata_file::version(&folder.metadata()).with_context(attempt)?).max(shared);
@@ -50,17 +55,18 @@ pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
     }
 }
 
-fn save_from_snapshots(folder: &DataFolder, shared: u64, own_version: Option<u64>) -> io::Result<()> {
+fn save_from_snapshots(folder: &DataFolder, shared: u64, own_version: Option<u64>) -> io::Result<Vec<Change>> {
     let snapshots = LogSnapshots::lock(folder)?;
     if let Some(version) = own_version {
         snapshots.take(version)?;
     }
-    if let Some((snapshot, last)) = find_fork(folder, snapshots.list()?, shared)? {
-        write_fork(folder, &snapshot, &last, shared)?;
-    }
+    let saved = match find_fork(folder, snapshots.list()?, shared)? {
+        Some((snapshot, last)) => write_fork(folder, &snapshot, &last, shared)?,
+        None => Vec::new(),
+    };
     // Take a new snapshot, since the master may change again before this server has followed it.
     snapshots.clear()?;
-    own_version.map_or(Ok(()), |version| snapshots.take(version))
+    own_version.map_or(Ok(()), |version| snapshots.take(version)).map(|()| saved)
 }
 
 /// The version in memory, or 0 if there is none. `None` if the logs may already end with the new master's changes.
@@ -150,14 +156,14 @@ fn last_unsaved(folder: &Path, snapshot: &LogSnapshot) -> io::Result<Option<Chan
     Ok(None)
 }
 
-fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared: u64) -> io::Result<()> {
+fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared: u64) -> io::Result<Vec<Change>> {
     let mut lines = newest_lines(snapshot.history_below(last.number + 1), shared)?;
     let oldest = lines.keys().next().copied().unwrap_or(shared);
     if let Some(common) = last_in_common(folder, snapshot, &lines)? {
         lines.retain(|&number, _| number > common);
     }
     if lines.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     // The first change of all is made to version 1.
     let first = shared.max(1);
@@ -178,12 +184,12 @@ fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared
         summary += &format!(", but not {left_out} earlier ones,");
     }
     let changes = lines.len() as u64 + left_out;
-    let text: Vec<u8> = text.bytes().chain(lines.into_values().flatten()).collect();
+    let text: Vec<u8> = text.bytes().chain(lines.values().flatten().copied()).collect();
     let path = archive::keep(folder, &format!("{first}{}", name_ending(last)), &text)?;
     say(format_args!("{summary} in {}", path.display()));
     // The changes are safe even if the daemon is no longer there to read this.
     let _ = print(SavedChanges { changes, file: std::path::absolute(path)?.display().to_string() }.line());
-    Ok(())
+    Ok(lines.into_values().filter_map(Change::parse).collect())
 }
 
 fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, Vec<u8>>> {

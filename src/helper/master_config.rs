@@ -14,6 +14,7 @@ const FILE_BACKEND: &str = "FILE";
 pub const WITHOUT_FILES: &str = "this node can become master only while its server has the metadata loaded, and \
                                  cannot restore a backup or pass on a crashed master's last changes; see leil-uraft-helper(8)";
 const REPLICATION_PORT: u16 = 9419;
+const CHUNKSERVER_PORT: u16 = 9420;
 const CLIENT_PORT: u16 = 9421;
 
 /// Not `Debug`, since it holds the admin password.
@@ -90,6 +91,10 @@ impl MasterConfig {
     /// Where this server listens for shadows.
     pub fn replication_address(&self) -> Result<SocketAddr> {
         self.listen_address("MATOML", REPLICATION_PORT)
+    }
+
+    pub fn chunkservers_address(&self) -> Result<SocketAddr> {
+        self.listen_address("MATOCS", CHUNKSERVER_PORT)
     }
 
     /// Where it listens for clients. It opens this port last.

@@ -35,6 +35,7 @@ pub fn check(file: &mut impl BufRead, server: &Generation) -> Result<u64> {
 struct Header {
     /// A build with 64-bit inodes has the same signature. Its first section begins four bytes later.
     inode_bytes: usize,
+    highest_inode: u64,
     version: u64,
 }
 
@@ -44,7 +45,9 @@ impl Header {
 
     fn parse(start: &[u8]) -> Option<Header> {
         let inode_bytes = if start.get(28..Header::LONGEST) == Some(INODES) { 8 } else { 4 };
-        Some(Header { inode_bytes, version: u64::from_be_bytes(*start.get(8 + inode_bytes..)?.first_chunk()?) })
+        let (highest_inode, rest) = start.get(8..)?.split_at_checked(inode_bytes)?;
+        let highest_inode = highest_inode.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+        Some(Header { inode_bytes, highest_inode, version: u64::from_be_bytes(*rest.first_chunk()?) })
     }
 
     /// `None` if there is no file, or only the signature that stands for a new filesystem.
@@ -65,6 +68,12 @@ impl Header {
 /// Goes by the header alone. It is 0 if there is none.
 pub fn version(path: &Path) -> io::Result<u64> {
     Ok(Header::of(path)?.map_or(0, |header| header.version))
+}
+
+/// The highest that can be in use at `version`. Each change since the file was written has made one at most.
+pub fn highest_inode(path: &Path, version: u64) -> io::Result<u64> {
+    let grown = |header: Header| header.highest_inode.saturating_add(version.saturating_sub(header.version));
+    Ok(Header::of(path)?.map_or(version, grown))
 }
 
 pub fn inode_bits(path: &Path) -> Option<usize> {
@@ -107,7 +116,7 @@ fn check_signature(file: &mut impl BufRead, server: &Generation) -> Result<()> {
 fn check_contents(file: &mut impl BufRead) -> Result<u64> {
     let header = Header::parse(file.fill_buf()?).ok_or(io::Error::from(ErrorKind::UnexpectedEof))?;
     skip(file, header.length())?;
-    let Header { inode_bytes, version } = header;
+    let Header { inode_bytes, version, .. } = header;
     let mut tree = Tree { inode_bytes, ..Tree::default() };
     let mut has_chunks = false;
     loop {

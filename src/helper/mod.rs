@@ -26,6 +26,7 @@ mod probe;
 mod procfs;
 mod progress;
 mod quick_stop;
+mod recover;
 mod repair;
 pub mod replication;
 pub mod reports;
@@ -76,6 +77,7 @@ Manages the local metadata server and the floating IP for leil-uraft.
   cleanup                       remove an unfinished dump that nothing has open
   quick-stop                    stop the server without a metadata dump
   send-changes                  kill the server, and serve shadows its change log
+  recover FACTS...              undo what a failover has harmed, as the master
   save-changes VERSION          save this copy's changes since VERSION as text
   check-backup FILE             print a metadata file's version, if it is whole
   stage-backup FILE             check it, and copy it to the data folder
@@ -146,6 +148,10 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
             .and_then(|server| server.check_files().and_then(|()| repair::remove_unused_draft(&server.data_path))),
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
+        ["recover", ..] if !server()?.config.has_known_files() => Ok(()),
+        ["recover", promoted_at, lost, chunkservers, missing] => {
+            recover::run(&config()?, [promoted_at, lost, chunkservers, missing])
+        }
         ["save-changes", _] if is_elector()? => Ok(()),
         ["save-changes", version] => lost_changes::save(&server()?, parse_version(version)?),
         ["check-backup", file] => print(backup::check(file.as_ref())?),

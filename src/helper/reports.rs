@@ -1,18 +1,23 @@
 //! What a master tells about its mounts and chunkservers, and the file in which it keeps its sessions.
 
 use super::admin::{Admin, PACKET_VERSION, frame};
+use super::recover::SESSION_NAME;
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::SocketAddr;
 
-const REGISTER_CLIENT: u32 = 400;
+pub(super) const REGISTER_CLIENT: u32 = 400;
 const CHUNKSERVERS: u32 = 500;
 const SESSIONS: u32 = 508;
 const METALOGGERS: u32 = 522;
 const CHUNK_HEALTH: u32 = 1526;
+const GOALS: u32 = 1547;
 const DUMP_CONFIG: u32 = 1603;
 /// Every client's registration starts with this.
-const CLIENT_MAGIC: &[u8] = b"DjI1GAQDULI5d2YjA26ypc3ovkhjvhciTQVx3CS4nYgtBoUcsljiVpsErJENHaw0";
+pub(super) const CLIENT_MAGIC: &[u8] = b"DjI1GAQDULI5d2YjA26ypc3ovkhjvhciTQVx3CS4nYgtBoUcsljiVpsErJENHaw0";
 const ASK_FOR_CHALLENGE: u8 = 1;
 const CHUNKSERVER_BYTES: usize = 54;
+/// What this helper names when it speaks as a chunkserver.
+pub(super) const OWN_CHUNKSERVER_PORT: u16 = 1;
 /// In the place of a chunkserver's software version.
 const DISCONNECTED: [u8; 4] = [1, 0, 0, 0];
 /// 4.7.0: a metalogger from then on is known to tell the master its settings.
@@ -28,17 +33,43 @@ pub struct Chunkserver {
     pub reconnection_delay: u32,
 }
 
+pub struct Connected {
+    pub address: SocketAddr,
+    /// A chunkserver tells its space after its chunks.
+    pub has_registered: bool,
+}
+
+impl Connected {
+    pub(super) fn is_own(&self) -> bool {
+        self.address.port() == OWN_CHUNKSERVER_PORT
+    }
+}
+
 impl<S: Read + Write> Admin<S> {
     /// The session of each mount that is connected.
     pub fn mounts(&mut self) -> io::Result<Vec<u32>> {
         understood(parse_mounts(&self.request(SESSIONS, &[])?))
     }
 
-    pub fn connected_chunkservers(&mut self) -> io::Result<u32> {
+    pub fn connected_chunkservers(&mut self) -> io::Result<Vec<Connected>> {
+        Ok(self.all_chunkservers()?.into_iter().filter(|each| !each.is_own()).collect())
+    }
+
+    /// Also this helper, while it speaks as one.
+    pub(super) fn all_chunkservers(&mut self) -> io::Result<Vec<Connected>> {
         let list = self.request(CHUNKSERVERS, &[])?;
         let (entries, rest) = list.as_chunks::<CHUNKSERVER_BYTES>();
-        let connected = entries.iter().filter(|entry| !entry.starts_with(&DISCONNECTED));
-        understood(rest.is_empty().then(|| connected.count() as u32))
+        let connected = entries.iter().filter(|entry| !entry.starts_with(&DISCONNECTED)).map(|entry| {
+            let [_, _, _, _, a, b, c, d, high, low, space @ ..] = *entry;
+            let address = SocketAddr::from(([a, b, c, d], u16::from_be_bytes([high, low])));
+            Connected { address, has_registered: space.iter().any(|&byte| byte != 0) }
+        });
+        understood(rest.is_empty().then(|| connected.collect()))
+    }
+
+    /// Their names and definitions, with other bytes in between.
+    pub fn goals(&mut self) -> io::Result<String> {
+        Ok(String::from_utf8_lossy(&self.request(GOALS, &[&PACKET_VERSION, &[0]])?).into())
     }
 
     pub fn missing_chunks(&mut self) -> io::Result<u64> {
@@ -49,7 +80,7 @@ impl<S: Read + Write> Admin<S> {
     pub fn refuses_clients(&mut self) -> io::Result<bool> {
         self.0.write_all(&frame(REGISTER_CLIENT, &[CLIENT_MAGIC, &[ASK_FOR_CHALLENGE]]))?;
         match self.reply(REGISTER_CLIENT + 1) {
-            Err(error) if matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset) => Ok(true),
+            Err(error) if is_closed(&error) => Ok(true),
             reply => reply.map(|_| false),
         }
     }
@@ -68,27 +99,31 @@ impl<S: Read + Write> Admin<S> {
     }
 }
 
-fn understood<T>(parsed: Option<T>) -> io::Result<T> {
+pub(super) fn is_closed(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset)
+}
+
+pub(super) fn understood<T>(parsed: Option<T>) -> io::Result<T> {
     parsed.ok_or_else(|| io::Error::other("the server's answer has an unknown layout"))
 }
 
 /// Big-endian fields, taken from the front.
-struct Fields<'a>(&'a [u8]);
+pub(super) struct Fields<'a>(pub &'a [u8]);
 
 impl<'a> Fields<'a> {
-    fn take(&mut self, length: usize) -> Option<&'a [u8]> {
+    pub fn take(&mut self, length: usize) -> Option<&'a [u8]> {
         self.0.split_off(..length)
     }
 
-    fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
+    pub fn array<const N: usize>(&mut self) -> Option<[u8; N]> {
         self.take(N)?.try_into().ok()
     }
 
-    fn word(&mut self) -> Option<u32> {
+    pub fn word(&mut self) -> Option<u32> {
         self.array().map(u32::from_be_bytes)
     }
 
-    fn text(&mut self) -> Option<&'a [u8]> {
+    pub fn text(&mut self) -> Option<&'a [u8]> {
         let length = self.word()?;
         self.take(length as usize)
     }
@@ -104,9 +139,11 @@ pub fn parse_mounts(list: &[u8]) -> Option<Vec<u32>> {
     let counters = fields.counters_length()?;
     let mut sessions = Vec::new();
     while !fields.0.is_empty() {
-        sessions.push(fields.word()?);
+        let session = fields.word()?;
         // Address and version; mount point; exported path; flags and four ids.
-        fields.take(8).and(fields.text()).and(fields.text()).and(fields.take(17 + counters))?;
+        let mount_point = fields.take(8).and(fields.text())?;
+        fields.text().and(fields.take(17 + counters))?;
+        sessions.extend((mount_point != SESSION_NAME.as_bytes()).then_some(session));
     }
     Some(sessions)
 }

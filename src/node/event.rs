@@ -6,6 +6,7 @@ use super::member_list::Change;
 use super::obstacle::{Obstacle, Reason, Refusal};
 use super::output::Verb;
 use super::params::NodeId;
+use super::recovery::Recovery;
 use super::request::{AdminError, Progress};
 use super::status::{Admission, ServerState};
 use std::net::IpAddr;
@@ -27,46 +28,107 @@ pub struct NodeName {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     // Roles.
-    Standing { term: u64, version: u64, cause: Cause },
-    Withdrew { term: u64, why: Withdrawal },
-    Elected { term: u64, votes: usize, members: usize, version: u64, cause: Cause },
-    LeaseEnded { grace: Duration },
-    LeaseRegained { term: u64 },
-    TermRaised { term: u64, peer: NodeName, peers_term: u64 },
+    Standing {
+        term: u64,
+        version: u64,
+        cause: Cause,
+    },
+    Withdrew {
+        term: u64,
+        why: Withdrawal,
+    },
+    Elected {
+        term: u64,
+        votes: usize,
+        members: usize,
+        version: u64,
+        cause: Cause,
+    },
+    LeaseEnded {
+        grace: Duration,
+    },
+    LeaseRegained {
+        term: u64,
+    },
+    TermRaised {
+        term: u64,
+        peer: NodeName,
+        peers_term: u64,
+    },
     GivingWay(Withdrawal),
-    SteppedDown { cause: Cause, successor: Option<NodeName> },
-    Voted { candidate: NodeName, term: u64 },
-    Refused { node: NodeName, refusal: Refusal<NodeRef> },
-    NewLeader { leader: NodeName, term: u64 },
-    LeaderSilent { leader: NodeName, silence: Duration },
-    LeaderSteppedDown { leader: NodeName, cause: Cause },
+    SteppedDown {
+        cause: Cause,
+        successor: Option<NodeName>,
+    },
+    Voted {
+        candidate: NodeName,
+        term: u64,
+    },
+    Refused {
+        node: NodeName,
+        refusal: Refusal<NodeRef>,
+    },
+    NewLeader {
+        leader: NodeName,
+        term: u64,
+    },
+    LeaderSilent {
+        leader: NodeName,
+        silence: Duration,
+    },
+    LeaderSteppedDown {
+        leader: NodeName,
+        cause: Cause,
+    },
     Blocked(Reason),
     Degraded(Diagnosis),
     Recovered(Defect),
     DiskLow,
 
     // The data.
-    ChangesLost { count: u64, exact: bool, excuse: Excuse },
+    ChangesLost {
+        count: u64,
+        exact: bool,
+        excuse: Excuse,
+    },
     LossUnknown,
     VersionUnread,
     FinalVersion(u64),
-    InterimFound { term: u64, version: u64 },
-    CopyForked { version: u64, common_version: Option<u64> },
-    StateRecovered(Recovery),
+    InterimFound {
+        term: u64,
+        version: u64,
+    },
+    CopyForked {
+        version: u64,
+        common_version: Option<u64>,
+    },
+    /// `None` is its end.
+    Recovery(Option<Recovery>),
+    StateRecovered(Recalled),
 
     // Handovers.
     HandingOver(Cause),
     HandoverAbandoned(AdminError),
     NoShadowCatchesUp,
-    NoSuccessor { needs: u64 },
+    NoSuccessor {
+        needs: u64,
+    },
     PromotionStuck,
-    NothingLost { final_version: u64 },
+    NothingLost {
+        final_version: u64,
+    },
     Restarting,
     RestartFailed,
 
     // Sessions.
-    Refreshing { node: NodeName, unknown_sessions: u32 },
-    Refreshed { node: NodeName, took: Duration },
+    Refreshing {
+        node: NodeName,
+        unknown_sessions: u32,
+    },
+    Refreshed {
+        node: NodeName,
+        took: Duration,
+    },
     RefreshFailed(NodeName),
     SessionsLost(u32),
 
@@ -76,10 +138,21 @@ pub enum Event {
     Drained(NodeName),
     Undrained(NodeName),
     RequestRefused(AdminError),
-    ChangeBegun { change: Change, by_operator: bool },
-    Replacing { node: NodeName, by: NodeId },
-    Restoring { version: u64 },
-    ChangeEnded { change: Change, result: Progress },
+    ChangeBegun {
+        change: Change,
+        by_operator: bool,
+    },
+    Replacing {
+        node: NodeName,
+        by: NodeId,
+    },
+    Restoring {
+        version: u64,
+    },
+    ChangeEnded {
+        change: Change,
+        result: Progress,
+    },
     MembersChanged(Vec<NodeId>),
     Removed,
     ListForced,
@@ -95,7 +168,9 @@ pub enum Event {
     RefusesClients(Admission),
     AdmitsClients(Admission),
     QuickStopKilled,
-    DemoteFailed { retry: Duration },
+    DemoteFailed {
+        retry: Duration,
+    },
     BackingOff(Duration),
 }
 
@@ -124,7 +199,7 @@ pub enum Excuse {
 
 /// How a node has made up for an unreadable state file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Recovery {
+pub enum Recalled {
     FromLeader,
     FromLegacyLeader,
     FromPeers,

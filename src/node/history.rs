@@ -109,7 +109,7 @@ pub struct History {
     /// The leader's floor.
     pub floor: u64,
     pub tail: Tail,
-    /// Counts the changes of `tail`, so that the latest spreads.
+    /// Counts the changes of `tail` and `unrecovered`, so that the latest spreads.
     pub revision: u32,
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
@@ -118,6 +118,8 @@ pub struct History {
     pub began_as: Option<Timeline>,
     /// The term of the last restore of a backup, or 0.
     pub restored_in: u64,
+    /// Changes may have been lost, and no master has yet skipped the ids that they gave out. This many are known.
+    pub unrecovered: Option<u64>,
 }
 
 impl History {
@@ -180,6 +182,13 @@ impl History {
         }
     }
 
+    pub fn set_unrecovered(&mut self, unrecovered: Option<u64>) {
+        if unrecovered != self.unrecovered {
+            self.unrecovered = unrecovered;
+            self.revision = self.revision.saturating_add(1);
+        }
+    }
+
     pub fn leader(&self) -> Option<NodeId> {
         self.takeover.map(|takeover| takeover.leader)
     }
@@ -222,6 +231,7 @@ impl History {
             takeover: Some(takeover),
             began_as: None,
             restored_in: self.restored_in,
+            unrecovered: self.unrecovered,
         }
     }
 

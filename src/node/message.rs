@@ -5,6 +5,7 @@ use super::history::{BranchPoint, Cause, History, Timeline};
 use super::member_list::{Change, ConfigProgress, MemberList};
 use super::obstacle::{Obstacle, Refusal};
 use super::params::{Kind, NodeId};
+use super::recovery::Recovery;
 use super::request::{AdminRequest, ClusterFlags, Progress};
 use super::status::{Server, ServerState};
 use crate::time::Time;
@@ -139,6 +140,8 @@ pub struct NodeState {
     pub refresh: Option<RefreshOrder>,
     /// From a follower: when the order that it has carried out began.
     pub refreshed: Option<Time>,
+    /// From a leader.
+    pub recovery: Option<Recovery>,
     /// From the last master's node.
     pub restart: Option<Restart>,
 }

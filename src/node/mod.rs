@@ -1,6 +1,7 @@
 //! One cluster member, with no I/O. The daemon and the simulator both drive this type.
 //!
-//! Call a `handle_*` method with the current time, then arm the guard with [`Node::lease`], then
+//! Call a `handle_*` method with the current time, then arm the guard with [`Node::lease`] and
+//! heed [`Node::holds_clients`], then
 //! carry out everything from [`Node::poll_output`] in order, then sleep until
 //! [`Node::poll_deadline`] or the next input. Read the clock after receiving a packet, not before:
 //! a promise must not be dated earlier than the request for it.
@@ -17,6 +18,7 @@ mod message;
 mod obstacle;
 mod output;
 mod params;
+mod recovery;
 mod request;
 mod rule;
 mod service;
@@ -34,6 +36,7 @@ pub use message::*;
 pub use obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use output::{Outcome, Output, Verb};
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
+pub use recovery::{Recovery, RecoveryOrder, Storage};
 pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress, RefreshStage};
 pub use rule::{Rule, UnlessOff};
 pub use service::{AddressState, Input, Reading};
@@ -110,6 +113,11 @@ impl Node {
         self.step(now, |node| node.election.record_finding(finding));
     }
 
+    /// `recover` has come to this step, or to its end.
+    pub fn handle_recovery(&mut self, now: Time, step: Option<Recovery>) {
+        self.step(now, |node| node.election.advance_recovery(&mut node.cx, step));
+    }
+
     /// New settings or newly resolved names. `me` and `kind` must stay as they were.
     pub fn handle_params(&mut self, now: Time, params: Params) {
         self.step(now, |node| {
@@ -170,6 +178,16 @@ impl Node {
     /// A handover is under way, so the commands of `leil-uraftctl run` are to end.
     pub fn is_winding_down(&self) -> bool {
         self.view().role.as_leader().is_some_and(|leader| leader.handover.is_some())
+    }
+
+    /// Clients' requests are to be kept from the server, from before any further output.
+    pub fn holds_clients(&self) -> bool {
+        self.lease().is_some() && self.election.holds_clients(self.cx.now)
+    }
+
+    /// `recover` is to run for as long as there is one.
+    pub fn recovery_order(&self) -> Option<RecoveryOrder> {
+        self.election.recovery_order().filter(|_| self.is_serving() && !self.is_winding_down())
     }
 
     pub fn has_stopped(&self) -> bool {

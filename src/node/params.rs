@@ -84,6 +84,11 @@ impl Timing {
         (self.promise / 2).max(self.heartbeat * 3)
     }
 
+    /// A master that has heard no majority for this long holds its clients. It is 80 ms by default.
+    pub fn hold_after(&self) -> Duration {
+        (self.promise / 5).max(self.heartbeat * 4)
+    }
+
     /// How long an election is left to a better node.
     pub fn yield_timeout(&self) -> Duration {
         self.election_max * 3

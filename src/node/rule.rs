@@ -26,6 +26,7 @@ pub enum Rule {
     ColdStart,
     FlushBeforeHandover,
     RestartAfterCrash,
+    SkipIds,
     PreVote,
     NewestList,
     BallotFirst,

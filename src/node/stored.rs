@@ -3,6 +3,7 @@
 use super::history::{BranchPoint, History, Timeline};
 use super::member_list::{ConfigProgress, MemberList};
 use super::params::{Kind, NodeId};
+use super::recovery::Storage;
 use super::request::ClusterFlags;
 use std::net::IpAddr;
 
@@ -30,6 +31,7 @@ pub struct PersistentState {
     pub timeline_lost: bool,
     /// The version of a backup that a restore may have put in the place of this node's copy.
     pub backup: Option<u64>,
+    pub storage: Option<Storage>,
     pub flags: ClusterFlags,
     /// The peers that are known not to run upstream's daemon.
     pub peers: Vec<KnownPeer>,

@@ -1,6 +1,6 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
-use crate::node::{Admission, Defect, Disk, Fitness, Kind, Loading, NodeId, ServerState};
+use crate::node::{Admission, Defect, Disk, Fitness, Kind, Loading, NodeId, Recovery, ServerState};
 use crate::time::{Time, ms};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,9 @@ pub struct Snapshot {
     /// Whether its master admits clients, if the helper can tell.
     #[serde(default)]
     pub admission: Option<Admission>,
+    /// What its master is still doing about the last failover.
+    #[serde(default)]
+    pub recovery: Option<Recovery>,
     /// The node whose shadow is being restarted to learn the sessions.
     #[serde(default)]
     pub refreshing: Option<usize>,
@@ -96,7 +99,9 @@ impl Snapshot {
 
     /// Why the master turns mounts away, if it does.
     pub fn refusal_of_clients(&self) -> Option<String> {
-        self.admission.filter(|admission| admission.refuses_clients).map(|admission| format!("clients are {admission}"))
+        let refusal = self.admission.filter(|admission| admission.refuses_clients);
+        let hold = self.recovery.filter(|&step| step == Recovery::SkippingIds).map(|step| step.to_string());
+        refusal.map(|admission| format!("clients are {admission}")).or(hold)
     }
 
     /// Why clients can't use a master that works.
@@ -104,7 +109,8 @@ impl Snapshot {
         let has_no_data =
             self.admission.is_some_and(|admission| admission.chunkservers == 0 && admission.missing_chunks > 0);
         let no_data = || "no chunkserver is connected to the master, so no file's data can be read".to_owned();
-        self.refusal_of_clients().or_else(|| has_no_data.then(no_data))
+        let harm = self.recovery.filter(|&step| step != Recovery::EndingWrites).map(|step| step.to_string());
+        self.refusal_of_clients().or_else(|| has_no_data.then(no_data)).or(harm)
     }
 
     pub fn no_master(&self) -> String {

@@ -45,6 +45,7 @@ pub fn snapshot(view: &View) -> Snapshot {
         holder: index_of(known_leader(view)).filter(|_| history.served),
         address_missing: leaders_state.is_some_and(|state| state.address_missing),
         admission: leaders_state.filter(|_| leader.is_some()).and_then(|state| state.server.admission),
+        recovery: view.leaders_state().and_then(|state| state.recovery),
         refreshing: index_of(view.refresh_order().map(|order| order.node)),
         voted_for: index_of(view.term.voted_for()),
         promised_to_other: view.leases.may_back_self(view.now).is_err(),

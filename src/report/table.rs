@@ -63,6 +63,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     let reachable = snapshot.members_in_reach();
     let mut lines = vec![format!("Master:         {master}")];
     lines.extend(snapshot.admission.map(|admission| format!("Clients:        {admission}")));
+    lines.extend(snapshot.recovery.map(|step| format!("Recovery:       {step}")));
     lines.push(format!(
         "Quorum:         {reachable} of {} in contact, {} needed; {margin}",
         snapshot.members, snapshot.quorum

@@ -66,6 +66,20 @@ pub enum Restart {
 }
 
 #[derive(Serialize, Deserialize)]
+pub enum Recovery {
+    SkippingIds,
+    EndingWrites,
+    Mending,
+    Failed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Storage {
+    pub chunkservers: u32,
+    pub missing_chunks: u64,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct FloorReport {
     pub timeline: v1::Timeline,
     pub floor: u64,
@@ -174,6 +188,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     }
     fields.value(17, "unknown_sessions", &mut message.state.server.unknown_sessions);
     fields.value(18, "admission", &mut message.state.server.admission);
+    fields.value(54, "recovery", &mut message.state.recovery);
     fields.value(19, "refresh", &mut message.state.refresh);
     fields.value(20, "refreshed", &mut message.state.refreshed);
     fields.value(22, "busy", &mut message.state.server.busy);
@@ -202,6 +217,7 @@ pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     history(&mut state.history, fields);
     takeover_details(&mut state.history, fields);
     fields.value(47, "backup", &mut state.backup);
+    fields.value(55, "storage", &mut state.storage);
     fields.value(45, "hosts", &mut state.hosts);
     fields.value(14, "newest", &mut state.newest);
     fields.value(49, "interim", &mut state.interim);
@@ -211,6 +227,7 @@ pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
 fn history(history: &mut History, fields: &mut impl Fields) {
     fields.value(9, "tail", &mut history.tail);
     fields.value(39, "restored_in", &mut history.restored_in);
+    fields.value(53, "unrecovered", &mut history.unrecovered);
     fields.value(10, "revision", &mut history.revision);
     fields.value(50, "began_as", &mut history.began_as);
     if let Some(takeover) = &mut history.takeover {

@@ -12,9 +12,9 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, restart }
+    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, restart, recovery }
     v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, software }
-    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, began_as, restored_in }
+    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, began_as, restored_in, unrecovered }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
     v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact, from, outage_ms }
@@ -29,10 +29,11 @@ structs! {
     v1::ConfigProgress = node::ConfigProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
-    } + { newest, interim, lost, timeline_lost, hosts, backup }
+    } + { newest, interim, lost, timeline_lost, hosts, backup, storage }
     v1::KnownPeer = node::KnownPeer { id, kind }
     v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
+    later::Storage = node::Storage { chunkservers, missing_chunks }
     later::RefreshOrder = node::RefreshOrder { node, began }
     later::Loading = node::Loading { downloading, percent }
     later::ClientLink = node::ClientLink { mac, address }
@@ -74,6 +75,13 @@ enums! {
     later::Restart = node::Restart {
         UnderWay { final_version } = UnderWay,
         Failed { floor } = Failed,
+    }
+
+    later::Recovery = node::Recovery {
+        SkippingIds = SkippingIds,
+        EndingWrites = EndingWrites,
+        Mending = Mending,
+        Failed = Failed,
     }
 
     v1::Kind = node::Kind {

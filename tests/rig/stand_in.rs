@@ -3,6 +3,7 @@
 //! Files in its folder switch on the few faults that the real server can't be given at will.
 
 mod admin;
+mod recovery;
 pub mod replication;
 mod reports;
 pub mod slow;
@@ -22,8 +23,6 @@ use std::sync::{Arc, Mutex};
 pub const SLOW_PROMOTE: &str = "fault-slow-promote";
 /// Holds up a stop of either kind.
 pub const SLOW_STOP: &str = "fault-slow-stop";
-/// A quick stop leaves no version in the lock file.
-pub const NO_FINAL_VERSION: &str = "fault-no-final-version";
 /// A quick stop makes one more change, which it logs and sends to no shadow.
 pub const LATE_CHANGE: &str = "fault-late-change";
 /// It logs one more just before it exits.
@@ -37,6 +36,7 @@ const LOGS: [&str; 3] = ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"];
 struct State {
     master: bool,
     connected: bool,
+    has_chunkserver: bool,
     version: u64,
     shadows: Vec<TcpStream>,
     metaloggers: Vec<TcpStream>,
@@ -148,7 +148,7 @@ fn start(config: &MasterConfig, master: bool, recovers: bool) -> ! {
         server.dump(&mut server.state.lock().unwrap()).unwrap();
     }
     server.clone().listen(replication::PORT, |server, shadow| _ = server.adopt_shadow(shadow));
-    server.clone().listen(9420, |_, _| {});
+    server.clone().listen(9420, Server::serve_chunkserver);
     server.clone().listen(9421, |server, client| _ = server.serve_admin(client));
     let follower = server.clone();
     std::thread::spawn(move || {

@@ -24,11 +24,13 @@ pub struct Account {
     /// The history of writes that clients may count on. `None` before the first master.
     live: Option<Data>,
     master: Option<usize>,
+    /// The latest write of any master, by its writer and version, unless its ids have since been skipped.
+    latest_ids: Option<(u64, u64)>,
     /// When the last master's server died, if its node has since given up restarting it. No client has written since.
     given_up_since: Option<Micros>,
     /// When a master's server that had lasted for `URAFT_MAX_LAG` last died, and when the present one was promoted.
     crashed_at: Micros,
-    promoted_at: Micros,
+    pub promoted_at: Micros,
     /// For each host, the master's versions and when it first heard them, in rising order.
     heard: [Vec<(Micros, u64)>; 16],
     /// For each host, the last of those versions when it wrote the state file that is now on its disk.
@@ -50,11 +52,16 @@ impl Account {
     }
 
     pub fn acknowledged(&mut self, now: Micros, host: usize, writer: u64, data: &Data) {
+        self.latest_ids = Some((writer, data.version()));
         if self.master == Some(host) {
             self.given_up_since = None;
             self.writes.push(Write { writer, version: data.version(), at: now });
             self.live = Some(data.clone());
         }
+    }
+
+    pub fn ids_skipped(&mut self) {
+        self.latest_ids = None;
     }
 
     pub fn delivered(&mut self, now: Micros, from: usize, to: usize, message: &Message) {
@@ -139,6 +146,13 @@ impl World {
         } else {
             self.account.master = None;
         }
+    }
+
+    /// Call before `master` acknowledges a write. Only our own daemon can hold clients.
+    pub fn check_ids(&mut self, master: usize) {
+        let machine = &self.hosts[master];
+        let has_all = self.account.latest_ids.is_none_or(|(writer, version)| machine.server.data.has(writer, version));
+        self.require(has_all || machine.daemon.is_none(), || format!("ids given twice: {master} has skipped none"));
     }
 
     /// With its state file gone, nothing tells a forked copy from a fresher one.

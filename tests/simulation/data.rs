@@ -7,6 +7,7 @@ use leil_uraft::time::micros;
 
 /// What a shadow is connected to while `send-changes` feeds it.
 const NO_PROMOTION: u64 = 0;
+const SKIP_TIME: Micros = 100_000;
 
 /// A copy of the metadata: runs of changes, as (the promotion that wrote them, the last version).
 #[derive(Clone, Debug, PartialEq)]
@@ -185,9 +186,26 @@ impl World {
         for host in self.listeners(master) {
             self.hosts[host].server.receive(&data);
         }
-        if self.busy && !self.has_flaw(master, Flaw::NoClientNetwork) {
+        self.recover(master);
+        let is_held = self.hosts[master].daemon.as_ref().is_some_and(|daemon| daemon.holds_clients);
+        if self.busy && !is_held && !self.has_flaw(master, Flaw::NoClientNetwork) {
+            self.check_ids(master);
             self.hosts[master].server.data.extend_to(promotion, data.version() + self.data_rng.u64(1..10));
             self.account.acknowledged(self.now, master, promotion, &self.hosts[master].server.data);
+        }
+    }
+
+    /// The `recover` verb.
+    fn recover(&mut self, master: usize) {
+        let Some(order) = self.hosts[master].daemon.as_ref().and_then(|daemon| daemon.node.recovery_order()) else {
+            return;
+        };
+        let is_due = order.lost.is_none() || self.now >= self.account.promoted_at + SKIP_TIME;
+        if is_due && self.hosts[master].is_awake() {
+            if order.lost.is_some() {
+                self.account.ids_skipped();
+            }
+            self.drive(master, |node, now| node.handle_recovery(now, None));
         }
     }
 

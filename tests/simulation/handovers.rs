@@ -21,7 +21,8 @@ const HANDOVERS: &Weights<Handover> =
 pub fn planned_handover(rng: &mut fastrand::Rng) -> World {
     let setups = cluster(rng, 3).into_iter().map(|setup| Setup { has_watch: true, ..setup }).collect();
     let (mut world, master) = established(rng, setups);
-    world.run(rng.u64(300..600) * MS);
+    // A shadow that was idle during the recovery is asked for its version only a second later.
+    world.run(rng.u64(1300..1600) * MS);
     if rng.bool() {
         // A rolling restart that doesn't pause between its nodes.
         let follower = (master + 1) % world.hosts.len();

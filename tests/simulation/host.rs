@@ -59,6 +59,7 @@ impl Default for Setup {
 
 pub struct Daemon {
     pub node: Node,
+    pub holds_clients: bool,
     wire: Wire,
     /// While it is frozen: what has piled up for it.
     backlog: Option<Vec<Happening>>,
@@ -166,7 +167,7 @@ impl World {
         let wire = Wire::new(Vec::new(), Box::new(move || nonces.u64(..)));
         let now = self.hosts[host].clock(self.now);
         let node = Node::new(now, self.rng.fork(), params, runtime, self.hosts[host].persistent.clone());
-        self.hosts[host].daemon = Some(Daemon { node, wire, backlog: None });
+        self.hosts[host].daemon = Some(Daemon { node, holds_clients: false, wire, backlog: None });
         self.hosts[host].intended = self.hosts[host].persistent.clone();
         if setup.kind != Kind::Elector {
             self.start_guard(host);
@@ -333,8 +334,9 @@ impl World {
     fn carry_out(&mut self, host: usize) {
         let machine = &mut self.hosts[host];
         let now = machine.clock(self.now);
-        let node = &machine.daemon.as_ref().unwrap().node;
+        let Daemon { node, holds_clients, .. } = machine.daemon.as_mut().unwrap();
         let lease = node.lease();
+        *holds_clients = node.holds_clients() || (*holds_clients && lease.is_none() && machine.has_address);
         let deadline = node.poll_deadline();
         let stopped = node.has_stopped();
         let invariants = node.check_invariants();

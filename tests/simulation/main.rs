@@ -89,6 +89,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::ColdStart, "not the freshest"),
         (Rule::FlushBeforeHandover, "handover lost"),
         (Rule::RestartAfterCrash, "handover lost"),
+        (Rule::SkipIds, "ids given twice"),
         (Rule::PreVote, "needless"),
         (Rule::ListOnDisk, "acknowledged with"),
         (Rule::KnownHosts, "two holders"),

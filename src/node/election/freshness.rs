@@ -2,7 +2,7 @@
 
 use super::floor::Floor;
 use super::own_copy::OwnCopy;
-use crate::node::event::{Event, Excuse, Recovery};
+use crate::node::event::{Event, Excuse, Recalled};
 use crate::node::history::{BranchPoint, Cause, History, Tail, Takeover, Timeline};
 use crate::node::message::{FloorReport, NodeState, Restart};
 use crate::node::obstacle::Obstacle;
@@ -205,11 +205,11 @@ impl Freshness {
         self.floor.advance(now, self.max_lag);
     }
 
-    pub fn recover_state(&mut self, cx: &mut Context, how: Recovery) {
+    pub fn recover_state(&mut self, cx: &mut Context, how: Recalled) {
         if !std::mem::take(&mut self.state_lost) {
             return;
         }
-        if how == Recovery::FromPeers {
+        if how == Recalled::FromPeers {
             // The dates are lost, as at any restart.
             self.floor.raise(self.newest());
         }
@@ -232,6 +232,8 @@ impl Freshness {
             cx.event(Event::LossUnknown);
         }
         let lost = lost.saturating_add(self.history.lost_by_failed_promotions(own.timeline, own.version()));
+        let is_first_master = own.server.new && self.history.term == 0;
+        let may_have_lost = lost > 0 || !(exact || is_first_master);
         let from = self.history.last_master();
         let takeover = Takeover { lost, exact, from, ..Takeover::new(self.me, cause, cx.wall_clock) };
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
@@ -241,7 +243,20 @@ impl Freshness {
             _ => self.history.fork(timeline, own.timeline, own.version(), takeover),
         });
         self.copy.become_master_of(timeline);
-        self.recover_state(cx, Recovery::Elected);
+        self.recover_state(cx, Recalled::Elected);
+        if may_have_lost {
+            self.suspect_loss(lost);
+        }
+    }
+
+    /// Clients may have been given ids that this master doesn't know to be taken.
+    pub fn suspect_loss(&mut self, known: u64) {
+        let unrecovered = self.history.unrecovered.unwrap_or(0).saturating_add(known);
+        self.history.set_unrecovered(Some(unrecovered).unless_off(Rule::SkipIds, None));
+    }
+
+    pub fn mark_recovered(&mut self) {
+        self.history.set_unrecovered(None);
     }
 
     fn excuse(&self, cause: Cause, own: &NodeState) -> Excuse {
@@ -270,6 +285,7 @@ impl Freshness {
         let floor = own.version().max(self.floor().min(interim.version));
         self.adopt(&self.history.disowning(timeline, interim, floor));
         self.copy.become_master_of(timeline);
+        self.suspect_loss(0);
         cx.event(Event::InterimFound { term, version: interim.version });
     }
 

@@ -9,12 +9,15 @@ use crate::node::history::{Cause, Tail};
 use crate::node::message::{Body, Readiness};
 use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
+use crate::node::recovery::Recovery;
 use crate::node::request::{AdminError, AdminStep, Progress, RefreshStage};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
 /// A leader with less of its lease left than this many heartbeats is not at rest.
 const SPARE_HEARTBEATS: u32 = 10;
+/// When answers are overdue it asks this much more often, so that lost packets alone don't make it hold its clients.
+const HURRY_FACTOR: u32 = 4;
 /// What held against this node as a follower, such as a command that failed, may not hold now that it is master.
 const FIRST_TRY: Duration = ms(1000);
 /// Doubles with each try that fails, up to about five minutes.
@@ -61,8 +64,10 @@ impl Election {
     }
 
     fn send_heartbeat(&mut self, cx: &mut Context) {
+        let period = self.params.timing.heartbeat;
+        let is_overdue = self.role.lease().is_some() && !self.hears_majority_within(cx.now, period * 3 / 2);
         let Some(leader) = self.role.as_leader_mut().filter(|leader| cx.now >= leader.next_heartbeat) else { return };
-        leader.next_heartbeat = cx.now + self.params.timing.heartbeat;
+        leader.next_heartbeat = cx.now + if is_overdue { period / HURRY_FACTOR } else { period };
         let handover = leader.handover.map(|handover| handover.began());
         let Some(request) = self.leases.request(cx.now, self.term.number()) else {
             return self.abdicate(cx, Withdrawal::PromisedToAnother);
@@ -134,14 +139,18 @@ impl Election {
         self.release = None;
         self.admin.report(Progress::Done);
         if self.view(cx.now).is_incumbent() {
+            // Another node may have served in between, unheard.
+            self.freshness.suspect_loss(0);
             self.freshness.continue_timeline(term);
         } else {
+            self.promoted_at = self.own.version();
             self.freshness.begin_timeline(cx, term, cause, &self.own);
             if self.own.unknown_sessions() > 0 {
                 cx.event(Event::SessionsLost(self.own.unknown_sessions()));
             }
             cx.output(Output::CloseStaleConnections);
         }
+        self.begin_recovery(cx);
     }
 
     fn publish_history(&mut self, cx: &mut Context) {
@@ -155,6 +164,7 @@ impl Election {
                 self.term.vote(self.params.me, self.term.number().saturating_add(1));
                 self.freshness.disown_copies(cx, self.term.number(), interim, &self.own);
                 leader.next_heartbeat = cx.now;
+                leader.recovery = Some(Recovery::SkippingIds);
             }
             // A master whose version nobody has seen for too long may be any way ahead.
             let seen_at = self.service.read_at.unwrap_or_default().max(self.freshness.newest_rose_at());

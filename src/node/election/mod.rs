@@ -7,7 +7,7 @@
 //!   `defects`, `plan`, `crash`, `restore`, `explain`. So are `handover` and `member_change`, which also keep how
 //!   far one has come.
 //! - **Routing** is [`Election`]: a message or a timer in, a decision asked, the `role` changed, outputs out.
-//!   It is this file, `own_state`, `transitions`, `receive`, `leading`, `requests` and `reconfiguring`.
+//!   It is this file, `own_state`, `transitions`, `receive`, `leading`, `recovering`, `requests` and `reconfiguring`.
 
 mod admin;
 mod checks;
@@ -35,6 +35,7 @@ mod ranking;
 mod receive;
 mod reconfig;
 mod reconfiguring;
+mod recovering;
 mod refresh;
 mod requests;
 mod restart;
@@ -59,6 +60,7 @@ use super::member_list::MemberList;
 use super::message::{Body, Message, NodeState, Packet, Release};
 use super::output::{Context, Output};
 use super::params::{HELLO_PERIOD, NodeId, Params};
+use super::recovery::UsualStorage;
 use super::status::{DesiredRole, DesiredState, ServerState, ServiceStatus};
 use super::stored::{PersistentState, RuntimeState, Unstored};
 use super::timers::{Timer, Timers};
@@ -93,11 +95,14 @@ pub struct Election {
     admin: AdminRequests,
     legacy: LegacyPeers,
     restarts: Restarts,
+    storage: UsualStorage,
 
     service: ServiceStatus,
     /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
     own: NodeState,
     stopping: bool,
+    /// The version at which this node's server last became master.
+    promoted_at: u64,
     /// When a master was last known to be at work, on any node.
     master_seen_at: Option<Time>,
     /// A leader without a lease steps down then. Nor is its server restarted earlier, while a successor is promoted.
@@ -129,9 +134,11 @@ impl Election {
             admin: AdminRequests::new(stored.flags.clone()),
             legacy: LegacyPeers::new(now, &params, incarnation),
             restarts: Restarts::default(),
+            storage: UsualStorage::new(now, stored.storage),
             service: ServiceStatus::default(),
             own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,
+            promoted_at: 0,
             master_seen_at: None,
             grace_end: Time::ZERO,
             pending_release: None,
@@ -173,6 +180,7 @@ impl Election {
         self.track_data(cx);
         self.track_defects(cx);
         self.track_hosts(cx);
+        self.track_storage(cx.now);
         self.expire_requests(cx.now);
         self.advance_restore(cx.now);
         self.refresh_own_state(cx.now);
@@ -216,6 +224,8 @@ impl Election {
             self.heartbeats_missed_at().filter(|&at| now >= at),
             copy.unjudged_since(),
         ];
+        let master_is_dead =
+            self.view(now).leaders_state().is_some_and(|state| state.server.state == ServerState::Dead);
         let has_new_master = history.served && follower.is_some();
         let replace = match restore::next_step(&self.view(now)) {
             Some(restore::Step::Replace(replacement)) => Some(replacement),
@@ -229,17 +239,12 @@ impl Election {
             flush: own_handover.and_then(|handover| handover.flush_method()),
             read_after: needs_fresh_version.into_iter().max().flatten(),
             keep_reading: leaders_handover.is_some(),
-            reconnect_after: leaders_handover.filter(|_| self.leaders_server_is_dead()).map(|handover| handover.heard),
+            reconnect_after: leaders_handover.filter(|_| master_is_dead).map(|handover| handover.heard),
             reload_after: copy.forked_since().filter(|_| has_new_master),
             refresh_after: follower.and_then(|follower| follower.refresh).map(|refresh| refresh.heard),
             fork: copy.fork(),
             leader_version: self.view(now).leader_version(),
         }
-    }
-
-    fn leaders_server_is_dead(&self) -> bool {
-        let leader = self.role.as_follower().and_then(|follower| self.peers.get(follower.leader)?.state());
-        leader.is_some_and(|state| state.server.state == ServerState::Dead)
     }
 
     fn heartbeats_missed_at(&self) -> Option<Time> {
@@ -368,6 +373,7 @@ impl Election {
             timeline: self.freshness.own_timeline(),
             timeline_lost: self.freshness.timeline_is_lost(),
             backup: self.freshness.own_copy().backup(),
+            storage: self.storage.get(),
             flags: self.admin.flags().clone(),
             peers: self.peers.known().collect(),
             address: self.membership.former_address().or(Some(self.params.me)),
@@ -389,6 +395,7 @@ impl Election {
             || self.freshness.interim() != stored.interim
             || self.freshness.own_timeline() != stored.timeline
             || self.freshness.own_copy().backup() != stored.backup
+            || self.storage.get() != stored.storage
             || *self.admin.flags() != stored.flags
             || self.membership.reconfig().held() != stored.config_progress()
             || self.membership.known_hosts() != stored.hosts

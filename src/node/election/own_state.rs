@@ -98,6 +98,7 @@ impl Election {
             address_missing: self.role.lease().is_some() && !self.service.address_in_place,
             unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
             refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
+            recovery: self.recovery(),
             refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
             ..before
         };

@@ -3,7 +3,7 @@
 use super::legacy::{self, Inbound};
 use super::role::Role;
 use super::{Election, voting};
-use crate::node::event::{Event, Recovery, Withdrawal};
+use crate::node::event::{Event, Recalled, Withdrawal};
 use crate::node::history::{Cause, History, Timeline};
 use crate::node::message::{
     Body, LeaseReply, LeaseRequest, LegacyFrame, Message, Packet, PeerConfig, Readiness, Release,
@@ -101,10 +101,10 @@ impl Election {
         }
         let intact = self.peers.iter().filter(|peer| peer.state().is_some_and(|state| !state.state_lost)).count();
         if message.state.readiness == Readiness::Leading {
-            self.freshness.recover_state(cx, Recovery::FromLeader);
+            self.freshness.recover_state(cx, Recalled::FromLeader);
         } else if intact > self.membership.members().len() - self.membership.quorum() {
             // Every majority that this node was part of includes one of these.
-            self.freshness.recover_state(cx, Recovery::FromPeers);
+            self.freshness.recover_state(cx, Recalled::FromPeers);
         }
     }
 
@@ -277,7 +277,7 @@ impl Election {
         self.meet_term(cx, from, frame.term);
         let promise = match inbound {
             Inbound::Heartbeat(request, history) => {
-                self.freshness.recover_state(cx, Recovery::FromLegacyLeader);
+                self.freshness.recover_state(cx, Recalled::FromLegacyLeader);
                 let promise = self.acknowledge(cx, from, request, None);
                 if promise.is_ok() && history.supersedes(self.freshness.history()) {
                     self.adopt_history(cx, &history);

@@ -72,11 +72,14 @@ impl Restarts {
         });
     }
 
-    /// The restart is over once a later master serves, here or on another node.
+    /// The restart is over once another node has been elected, or a later master serves.
     pub fn follow_history(&mut self, now: Time, me: NodeId, history: &History) {
+        if history.leader() != Some(me) {
+            self.current = None;
+        }
         if history.served && history.timeline != self.timeline {
             self.timeline = history.timeline;
-            self.serving_since = self.current.take().filter(|_| history.leader() == Some(me)).map(|_| now);
+            self.serving_since = self.current.take().map(|_| now);
         }
     }
 }

@@ -9,6 +9,7 @@ use super::refresh::Refreshes;
 use crate::node::history::Cause;
 use crate::node::obstacle::Refusal;
 use crate::node::params::NodeId;
+use crate::node::recovery::Recovery;
 use crate::node::status::ServiceStatus;
 use crate::time::Time;
 
@@ -106,6 +107,7 @@ pub struct LeaderState {
     pub next_heartbeat: Time,
     /// When the master's version was last read, or seen to rise on a shadow.
     pub version_seen_at: Time,
+    pub recovery: Option<Recovery>,
     pub refreshes: Refreshes,
     pub handover: Option<Handover>,
     /// Handovers whose last changes reached no successor.

@@ -144,6 +144,7 @@ impl Election {
             had_lease: false,
             next_heartbeat: now,
             version_seen_at: now,
+            recovery: None,
             refreshes: Refreshes::new(now),
             handover: None,
             missed_flushes: 0,

@@ -52,12 +52,16 @@ impl<'a> View<'a> {
         self.role.lease().map(|_| self.me()).or(self.role.as_follower().map(|follower| follower.leader))
     }
 
-    /// The leader has the floating IP, and its server answers as master.
-    pub fn has_master(&self) -> bool {
-        let state = match self.role.as_follower() {
+    pub fn leaders_state(&self) -> Option<&'a NodeState> {
+        match self.role.as_follower() {
             Some(follower) => self.peers.get(follower.leader).and_then(Peer::state),
             None => self.role.lease().map(|_| self.own),
-        };
+        }
+    }
+
+    /// The leader has the floating IP, and its server answers as master.
+    pub fn has_master(&self) -> bool {
+        let state = self.leaders_state();
         let works = |state: &NodeState| state.kind == Kind::Plain || state.server.state.answers();
         self.freshness.history().served && state.is_some_and(|state| works(state) && !state.address_missing)
     }

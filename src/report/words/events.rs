@@ -3,7 +3,8 @@
 use super::count;
 use super::fitness::recovery;
 use crate::node::{
-    Admission, Cause, Disagreement, Disk, Event, Excuse, Motive, NodeId, Progress, Recovery, ServerState, Withdrawal,
+    Admission, Cause, Disagreement, Disk, Event, Excuse, Motive, NodeId, Progress, Recalled, Recovery, ServerState,
+    Withdrawal,
 };
 use crate::time::millis;
 use serde::{Deserialize, Serialize};
@@ -51,12 +52,14 @@ impl EventKind {
             Degraded(_) | Recovered(_) | DiskLow => EventKind::Health,
             ServerState(_) | ServerStopped | Loading | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
             Version(_) => EventKind::Version,
+            Recovery(Some(crate::node::Recovery::Failed)) => EventKind::Warning,
             TermRaised { .. }
             | GivingWay(_)
             | Voted { .. }
             | Refused { .. }
             | LossUnknown
             | FinalVersion(_)
+            | Recovery(_)
             | StateRecovered(_)
             | HandingOver(_)
             | NothingLost { .. }
@@ -148,6 +151,8 @@ impl Display for Event {
             Event::CopyForked { common_version: None, .. } => {
                 write!(f, "the server's metadata is not known to agree with the master's")
             }
+            Event::Recovery(Some(step)) => step.fmt(f),
+            Event::Recovery(None) => write!(f, "clients can use the filesystem"),
             Event::StateRecovered(how) => write!(f, "this node has recovered what its state file held, {how}"),
             Event::HandingOver(cause) => write!(f, "handing over: {cause}"),
             Event::HandoverAbandoned(why) => write!(f, "the handover is off, and this node stays master: {why}"),
@@ -265,6 +270,21 @@ impl Display for Admission {
     }
 }
 
+impl Display for Recovery {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        f.write_str(match self {
+            Recovery::SkippingIds => "clients wait until the ids that lost changes may have used are out of play",
+            Recovery::EndingWrites => "the master is ending any writes that the failover has cut in two",
+            Recovery::Mending => {
+                "the failover has left chunks missing; they return with their chunkservers, or are then mended"
+            }
+            Recovery::Failed => {
+                "the recovery after the failover has failed, so files may be harmed; the master's log has the cause"
+            }
+        })
+    }
+}
+
 impl Display for Withdrawal {
     fn fmt(&self, f: &mut Formatter) -> Result {
         match self {
@@ -292,13 +312,13 @@ impl Display for Excuse {
     }
 }
 
-impl Display for Recovery {
+impl Display for Recalled {
     fn fmt(&self, f: &mut Formatter) -> Result {
         f.write_str(match self {
-            Recovery::FromLeader => "from the master's node",
-            Recovery::FromLegacyLeader => "as far as upstream's daemon keeps any of it",
-            Recovery::FromPeers => "from the other nodes",
-            Recovery::Elected => "by being elected",
+            Recalled::FromLeader => "from the master's node",
+            Recalled::FromLegacyLeader => "as far as upstream's daemon keeps any of it",
+            Recalled::FromPeers => "from the other nodes",
+            Recalled::Elected => "by being elected",
         })
     }
 }

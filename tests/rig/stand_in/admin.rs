@@ -16,9 +16,8 @@ const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 pub const WRITE: u32 = 0x7001;
 
 impl Server {
-    fn make_change(&self, state: &mut State) {
-        let host = &self.host;
-        let change = format!("{}: {}|WRITE({host})\n", state.version, leil_uraft::sys::unix_time().as_secs());
+    pub(super) fn make_change(&self, state: &mut State, text: &str) {
+        let change = format!("{}: {}|{text}\n", state.version, leil_uraft::sys::unix_time().as_secs());
         self.apply(state, change.clone());
         state.broadcast(&change_frame(&change));
     }
@@ -65,11 +64,12 @@ impl Server {
                 }
                 DUMP if logged_in => vec![u8::from(self.dump(&mut state).is_err())],
                 WRITE if state.master => {
-                    self.make_change(&mut state);
+                    self.make_change(&mut state, &format!("WRITE({})", self.host));
                     state.version.to_be_bytes().to_vec()
                 }
                 _ if state.master => {
-                    let Some(reply) = reports::answer(kind, logged_in) else { return Ok(()) };
+                    let reply = recovery::answer(&mut state, kind, &body).or_else(|| reports::answer(kind, logged_in));
+                    let Some(reply) = reply else { return Ok(()) };
                     client.write_all(&reply)?;
                     continue;
                 }
@@ -83,12 +83,8 @@ impl Server {
                     let change = format!("{}: 17|LAST()\n", state.version);
                     self.apply(&mut state, change);
                 }
-                if !self.has(NO_FINAL_VERSION) {
-                    let _ = fs::write(
-                        self.folder.join(named("metadata.sfs.lock")),
-                        format!("quick_stop: {}\n", state.version),
-                    );
-                }
+                let _ =
+                    fs::write(self.folder.join(named("metadata.sfs.lock")), format!("quick_stop: {}\n", state.version));
                 std::process::exit(0);
             }
             sent?;

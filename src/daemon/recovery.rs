@@ -1,0 +1,147 @@
+//! Holding clients, and running the helper's `recover` beside its other verbs, for as long as the node asks for either.
+
+use super::reactor::{Reactor, Source};
+use super::timers::Timer;
+use crate::address::ClientHold;
+use crate::helper_output::{RecoveryLine, is_usage, recover_arguments};
+use crate::node::{Recovery, RecoveryOrder};
+use crate::report::{count, printable};
+use crate::sys::child::{Child, Program};
+use crate::sys::logging::{self, DECISION};
+use crate::sys::{self, process::Exit};
+use crate::time::{Time, ms};
+use nix::unistd::Pid;
+use std::io;
+use std::net::IpAddr;
+use std::time::Duration;
+
+const VERB: &str = "recover";
+/// Clients wait for the verb, so it must show that it is at work.
+const SILENCE_LIMIT: Duration = ms(10_000);
+const RETRY_GAP: Duration = ms(10_000);
+
+#[derive(Default)]
+pub struct Holder {
+    hold: Option<ClientHold>,
+    is_wanted: bool,
+    /// Why clients could not be held at the last try.
+    pub trouble: Option<String>,
+}
+
+impl Holder {
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted
+    }
+
+    /// Finds any trouble before it matters. It also has the kernel load its modules.
+    pub fn rehearse(&mut self) {
+        self.set(true, &[], 0);
+        self.set(false, &[], 0);
+    }
+
+    pub fn set(&mut self, is_wanted: bool, ips: &[IpAddr], port: u16) {
+        self.is_wanted = is_wanted;
+        if !is_wanted {
+            // Closing the socket does it too, but takes longer.
+            self.hold.take_if(|hold| hold.release().is_err());
+            return;
+        }
+        self.trouble = self.begin(ips, port).err().map(|error| {
+            format!(
+                "this node cannot hold clients during a failover, which needs CAP_NET_ADMIN and the nftables of Linux 5.12: {error}"
+            )
+        });
+        if let Some(trouble) = &self.trouble {
+            log::warn!("{trouble}");
+        }
+    }
+
+    fn begin(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {
+        let hold = self.hold.take().map_or_else(ClientHold::open, Ok)?;
+        self.hold.insert(hold).hold(ips, port)
+    }
+}
+
+#[derive(Default)]
+pub struct Recoverer {
+    running: Option<(RecoveryOrder, Child)>,
+    next_try: Time,
+    /// For the node. `None` is the end.
+    pub steps: Vec<Option<Recovery>>,
+}
+
+impl Recoverer {
+    pub fn follow(&mut self, reactor: &mut Reactor, helper: &Program, order: Option<RecoveryOrder>) {
+        let is_outdated = |running: &RecoveryOrder| order.is_none_or(|order| order.timeline != running.timeline);
+        if let Some((_, child)) = self.running.take_if(|(running, _)| is_outdated(running)) {
+            child.kill_group();
+        }
+        let Some(order) = order else { return self.next_try = Time::ZERO };
+        if self.running.is_some() || sys::now() < self.next_try {
+            return;
+        }
+        let mut command = helper.command(&[VERB]);
+        command.args(recover_arguments(&order));
+        match Child::spawn_without_input(command, None) {
+            Ok(child) => {
+                reactor.watch_output(&child, Source::Recovery);
+                reactor.timers.set(Timer::Recovery, sys::now() + SILENCE_LIMIT);
+                self.running = Some((order, child));
+            }
+            Err(error) => self.fail(reactor, &format!("it cannot be started: {error}")),
+        }
+    }
+
+    pub fn read(&mut self, reactor: &mut Reactor, ended: bool) {
+        let Some((_, child)) = &mut self.running else { return };
+        let (lines, errors) = (child.output.read(ended), child.errors.read(ended));
+        if lines.iter().chain(&errors).any(|line| is_usage(line)) {
+            child.kill_group();
+            self.running = None;
+            return self.steps.push(None);
+        }
+        logging::relay(VERB, &errors);
+        for line in lines.iter().filter_map(|line| RecoveryLine::parse(line)) {
+            match line {
+                RecoveryLine::Step(step) => {
+                    let limit = if step == Recovery::SkippingIds { sys::now() + SILENCE_LIMIT } else { Time::NEVER };
+                    reactor.timers.set(Timer::Recovery, limit);
+                    self.steps.push(Some(step));
+                }
+                RecoveryLine::Skipped { inodes } => {
+                    log::info!(target: DECISION, "skipped {inodes} inode numbers, and the ids of chunks and sessions");
+                }
+                RecoveryLine::Mended { files, list } => {
+                    log::info!(target: DECISION, "mended {}, as listed in {}", count(files, "file"), printable(&list));
+                }
+            }
+        }
+    }
+
+    /// The timer also wakes the loop for the next try.
+    pub fn timer_expired(&mut self, reactor: &mut Reactor) {
+        if let Some((_, child)) = self.running.take() {
+            child.kill_group();
+            self.fail(reactor, &format!("it has said nothing for {} s", SILENCE_LIMIT.as_secs()));
+        }
+    }
+
+    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) {
+        if self.running.as_ref().is_some_and(|(_, child)| child.pid == pid) {
+            self.read(reactor, true);
+        }
+        match (self.running.take_if(|(_, child)| child.pid == pid), exit) {
+            (None, _) => {}
+            // The verb is optional, and 2 is the status for an unknown one.
+            (_, Exit::Status(0 | 2)) => self.steps.push(None),
+            (_, exit) => self.fail(reactor, &exit.to_string()),
+        }
+    }
+
+    fn fail(&mut self, reactor: &mut Reactor, why: &str) {
+        log::error!("{VERB} failed: {why}");
+        self.next_try = sys::now() + RETRY_GAP;
+        reactor.timers.set(Timer::Recovery, self.next_try);
+        self.steps.push(Some(Recovery::Failed));
+    }
+}

@@ -1,0 +1,136 @@
+//! Taking the ids out of play that lost changes may have given out. Mounts and chunkservers still know them.
+
+use super::master::{ANSWER_TIME, Master};
+use super::session::SOFTWARE;
+use super::tell;
+use crate::config::Config;
+use crate::helper::admin::{Admin, PACKET_VERSION, frame};
+use crate::helper::changelog::{History, Operation};
+use crate::helper::output::{print, say};
+use crate::helper::reports::OWN_CHUNKSERVER_PORT;
+use crate::helper::server::MetadataServer;
+use crate::helper_output::RecoveryLine;
+use crate::node::Recovery;
+use crate::sys;
+use crate::time::ms;
+use anyhow::{Result, bail, ensure};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, Shutdown};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+const FIFO: &str = ".leil-uraft-skip";
+/// In `URAFT_RUN_DIR`.
+const ANNOUNCING: &str = "announcing-chunks";
+const MIN_INODES: u64 = 10_000;
+/// Clients wait about half a minute for this many.
+const MAX_INODES: u64 = 1_000_000;
+const INODES_PER_BATCH: u64 = 1000;
+const INODES_PER_SESSION: u64 = 100;
+/// The last two seconds of the log show the pace at which inodes were made.
+const PACE_SECONDS: u64 = 2;
+const CHUNK_MARGIN: u64 = 1 << 24;
+const REGISTRATION_TIME: Duration = ms(2000);
+const REGISTER_HOST: u32 = 1100;
+const REGISTER_CHUNKS: u32 = 1101;
+const REGISTER_SPACE: u32 = 1102;
+const CHUNKS_LOST: u32 = 1105;
+const FORGET_CHUNKSERVER: u32 = 524;
+
+/// `lost` is the number of changes that are known to be lost.
+pub fn skip(config: &Config, server: &MetadataServer, master: &mut Master, promoted_at: u64, lost: u64) -> Result<()> {
+    let wanted = inodes_to_skip(lost, inodes_made_lately(server, promoted_at)?);
+    let inodes = wanted.min(MAX_INODES);
+    if inodes < wanted {
+        say(format_args!("skipping only {inodes} inode numbers, though {lost} changes are lost: remount all clients"));
+    }
+    // If the exports refuse this node, that shows here, and not after yet another announcement at each try.
+    master.session()?;
+    if let Err(error) = unless_it_crashed(config, || skip_chunk_ids(server, master)) {
+        say(format_args!(
+            "chunk ids are not skipped, so those on a chunkserver that is away may be used again: {error:#}"
+        ));
+    }
+    let mut skipped = 0;
+    while skipped < inodes {
+        tell(Recovery::SkippingIds)?;
+        let Some(session) = master.session()? else {
+            std::thread::sleep(ms(20));
+            continue;
+        };
+        session.use_up_inodes(FIFO, INODES_PER_BATCH as usize)?;
+        for _ in 0..INODES_PER_BATCH / INODES_PER_SESSION {
+            master.another_session()?;
+        }
+        skipped += INODES_PER_BATCH;
+    }
+    print(RecoveryLine::Skipped { inodes: skipped }.line())
+}
+
+/// Each known lost change may have made one, and so may those of a window that nobody has seen.
+fn inodes_to_skip(lost: u64, made_lately: u64) -> u64 {
+    MIN_INODES.saturating_add(lost.saturating_mul(2)).saturating_add(made_lately * 4)
+}
+
+fn inodes_made_lately(server: &MetadataServer, promoted_at: u64) -> io::Result<u64> {
+    let mut history = History::before(&server.data_path, promoted_at);
+    let (mut last_time, mut count) = (None, 0);
+    while let Some(change) = history.previous()?
+        && change.time() + PACE_SECONDS >= *last_time.get_or_insert(change.time())
+    {
+        count += u64::from(matches!(change.operation(), Operation::MakeInode { name } if name != FIFO));
+    }
+    Ok(count)
+}
+
+/// A master aborts on a chunkserver's message that it doesn't expect. A later release must not be crashed again and again.
+fn unless_it_crashed(config: &Config, announce: impl FnOnce() -> Result<()>) -> Result<()> {
+    let note = Path::new(&config.settings.uraft_run_dir.0).join(ANNOUNCING);
+    ensure!(!note.exists(), "the last try failed; remove {} to allow another", note.display());
+    let _ = File::create(&note);
+    announce().inspect(|()| drop(fs::remove_file(&note)))
+}
+
+/// The master goes on after any id that a chunkserver announces. The time in microseconds is beyond what any earlier
+/// master has reached. Should that one's clock have been ahead, the log shows that the id was too low.
+fn skip_chunk_ids(server: &MetadataServer, master: &mut Master) -> Result<()> {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+    for id in (0..24).map(|doubling| now + (CHUNK_MARGIN << doubling)) {
+        let before = master.admin.status()?.version;
+        announce_chunks(server, master, [id, id + CHUNK_MARGIN / 2])?;
+        let mut logged = History::since(&server.data_path, before)?.into_iter();
+        if logged.any(|change| change.operation() == Operation::NextChunkId(id + 1)) {
+            return Ok(());
+        }
+    }
+    bail!("the master ignores the chunks that are announced on its MATOCS_LISTEN_PORT")
+}
+
+/// As a chunkserver without any space would, which then loses the chunks and leaves for good.
+fn announce_chunks(server: &MetadataServer, master: &mut Master, ids: [u64; 2]) -> Result<()> {
+    let Admin(mut link) = Admin::connect(server.config.chunkservers_address()?, ANSWER_TIME)?;
+    let address = [&Ipv4Addr::LOCALHOST.octets()[..], &OWN_CHUNKSERVER_PORT.to_be_bytes()].concat();
+    let timeout = (ANSWER_TIME.as_millis() as u32).to_be_bytes();
+    let list = |kind, packet_version: u32, detail: &[u8]| {
+        let chunks = ids.map(|id| [&id.to_be_bytes(), detail].concat()).concat();
+        frame(kind, &[&packet_version.to_be_bytes(), &(ids.len() as u32).to_be_bytes(), &chunks])
+    };
+    let (version_of_no_chunk, whole_copy, one_byte_used) = (i32::MAX.to_be_bytes(), [0; 2], 1u64.to_be_bytes());
+    let messages = [
+        frame(REGISTER_HOST, &[&PACKET_VERSION, &address, &timeout, &SOFTWARE]),
+        list(REGISTER_CHUNKS, 2, &[&version_of_no_chunk[..], &whole_copy].concat()),
+        list(CHUNKS_LOST, 1, &whole_copy),
+        frame(REGISTER_SPACE, &[&PACKET_VERSION, &one_byte_used, &[0; 32]]),
+    ];
+    link.write_all(&messages.concat())?;
+    // The master crashes if it is told to forget a chunkserver that it takes to have chunks. The space comes last.
+    let deadline = sys::now() + REGISTRATION_TIME;
+    while !master.admin.all_chunkservers()?.iter().any(|each| each.is_own() && each.has_registered) {
+        ensure!(sys::now() < deadline, "the master does not take the announcement on its MATOCS_LISTEN_PORT");
+    }
+    link.shutdown(Shutdown::Write)?;
+    io::copy(&mut link, &mut io::sink())?;
+    master.admin.request(FORGET_CHUNKSERVER, &[&address])?;
+    Ok(())
+}

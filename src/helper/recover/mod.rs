@@ -1,0 +1,93 @@
+//! The `recover` verb: undoing the harm that a failover does beyond the changes that it loses.
+
+mod chunkservers;
+mod ids;
+mod master;
+mod mend;
+mod parts;
+mod session;
+mod writes;
+
+pub use session::NAME as SESSION_NAME;
+
+use super::changelog::{Change, Operation};
+use super::metadata_file;
+use super::output::print;
+use super::server::MetadataServer;
+use crate::config::Config;
+use crate::helper_output::RecoveryLine;
+use crate::node::{Recovery, Storage};
+use crate::sys;
+use crate::time::ms;
+use anyhow::{Context, Result};
+use master::Master;
+use mend::{Mender, Search};
+use std::time::Duration;
+use writes::Writes;
+
+/// The search for files to mend takes turns with a rest, so that it leaves the master time for its clients.
+const ROUND: Duration = ms(100);
+
+/// The arguments are those of [`crate::helper_output::recover_arguments`].
+pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
+    let number = |text: &str| text.parse::<u64>().context(format!("{text:?} is neither a number nor a dash"));
+    let [promoted_at, lost, chunkservers, missing_chunks] =
+        arguments.map(|text| (text != "-").then(|| number(text)).transpose());
+    let promoted_at = promoted_at?.context("the version at the promotion must be given")?;
+    let usual = chunkservers?.zip(missing_chunks?);
+    let usual =
+        usual.map(|(chunkservers, missing_chunks)| Storage { chunkservers: chunkservers as u32, missing_chunks });
+
+    let server = MetadataServer::new(config)?;
+    server.config.check_backend()?;
+    let mut master = Master::connect(&server, server.address()?, usual)?;
+    if let Some(lost) = lost? {
+        ids::skip(config, &server, &mut master, promoted_at, lost)?;
+    }
+    let mut step = tell(Recovery::EndingWrites)?;
+
+    let mut writes = Writes::unfinished_at(&server, config, promoted_at)?;
+    let mut mender = Mender::new(&server.data_path, writes.chunks());
+    let highest_inode = metadata_file::highest_inode(&server.data_path.metadata(), master.admin.status()?.version)?;
+    let mut search = Search::new(writes.recent_inodes(), highest_inode);
+    loop {
+        writes.advance(&mut master)?;
+        let next = match master.lacks_chunks()? {
+            true => Recovery::Mending,
+            false if writes.left() > 0 => Recovery::EndingWrites,
+            false => return Ok(()),
+        };
+        if next != step {
+            step = tell(next)?;
+        }
+        if step == Recovery::Mending {
+            search.follow(master.chunkservers()?, writes.left());
+            if search.is_on() {
+                mender.mend(&mut master, &mut search, sys::now() + ROUND)?;
+            }
+        }
+        master.keep_session()?;
+        std::thread::sleep(ROUND);
+    }
+}
+
+/// For a former master. Its lost changes name the files at once that the new master has to search for.
+pub fn mend_after(server: &MetadataServer, lost: impl Iterator<Item = Change>) -> Result<()> {
+    let written = lost.filter_map(|change| match change.operation() {
+        Operation::Lock(lock) => Some(lock.inode),
+        _ => None,
+    });
+    let mut inodes = std::collections::BTreeSet::from_iter(written).into_iter().peekable();
+    if inodes.peek().is_none() {
+        return Ok(());
+    }
+    let mut master = Master::connect(server, server.master_address()?, None)?;
+    if master.admin.missing_chunks()? == 0 || master.admin.status()?.state != crate::node::ServerState::Master {
+        return Ok(());
+    }
+    Mender::new(&server.data_path, Default::default()).mend(&mut master, &mut inodes, sys::now() + ms(5000))
+}
+
+fn tell(step: Recovery) -> Result<Recovery> {
+    print(RecoveryLine::Step(step).line()).map(|()| step)
+}
