@@ -33,6 +33,7 @@ mod launcher;
 mod members;
 mod monitoring;
 mod names;
+mod no_harm;
 mod preference;
 mod restores;
 #[path = "../rig/mod.rs"]
@@ -42,6 +43,7 @@ mod services;
 mod sessions;
 mod sizes;
 mod tickles;
+mod two_writers;
 mod upgrade;
 
 use leil_uraft::sys::process::find_program;
@@ -100,6 +102,8 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         crashes::TESTS,
         dumps_end::TESTS,
         applications::TESTS,
+        no_harm::TESTS,
+        two_writers::TESTS,
         field_freshness::TESTS,
         field_holders::TESTS,
         field_data::TESTS,

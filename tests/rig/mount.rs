@@ -5,7 +5,7 @@
 
 use super::cluster::Cluster;
 use super::naming::named;
-use super::{sandbox, upstream, wait_for, wait_until};
+use super::{run, sandbox, upstream, wait_for, wait_until};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::mount::{MntFlags, umount2};
@@ -44,12 +44,21 @@ pub struct Lock {
 impl Mount {
     /// The client also dies with the thread that calls this.
     pub fn new(cluster: &Cluster) -> Mount {
+        Mount::with_options(cluster, OPTIONS)
+    }
+
+    /// One that gives EIO at once for a chunk that can't be read, where others try for minutes.
+    pub fn impatient(cluster: &Cluster) -> Mount {
+        Mount::with_options(cluster, &format!("{OPTIONS},sfsioretries=3"))
+    }
+
+    fn with_options(cluster: &Cluster, options: &str) -> Mount {
         let mut folders = (0..).map(|number| sandbox::folder().join(format!("mount{number}")));
         let folder = folders.find(|folder| !folder.with_extension("log").exists()).unwrap();
         fs::create_dir(&folder).unwrap();
         let log = File::create(folder.with_extension("log")).unwrap();
         let mut command = Command::new(upstream::program(["leil-mount", "sfsmount"]));
-        command.arg(&folder).args(["-f", "-H", &cluster.floating.to_string(), "-o", &named(OPTIONS)]);
+        command.arg(&folder).args(["-f", "-H", &cluster.floating.to_string(), "-o", &named(options)]);
         command.stdin(Stdio::null()).stdout(log.try_clone().unwrap()).stderr(log);
         // SAFETY: the closure makes one system call and allocates nothing.
         unsafe { command.pre_exec(|| Ok(nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?)) };
@@ -114,6 +123,19 @@ impl Mount {
             fcntl(open_to_lock(&root.join(name)).unwrap(), FcntlArg::F_GETLK(&mut lock)).unwrap();
             i32::from(lock.l_type) != libc::F_UNLCK
         })
+    }
+
+    /// For the names in the master's list of mounts, and for the server's own tools.
+    pub fn root(&self) -> &Path {
+        &self.0.folder
+    }
+
+    /// The goal of what is made in that folder from now on. The folder is made if need be.
+    #[track_caller]
+    pub fn set_goal(&self, folder: &'static str, goal: &str) {
+        self.run(move |root| fs::create_dir_all(root.join(folder))).unwrap();
+        let mut command = Command::new(upstream::program(["leil", "saunafs"]));
+        run(command.args(["setgoal", goal]).arg(self.root().join(folder)));
     }
 
     pub fn signal(&self, signal: Signal) {
