@@ -172,7 +172,7 @@ impl Trial {
 }
 
 /// Gives the daemon time to restart a shadow for the new mounts. If it doesn't, the lock's figures say so.
-fn await_refresh(cluster: &Cluster) {
+pub fn await_refresh(cluster: &Cluster) {
     let started = Instant::now();
     let at_risk = || cluster[cluster.await_master()].status()?.sessions_at_risk();
     while at_risk() != Some(0) && started.elapsed() < REFRESH_LIMIT {

@@ -61,6 +61,7 @@ impl Fault {
 pub enum Task {
     Failover(Fault),
     Applications(Trial),
+    Writers(crate::writers::Trial),
     Crashes {
         count: u64,
         sends_changes: bool,
@@ -97,7 +98,7 @@ impl Job {
                 host.use_helper("send-changes) exit 2 ;;");
             }
         }
-        let shares_cores = matches!(self.task, Task::Applications(_));
+        let shares_cores = matches!(self.task, Task::Applications(_) | Task::Writers(_));
         if let Task::Sizes { inodes } = self.task {
             return crate::sizes::run(&mut cluster, self.contender, inodes);
         }
@@ -108,6 +109,7 @@ impl Job {
         let figures = match self.task {
             Task::Failover(fault) => self.fail_over(&mut cluster, fault),
             Task::Applications(trial) => return trial.run(&mut cluster, self.contender),
+            Task::Writers(trial) => return trial.run(&mut cluster, self.contender),
             Task::Crashes { count, .. } => return crate::crashes::run(&cluster, count),
             Task::Sizes { .. } | Task::Redis(_) => unreachable!("it boots the cluster itself"),
             Task::Idle => idle(&mut cluster),

@@ -13,6 +13,7 @@ mod redis;
 mod rig;
 mod sizes;
 mod usage;
+mod writers;
 
 use contender::{Contender, DEFAULT_ADVERT_MILLIS, Timing};
 use jobs::{Fault, Figures, Job, Task};
@@ -20,7 +21,8 @@ use rig::{number_from_environment, sandbox, stand_in, upstream};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-const PARTS: [(&str, fn()); 9] = [
+const PARTS: [(&str, fn()); 10] = [
+    ("writers", writers::report),
     ("applications", applications::report),
     ("crashes", crashes::report),
     ("failover", failover),
@@ -63,7 +65,7 @@ fn main() {
         PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
         println!("\n## {name}\n");
-        if matches!(name, "applications" | "sizes") && upstream::prefix().is_none() {
+        if matches!(name, "writers" | "applications" | "sizes") && upstream::prefix().is_none() {
             println!("Not run: it needs the real programs, from LEILFS_PREFIX.");
         } else {
             part();
@@ -89,11 +91,15 @@ fn measure(job: Job) -> Figures {
 
 /// Runs `BENCH_CLUSTERS` of the jobs at a time. One that fails has said why on stderr, and gives `None`.
 fn measure_together(jobs: &[Job]) -> Vec<Option<Figures>> {
+    measure_with(jobs, CLUSTERS_PER_CORE)
+}
+
+fn measure_with(jobs: &[Job], clusters_per_core: u64) -> Vec<Option<Figures>> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
     let results: Vec<_> = jobs.iter().map(|_| OnceLock::new()).collect();
     let next = AtomicUsize::new(0);
     std::thread::scope(|scope| {
-        for _ in 0..number_from_environment("BENCH_CLUSTERS", CLUSTERS_PER_CORE * cores).min(jobs.len() as u64) {
+        for _ in 0..number_from_environment("BENCH_CLUSTERS", clusters_per_core * cores).min(jobs.len() as u64) {
             scope.spawn(|| {
                 while let Some((&job, result)) = jobs.iter().zip(&results).nth(next.fetch_add(1, Ordering::Relaxed)) {
                     if let Ok(figures) = std::panic::catch_unwind(|| measure(job)) {

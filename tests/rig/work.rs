@@ -20,6 +20,8 @@ pub enum Work {
     Read,
     /// Writes a new file and syncs it.
     Write,
+    /// As `Write`, in a folder of that writer's own.
+    WriteAs(u8),
     /// Adds a record to one file and syncs it.
     Append,
     MakeFolders,
@@ -31,7 +33,7 @@ impl Work {
         match self {
             Work::Read if fs::read(&path)? == record(number % STORED_FILES) => Ok(()),
             Work::Read => Err(io::Error::other("wrong data")),
-            Work::Write => write_file(&path, number),
+            Work::Write | Work::WriteAs(_) => write_file(&path, number),
             Work::Append => {
                 let file = File::options().write(true).create(true).truncate(false).open(path)?;
                 file.write_all_at(&record(number), number * RECORD_BYTES as u64)?;
@@ -47,7 +49,7 @@ impl Work {
         let path = self.path(root, number);
         match self {
             Work::Read => self.step(root, number).is_ok(),
-            Work::Write => fs::read(path).is_ok_and(|data| data == record(number)),
+            Work::Write | Work::WriteAs(_) => fs::read(path).is_ok_and(|data| data == record(number)),
             Work::Append => {
                 let mut data = vec![0; RECORD_BYTES];
                 let read =
@@ -62,6 +64,7 @@ impl Work {
         root.join(match self {
             Work::Read => format!("stored/{}", number % STORED_FILES),
             Work::Write => format!("written/{number}"),
+            Work::WriteAs(writer) => format!("writer{writer}/{number}"),
             Work::Append => JOURNAL.to_owned(),
             Work::MakeFolders => format!("{}/{number}", number / FOLDER_SIZE),
         })
