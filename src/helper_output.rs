@@ -1,6 +1,7 @@
 //! What helpers print, for the side that prints it and the side that reads it.
 
-use crate::node::{Disk, Loading, Recovery, RecoveryOrder, Server, ServerState};
+use crate::node::{Disk, Loading, Metaloggers, Recovery, RecoveryOrder, Server, ServerState};
+use crate::time::{Time, millis, ms};
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
 pub const WATCH_GREETING: &str = "watching 1";
@@ -205,12 +206,14 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     words.extend(server.stalled.then(|| "stalled".to_owned()));
     words.extend(server.volatile.then(|| "volatile".to_owned()));
     words.extend(server.busy.then(|| "busy".to_owned()));
+    words.extend(server.started.map(|at| format!("started={}", millis(at.since(Time::ZERO)))));
     words.extend(server.unknown_sessions.map(|count| format!("unknown-sessions={count}")));
     if let Some(admission) = server.admission {
         words.push(format!("chunkservers={} missing-chunks={}", admission.chunkservers, admission.missing_chunks));
         words.extend(admission.chunkservers_back_ms.map(|millis| format!("chunkservers-back-ms={millis}")));
         words.extend(admission.refuses_clients.then(|| "refuses-clients".to_owned()));
     }
+    words.extend(server.metaloggers.iter().map(|metalogger| format!("metalogger={}", metalogger.ip)));
     words.extend(DISKS.iter().find(|(_, disk)| Some(*disk) == server.disk).map(|(name, _)| format!("disk={name}")));
     words.extend(server.software.map(|[major, minor, patch]| format!("software={major}.{minor}.{patch}")));
     words.extend(ask.map(|ask| format!("ask={ask}")));
@@ -242,6 +245,8 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             ("stalled", _) => server.stalled = true,
             ("volatile", _) => server.volatile = true,
             ("busy", _) => server.busy = true,
+            ("metalogger", ip) => server.metaloggers = server.metaloggers.with(Metaloggers::at(ip.parse().ok())),
+            ("started", millis) => server.started = Some(Time::ZERO + ms(millis.parse().ok()?)),
             ("unknown-sessions", count) => server.unknown_sessions = Some(count.parse().ok()?),
             ("chunkservers", count) => server.admission.get_or_insert_default().chunkservers = count.parse().ok()?,
             ("missing-chunks", count) => {

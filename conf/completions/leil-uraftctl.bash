@@ -14,7 +14,7 @@ _leil_uraftctl() {
 		wait) choices+=" --any --timeout" ;;
 		esac
 		;;
-	*) choices="status history check wait doctor events switchover pause resume drain undrain promote reinit restore members run keygen --config --help" ;;
+	*) choices="status history check wait doctor events switchover pause resume drain undrain promote reinit restore forget-metalogger members run keygen --config --help" ;;
 	esac
 	mapfile -t COMPREPLY < <(compgen -W "$choices" -- "$current")
 }

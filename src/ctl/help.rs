@@ -1,7 +1,7 @@
 //! Help text.
 
 /// Each command's usage, summary and details.
-pub const COMMANDS: [(&str, &str, &str); 17] = [
+pub const COMMANDS: [(&str, &str, &str); 18] = [
     ("status [--json]", "show the whole cluster", "Exits with 4 if there is no master."),
     (
         "history [--json]",
@@ -63,6 +63,11 @@ pub const COMMANDS: [(&str, &str, &str); 17] = [
         "restore FILE [--accept-loss]",
         "make a metadata backup the filesystem",
         "Run it on a metadata node, with a majority's daemons running. Without --accept-loss it only\nchecks FILE and says what would be lost. Every node keeps its old files; clients must mount again.",
+    ),
+    (
+        "forget-metalogger ADDRESS",
+        "end the warning about a metalogger",
+        "After a failover that may have lost changes, or a restore, every known metalogger is named\nuntil this is run. First start it afresh, with its files moved away; nothing can check that.",
     ),
     (
         "members [add|remove|set ...]",

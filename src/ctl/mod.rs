@@ -7,6 +7,7 @@ mod help;
 mod leadership;
 mod looking;
 mod members;
+mod metaloggers;
 mod outcome;
 mod restore;
 mod run;
@@ -117,6 +118,7 @@ fn dispatch() -> Outcome {
         }
         ["reinit", node] => restore::reinit(client()?, node),
         ["restore", file] => restore::restore(client()?, &config()?, Path::new(file), given.opt_present("accept-loss")),
+        ["forget-metalogger", address] => metaloggers::forget(client()?, address),
         ["pause" | "resume"] => flags::set_paused(client()?, words[0] == "pause"),
         ["drain"] | ["drain", _] => flags::drain(client()?, words.get(1).copied()),
         ["undrain"] | ["undrain", _] => flags::undrain(client()?, words.get(1).copied()),

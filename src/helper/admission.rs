@@ -1,9 +1,9 @@
-//! Whether a master admits clients, and how its chunkservers come back after a promotion.
+//! Whether a master admits clients, and how its chunkservers and metaloggers come back after a promotion.
 
 use super::admin::Admin;
 use super::poller::Pace;
 use super::probe::promptly;
-use crate::node::{Admission, ServerState};
+use crate::node::{Admission, Metaloggers, ServerState};
 use crate::sys;
 use crate::time::{Time, ms};
 use nix::unistd::Pid;
@@ -28,6 +28,7 @@ pub struct AdmissionWatch {
     promoted_at: Option<Time>,
     most_chunkservers: u32,
     latest: Option<Admission>,
+    pub metaloggers: Metaloggers,
 }
 
 impl AdmissionWatch {
@@ -47,6 +48,7 @@ impl AdmissionWatch {
         if self.due() <= now {
             self.times = Some((self.times.map_or(now, |(changed, _)| changed), now));
             let before = self.latest;
+            self.metaloggers = Metaloggers::at(promptly(admin, process).metaloggers()?);
             self.record(self.ask(admin, process)?);
             if self.latest != before {
                 return Ok(now);

@@ -10,6 +10,7 @@ use super::disk::NEW_FILESYSTEM;
 use super::metadata_file;
 use super::output::{print, say};
 use super::recover;
+use super::replication;
 use super::server::MetadataServer;
 use super::snapshots::{LogSnapshot, LogSnapshots};
 use crate::helper_output::SavedChanges;
@@ -32,13 +33,16 @@ const COMPARED_CHANGES: usize = 100;
 /// The age of a downloaded log after the dump that follows it.
 const ROTATED_DOWNLOAD: usize = 3;
 
+/// By their numbers.
+type Lines = BTreeMap<u64, Vec<u8>>;
+
 /// The copy is known to match the new master up to the version `shared`.
 pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
     server.check_files()?;
     let own_version = version_unless_following(server)?;
     let folder = &server.data_path;
     let attempt = || format!("cannot save changes in {}", folder.display());
-    let saved = save_from_snapshots(folder, shared, own_version).with_context(attempt)?;
+    let saved = save_from_snapshots(server, shared, own_version).with_context(attempt)?;
     // The new master finds the same files in the end.
     if let Err(error) = recover::mend_after(server, saved.into_iter()) {
         say(format_args!("cannot look at the files that the lost changes wrote to: {error:#}"));
@@ -55,13 +59,14 @@ pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
     }
 }
 
-fn save_from_snapshots(folder: &DataFolder, shared: u64, own_version: Option<u64>) -> io::Result<Vec<Change>> {
+fn save_from_snapshots(server: &MetadataServer, shared: u64, own_version: Option<u64>) -> io::Result<Vec<Change>> {
+    let folder = &server.data_path;
     let snapshots = LogSnapshots::lock(folder)?;
     if let Some(version) = own_version {
         snapshots.take(version)?;
     }
     let saved = match find_fork(folder, snapshots.list()?, shared)? {
-        Some((snapshot, last)) => write_fork(folder, &snapshot, &last, shared)?,
+        Some((snapshot, last)) => write_fork(server, &snapshot, &last, shared)?,
         None => Vec::new(),
     };
     // Take a new snapshot, since the master may change again before this server has followed it.
@@ -156,12 +161,14 @@ fn last_unsaved(folder: &Path, snapshot: &LogSnapshot) -> io::Result<Option<Chan
     Ok(None)
 }
 
-fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared: u64) -> io::Result<Vec<Change>> {
+fn write_fork(server: &MetadataServer, snapshot: &LogSnapshot, last: &Change, shared: u64) -> io::Result<Vec<Change>> {
+    let folder = &server.data_path;
     let mut lines = newest_lines(snapshot.history_below(last.number + 1), shared)?;
     let oldest = lines.keys().next().copied().unwrap_or(shared);
-    if let Some(common) = last_in_common(folder, snapshot, &lines)? {
-        lines.retain(|&number, _| number > common);
-    }
+    let masters = ask_master(server, oldest);
+    let doubt = masters.as_ref().err().map(|error| format!("# The master's own log was not compared: {error:#}\n"));
+    let is_same = compare(folder, snapshot, &lines, masters.unwrap_or_default())?;
+    leave_out_shared(&mut lines, &is_same);
     if lines.is_empty() {
         return Ok(Vec::new());
     }
@@ -173,6 +180,7 @@ fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared
             .to_owned(),
         _ => format!("# This copy's changes from number {shared} on, where the new master went on differently.\n"),
     };
+    text.extend(doubt);
     let count = count(lines.len() as u64, "change");
     let mut summary = format!("saved {count} that the new master {}", if shared == 0 { "may lack" } else { "lacks" });
     if left_out > 0 {
@@ -192,7 +200,7 @@ fn write_fork(folder: &DataFolder, snapshot: &LogSnapshot, last: &Change, shared
     Ok(lines.into_values().filter_map(Change::parse).collect())
 }
 
-fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, Vec<u8>>> {
+fn newest_lines(mut history: History, shared: u64) -> io::Result<Lines> {
     let mut lines = BTreeMap::new();
     let mut bytes = 0;
     while let Some(change) = history.previous()? {
@@ -205,29 +213,47 @@ fn newest_lines(mut history: History, shared: u64) -> io::Result<BTreeMap<u64, V
     Ok(lines)
 }
 
-/// Logs from after the snapshot are the master's, and may show that more is shared than was known.
-/// Beyond the first difference, equal lines are chance.
-fn last_in_common(
+fn ask_master(server: &MetadataServer, oldest: u64) -> Result<Vec<Change>> {
+    let mut master = Admin::connect(server.config.master_replication_address()?, ANSWER_TIME)?;
+    Ok(replication::download_changes(&mut master, oldest, archive::MAX_BYTES as u64)?)
+}
+
+/// For each of `lines` whose number the master is seen to have used, whether it logged the same.
+/// Logs from after the snapshot are the master's too, and may reach further back than its own do by now.
+fn compare(
     folder: &DataFolder,
     snapshot: &LogSnapshot,
-    lines: &BTreeMap<u64, Vec<u8>>,
-) -> io::Result<Option<u64>> {
-    let mut equal = Vec::new();
-    let mut first_difference = u64::MAX;
+    lines: &Lines,
+    masters: Vec<Change>,
+) -> io::Result<BTreeMap<u64, bool>> {
+    let mut is_same = BTreeMap::new();
+    let Some(&oldest) = lines.keys().next() else { return Ok(is_same) };
+    let mut note = |change: Change| {
+        if let Some(line) = lines.get(&change.number) {
+            *is_same.entry(change.number).or_insert(true) &= *line == change.line;
+        }
+    };
+    masters.into_iter().for_each(&mut note);
     let logs = (0..=ROTATED_DOWNLOAD).map(|age| folder.log(age));
     for path in logs.filter(|path| !snapshot.includes(path)) {
         let mut history = History::new(vec![Log::whole(path)], u64::MAX);
-        while let Some(change) = history.previous()?
-            && lines.keys().next().is_some_and(|&oldest| change.number >= oldest)
-        {
-            match lines.get(&change.number) {
-                Some(line) if *line == change.line => equal.push(change.number),
-                Some(_) => first_difference = first_difference.min(change.number),
-                None => {}
-            }
+        while let Some(change) = history.previous()?.filter(|change| change.number >= oldest) {
+            note(change);
         }
     }
-    Ok(equal.into_iter().filter(|&number| number < first_difference).max())
+    Ok(is_same)
+}
+
+/// More may be shared than was known, and a shadow may have gone on with the master's changes while no daemon ran.
+/// Otherwise equal lines beyond the first difference are chance.
+fn leave_out_shared(lines: &mut Lines, is_same: &BTreeMap<u64, bool>) {
+    if let Some((common, _)) = is_same.iter().take_while(|(_, same)| **same).last() {
+        lines.retain(|number, _| number > common);
+    }
+    let followed = lines.keys().rev().take_while(|number| is_same.get(number) == Some(&true));
+    if let Some((_, &first)) = followed.enumerate().skip(COMPARED_CHANGES - 1).last() {
+        lines.split_off(&first);
+    }
 }
 
 #[cfg(test)]
@@ -250,6 +276,19 @@ mod tests {
             }
         });
         address
+    }
+
+    #[test]
+    fn only_the_changes_from_the_first_difference_to_the_last_are_lost() {
+        // Each is the same as the master's, differs, or was not seen there.
+        let followed = format!("?=x=x{}", "=".repeat(100));
+        for (marks, lost) in [("??==", 0..0), (&followed, 2..5), ("=??", 1..3), ("??x=", 0..4)] {
+            let numbered = || (0..).zip(marks.chars());
+            let mut lines = numbered().map(|(number, _)| (number, Vec::new())).collect();
+            let seen = numbered().filter(|(_, mark)| *mark != '?').map(|(number, mark)| (number, mark == '='));
+            leave_out_shared(&mut lines, &seen.collect());
+            assert!(lines.into_keys().eq(lost), "{marks}");
+        }
     }
 
     #[test]

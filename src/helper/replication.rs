@@ -1,6 +1,7 @@
 //! The protocol between a master and its shadows, on the MATOML port.
 
 use super::admin::{Admin, MAX_FRAME_BYTES, frame, unexpected};
+use super::changelog::Change;
 use std::io::{self, Read, Write};
 
 const REGISTER: u32 = 0x429;
@@ -11,7 +12,12 @@ const END_SESSION: u32 = 0x41c;
 const REGISTER_METALOGGER: u32 = 50;
 const OPEN_FILE: u32 = 60;
 const READ_FILE: u32 = 62;
+const METADATA_FILE: u8 = 1;
 const SESSIONS_FILE: u8 = 2;
+/// Newest first. The master opens both when it is asked for the metadata.
+const LOG_FILES: [u8; 2] = [11, 12];
+/// More than the longest line.
+const LOG_BLOCK_BYTES: u64 = 1 << 20;
 /// Before the data: its offset, length and checksum.
 const DATA_HEADER_BYTES: usize = 16;
 
@@ -83,10 +89,78 @@ impl Broadcast {
 
 /// The master's file of sessions. It does not register, so the master takes it for no shadow and sends it no changes.
 pub fn download_sessions(master: &mut Admin<impl Read + Write>) -> io::Result<Vec<u8>> {
-    let reply = master.request(OPEN_FILE, &[&[SESSIONS_FILE]])?;
-    let length = reply.try_into().ok().map(u64::from_be_bytes).filter(|&length| length < MAX_FRAME_BYTES as u64);
-    let length = length.ok_or_else(|| unexpected(OPEN_FILE + 1))? as u32;
-    let reply = master.request(READ_FILE, &[&0u64.to_be_bytes(), &length.to_be_bytes()])?;
+    let length = Some(open_file(master, SESSIONS_FILE)?).filter(|&length| length < MAX_FRAME_BYTES as u64);
+    read_file(master, 0, length.ok_or_else(|| unexpected(OPEN_FILE + 1))? as u32)
+}
+
+/// The master's changes from the number `oldest` on, last first, as far as the last `limit` bytes of its logs go.
+pub fn download_changes(master: &mut Admin<impl Read + Write>, oldest: u64, limit: u64) -> io::Result<Vec<Change>> {
+    open_file(master, METADATA_FILE)?;
+    let mut changes: Vec<Change> = Vec::new();
+    let mut blocks_left = limit / LOG_BLOCK_BYTES;
+    for log in LOG_FILES {
+        let mut end = open_file(master, log)?;
+        while end > 0 && blocks_left > 0 {
+            let start = end.saturating_sub(LOG_BLOCK_BYTES);
+            let block = read_file(master, start, (end - start) as u32)?;
+            let mut lines = block.split_inclusive(|&byte| byte == b'\n');
+            // The first line may have begun earlier, and comes whole with the next block.
+            end = if start == 0 { 0 } else { start + lines.next().map_or(0, <[u8]>::len) as u64 };
+            blocks_left -= 1;
+            for change in lines.rev().filter_map(|line| Change::parse(line.to_vec())) {
+                if change.number < oldest {
+                    return Ok(changes);
+                } else if changes.last().is_none_or(|later| change.number < later.number) {
+                    changes.push(change);
+                }
+            }
+        }
+    }
+    Ok(changes)
+}
+
+/// Returns its length.
+fn open_file(master: &mut Admin<impl Read + Write>, file: u8) -> io::Result<u64> {
+    let reply = master.request(OPEN_FILE, &[&[file]])?;
+    reply.try_into().map(u64::from_be_bytes).map_err(|_| unexpected(OPEN_FILE + 1))
+}
+
+fn read_file(master: &mut Admin<impl Read + Write>, offset: u64, length: u32) -> io::Result<Vec<u8>> {
+    let reply = master.request(READ_FILE, &[&offset.to_be_bytes(), &length.to_be_bytes()])?;
     let data = reply.get(DATA_HEADER_BYTES..).filter(|data| data.len() == length as usize);
     data.map(<[u8]>::to_vec).ok_or_else(|| unexpected(READ_FILE + 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::net::UnixStream;
+
+    fn master_with(logs: [String; 2]) -> Admin<UnixStream> {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        std::thread::spawn(move || {
+            let (mut peer, mut open) = (Admin(theirs), &[][..]);
+            while let Ok((kind, body)) = peer.read_frame() {
+                let reply = if kind == OPEN_FILE {
+                    open = usize::from(body[0]).checked_sub(11).map_or(&[], |age| logs[age].as_bytes());
+                    (open.len() as u64).to_be_bytes().to_vec()
+                } else {
+                    let offset = u64::from_be_bytes(*body.first_chunk().unwrap()) as usize;
+                    let length = u32::from_be_bytes(*body.last_chunk().unwrap()) as usize;
+                    [&[0; DATA_HEADER_BYTES], &open[offset..offset + length]].concat()
+                };
+                peer.0.write_all(&frame(kind + 1, &[&reply])).unwrap();
+            }
+        });
+        Admin(ours)
+    }
+
+    #[test]
+    fn changes_come_whole_across_blocks_and_logs_up_to_the_limit() {
+        let log = |numbers: std::ops::Range<u64>| numbers.map(|number| format!("{number:04}: {:993}\n", "")).collect();
+        for (limit, first) in [(64 << 20, 500), (1 << 20, 4000 - 1048)] {
+            let changes = download_changes(&mut master_with([log(1000..4000), log(1..1000)]), 500, limit).unwrap();
+            assert!(changes.iter().map(|change| change.number).eq((first..4000).rev()));
+        }
+    }
 }

@@ -3,6 +3,7 @@
 use super::admin::{Admin, PACKET_VERSION, frame};
 use super::recover::SESSION_NAME;
 use std::io::{self, ErrorKind, Read, Write};
+use std::net::Ipv4Addr;
 use std::net::SocketAddr;
 
 pub(super) const REGISTER_CLIENT: u32 = 400;
@@ -85,11 +86,23 @@ impl<S: Read + Write> Admin<S> {
         }
     }
 
+    /// The helper's own connections are left out, which give no release or the lowest.
+    pub fn metaloggers(&mut self) -> io::Result<Vec<Ipv4Addr>> {
+        let real = self.replication_peers()?.into_iter().filter(|&(software, _)| software > 1);
+        Ok(real.map(|(_, ip)| ip).collect())
+    }
+
+    /// The release and the address of each peer on the MATOML port that is no shadow.
+    fn replication_peers(&mut self) -> io::Result<Vec<(u32, Ipv4Addr)>> {
+        let list = self.request(METALOGGERS, &[])?;
+        let peer = |mut entry: Fields| Some((entry.word()?, entry.word()?.into()));
+        understood(list.chunks(8).map(Fields).map(peer).collect())
+    }
+
     /// Needs the login.
     pub fn chunkservers(&mut self) -> io::Result<Vec<Chunkserver>> {
         // SaunaFS 4.7 crashes on the request if a peer on its MATOML port, other than a shadow, has sent no settings.
-        let metaloggers = self.request(METALOGGERS, &[])?;
-        if metaloggers.chunks(8).any(|entry| Fields(entry).word() < Some(TELLS_SETTINGS)) {
+        if self.replication_peers()?.iter().any(|&(software, _)| software < TELLS_SETTINGS) {
             return Err(io::Error::other(
                 "asking could crash the master while an old metalogger or an unknown program is connected to its MATOML_LISTEN_PORT",
             ));

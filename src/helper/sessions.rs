@@ -119,6 +119,12 @@ impl Record {
         Record { process: identity(pid), ..self }.write(folder)
     }
 
+    /// There is one only for a server that this helper has started as a shadow.
+    pub fn of(folder: &DataFolder, pid: Pid) -> Option<Record> {
+        let record: Record = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
+        (record.process? == identity(pid)?).then_some(record)
+    }
+
     fn write(&self, folder: &DataFolder) -> io::Result<()> {
         replace(folder, RECORD, &serde_json::to_vec(self)?)
     }
@@ -126,10 +132,7 @@ impl Record {
     /// The sessions that a shadow knows, which has loaded its metadata. Where dumps that went unseen could hide a
     /// second download, it is taken to know none: a needless restart costs less than stuck locks.
     fn known_by(folder: &DataFolder, pid: Pid) -> Option<BTreeSet<u32>> {
-        let mut record: Record = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
-        if record.process? != identity(pid)? {
-            return None;
-        }
+        let mut record = Record::of(folder, pid)?;
         let logs = LogTimes::of_downloaded_logs(folder);
         if record.downloaded_logs != Some(logs) {
             let has_loaded_once = match record.downloaded_logs.replace(logs) {

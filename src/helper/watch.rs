@@ -83,6 +83,7 @@ pub fn run(config: &Config) -> Result<()> {
             software: answering.and_then(|(process, local)| software.update(process, local)),
             unknown_sessions: sessions.update(server, watcher.process),
             admission: admission.update(server.state),
+            metaloggers: admission.metaloggers,
             ..server
         };
         next_probe = sys::now() + if watcher.on_disk.is_pending() { on_disk::WAIT } else { IDLE_PERIOD };

@@ -9,6 +9,7 @@ use super::output::say;
 use super::probe::ask_status;
 use super::progress::{self, DownloadWatch, Silence};
 use super::server::MetadataServer;
+use super::sessions::Record;
 use super::worker::Worker;
 use super::{changelog, final_version, procfs};
 use crate::config::Config;
@@ -41,6 +42,7 @@ pub struct Watcher<'a> {
     /// The server's process, and its last answer.
     pub process: Option<Pid>,
     pub answer: Option<Status>,
+    started: Option<Time>,
     silence: Silence,
     download: DownloadWatch,
     log_reader: Worker<Option<u64>>,
@@ -63,6 +65,7 @@ impl Watcher<'_> {
             admin: None,
             process: None,
             answer: None,
+            started: None,
             silence: Silence::default(),
             download: DownloadWatch::default(),
             log_reader: Worker::default(),
@@ -136,6 +139,7 @@ impl Watcher<'_> {
             loading,
             stalled,
             busy: self.on_disk.is_reading(),
+            started: self.started.filter(|_| state.is_shadow()),
             ..Server::default()
         })
     }
@@ -214,6 +218,8 @@ impl Watcher<'_> {
             self.silence = Silence::default();
             self.on_disk.forget();
             self.memory = procfs::Memory::open(process);
+            let record = self.with_disk().and_then(|server| Record::of(&server.data_path, process));
+            self.started = record.and(procfs::started_at(process));
         }
         if let Ok(admin) = Admin::connect(address?, CONNECT_TIME)
             && let Ok(status) = ask_status(&admin, self.process)

@@ -1,5 +1,6 @@
 //! The last leader's account of the data: how fresh a copy must be, and which copies match it.
 
+use super::metaloggers::Metaloggers;
 use super::params::NodeId;
 use super::rule::{Rule, UnlessOff};
 
@@ -109,11 +110,12 @@ pub struct History {
     /// The leader's floor.
     pub floor: u64,
     pub tail: Tail,
-    /// Counts the changes of `tail` and `unrecovered`, so that the latest spreads.
+    /// Counts the changes of `tail`, `unrecovered` and `metaloggers`, so that the latest spreads.
     pub revision: u32,
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
     pub takeover: Option<Takeover>,
+    pub metaloggers: Metaloggers,
     /// The timeline that began with `takeover`, if its master has since moved on to this one.
     pub began_as: Option<Timeline>,
     /// The term of the last restore of a backup, or 0.
@@ -193,6 +195,13 @@ impl History {
         self.takeover.map(|takeover| takeover.leader)
     }
 
+    pub fn set_metaloggers(&mut self, metaloggers: Metaloggers) {
+        if metaloggers != self.metaloggers {
+            self.metaloggers = metaloggers;
+            self.revision = self.revision.saturating_add(1);
+        }
+    }
+
     /// The last node whose server clients could write to.
     pub fn last_master(&self) -> Option<NodeId> {
         self.takeover.and_then(|last| if self.served { Some(last.leader) } else { last.from })
@@ -229,6 +238,7 @@ impl History {
             revision: 0,
             ancestors: common.map(|common| self.ancestors_of_fork(common)).unwrap_or_default(),
             takeover: Some(takeover),
+            metaloggers: self.metaloggers,
             began_as: None,
             restored_in: self.restored_in,
             unrecovered: self.unrecovered,

@@ -142,6 +142,8 @@ pub struct NodeState {
     pub refreshed: Option<Time>,
     /// From a leader.
     pub recovery: Option<Recovery>,
+    /// From a leader: since when, by its clock, its server has been master under an unbroken lease.
+    pub serving_since: Option<Time>,
     /// From the last master's node.
     pub restart: Option<Restart>,
 }

@@ -15,6 +15,7 @@ mod history;
 mod invariants;
 mod member_list;
 mod message;
+mod metaloggers;
 mod obstacle;
 mod output;
 mod params;
@@ -33,6 +34,7 @@ pub use history::{Ancestor, BranchPoint, Cause, History, Tail, Takeover, Timelin
 pub use invariants::Invariant;
 pub use member_list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
 pub use message::*;
+pub use metaloggers::{Metalogger, Metaloggers};
 pub use obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use output::{Outcome, Output, Verb};
 pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};

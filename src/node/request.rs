@@ -6,6 +6,7 @@ use super::member_list::Change;
 use super::obstacle::{Obstacle, Reason};
 use super::params::NodeId;
 use serde::{Deserialize, Serialize};
+use std::net::Ipv4Addr;
 
 /// Any node may change these, and the greatest value spreads to all.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,6 +48,10 @@ pub enum AdminRequest {
     /// Make the backup that is staged on this node the cluster's filesystem.
     Restore {
         version: u64,
+    },
+    /// It has been started afresh, or is gone for good.
+    ForgetMetalogger {
+        ip: Ipv4Addr,
     },
 }
 
@@ -121,6 +126,7 @@ pub enum AdminError {
     OlderRelease(NodeName),
     ReplaceFailed,
     BackupReplaced,
+    UnknownMetalogger,
 
     NameUnresolved,
     LegacyMember(NodeName),

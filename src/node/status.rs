@@ -2,6 +2,7 @@
 
 use super::fitness::Disk;
 use super::history::{Cause, Timeline};
+use super::metaloggers::Metaloggers;
 use super::obstacle::Obstacle;
 use super::output::Outcome;
 use crate::time::Time;
@@ -25,6 +26,8 @@ pub struct ServiceStatus {
     pub replaced: Option<(Replacement, Outcome)>,
     /// The version at which the server has come to rest since its address went.
     pub final_version: Option<u64>,
+    /// The version at which this node's master ended its writes, by `quick-stop` or at rest behind the fence.
+    pub master_ended_at: Option<u64>,
     /// The version at which the master died, by its change log.
     pub crash_version: Option<u64>,
     pub obstacle: Option<Obstacle>,
@@ -147,6 +150,8 @@ pub struct Server {
     pub unknown_sessions: Option<u32>,
     /// Of a master.
     pub admission: Option<Admission>,
+    /// Of a master: those that are connected. Peers hear of them in the history.
+    pub metaloggers: Metaloggers,
     pub loading: Option<Loading>,
     /// Its download is seen not to advance. Peers don't hear of this.
     pub stalled: bool,
@@ -155,6 +160,8 @@ pub struct Server {
     /// It is silent, or its version is still unknown, but the work that holds it up is seen to advance.
     pub busy: bool,
     pub disk: Option<Disk>,
+    /// When the helper started it as a shadow, with no change log to replay. Peers don't hear of this.
+    pub started: Option<Time>,
     /// Its release, as major, minor and patch. Peers hear of it in `PeerConfig`.
     pub software: Option<[u16; 3]>,
 }

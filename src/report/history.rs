@@ -79,7 +79,7 @@ impl From<MasterChange> for Failover {
     fn from(change: MasterChange) -> Failover {
         let is_first = change.is_first();
         let MasterChange { unix_time, to, why, lost_changes, loss_is_exact, outage_ms, .. } = change;
-        Failover { unix_time, to, why, changes_lost: lost_changes.unwrap_or(0), loss_is_exact, outage_ms, is_first }
+        Failover { unix_time, to, why, changes_lost: lost_changes, loss_is_exact, outage_ms, is_first }
     }
 }
 

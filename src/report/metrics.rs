@@ -130,7 +130,7 @@ fn failover_metrics(page: &mut Page, snapshot: &Snapshot, history: &HistoryTotal
     let last = snapshot.last_failover.as_ref();
     for (name, help, value) in [
         ("last_failover_timestamp_seconds", "When the current master took over.", last.map(|f| f.unix_time)),
-        ("last_failover_lost_changes", "Changes known to be lost in that takeover.", last.map(|f| f.changes_lost)),
+        ("last_failover_lost_changes", "Changes known to be lost in that takeover.", last.and_then(|f| f.changes_lost)),
         ("last_failover_loss_is_exact", "Whether no more can have been lost.", last.map(|f| f.loss_is_exact.into())),
         ("history_failovers", "Changes of master in the history, which keeps 100.", Some(history.failovers)),
         ("history_lost_changes", "Changes known to be lost in all of those.", Some(history.lost_changes)),

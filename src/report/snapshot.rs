@@ -313,7 +313,8 @@ pub struct Failover {
     pub unix_time: u64,
     pub to: String,
     pub why: String,
-    pub changes_lost: u64,
+    /// `None` if none is known to be lost, but some may be.
+    pub changes_lost: Option<u64>,
     /// If not, more may have been lost than anyone knows of.
     #[serde(default)]
     pub loss_is_exact: bool,

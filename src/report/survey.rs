@@ -4,8 +4,8 @@ use super::labels;
 use super::snapshot::{Assessment, Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{UNREAD_MASTER, explain};
 use crate::node::{
-    self, Cause, ConfigVersion, Diagnosis, Fitness, Kind, Member, NodeId, NodeState, Obstacle, Peer, Readiness, Tail,
-    Timeline, View,
+    self, Cause, ConfigVersion, Diagnosis, Fitness, Kind, Member, Metalogger, NodeId, NodeState, Obstacle, Peer,
+    Readiness, Tail, Timeline, View,
 };
 use crate::time::{micros, millis, ms};
 use std::time::Duration;
@@ -64,7 +64,7 @@ pub fn snapshot(view: &View) -> Snapshot {
             unix_time: takeover.unix_time,
             to: view.name(takeover.leader).name,
             why: takeover.cause.to_string(),
-            changes_lost: takeover.lost,
+            changes_lost: (takeover.exact || takeover.lost > 0).then_some(takeover.lost),
             loss_is_exact: takeover.exact,
             outage_ms: takeover.outage_ms,
             is_first: takeover.cause == Cause::Start && takeover.from.is_none(),
@@ -156,6 +156,12 @@ fn warnings(view: &View) -> Vec<String> {
     }
     if view.freshness.history().tail == Tail::Unread && view.leader().is_some() {
         warnings.push(UNREAD_MASTER.to_owned());
+    }
+    for Metalogger { ip, .. } in view.freshness.history().metaloggers.iter().filter(|known| known.in_doubt) {
+        warnings.push(format!(
+            "the metalogger at {ip} may hold changes that the master lacks, and is then no backup; start it afresh, \
+             and run 'leil-uraftctl forget-metalogger {ip}'"
+        ));
     }
     if let Some(former) = membership.former_address() {
         warnings.push(format!(

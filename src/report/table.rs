@@ -73,11 +73,11 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         let when = utc(Duration::from_secs(failover.unix_time), false);
         let at_least = if failover.loss_is_exact { "" } else { "at least " };
         let lost = match failover.changes_lost {
-            0 if failover.loss_is_exact => "no change was lost".to_owned(),
-            0 if failover.is_first => "no earlier master is on record".to_owned(),
-            0 => "whether the last changes were lost is not known".to_owned(),
-            1 => format!("{at_least}1 change was lost"),
-            count => format!("{at_least}{count} changes were lost"),
+            Some(0) if failover.loss_is_exact => "no change was lost".to_owned(),
+            None | Some(0) if failover.is_first => "no earlier master is on record".to_owned(),
+            None | Some(0) => "whether the last changes were lost is not known".to_owned(),
+            Some(1) => format!("{at_least}1 change was lost"),
+            Some(count) => format!("{at_least}{count} changes were lost"),
         };
         lines.push(format!("Last failover:  {when} to {}, because {}; {lost}", failover.to, failover.why));
     }

@@ -2,7 +2,7 @@
 
 use crate::time::Time;
 use serde::{Serialize, de::DeserializeOwned};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 /// A value of the core's that can be sent or stored.
 pub trait Convert {
@@ -135,7 +135,7 @@ macro_rules! unchanged {
     )*};
 }
 
-unchanged!((), bool, u8, u16, u32, u64, String, IpAddr, SocketAddr, [u8; 6], [u16; 3]);
+unchanged!((), bool, u8, u16, u32, u64, String, IpAddr, Ipv4Addr, SocketAddr, [u8; 6], [u16; 3]);
 
 impl Convert for Time {
     type Wire = u64;

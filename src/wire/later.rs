@@ -13,7 +13,7 @@ use super::fields::Fields;
 use super::v1;
 use crate::node::{self, Body, History, LeaseReply, Message, PersistentState};
 use serde::{Deserialize, Serialize};
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 #[derive(Serialize, Deserialize)]
 pub enum Obstacle {
@@ -50,6 +50,7 @@ pub enum AdminRequest {
     SwitchoverAtOnce { to: Option<SocketAddr> },
     Reinit,
     Restore { version: u64 },
+    ForgetMetalogger { ip: Ipv4Addr },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,6 +145,12 @@ pub struct KnownHost {
 }
 
 #[derive(Serialize, Deserialize)]
+pub struct Metalogger {
+    pub ip: Ipv4Addr,
+    pub in_doubt: bool,
+}
+
+#[derive(Serialize, Deserialize)]
 pub struct Stranger {
     pub ip: IpAddr,
     pub mac: [u8; 6],
@@ -200,6 +207,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(46, "has_jobs", &mut message.state.has_jobs);
     fields.value(28, "disk", &mut message.state.server.disk);
     fields.value(29, "lag_s", &mut message.state.lag_s);
+    fields.value(60, "serving_since", &mut message.state.serving_since);
     if let Some(sent) = &mut message.history {
         takeover_details(sent, fields);
     }
@@ -237,6 +245,7 @@ fn history(history: &mut History, fields: &mut impl Fields) {
 }
 
 fn takeover_details(history: &mut History, fields: &mut impl Fields) {
+    fields.value(61, "metaloggers", &mut history.metaloggers);
     if let Some(takeover) = &mut history.takeover {
         fields.value(31, "takeover_from", &mut takeover.from);
         fields.value(32, "takeover_outage_ms", &mut takeover.outage_ms);

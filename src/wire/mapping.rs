@@ -12,9 +12,9 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, restart, recovery }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, software }
-    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, began_as, restored_in, unrecovered }
+    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, serving_since, restart, recovery }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, metaloggers, started, software }
+    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, metaloggers, began_as, restored_in, unrecovered }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
     v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact, from, outage_ms }
@@ -38,6 +38,7 @@ structs! {
     later::Loading = node::Loading { downloading, percent }
     later::ClientLink = node::ClientLink { mac, address }
     later::KnownHost = node::KnownHost { name, ip, removed }
+    later::Metalogger = node::Metalogger { ip, in_doubt }
     later::Stranger = node::Stranger { ip, mac }
     later::BranchPoint = node::BranchPoint { timeline, version }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
@@ -52,6 +53,18 @@ impl Convert for node::Defects {
 
     fn from_wire(bits: u8) -> Self {
         Self(bits)
+    }
+}
+
+impl Convert for node::Metaloggers {
+    type Wire = Vec<later::Metalogger>;
+
+    fn to_wire(&self) -> Self::Wire {
+        self.iter().map(|metalogger| metalogger.to_wire()).collect()
+    }
+
+    fn from_wire(wire: Self::Wire) -> Self {
+        wire.into_iter().map(node::Metalogger::from_wire).collect()
     }
 }
 
@@ -205,6 +218,7 @@ enums! {
         // An older node refuses to go on with no survivors.
         Reinit = Reinit => v1::AdminRequest::ForceMembers { survivors: 0 },
         Restore { version } = Restore => v1::AdminRequest::ForceMembers { survivors: 0 },
+        ForgetMetalogger { ip } = ForgetMetalogger => v1::AdminRequest::ForceMembers { survivors: 0 },
     }
 
     v1::Progress = node::Progress {

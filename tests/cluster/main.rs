@@ -30,6 +30,7 @@ mod hardening;
 mod history;
 mod honest_verbs;
 mod launcher;
+mod loss_reports;
 mod members;
 mod monitoring;
 mod names;
@@ -127,6 +128,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         history::TESTS,
         honest_verbs::TESTS,
         launcher::TESTS,
+        loss_reports::TESTS,
         preference::TESTS,
         services::TESTS,
     ];

@@ -84,7 +84,7 @@ pub fn in_a_group(cluster: Cluster) {
     site.nodes[master].sh("! systemctl is-active leil-uraft@second || exit; systemctl start leil-uraft@second");
     assert_eq!(site.step("a shutdown with a long dump"), new);
     let failover = site.status(new).unwrap().last_failover.unwrap();
-    assert!(failover.loss_is_exact && failover.changes_lost == 0, "{}", failover.why);
+    assert!(failover.loss_is_exact && failover.changes_lost == Some(0), "{}", failover.why);
     shut_down_slowly(&mut site, master);
     site.step("back");
 }

@@ -5,6 +5,7 @@ use super::own_copy::OwnCopy;
 use crate::node::event::{Event, Excuse, Recalled};
 use crate::node::history::{BranchPoint, Cause, History, Tail, Takeover, Timeline};
 use crate::node::message::{FloorReport, NodeState, Restart};
+use crate::node::metaloggers::Metaloggers;
 use crate::node::obstacle::Obstacle;
 use crate::node::output::Context;
 use crate::node::params::{Kind, NodeId, Params};
@@ -238,10 +239,12 @@ impl Freshness {
         let takeover = Takeover { lost, exact, from, ..Takeover::new(self.me, cause, cx.wall_clock) };
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
         self.publish_floor();
+        let known = self.history.metaloggers;
         self.adopt(&match cause {
             Cause::Restore => History::restored(timeline, own.version(), takeover),
             _ => self.history.fork(timeline, own.timeline, own.version(), takeover),
         });
+        self.set_metaloggers(if may_have_lost { known.all_in_doubt() } else { known });
         self.copy.become_master_of(timeline);
         self.recover_state(cx, Recalled::Elected);
         if may_have_lost {
@@ -287,6 +290,7 @@ impl Freshness {
         self.copy.become_master_of(timeline);
         self.suspect_loss(0);
         cx.event(Event::InterimFound { term, version: interim.version });
+        self.set_metaloggers(self.history.metaloggers.all_in_doubt());
     }
 
     pub fn publish_floor(&mut self) {
@@ -302,6 +306,10 @@ impl Freshness {
 
     pub fn set_tail(&mut self, tail: Tail) {
         self.history.set_tail(tail);
+    }
+
+    pub fn set_metaloggers(&mut self, metaloggers: Metaloggers) {
+        self.history.set_metaloggers(metaloggers);
     }
 
     /// The master has stopped writing, so whoever follows must have everything.
@@ -327,6 +335,13 @@ impl Freshness {
             cx.event(Event::FinalVersion(version));
             self.require_all_of(version);
             self.close_timeline(None);
+        } else if let Some(version) = service.master_ended_at
+            && (self.history.tail, self.history.leader()) == (Tail::Open, Some(self.me))
+            && self.history.served
+        {
+            // Nobody waits for this. It lets the next master say what it lacks, even after a stop of all nodes.
+            self.floor.observe(cx.now, version, self.max_lag);
+            self.set_tail(Tail::Final);
         }
     }
 }

@@ -174,6 +174,7 @@ impl Election {
                 cx.event(Event::VersionUnread);
             }
             self.freshness.set_tail(if is_unread { Tail::Unread } else { Tail::Open });
+            self.freshness.set_metaloggers(self.freshness.history().metaloggers.with(self.service.server.metaloggers));
         } else {
             leader.version_seen_at = cx.now;
         }

@@ -103,6 +103,8 @@ pub struct Election {
     stopping: bool,
     /// The version at which this node's server last became master.
     promoted_at: u64,
+    /// The master changed while no daemon ran here. By the time that this one follows, it knows how old its shadow is.
+    may_have_stale_connection: bool,
     /// When a master was last known to be at work, on any node.
     master_seen_at: Option<Time>,
     /// A leader without a lease steps down then. Nor is its server restarted earlier, while a successor is promoted.
@@ -139,6 +141,7 @@ impl Election {
             own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,
             promoted_at: 0,
+            may_have_stale_connection: false,
             master_seen_at: None,
             grace_end: Time::ZERO,
             pending_release: None,

@@ -10,6 +10,10 @@ use crate::node::params::{Kind, NodeId};
 use crate::node::status::{Replacement, Server, ServiceStatus, Source};
 use crate::node::stored::PersistentState;
 use crate::time::Time;
+use std::time::Duration;
+
+/// Another node's clock is taken to gain no more than one part in this many.
+const CLOCK_TOLERANCE: u32 = 50;
 
 pub struct OwnCopy {
     me: NodeId,
@@ -22,6 +26,8 @@ pub struct OwnCopy {
     /// The cluster's timeline, which the copy is to join, and when this node learned of it.
     target: Timeline,
     target_since: Time,
+    /// A timeline, and a time from which on its master has been the only one.
+    master_since: Option<(Timeline, Time)>,
     verdict: Verdict,
     /// The successor and the final version of a handover that this node has just made.
     handed_over: Option<(NodeId, u64)>,
@@ -35,7 +41,7 @@ enum Verdict {
     Unjudged,
     /// The target began with this very copy, or with all of it.
     Origin,
-    /// Its version shows nothing beyond what the new master began with.
+    /// Its version shows nothing beyond what the new master began with, or it has loaded all from that master.
     Matches,
     Forked,
 }
@@ -50,6 +56,7 @@ impl OwnCopy {
             backup_is_stored: stored.backup.is_some(),
             target: stored.history.timeline,
             target_since: now,
+            master_since: None,
             verdict: Verdict::Unjudged,
             handed_over: None,
             fork: None,
@@ -123,6 +130,16 @@ impl OwnCopy {
         self.handed_over = successor.map(|successor| (successor, final_version));
     }
 
+    /// The master of `timeline` has served for `span`, by its own clock.
+    pub fn hear_master(&mut self, now: Time, timeline: Timeline, span: Duration) {
+        self.master_since = Some((timeline, now - (span - span / CLOCK_TOLERANCE)));
+    }
+
+    /// Such a shadow can have reached no other master, even if no daemon saw it load.
+    pub fn is_younger_than_master(&self, history: &History, server: &Server) -> bool {
+        self.master_since.is_some_and(|(timeline, since)| timeline == history.timeline && server.started >= Some(since))
+    }
+
     /// Judges the copy against a new timeline, and moves it there once it matches or has been reloaded.
     pub fn follow(
         &mut self,
@@ -148,6 +165,13 @@ impl OwnCopy {
         // Even a copy that seems to match may have been reloaded before this node could look.
         if history.served && self.verdict != Verdict::Origin && self.target != Timeline::default() {
             self.fork = Some((self.target, history.common_version(self.timeline, u64::MAX).unwrap_or(0)));
+        }
+        if self.is_younger_than_master(history, &service.server)
+            && service.server.is_loaded_shadow()
+            && !self.predates_restore(history)
+            && self.verdict != Verdict::Origin
+        {
+            self.verdict = Verdict::Matches;
         }
         let reload = service.reload.filter(|reload| reload.after >= self.target_since);
         // After a reload, a version beyond the common one is most likely the new master's own, and no news.
@@ -213,6 +237,17 @@ mod tests {
         let mut copy = on_the_first_timeline();
         assert_eq!(follow(&mut copy, service(100)), None);
         assert_eq!((copy.timeline(), copy.fork()), (timeline(2), Some((timeline(2), 100))));
+    }
+
+    #[test]
+    fn a_shadow_that_is_ahead_joins_only_if_it_started_after_this_very_master() {
+        for (started, master, joined) in [(6, 2, 2), (4, 2, 1), (6, 1, 1)] {
+            let mut copy = on_the_first_timeline();
+            copy.hear_master(at(10), timeline(master), crate::time::ms(5));
+            let server = Server { started: Some(at(started)), ..service(140).server };
+            follow(&mut copy, ServiceStatus { server, ..service(140) });
+            assert_eq!(copy.timeline(), timeline(joined));
+        }
     }
 
     #[test]

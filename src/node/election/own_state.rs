@@ -96,6 +96,8 @@ impl Election {
             timeline_lost: self.freshness.timeline_is_lost(),
             fencing: self.service.fencing,
             address_missing: self.role.lease().is_some() && !self.service.address_in_place,
+            serving_since: (self.role.lease().is_some() && self.service.promoted)
+                .then(|| before.serving_since.unwrap_or(now)),
             unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
             refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
             recovery: self.recovery(),

@@ -65,6 +65,11 @@ impl Election {
         }
         peer.record(cx.now, message, self.params.timing.contact_timeout());
         self.learn_of_data(cx, from, message);
+        if let (Body::Heartbeat { request, .. }, Some(since), Some(history)) =
+            (&message.body, message.state.serving_since, &message.history)
+        {
+            self.freshness.own_copy_mut().hear_master(cx.now, history.timeline, request.sent.since(since));
+        }
         if let Some(release) = message.release {
             self.take_release(cx, from, message, release);
         }
@@ -111,9 +116,10 @@ impl Election {
     fn adopt_history(&mut self, cx: &mut Context, history: &History) {
         let current = self.freshness.history().timeline;
         if history.timeline != current {
-            let had_a_leader = self.role.leaderless().is_some_and(|leaderless| leaderless.former_leader.is_some());
-            if current != Timeline::default() || had_a_leader {
-                cx.output(Output::CloseStaleConnections);
+            match self.role.leaderless().map(|leaderless| leaderless.former_leader) {
+                Some(None) => self.may_have_stale_connection |= current != Timeline::default(),
+                None if current == Timeline::default() => {}
+                _ => cx.output(Output::CloseStaleConnections),
             }
             if self.role.as_leader().is_some() {
                 self.give_way(cx, |_| Withdrawal::LaterMaster);

@@ -68,7 +68,8 @@ impl Election {
         let changes_members = matches!(request, AdminRequest::ChangeMembers(_) | AdminRequest::ForceMembers { .. });
         // An operator who is tired of waiting for a refresh asks again.
         let cuts_in = matches!(request, AdminRequest::SwitchoverAtOnce { .. }) && view.admin.switchover().is_some();
-        if view.admin.is_paused() && !changes_members {
+        let moves_nothing = changes_members || matches!(request, AdminRequest::ForgetMetalogger { .. });
+        if view.admin.is_paused() && !moves_nothing {
             return Err(AdminError::Paused);
         } else if (view.admin.is_busy() && !cuts_in) || leader_is_busy {
             return Err(AdminError::Busy);
@@ -100,6 +101,15 @@ impl Election {
                 self.admin.begin(cx.now, id, request);
                 self.next_hello = Time::ZERO;
                 Ok(Progress::Working(AdminStep::StoppingMaster))
+            }
+            AdminRequest::ForgetMetalogger { .. } if view.role.lease().is_none() => Err(AdminError::LeaderChanged),
+            AdminRequest::ForgetMetalogger { ip } => {
+                let known = view.freshness.history().metaloggers;
+                if known.without(ip) == known {
+                    return Err(AdminError::UnknownMetalogger);
+                }
+                self.freshness.set_metaloggers(known.without(ip));
+                Ok(Progress::Done)
             }
             AdminRequest::ChangeMembers(_) if view.role.lease().is_none() => Ok(Progress::Interrupted),
             AdminRequest::ChangeMembers(change) => {

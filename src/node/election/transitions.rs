@@ -6,7 +6,7 @@ use super::{Election, Peer, eligibility, legacy};
 use crate::node::event::{Event, Withdrawal};
 use crate::node::history::Cause;
 use crate::node::message::{Body, Release};
-use crate::node::output::Context;
+use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, Progress};
 use crate::node::rule::{Rule, UnlessOff};
@@ -50,6 +50,11 @@ impl Election {
         if before.is_none() {
             cx.event(Event::NewLeader { leader: self.view(cx.now).name(leader), term: self.term.number() });
             self.release = None;
+        }
+        if std::mem::take(&mut self.may_have_stale_connection)
+            && !self.freshness.own_copy().is_younger_than_master(self.freshness.history(), &self.service.server)
+        {
+            cx.output(Output::CloseStaleConnections);
         }
         let order = self.peers.get(leader).and_then(|leader| leader.state()?.refresh);
         let refresh = order.filter(|order| order.node == self.params.me && handover.is_none()).map(|order| order.began);

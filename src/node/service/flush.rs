@@ -94,12 +94,19 @@ impl Service {
         self.flush = match outcome {
             Outcome::Success { version: Some(version) } => {
                 self.role = ServerRole::NeedsDemotion;
-                Stage::Done { final_version: version.max(self.health.server().version.unwrap_or(0)) }
+                let final_version = version.max(self.health.server().version.unwrap_or(0));
+                self.quick_stopped_at = Some(final_version);
+                Stage::Done { final_version }
             }
             // A helper that lacks the verb prints its usage, and may well exit with 0.
             Outcome::Success { version: None } => Stage::MustFence,
             Outcome::Failure => Stage::Checking { since: now },
         };
+    }
+
+    /// Files alone don't tell, since a power cut may have cost the end of the change log.
+    pub(super) fn master_ended_at(&self) -> Option<u64> {
+        self.quick_stopped_at.or(self.final_version().filter(|_| self.role == ServerRole::Serving))
     }
 
     /// The version at which the server has come to rest since the fence.

@@ -74,6 +74,7 @@ impl Service {
 
     fn take_hold(&mut self, cx: &mut Context) {
         self.hold.take(cx);
+        self.quick_stopped_at = None;
         self.upkeep.begin_hold();
         if self.kind == Kind::Plain {
             self.role = ServerRole::Serving;

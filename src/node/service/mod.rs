@@ -71,6 +71,8 @@ pub struct Service {
     fault: Option<Cause>,
     /// `quick-stop` or a promotion from disk ends the server, and that is no crash.
     stopped_on_purpose: bool,
+    /// What `quick-stop` has printed since the last hold began.
+    quick_stopped_at: Option<u64>,
     has_guard: bool,
     no_carrier_since: Option<Time>,
 
@@ -96,6 +98,7 @@ impl Service {
             running: None,
             fault: None,
             stopped_on_purpose: false,
+            quick_stopped_at: None,
             has_guard: true,
             no_carrier_since: has_floating_ip.then_some(cx.now),
             hold: Hold::new(cx.now, was_promoted),
@@ -149,6 +152,7 @@ impl Service {
             replacing: self.is_replacing(),
             replaced: self.repairs.replaced(),
             final_version: self.final_version(),
+            master_ended_at: self.master_ended_at(),
             crash_version: self.health.crash_version(),
             obstacle: self.obstacle(now),
             address_gone: self.address_gone(),

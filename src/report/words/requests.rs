@@ -83,6 +83,7 @@ impl Display for AdminError {
             AdminError::OtherSuccessor(node) => {
                 write!(f, "the last changes did not reach the node named, so {node} takes over")
             }
+            AdminError::UnknownMetalogger => write!(f, "no metalogger is known at that address"),
             AdminError::NoServer => write!(f, "that node has no metadata server"),
             AdminError::IsMaster => write!(f, "that node is the master; move it first with 'leil-uraftctl switchover'"),
             AdminError::MayBeOnlyCopy => {

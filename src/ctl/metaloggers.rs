@@ -1,0 +1,16 @@
+//! `forget-metalogger`.
+
+use super::client::Client;
+use super::leadership::run_request;
+use super::outcome::{Failure, Outcome, say};
+use crate::node::AdminRequest;
+use std::process::ExitCode;
+
+pub fn forget(mut client: Client, address: &str) -> Outcome {
+    let ip = address.parse().map_err(|_| Failure::Usage(format!("{address:?} is not an IPv4 address")))?;
+    let before = client.status()?;
+    let master = before.holder.ok_or_else(|| Failure::NoMaster(before.no_master()))?;
+    run_request(&mut client, &before, master, AdminRequest::ForgetMetalogger { ip })?;
+    say(format!("The metalogger at {ip} is forgotten. While it is connected, it counts as a new one."));
+    Ok(ExitCode::SUCCESS)
+}
