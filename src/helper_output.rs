@@ -216,6 +216,7 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     words.extend(server.metaloggers.iter().map(|metalogger| format!("metalogger={}", metalogger.ip)));
     words.extend(DISKS.iter().find(|(_, disk)| Some(*disk) == server.disk).map(|(name, _)| format!("disk={name}")));
     words.extend(server.software.map(|[major, minor, patch]| format!("software={major}.{minor}.{patch}")));
+    words.extend(server.refused_ip.map(|ip| format!("exports-refuse={ip}")));
     words.extend(ask.map(|ask| format!("ask={ask}")));
     words.join(" ")
 }
@@ -242,6 +243,7 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
                 let parts: Option<Vec<u16>> = release.split('.').map(|part| part.parse().ok()).collect();
                 server.software = parts.and_then(|parts| parts.try_into().ok());
             }
+            ("exports-refuse", ip) => server.refused_ip = ip.parse().ok(),
             ("stalled", _) => server.stalled = true,
             ("volatile", _) => server.volatile = true,
             ("busy", _) => server.busy = true,

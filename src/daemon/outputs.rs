@@ -62,6 +62,10 @@ impl Daemon {
                 self.node.handle_finding(sys::now(), Finding::Jobs(self.state.runners.jobs()));
                 continue;
             }
+            if self.state.holder.has_failed != self.node.view().checks.cannot_hold() {
+                self.node.handle_finding(sys::now(), Finding::CannotHold(self.state.holder.has_failed));
+                continue;
+            }
             if let Some(helper) = self.helper.as_ref().filter(|_| self.state.recoverer.steps.is_empty()) {
                 self.state.recoverer.follow(&mut self.reactor, helper, self.node.recovery_order());
             }

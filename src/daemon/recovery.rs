@@ -5,7 +5,7 @@ use super::timers::Timer;
 use crate::address::ClientHold;
 use crate::helper_output::{RecoveryLine, is_usage, recover_arguments};
 use crate::node::{Recovery, RecoveryOrder};
-use crate::report::{count, printable};
+use crate::report::{CANNOT_HOLD, count, printable};
 use crate::sys::child::{Child, Program};
 use crate::sys::logging::{self, DECISION};
 use crate::sys::{self, process::Exit};
@@ -24,8 +24,8 @@ const RETRY_GAP: Duration = ms(10_000);
 pub struct Holder {
     hold: Option<ClientHold>,
     is_wanted: bool,
-    /// Why clients could not be held at the last try.
-    pub trouble: Option<String>,
+    /// At the last try.
+    pub has_failed: bool,
 }
 
 impl Holder {
@@ -46,14 +46,7 @@ impl Holder {
             self.hold.take_if(|hold| hold.release().is_err());
             return;
         }
-        self.trouble = self.begin(ips, port).err().map(|error| {
-            format!(
-                "this node cannot hold clients during a failover, which needs CAP_NET_ADMIN and the nftables of Linux 5.12: {error}"
-            )
-        });
-        if let Some(trouble) = &self.trouble {
-            log::warn!("{trouble}");
-        }
+        self.has_failed = self.begin(ips, port).inspect_err(|error| log::warn!("{CANNOT_HOLD}: {error}")).is_err();
     }
 
     fn begin(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {

@@ -56,7 +56,6 @@ impl Daemon {
         snapshot.key_fingerprints = Some(self.resolved.key_fingerprints.clone());
         snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
         let sockets = [self.status.trouble(), self.http.trouble(), self.control.trouble()];
-        snapshot.warnings.extend(self.state.holder.trouble.clone());
         snapshot.warnings.extend(sockets.into_iter().flatten().cloned());
         snapshot.warnings.extend(self.state.client_network.warnings(&self.node.view()));
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));

@@ -11,6 +11,7 @@ mod disk;
 mod disk_check;
 mod disk_watch;
 mod dumps;
+mod exports;
 mod final_version;
 mod installation;
 mod launcher;

@@ -2,6 +2,7 @@
 
 use super::admission::AdmissionWatch;
 use super::dumps::DumpWatch;
+use super::exports::ExportsWatch;
 use super::log_gap::LogGap;
 use super::on_disk;
 use super::output::print;
@@ -32,6 +33,7 @@ pub fn run(config: &Config) -> Result<()> {
     let mut log_gap = LogGap::default();
     let mut dumps = DumpWatch::default();
     let mut software = SoftwareWatch::default();
+    let mut exports = ExportsWatch::default();
     let mut stdin = std::io::stdin().lock();
     let mut last_printed: Option<Server> = None;
     let mut next_probe = sys::now();
@@ -81,6 +83,7 @@ pub fn run(config: &Config) -> Result<()> {
         let server = Server {
             disk: log_gap.verdict(watcher.disk.verdict(), watcher.process).or(dumps.verdict()),
             software: answering.and_then(|(process, local)| software.update(process, local)),
+            refused_ip: answering.and_then(|_| exports.update(config)),
             unknown_sessions: sessions.update(server, watcher.process),
             admission: admission.update(server.state),
             metaloggers: admission.metaloggers,

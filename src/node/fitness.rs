@@ -160,6 +160,8 @@ pub enum Finding {
     ClientLink(Option<ClientLink>),
     Stranger(Option<Stranger>),
     HealthCheck(HealthCheck),
+    /// Whether the last try to hold clients has failed.
+    CannotHold(bool),
     /// `None` if there are none.
     Jobs(Option<Jobs>),
 }

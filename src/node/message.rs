@@ -232,6 +232,9 @@ pub struct PeerConfig {
     /// The releases of its daemon and of its server.
     pub software: Option<String>,
     pub server_software: Option<[u16; 3]>,
+    /// What would keep it from recovering after a failover.
+    pub refused_ip: Option<IpAddr>,
+    pub cannot_hold: bool,
 }
 
 /// The frame of upstream's daemon.

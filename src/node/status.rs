@@ -7,6 +7,7 @@ use super::obstacle::Obstacle;
 use super::output::Outcome;
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
+use std::net::IpAddr;
 
 /// From `service`: how the server and the address are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -164,6 +165,8 @@ pub struct Server {
     pub started: Option<Time>,
     /// Its release, as major, minor and patch. Peers hear of it in `PeerConfig`.
     pub software: Option<[u16; 3]>,
+    /// The address that recovery comes from, if the exports don't admit it. Peers hear of it in `PeerConfig`.
+    pub refused_ip: Option<IpAddr>,
 }
 
 /// How far a server has come in taking in the metadata.

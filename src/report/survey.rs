@@ -2,7 +2,7 @@
 
 use super::labels;
 use super::snapshot::{Assessment, Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
-use super::words::{UNREAD_MASTER, explain};
+use super::words::{CANNOT_HOLD, UNREAD_MASTER, explain, exports_refuse};
 use crate::node::{
     self, Cause, ConfigVersion, Diagnosis, Fitness, Kind, Member, Metalogger, NodeId, NodeState, Obstacle, Peer,
     Readiness, Tail, Timeline, View,
@@ -118,7 +118,12 @@ fn warnings(view: &View) -> Vec<String> {
             view.disagreements(peer).iter().map(|disagreement| format!("{} {disagreement}", view.name(peer.id()))),
         );
     }
+    let own_config = view.own_config();
     for (node, state) in view.reachable().chain([(view.me(), view.own)]) {
+        if let Some(config) = view.peers.get(node).map_or(Some(&own_config), Peer::config) {
+            warnings.extend(config.refused_ip.map(|ip| format!("{}: {}", view.name(node), exports_refuse(ip))));
+            warnings.extend(config.cannot_hold.then(|| format!("{}: {CANNOT_HOLD}", view.name(node))));
+        }
         if let Some(disk) = state.server.disk.filter(|disk| disk.is_warning()) {
             warnings.push(format!("{}: {disk}", view.name(node)));
         }

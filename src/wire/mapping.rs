@@ -13,7 +13,7 @@ structs! {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
     } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, serving_since, restart, recovery }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, metaloggers, started, software }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, metaloggers, started, software, refused_ip }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, metaloggers, began_as, restored_in, unrecovered }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
@@ -22,7 +22,7 @@ structs! {
     v1::LeaseRequest = node::LeaseRequest { incarnation, term, sent }
     v1::LeaseReply = node::LeaseReply { request, promise_ms }
     v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags }
-        + { flags_stored, floating_ips, client_link, stranger, check_message, software, server_software }
+        + { flags_stored, floating_ips, client_link, stranger, check_message, software, server_software, refused_ip, cannot_hold }
     v1::ClusterFlags = node::ClusterFlags { serial, paused, drained }
     v1::MemberList = node::MemberList { stamp = version, members, former, outdated }
     v1::ConfigVersion = node::ConfigVersion { era, ballot, version = changes }

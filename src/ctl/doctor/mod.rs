@@ -7,11 +7,11 @@ mod silence;
 
 use super::client::Client;
 use super::outcome::say;
-use crate::address::{FloatingIp, Interfaces};
+use crate::address::{ClientHold, FloatingIp, Interfaces};
 use crate::config::{Config, DEFAULT_HELPER};
 use crate::helper::MetadataServer;
 use crate::node::{Defect, Disk, Kind};
-use crate::report::{Protocol, Snapshot};
+use crate::report::{CANNOT_HOLD, EXPORTS_REFUSE, Protocol, Snapshot};
 use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
 use crate::sys::resolve::resolve;
@@ -97,6 +97,10 @@ fn examine(found: &mut Findings, config: &Config) {
         check_floating(found, config, &interfaces, &members, snapshot.as_ref());
         if !config.floating.is_empty() {
             check_capabilities(found, client.and_then(|client| client.daemon_pid()));
+            // A daemon has tried this itself.
+            if snapshot.is_none() && config.kind() == Kind::Metadata {
+                check_hold(found);
+            }
         }
     }
 }
@@ -244,8 +248,10 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
             found.problem(format!("node {id} ({}): {disk}", node.name));
         }
     }
+    // With these a node still does its work.
+    let mild = [&Disk::Low.to_string(), &Disk::DumpsFail.to_string(), CANNOT_HOLD, EXPORTS_REFUSE];
     for warning in &snapshot.warnings {
-        if warning.ends_with(&Disk::Low.to_string()) { found.warning(warning) } else { found.problem(warning) }
+        if mild.iter().any(|text| warning.contains(text)) { found.warning(warning) } else { found.problem(warning) }
     }
     if let Some(trouble) = snapshot.trouble_for_clients() {
         found.problem(trouble);
@@ -301,6 +307,14 @@ fn check_floating(
                 floating.prefix, own.ip, own.prefix
             ));
         }
+    }
+}
+
+/// A hold on no address stops no packet.
+fn check_hold(found: &mut Findings) {
+    match ClientHold::open().and_then(|mut hold| hold.hold(&[], 0)) {
+        Ok(()) => found.ok("clients can be held during a failover"),
+        Err(error) => found.warning(format!("if it runs as this user, {CANNOT_HOLD}: {error}")),
     }
 }
 

@@ -4,6 +4,7 @@ use super::Findings;
 use crate::config::Config;
 use crate::generations::Files;
 use crate::helper::{MetadataServer, WITHOUT_FILES};
+use crate::report::exports_refuse;
 use crate::sys::resolve::resolve;
 
 /// What the master's look at its chunks and a client's next try add to the return of the chunkservers.
@@ -50,6 +51,11 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
             Err(error) => found.problem(error),
         },
         (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried; if it fails to start, the daemon's log has the cause"),
+    }
+    match server.exports_file().and_then(|file| Ok((server.refused_ip()?, file))) {
+        Ok((None, file)) => found.ok(format!("{} admits the recovery after a failover", file.display())),
+        Ok((Some(ip), file)) => found.warning(format!("{}: {}", file.display(), exports_refuse(ip))),
+        Err(error) => found.warning(format!("the exports were not checked: {error:#}")),
     }
     check_data_folder(found, server, running);
 }

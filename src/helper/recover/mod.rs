@@ -8,7 +8,7 @@ mod parts;
 mod session;
 mod writes;
 
-pub use session::NAME as SESSION_NAME;
+pub use session::{NAME as SESSION_NAME, SOFTWARE as SESSION_SOFTWARE};
 
 use super::changelog::{Change, Operation};
 use super::metadata_file;

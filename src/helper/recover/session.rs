@@ -5,6 +5,7 @@ use super::parts::Part;
 use crate::helper::admin::{Admin, PACKET_VERSION, frame};
 use crate::helper::changelog::Lock;
 use crate::helper::reports::{CLIENT_MAGIC, Fields, REGISTER_CLIENT, is_closed, understood};
+use crate::report::exports_refuse;
 use anyhow::{Result, bail, ensure};
 use std::io::{self, Write};
 use std::net::SocketAddr;
@@ -76,7 +77,7 @@ impl Session {
         });
         match (session, fields.array(), fields.word()) {
             (Some(session), Some([flags]), Some(0)) if flags & READ_ONLY == 0 => Ok(Some(session)),
-            _ => bail!("the master's exports do not admit this node as root; add the line \"{own_ip} / rw,maproot=0\""),
+            _ => bail!(exports_refuse(own_ip)),
         }
     }
 

@@ -23,6 +23,7 @@ pub struct Checks {
     stranger: Option<Stranger>,
     health_check: HealthCheck,
     jobs: Option<Jobs>,
+    cannot_hold: bool,
     records: [Record; Defect::ALL.len()],
 }
 
@@ -51,6 +52,7 @@ impl Checks {
             Finding::Reach(reach) => self.reach = reach,
             Finding::ClientLink(link) => self.client_link = link,
             Finding::Stranger(stranger) => self.stranger = stranger,
+            Finding::CannotHold(cannot) => self.cannot_hold = cannot,
             Finding::Jobs(jobs) => self.jobs = jobs,
             Finding::HealthCheck(mut result) => {
                 if let HealthCheck::Failed(message) = &mut result {
@@ -75,6 +77,10 @@ impl Checks {
 
     pub fn jobs(&self) -> Option<Jobs> {
         self.jobs
+    }
+
+    pub fn cannot_hold(&self) -> bool {
+        self.cannot_hold
     }
 
     /// Why the health check failed, if it did.

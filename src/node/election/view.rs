@@ -156,6 +156,8 @@ impl<'a> View<'a> {
             check_message: self.checks.check_message().map(str::to_owned),
             software: Some(env!("CARGO_PKG_VERSION").to_owned()),
             server_software: self.service.server.software,
+            refused_ip: self.service.server.refused_ip,
+            cannot_hold: self.checks.cannot_hold(),
         }
     }
 

@@ -10,6 +10,15 @@ pub use reasons::{LinkTrouble, explain};
 
 use crate::node::{Change, NodeName, NodeRef, ServerState};
 use std::fmt::{Display, Formatter, Result};
+use std::net::IpAddr;
+
+pub const CANNOT_HOLD: &str =
+    "the daemon cannot hold clients during a failover, which needs CAP_NET_ADMIN and the nftables of Linux 5.12";
+pub const EXPORTS_REFUSE: &str = "the server's exports do not admit the recovery after a failover";
+
+pub fn exports_refuse(ip: IpAddr) -> String {
+    format!("{EXPORTS_REFUSE}; add the line \"{ip} / rw,maproot=0\" at their end, and reload the server")
+}
 
 impl Display for NodeRef {
     fn fmt(&self, f: &mut Formatter) -> Result {
