@@ -2,6 +2,7 @@
 
 use crate::node::{Disk, Loading, Metaloggers, Recovery, RecoveryOrder, Server, ServerState};
 use crate::time::{Time, millis, ms};
+use crate::wire::failovers::Ids;
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
 pub const WATCH_GREETING: &str = "watching 1";
@@ -66,13 +67,15 @@ pub fn recover_arguments(order: &RecoveryOrder) -> [String; 4] {
     numbers.map(|number| number.map_or("-".to_owned(), |number| number.to_string()))
 }
 
-/// What `recover` prints as it goes.
+/// What `recover` prints as it goes. `save-changes` adds to that on a former master.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RecoveryLine {
     Step(Recovery),
-    Skipped {
-        inodes: u64,
-    },
+    Skipped(Ids),
+    /// From `save-changes`: what the lost changes gave out.
+    Used(Ids),
+    /// Its inode, and its path if that is known.
+    MendedFile(String),
     /// All so far, and the file that lists them.
     Mended {
         files: u64,
@@ -86,14 +89,20 @@ impl RecoveryLine {
             RecoveryLine::Step(step) => {
                 STEPS.iter().filter(|(_, known)| known == step).map(|(name, _)| *name).collect()
             }
-            RecoveryLine::Skipped { inodes } => format!("skipped {inodes}"),
+            RecoveryLine::Skipped(Ids { inodes, sessions }) => format!("skipped {inodes} {sessions}"),
+            RecoveryLine::Used(Ids { inodes, sessions }) => format!("used {inodes} {sessions}"),
+            RecoveryLine::MendedFile(file) => format!("mended inode {file}"),
             RecoveryLine::Mended { files, list } => format!("mended {files} {list}"),
         }
     }
 
     pub fn parse(line: &str) -> Option<RecoveryLine> {
+        let ids =
+            |inodes: &str, sessions: &str| Some(Ids { inodes: inodes.parse().ok()?, sessions: sessions.parse().ok()? });
         match Vec::from_iter(line.trim().splitn(3, ' '))[..] {
-            ["skipped", inodes] => Some(RecoveryLine::Skipped { inodes: inodes.parse().ok()? }),
+            ["skipped", inodes, sessions] => ids(inodes, sessions).map(RecoveryLine::Skipped),
+            ["used", inodes, sessions] => ids(inodes, sessions).map(RecoveryLine::Used),
+            ["mended", "inode", file] => Some(RecoveryLine::MendedFile(file.to_owned())),
             ["mended", files, list] => Some(RecoveryLine::Mended { files: files.parse().ok()?, list: list.to_owned() }),
             [word] => STEPS.iter().find(|(name, _)| *name == word).map(|&(_, step)| RecoveryLine::Step(step)),
             _ => None,

@@ -277,10 +277,11 @@ impl Daemon {
     fn child_ended(&mut self, pid: Pid, exit: Exit) {
         let reactor = &mut self.reactor;
         let state = &mut self.state;
-        let mut saved = None;
+        let (mut saved, mut aftermath) = (None, None);
         if let Some((verb, call)) = state.verb.take_if(|(_, call)| call.pid() == pid) {
-            let ended = call.end(reactor, exit);
+            let mut ended = call.end(reactor, exit);
             saved = ended.output.saved().filter(|_| matches!(verb, Verb::SaveChanges(_)));
+            aftermath = ended.aftermath.take();
             let outcome = verbs::outcome(verb, ended);
             state.counters.helper_failures += u64::from(outcome == Outcome::Failure);
             if let Some(guard_supervisor) = &mut self.guard_supervisor {
@@ -306,7 +307,7 @@ impl Daemon {
             self.finish_reload(result);
         }
         if let Some(saved) = saved {
-            self.note_saved_changes(saved);
+            self.note_saved_changes(saved, aftermath);
         }
         self.report_health(health);
         self.advance_reload();

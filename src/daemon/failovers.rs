@@ -4,8 +4,9 @@ use super::event_loop::Daemon;
 use crate::failovers::{Exchange, Failovers, Witness, count_of_saved, successor_of};
 use crate::helper_output::SavedChanges;
 use crate::node::{NodeId, Peer, Readiness, Takeover, Timeline};
+use crate::report::shortfall;
 use crate::time::Time;
-use crate::wire::failovers::{Count, HistoryFile, HistoryNote, NameSource, Saved};
+use crate::wire::failovers::{Aftermath, Count, HistoryFile, HistoryNote, NameSource, Saved};
 
 #[derive(Default)]
 pub struct HistoryKeeper {
@@ -20,11 +21,14 @@ pub struct HistoryKeeper {
     served: Option<Timeline>,
     /// For the `save-changes` that runs: the timeline whose master lacked them, and what its count will be worth.
     saving: Option<(Timeline, Count)>,
+    /// The failovers that have skipped too few ids, and of which the log has said so.
+    shortfalls: Vec<Timeline>,
 }
 
 impl HistoryKeeper {
     pub fn new(file: HistoryFile) -> HistoryKeeper {
-        HistoryKeeper { failovers: Failovers::restored(file), ..HistoryKeeper::default() }
+        let shortfalls = shortfalls(&file).map(|(timeline, _)| timeline).collect();
+        HistoryKeeper { failovers: Failovers::restored(file), shortfalls, ..HistoryKeeper::default() }
     }
 }
 
@@ -42,6 +46,9 @@ impl Daemon {
         let current = history.takeover.filter(|_| history.served).map(|takeover| (history.timeline, takeover));
         if std::mem::replace(&mut keeper.observed, current) != current || self.peers.wire.history_note.is_none() {
             self.observe_takeover();
+        }
+        if let Some(news) = self.state.recoverer.tally.news.take() {
+            self.note_aftermath(self.node.view().freshness.history().timeline_of_takeover(), news);
         }
     }
 
@@ -86,18 +93,41 @@ impl Daemon {
         keeper.saving = Some((successor_of(history, copy), count));
     }
 
-    pub(super) fn note_saved_changes(&mut self, SavedChanges { changes, file }: SavedChanges) {
+    pub(super) fn note_saved_changes(&mut self, SavedChanges { changes, file }: SavedChanges, news: Option<Aftermath>) {
         let Some((timeline, count)) = self.state.history.saving.take() else { return };
         let node = self.node.view().params.name.clone();
         self.state.history.failovers.add_saved(timeline, Saved { count, changes, node, file });
+        if let Some(news) = news {
+            // Changes that the new master may have say nothing about its skip.
+            self.note_aftermath(timeline, Aftermath { used: news.used.filter(|_| count != Count::Unsure), ..news });
+        }
+        self.publish_history();
+    }
+
+    fn note_aftermath(&mut self, Timeline { term, tag }: Timeline, mut news: Aftermath) {
+        for mended in &mut news.mended {
+            mended.node = self.node.view().params.name.clone();
+        }
+        self.state.history.failovers.add_aftermath(Aftermath { term, tag, ..news });
         self.publish_history();
     }
 
     fn publish_history(&mut self) {
-        let failovers = &mut self.state.history.failovers;
-        self.peers.wire.history_note = Some(HistoryNote::Digest(failovers.digest()));
-        if let Some(file) = failovers.take_unstored() {
+        let keeper = &mut self.state.history;
+        self.peers.wire.history_note = Some(keeper.failovers.digests());
+        if let Some(file) = keeper.failovers.take_unstored() {
+            let told = std::mem::take(&mut keeper.shortfalls);
+            for (timeline, words) in shortfalls(&file) {
+                if !told.contains(&timeline) {
+                    log::error!("after election {}, {words}", timeline.term);
+                }
+                keeper.shortfalls.push(timeline);
+            }
             self.files.store_history(&mut self.reactor, file);
         }
     }
+}
+
+fn shortfalls(file: &HistoryFile) -> impl Iterator<Item = (Timeline, String)> {
+    file.aftermaths.iter().filter_map(|each| Some((each.timeline(), shortfall(each.skipped?, each.used?)?)))
 }

@@ -5,11 +5,12 @@ use super::timers::Timer;
 use crate::address::ClientHold;
 use crate::helper_output::{RecoveryLine, is_usage, recover_arguments};
 use crate::node::{Recovery, RecoveryOrder};
-use crate::report::{CANNOT_HOLD, count, printable};
+use crate::report::{CANNOT_HOLD, count};
 use crate::sys::child::{Child, Program};
 use crate::sys::logging::{self, DECISION};
 use crate::sys::{self, process::Exit};
 use crate::time::{Time, ms};
+use crate::wire::failovers::{Aftermath, Mended};
 use nix::unistd::Pid;
 use std::io;
 use std::net::IpAddr;
@@ -19,6 +20,8 @@ const VERB: &str = "recover";
 /// Clients wait for the verb, so it must show that it is at work.
 const SILENCE_LIMIT: Duration = ms(10_000);
 const RETRY_GAP: Duration = ms(10_000);
+/// For each run of a verb. It leaves room in the 10,000 lines that the journal takes from a service in 30 s.
+const MAX_FILES_LOGGED: u64 = 5000;
 
 #[derive(Default)]
 pub struct Holder {
@@ -55,12 +58,46 @@ impl Holder {
     }
 }
 
+/// Logs what one run of a verb has skipped and mended, and keeps it for the history.
+#[derive(Default)]
+pub struct Tally {
+    files: u64,
+    /// Which failover and node it is about is left to the history.
+    pub news: Option<Aftermath>,
+}
+
+impl Tally {
+    pub fn add(&mut self, line: RecoveryLine) {
+        match line {
+            RecoveryLine::Step(_) => {}
+            RecoveryLine::Skipped(ids) => {
+                log::info!(target: DECISION, "skipped {} inode numbers, and the ids of chunks and sessions", ids.inodes);
+                self.news.get_or_insert_default().skipped = Some(ids);
+            }
+            RecoveryLine::Used(ids) => self.news.get_or_insert_default().used = Some(ids),
+            RecoveryLine::MendedFile(file) => {
+                self.files += 1;
+                if self.files <= MAX_FILES_LOGGED {
+                    log::info!(target: DECISION, "mended inode {file}");
+                } else if self.files == MAX_FILES_LOGGED + 1 {
+                    log::info!(target: DECISION, "after {MAX_FILES_LOGGED} mended files, only their list names the rest");
+                }
+            }
+            RecoveryLine::Mended { files, list } => {
+                log::info!(target: DECISION, "mended {}, as listed in {list}", count(files, "file"));
+                self.news.get_or_insert_default().mended = vec![Mended { files, node: String::new(), list }];
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Recoverer {
     running: Option<(RecoveryOrder, Child)>,
     next_try: Time,
     /// For the node. `None` is the end.
     pub steps: Vec<Option<Recovery>>,
+    pub tally: Tally,
 }
 
 impl Recoverer {
@@ -80,6 +117,7 @@ impl Recoverer {
                 reactor.watch_output(&child, Source::Recovery);
                 reactor.timers.set(Timer::Recovery, sys::now() + SILENCE_LIMIT);
                 self.running = Some((order, child));
+                self.tally.files = 0;
             }
             Err(error) => self.fail(reactor, &format!("it cannot be started: {error}")),
         }
@@ -95,19 +133,12 @@ impl Recoverer {
         }
         logging::relay(VERB, &errors);
         for line in lines.iter().filter_map(|line| RecoveryLine::parse(line)) {
-            match line {
-                RecoveryLine::Step(step) => {
-                    let limit = if step == Recovery::SkippingIds { sys::now() + SILENCE_LIMIT } else { Time::NEVER };
-                    reactor.timers.set(Timer::Recovery, limit);
-                    self.steps.push(Some(step));
-                }
-                RecoveryLine::Skipped { inodes } => {
-                    log::info!(target: DECISION, "skipped {inodes} inode numbers, and the ids of chunks and sessions");
-                }
-                RecoveryLine::Mended { files, list } => {
-                    log::info!(target: DECISION, "mended {}, as listed in {}", count(files, "file"), printable(&list));
-                }
+            if let RecoveryLine::Step(step) = line {
+                let limit = if step == Recovery::SkippingIds { sys::now() + SILENCE_LIMIT } else { Time::NEVER };
+                reactor.timers.set(Timer::Recovery, limit);
+                self.steps.push(Some(step));
             }
+            self.tally.add(line);
         }
     }
 

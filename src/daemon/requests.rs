@@ -72,7 +72,11 @@ impl Daemon {
         let history = &self.state.history;
         let agrees = history.exchange.agrees(sys::now(), &history.failovers);
         Response::History {
-            changes: history.failovers.records().map(MasterChange::from).collect(),
+            changes: history
+                .failovers
+                .records()
+                .map(|record| MasterChange::from(record).with(history.failovers.aftermath(record.timeline())))
+                .collect(),
             catching_up: !agrees.unwrap_or(snapshot.members == 1 || snapshot.uptime_ms >= FIRST_HELLOS_MS),
         }
     }

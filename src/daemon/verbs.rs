@@ -1,13 +1,15 @@
 //! One run of a helper's verb or another program, with its timeout, and what its result means.
 
 use super::reactor::{Reactor, Source};
+use super::recovery::Tally;
 use super::timers::Timer;
 use crate::config::Settings;
-use crate::helper_output::VerbOutput;
+use crate::helper_output::{RecoveryLine, VerbOutput};
 use crate::node::{Outcome, Verb};
 use crate::sys::child::{Child, ExecGate};
 use crate::sys::{self, logging, process::Exit};
 use crate::time::{millis, ms};
+use crate::wire::failovers::Aftermath;
 use nix::unistd::Pid;
 use std::process::Command;
 use std::time::Duration;
@@ -22,6 +24,7 @@ pub struct Call {
     pub name: &'static str,
     child: Child,
     output: VerbOutput,
+    tally: Tally,
     timer: Timer,
     timeout: Duration,
     timed_out: bool,
@@ -31,6 +34,7 @@ pub struct Ended {
     /// `None` after a timeout.
     pub exit: Option<Exit>,
     pub output: VerbOutput,
+    pub aftermath: Option<Aftermath>,
 }
 
 impl Call {
@@ -47,7 +51,15 @@ impl Call {
             .ok()?;
         reactor.watch_output(&child, source);
         reactor.timers.set(timer, sys::now() + timeout);
-        Some(Call { name, child, output: VerbOutput::default(), timer, timeout, timed_out: false })
+        Some(Call {
+            name,
+            child,
+            output: VerbOutput::default(),
+            tally: Tally::default(),
+            timer,
+            timeout,
+            timed_out: false,
+        })
     }
 
     pub fn pid(&self) -> Pid {
@@ -61,7 +73,10 @@ impl Call {
     pub fn read(&mut self, ended: bool) {
         self.child.log_errors(self.name, ended);
         for line in self.child.output.read(ended) {
-            self.output.add(&line);
+            match RecoveryLine::parse(&line).filter(|_| self.name == Verb::SaveChanges(0).name()) {
+                Some(line) => self.tally.add(line),
+                None => self.output.add(&line),
+            }
         }
     }
 
@@ -76,7 +91,7 @@ impl Call {
     pub fn end(mut self, reactor: &mut Reactor, exit: Exit) -> Ended {
         reactor.timers.cancel(self.timer);
         self.read(true);
-        Ended { exit: (!self.timed_out).then_some(exit), output: self.output }
+        Ended { exit: (!self.timed_out).then_some(exit), output: self.output, aftermath: self.tally.news }
     }
 }
 
@@ -100,7 +115,7 @@ pub fn log_extra_line<T>(name: &str, output: &VerbOutput, answer: Option<T>) -> 
     answer
 }
 
-pub fn outcome(verb: Verb, Ended { exit, output }: Ended) -> Outcome {
+pub fn outcome(verb: Verb, Ended { exit, output, .. }: Ended) -> Outcome {
     match (verb, exit) {
         // Only a clear "dead" counts: a helper that lacks the verb prints its usage.
         (Verb::IsFloatingIpAlive, _) => match log_extra_line(verb.name(), &output, output.alive()) {

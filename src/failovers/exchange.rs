@@ -1,6 +1,6 @@
 //! Catching up: a node that sees another digest in a hello lists what it has, and gets what it lacks.
 
-use super::Failovers;
+use super::{Failovers, Scope};
 use crate::node::NodeId;
 use crate::time::{Time, ms};
 use crate::wire::failovers::{Fingerprint, HistoryNote};
@@ -18,6 +18,7 @@ pub struct Exchange(Vec<Peer>);
 
 struct Peer {
     id: NodeId,
+    scope: Scope,
     digest: Option<(Time, Fingerprint)>,
     next_question: Time,
     next_answer: Time,
@@ -27,26 +28,34 @@ impl Exchange {
     /// Returns what to send back. `from` must be a member, which bounds what is kept here.
     pub fn receive(&mut self, now: Time, from: NodeId, note: HistoryNote, own: &mut Failovers) -> Vec<HistoryNote> {
         let place = self.0.iter().position(|peer| peer.id == from).unwrap_or_else(|| {
-            self.0.push(Peer { id: from, digest: None, next_question: now, next_answer: now });
+            self.0.push(Peer { id: from, scope: Scope::Records, digest: None, next_question: now, next_answer: now });
             self.0.len() - 1
         });
         let peer = &mut self.0[place];
         match note {
-            HistoryNote::Digest(digest) => {
+            HistoryNote::Digest(digest) | HistoryNote::Digests { whole: digest, .. } => {
+                peer.scope = if matches!(note, HistoryNote::Digest(_)) { Scope::Records } else { Scope::Whole };
                 peer.digest = Some((now, digest));
-                if digest != own.digest() && now >= peer.next_question {
+                if digest != own.digest(peer.scope) && now >= peer.next_question {
                     peer.next_question = now + GAP;
-                    return vec![HistoryNote::Has(own.records.iter().map(|(_, print)| *print).collect())];
+                    return vec![HistoryNote::Has(own.fingerprints(peer.scope).map(|(_, print)| print).collect())];
                 }
             }
             HistoryNote::Has(theirs) if now >= peer.next_answer => {
                 peer.next_answer = now + GAP;
                 // Newest first, since the peer may have dropped the oldest for good.
-                let lacking = own.records.iter().rev().filter(|(_, print)| !theirs.contains(print));
-                return lacking.take(MAX_BATCH).map(|(record, _)| HistoryNote::Record(record.clone().into())).collect();
+                let lacking = own.fingerprints(peer.scope).rev().filter(|(_, print)| !theirs.contains(print));
+                let mut answers = Vec::new();
+                for (record, _) in lacking.take(MAX_BATCH) {
+                    answers.push(HistoryNote::Record(record.clone().into()));
+                    let aftermath = own.aftermath(record.timeline()).filter(|_| peer.scope == Scope::Whole);
+                    answers.extend(aftermath.cloned().map(HistoryNote::Aftermath));
+                }
+                return answers;
             }
             HistoryNote::Has(_) => {}
             HistoryNote::Record(record) => own.merge(*record),
+            HistoryNote::Aftermath(aftermath) => own.merge_aftermath(aftermath),
         }
         Vec::new()
     }
@@ -57,7 +66,7 @@ impl Exchange {
 
     /// Whether every peer that has spoken lately has the same records. `None` if none has.
     pub fn agrees(&self, now: Time, own: &Failovers) -> Option<bool> {
-        let recent = self.0.iter().filter_map(|peer| peer.digest).filter(|&(at, _)| now < at + MEMORY);
-        recent.map(|(_, digest)| digest == own.digest()).min()
+        let recent = |peer: &Peer| peer.digest.filter(|&(at, _)| now < at + MEMORY);
+        self.0.iter().filter_map(|peer| Some(recent(peer)?.1 == own.digest(peer.scope))).min()
     }
 }

@@ -11,8 +11,10 @@ pub use exchange::Exchange;
 
 use crate::node::{History, NodeId, Timeline};
 use crate::wire::failovers::{
-    Count, Fingerprint, HistoryFile, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_SAVED, NameSource, Named, Record, Saved,
+    Aftermath, Count, Fingerprint, HistoryFile, HistoryNote, MAX_LISTS, MAX_NAME_BYTES, MAX_PATH_BYTES, MAX_SAVED,
+    NameSource, Named, Record, Saved, fingerprint,
 };
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const MAX_RECORDS: usize = 100;
 const MAX_UNPLACED: usize = 8;
@@ -23,7 +25,17 @@ pub struct Failovers {
     records: Vec<(Record, Fingerprint)>,
     /// Files whose record has yet to come from a peer.
     unplaced: Vec<(Timeline, Saved)>,
+    /// A few may still lack their record.
+    aftermaths: BTreeMap<Timeline, (Aftermath, Fingerprint)>,
     changed: bool,
+}
+
+/// How much of the history a release keeps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Scope {
+    /// As 0.2.0 does.
+    Records,
+    Whole,
 }
 
 /// How a node stands to the master of the history that it holds.
@@ -41,6 +53,9 @@ impl Failovers {
         for record in file.records {
             failovers.merge(record);
         }
+        for aftermath in file.aftermaths {
+            failovers.merge_aftermath(aftermath);
+        }
         Failovers { changed: false, ..failovers }
     }
 
@@ -48,13 +63,32 @@ impl Failovers {
         self.records.iter().map(|(record, _)| record)
     }
 
-    pub fn digest(&self) -> Fingerprint {
-        self.records.iter().fold(0, |sum, (_, print)| sum ^ u64::from_be_bytes(*print)).to_be_bytes()
+    pub fn aftermath(&self, timeline: Timeline) -> Option<&Aftermath> {
+        self.aftermaths.get(&timeline).map(|(aftermath, _)| aftermath)
+    }
+
+    /// For the hellos.
+    pub fn digests(&self) -> HistoryNote {
+        HistoryNote::Digests { records: self.digest(Scope::Records), whole: self.digest(Scope::Whole) }
+    }
+
+    fn digest(&self, scope: Scope) -> Fingerprint {
+        self.fingerprints(scope).fold([0; 8], |sum, (_, print)| combine(sum, print))
+    }
+
+    fn fingerprints(&self, scope: Scope) -> impl DoubleEndedIterator<Item = (&Record, Fingerprint)> {
+        self.records.iter().map(move |(record, print)| {
+            let aftermath = self.aftermaths.get(&record.timeline()).filter(|_| scope == Scope::Whole);
+            (record, aftermath.map_or(*print, |(_, further)| combine(*print, *further)))
+        })
     }
 
     /// What the file should now hold, if that has changed since the last call.
     pub fn take_unstored(&mut self) -> Option<HistoryFile> {
-        std::mem::take(&mut self.changed).then(|| HistoryFile { records: self.records().cloned().collect() })
+        std::mem::take(&mut self.changed).then(|| HistoryFile {
+            records: self.records().cloned().collect(),
+            aftermaths: self.records().filter_map(|record| self.aftermath(record.timeline())).cloned().collect(),
+        })
     }
 
     /// Writes down the takeover that began `history`, once its master has served.
@@ -101,11 +135,7 @@ impl Failovers {
 
     /// Notes a file of changes that the master of `timeline` lacked.
     pub fn add_saved(&mut self, timeline: Timeline, mut saved: Saved) {
-        saved.node.truncate(saved.node.floor_char_boundary(MAX_NAME_BYTES));
-        if saved.file.len() > MAX_PATH_BYTES {
-            let cut = saved.file.ceil_char_boundary(saved.file.len() + 3 - MAX_PATH_BYTES);
-            saved.file.replace_range(..cut, "...");
-        }
+        shorten(&mut saved.node, &mut saved.file);
         if let Some(record) = self.find(timeline) {
             self.merge(Record { saved: vec![saved], ..record.clone() });
         } else if self.unplaced.len() < MAX_UNPLACED {
@@ -113,11 +143,38 @@ impl Failovers {
         }
     }
 
+    /// Notes what this node's helper has reported.
+    pub fn add_aftermath(&mut self, mut aftermath: Aftermath) {
+        for mended in &mut aftermath.mended {
+            shorten(&mut mended.node, &mut mended.list);
+        }
+        self.merge_aftermath(aftermath);
+    }
+
+    fn merge_aftermath(&mut self, mut new: Aftermath) {
+        let timeline = new.timeline();
+        let has_room = self.find(timeline).is_some() || self.aftermaths.len() < self.records.len() + MAX_UNPLACED;
+        if !new.is_within_limits() || !has_room {
+            return;
+        }
+        let known = self.aftermath(timeline).cloned().unwrap_or_default();
+        // A list grows while the recovery lasts, so its greatest count is its latest.
+        new.mended.extend(known.mended.clone());
+        new.mended.sort_by(|one, other| other.cmp(one));
+        let mut lists = BTreeSet::new();
+        new.mended.retain(|mended| lists.insert((mended.node.clone(), mended.list.clone())));
+        new.mended.truncate(MAX_LISTS);
+        let joined = Aftermath { skipped: new.skipped.max(known.skipped), used: new.used.max(known.used), ..new };
+        self.changed |= joined != known;
+        let print = fingerprint(&joined);
+        self.aftermaths.insert(timeline, (joined, print));
+    }
+
     pub fn merge(&mut self, mut record: Record) {
         if !record.is_within_limits() {
             return;
         }
-        let (before, timeline) = (self.digest(), record.timeline());
+        let (before, timeline) = (self.digest(Scope::Records), record.timeline());
         if let Some(place) = self.records.iter().position(|(known, _)| known.timeline() == timeline) {
             record = join(self.records.remove(place).0, record);
         }
@@ -128,16 +185,29 @@ impl Failovers {
         // The clock only parts two masters that won the same term.
         let order = |record: &Record| (record.era, record.term, record.unix_time, record.tag);
         let place = self.records.partition_point(|(known, _)| order(known) < order(&record));
-        let fingerprint = record.fingerprint();
-        self.records.insert(place, (record, fingerprint));
+        let print = fingerprint(&record);
+        self.records.insert(place, (record, print));
         if self.records.len() > MAX_RECORDS {
-            self.records.remove(0);
+            self.aftermaths.remove(&self.records.remove(0).0.timeline());
         }
-        self.changed |= self.digest() != before;
+        self.changed |= self.digest(Scope::Records) != before;
     }
 
     fn find(&self, timeline: Timeline) -> Option<&Record> {
         self.records().find(|record| record.timeline() == timeline)
+    }
+}
+
+fn combine(one: Fingerprint, other: Fingerprint) -> Fingerprint {
+    (u64::from_be_bytes(one) ^ u64::from_be_bytes(other)).to_be_bytes()
+}
+
+/// To what the formats allow. A path keeps its end.
+fn shorten(node: &mut String, path: &mut String) {
+    node.truncate(node.floor_char_boundary(MAX_NAME_BYTES));
+    if path.len() > MAX_PATH_BYTES {
+        let cut = path.ceil_char_boundary(path.len() + 3 - MAX_PATH_BYTES);
+        path.replace_range(..cut, "...");
     }
 }
 

@@ -1,7 +1,7 @@
 use super::*;
 use crate::node::{BranchPoint, Cause, Takeover};
 use crate::time::{Time, ms};
-use crate::wire::failovers::HistoryNote;
+use crate::wire::failovers::{Ids, Mended};
 
 fn node(last: u8) -> NodeId {
     ([192, 0, 2, last], 9427).into()
@@ -43,7 +43,7 @@ fn saved(changes: u64) -> Saved {
 
 /// Each hears the other's hello. Returns how many notes followed from that.
 fn meet(second: u64, nodes: &mut [(Failovers, Exchange); 2]) -> usize {
-    let mut queue = Vec::from([0, 1].map(|from| (from, HistoryNote::Digest(nodes[from].0.digest()))));
+    let mut queue = Vec::from([0, 1].map(|from| (from, nodes[from].0.digests())));
     let mut count = 0;
     while let Some((from, note)) = queue.pop() {
         let (own, exchange) = &mut nodes[1 - from];
@@ -83,12 +83,12 @@ fn any_order_of_merging_gives_the_same_last_hundred() {
     let digests: Vec<_> = (0..5)
         .map(|_| {
             rng.shuffle(&mut records);
-            let merged = Failovers::restored(HistoryFile { records: records.clone() });
+            let merged = Failovers::restored(HistoryFile { records: records.clone(), ..HistoryFile::default() });
             assert_eq!(terms(&merged), Vec::from_iter(31..=130));
             let last = merged.records().last().unwrap();
             assert_eq!((last.lost, last.outage_ms, last.cause.into()), (4, Some(30), Cause::Failback));
             assert_eq!(last.saved, [5, 4, 3].map(saved));
-            merged.digest()
+            merged.digest(Scope::Whole)
         })
         .collect();
     assert!(digests.iter().all(|digest| *digest == digests[0]));
@@ -181,4 +181,28 @@ fn only_news_is_stored_and_an_oversized_record_is_none() {
     record.to.name = "x".repeat(65);
     failovers.merge(Record { term: 200, ..record });
     assert!(failovers.take_unstored().is_none());
+}
+
+#[test]
+fn aftermaths_merge_between_nodes_and_are_no_difference_to_a_release_without_them() {
+    let of = |node: &str, files| {
+        let mended = vec![Mended { files, node: node.into(), list: "/list".into() }];
+        Aftermath { term: 2, tag: 7, mended, ..Aftermath::default() }
+    };
+    let ids = Some(Ids { inodes: 5, sessions: 1 });
+    let mut nodes = [seen([1, 2]), seen([1])].map(|failovers| (failovers, Exchange::default()));
+    nodes[0].0.add_aftermath(Aftermath { skipped: ids, ..of("new", 1) });
+    nodes[0].0.add_aftermath(of("new", 9));
+    nodes[1].0.add_aftermath(Aftermath { used: ids, ..of("old", 4) });
+    meet(0, &mut nodes);
+    meet(1, &mut nodes);
+    assert_eq!(meet(2, &mut nodes), 0);
+    let mended = [of("new", 9).mended, of("old", 4).mended].concat();
+    let whole = Aftermath { term: 2, tag: 7, skipped: ids, used: ids, mended };
+    for (failovers, exchange) in &mut nodes {
+        assert_eq!(Failovers::restored(failovers.take_unstored().unwrap()).aftermath(timeline(2)), Some(&whole));
+        let older = HistoryNote::Digest(seen([1, 2]).digest(Scope::Records));
+        assert_eq!(exchange.receive(Time::ZERO + ms(9000), node(9), older, failovers), []);
+        assert_eq!(exchange.agrees(Time::ZERO + ms(9000), failovers), Some(true));
+    }
 }

@@ -60,6 +60,7 @@ impl Change {
             match name {
                 "WRITE" => lock(3).map(Operation::Lock),
                 "TRUNC" => lock(2).map(Operation::Lock),
+                "SESSION" => Some(Operation::MakeSession),
                 "UNLOCK" => number(0).map(|chunk| Operation::Unlock { chunk }),
                 "NEXTCHUNKID" => number(0).map(Operation::NextChunkId),
                 _ => None,
@@ -85,6 +86,7 @@ impl Change {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Operation<'a> {
     MakeInode { name: &'a str },
+    MakeSession,
     Lock(Lock),
     Unlock { chunk: u64 },
     NextChunkId(u64),

@@ -38,10 +38,10 @@ impl MetadataServer {
         }
         // The server's build decides the folder, and it also takes the name that its predecessor used.
         let names = || generation.family().skip_while(|other| other.name != generation.name).map(|each| each.exports);
-        let folders = path.parent().into_iter().chain(generation.config_folders.iter().map(Path::new));
+        let folders = generation.config_folders.iter().map(Path::new).chain(path.parent());
         let mut files = folders.flat_map(|folder| names().map(|name| folder.join(name)));
         files.find(|file| file.exists()).with_context(|| {
-            format!("there is no {} beside {}, and no EXPORTS_FILENAME in it", generation.exports, path.display())
+            format!("{} sets no EXPORTS_FILENAME, and no {} was found", path.display(), generation.exports)
         })
     }
 

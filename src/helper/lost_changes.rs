@@ -44,7 +44,7 @@ pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
     let attempt = || format!("cannot save changes in {}", folder.display());
     let saved = save_from_snapshots(server, shared, own_version).with_context(attempt)?;
     // The new master finds the same files in the end.
-    if let Err(error) = recover::mend_after(server, saved.into_iter()) {
+    if let Err(error) = recover::mend_after(server, &saved) {
         say(format_args!("cannot look at the files that the lost changes wrote to: {error:#}"));
     }
     // A server goes on when it can't write its log, as on a full disk.

@@ -5,7 +5,7 @@ use super::table::columns;
 use super::words::{count, span};
 use super::{labels, printable, utc};
 use crate::node::Cause;
-use crate::wire::failovers::{Count, Record};
+use crate::wire::failovers::{Aftermath, Count, Ids, Mended, Record};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -26,6 +26,13 @@ pub struct MasterChange {
     /// If not, more may have been lost.
     pub loss_is_exact: bool,
     pub saved: Vec<SavedFile>,
+    #[serde(default)]
+    pub mended: Vec<Mended>,
+    pub skipped_ids: Option<Ids>,
+    /// By the lost changes, once a node that had them is back.
+    pub used_ids: Option<Ids>,
+    /// That too few ids were skipped, and what to do.
+    pub warning: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,7 +76,26 @@ fn loss(record: &Record) -> (u64, bool) {
     (lost, exact)
 }
 
+/// What an operator must know if the lost changes used more ids than were skipped.
+pub fn shortfall(skipped: Ids, used: Ids) -> Option<String> {
+    let words = |ids: Ids| format!("{} and {}", count(ids.inodes, "inode"), count(ids.sessions, "session"));
+    (used.inodes > skipped.inodes || used.sessions > skipped.sessions).then(|| {
+        format!(
+            "too few ids were skipped: the lost changes made {}, and the skip covered {}, so some may be given out \
+             twice; remount the clients that were connected then, and check the files made since",
+            words(used),
+            words(skipped)
+        )
+    })
+}
+
 impl MasterChange {
+    pub fn with(self, aftermath: Option<&Aftermath>) -> MasterChange {
+        let Aftermath { skipped, used, mended, .. } = aftermath.cloned().unwrap_or_default();
+        let warning = skipped.zip(used).and_then(|(skipped, used)| shortfall(skipped, used));
+        MasterChange { mended, skipped_ids: skipped, used_ids: used, warning, ..self }
+    }
+
     fn is_first(&self) -> bool {
         self.cause == labels::cause(Cause::Start) && self.from.is_none()
     }
@@ -100,6 +126,10 @@ impl From<&Record> for MasterChange {
             lost_changes: (exact || lost > 0).then_some(lost),
             loss_is_exact: exact,
             saved: saved.collect(),
+            mended: Vec::new(),
+            skipped_ids: None,
+            used_ids: None,
+            warning: None,
         }
     }
 }
@@ -125,6 +155,10 @@ pub fn history_table(changes: &[MasterChange]) -> String {
     for (row, change) in rows.zip(changes) {
         lines.push(row);
         lines.extend(change.saved.iter().map(|saved| format!("  saved on {} in {}", saved.node, saved.file)));
+        for Mended { files, node, list } in &change.mended {
+            lines.push(format!("  mended {}, listed on {node} in {list}", count(*files, "file")));
+        }
+        lines.extend(change.warning.iter().map(|warning| format!("  WARNING: {warning}")));
     }
     lines.iter().map(|line| printable(line) + "\n").collect()
 }

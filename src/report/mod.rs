@@ -12,7 +12,7 @@ mod table;
 mod words;
 
 pub use check::{Severity, Verdict};
-pub use history::{HistoryTotals, MasterChange, history_table};
+pub use history::{HistoryTotals, MasterChange, history_table, shortfall};
 pub use http::{Parsed, parse_request, respond};
 pub use metrics::{Counters, metrics};
 pub use snapshot::{Assessment, Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};

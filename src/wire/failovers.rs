@@ -14,7 +14,9 @@ use std::net::SocketAddr;
 pub const MAX_NAME_BYTES: usize = 64;
 pub const MAX_PATH_BYTES: usize = 180;
 pub const MAX_SAVED: usize = 3;
+pub const MAX_LISTS: usize = 3;
 const TAG: u8 = 40;
+const WHOLE_DIGEST_TAG: u8 = 67;
 
 pub type Fingerprint = [u8; 8];
 
@@ -71,6 +73,44 @@ pub enum Count {
     Exact,
 }
 
+/// What the recovery did after the change of master with this timeline. It is frozen whole, as a record is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aftermath {
+    pub term: u64,
+    pub tag: u32,
+    /// By the new master.
+    pub skipped: Option<Ids>,
+    /// By the lost changes.
+    pub used: Option<Ids>,
+    pub mended: Vec<Mended>,
+}
+
+/// How many of each.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Ids {
+    pub inodes: u64,
+    pub sessions: u64,
+}
+
+/// A list of mended files.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mended {
+    pub files: u64,
+    pub node: String,
+    pub list: String,
+}
+
+impl Aftermath {
+    pub fn timeline(&self) -> Timeline {
+        Timeline { term: self.term, tag: self.tag }
+    }
+
+    pub fn is_within_limits(&self) -> bool {
+        self.mended.len() <= MAX_LISTS
+            && self.mended.iter().all(|each| each.node.len() <= MAX_NAME_BYTES && each.list.len() <= MAX_PATH_BYTES)
+    }
+}
+
 /// A cause by its numbers in a message, so that a release can pass on one that it doesn't know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct CauseCode {
@@ -105,11 +145,11 @@ impl Record {
             && self.saved.len() <= MAX_SAVED
             && self.saved.iter().all(|saved| saved.file.len() <= MAX_PATH_BYTES)
     }
+}
 
-    pub fn fingerprint(&self) -> Fingerprint {
-        let digest = Sha256::digest(postcard::to_allocvec(self).unwrap_or_default());
-        std::array::from_fn(|place| digest[place])
-    }
+pub fn fingerprint(value: &impl Serialize) -> Fingerprint {
+    let digest = Sha256::digest(postcard::to_allocvec(value).unwrap_or_default());
+    std::array::from_fn(|place| digest[place])
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -119,11 +159,20 @@ pub enum HistoryNote {
     /// The sender has these, and asks for any others.
     Has(Vec<Fingerprint>),
     Record(Box<Record>),
+    Aftermath(Aftermath),
+    /// It travels as a `Digest` of the records alone, which is all that 0.2.0 reads, and a further field.
+    #[serde(skip)]
+    Digests {
+        records: Fingerprint,
+        whole: Fingerprint,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HistoryFile {
     pub records: Vec<Record>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub aftermaths: Vec<Aftermath>,
 }
 
 impl Convert for HistoryFile {
@@ -144,11 +193,21 @@ impl Sealed for HistoryFile {
 
 /// Appends a tagged field, unless that would make `out` longer than `limit`.
 pub(super) fn encode(note: &HistoryNote, out: &mut Vec<u8>, limit: usize) {
-    FrameWriter { out, limit }.exchange(TAG, "", &mut Some(note.clone()));
+    let (note, mut whole) = match *note {
+        HistoryNote::Digests { records, whole } => (HistoryNote::Digest(records), Some(whole)),
+        _ => (note.clone(), None),
+    };
+    let mut writer = FrameWriter { out, limit };
+    writer.exchange(TAG, "", &mut Some(note));
+    writer.exchange(WHOLE_DIGEST_TAG, "", &mut whole);
 }
 
 pub(super) fn decode(fields: &[u8]) -> Option<HistoryNote> {
-    let mut note = None;
-    FrameReader::new(fields).exchange(TAG, "", &mut note);
-    note
+    let (mut reader, mut note, mut whole) = (FrameReader::new(fields), None, None);
+    reader.exchange(TAG, "", &mut note);
+    reader.exchange(WHOLE_DIGEST_TAG, "", &mut whole);
+    match (note, whole) {
+        (Some(HistoryNote::Digest(records)), Some(whole)) => Some(HistoryNote::Digests { records, whole }),
+        (note, _) => note,
+    }
 }

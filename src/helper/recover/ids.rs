@@ -5,7 +5,7 @@ use super::session::SOFTWARE;
 use super::tell;
 use crate::config::Config;
 use crate::helper::admin::{Admin, PACKET_VERSION, frame};
-use crate::helper::changelog::{History, Operation};
+use crate::helper::changelog::{Change, History, Operation};
 use crate::helper::output::{print, say};
 use crate::helper::reports::OWN_CHUNKSERVER_PORT;
 use crate::helper::server::MetadataServer;
@@ -13,6 +13,7 @@ use crate::helper_output::RecoveryLine;
 use crate::node::Recovery;
 use crate::sys;
 use crate::time::ms;
+use crate::wire::failovers::Ids;
 use anyhow::{Result, bail, ensure};
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -65,7 +66,20 @@ pub fn skip(config: &Config, server: &MetadataServer, master: &mut Master, promo
         }
         skipped += INODES_PER_BATCH;
     }
-    print(RecoveryLine::Skipped { inodes: skipped }.line())
+    print(RecoveryLine::Skipped(Ids { inodes: skipped, sessions: skipped / INODES_PER_SESSION }).line())
+}
+
+/// Both masters went on from the same ids, so the skip has covered these if it took as many.
+pub fn used_by(lost: &[Change]) -> Ids {
+    let mut used = Ids::default();
+    for change in lost {
+        match change.operation() {
+            Operation::MakeInode { .. } => used.inodes += 1,
+            Operation::MakeSession => used.sessions += 1,
+            _ => {}
+        }
+    }
+    used
 }
 
 /// Each known lost change may have made one, and so may those of a window that nobody has seen.

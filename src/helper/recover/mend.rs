@@ -9,9 +9,9 @@ use super::parts::{self, Part};
 use super::session::Chunk;
 use crate::helper::archive;
 use crate::helper::data_folder::DataFolder;
-use crate::helper::output::{print, say};
+use crate::helper::output::print;
 use crate::helper_output::RecoveryLine;
-use crate::report::{count, printable};
+use crate::report::printable;
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::Result;
@@ -137,8 +137,8 @@ impl<'a> Mender<'a> {
         let chunks = session.repair(inode, erases)?;
         if chunks > 0 {
             let path = session.path(inode)?.map_or(String::new(), |path| format!(" {}", printable(&path)));
-            say(format_args!("mended {} of inode {inode}{path}", count(chunks, "chunk")));
             self.mended.push(format!("{inode}{path}"));
+            print(RecoveryLine::MendedFile(format!("{inode}{path}")).line())?;
         }
         Ok(())
     }

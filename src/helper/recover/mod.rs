@@ -71,9 +71,12 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
     }
 }
 
-/// For a former master. Its lost changes name the files at once that the new master has to search for.
-pub fn mend_after(server: &MetadataServer, lost: impl Iterator<Item = Change>) -> Result<()> {
-    let written = lost.filter_map(|change| match change.operation() {
+/// For a former master. Its lost changes show which ids they used, and name the files that the new master has to search for.
+pub fn mend_after(server: &MetadataServer, lost: &[Change]) -> Result<()> {
+    if !lost.is_empty() {
+        print(RecoveryLine::Used(ids::used_by(lost)).line())?;
+    }
+    let written = lost.iter().filter_map(|change| match change.operation() {
         Operation::Lock(lock) => Some(lock.inode),
         _ => None,
     });
