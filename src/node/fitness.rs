@@ -15,6 +15,8 @@ pub enum Fitness {
     Degraded,
     #[default]
     Unfit,
+    /// Only in reports: it runs upstream's daemon, or may do so.
+    Unknown,
 }
 
 impl Fitness {

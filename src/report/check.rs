@@ -104,8 +104,8 @@ fn concerns(snapshot: &Snapshot) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::{Admission, Defect};
-    use crate::report::{Assessment, Degradation};
+    use crate::node::{Admission, Defect, Fitness};
+    use crate::report::Degradation;
 
     /// A master, a shadow and an elector.
     fn healthy() -> Snapshot {
@@ -155,7 +155,7 @@ mod tests {
             (|s| s.address_missing = true, 2),
             (|s| s.holder = None, 2),
             (|s| (s.holder, s.starting) = (None, true), 3),
-            (|s| (s.nodes[1].could_take_over, s.nodes[1].fitness) = (false, Assessment::Unknown), 3),
+            (|s| (s.nodes[1].could_take_over, s.nodes[1].fitness) = (false, Fitness::Unknown), 3),
         ];
         for (place, (change, code)) in cases.into_iter().enumerate() {
             let mut snapshot = healthy();

@@ -15,7 +15,7 @@ pub use check::{Severity, Verdict};
 pub use history::{HistoryTotals, MasterChange, history_table, shortfall};
 pub use http::{Parsed, parse_request, respond};
 pub use metrics::{Counters, metrics};
-pub use snapshot::{Assessment, Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
+pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
 pub use table::{table, with_progress};

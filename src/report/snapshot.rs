@@ -161,34 +161,6 @@ pub enum Protocol {
     Legacy,
 }
 
-/// A node's fitness, as far as this one can tell.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Assessment {
-    Fit,
-    Degraded,
-    #[default]
-    Unfit,
-    /// It runs upstream's daemon, or may do so.
-    Unknown,
-}
-
-impl From<Fitness> for Assessment {
-    fn from(fitness: Fitness) -> Assessment {
-        match fitness {
-            Fitness::Fit => Assessment::Fit,
-            Fitness::Degraded => Assessment::Degraded,
-            Fitness::Unfit => Assessment::Unfit,
-        }
-    }
-}
-
-impl PartialEq<Fitness> for Assessment {
-    fn eq(&self, fitness: &Fitness) -> bool {
-        *self == Assessment::from(*fitness)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct NodeStatus {
     pub name: String,
@@ -221,7 +193,7 @@ pub struct NodeStatus {
     #[serde(default)]
     pub unknown_sessions: Option<u32>,
     #[serde(default)]
-    pub fitness: Assessment,
+    pub fitness: Fitness,
     pub cannot_lead: Option<String>,
     /// The same reason as one of a fixed set of words.
     #[serde(default)]
@@ -272,7 +244,7 @@ impl NodeStatus {
     }
 
     pub fn is_unknown(&self) -> bool {
-        self.fitness == Assessment::Unknown
+        self.fitness == Fitness::Unknown
     }
 
     /// For a node that [`NodeStatus::is_unknown`].

@@ -1,7 +1,7 @@
 //! Makes a [`Snapshot`] of what a node knows.
 
 use super::labels;
-use super::snapshot::{Assessment, Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
+use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{CANNOT_HOLD, UNREAD_MASTER, explain, exports_refuse};
 use crate::node::{
     self, Cause, ConfigVersion, Diagnosis, Fitness, Kind, Member, Metalogger, NodeId, NodeState, Obstacle, Peer,
@@ -224,9 +224,9 @@ fn peer_status(view: &View, peer: &Peer) -> NodeStatus {
     };
     let judged = match peer.state() {
         Some(_) if reachable => told,
-        None if reachable || may_be_quiet => NodeStatus { fitness: Assessment::Unknown, ..told },
+        None if reachable || may_be_quiet => NodeStatus { fitness: Fitness::Unknown, ..told },
         _ => NodeStatus {
-            fitness: Assessment::Unfit,
+            fitness: Fitness::Unfit,
             degraded: Vec::new(),
             could_take_over: false,
             cannot_lead: Some("it does not answer".into()),
@@ -264,7 +264,7 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
         Degradation { check: defect, why: diagnosis.to_string() }
     };
     NodeStatus {
-        fitness: Fitness::of(state.obstacle, state.defects).into(),
+        fitness: Fitness::of(state.obstacle, state.defects),
         degraded: state.defects.iter().map(degradation).collect(),
         disk: state.server.disk,
         could_take_over: match known_leader(view) {
