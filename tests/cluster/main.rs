@@ -36,6 +36,7 @@ mod monitoring;
 mod names;
 mod no_harm;
 mod preference;
+mod recovery_reports;
 mod restores;
 #[path = "../rig/mod.rs"]
 mod rig;
@@ -123,6 +124,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         members::TESTS,
         names::TESTS,
         restores::TESTS,
+        recovery_reports::TESTS,
         runbooks::TESTS,
         monitoring::TESTS,
         history::TESTS,
