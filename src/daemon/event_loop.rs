@@ -335,7 +335,8 @@ impl Daemon {
         log_writer::restart_if_ended();
         logging::flush_repeats(now);
         if self.service_manager.is_present() {
-            self.service_manager.tell(&format!("READY=1\nWATCHDOG=1\nSTATUS={}", summary(&self.survey())));
+            let state = if self.state.stopping { "STOPPING" } else { "READY" };
+            self.service_manager.tell(&format!("{state}=1\nWATCHDOG=1\nSTATUS={}", summary(&self.survey())));
         }
     }
 }

@@ -71,7 +71,7 @@ impl Tally {
         match line {
             RecoveryLine::Step(_) => {}
             RecoveryLine::Skipped(ids) => {
-                log::info!(target: DECISION, "skipped {} inode numbers, and the ids of chunks and sessions", ids.inodes);
+                log::info!(target: DECISION, "skipped {} inode numbers and {} session ids", ids.inodes, ids.sessions);
                 self.news.get_or_insert_default().skipped = Some(ids);
             }
             RecoveryLine::Used(ids) => self.news.get_or_insert_default().used = Some(ids),

@@ -55,13 +55,16 @@ impl Change {
         let known = |(_, name, arguments, result): (&str, &str, &'_ str, &str)| {
             let number = |at: usize| arguments.split(',').nth(at)?.parse::<u64>().ok();
             let word = |at: usize| number(at)?.try_into().ok();
-            let lock =
-                |id| Some(Lock { inode: number(0)?, index: word(1)?, id: word(id)?, chunk: result.parse().ok()? });
+            let lock = |id, raises_version| {
+                Some(Lock { inode: number(0)?, index: word(1)?, id, chunk: result.parse().ok()?, raises_version })
+            };
             match name {
-                "WRITE" => lock(3).map(Operation::Lock),
-                "TRUNC" => lock(2).map(Operation::Lock),
                 "SESSION" => Some(Operation::MakeSession),
+                "WRITE" => lock(word(3)?, word(2)? == 1).map(Operation::Lock),
+                "TRUNC" => lock(word(2)?, true).map(Operation::Lock),
                 "UNLOCK" => number(0).map(|chunk| Operation::Unlock { chunk }),
+                "ACQUIRE" => Some(Operation::Open { inode: number(0)?, session: word(1)? }),
+                "RELEASE" => Some(Operation::Close { inode: number(0)?, session: word(1)? }),
                 "NEXTCHUNKID" => number(0).map(Operation::NextChunkId),
                 _ => None,
             }
@@ -72,6 +75,12 @@ impl Change {
             }
             fields => fields.and_then(known).unwrap_or(Operation::Other),
         }
+    }
+
+    /// The file whose chunks this change shares with another.
+    pub fn copied_inode(&self) -> Option<u64> {
+        let (_, name, arguments, _) = self.fields()?;
+        arguments.split(',').nth(["CLONE", "APPEND"].iter().position(|&copy| copy == name)?)?.parse().ok()
     }
 
     /// The text is `TIME|NAME(ARGUMENTS):RESULT`. In a name, commas, brackets and all that isn't ASCII are escaped.
@@ -89,6 +98,8 @@ pub enum Operation<'a> {
     MakeSession,
     Lock(Lock),
     Unlock { chunk: u64 },
+    Open { inode: u64, session: u32 },
+    Close { inode: u64, session: u32 },
     NextChunkId(u64),
     Other,
 }
@@ -101,6 +112,8 @@ pub struct Lock {
     pub index: u32,
     pub id: u32,
     pub chunk: u64,
+    /// The chunkservers are then told to give the chunk its next version, or to make it.
+    pub raises_version: bool,
 }
 
 /// A power cut leaves part of a line, and zeros for blocks that were never written.

@@ -51,6 +51,14 @@ pub fn fetch(server: &MetadataServer) -> Result<()> {
     replace(&server.data_path, name, &file).context(format!("cannot replace {name} in {}", server.data_path.display()))
 }
 
+/// Those in the server's file. `None` if that cannot be read.
+pub fn stored(folder: &DataFolder) -> Option<BTreeSet<u32>> {
+    match fs::read(folder.join(folder.files().sessions)) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Some(BTreeSet::new()),
+        file => parse_sessions_file(&file.ok()?).map(BTreeSet::from_iter),
+    }
+}
+
 /// The server's user must be able to read a file that root wrote by running a verb by hand.
 fn replace(folder: &DataFolder, name: &str, bytes: &[u8]) -> io::Result<()> {
     let owner = fs::metadata(folder.join(folder.files().sessions)).or_else(|_| fs::metadata(folder))?;
@@ -103,10 +111,7 @@ fn identity(pid: Pid) -> Option<(i32, u64)> {
 impl Record {
     /// `None` if there is no telling what the server will make of the file.
     pub fn before_start(folder: &DataFolder) -> Option<Record> {
-        let sessions = match fs::read(folder.join(folder.files().sessions)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => BTreeSet::new(),
-            file => parse_sessions_file(&file.ok()?)?.into_iter().collect(),
-        };
+        let sessions = stored(folder)?;
         Some(Record {
             process: None,
             sessions,

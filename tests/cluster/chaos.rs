@@ -1,10 +1,15 @@
 //! Random, overlapping faults on the real programs, under a client that counts what it loses.
+//! The real server also has chunkservers, and applications whose files must show no harm beyond those losses.
 //!
 //! `CHAOS_FAULTS`, `CHAOS_SEED`, `CHAOS_TIMEOUT` and `CHAOS_MAX_LAG` set the run.
 
 use crate::failover::GENTLY;
+use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::filesystem::{ERASURE_CODED, configure_servers, isolation};
+use crate::rig::ledger::Ledger;
+use crate::rig::mount::Mount;
 use crate::rig::{lan, number_from_environment, pause, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -16,6 +21,8 @@ crate::tests! {
 
 /// A master's last writes are known to nobody until its version has been read and stored.
 const UNKNOWN_TAIL: Duration = Duration::from_millis(2000);
+const SHARED_HOST: usize = 0;
+const SHORT_RUN: u64 = 36;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -27,13 +34,15 @@ enum Fault {
     LaggingShadows,
     Switchover,
     HostLoss,
+    /// The master's last changes reach no shadow, and then its host is lost or cut off.
+    LossyFailover,
     Daemon(Signal),
     Guard(Signal),
     Server(Signal),
     KillDuringPromotion,
 }
 
-const FAULTS: [Fault; 16] = {
+const FAULTS: [Fault; 18] = {
     use {Fault::*, Signal::*};
     [
         Partition,
@@ -44,6 +53,8 @@ const FAULTS: [Fault; 16] = {
         LaggingShadows,
         Switchover,
         HostLoss,
+        LossyFailover,
+        LossyFailover,
         Daemon(SIGKILL),
         Daemon(SIGSTOP),
         Daemon(SIGTERM),
@@ -65,16 +76,19 @@ enum Cure {
 }
 
 struct Chaos {
+    /// The first shares the host [`SHARED_HOST`].
+    chunkservers: Vec<Chunkserver>,
     cluster: Cluster,
     rng: fastrand::Rng,
     cures: Vec<Cure>,
     /// A host gets one fault of its processes at a time: no guarantee covers a daemon and its guard at once.
     afflicted: Vec<usize>,
     max_lag: u64,
+    timeout: u64,
 }
 
 fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server) {
-    let count = number_from_environment("CHAOS_FAULTS", 32);
+    let count = number_from_environment("CHAOS_FAULTS", SHORT_RUN);
     let seed = number_from_environment("CHAOS_SEED", 1);
     let timeout = number_from_environment("CHAOS_TIMEOUT", 1000);
     let max_lag = number_from_environment("CHAOS_MAX_LAG", 2000);
@@ -85,10 +99,19 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
         // Delay the promotion before it adds the address, so that one that outlives its lease makes two holders.
         host.use_helper("promote) if rm ../slow 2>/dev/null; then touch promoting; sleep 1.5; fi ;;");
     }
+    configure_servers(&cluster, "");
     cluster.boot();
     let client = Client::start(&cluster, if server == Server::Real { GENTLY / 5 } else { GENTLY * 4 });
-    let mut chaos =
-        Chaos { cluster, rng: fastrand::Rng::with_seed(seed), cures: Vec::new(), afflicted: Vec::new(), max_lag };
+    let (chunkservers, ledger) = (server == Server::Real).then(|| start_applications(&cluster, seed, count)).unzip();
+    let mut chaos = Chaos {
+        chunkservers: chunkservers.unwrap_or_default(),
+        cluster,
+        rng: fastrand::Rng::with_seed(seed),
+        cures: Vec::new(),
+        afflicted: Vec::new(),
+        max_lag,
+        timeout,
+    };
     let mut faults: Vec<_> = FAULTS.into_iter().cycle().take(count as usize).collect();
     chaos.rng.shuffle(&mut faults);
     while !faults.is_empty() {
@@ -102,7 +125,7 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
             chaos.inject(fault);
             pause(chaos.rng.u64(..timeout * 2));
         }
-        chaos.heal(timeout);
+        chaos.heal();
         chaos.cluster.await_master();
         assert_eq!(chaos.cluster.record().overlaps, 0, "after {round:?}");
     }
@@ -110,7 +133,9 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     client.await_progress();
     let record = chaos.cluster.record();
     let writes = client.writes();
-    let losses = client.stop_and_list_losses();
+    ledger.iter().for_each(Ledger::stop);
+    let fates = client.stop_and_check();
+    let losses = fates.losses();
     let mut oldest = Duration::ZERO;
     for loss in &losses {
         let promoted = record.gained_at.iter().find(|&&at| at > loss.last).expect("a new master");
@@ -129,6 +154,30 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
         losses.iter().map(|loss| loss.writes).sum::<usize>(),
         losses.len(),
     );
+    if let Some(ledger) = ledger {
+        let windows: Vec<_> = record.gained_at.iter().filter_map(|&promoted| fates.lost_window(promoted)).collect();
+        println!("{}", ledger.judge(&chaos.cluster, &windows));
+    }
+}
+
+fn start_applications(cluster: &Cluster, seed: u64, faults: u64) -> (Vec<Chunkserver>, Ledger) {
+    let mut chunkservers = vec![Chunkserver::add_on(cluster, SHARED_HOST, QUICK_RECONNECTION)];
+    chunkservers.extend(Chunkserver::pair(cluster, QUICK_RECONNECTION));
+    let mounts = [(); 2].map(|()| Mount::new(cluster));
+    let mut ledger = Ledger::default();
+    // Two masters can raise different copies of a chunk to one version, which nothing mends. Whether that happens
+    // depends on the order in which chunkservers return, so the short run keeps one copy.
+    let folders = if faults > SHORT_RUN {
+        [("single", "1"), ("copied", "2"), ("coded", ERASURE_CODED), ("tripled", "3")]
+    } else {
+        ["first", "second", "third", "fourth"].map(|folder| (folder, "1"))
+    };
+    for (number, (folder, goal)) in folders.into_iter().enumerate() {
+        let mount = &mounts[number % mounts.len()];
+        mount.set_goal(folder, goal);
+        ledger.start(mount, folder, seed * 100 + number as u64);
+    }
+    (chunkservers, ledger)
 }
 
 impl Chaos {
@@ -164,6 +213,18 @@ impl Chaos {
             Fault::HostLoss => {
                 host.power_off();
                 self.afflict(victim, Cure::Boot(victim));
+            }
+            Fault::LossyFailover => {
+                self.filter(vec![format!("{} tcp sport 9419", lan::from(victim))]);
+                pause(self.rng.u64(self.max_lag / 8..self.max_lag / 2));
+                if self.rng.bool() {
+                    self.cluster[victim].power_off();
+                    self.afflict(victim, Cure::Boot(victim));
+                } else {
+                    self.filter(isolation(&self.cluster, victim));
+                }
+                // Long enough for an election, unless other faults prevent it.
+                pause(self.timeout * 2);
             }
             Fault::Daemon(signal) => {
                 host.signal_daemon(signal);
@@ -224,7 +285,7 @@ impl Chaos {
     }
 
     /// One fault after another, in any order.
-    fn heal(&mut self, timeout: u64) {
+    fn heal(&mut self) {
         self.rng.shuffle(&mut self.cures);
         // A daemon that is stopping, or a switchover, may wait for the other cures.
         self.cures.sort_by_key(|cure| match cure {
@@ -239,6 +300,10 @@ impl Chaos {
                 Cure::Boot(host) => {
                     self.cluster[host].plug();
                     self.cluster[host].boot();
+                    if let Some(chunkserver) = self.chunkservers.first_mut().filter(|_| host == SHARED_HOST) {
+                        chunkserver.kill();
+                        chunkserver.start();
+                    }
                 }
                 Cure::StartDaemon(host) => {
                     self.cluster[host].end_daemon(Signal::SIGCONT);
@@ -246,7 +311,7 @@ impl Chaos {
                 }
                 Cure::Await(mut command) => _ = command.wait(),
             }
-            pause(self.rng.u64(..timeout));
+            pause(self.rng.u64(..self.timeout));
         }
         self.afflicted.clear();
     }

@@ -1,12 +1,14 @@
 //! The real programs, on hosts made of network namespaces. Each test has a sandbox of its own.
 //!
 //! Every test also fails if the kernel ever shows the floating IP on two hosts, or a change to a
-//! host's own addresses, routes or source address that the test did not make.
+//! host's own addresses, routes or source address that the test did not make. Nor may it end
+//! with a hold on clients that no master has a reason for.
 
 mod applications;
 mod backups;
 mod by_hand;
 mod chaos;
+mod client_hold;
 mod commands;
 mod compatibility;
 mod crashes;
@@ -51,7 +53,7 @@ mod upgrade;
 use leil_uraft::sys::process::find_program;
 use libtest_mimic::{Arguments, Trial};
 use rig::cluster::Server;
-use rig::{first_release, sandbox, stand_in, upstream};
+use rig::{last_release, sandbox, stand_in, upstream};
 
 /// More than one, because the tests spend most of their time waiting.
 const TESTS_PER_CORE: usize = 3;
@@ -93,6 +95,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
     // Those with the longest tests come first, so that the run doesn't end with one of them alone.
     let modules = [
         chaos::TESTS,
+        no_harm::TESTS,
         upgrade::TESTS,
         compatibility::TESTS,
         field_servers::TESTS,
@@ -104,7 +107,6 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         crashes::TESTS,
         dumps_end::TESTS,
         applications::TESTS,
-        no_harm::TESTS,
         two_writers::TESTS,
         field_freshness::TESTS,
         field_holders::TESTS,
@@ -120,6 +122,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         fencing::TESTS,
         generations::TESTS,
         hardening::TESTS,
+        client_hold::TESTS,
         commands::TESTS,
         members::TESTS,
         names::TESTS,
@@ -161,10 +164,10 @@ fn main() {
         let skipped = lacks.filter(|&need| need == REAL_SERVER || std::env::var_os("CI").is_none());
         let run = {
             let name = name.clone();
-            let needs_old_programs = test.needs.contains(&first_release::HISTORY);
+            let needs_old_programs = test.needs.contains(&last_release::HISTORY);
             move || {
                 if needs_old_programs {
-                    first_release::build_programs();
+                    last_release::build_programs();
                 }
                 Ok(in_sandbox(&name).map(|output| print!("{}", if shows_output { &output } else { "" }))?)
             }
@@ -178,7 +181,7 @@ fn main() {
 fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static str> {
     let lacks = |need: &&str| match *need {
         ROOT => !nix::unistd::geteuid().is_root(),
-        first_release::HISTORY => !first_release::has_history(),
+        last_release::HISTORY => !last_release::has_history(),
         device if device.starts_with("/dev/") => std::fs::File::options().write(true).open(device).is_err(),
         program => find_program(&[program]).is_none(),
     };

@@ -1,7 +1,7 @@
 //! A failover harms nothing but the changes that it loses. The judge is what clients find in their files.
 
 use crate::rig::chunkserver::ask_master;
-use crate::rig::cluster::Server;
+use crate::rig::cluster::{Cluster, Server};
 use crate::rig::filesystem::{ERASURE_CODED, Filesystem, QUICK_FILE_TEST, await_despite_locks};
 use crate::rig::lan::{self, CLIENT, Family};
 use crate::rig::mount::{Call, Mount};
@@ -20,6 +20,8 @@ crate::tests! {
     no_chunk_or_session_id_is_given_twice_when_a_chunkserver_is_late: Real + "nft" + "/dev/fuse",
     no_chunk_or_session_id_is_given_twice_when_a_chunkserver_is_lost_too: Real + "nft" + "/dev/fuse",
     no_id_is_given_twice_after_a_restore: Real + "/dev/fuse",
+    free_inode_numbers_are_skipped_as_well_as_new_ones: Real + "nft" + "/dev/fuse",
+    chunk_ids_are_skipped_in_a_cluster_with_a_name_of_its_own: Real + "nft",
     a_recovery_leaves_nothing_behind: Real + "nft" + "/dev/fuse",
     overwritten_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
     overwritten_files_are_readable_though_the_old_master_never_returns: Real + "nft" + "/dev/fuse",
@@ -28,6 +30,8 @@ crate::tests! {
     truncated_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
     nothing_is_set_back_or_erased_while_the_newer_copy_is_away: Real + "nft" + "/dev/fuse",
     a_crash_before_an_old_chunk_is_told_its_version_harms_nothing: Real + "nft" + "/dev/fuse",
+    a_stale_copy_is_not_taken_even_if_a_chunkserver_is_not_missed: Real + "nft" + "/dev/fuse",
+    a_truncation_that_a_crash_cuts_in_two_is_mended_once_its_lock_has_run_out: Real + "nft" + "/dev/fuse",
     a_crash_before_a_new_chunk_is_made_stops_no_writer: Real + "nft" + "/dev/fuse",
     a_lock_whose_reply_was_lost_in_a_crash_stops_no_writer: Real + "nft" + "/dev/fuse",
     a_lock_whose_reply_was_lost_with_the_host_stops_no_writer: Real + "nft" + "/dev/fuse",
@@ -254,6 +258,26 @@ fn no_id_is_given_twice_after_a_restore(_: Server) {
     assert_ne!(new_session, lost_session);
 }
 
+/// The lost master may have given out any of the numbers that deleted files have left.
+fn free_inode_numbers_are_skipped_as_well_as_new_ones(server: Server) {
+    const HIGHEST: u32 = 40_000;
+    let mut cluster = Cluster::new(3, server);
+    metadata::install(&cluster, 1);
+    let file = File::options().write(true).open(cluster[0].data("metadata.sfs")).unwrap();
+    file.write_all_at(&HIGHEST.to_be_bytes(), 8).unwrap();
+    // The first master can't know what became of the one before.
+    let master = cluster.boot();
+    cluster[master].await_log("inode numbers");
+    let inode = Mount::new(&cluster).run(|root| File::create(root.join("new")).unwrap().metadata().unwrap().ino());
+    assert!(inode > u64::from(HIGHEST) + 10_000, "{inode}");
+}
+
+fn chunk_ids_are_skipped_in_a_cluster_with_a_name_of_its_own(_: Server) {
+    let mut filesystem = Filesystem::new("CLUSTER_ID = archive");
+    filesystem.lose_master();
+    assert!(filesystem.changes().contains("|NEXTCHUNKID("), "{}", filesystem.cluster[filesystem.master].log());
+}
+
 fn a_recovery_leaves_nothing_behind(_: Server) {
     let mut filesystem = Filesystem::new("");
     filesystem.add_chunkserver();
@@ -420,6 +444,42 @@ fn a_crash_before_an_old_chunk_is_told_its_version_harms_nothing(_: Server) {
     let (mut filesystem, mount, mut file) = with_an_old_file();
     let writer = crash_before_chunkservers_hear(&mut filesystem, || file.start_patching(&mount, b"cut by the crash"));
     expect_to_go_on(writer);
+    file.expect_intact(&Mount::new(&filesystem.cluster));
+}
+
+/// Chunkservers are told apart by their number only, so one may have come in the place of another.
+fn a_stale_copy_is_not_taken_even_if_a_chunkserver_is_not_missed(_: Server) {
+    let (mut filesystem, mount, mut file) = with_an_old_file();
+    let (stale, current) = (0, 1);
+    filesystem.stop_chunkserver(stale);
+    file.patch(&mount, b"synced long ago.");
+    filesystem.chunkservers[current].signal(Signal::SIGSTOP);
+    let _unfinished = await_locks(&filesystem, 1, || file.clone().start_patching(&mount, b"synced long ago."));
+    mount.signal(Signal::SIGSTOP);
+    filesystem.stop_chunkserver(current);
+    filesystem.start_chunkserver(stale);
+
+    let master = &filesystem.cluster[filesystem.master];
+    let arguments = format!("recover {} - 1 0", master.server_status().unwrap().version);
+    let mut recovery = master.tool("leil-uraft-helper", &arguments).stderr(master.log_file()).spawn().unwrap();
+    master.await_log("ending a write");
+    pause(1000);
+    assert!(!filesystem.changes().contains("|REPAIR("));
+    filesystem.start_chunkserver(current);
+    assert!(recovery.wait().unwrap().success());
+    file.await_readable(&filesystem);
+}
+
+fn a_truncation_that_a_crash_cuts_in_two_is_mended_once_its_lock_has_run_out(_: Server) {
+    let (mut filesystem, mount, mut file) = with_an_old_file();
+    lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(filesystem.master))]);
+    let truncation = mount.spawn(|root| File::options().write(true).open(root.join("old0"))?.set_len(1000));
+    wait_until("the master to lock the chunk", || filesystem.changes().contains("|TRUNC("));
+    filesystem.crash_master();
+    // Nothing can lift the lock that a master takes for itself.
+    pause(120_000);
+    expect_to_go_on(truncation);
+    file.0.values_mut().for_each(|data| data.truncate(1000));
     file.expect_intact(&Mount::new(&filesystem.cluster));
 }
 

@@ -3,7 +3,6 @@
 //! The service is a listener that accepts nothing, and its clients never send, so only a tickle can cause a reset.
 
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::first_release;
 use crate::rig::lan::{self, Family};
 use crate::rig::tap::Tap;
 use crate::rig::{pause, program, wait_for, wait_until};
@@ -29,7 +28,6 @@ crate::tests! {
     the_third_holder_wakes_whom_the_second_could_not: StandIn + "nft",
     a_lost_tickle_is_repeated: StandIn + "nft",
     a_node_without_the_capability_says_so_once: StandIn + "setpriv",
-    the_first_release_is_sent_no_list: StandIn + "tar" + "git history",
 }
 
 const PORT: u16 = 7000;
@@ -334,20 +332,4 @@ fn a_node_without_the_capability_says_so_once(server: Server) {
     site.lose(0, &clients);
     await_resets(&clients);
     assert_eq!(site.cluster[0].log().matches("without CAP_NET_RAW").count(), 1);
-}
-
-fn the_first_release_is_sent_no_list(server: Server) {
-    let mut site = Site::new(3, server, Family::V4);
-    site.cluster[0].programs = Some(first_release::programs());
-    site.cluster[2].set("URAFT_PRIORITY", 200);
-    site.boot();
-    site.move_to(0);
-    site.move_to(1);
-    let clients = site.connect(100);
-    site.await_list(&[2], &clients);
-    let log = site.cluster[0].log();
-    pause(QUIET_MS);
-    assert_eq!((site.read_tap(0), site.cluster[0].log()), (0, log));
-    site.cluster[1].power_off();
-    await_resets(&clients);
 }

@@ -6,16 +6,19 @@
 use crate::rig::cluster::Server;
 use crate::rig::filesystem::{ERASURE_CODED, Filesystem, await_despite_locks};
 use crate::rig::mount::{Call, Mount};
-use crate::rig::{lan, number_from_environment, pause, wait_until};
+use crate::rig::{lan, number_from_environment, pause, run, wait_until};
+use nix::sys::signal::Signal;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 crate::tests! {
     two_mounts_share_chunks_through_failovers: Real + "nft" + "/dev/fuse",
+    a_writer_that_is_only_slow_keeps_its_chunk: Real + "nft" + "ss" + "/dev/fuse",
 }
 
 /// What the client logs when the master refuses its lock's id.
@@ -130,6 +133,33 @@ fn all_go_on(writers: &[Writer]) -> bool {
     let goes_on = |(writer, before): (&Writer, &usize)| writer.written() > before + 1 || writer.call.is_finished();
     await_despite_locks("every writer to go on", || writers.iter().zip(&before).all(goes_on));
     !writers.iter().any(|writer| writer.call.is_finished() && writer.written() < writer.limit.load(SeqCst))
+}
+
+/// The master's log shows the same for this writer as for one that never got its reply.
+fn a_writer_that_is_only_slow_keeps_its_chunk(_: Server) {
+    let (mut filesystem, mounts) = set_up();
+    let [slow, other] = &mounts;
+    let files = make_files(slow, 0);
+    // It can connect to the chunkservers, which it does once it has its locks, but never hears from them.
+    lan::drop_matching(&["tcp sport 9422 tcp flags & psh == psh".to_owned()]);
+    let mut writers: Vec<_> = files.iter().map(|file| Writer::start(slow, 0, file, 1)).collect();
+    wait_until("the first mount to begin on both chunks", || {
+        let listing = run(Command::new("ss").args(["-Htn", "state", "established", "dport = :9422"]));
+        // The copies take one connection, and the three parts one each.
+        listing.lines().count() >= 4
+    });
+    slow.signal(Signal::SIGSTOP);
+    assert!(!filesystem.changes().contains("|UNLOCK("));
+    filesystem.crash_master();
+    lan::drop_matching(&[]);
+
+    writers.extend(files.iter().map(|file| Writer::start(other, 1, file, 1)));
+    // The client tries about once a second. Its refusals give a recovery the time to go wrong.
+    wait_until("the second mount to be refused for a while, or to get through", || {
+        other.log().matches("Chunk locked").count() >= 8 || writers[2..].iter().all(|writer| writer.call.is_finished())
+    });
+    slow.signal(Signal::SIGCONT);
+    judge(&mut filesystem, &mounts, writers);
 }
 
 /// Waits for the writers, reads every copy and part of what they wrote, and returns the number of records.

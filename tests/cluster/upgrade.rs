@@ -5,7 +5,7 @@ use crate::history::{await_history, history};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{first_release, pause, program, wait_until};
+use crate::rig::{last_release, pause, program, wait_until};
 use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
 use std::fs;
@@ -13,7 +13,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 crate::tests! {
-    nodes_are_upgraded_one_at_a_time_with_failovers: Both + "tar" + "git history",
+    nodes_are_upgraded_one_at_a_time_with_failovers: Real + "/dev/fuse" + "tar" + "git history",
 }
 
 /// No other host's file lists this one, so only the stored list makes it a member.
@@ -55,12 +55,12 @@ fn old_cluster(server: Server) -> Cluster {
         fs::write(&key, "5a".repeat(32)).unwrap();
         fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
         host.set("URAFT_KEY_FILE", key.display());
-        host.programs = Some(first_release::programs());
+        host.programs = Some(last_release::programs());
     }
     for host in &mut cluster.hosts[..ADDED] {
         host.listed.truncate(ADDED);
         host.boot();
-        assert_runs(host, &first_release::programs().join("leil-uraft"));
+        assert_runs(host, &last_release::programs().join("leil-uraft"));
     }
     cluster.await_settled();
     cluster[ADDED].boot();

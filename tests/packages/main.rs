@@ -17,7 +17,7 @@ mod without_systemd;
 
 use rig::cluster::{Cluster, Server};
 use rig::lan::Family;
-use rig::{first_release, sandbox};
+use rig::{last_release, sandbox};
 
 /// A name, the number of hosts, what must be done outside the sandbox first, and the test.
 type Part = (&'static str, usize, fn(), fn(Cluster));
@@ -28,8 +28,8 @@ const PARTS: [Part; 11] = [
     ("first-setup", 3, || {}, first_setup::with_the_server_installed_later),
     ("group", 3, || {}, first_setup::in_a_group),
     ("redis", 3, || {}, redis::follow_the_page),
-    ("apt", 1, first_release::build_packages, |cluster| upgrades::APT.upgrade(cluster)),
-    ("dnf", 1, first_release::build_packages, |cluster| upgrades::DNF.upgrade(cluster)),
+    ("apt", 1, last_release::build_packages, |cluster| upgrades::APT.upgrade(cluster)),
+    ("dnf", 1, last_release::build_packages, |cluster| upgrades::DNF.upgrade(cluster)),
     ("init-script", 1, || {}, without_systemd::init_script),
     ("only-service", 1, || {}, without_systemd::only_service),
     ("empty-root", 1, || {}, without_systemd::empty_root),

@@ -4,7 +4,7 @@
 
 use crate::container::{Container, SAUNAFS, shell};
 use crate::rig::cluster::Cluster;
-use crate::rig::{first_release, program, source_file, wait_until};
+use crate::rig::{last_release, program, source_file, wait_until};
 
 pub struct Manager {
     format: &'static str,
@@ -58,7 +58,7 @@ impl Manager {
              printf '%%description\\n%%files\\n' >>base.spec
              rpmbuild --quiet -bb base.spec -D \"_topdir $PWD/tmp\" -D \"_rpmdir $PWD/files\" -D '_rpmfilename base.rpm'",
             root = node.root.display(),
-            first = first_release::packages().display(),
+            first = last_release::packages().display(),
             packages = program("../packages").display(),
             version = env!("CARGO_PKG_VERSION"),
             upstream = source_file("tests/packages/upstream.sh").display(),
@@ -76,7 +76,7 @@ impl Manager {
 
     pub fn upgrade(&self, mut cluster: Cluster) {
         let mut node = self.boot(&cluster);
-        self.upgrade_our_first_release(&node, &mut cluster);
+        self.upgrade_our_last_release(&node, &mut cluster);
         move_to_leilfs(&node, &cluster);
         for (upstream, unit) in [
             ("/repo/leil-uraft[-_]5*.FORMAT", "saunafs-uraft"),
@@ -100,8 +100,8 @@ impl Manager {
         cluster.await_master();
     }
 
-    fn upgrade_our_first_release(&self, node: &Container, cluster: &mut Cluster) {
-        println!("  from 0.1.0, with a key");
+    fn upgrade_our_last_release(&self, node: &Container, cluster: &mut Cluster) {
+        println!("  from 0.2.0, with a key");
         self.run(node, "install /files/first.FORMAT");
         node.write_config(cluster[0].set("URAFT_KEY_FILE", "/etc/saunafs/key"), "etc/saunafs/saunafs-uraft.cfg");
         node.sh(

@@ -7,6 +7,7 @@ use super::{pause, stand_in, wait_until};
 use leil_uraft::helper::admin::Admin;
 use std::io::{self, Write};
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
@@ -30,6 +31,9 @@ pub struct Loss {
     pub first: Instant,
     pub last: Instant,
 }
+
+/// For each acknowledged write, the latest first: whether it is gone, and its time.
+pub struct Fates(Vec<(bool, Instant)>);
 
 pub struct Client {
     tally: Arc<Mutex<Tally>>,
@@ -92,6 +96,10 @@ impl Client {
     }
 
     pub fn stop_and_list_losses(self) -> Vec<Loss> {
+        self.stop_and_check().losses()
+    }
+
+    pub fn stop_and_check(self) -> Fates {
         self.tally.lock().unwrap().stopping = true;
         self.thread.finish();
         let mut acknowledged = std::mem::take(&mut self.tally.lock().unwrap().acknowledged);
@@ -113,8 +121,21 @@ impl Client {
                 lowest_later = lowest_later.min(version);
             }
         }
-        let runs = judged.chunk_by(|later, earlier| later.0 == earlier.0).filter(|run| run[0].0);
+        Fates(judged)
+    }
+}
+
+impl Fates {
+    pub fn losses(&self) -> Vec<Loss> {
+        let runs = self.0.chunk_by(|later, earlier| later.0 == earlier.0).filter(|run| run[0].0);
         runs.map(|run| Loss { writes: run.len(), first: run[run.len() - 1].1, last: run[0].1 }).collect()
+    }
+
+    /// The time before a promotion in which any client's changes may have been lost. A failover loses only the end
+    /// of the log, so all is safe that was acknowledged before this client began its last write that survived.
+    pub fn lost_window(&self, promoted: Instant) -> Option<Range<Instant>> {
+        let mut earlier = self.0.iter().skip_while(|&&(is_lost, at)| is_lost || at > promoted);
+        earlier.nth(1).map(|&(_, began)| began..promoted)
     }
 }
 

@@ -200,6 +200,11 @@ impl Drop for Cluster {
         }
         assert!(!overlaps || std::thread::panicking(), "two hosts held the address");
         assert!(harmed.is_empty() || std::thread::panicking(), "a host's own network changed");
+        for host in self.hosts.iter().filter(|_| !std::thread::panicking()) {
+            let is_leader =
+                || host.daemon.is_some() && host.daemon_runs() && host.status().is_none_or(|status| status.holds_lease);
+            wait_until("a hold on clients to end", || !host.net.holds_clients() || is_leader());
+        }
     }
 }
 

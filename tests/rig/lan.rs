@@ -2,6 +2,7 @@
 
 use super::own_network::OwnNetwork;
 use super::run;
+use nix::libc;
 use nix::sched::{CloneFlags, setns, unshare};
 use std::fs::File;
 use std::io::Write;
@@ -94,6 +95,18 @@ impl Namespace {
     }
 
     /// Gives the host `ethLINK`, whose other end is the bridge's port `portHOST-LINK`.
+    /// Whether it has any nftables table. The tests' own filters are on the bridge.
+    pub fn holds_clients(&self) -> bool {
+        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
+        let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
+        let request = [&20u32.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 12]].concat();
+        self.inside(|| {
+            let socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_NETFILTER).unwrap();
+            socket.send(&request, 0).unwrap();
+            socket.recv_from_full().unwrap().0[4..6] != (libc::NLMSG_DONE as u16).to_ne_bytes()
+        })
+    }
+
     pub fn plug_in(&self, host: usize, link: u32) {
         let index = INDEX_STEP * (host as u32 + 1) + link;
         let mac = hardware_address(host, link);

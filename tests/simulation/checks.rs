@@ -16,6 +16,8 @@ pub struct Checks {
     pub fault_names: Vec<String>,
     pub promotions: u64,
     pub address_losses: u64,
+    /// The ticks in which a master has held its clients.
+    pub held_ticks: u64,
     pub member_changes: u64,
     /// The last member list that a leader reported as stored on a majority.
     pub acknowledged: MemberList,

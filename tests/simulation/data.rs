@@ -188,6 +188,7 @@ impl World {
         }
         self.recover(master);
         let is_held = self.hosts[master].daemon.as_ref().is_some_and(|daemon| daemon.holds_clients);
+        self.checks.held_ticks += u64::from(is_held);
         if self.busy && !is_held && !self.has_flaw(master, Flaw::NoClientNetwork) {
             self.check_ids(master);
             self.hosts[master].server.data.extend_to(promotion, data.version() + self.data_rng.u64(1..10));

@@ -195,7 +195,7 @@ fn harmless_faults(rng: &mut fastrand::Rng) -> World {
     }
     let (mut world, master) = established(rng, setups);
     world.check_floor_keeps_up();
-    let losses = world.checks.address_losses;
+    let (losses, held_ticks) = (world.checks.address_losses, world.checks.held_ticks);
     let term = world.snapshot(master).map(|snapshot| snapshot.term);
     for _ in 0..3 {
         let other = (master + rng.usize(1..world.hosts.len())) % world.hosts.len();
@@ -226,6 +226,7 @@ fn harmless_faults(rng: &mut fastrand::Rng) -> World {
     let undisturbed =
         world.checks.address_losses == losses && world.snapshot(master).map(|snapshot| snapshot.term) == term;
     world.require(undisturbed, || "a needless failover or election".into());
+    world.require(world.checks.held_ticks == held_ticks, || "a needless hold on clients".into());
     world
 }
 

@@ -1,11 +1,12 @@
 //! Taking the ids out of play that lost changes may have given out. Mounts and chunkservers still know them.
 
-use super::master::{ANSWER_TIME, Master};
+use super::master::Master;
 use super::session::SOFTWARE;
 use super::tell;
 use crate::config::Config;
 use crate::helper::admin::{Admin, PACKET_VERSION, frame};
 use crate::helper::changelog::{Change, History, Operation};
+use crate::helper::metadata_file;
 use crate::helper::output::{print, say};
 use crate::helper::reports::OWN_CHUNKSERVER_PORT;
 use crate::helper::server::MetadataServer;
@@ -14,25 +15,30 @@ use crate::node::Recovery;
 use crate::sys;
 use crate::time::ms;
 use crate::wire::failovers::Ids;
-use anyhow::{Result, bail, ensure};
-use std::fs::{self, File};
+use anyhow::{Context, Result, bail, ensure};
+use std::fs;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, Shutdown};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 const FIFO: &str = ".leil-uraft-skip";
 /// In `URAFT_RUN_DIR`.
 const ANNOUNCING: &str = "announcing-chunks";
+const CRASH_MEMORY: Duration = ms(3_600_000);
+/// A new master waits two minutes at most for its chunks.
+const ADMISSION_TIME: Duration = ms(150_000);
+/// The rest is skipped while clients work. After 10 s the master would close their connections.
+const MAX_HOLD: Duration = ms(5000);
 const MIN_INODES: u64 = 10_000;
-/// Clients wait about half a minute for this many.
+/// That takes about half a minute.
 const MAX_INODES: u64 = 1_000_000;
 const INODES_PER_BATCH: u64 = 1000;
 const INODES_PER_SESSION: u64 = 100;
 /// The last two seconds of the log show the pace at which inodes were made.
 const PACE_SECONDS: u64 = 2;
 const CHUNK_MARGIN: u64 = 1 << 24;
-const REGISTRATION_TIME: Duration = ms(2000);
+const REGISTRATION_TIME: Duration = ms(8000);
 const REGISTER_HOST: u32 = 1100;
 const REGISTER_CHUNKS: u32 = 1101;
 const REGISTER_SPACE: u32 = 1102;
@@ -42,31 +48,41 @@ const FORGET_CHUNKSERVER: u32 = 524;
 /// `lost` is the number of changes that are known to be lost.
 pub fn skip(config: &Config, server: &MetadataServer, master: &mut Master, promoted_at: u64, lost: u64) -> Result<()> {
     let wanted = inodes_to_skip(lost, inodes_made_lately(server, promoted_at)?);
-    let inodes = wanted.min(MAX_INODES);
-    if inodes < wanted {
-        say(format_args!("skipping only {inodes} inode numbers, though {lost} changes are lost: remount all clients"));
-    }
-    // If the exports refuse this node, that shows here, and not after yet another announcement at each try.
-    master.session()?;
-    if let Err(error) = unless_it_crashed(config, || skip_chunk_ids(server, master)) {
+    // What keeps this from working shows here, and not after yet another announcement at each try.
+    master.session()?.map(|session| session.use_up_inodes(FIFO, 1)).transpose()?;
+    if let Err(error) = skip_chunk_ids_with_care(config, server, master) {
         say(format_args!(
             "chunk ids are not skipped, so those on a chunkserver that is away may be used again: {error:#}"
         ));
     }
-    let mut skipped = 0;
-    while skipped < inodes {
+    let deadline = sys::now() + ADMISSION_TIME;
+    while master.session()?.is_none() {
+        ensure!(sys::now() < deadline, "the master goes on turning clients away");
         tell(Recovery::SkippingIds)?;
-        let Some(session) = master.session()? else {
-            std::thread::sleep(ms(20));
-            continue;
-        };
-        session.use_up_inodes(FIFO, INODES_PER_BATCH as usize)?;
-        for _ in 0..INODES_PER_BATCH / INODES_PER_SESSION {
-            master.another_session()?;
-        }
-        skipped += INODES_PER_BATCH;
+        std::thread::sleep(ms(20));
     }
-    print(RecoveryLine::Skipped(Ids { inodes: skipped, sessions: skipped / INODES_PER_SESSION }).line())
+    // Two servers may give out the free numbers below this in any order, so all of those are skipped first.
+    let highest = metadata_file::highest_inode(&server.data_path.metadata(), 0)?;
+    let (mut skipped, mut beyond) = (Ids::default(), 0);
+    let hold_until = sys::now() + MAX_HOLD;
+    while beyond < wanted && skipped.inodes < MAX_INODES {
+        tell(if sys::now() < hold_until { Recovery::SkippingIds } else { Recovery::EndingWrites })?;
+        let session = master.session()?.context("the master has ended the session")?;
+        let numbers = session.use_up_inodes(FIFO, INODES_PER_BATCH as usize)?;
+        beyond += numbers.into_iter().filter(|&number| number > highest).count() as u64;
+        skipped.inodes += INODES_PER_BATCH;
+        while skipped.sessions < skipped.inodes.min(wanted) / INODES_PER_SESSION {
+            master.another_session()?;
+            skipped.sessions += 1;
+        }
+    }
+    if beyond < wanted {
+        say(format_args!(
+            "skipping {} inode numbers may not be enough; remount the clients that had files open",
+            skipped.inodes
+        ));
+    }
+    print(RecoveryLine::Skipped(skipped).line())
 }
 
 /// Both masters went on from the same ids, so the skip has covered these if it took as many.
@@ -98,18 +114,23 @@ fn inodes_made_lately(server: &MetadataServer, promoted_at: u64) -> io::Result<u
     Ok(count)
 }
 
-/// A master aborts on a chunkserver's message that it doesn't expect. A later release must not be crashed again and again.
-fn unless_it_crashed(config: &Config, announce: impl FnOnce() -> Result<()>) -> Result<()> {
+/// A master aborts on a chunkserver's message that it doesn't expect. A later release must not be crashed at each
+/// promotion, so a note stays unless the master is seen to live on.
+fn skip_chunk_ids_with_care(config: &Config, server: &MetadataServer, master: &mut Master) -> Result<()> {
     let note = Path::new(&config.settings.uraft_run_dir.0).join(ANNOUNCING);
-    ensure!(!note.exists(), "the last try failed; remove {} to allow another", note.display());
-    let _ = File::create(&note);
-    announce().inspect(|()| drop(fs::remove_file(&note)))
+    let age = fs::metadata(&note).and_then(|note| note.modified()).ok().and_then(|time| time.elapsed().ok());
+    ensure!(age.is_none_or(|age| age > CRASH_MEMORY), "the last try, within the hour, may have crashed the server");
+    let _ = fs::write(&note, "\n");
+    let result = skip_chunk_ids(server, master);
+    master.admin.status()?;
+    let _ = fs::remove_file(note);
+    result
 }
 
 /// The master goes on after any id that a chunkserver announces. The time in microseconds is beyond what any earlier
 /// master has reached. Should that one's clock have been ahead, the log shows that the id was too low.
 fn skip_chunk_ids(server: &MetadataServer, master: &mut Master) -> Result<()> {
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64;
+    let now = sys::unix_time().as_micros() as u64;
     for id in (0..24).map(|doubling| now + (CHUNK_MARGIN << doubling)) {
         let before = master.admin.status()?.version;
         announce_chunks(server, master, [id, id + CHUNK_MARGIN / 2])?;
@@ -123,9 +144,9 @@ fn skip_chunk_ids(server: &MetadataServer, master: &mut Master) -> Result<()> {
 
 /// As a chunkserver without any space would, which then loses the chunks and leaves for good.
 fn announce_chunks(server: &MetadataServer, master: &mut Master, ids: [u64; 2]) -> Result<()> {
-    let Admin(mut link) = Admin::connect(server.config.chunkservers_address()?, ANSWER_TIME)?;
+    let Admin(mut link) = Admin::connect(server.config.chunkservers_address()?, master.timeout)?;
     let address = [&Ipv4Addr::LOCALHOST.octets()[..], &OWN_CHUNKSERVER_PORT.to_be_bytes()].concat();
-    let timeout = (ANSWER_TIME.as_millis() as u32).to_be_bytes();
+    let timeout = (master.timeout.as_millis() as u32).to_be_bytes();
     let list = |kind, packet_version: u32, detail: &[u8]| {
         let chunks = ids.map(|id| [&id.to_be_bytes(), detail].concat()).concat();
         frame(kind, &[&packet_version.to_be_bytes(), &(ids.len() as u32).to_be_bytes(), &chunks])
@@ -142,6 +163,7 @@ fn announce_chunks(server: &MetadataServer, master: &mut Master, ids: [u64; 2]) 
     let deadline = sys::now() + REGISTRATION_TIME;
     while !master.admin.all_chunkservers()?.iter().any(|each| each.is_own() && each.has_registered) {
         ensure!(sys::now() < deadline, "the master does not take the announcement on its MATOCS_LISTEN_PORT");
+        std::thread::sleep(ms(1));
     }
     link.shutdown(Shutdown::Write)?;
     io::copy(&mut link, &mut io::sink())?;

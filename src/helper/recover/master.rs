@@ -5,17 +5,15 @@ use super::session::Session;
 use crate::helper::admin::Admin;
 use crate::helper::{MetadataServer, metadata_file};
 use crate::node::Storage;
-use crate::time::ms;
 use anyhow::{Context, Result};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-/// A large master stalls for seconds when it begins a dump.
-pub const ANSWER_TIME: Duration = ms(30_000);
-
 pub struct Master {
     address: SocketAddr,
     inode_bits: usize,
+    /// For each answer.
+    pub timeout: Duration,
     pub admin: Admin,
     /// How things stood before the failover, if that is known.
     usual: Option<Storage>,
@@ -23,10 +21,15 @@ pub struct Master {
 }
 
 impl Master {
-    pub fn connect(server: &MetadataServer, address: SocketAddr, usual: Option<Storage>) -> Result<Master> {
-        let admin = Admin::connect(address, ANSWER_TIME).context(format!("cannot reach the master at {address}"))?;
+    pub fn connect(
+        server: &MetadataServer,
+        address: SocketAddr,
+        timeout: Duration,
+        usual: Option<Storage>,
+    ) -> Result<Master> {
+        let admin = Admin::connect(address, timeout).context(format!("cannot reach the master at {address}"))?;
         let inode_bits = metadata_file::inode_bits(&server.data_path.metadata()).unwrap_or(32);
-        Ok(Master { address, inode_bits, admin, usual, session: None })
+        Ok(Master { address, inode_bits, timeout, admin, usual, session: None })
     }
 
     pub fn lacks_chunks(&mut self) -> Result<bool> {
@@ -47,7 +50,7 @@ impl Master {
     }
 
     pub fn another_session(&self) -> Result<Option<Session>> {
-        Session::open(self.address, self.inode_bits)
+        Session::open(self.address, self.inode_bits, self.timeout)
     }
 
     /// The master ends a connection that is silent for ten seconds.

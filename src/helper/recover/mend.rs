@@ -17,10 +17,12 @@ use crate::time::{Time, ms};
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 const INODES_PER_BATCH: usize = 256;
 const MAX_FILES_LISTED: usize = 100_000;
+/// While a chunkserver is away, most missing chunks are only with it, and the others log each question about one.
+const MAX_FILES_WHILE_AWAY: usize = 1000;
 /// Each interruption of a write raises the version once more.
 const MAX_VERSIONS_AHEAD: u32 = 8;
 /// Chunkservers come back one after another, and most missing chunks with them.
@@ -38,6 +40,10 @@ pub struct Search {
 impl Search {
     pub fn new(likely: Vec<u64>, highest: u64) -> Search {
         Search { likely, highest, position: 0, circumstances: Default::default(), starts_at: Time::NEVER }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.position as u64 >= self.likely.len() as u64 + self.highest
     }
 
     pub fn is_on(&self) -> bool {
@@ -64,7 +70,7 @@ impl Iterator for Search {
 
 /// What a repair would do to a missing chunk.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Prospect {
+enum Outlook {
     /// It takes the version that has all the data.
     Mended,
     /// It was never made, and the file ends before it. Its writer waits until it is erased.
@@ -77,16 +83,27 @@ enum Prospect {
 
 pub struct Mender<'a> {
     folder: &'a DataFolder,
-    /// Only of these can the master have logged a version that it never told the chunkservers.
-    unfinished: BTreeSet<u64>,
+    /// Of these chunks and versions, the master may have logged more than it told the chunkservers.
+    pub in_doubt: BTreeSet<(u64, u32)>,
+    /// Files that are to be looked at again.
+    postponed: BTreeSet<u64>,
+    /// How many it has asked the chunkservers about in vain, since all of those were last back.
+    vain_files: usize,
     mended: Vec<String>,
     began: u64,
 }
 
 impl<'a> Mender<'a> {
-    pub fn new(folder: &'a DataFolder, unfinished: BTreeSet<u64>) -> Mender<'a> {
-        let began = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        Mender { folder, unfinished, mended: Vec::new(), began }
+    pub fn new(folder: &'a DataFolder) -> Mender<'a> {
+        let began = sys::unix_time().as_millis() as u64;
+        Mender {
+            folder,
+            in_doubt: BTreeSet::new(),
+            postponed: BTreeSet::new(),
+            vain_files: 0,
+            mended: Vec::new(),
+            began,
+        }
     }
 
     /// It does nothing while the master turns clients away.
@@ -102,6 +119,11 @@ impl<'a> Mender<'a> {
         result
     }
 
+    pub fn retry(&mut self, master: &mut Master, until: Time) -> Result<()> {
+        let mut postponed = std::mem::take(&mut self.postponed).into_iter();
+        self.mend(master, &mut postponed, until).map(|()| self.postponed.extend(postponed))
+    }
+
     fn mend_until(&mut self, master: &mut Master, inodes: &mut impl Iterator<Item = u64>, until: Time) -> Result<()> {
         while sys::now() < until
             && let Some(session) = master.session()?
@@ -109,69 +131,80 @@ impl<'a> Mender<'a> {
             && !batch.is_empty()
         {
             for (inode, chunks) in batch.iter().zip(session.chunks(&batch)?) {
-                if chunks.iter().any(is_missing) {
-                    self.mend_file(master, *inode)?;
+                if chunks.iter().any(Chunk::is_missing)
+                    && !self.mend_file(master, *inode)?
+                    && self.postponed.len() < MAX_FILES_LISTED
+                {
+                    self.postponed.insert(*inode);
                 }
             }
         }
         Ok(())
     }
 
-    fn mend_file(&mut self, master: &mut Master, inode: u64) -> Result<()> {
+    /// Returns false if the file must be looked at again.
+    fn mend_file(&mut self, master: &mut Master, inode: u64) -> Result<bool> {
         let chunkservers = master.chunkservers()?;
-        let possible = parts::of_goals(&master.admin.goals()?);
-        // One that has just failed is soon off the master's list, and the search then starts again.
-        let Ok(mut stock) = chunkservers.connect() else { return Ok(()) };
-        let Some(session) = master.session()? else { return Ok(()) };
-        let Some(length) = session.length(inode)? else { return Ok(()) };
-        let missing = session.chunks(&[inode])?.into_iter().flatten().filter(is_missing);
-        let judge = |chunk| self.prospect(&mut stock, &possible, &chunk, length, chunkservers.are_all_back);
-        let Ok(prospects) = missing.map(judge).collect::<io::Result<Vec<_>>>() else { return Ok(()) };
-
-        let erases = prospects.contains(&Prospect::Void) && !prospects.contains(&Prospect::Unchanged);
-        let is_of_use = erases || prospects.contains(&Prospect::Mended);
-        if !is_of_use || prospects.contains(&Prospect::SetBack) || master.chunkservers()? != chunkservers {
-            return Ok(());
+        if chunkservers.are_all_back {
+            self.vain_files = 0;
+        } else if self.vain_files >= MAX_FILES_WHILE_AWAY {
+            return Ok(true);
         }
-        let Some(session) = master.session()? else { return Ok(()) };
+        let possible = parts::of_goals(&master.admin.goals()?);
+        let (Ok(mut stock), Some(session)) = (chunkservers.connect(), master.session()?) else { return Ok(false) };
+        let Some(length) = session.length(inode)? else { return Ok(true) };
+        let missing = session.chunks(&[inode])?.into_iter().flatten().filter(Chunk::is_missing);
+        let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, length, chunkservers.are_all_back);
+        let Ok(outlooks) = missing.map(judge).collect::<io::Result<Vec<_>>>() else { return Ok(false) };
+
+        // The master may not know every copy that a chunkserver has, so it erases only where nothing else is missing.
+        let erases = !outlooks.is_empty() && outlooks.iter().all(|&outlook| outlook == Outlook::Void);
+        if outlooks.contains(&Outlook::SetBack) || !(erases || outlooks.contains(&Outlook::Mended)) {
+            self.vain_files += 1;
+            return Ok(true);
+        }
+        let are_the_same = master.chunkservers()? == chunkservers;
+        let Some(session) = master.session()?.filter(|_| are_the_same) else { return Ok(false) };
         let chunks = session.repair(inode, erases)?;
         if chunks > 0 {
             let path = session.path(inode)?.map_or(String::new(), |path| format!(" {}", printable(&path)));
             self.mended.push(format!("{inode}{path}"));
             print(RecoveryLine::MendedFile(format!("{inode}{path}")).line())?;
         }
-        Ok(())
+        // The master passes over a chunk that is locked.
+        Ok(chunks > 0 && (erases || !outlooks.contains(&Outlook::Void)))
     }
 
-    fn prospect(
+    fn outlook(
         &self,
         stock: &mut Stock,
         possible: &BTreeSet<Part>,
         chunk: &Chunk,
         file_length: u64,
         are_all_back: bool,
-    ) -> io::Result<Prospect> {
+    ) -> io::Result<Outlook> {
         let are_enough = |copies: &[Stored]| parts::are_enough(&Vec::from_iter(copies.iter().map(|&(part, _)| part)));
         let copies = stock.copies(chunk.id, possible)?;
-        let may_be_untold = are_all_back && self.unfinished.contains(&chunk.id);
+        let is_in_doubt = are_all_back && self.in_doubt.contains(&(chunk.id, chunk.version));
         let newer = (1..=MAX_VERSIONS_AHEAD).map(|ahead| chunk.version.saturating_add(ahead));
-        for version in
-            newer.chain(may_be_untold.then(|| chunk.version.saturating_sub(1)).filter(|&version| version > 0))
-        {
+        let previous = (is_in_doubt && chunk.version > 1).then(|| chunk.version - 1);
+        for version in newer.chain(previous) {
             if are_enough(&stock.with_version(chunk.id, version, &copies)?) {
-                return Ok(Prospect::Mended);
+                return Ok(Outlook::Mended);
             }
         }
-        Ok(if may_be_untold && file_length <= parts::start_of_chunk(chunk.index) {
-            Prospect::Void
-        } else if are_enough(&copies) {
-            Prospect::SetBack
-        } else {
-            Prospect::Unchanged
-        })
+        Ok(
+            if are_all_back
+                && copies.is_empty()
+                && chunk.version == 1
+                && file_length <= parts::start_of_chunk(chunk.index)
+            {
+                Outlook::Void
+            } else if are_enough(&copies) {
+                Outlook::SetBack
+            } else {
+                Outlook::Unchanged
+            },
+        )
     }
-}
-
-fn is_missing(chunk: &Chunk) -> bool {
-    chunk.id != 0 && !parts::are_enough(&chunk.parts)
 }

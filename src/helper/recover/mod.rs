@@ -27,6 +27,11 @@ use writes::Writes;
 
 /// The search for files to mend takes turns with a rest, so that it leaves the master time for its clients.
 const ROUND: Duration = ms(100);
+const IDLE_ROUND: Duration = ms(1000);
+/// A large master stalls for seconds when it begins a dump.
+const ANSWER_TIME: Duration = ms(30_000);
+/// Its node does nothing else for its server meanwhile.
+const FORMER_MASTERS_TIME: Duration = ms(2000);
 
 /// The arguments are those of [`crate::helper_output::recover_arguments`].
 pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
@@ -38,18 +43,20 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
     let usual =
         usual.map(|(chunkservers, missing_chunks)| Storage { chunkservers: chunkservers as u32, missing_chunks });
 
+    // Only the daemon knows when this server is no longer the master.
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     let server = MetadataServer::new(config)?;
     server.config.check_backend()?;
-    let mut master = Master::connect(&server, server.address()?, usual)?;
+    let mut master = Master::connect(&server, server.address()?, ANSWER_TIME, usual)?;
     if let Some(lost) = lost? {
         ids::skip(config, &server, &mut master, promoted_at, lost)?;
     }
     let mut step = tell(Recovery::EndingWrites)?;
 
     let mut writes = Writes::unfinished_at(&server, config, promoted_at)?;
-    let mut mender = Mender::new(&server.data_path, writes.chunks());
+    let mut mender = Mender::new(&server.data_path);
     let highest_inode = metadata_file::highest_inode(&server.data_path.metadata(), master.admin.status()?.version)?;
-    let mut search = Search::new(writes.recent_inodes(), highest_inode);
+    let mut search = Search::new(Vec::from_iter(writes.recent_inodes.clone()), highest_inode);
     loop {
         writes.advance(&mut master)?;
         let next = match master.lacks_chunks()? {
@@ -62,12 +69,15 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
         }
         if step == Recovery::Mending {
             search.follow(master.chunkservers()?, writes.left());
-            if search.is_on() {
+            mender.in_doubt.append(&mut writes.in_doubt);
+            if search.is_over() {
+                mender.retry(&mut master, sys::now() + ROUND)?;
+            } else if search.is_on() {
                 mender.mend(&mut master, &mut search, sys::now() + ROUND)?;
             }
         }
         master.keep_session()?;
-        std::thread::sleep(ROUND);
+        std::thread::sleep(if search.is_over() && writes.left() == 0 { IDLE_ROUND } else { ROUND });
     }
 }
 
@@ -84,11 +94,11 @@ pub fn mend_after(server: &MetadataServer, lost: &[Change]) -> Result<()> {
     if inodes.peek().is_none() {
         return Ok(());
     }
-    let mut master = Master::connect(server, server.master_address()?, None)?;
+    let mut master = Master::connect(server, server.master_address()?, FORMER_MASTERS_TIME, None)?;
     if master.admin.missing_chunks()? == 0 || master.admin.status()?.state != crate::node::ServerState::Master {
         return Ok(());
     }
-    Mender::new(&server.data_path, Default::default()).mend(&mut master, &mut inodes, sys::now() + ms(5000))
+    Mender::new(&server.data_path).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)
 }
 
 fn tell(step: Recovery) -> Result<Recovery> {

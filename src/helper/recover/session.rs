@@ -1,14 +1,14 @@
 //! A session with the master, such as a mount has. It acts as root.
 
-use super::master::ANSWER_TIME;
 use super::parts::Part;
 use crate::helper::admin::{Admin, PACKET_VERSION, frame};
 use crate::helper::changelog::Lock;
 use crate::helper::reports::{CLIENT_MAGIC, Fields, REGISTER_CLIENT, is_closed, understood};
 use crate::report::exports_refuse;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 /// In the place of a mount point.
 pub const NAME: &str = "leil-uraft";
@@ -24,7 +24,6 @@ const MAKE_NODE: u32 = 1416;
 const WRITE: u32 = 1434;
 const END_WRITE: u32 = 1436;
 const CHUNKS: u32 = 1482;
-const END_TRUNCATE: u32 = 1497;
 const PATH: u32 = 1605;
 
 /// The master answers in order, so requests need no numbers of their own.
@@ -35,8 +34,6 @@ const ROOT_FOLDER: u64 = 1;
 const AS_ROOT: [u8; 8] = [0; 8];
 const READ_ONLY: u8 = 1;
 const CHUNKS_PER_REQUEST: u32 = 1024;
-/// The master gives out no lock with this id.
-const NO_LOCK: u32 = u32::MAX;
 /// 5.0.0
 const TELLS_PATHS: u32 = 0x0005_0000;
 
@@ -49,6 +46,12 @@ pub struct Chunk {
     pub parts: Vec<Part>,
 }
 
+impl Chunk {
+    pub fn is_missing(&self) -> bool {
+        self.id != 0 && !super::parts::are_enough(&self.parts)
+    }
+}
+
 pub struct Session {
     link: Admin,
     id: u32,
@@ -59,8 +62,8 @@ pub struct Session {
 
 impl Session {
     /// `None` while the master turns all clients away.
-    pub fn open(master: SocketAddr, inode_bits: usize) -> Result<Option<Session>> {
-        let mut link = Admin::connect(master, ANSWER_TIME)?;
+    pub fn open(master: SocketAddr, inode_bits: usize, timeout: Duration) -> Result<Option<Session>> {
+        let mut link = Admin::connect(master, timeout)?;
         let text = |text: &str| [&(text.len() as u32 + 1).to_be_bytes(), text.as_bytes(), &[0]].concat();
         let reply =
             match link.request(REGISTER_CLIENT, &[CLIENT_MAGIC, &[NEW_SESSION], &SOFTWARE, &text(NAME), &text("/")]) {
@@ -81,24 +84,25 @@ impl Session {
         }
     }
 
-    /// Makes and removes a FIFO in the root folder, `count` times. A number that has been freed rests for a day.
-    pub fn use_up_inodes(&mut self, name: &str, count: usize) -> Result<()> {
-        let name = [&[name.len() as u8], name.as_bytes()].concat();
+    /// Makes and removes a FIFO in the root folder, `count` times, and returns the numbers that it had.
+    /// A number that has been freed rests for a day.
+    pub fn use_up_inodes(&mut self, name: &str, count: usize) -> Result<Vec<u64>> {
+        let entry = [&[name.len() as u8], name.as_bytes()].concat();
         let (root, mode_and_umask, device) = (self.encode(ROOT_FOLDER), [0; 4], [0; 4]);
         let make =
-            frame(MAKE_NODE, &[&PACKET_VERSION, &REQUEST_ID, &root, &name, b"q", &mode_and_umask, &AS_ROOT, &device]);
-        let remove = frame(UNLINK, &[&REQUEST_ID, &root, &name, &AS_ROOT]);
+            frame(MAKE_NODE, &[&PACKET_VERSION, &REQUEST_ID, &root, &entry, b"q", &mode_and_umask, &AS_ROOT, &device]);
+        let remove = frame(UNLINK, &[&REQUEST_ID, &root, &entry, &AS_ROOT]);
         // An earlier try may have been cut short.
         self.link.0.write_all(&[remove.clone(), [make, remove].concat().repeat(count)].concat())?;
+        let mut numbers = Vec::new();
         for _ in 0..count {
             let reply = self.reply(MAKE_NODE)?;
-            ensure!(
-                reply.starts_with(&VERSION_1),
-                "the master makes no file in the root folder (status {:?})",
-                reply.last()
-            );
+            let Some(number) = reply.get(8..8 + self.inode_bits / 8).filter(|_| reply.starts_with(&VERSION_1)) else {
+                bail!("the master refuses to make {name:?} in the root folder (status {})", reply.last().unwrap_or(&0));
+            };
+            numbers.push(number.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
         }
-        self.await_earlier_requests()
+        self.await_earlier_requests().map(|()| numbers)
     }
 
     /// For each inode. One that is not a file has none.
@@ -152,15 +156,8 @@ impl Session {
 
     /// Leaves the file's length as it is.
     pub fn unlock(&mut self, lock: &Lock) -> io::Result<()> {
-        let (chunk, inode) = (lock.chunk.to_be_bytes(), self.encode(lock.inode));
-        self.link.0.write_all(&match lock.id {
-            // The master's own lock, for a truncation. Asked to end one with a wrong id, it only lifts the lock.
-            0 => {
-                let start = super::parts::start_of_chunk(lock.index).to_be_bytes();
-                frame(END_TRUNCATE, &[&PACKET_VERSION, &REQUEST_ID, &inode, &AS_ROOT, &start, &NO_LOCK.to_be_bytes()])
-            }
-            id => frame(END_WRITE, &[&PACKET_VERSION, &REQUEST_ID, &chunk, &id.to_be_bytes(), &inode, &[0; 8]]),
-        })
+        let (chunk, id, inode) = (lock.chunk.to_be_bytes(), lock.id.to_be_bytes(), self.encode(lock.inode));
+        self.link.0.write_all(&frame(END_WRITE, &[&PACKET_VERSION, &REQUEST_ID, &chunk, &id, &inode, &[0; 8]]))
     }
 
     pub fn await_earlier_requests(&mut self) -> Result<()> {

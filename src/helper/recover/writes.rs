@@ -7,15 +7,15 @@
 use super::master::Master;
 use crate::address::ClientHold;
 use crate::config::Config;
-use crate::helper::addresses;
 use crate::helper::changelog::{History, Lock, Operation};
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
+use crate::helper::{addresses, sessions};
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 /// After this the master lifts a lock by itself.
 const LOCK_SECONDS: u64 = 120;
@@ -23,14 +23,25 @@ const LOCK_SECONDS: u64 = 120;
 const RESUME_TIME: Duration = ms(1000);
 /// For a client whose chunk's version has been raised, to notice that.
 const NOTICE_TIME: Duration = ms(2000);
+/// For a mount that has the file open, to come back.
+const ABSENCE_TIME: Duration = ms(30_000);
 const MAX_CHANGES_READ: usize = 1_000_000;
+
+/// The client that a lock was granted to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Writer {
+    MayBeAtWork,
+    /// It can write no more, and has been given time to say so.
+    ShutOut,
+    /// The lock has run out, or its chunk is on no chunkserver.
+    Gone,
+}
 
 struct Write {
     lock: Lock,
     /// By the master's clock, in seconds.
     logged_at: u64,
-    /// Whoever holds the lock can no longer write.
-    is_fenced: bool,
+    writer: Writer,
     tried_at: Time,
 }
 
@@ -39,7 +50,13 @@ pub struct Writes<'a> {
     config: &'a Config,
     /// By chunk.
     unfinished: BTreeMap<u64, Write>,
-    recent_inodes: BTreeSet<u64>,
+    /// The chunks, with their versions, of which the old master may have logged more than it told the chunkservers.
+    pub in_doubt: BTreeSet<(u64, u32)>,
+    /// Those that were written to shortly before the failover.
+    pub recent_inodes: BTreeSet<u64>,
+    /// Inodes, with the sessions that have them open as far as the log shows, and have not come back yet.
+    awaited: BTreeSet<(u64, u32)>,
+    began: Time,
     /// The version up to which the log has been read.
     read_to: u64,
     most_mounts: usize,
@@ -51,27 +68,37 @@ impl<'a> Writes<'a> {
     pub fn unfinished_at(server: &'a MetadataServer, config: &'a Config, promoted_at: u64) -> Result<Writes<'a>> {
         let (mut unfinished, mut recent_inodes, mut seen) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         let mut history = History::before(&server.data_path, promoted_at);
-        let mut last_time = None;
+        let (mut last_time, mut copied, mut is_open) = (None, BTreeSet::new(), BTreeMap::new());
         for _ in 0..MAX_CHANGES_READ {
             let Some(change) = history.previous()? else { break };
+            copied.extend(change.copied_inode());
             match change.operation() {
                 _ if change.time() + LOCK_SECONDS < *last_time.get_or_insert(change.time()) => break,
                 Operation::Unlock { chunk } => drop(seen.insert(chunk)),
+                Operation::Open { inode, session } => _ = is_open.entry((inode, session)).or_insert(true),
+                Operation::Close { inode, session } => _ = is_open.entry((inode, session)).or_insert(false),
                 Operation::Lock(lock) => {
                     recent_inodes.insert(lock.inode);
-                    if seen.insert(lock.chunk) {
+                    // To renew the lock on a shared chunk would make a copy, and leave its writer at the old one.
+                    if seen.insert(lock.chunk) && !copied.contains(&lock.inode) {
                         let write =
-                            Write { lock, logged_at: change.time(), is_fenced: lock.id == 0, tried_at: Time::ZERO };
+                            Write { lock, logged_at: change.time(), writer: Writer::MayBeAtWork, tried_at: Time::ZERO };
                         unfinished.insert(lock.chunk, write);
                     }
                 }
                 _ => {}
             }
         }
+        // A mount whose session the master doesn't know comes back with another.
+        let known = sessions::stored(&server.data_path).unwrap_or_default();
+        is_open.retain(|(_, session), is_open| *is_open && known.contains(session));
         Ok(Writes {
+            awaited: is_open.into_keys().collect(),
+            began: sys::now(),
             server,
             config,
             unfinished,
+            in_doubt: BTreeSet::new(),
             recent_inodes,
             read_to: promoted_at,
             most_mounts: 0,
@@ -79,76 +106,77 @@ impl<'a> Writes<'a> {
         })
     }
 
-    pub fn chunks(&self) -> BTreeSet<u64> {
-        self.unfinished.keys().copied().collect()
-    }
-
-    /// Those that were written to shortly before the failover.
-    pub fn recent_inodes(&self) -> Vec<u64> {
-        self.recent_inodes.iter().copied().collect()
-    }
-
     pub fn left(&self) -> usize {
         self.unfinished.len()
     }
 
     pub fn advance(&mut self, master: &mut Master) -> Result<()> {
-        let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        self.unfinished.retain(|_, write| write.logged_at + LOCK_SECONDS >= unix_time);
         self.follow_log(&[])?;
         if self.unfinished.is_empty() {
             return Ok(());
         }
-        let mounts = master.admin.mounts()?.len();
-        if mounts > self.most_mounts || master.session()?.is_none() {
-            (self.most_mounts, self.mount_came_at) = (mounts, sys::now());
+        let mounts = master.admin.mounts()?;
+        if mounts.len() > self.most_mounts || master.session()?.is_none() {
+            (self.most_mounts, self.mount_came_at) = (mounts.len(), sys::now());
         }
-        if self.due().is_empty() {
-            return Ok(());
-        }
-        let are_all_back = master.chunkservers()?.are_all_back;
+        self.awaited.retain(|(_, session)| !mounts.contains(session) && sys::now() < self.began + ABSENCE_TIME);
+        let due = self.choose(master)?;
+        let Some(session) = master.session()?.filter(|_| !due.is_empty()) else { return Ok(()) };
+
         // No client may take a lock up again between the look at the log and what is done about it.
         let mut hold = ClientHold::open().context("cannot hold clients")?;
         hold.hold(&addresses::ips(self.config)?, self.server.port).context("cannot hold clients")?;
-        self.act(master, are_all_back)?;
-        Ok(hold.release()?)
-    }
-
-    fn due(&self) -> Vec<Lock> {
-        let is_due = |write: &&Write| {
-            let patience = if write.is_fenced && write.lock.id != 0 { NOTICE_TIME } else { RESUME_TIME };
-            sys::now() >= write.tried_at.max(self.mount_came_at) + patience
-        };
-        self.unfinished.values().filter(is_due).map(|write| write.lock).collect()
-    }
-
-    fn act(&mut self, master: &mut Master, are_all_back: bool) -> Result<()> {
-        let Some(session) = master.session()? else { return Ok(()) };
         // The first answer may overtake a request that has arrived together with it.
         session.await_earlier_requests().and_then(|()| session.await_earlier_requests())?;
         self.follow_log(&[])?;
-        let due = self.due();
-        let files = session.chunks(&Vec::from_iter(due.iter().map(|lock| lock.inode)))?;
-        for (lock, chunks) in due.iter().zip(files) {
-            let Some(mut write) = self.unfinished.remove(&lock.chunk) else { continue };
-            if chunks.get(lock.index as usize).is_none_or(|chunk| chunk.id != lock.chunk) {
+        let mut renewed = Vec::new();
+        for (chunk, version) in due {
+            let Some(&Write { lock, writer, .. }) = self.unfinished.get(&chunk) else { continue };
+            if writer == Writer::MayBeAtWork {
+                session.renew(&lock)?;
+                renewed.push(lock);
                 continue;
             }
-            if write.is_fenced {
-                session.unlock(lock)?;
-                say(format_args!(
-                    "ending a write to chunk {} of inode {}, which no client has taken up",
-                    lock.index, lock.inode
-                ));
-                continue;
-            }
-            session.renew(lock)?;
-            // If that fails with every chunkserver here, the chunk is missing, and nobody can write to it.
-            (write.is_fenced, write.tried_at) = (are_all_back, sys::now());
-            self.unfinished.insert(lock.chunk, write);
+            session.unlock(&lock)?;
+            self.unfinished.remove(&chunk);
+            self.in_doubt.extend(lock.raises_version.then_some((chunk, version)));
+            say(format_args!(
+                "ending a write to chunk {} of inode {}, which no client has taken up",
+                lock.index, lock.inode
+            ));
         }
         session.await_earlier_requests()?;
-        self.follow_log(&due)
+        self.follow_log(&renewed)?;
+        Ok(hold.release()?)
+    }
+
+    /// The chunks, with their versions, whose lock is to be renewed or lifted now.
+    fn choose(&mut self, master: &mut Master) -> Result<Vec<(u64, u32)>> {
+        let is_due = |write: &&Write| {
+            let patience = if write.writer == Writer::ShutOut { NOTICE_TIME } else { RESUME_TIME };
+            let is_awaited = self.awaited.range((write.lock.inode, 0)..=(write.lock.inode, u32::MAX)).next().is_some();
+            !is_awaited && sys::now() >= write.tried_at.max(self.mount_came_at) + patience
+        };
+        let locks = Vec::from_iter(self.unfinished.values().filter(is_due).map(|write| write.lock));
+        let are_all_back = !locks.is_empty() && master.chunkservers()?.are_all_back;
+        let Some(session) = master.session()? else { return Ok(Vec::new()) };
+        let mut chosen = Vec::new();
+        for (lock, chunks) in locks.iter().zip(session.chunks(&Vec::from_iter(locks.iter().map(|lock| lock.inode)))?) {
+            let chunk = chunks.get(lock.index as usize).filter(|chunk| chunk.id == lock.chunk);
+            let Some((mut write, chunk)) = self.unfinished.remove(&lock.chunk).zip(chunk) else { continue };
+            let has_run_out = write.logged_at + LOCK_SECONDS < sys::unix_time().as_secs();
+            // The master's own lock, for a truncation, has no id. No request can renew or lift that.
+            let is_a_clients = lock.id != 0;
+            if has_run_out || (is_a_clients && are_all_back && chunk.is_missing()) {
+                write.writer = Writer::Gone;
+            }
+            // A lock cannot be renewed while its chunk is missing.
+            if write.writer != Writer::MayBeAtWork || (is_a_clients && !chunk.is_missing()) {
+                chosen.push((chunk.id, chunk.version));
+            }
+            self.unfinished.insert(lock.chunk, Write { tried_at: sys::now(), ..write });
+        }
+        Ok(chosen)
     }
 
     /// A write that the log mentions again has a client that sees to it, unless it is one that has just been `renewed`.
@@ -158,9 +186,12 @@ impl<'a> Writes<'a> {
         }
         for change in History::since(&self.server.data_path, self.read_to)? {
             self.read_to = change.number + 1;
+            if let Some(inode) = change.copied_inode() {
+                self.unfinished.retain(|_, write| write.lock.inode != inode);
+            }
             match change.operation() {
-                Operation::Lock(lock) if renewed.iter().any(|own| (own.inode, own.id) == (lock.inode, lock.id)) => {
-                    let write = Write { lock, logged_at: change.time(), is_fenced: true, tried_at: sys::now() };
+                Operation::Lock(lock) if renewed.iter().any(|own| (own.chunk, own.id) == (lock.chunk, lock.id)) => {
+                    let write = Write { lock, logged_at: change.time(), writer: Writer::ShutOut, tried_at: sys::now() };
                     self.unfinished.insert(lock.chunk, write);
                 }
                 Operation::Lock(Lock { chunk, .. }) | Operation::Unlock { chunk } => {

@@ -15,6 +15,9 @@ use crate::node::stored::PersistentState;
 use crate::time::{Time, short_millis};
 use std::time::Duration;
 
+/// The last master may have skipped ids unseen, and given out those that follow.
+const CHANGES_OF_A_SKIP: u64 = 10_000;
+
 pub struct Freshness {
     me: NodeId,
     kind: Kind,
@@ -235,6 +238,7 @@ impl Freshness {
         let lost = lost.saturating_add(self.history.lost_by_failed_promotions(own.timeline, own.version()));
         let is_first_master = own.server.new && self.history.term == 0;
         let may_have_lost = lost > 0 || !(exact || is_first_master);
+        let unseen_skip = if self.history.served && self.history.unrecovered.is_some() { CHANGES_OF_A_SKIP } else { 0 };
         let from = self.history.last_master();
         let takeover = Takeover { lost, exact, from, ..Takeover::new(self.me, cause, cx.wall_clock) };
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
@@ -248,7 +252,7 @@ impl Freshness {
         self.copy.become_master_of(timeline);
         self.recover_state(cx, Recalled::Elected);
         if may_have_lost {
-            self.suspect_loss(lost);
+            self.suspect_loss(lost.saturating_add(unseen_skip));
         }
     }
 

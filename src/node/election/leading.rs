@@ -2,14 +2,15 @@
 
 use super::handover::{self, Departure, Handover, LastChanges, Phase, Step};
 use super::plan;
+use super::recovering::RecoveryState;
 use super::refresh::News;
 use super::{Election, legacy};
 use crate::node::event::{Event, Withdrawal};
 use crate::node::history::{Cause, Tail};
 use crate::node::message::{Body, Readiness};
 use crate::node::output::{Context, Output};
+use crate::node::params::Kind;
 use crate::node::params::NodeId;
-use crate::node::recovery::Recovery;
 use crate::node::request::{AdminError, AdminStep, Progress, RefreshStage};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -143,14 +144,15 @@ impl Election {
             self.freshness.suspect_loss(0);
             self.freshness.continue_timeline(term);
         } else {
-            self.promoted_at = self.own.version();
             self.freshness.begin_timeline(cx, term, cause, &self.own);
             if self.own.unknown_sessions() > 0 {
                 cx.event(Event::SessionsLost(self.own.unknown_sessions()));
             }
             cx.output(Output::CloseStaleConnections);
         }
-        self.begin_recovery(cx);
+        if let Some(leader) = self.role.as_leader_mut().filter(|_| self.params.kind == Kind::Metadata) {
+            leader.recovery = Some(RecoveryState::begin(cx, &self.own, self.freshness.history()));
+        }
     }
 
     fn publish_history(&mut self, cx: &mut Context) {
@@ -164,7 +166,7 @@ impl Election {
                 self.term.vote(self.params.me, self.term.number().saturating_add(1));
                 self.freshness.disown_copies(cx, self.term.number(), interim, &self.own);
                 leader.next_heartbeat = cx.now;
-                leader.recovery = Some(Recovery::SkippingIds);
+                leader.recovery = Some(RecoveryState::begin(cx, &self.own, self.freshness.history()));
             }
             // A master whose version nobody has seen for too long may be any way ahead.
             let seen_at = self.service.read_at.unwrap_or_default().max(self.freshness.newest_rose_at());

@@ -101,8 +101,6 @@ pub struct Election {
     /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
     own: NodeState,
     stopping: bool,
-    /// The version at which this node's server last became master.
-    promoted_at: u64,
     /// The master changed while no daemon ran here. By the time that this one follows, it knows how old its shadow is.
     may_have_stale_connection: bool,
     /// When a master was last known to be at work, on any node.
@@ -140,7 +138,6 @@ impl Election {
             service: ServiceStatus::default(),
             own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,
-            promoted_at: 0,
             may_have_stale_connection: false,
             master_seen_at: None,
             grace_end: Time::ZERO,
@@ -183,7 +180,7 @@ impl Election {
         self.track_data(cx);
         self.track_defects(cx);
         self.track_hosts(cx);
-        self.track_storage(cx.now);
+        self.track_recovery(cx.now);
         self.expire_requests(cx.now);
         self.advance_restore(cx.now);
         self.refresh_own_state(cx.now);

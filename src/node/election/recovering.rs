@@ -2,11 +2,41 @@
 
 use super::Election;
 use crate::node::event::Event;
+use crate::node::history::History;
+use crate::node::message::NodeState;
 use crate::node::output::Context;
 use crate::node::params::Kind;
 use crate::node::recovery::{Recovery, RecoveryOrder};
 use crate::time::Time;
 use std::time::Duration;
+
+/// A leader's own recovery.
+#[derive(Clone, Copy, Debug)]
+pub struct RecoveryState {
+    /// `None` once it is over.
+    step: Option<Recovery>,
+    promoted_at: u64,
+    ids_skipped_at: Option<Time>,
+}
+
+impl RecoveryState {
+    pub fn begin(cx: &mut Context, own: &NodeState, history: &History) -> RecoveryState {
+        let mut state =
+            RecoveryState { step: Some(Recovery::EndingWrites), promoted_at: own.version(), ids_skipped_at: None };
+        if history.unrecovered.is_some() {
+            state.enter(cx, Some(Recovery::SkippingIds));
+        }
+        state
+    }
+
+    fn enter(&mut self, cx: &mut Context, step: Option<Recovery>) {
+        // Every promotion looks for unfinished writes, which is no news.
+        let news = |step: Option<Recovery>| step.filter(|&step| step != Recovery::EndingWrites);
+        if news(std::mem::replace(&mut self.step, step)) != news(step) {
+            cx.event(Event::Recovery(news(step)));
+        }
+    }
+}
 
 impl Election {
     /// What a master acknowledges while it may be cut off would be lost, and ids must not be given out twice.
@@ -20,50 +50,40 @@ impl Election {
     }
 
     pub(super) fn recovery(&self) -> Option<Recovery> {
-        self.role.as_leader()?.recovery
+        self.role.as_leader()?.recovery?.step
     }
 
     pub fn recovery_order(&self) -> Option<RecoveryOrder> {
+        let state = self.role.as_leader()?.recovery.filter(|state| state.step.is_some())?;
         let history = self.freshness.history();
-        self.recovery().map(|_| RecoveryOrder {
+        Some(RecoveryOrder {
             timeline: history.timeline,
-            promoted_at: self.promoted_at,
-            lost: history.unrecovered,
+            promoted_at: state.promoted_at,
+            lost: history.unrecovered.filter(|_| state.ids_skipped_at.is_none()),
             storage: self.storage.get(),
         })
     }
 
-    pub(super) fn begin_recovery(&mut self, cx: &mut Context) {
-        if self.params.kind == Kind::Metadata {
-            let has_lost = self.freshness.history().unrecovered.is_some();
-            self.set_recovery(cx, Some(if has_lost { Recovery::SkippingIds } else { Recovery::EndingWrites }));
-        }
-    }
-
     pub fn advance_recovery(&mut self, cx: &mut Context, step: Option<Recovery>) {
+        let Some(state) = self.role.as_leader_mut().and_then(|leader| leader.recovery.as_mut()) else { return };
         match step {
-            _ if self.recovery().is_none() => {}
+            _ if state.step.is_none() => {}
             // Clients that a failure has let in are not held again.
             Some(Recovery::SkippingIds) => {}
-            Some(Recovery::Failed) => self.set_recovery(cx, step),
+            Some(Recovery::Failed) => state.enter(cx, step),
             Some(Recovery::EndingWrites | Recovery::Mending) | None => {
-                self.freshness.mark_recovered();
-                self.set_recovery(cx, step);
+                state.ids_skipped_at.get_or_insert(cx.now);
+                state.enter(cx, step);
             }
         }
     }
 
-    fn set_recovery(&mut self, cx: &mut Context, step: Option<Recovery>) {
-        let Some(leader) = self.role.as_leader_mut() else { return };
-        let before = std::mem::replace(&mut leader.recovery, step);
-        // Every promotion looks for unfinished writes, which is no news.
-        let news = |step: Option<Recovery>| step.filter(|&step| step != Recovery::EndingWrites);
-        if news(before) != news(step) {
-            cx.event(Event::Recovery(news(step)));
+    pub(super) fn track_recovery(&mut self, now: Time) {
+        // The skip is itself a run of changes. Until no successor can lack those, one would skip to the same ids.
+        let skipped_at = self.role.as_leader().and_then(|leader| leader.recovery?.ids_skipped_at);
+        if skipped_at.is_some_and(|at| now >= at + self.params.timing.max_lag * 2) {
+            self.freshness.mark_recovered();
         }
-    }
-
-    pub(super) fn track_storage(&mut self, now: Time) {
         let master = self.view(now).leaders_state().filter(|state| state.recovery.is_none());
         self.storage.observe(now, master.and_then(|state| state.server.admission));
     }

@@ -61,7 +61,10 @@ impl Restarts {
             None => false,
             Some(Obstacle::ServerDead) if self.has_started => true,
             Some(Obstacle::BackingOff) => true,
-            Some(obstacle) => !obstacle.is_passing() || now >= self.progress_at + timing.stall_limit(),
+            Some(obstacle) => {
+                let may_pass = obstacle.is_passing() || matches!(obstacle, Obstacle::NoCarrier | Obstacle::NoGuard);
+                !may_pass || now >= self.progress_at + timing.stall_limit()
+            }
         };
         self.has_started |= obstacle != Some(Obstacle::ServerDead);
         // What can be loaded counts, and not what was logged.

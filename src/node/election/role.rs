@@ -5,11 +5,11 @@ use super::handover::Handover;
 use super::lease_book::Lease;
 use super::member_change::MemberChange;
 use super::plan::Failback;
+use super::recovering::RecoveryState;
 use super::refresh::Refreshes;
 use crate::node::history::Cause;
 use crate::node::obstacle::Refusal;
 use crate::node::params::NodeId;
-use crate::node::recovery::Recovery;
 use crate::node::status::ServiceStatus;
 use crate::time::Time;
 
@@ -107,7 +107,7 @@ pub struct LeaderState {
     pub next_heartbeat: Time,
     /// When the master's version was last read, or seen to rise on a shadow.
     pub version_seen_at: Time,
-    pub recovery: Option<Recovery>,
+    pub recovery: Option<RecoveryState>,
     pub refreshes: Refreshes,
     pub handover: Option<Handover>,
     /// Handovers whose last changes reached no successor.

@@ -29,7 +29,7 @@ pub(super) fn answer(state: &mut State, kind: u32, body: &[u8]) -> Option<Vec<u8
     let reply = match kind {
         REGISTER_CLIENT if body[64] == NEW_SESSION => vec![0; 13],
         ATTRIBUTES | UNLINK => Vec::new(),
-        MAKE_NODE => vec![0, 0, 0, 1],
+        MAKE_NODE => [[0, 0, 0, 1], [0; 4], [0xff; 4]].concat(),
         LIST_CHUNKSERVERS if state.has_chunkserver => [&[0, 4, 0, 0, 127, 0, 0, 1, 0, 1][..], &[1; 44]].concat(),
         FORGET_CHUNKSERVER if std::mem::take(&mut state.has_chunkserver) => Vec::new(),
         _ => return None,

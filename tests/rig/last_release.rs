@@ -1,4 +1,4 @@
-//! Release 0.1.0, built from git history. Build outside the sandbox, since cargo may have crates to fetch.
+//! Release 0.2.0, built from git history. Build outside the sandbox, since cargo may have crates to fetch.
 
 use super::{run, source_file};
 use std::fs;
@@ -7,7 +7,7 @@ use std::process::Command;
 
 /// In a test's needs: the repository must have [`COMMIT`], which a shallow clone or a tarball lacks.
 pub const HISTORY: &str = "git history";
-const COMMIT: &str = "2a7d43b4dde6d961405dafc9f41ab38166e7e19f";
+const COMMIT: &str = "a5abb54ff5aec0bce160440d28078952cd056442";
 const CACHE: &str = env!("CARGO_TARGET_TMPDIR");
 
 fn git() -> Command {
@@ -25,7 +25,7 @@ pub fn programs() -> PathBuf {
 }
 
 pub fn packages() -> PathBuf {
-    Path::new(CACHE).join("first-release")
+    Path::new(CACHE).join("last-release")
 }
 
 pub fn build_programs() {
@@ -43,7 +43,7 @@ pub fn build_packages() {
     build_once(&packages(), |source| {
         for format in ["deb", "rpm"] {
             let mut build = Command::new(source.join(format!("conf/package/build-{format}.sh")));
-            build.arg(programs()).arg("0.1.0").arg(source.join("bin"));
+            build.arg(programs()).arg("0.2.0").arg(source.join("bin"));
             run(build.env("DPKG_DEB_COMPRESSOR_TYPE", "none").current_dir(source));
         }
     });

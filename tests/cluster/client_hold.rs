@@ -1,0 +1,107 @@
+//! Clients wait while a master may be cut off or has ids to skip, and never for longer.
+
+use crate::rig::client::Client;
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::{lan, pause, wait_until};
+use nix::sys::signal::Signal;
+use std::fs;
+use std::time::Duration;
+
+crate::tests! {
+    a_master_that_hears_no_majority_holds_its_clients_until_it_does: Real + "nft" + "/dev/fuse",
+    clients_are_held_in_ipv6_too: StandIn + "nft",
+    the_hold_ends_with_a_killed_daemon: StandIn + "nft",
+    the_hold_of_a_frozen_daemon_keeps_nobody_from_the_next_master: StandIn + "nft",
+    a_failed_recovery_lets_clients_in_and_is_tried_again: StandIn,
+    a_recovery_that_hangs_lets_clients_in: StandIn,
+    a_helper_without_the_verb_holds_nobody_up: StandIn,
+}
+
+const REPLY_TIME: Duration = Duration::from_millis(300);
+
+/// Its master keeps the address for 8 s without a majority, and holds its clients after a fifth of that.
+fn patient(mut cluster: Cluster) -> (Cluster, usize) {
+    cluster.set("ELECTION_TIMEOUT_MIN", 8000).set("ELECTION_TIMEOUT_MAX", 8200);
+    let master = cluster.boot();
+    (cluster, master)
+}
+
+fn cut_off_and_await_the_hold(cluster: &Cluster, master: usize) {
+    lan::drop_matching(&[format!("{} udp dport 9427", lan::to(master))]);
+    wait_until("the hold", || cluster[master].net.holds_clients());
+    assert_eq!((cluster.ask_master(REPLY_TIME), cluster.record().holding), (None, vec![master]));
+}
+
+fn a_master_that_hears_no_majority_holds_its_clients_until_it_does(server: Server) {
+    let (cluster, master) = patient(Cluster::new(3, server));
+    let client = Client::start(&cluster, Duration::ZERO);
+    cut_off_and_await_the_hold(&cluster, master);
+    let acknowledged = client.writes();
+    pause(500);
+    assert_eq!(client.writes(), acknowledged);
+
+    lan::drop_matching(&[]);
+    client.await_progress();
+    assert_eq!((client.errors(), cluster.record().gains), (vec![], vec![master]));
+    assert_eq!(client.stop(), 0);
+}
+
+fn clients_are_held_in_ipv6_too(server: Server) {
+    let (cluster, master) = patient(Cluster::with_defaults(3, server, lan::Family::V6));
+    cut_off_and_await_the_hold(&cluster, master);
+    lan::drop_matching(&[]);
+    assert_eq!(cluster.await_master(), master);
+}
+
+fn the_hold_ends_with_a_killed_daemon(server: Server) {
+    let (mut cluster, master) = patient(Cluster::new(3, server));
+    cut_off_and_await_the_hold(&cluster, master);
+    cluster[master].end_daemon(Signal::SIGKILL);
+    wait_until("the hold to end", || !cluster[master].net.holds_clients());
+}
+
+fn the_hold_of_a_frozen_daemon_keeps_nobody_from_the_next_master(server: Server) {
+    let (cluster, old) = patient(Cluster::new(3, server));
+    cut_off_and_await_the_hold(&cluster, old);
+    cluster[old].signal_daemon(Signal::SIGSTOP);
+    lan::drop_matching(&[]);
+    cluster.await_other_master(old);
+    assert!(cluster[old].net.holds_clients());
+    assert!(cluster[old].net.inside(|| cluster.ask_master(Duration::from_secs(30))).is_some());
+    cluster[old].signal_daemon(Signal::SIGCONT);
+    wait_until("the hold to end", || !cluster[old].net.holds_clients());
+}
+
+/// Returns the new master, whose helper has run `shell` in the place of a recovery with ids to skip.
+fn lose_a_master(server: Server, shell: &str) -> (Cluster, usize) {
+    let mut cluster = Cluster::new(3, server);
+    for host in &mut cluster.hosts {
+        host.use_helper(&format!("recover) if [ \"$3\" != - ] && [ ! -e mended ]; then {shell}; fi ;;"));
+    }
+    let old = cluster.boot();
+    cluster[old].power_off();
+    let new = cluster.await_other_master(old);
+    cluster[new].await_log("clients wait until the ids");
+    (cluster, new)
+}
+
+fn a_failed_recovery_lets_clients_in_and_is_tried_again(server: Server) {
+    let (cluster, master) = lose_a_master(server, "echo 'no room' >&2; exit 1");
+    cluster[master].await_log("recover: no room");
+    cluster[master].expect_ctl("check", 1, "the recovery after the failover has failed");
+    fs::write(cluster[master].folder.join("mended"), "").unwrap();
+    cluster[master].await_log("skipped 10000 inode numbers");
+    cluster[master].await_status("the recovery to end", |status| status.recovery.is_none());
+}
+
+fn a_recovery_that_hangs_lets_clients_in(server: Server) {
+    let (cluster, master) = lose_a_master(server, "sleep 600");
+    cluster[master].await_log("recover failed: it has said nothing for 10 s");
+    assert_eq!(cluster[master].processes_named("sleep"), []);
+}
+
+fn a_helper_without_the_verb_holds_nobody_up(server: Server) {
+    let (cluster, master) = lose_a_master(server, "exit 2");
+    cluster[master].await_status("the recovery to end", |status| status.recovery.is_none());
+    assert!(!cluster[master].log().contains("recover failed"));
+}
