@@ -144,7 +144,7 @@ fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
     cluster[1].await_reason("cold start: waiting for node 2");
     cluster[2].boot();
     assert_eq!(cluster.await_master(), 2);
-    assert_eq!(cluster.ask_master(GENTLY * 1000).unwrap().version, 90);
+    cluster[2].await_log("votes, at change 90:");
 }
 
 fn fresh_installs_do_not_outvote_the_node_with_the_data(server: Server) {

@@ -43,7 +43,9 @@ fn a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away(server: Ser
     let master = cluster.set("URAFT_STARTUP_WAIT", 500).boot();
     let [restorer, away] = cluster.others(master)[..] else { unreachable!() };
     write(&cluster);
-    let (backup, backed_up) = metadata::back_up(&cluster, master);
+    let folders = |cluster: &Cluster| Mount::new(cluster).run(|root| fs::read_dir(root).unwrap().count());
+    let backed_up = folders(&cluster);
+    let (backup, _) = metadata::back_up(&cluster, master);
     for _ in 0..5 {
         write(&cluster);
     }
@@ -80,9 +82,9 @@ fn a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away(server: Ser
     assert_eq!(cluster.await_other_master(restorer), master);
     cluster.await_settled();
     for host in [master, away] {
-        assert!((backed_up..old).contains(&version(&cluster[host])), "{backed_up}, {old}");
         assert_eq!(kept_copies(&cluster[host]), 1);
     }
+    assert_eq!(folders(&cluster), backed_up);
 }
 
 fn a_dead_cluster_is_restored(server: Server) {
