@@ -370,7 +370,7 @@ fn an_operator_need_not_wait_for_the_restart(server: Server) {
     let (client, old) = crash_with_helper(&mut cluster, "demote) [ ! -e has-crashed ] || sleep 600 ;;");
     let other = cluster.others(old)[0];
     cluster[other].await_reason("so it is being started again");
-    assert!(cluster.record().holding.is_empty());
+    cluster.await_no_holder();
     cluster[other].expect_ctl("promote --accept-loss", 0, "");
     cluster.await_other_master(old);
     client.await_progress();

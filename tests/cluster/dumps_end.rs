@@ -102,7 +102,11 @@ fn every_stop_ends_though_a_dump_hangs(server: Server) {
 
 /// A server whose dump takes long enough to be caught halfway, and has none under way.
 fn large_master(server: Server) -> Cluster {
-    let cluster = by_hand(1, server, |cluster| metadata::install(cluster.set("URAFT_HANG_TIMEOUT", 2000), 500_000));
+    let cluster = by_hand(1, server, |cluster| {
+        metadata::install(cluster.set("URAFT_HANG_TIMEOUT", 2000), 500_000);
+        // At its usual priority, a dump on a busy machine is over before the test gets to freeze it.
+        crate::rig::filesystem::configure_servers(cluster, "NICE_LEVEL = 5");
+    });
     await_no_dump(&cluster[0]);
     cluster
 }

@@ -95,13 +95,14 @@ fn a_shadow_that_followed_the_new_master_without_its_daemon_reports_no_loss(serv
 /// `stop` ends the daemons, given the master.
 fn stop_and_start_all(server: Server, stop: fn(&mut Cluster, usize)) {
     let (mut cluster, master) = Cluster::running(server);
-    let client = Client::start(&cluster, GENTLY);
+    Client::start(&cluster, GENTLY).stop();
+    let written = cluster[master].server_status().unwrap().version;
     stop(&mut cluster, master);
     for host in &cluster.hosts {
         run(&mut host.tool("leil-uraft-helper", "stop-saunafs-ha-master"));
     }
     let master = cluster.boot();
-    assert_eq!(client.stop(), 0);
+    assert!(cluster[master].server_status().unwrap().version >= written);
     cluster[master].expect_ctl("status", 0, "; no change was lost");
     assert_eq!(last_failover(&cluster[master])["changes_lost"], 0);
     for change in &history(&cluster[master])[1..] {

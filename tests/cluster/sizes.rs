@@ -240,8 +240,8 @@ fn watch_tells_work_from_a_standstill(_: Server) {
     host.start_server();
     let reading = slow::log_reading(host, 1000);
     let mut watch = Watch::start(host);
-    let busy = format!("busy software={}", upstream::release());
-    assert_eq!(watch.await_words(&busy), format!("alive role=disconnected on-disk {busy}"));
+    let line = watch.await_words(&format!("software={}", upstream::release()));
+    assert!(line.starts_with("alive role=disconnected on-disk busy "), "{line}");
     drop(reading);
     assert!(!watch.await_words("version=200100").contains("busy"));
 

@@ -83,7 +83,9 @@ fn upgrade(host: &mut Host) {
     assert_runs(host, &program("leil-uraft"));
     let status = host.await_status("the new daemon", |_| true);
     assert!(has_list_and_drain(&status), "{status:#?}");
-    assert_eq!((status.floor, status.members_in_reach()), (floor, 1));
+    // Once no master is heard, all that was known to have been written counts.
+    assert!([Some(floor), file["newest"].as_u64()].contains(&Some(status.floor)), "{} from {file}", status.floor);
+    assert_eq!(status.members_in_reach(), 1);
     host.plug();
 }
 
