@@ -14,6 +14,7 @@ use std::net::IpAddr;
 const OWNED: u32 = 2;
 const CHAIN: &str = "hold-clients";
 const REGISTER: u32 = libc::NFT_REG_1 as u32;
+const TCP_SYN: u8 = 2;
 const TCP_PUSH: u8 = 8;
 
 pub struct ClientHold {
@@ -28,13 +29,23 @@ impl ClientHold {
     }
 
     pub fn hold(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {
+        self.drop_segments(ips, port, TCP_PUSH)
+    }
+
+    /// Holds attempts to connect instead, which a closed port would refuse.
+    pub fn hold_connections(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {
+        self.drop_segments(ips, port, TCP_SYN)
+    }
+
+    fn drop_segments(&mut self, ips: &[IpAddr], port: u16, flag: u8) -> io::Result<()> {
         let table = || text(1, &self.table);
         let hook = nested(4, [number(1, libc::NF_INET_LOCAL_IN as u32), number(2, 0)]);
         let mut batch = vec![
             message(libc::NFT_MSG_NEWTABLE, [table(), number(2, OWNED)]),
             message(libc::NFT_MSG_NEWCHAIN, [table(), text(3, CHAIN), hook]),
         ];
-        batch.extend(ips.iter().map(|&ip| message(libc::NFT_MSG_NEWRULE, [table(), text(2, CHAIN), rule(ip, port)])));
+        let rules = ips.iter().map(|&ip| rule(ip, port, flag));
+        batch.extend(rules.map(|rule| message(libc::NFT_MSG_NEWRULE, [table(), text(2, CHAIN), rule])));
         self.commit(batch)
     }
 
@@ -58,8 +69,8 @@ fn message<const N: usize>(kind: i32, attributes: [DefaultNla; N]) -> Message {
     ((libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, NLM_F_CREATE, [header, bytes(&attributes)].concat())
 }
 
-/// As `nft` would write it: `ip daddr IP tcp dport PORT tcp flags & psh == psh drop`.
-fn rule(ip: IpAddr, port: u16) -> DefaultNla {
+/// As `nft` would write it: `ip daddr IP tcp dport PORT tcp flags & FLAG == FLAG drop`.
+fn rule(ip: IpAddr, port: u16, flag: u8) -> DefaultNla {
     let (family, offset, address) = match ip {
         IpAddr::V4(ip) => (libc::NFPROTO_IPV4, 16, ip.octets().to_vec()),
         IpAddr::V6(ip) => (libc::NFPROTO_IPV6, 24, ip.octets().to_vec()),
@@ -83,11 +94,8 @@ fn rule(ip: IpAddr, port: u16) -> DefaultNla {
             field(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2),
             equals(&port.to_be_bytes()),
             field(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 13, 1),
-            step(
-                "bitwise",
-                [number(1, REGISTER), number(2, REGISTER), number(3, 1), data(4, &[TCP_PUSH]), data(5, &[0])],
-            ),
-            equals(&[TCP_PUSH]),
+            step("bitwise", [number(1, REGISTER), number(2, REGISTER), number(3, 1), data(4, &[flag]), data(5, &[0])]),
+            equals(&[flag]),
             step("immediate", [number(1, libc::NFT_REG_VERDICT as u32), drop]),
         ],
     )

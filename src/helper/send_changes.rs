@@ -6,7 +6,7 @@ use super::disk::NEW_FILESYSTEM;
 use super::output::say;
 use super::replication::{Registration, change_frame};
 use super::server::MetadataServer;
-use crate::address::{End, destroy_connections};
+use crate::address::{ClientHold, End, destroy_connections};
 use crate::config::Config;
 use crate::node::Kind;
 use crate::sys;
@@ -48,11 +48,20 @@ pub fn run(config: &Config, until: Time) -> Result<u64> {
     if !addresses::has_guard() {
         check_shadows_are_plain(&server)?;
     }
+    let _hold = hold_chunkservers(config, &server)
+        .inspect_err(|error| say(format_args!("chunkservers may be slower to reconnect: {error:#}")));
     server.kill()?;
     let mut backlog = Backlog::open(History::of(&server.data_path))
         .context(format!("cannot read the change logs in {folder}"))?
         .with_context(|| format!("the change logs in {folder} hold no change to send"))?;
     offer(config, &server, &mut backlog, until).map(|()| backlog.end())
+}
+
+/// One that is refused waits for its whole reconnection delay. One that gets no answer tries again in a second.
+fn hold_chunkservers(config: &Config, server: &MetadataServer) -> Result<ClientHold> {
+    let mut hold = ClientHold::open()?;
+    hold.hold_connections(&addresses::ips(config)?, server.config.chunkservers_address()?.port())?;
+    Ok(hold)
 }
 
 /// They are taken to have this server's settings, as any that may become master must.

@@ -12,16 +12,18 @@ use nix::libc;
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use std::fs;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
 use std::process::{Child, Command};
+use std::time::Duration;
 
 crate::tests! {
     watch_tells_how_far_a_dead_masters_log_goes: StandIn,
     a_hanging_or_short_log_leaves_the_version_out: StandIn,
     shadows_are_fed_from_the_log_of_a_hung_master: Both + "nft" + "ss",
     only_a_shadow_that_can_continue_is_fed: StandIn,
+    chunkservers_are_not_refused_while_shadows_are_fed: StandIn + "nft",
     send_changes_fails_where_it_cannot_help: StandIn,
     a_killed_master_that_still_has_its_sockets_is_dead: Both + "nft" + "ss",
     a_crash_while_replication_lags_loses_nothing: Both + "nft" + "ss",
@@ -201,6 +203,23 @@ fn only_a_shadow_that_can_continue_is_fed(server: Server) {
         "a shadow with a new filesystem downloads, whatever it is sent"
     );
     sender.kill().and_then(|()| sender.wait()).unwrap();
+}
+
+fn chunkservers_are_not_refused_while_shadows_are_fed(server: Server) {
+    let cluster = servers_alone(1, server);
+    Client::start(&cluster, GENTLY).stop();
+    let failure = |port| {
+        let attempt = TcpStream::connect_timeout(&(cluster.floating, port).into(), Duration::from_millis(500));
+        attempt.err().map(|error| error.kind())
+    };
+    let is_refused = |port| failure(port) == Some(ErrorKind::ConnectionRefused);
+    cluster[0].signal_server(Signal::SIGKILL);
+    wait_until("the server's ports to close", || [9419, 9420, 9421].into_iter().all(is_refused));
+    let mut sender = send_changes(&cluster[0]);
+    wait_until("the shadows' port to open", || failure(9419).is_none());
+    assert_eq!(failure(9420), Some(ErrorKind::TimedOut));
+    sender.kill().and_then(|()| sender.wait()).unwrap();
+    wait_until("the filter to end with its owner", || is_refused(9420));
 }
 
 fn send_changes_fails_where_it_cannot_help(server: Server) {
