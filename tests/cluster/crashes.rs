@@ -390,6 +390,7 @@ fn an_operator_need_not_wait_for_the_restart(server: Server) {
     let other = cluster.others(old)[0];
     cluster[other].await_reason("so it is being started again");
     cluster.await_no_holder();
+    cluster[other].await_status("word of the step-down", |status| status.leader.is_none() && status.holder.is_none());
     cluster[other].expect_ctl("promote --accept-loss", 0, "");
     cluster.await_other_master(old);
     client.await_progress();
