@@ -19,8 +19,9 @@ const DISKS: [(&str, Disk); 7] = [
     ("recovering", Disk::Recovering),
     ("dumps-fail", Disk::DumpsFail),
 ];
-const STEPS: [(&str, Recovery); 3] = [
+const STEPS: [(&str, Recovery); 4] = [
     ("skipping-ids", Recovery::SkippingIds),
+    ("skipping-more-ids", Recovery::SkippingMoreIds),
     ("ending-writes", Recovery::EndingWrites),
     ("mending", Recovery::Mending),
 ];

@@ -70,10 +70,8 @@ pub fn version(path: &Path) -> io::Result<u64> {
     Ok(Header::of(path)?.map_or(0, |header| header.version))
 }
 
-/// The highest that can be in use at `version`. Each change since the file was written has made one at most.
-pub fn highest_inode(path: &Path, version: u64) -> io::Result<u64> {
-    let grown = |header: Header| header.highest_inode.saturating_add(version.saturating_sub(header.version));
-    Ok(Header::of(path)?.map_or(version, grown))
+pub fn highest_inode(path: &Path) -> io::Result<u64> {
+    Ok(Header::of(path)?.map_or(0, |header| header.highest_inode))
 }
 
 pub fn inode_bits(path: &Path) -> Option<usize> {

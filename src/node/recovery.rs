@@ -17,6 +17,8 @@ const SETTLING_TIME: Duration = ms(600_000);
 pub enum Recovery {
     /// Clients wait until the ids that the lost changes may have given out are out of play.
     SkippingIds,
+    /// That takes too long to keep them waiting.
+    SkippingMoreIds,
     /// Chunks may still be locked for writes whose client never heard of that.
     EndingWrites,
     /// More chunks are missing than before the failover.
@@ -58,7 +60,7 @@ impl UsualStorage {
         self.usual
     }
 
-    /// `report` is `None` while there is no master, or its recovery has yet to end.
+    /// `report` is `None` while there is no master, or it has only just been promoted.
     pub fn observe(&mut self, now: Time, report: Option<Admission>) {
         let Some(Admission { chunkservers, missing_chunks, .. }) = report else {
             self.matched_at = now;

@@ -69,6 +69,7 @@ pub enum Restart {
 #[derive(Serialize, Deserialize)]
 pub enum Recovery {
     SkippingIds,
+    SkippingMoreIds,
     EndingWrites,
     Mending,
     Failed,

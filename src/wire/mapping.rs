@@ -92,6 +92,7 @@ enums! {
 
     later::Recovery = node::Recovery {
         SkippingIds = SkippingIds,
+        SkippingMoreIds = SkippingMoreIds,
         EndingWrites = EndingWrites,
         Mending = Mending,
         Failed = Failed,

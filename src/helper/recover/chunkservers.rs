@@ -12,7 +12,8 @@ use std::time::Duration;
 const ANSWER_TIME: Duration = ms(2000);
 const DISKS: u32 = 600;
 const COUNT_BLOCKS: u32 = 1250;
-const DAMAGED_OR_BEING_SCANNED: u8 = 2 | 4;
+const DAMAGED: u8 = 2;
+const BEING_SCANNED: u8 = 4;
 const ANY_VERSION: u32 = 0;
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -21,14 +22,20 @@ pub struct Chunkservers {
     addresses: Vec<SocketAddr>,
     /// None is away, and none has a disk whose chunks the master may not know.
     pub are_all_back: bool,
+    /// One is still telling the master of its chunks, or has no space at all.
+    pub has_newcomer: bool,
+    /// One of them may have copies that it has yet to tell of.
+    pub is_scanning: bool,
 }
 
 impl Chunkservers {
     pub fn new(connected: Vec<Connected>, usual_count: Option<u32>) -> Chunkservers {
         let addresses: Vec<_> = connected.iter().filter(|each| each.has_registered).map(|each| each.address).collect();
-        let are_all_back = usual_count.is_some_and(|usual| addresses.len() >= connected.len().max(usual as usize))
-            && addresses.iter().all(|&address| has_all_disks(address).unwrap_or(false));
-        Chunkservers { addresses, are_all_back }
+        let has_newcomer = addresses.len() < connected.len();
+        let flags = addresses.iter().fold(0, |flags, &address| flags | disk_flags(address).unwrap_or(DAMAGED));
+        let are_enough = usual_count.is_some_and(|usual| addresses.len() >= usual as usize);
+        let are_all_back = are_enough && !has_newcomer && flags & (DAMAGED | BEING_SCANNED) == 0;
+        Chunkservers { addresses, are_all_back, has_newcomer, is_scanning: flags & BEING_SCANNED != 0 }
     }
 
     pub fn connect(&self) -> io::Result<Stock> {
@@ -36,9 +43,9 @@ impl Chunkservers {
     }
 }
 
-fn has_all_disks(address: SocketAddr) -> io::Result<bool> {
+fn disk_flags(address: SocketAddr) -> io::Result<u8> {
     let list = Admin::connect(address, ANSWER_TIME)?.request(DISKS, &[])?;
-    understood(parse_disk_flags(&list)).map(|flags| flags & DAMAGED_OR_BEING_SCANNED == 0)
+    understood(parse_disk_flags(&list))
 }
 
 /// Those of all disks together. An entry is its length, a path after that one's length, and the flags.

@@ -37,6 +37,7 @@ const INODES_PER_BATCH: u64 = 1000;
 const INODES_PER_SESSION: u64 = 100;
 /// The last two seconds of the log show the pace at which inodes were made.
 const PACE_SECONDS: u64 = 2;
+const PACE_MARGIN: u64 = 4;
 const CHUNK_MARGIN: u64 = 1 << 24;
 const REGISTRATION_TIME: Duration = ms(8000);
 const REGISTER_HOST: u32 = 1100;
@@ -62,17 +63,18 @@ pub fn skip(config: &Config, server: &MetadataServer, master: &mut Master, promo
         std::thread::sleep(ms(20));
     }
     // Two servers may give out the free numbers below this in any order, so all of those are skipped first.
-    let highest = metadata_file::highest_inode(&server.data_path.metadata(), 0)?;
+    let highest = metadata_file::highest_inode(&server.data_path.metadata())?;
     let (mut skipped, mut beyond) = (Ids::default(), 0);
     let hold_until = sys::now() + MAX_HOLD;
     while beyond < wanted && skipped.inodes < MAX_INODES {
-        tell(if sys::now() < hold_until { Recovery::SkippingIds } else { Recovery::EndingWrites })?;
+        tell(if sys::now() < hold_until { Recovery::SkippingIds } else { Recovery::SkippingMoreIds })?;
         let session = master.session()?.context("the master has ended the session")?;
         let numbers = session.use_up_inodes(FIFO, INODES_PER_BATCH as usize)?;
         beyond += numbers.into_iter().filter(|&number| number > highest).count() as u64;
         skipped.inodes += INODES_PER_BATCH;
         while skipped.sessions < skipped.inodes.min(wanted) / INODES_PER_SESSION {
-            master.another_session()?;
+            // It is closed as it is dropped.
+            master.another_session()?.context("the master has begun to turn clients away")?;
             skipped.sessions += 1;
         }
     }
@@ -100,7 +102,7 @@ pub fn used_by(lost: &[Change]) -> Ids {
 
 /// Each known lost change may have made one, and so may those of a window that nobody has seen.
 fn inodes_to_skip(lost: u64, made_lately: u64) -> u64 {
-    MIN_INODES.saturating_add(lost.saturating_mul(2)).saturating_add(made_lately * 4)
+    MIN_INODES.saturating_add(lost.saturating_mul(2)).saturating_add(made_lately * PACE_MARGIN)
 }
 
 fn inodes_made_lately(server: &MetadataServer, promoted_at: u64) -> io::Result<u64> {

@@ -81,10 +81,17 @@ enum Outlook {
     SetBack,
 }
 
+/// What is left to do about a file.
+#[derive(PartialEq, Eq)]
+enum Next {
+    Nothing,
+    Retry,
+}
+
 pub struct Mender<'a> {
     folder: &'a DataFolder,
     /// Of these chunks and versions, the master may have logged more than it told the chunkservers.
-    pub in_doubt: BTreeSet<(u64, u32)>,
+    pub may_be_behind: BTreeSet<(u64, u32)>,
     /// Files that are to be looked at again.
     postponed: BTreeSet<u64>,
     /// How many it has asked the chunkservers about in vain, since all of those were last back.
@@ -98,7 +105,7 @@ impl<'a> Mender<'a> {
         let began = sys::unix_time().as_millis() as u64;
         Mender {
             folder,
-            in_doubt: BTreeSet::new(),
+            may_be_behind: BTreeSet::new(),
             postponed: BTreeSet::new(),
             vain_files: 0,
             mended: Vec::new(),
@@ -132,7 +139,7 @@ impl<'a> Mender<'a> {
         {
             for (inode, chunks) in batch.iter().zip(session.chunks(&batch)?) {
                 if chunks.iter().any(Chunk::is_missing)
-                    && !self.mend_file(master, *inode)?
+                    && self.mend_file(master, *inode)? == Next::Retry
                     && self.postponed.len() < MAX_FILES_LISTED
                 {
                     self.postponed.insert(*inode);
@@ -142,29 +149,33 @@ impl<'a> Mender<'a> {
         Ok(())
     }
 
-    /// Returns false if the file must be looked at again.
-    fn mend_file(&mut self, master: &mut Master, inode: u64) -> Result<bool> {
+    fn mend_file(&mut self, master: &mut Master, inode: u64) -> Result<Next> {
         let chunkservers = master.chunkservers()?;
         if chunkservers.are_all_back {
             self.vain_files = 0;
         } else if self.vain_files >= MAX_FILES_WHILE_AWAY {
-            return Ok(true);
+            return Ok(Next::Nothing);
         }
         let possible = parts::of_goals(&master.admin.goals()?);
-        let (Ok(mut stock), Some(session)) = (chunkservers.connect(), master.session()?) else { return Ok(false) };
-        let Some(length) = session.length(inode)? else { return Ok(true) };
+        let (Ok(mut stock), Some(session)) = (chunkservers.connect(), master.session()?) else {
+            return Ok(Next::Retry);
+        };
+        let Some(length) = session.length(inode)? else { return Ok(Next::Nothing) };
         let missing = session.chunks(&[inode])?.into_iter().flatten().filter(Chunk::is_missing);
         let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, length, chunkservers.are_all_back);
-        let Ok(outlooks) = missing.map(judge).collect::<io::Result<Vec<_>>>() else { return Ok(false) };
+        let Ok(outlooks) = missing.map(judge).collect::<io::Result<Vec<_>>>() else { return Ok(Next::Retry) };
 
         // The master may not know every copy that a chunkserver has, so it erases only where nothing else is missing.
         let erases = !outlooks.is_empty() && outlooks.iter().all(|&outlook| outlook == Outlook::Void);
         if outlooks.contains(&Outlook::SetBack) || !(erases || outlooks.contains(&Outlook::Mended)) {
             self.vain_files += 1;
-            return Ok(true);
+            return Ok(Next::Nothing);
         }
-        let are_the_same = master.chunkservers()? == chunkservers;
-        let Some(session) = master.session()?.filter(|_| are_the_same) else { return Ok(false) };
+        // The master must know of the same copies as were looked at.
+        let may_know_others =
+            chunkservers.is_scanning || (chunkservers.has_newcomer && outlooks.contains(&Outlook::Unchanged));
+        let is_safe = !may_know_others && master.chunkservers()? == chunkservers;
+        let Some(session) = master.session()?.filter(|_| is_safe) else { return Ok(Next::Retry) };
         let chunks = session.repair(inode, erases)?;
         if chunks > 0 {
             let path = session.path(inode)?.map_or(String::new(), |path| format!(" {}", printable(&path)));
@@ -172,7 +183,8 @@ impl<'a> Mender<'a> {
             print(RecoveryLine::MendedFile(format!("{inode}{path}")).line())?;
         }
         // The master passes over a chunk that is locked.
-        Ok(chunks > 0 && (erases || !outlooks.contains(&Outlook::Void)))
+        let has_more = chunks == 0 || (!erases && outlooks.contains(&Outlook::Void));
+        Ok(if has_more { Next::Retry } else { Next::Nothing })
     }
 
     fn outlook(
@@ -185,9 +197,9 @@ impl<'a> Mender<'a> {
     ) -> io::Result<Outlook> {
         let are_enough = |copies: &[Stored]| parts::are_enough(&Vec::from_iter(copies.iter().map(|&(part, _)| part)));
         let copies = stock.copies(chunk.id, possible)?;
-        let is_in_doubt = are_all_back && self.in_doubt.contains(&(chunk.id, chunk.version));
+        let may_be_behind = are_all_back && self.may_be_behind.contains(&(chunk.id, chunk.version));
         let newer = (1..=MAX_VERSIONS_AHEAD).map(|ahead| chunk.version.saturating_add(ahead));
-        let previous = (is_in_doubt && chunk.version > 1).then(|| chunk.version - 1);
+        let previous = (may_be_behind && chunk.version > 1).then(|| chunk.version - 1);
         for version in newer.chain(previous) {
             if are_enough(&stock.with_version(chunk.id, version, &copies)?) {
                 return Ok(Outlook::Mended);

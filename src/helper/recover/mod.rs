@@ -55,7 +55,10 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
 
     let mut writes = Writes::unfinished_at(&server, config, promoted_at)?;
     let mut mender = Mender::new(&server.data_path);
-    let highest_inode = metadata_file::highest_inode(&server.data_path.metadata(), master.admin.status()?.version)?;
+    // Each change since the last dump has made one inode at most.
+    let dump = server.data_path.metadata();
+    let changes = master.admin.status()?.version.saturating_sub(metadata_file::version(&dump)?);
+    let highest_inode = metadata_file::highest_inode(&dump)?.saturating_add(changes);
     let mut search = Search::new(Vec::from_iter(writes.recent_inodes.clone()), highest_inode);
     loop {
         writes.advance(&mut master)?;
@@ -69,7 +72,7 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
         }
         if step == Recovery::Mending {
             search.follow(master.chunkservers()?, writes.left());
-            mender.in_doubt.append(&mut writes.in_doubt);
+            mender.may_be_behind.append(&mut writes.may_be_behind);
             if search.is_over() {
                 mender.retry(&mut master, sys::now() + ROUND)?;
             } else if search.is_on() {

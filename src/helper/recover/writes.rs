@@ -13,7 +13,8 @@ use crate::helper::server::MetadataServer;
 use crate::helper::{addresses, sessions};
 use crate::sys;
 use crate::time::{Time, ms};
-use anyhow::{Context, Result};
+use anyhow::Result;
+use nix::unistd::alarm;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ const RESUME_TIME: Duration = ms(1000);
 const NOTICE_TIME: Duration = ms(2000);
 /// For a mount that has the file open, to come back.
 const ABSENCE_TIME: Duration = ms(30_000);
+const MAX_HOLD_SECONDS: u32 = 5;
 const MAX_CHANGES_READ: usize = 1_000_000;
 
 /// The client that a lock was granted to.
@@ -34,7 +36,7 @@ enum Writer {
     /// It can write no more, and has been given time to say so.
     ShutOut,
     /// The lock has run out, or its chunk is on no chunkserver.
-    Gone,
+    None,
 }
 
 struct Write {
@@ -51,12 +53,13 @@ pub struct Writes<'a> {
     /// By chunk.
     unfinished: BTreeMap<u64, Write>,
     /// The chunks, with their versions, of which the old master may have logged more than it told the chunkservers.
-    pub in_doubt: BTreeSet<(u64, u32)>,
+    pub may_be_behind: BTreeSet<(u64, u32)>,
     /// Those that were written to shortly before the failover.
     pub recent_inodes: BTreeSet<u64>,
     /// Inodes, with the sessions that have them open as far as the log shows, and have not come back yet.
     awaited: BTreeSet<(u64, u32)>,
     began: Time,
+    can_hold: bool,
     /// The version up to which the log has been read.
     read_to: u64,
     most_mounts: usize,
@@ -95,10 +98,11 @@ impl<'a> Writes<'a> {
         Ok(Writes {
             awaited: is_open.into_keys().collect(),
             began: sys::now(),
+            can_hold: true,
             server,
             config,
             unfinished,
-            in_doubt: BTreeSet::new(),
+            may_be_behind: BTreeSet::new(),
             recent_inodes,
             read_to: promoted_at,
             most_mounts: 0,
@@ -120,17 +124,26 @@ impl<'a> Writes<'a> {
             (self.most_mounts, self.mount_came_at) = (mounts.len(), sys::now());
         }
         self.awaited.retain(|(_, session)| !mounts.contains(session) && sys::now() < self.began + ABSENCE_TIME);
-        let due = self.choose(master)?;
+        let due = self.review_due(master)?;
         let Some(session) = master.session()?.filter(|_| !due.is_empty()) else { return Ok(()) };
 
         // No client may take a lock up again between the look at the log and what is done about it.
-        let mut hold = ClientHold::open().context("cannot hold clients")?;
-        hold.hold(&addresses::ips(self.config)?, self.server.port).context("cannot hold clients")?;
+        let ips = addresses::ips(self.config)?;
+        let hold = ClientHold::open().and_then(|mut hold| hold.hold(&ips, self.server.port).map(|()| hold));
+        if let (Err(error), true) = (&hold, self.can_hold) {
+            say(format_args!(
+                "leaving the locks of unfinished writes to run out, since clients cannot be held: {error}"
+            ));
+            self.can_hold = false;
+            return Ok(());
+        }
+        // The signal ends this process, and so the hold.
+        alarm::set(MAX_HOLD_SECONDS);
         // The first answer may overtake a request that has arrived together with it.
         session.await_earlier_requests().and_then(|()| session.await_earlier_requests())?;
         self.follow_log(&[])?;
         let mut renewed = Vec::new();
-        for (chunk, version) in due {
+        for chunk in due {
             let Some(&Write { lock, writer, .. }) = self.unfinished.get(&chunk) else { continue };
             if writer == Writer::MayBeAtWork {
                 session.renew(&lock)?;
@@ -139,7 +152,6 @@ impl<'a> Writes<'a> {
             }
             session.unlock(&lock)?;
             self.unfinished.remove(&chunk);
-            self.in_doubt.extend(lock.raises_version.then_some((chunk, version)));
             say(format_args!(
                 "ending a write to chunk {} of inode {}, which no client has taken up",
                 lock.index, lock.inode
@@ -147,11 +159,12 @@ impl<'a> Writes<'a> {
         }
         session.await_earlier_requests()?;
         self.follow_log(&renewed)?;
-        Ok(hold.release()?)
+        alarm::cancel();
+        Ok(hold.map_or(Ok(()), |mut hold| hold.release())?)
     }
 
-    /// The chunks, with their versions, whose lock is to be renewed or lifted now.
-    fn choose(&mut self, master: &mut Master) -> Result<Vec<(u64, u32)>> {
+    /// Forgets the locks whose chunk is gone, and returns the chunks whose lock is to be renewed or lifted now.
+    fn review_due(&mut self, master: &mut Master) -> Result<Vec<u64>> {
         let is_due = |write: &&Write| {
             let patience = if write.writer == Writer::ShutOut { NOTICE_TIME } else { RESUME_TIME };
             let is_awaited = self.awaited.range((write.lock.inode, 0)..=(write.lock.inode, u32::MAX)).next().is_some();
@@ -166,13 +179,15 @@ impl<'a> Writes<'a> {
             let Some((mut write, chunk)) = self.unfinished.remove(&lock.chunk).zip(chunk) else { continue };
             let has_run_out = write.logged_at + LOCK_SECONDS < sys::unix_time().as_secs();
             // The master's own lock, for a truncation, has no id. No request can renew or lift that.
-            let is_a_clients = lock.id != 0;
-            if has_run_out || (is_a_clients && are_all_back && chunk.is_missing()) {
-                write.writer = Writer::Gone;
+            let can_lift = lock.id != 0 && self.can_hold;
+            if has_run_out || (can_lift && are_all_back && chunk.is_missing()) {
+                write.writer = Writer::None;
             }
             // A lock cannot be renewed while its chunk is missing.
-            if write.writer != Writer::MayBeAtWork || (is_a_clients && !chunk.is_missing()) {
-                chosen.push((chunk.id, chunk.version));
+            if write.writer != Writer::MayBeAtWork || (can_lift && !chunk.is_missing()) {
+                chosen.push(chunk.id);
+                self.may_be_behind
+                    .extend((lock.raises_version && chunk.is_missing()).then_some((chunk.id, chunk.version)));
             }
             self.unfinished.insert(lock.chunk, Write { tried_at: sys::now(), ..write });
         }
@@ -190,7 +205,11 @@ impl<'a> Writes<'a> {
                 self.unfinished.retain(|_, write| write.lock.inode != inode);
             }
             match change.operation() {
-                Operation::Lock(lock) if renewed.iter().any(|own| (own.chunk, own.id) == (lock.chunk, lock.id)) => {
+                // A server that has granted the lock itself renews it at the same version, which shuts nobody out.
+                Operation::Lock(lock)
+                    if lock.raises_version
+                        && renewed.iter().any(|own| (own.chunk, own.id) == (lock.chunk, lock.id)) =>
+                {
                     let write = Write { lock, logged_at: change.time(), writer: Writer::ShutOut, tried_at: sys::now() };
                     self.unfinished.insert(lock.chunk, write);
                 }

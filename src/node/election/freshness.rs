@@ -15,7 +15,7 @@ use crate::node::stored::PersistentState;
 use crate::time::{Time, short_millis};
 use std::time::Duration;
 
-/// The last master may have skipped ids unseen, and given out those that follow.
+/// The last master may have skipped ids unseen, and given out those that follow. This is as far as our helper skips at least.
 const CHANGES_OF_A_SKIP: u64 = 10_000;
 
 pub struct Freshness {

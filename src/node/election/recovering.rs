@@ -7,6 +7,7 @@ use crate::node::message::NodeState;
 use crate::node::output::Context;
 use crate::node::params::Kind;
 use crate::node::recovery::{Recovery, RecoveryOrder};
+use crate::node::status::Admission;
 use crate::time::Time;
 use std::time::Duration;
 
@@ -70,7 +71,7 @@ impl Election {
             _ if state.step.is_none() => {}
             // Clients that a failure has let in are not held again.
             Some(Recovery::SkippingIds) => {}
-            Some(Recovery::Failed) => state.enter(cx, step),
+            Some(Recovery::SkippingMoreIds | Recovery::Failed) => state.enter(cx, step),
             Some(Recovery::EndingWrites | Recovery::Mending) | None => {
                 state.ids_skipped_at.get_or_insert(cx.now);
                 state.enter(cx, step);
@@ -84,7 +85,15 @@ impl Election {
         if skipped_at.is_some_and(|at| now >= at + self.params.timing.max_lag * 2) {
             self.freshness.mark_recovered();
         }
-        let master = self.view(now).leaders_state().filter(|state| state.recovery.is_none());
-        self.storage.observe(now, master.and_then(|state| state.server.admission));
+        let report =
+            self.view(now).leaders_state().and_then(|master| match (master.recovery, master.server.admission?) {
+                (None, report) => Some(report),
+                // This can last for good. The chunks that are missing never become usual, but the chunkservers do.
+                (Some(Recovery::Mending), report) => {
+                    Some(Admission { missing_chunks: self.storage.get()?.missing_chunks, ..report })
+                }
+                _ => None,
+            });
+        self.storage.observe(now, report);
     }
 }

@@ -274,6 +274,7 @@ impl Display for Recovery {
     fn fmt(&self, f: &mut Formatter) -> Result {
         f.write_str(match self {
             Recovery::SkippingIds => "clients wait until the ids that lost changes may have used are out of play",
+            Recovery::SkippingMoreIds => "clients may work while the master goes on skipping ids",
             Recovery::EndingWrites => "the master is ending any writes that the failover has cut in two",
             Recovery::Mending => {
                 "the failover has left chunks missing; they return with their chunkservers, or are then mended"
