@@ -11,6 +11,8 @@ pub fn forget(mut client: Client, address: &str) -> Outcome {
     let before = client.status()?;
     let master = before.holder.ok_or_else(|| Failure::NoMaster(before.no_master()))?;
     run_request(&mut client, &before, master, AdminRequest::ForgetMetalogger { ip })?;
-    say(format!("The metalogger at {ip} is forgotten. While it is connected, it counts as a new one."));
+    say(format!(
+        "The metalogger at {ip} is forgotten. It is named again after the next failover that may lose changes."
+    ));
     Ok(ExitCode::SUCCESS)
 }

@@ -5,12 +5,12 @@ use super::timers::Timer;
 use crate::address::ClientHold;
 use crate::helper_output::{RecoveryLine, is_usage, recover_arguments};
 use crate::node::{Recovery, RecoveryOrder};
-use crate::report::{CANNOT_HOLD, count};
+use crate::report::{CANNOT_HOLD, SKIPPED_LATE, count};
 use crate::sys::child::{Child, Program};
 use crate::sys::logging::{self, DECISION};
 use crate::sys::{self, process::Exit};
 use crate::time::{Time, ms};
-use crate::wire::failovers::{Aftermath, Mended};
+use crate::wire::failovers::{Aftermath, Ids, Mended};
 use nix::unistd::Pid;
 use std::io;
 use std::net::IpAddr;
@@ -62,6 +62,8 @@ impl Holder {
 #[derive(Default)]
 pub struct Tally {
     files: u64,
+    /// A failure has let clients in first, so the history counts no id as skipped.
+    is_late: bool,
     /// Which failover and node it is about is left to the history.
     pub news: Option<Aftermath>,
 }
@@ -72,7 +74,10 @@ impl Tally {
             RecoveryLine::Step(_) => {}
             RecoveryLine::Skipped(ids) => {
                 log::info!(target: DECISION, "skipped {} inode numbers and {} session ids", ids.inodes, ids.sessions);
-                self.news.get_or_insert_default().skipped = Some(ids);
+                if self.is_late {
+                    log::warn!("{SKIPPED_LATE}");
+                }
+                self.news.get_or_insert_default().skipped = Some(if self.is_late { Ids::default() } else { ids });
             }
             RecoveryLine::Used(ids) => self.news.get_or_insert_default().used = Some(ids),
             RecoveryLine::MendedFile(file) => {
@@ -107,6 +112,7 @@ impl Recoverer {
             child.kill_group();
         }
         let Some(order) = order else { return self.next_try = Time::ZERO };
+        self.tally.is_late = self.next_try != Time::ZERO;
         if self.running.is_some() || sys::now() < self.next_try {
             return;
         }

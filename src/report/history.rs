@@ -92,7 +92,8 @@ pub fn shortfall(skipped: Ids, used: Ids) -> Option<String> {
 impl MasterChange {
     pub fn with(self, aftermath: Option<&Aftermath>) -> MasterChange {
         let Aftermath { skipped, used, mended, .. } = aftermath.cloned().unwrap_or_default();
-        let warning = skipped.zip(used).and_then(|(skipped, used)| shortfall(skipped, used));
+        let late = (skipped == Some(Ids::default())).then(|| super::SKIPPED_LATE.to_owned());
+        let warning = late.or_else(|| shortfall(skipped?, used?));
         MasterChange { mended, skipped_ids: skipped, used_ids: used, warning, ..self }
     }
 
@@ -155,6 +156,9 @@ pub fn history_table(changes: &[MasterChange]) -> String {
     for (row, change) in rows.zip(changes) {
         lines.push(row);
         lines.extend(change.saved.iter().map(|saved| format!("  saved on {} in {}", saved.node, saved.file)));
+        if let Some(Ids { inodes: inodes @ 1.., sessions }) = change.skipped_ids {
+            lines.push(format!("  skipped {inodes} inode numbers and {sessions} session ids"));
+        }
         for Mended { files, node, list } in &change.mended {
             lines.push(format!("  mended {}, listed on {node} in {list}", count(*files, "file")));
         }

@@ -19,7 +19,7 @@ pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
 pub use table::{table, with_progress};
-pub use words::{CANNOT_HOLD, EXPORTS_REFUSE, EventKind, LinkTrouble, count, explain, exports_refuse};
+pub use words::{CANNOT_HOLD, EXPORTS_REFUSE, EventKind, LinkTrouble, SKIPPED_LATE, count, explain, exports_refuse};
 
 use serde::{Deserialize, Serialize};
 use std::time::Duration;

@@ -3,6 +3,7 @@
 use super::snapshot::{NodeStatus, Protocol, Snapshot};
 use super::words::{count, span};
 use super::{labels, printable, utc};
+use crate::node::Recovery;
 use crate::node::{Kind, ServerState};
 use std::time::Duration;
 
@@ -62,7 +63,8 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     };
     let reachable = snapshot.members_in_reach();
     let mut lines = vec![format!("Master:         {master}")];
-    lines.extend(snapshot.admission.map(|admission| format!("Clients:        {admission}")));
+    let is_held = snapshot.recovery == Some(Recovery::SkippingIds);
+    lines.extend(snapshot.admission.filter(|_| !is_held).map(|admission| format!("Clients:        {admission}")));
     lines.extend(snapshot.recovery.map(|step| format!("Recovery:       {step}")));
     lines.push(format!(
         "Quorum:         {reachable} of {} in contact, {} needed; {margin}",

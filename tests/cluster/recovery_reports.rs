@@ -122,6 +122,7 @@ fn exports_that_refuse_are_told_beforehand_and_stop_no_failover(_: Server) {
         await_check(host, 0, &["URAFT OK"]);
     }
     assert!(make_files(&mount, "later", 1)[0] > 10_000, "no inode number was skipped");
+    wait_until("a warning", || master.ctl("history").1.contains("WARNING: clients worked before the ids were skipped"));
 }
 
 fn a_node_that_cannot_hold_clients_is_named_and_may_lead(server: Server) {

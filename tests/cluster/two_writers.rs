@@ -50,10 +50,19 @@ impl Writer {
         let [written, limit] = [0, records].map(|count| Arc::new(AtomicUsize::new(count)));
         let (name, count, end) = (file.to_owned(), written.clone(), limit.clone());
         let call = mount.spawn(move |root| {
-            let file = File::options().write(true).open(root.join(name))?;
+            let open = || File::options().write(true).open(root.join(&name));
+            let mut file = open()?;
             for number in (0..).take_while(|&number| number < end.load(SeqCst)) {
-                file.write_all_at(record(side, number).as_bytes(), place(side, number) as u64)?;
-                file.sync_all()?;
+                let write = |file: &File| {
+                    file.write_all_at(record(side, number).as_bytes(), place(side, number) as u64)
+                        .and_then(|()| file.sync_all())
+                };
+                // See `expect_no_lock_taken` for the one error that a crash may cause.
+                if write(&file).is_err() {
+                    drop(file);
+                    file = open()?;
+                    write(&file)?;
+                }
                 count.store(number + 1, SeqCst);
                 // A client that finds the chunk locked tries again only after a second, and must then have a chance.
                 pause(fastrand::u64(..10));
@@ -162,13 +171,27 @@ fn a_writer_that_is_only_slow_keeps_its_chunk(_: Server) {
     judge(&mut filesystem, &mounts, writers);
 }
 
+/// A crash can lose the reply to the end of a write. The mount repeats that, and is refused if the other has got in first.
+/// Any refusal that follows the lifting of a lock on its file is the recovery's fault.
+fn expect_no_lock_taken(filesystem: &Filesystem, mounts: &[Mount; 2]) {
+    let second_of_day = |clock: &str| clock.split(':').fold(0, |sum, part| sum * 60 + part.parse::<i64>().unwrap());
+    let daemons: String = filesystem.cluster.hosts.iter().map(|host| host.log()).collect();
+    for log in mounts.iter().map(Mount::log) {
+        for refusal in log.lines().filter(|line| LOCK_WAS_TAKEN.iter().any(|text| line.contains(text))) {
+            let inode = refusal.split_once("inode: ").and_then(|(_, rest)| rest.split_once(',')).unwrap().0;
+            let mut lifts = daemons.lines().filter(|line| line.contains(&format!("chunk 0 of inode {inode},")));
+            let age = |lift: &str| (second_of_day(&refusal[12..20]) - second_of_day(&lift[11..19])).rem_euclid(86_400);
+            assert_eq!(lifts.find(|lift| age(lift) < 30), None, "a mount's chunk was taken from it: {refusal}");
+            assert!(refusal.contains("WRITE_END"), "{refusal}");
+            println!("refused: {refusal}");
+        }
+    }
+}
+
 /// Waits for the writers, reads every copy and part of what they wrote, and returns the number of records.
 fn judge(filesystem: &mut Filesystem, mounts: &[Mount; 2], writers: Vec<Writer>) -> usize {
     await_despite_locks("the writers to end", || writers.iter().all(|writer| writer.call.is_finished()));
-    let says_taken = |line: &&str| LOCK_WAS_TAKEN.iter().any(|text| line.contains(text));
-    for log in mounts.iter().map(Mount::log) {
-        assert_eq!(log.lines().find(says_taken), None, "a mount's chunk was taken from it");
-    }
+    expect_no_lock_taken(filesystem, mounts);
     let records = writers.iter().map(Writer::written).sum();
     let mut wanted = BTreeMap::<String, Vec<u8>>::new();
     for writer in writers {

@@ -152,7 +152,7 @@ impl Display for Event {
                 write!(f, "the server's metadata is not known to agree with the master's")
             }
             Event::Recovery(Some(step)) => step.fmt(f),
-            Event::Recovery(None) => write!(f, "clients can use the filesystem"),
+            Event::Recovery(None) => write!(f, "the recovery holds nothing up"),
             Event::StateRecovered(how) => write!(f, "this node has recovered what its state file held, {how}"),
             Event::HandingOver(cause) => write!(f, "handing over: {cause}"),
             Event::HandoverAbandoned(why) => write!(f, "the handover is off, and this node stays master: {why}"),
@@ -273,14 +273,15 @@ impl Display for Admission {
 impl Display for Recovery {
     fn fmt(&self, f: &mut Formatter) -> Result {
         f.write_str(match self {
-            Recovery::SkippingIds => "clients wait until the ids that lost changes may have used are out of play",
+            Recovery::SkippingIds => "clients wait until the ids that lost changes may have used are skipped",
             Recovery::SkippingMoreIds => "clients may work while the master goes on skipping ids",
             Recovery::EndingWrites => "the master is ending any writes that the failover has cut in two",
             Recovery::Mending => {
                 "the failover has left chunks missing; they return with their chunkservers, or are then mended"
             }
             Recovery::Failed => {
-                "the recovery after the failover has failed, so files may be harmed; the master's log has the cause"
+                "the recovery after the failover has failed, so files may be harmed; it is tried again every 10 s, and \
+                 the master's node logs the cause after 'recover:'"
             }
         })
     }

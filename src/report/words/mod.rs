@@ -15,9 +15,14 @@ use std::net::IpAddr;
 pub const CANNOT_HOLD: &str =
     "the daemon cannot hold clients during a failover, which needs CAP_NET_ADMIN and the nftables of Linux 5.12";
 pub const EXPORTS_REFUSE: &str = "the server's exports do not admit the recovery after a failover";
+pub const SKIPPED_LATE: &str = "clients worked before the ids were skipped, so some may have been given out twice; remount \
+                                the clients that were connected at the failover, and check the files made since";
 
 pub fn exports_refuse(ip: IpAddr) -> String {
-    format!("{EXPORTS_REFUSE}; add the line \"{ip} / rw,maproot=0\" at their end, and reload the server")
+    format!(
+        "{EXPORTS_REFUSE}; add the line \"{ip} / rw,maproot=0\" at their end, and reload the server, as with 'systemctl reload {}'",
+        crate::generations::LEILFS.server_unit
+    )
 }
 
 impl Display for NodeRef {
