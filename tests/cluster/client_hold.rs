@@ -88,6 +88,7 @@ fn lose_a_master(server: Server, shell: &str) -> (Cluster, usize) {
 fn a_failed_recovery_lets_clients_in_and_is_tried_again(server: Server) {
     let (cluster, master) = lose_a_master(server, "echo 'no room' >&2; exit 1");
     cluster[master].await_log("recover: no room");
+    cluster.await_settled();
     cluster[master].expect_ctl("check", 1, "the recovery after the failover has failed");
     fs::write(cluster[master].folder.join("mended"), "").unwrap();
     cluster[master].await_log("skipped 10000 inode numbers");
