@@ -25,6 +25,8 @@ use std::time::Duration;
 const FIFO: &str = ".leil-uraft-skip";
 /// In `URAFT_RUN_DIR`.
 const ANNOUNCING: &str = "announcing-chunks";
+/// One may have been cut short by another failover.
+const MAX_UNFINISHED_TRIES: usize = 2;
 const CRASH_MEMORY: Duration = ms(3_600_000);
 /// A new master waits two minutes at most for its chunks.
 const ADMISSION_TIME: Duration = ms(150_000);
@@ -117,12 +119,14 @@ fn inodes_made_lately(server: &MetadataServer, promoted_at: u64) -> io::Result<u
 }
 
 /// A master aborts on a chunkserver's message that it doesn't expect. A later release must not be crashed at each
-/// promotion, so a note stays unless the master is seen to live on.
+/// promotion, so each try adds a line to a note, which stays unless the master is seen to live on.
 fn skip_chunk_ids_with_care(config: &Config, server: &MetadataServer, master: &mut Master) -> Result<()> {
     let note = Path::new(&config.settings.uraft_run_dir.0).join(ANNOUNCING);
-    let age = fs::metadata(&note).and_then(|note| note.modified()).ok().and_then(|time| time.elapsed().ok());
-    ensure!(age.is_none_or(|age| age > CRASH_MEMORY), "the last try, within the hour, may have crashed the server");
-    let _ = fs::write(&note, "\n");
+    let is_recent =
+        |note: &fs::Metadata| note.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age < CRASH_MEMORY));
+    let tries = fs::metadata(&note).ok().filter(is_recent).map_or(0, |note| note.len() as usize);
+    ensure!(tries < MAX_UNFINISHED_TRIES, "the last tries, within the hour, may have crashed the server");
+    let _ = fs::write(&note, "\n".repeat(tries + 1));
     let result = skip_chunk_ids(server, master);
     master.admin.status()?;
     let _ = fs::remove_file(note);
