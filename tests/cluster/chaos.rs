@@ -11,6 +11,7 @@ use crate::rig::filesystem::{ERASURE_CODED, configure_servers, isolation};
 use crate::rig::ledger::Ledger;
 use crate::rig::mount::Mount;
 use crate::rig::{lan, number_from_environment, pause, wait_for, wait_until};
+use leil_uraft::node::Recovery;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::time::Duration;
@@ -115,8 +116,10 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     let mut faults: Vec<_> = FAULTS.into_iter().cycle().take(count as usize).collect();
     chaos.rng.shuffle(&mut faults);
     while !faults.is_empty() {
-        chaos.cluster.await_settled();
+        let master = chaos.cluster.await_settled();
         client.await_progress();
+        // Otherwise missing chunks would pile up, until each new master turned clients away for two minutes.
+        chaos.cluster[master].await_status("the mending", |status| status.recovery != Some(Recovery::Mending));
         let mut round = faults.split_off(faults.len().saturating_sub(chaos.rng.usize(1..=4)));
         // The kill during a promotion goes first, since other faults may prevent the promotion.
         // Lag goes next, since it only matters to a failover that comes after it.
