@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 
 /// The server writes at most 200,000.
 const MAX_LINE_BYTES: usize = 256 << 10;
+/// The server's default.
+const MOST_BACK_LOGS: usize = 50;
 const READ_BYTES: u64 = 32 << 10;
 
 /// The first `length` bytes of a change log.
@@ -180,11 +182,12 @@ impl History {
 
     /// All that the logs in `folder` hold.
     pub fn of(folder: &DataFolder) -> History {
-        History::before(folder, u64::MAX)
+        History::new(folder.logs().map(Log::whole).into(), u64::MAX)
     }
 
+    /// Also from the logs that a server no longer loads, since a few restarts retire even recent ones. It may have gaps.
     pub fn before(folder: &DataFolder, version: u64) -> History {
-        History::new(folder.logs().map(Log::whole).into(), version)
+        History::new((0..=MOST_BACK_LOGS).map(|age| Log::whole(folder.log(age))).collect(), version)
     }
 
     /// The changes that have been made since the copy had this version, first first.

@@ -240,8 +240,9 @@ fn watch_tells_work_from_a_standstill(_: Server) {
     host.start_server();
     let reading = slow::log_reading(host, 1000);
     let mut watch = Watch::start(host);
-    let line = watch.await_words(&format!("software={}", upstream::release()));
-    assert!(line.starts_with("alive role=disconnected on-disk busy "), "{line}");
+    let line = watch.await_words("alive role=disconnected on-disk busy");
+    assert!(!line.contains("version="), "{line}");
+    watch.await_words(&format!("software={}", upstream::release()));
     drop(reading);
     assert!(!watch.await_words("version=200100").contains("busy"));
 

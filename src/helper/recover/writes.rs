@@ -27,6 +27,7 @@ const NOTICE_TIME: Duration = ms(2000);
 /// For a mount that has the file open, to come back.
 const ABSENCE_TIME: Duration = ms(30_000);
 const MAX_HOLD_SECONDS: u32 = 5;
+const MAX_TRIES: u32 = 10;
 const MAX_CHANGES_READ: usize = 1_000_000;
 
 /// The client that a lock was granted to.
@@ -45,6 +46,7 @@ struct Write {
     logged_at: u64,
     writer: Writer,
     tried_at: Time,
+    tries: u32,
 }
 
 pub struct Writes<'a> {
@@ -84,8 +86,13 @@ impl<'a> Writes<'a> {
                     recent_inodes.insert(lock.inode);
                     // To renew the lock on a shared chunk would make a copy, and leave its writer at the old one.
                     if seen.insert(lock.chunk) && !copied.contains(&lock.inode) {
-                        let write =
-                            Write { lock, logged_at: change.time(), writer: Writer::MayBeAtWork, tried_at: Time::ZERO };
+                        let write = Write {
+                            lock,
+                            logged_at: change.time(),
+                            writer: Writer::MayBeAtWork,
+                            tried_at: Time::ZERO,
+                            tries: 0,
+                        };
                         unfinished.insert(lock.chunk, write);
                     }
                 }
@@ -189,7 +196,11 @@ impl<'a> Writes<'a> {
                 self.may_be_behind
                     .extend((lock.raises_version && chunk.is_missing()).then_some((chunk.id, chunk.version)));
             }
-            self.unfinished.insert(lock.chunk, Write { tried_at: sys::now(), ..write });
+            // A lock that the master goes on refusing to renew was ended in a gap of the logs.
+            write.tries += u32::from(chosen.last() == Some(&chunk.id));
+            if write.tries <= MAX_TRIES {
+                self.unfinished.insert(lock.chunk, Write { tried_at: sys::now(), ..write });
+            }
         }
         Ok(chosen)
     }
@@ -210,7 +221,13 @@ impl<'a> Writes<'a> {
                     if lock.raises_version
                         && renewed.iter().any(|own| (own.chunk, own.id) == (lock.chunk, lock.id)) =>
                 {
-                    let write = Write { lock, logged_at: change.time(), writer: Writer::ShutOut, tried_at: sys::now() };
+                    let write = Write {
+                        lock,
+                        logged_at: change.time(),
+                        writer: Writer::ShutOut,
+                        tried_at: sys::now(),
+                        tries: 0,
+                    };
                     self.unfinished.insert(lock.chunk, write);
                 }
                 Operation::Lock(Lock { chunk, .. }) | Operation::Unlock { chunk } => {
