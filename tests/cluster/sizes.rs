@@ -248,7 +248,7 @@ fn watch_tells_work_from_a_standstill(_: Server) {
 
     let loading = slow::loading(host);
     let mut promote = spawn_helper(host, "promote");
-    assert!(watch.await_words("silent busy").contains("loading"));
+    wait_until("the server to be seen loading", || watch.await_words("silent busy").contains("loading"));
     host.signal_server(Signal::SIGSTOP);
     wait_until("the work to stand still", || !watch.ask().contains("busy"));
     host.signal_server(Signal::SIGCONT);
