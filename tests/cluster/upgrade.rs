@@ -87,7 +87,7 @@ fn upgrade(host: &mut Host) {
     assert!([Some(floor), file["newest"].as_u64()].contains(&Some(status.floor)), "{} from {file}", status.floor);
     assert_eq!(status.members_in_reach(), 1);
     host.plug();
-    host.await_status("the master to be heard", |status| status.holder.is_some());
+    host.await_status("the master to be heard", |status| status.leader.and(status.holder).is_some());
 }
 
 /// Runs under an old master and under a new one, while the cluster has nodes of both kinds.
