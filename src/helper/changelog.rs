@@ -54,29 +54,28 @@ impl Change {
     }
 
     pub fn operation(&self) -> Operation<'_> {
-        let known = |(_, name, arguments, result): (&str, &str, &'_ str, &str)| {
-            let number = |at: usize| arguments.split(',').nth(at)?.parse::<u64>().ok();
-            let word = |at: usize| number(at)?.try_into().ok();
-            let lock = |id, raises_version| {
-                Some(Lock { inode: number(0)?, index: word(1)?, id, chunk: result.parse().ok()?, raises_version })
-            };
-            match name {
-                "SESSION" => Some(Operation::MakeSession),
-                "WRITE" => lock(word(3)?, word(2)? == 1).map(Operation::Lock),
-                "TRUNC" => lock(word(2)?, true).map(Operation::Lock),
-                "UNLOCK" => number(0).map(|chunk| Operation::Unlock { chunk }),
-                "ACQUIRE" => Some(Operation::Open { inode: number(0)?, session: word(1)? }),
-                "RELEASE" => Some(Operation::Close { inode: number(0)?, session: word(1)? }),
-                "NEXTCHUNKID" => number(0).map(Operation::NextChunkId),
-                _ => None,
-            }
+        self.known_operation().unwrap_or(Operation::Other)
+    }
+
+    fn known_operation(&self) -> Option<Operation<'_>> {
+        let (_, name, arguments, result) = self.fields()?;
+        let argument = |at: usize| arguments.split(',').nth(at);
+        let number = |at: usize| argument(at)?.parse::<u64>().ok();
+        let word = |at: usize| number(at)?.try_into().ok();
+        let lock = |id, raises_version| {
+            Some(Lock { inode: number(0)?, index: word(1)?, id, chunk: result.parse().ok()?, raises_version })
         };
-        match self.fields() {
-            Some((_, "CREATE" | "SYMLINK" | "CLONE", arguments, _)) => {
-                Operation::MakeInode { name: arguments.split(',').nth(1).unwrap_or_default() }
-            }
-            fields => fields.and_then(known).unwrap_or(Operation::Other),
-        }
+        Some(match name {
+            "CREATE" | "SYMLINK" | "CLONE" => Operation::MakeInode { name: argument(1).unwrap_or_default() },
+            "SESSION" => Operation::MakeSession,
+            "WRITE" => Operation::Lock(lock(word(3)?, word(2)? == 1)?),
+            "TRUNC" => Operation::Lock(lock(word(2)?, true)?),
+            "UNLOCK" => Operation::Unlock { chunk: number(0)? },
+            "ACQUIRE" => Operation::Open { inode: number(0)?, session: word(1)? },
+            "RELEASE" => Operation::Close { inode: number(0)?, session: word(1)? },
+            "NEXTCHUNKID" => Operation::NextChunkId(number(0)?),
+            _ => return None,
+        })
     }
 
     /// The file whose chunks this change shares with another.

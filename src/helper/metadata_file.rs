@@ -3,6 +3,7 @@
 //! The server's own tools load the filesystem to do that. The format has no checksum, so a changed name, size or
 //! time goes unnoticed, here as there.
 
+use super::reports::Fields;
 use crate::generations::{ALL, Generation};
 use anyhow::{Result, anyhow, bail, ensure};
 use std::fs::File;
@@ -45,9 +46,8 @@ impl Header {
 
     fn parse(start: &[u8]) -> Option<Header> {
         let inode_bytes = if start.get(28..Header::LONGEST) == Some(INODES) { 8 } else { 4 };
-        let (highest_inode, rest) = start.get(8..)?.split_at_checked(inode_bytes)?;
-        let highest_inode = highest_inode.iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
-        Some(Header { inode_bytes, highest_inode, version: u64::from_be_bytes(*rest.first_chunk()?) })
+        let mut fields = Fields(start.get(8..)?);
+        Some(Header { inode_bytes, highest_inode: fields.number(inode_bytes)?, version: fields.number(8)? })
     }
 
     /// `None` if there is no file, or only the signature that stands for a new filesystem.

@@ -3,8 +3,7 @@
 use super::admin::{Admin, PACKET_VERSION, frame};
 use super::recover::SESSION_NAME;
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::Ipv4Addr;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 pub(super) const REGISTER_CLIENT: u32 = 400;
 const CHUNKSERVERS: u32 = 500;
@@ -134,6 +133,11 @@ impl<'a> Fields<'a> {
 
     pub fn word(&mut self) -> Option<u32> {
         self.array().map(u32::from_be_bytes)
+    }
+
+    /// Of up to 8 bytes, as an inode is.
+    pub fn number(&mut self, length: usize) -> Option<u64> {
+        Some(self.take(length)?.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     pub fn text(&mut self) -> Option<&'a [u8]> {

@@ -28,81 +28,31 @@ pub struct NodeName {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
     // Roles.
-    Standing {
-        term: u64,
-        version: u64,
-        cause: Cause,
-    },
-    Withdrew {
-        term: u64,
-        why: Withdrawal,
-    },
-    Elected {
-        term: u64,
-        votes: usize,
-        members: usize,
-        version: u64,
-        cause: Cause,
-    },
-    LeaseEnded {
-        grace: Duration,
-    },
-    LeaseRegained {
-        term: u64,
-    },
-    TermRaised {
-        term: u64,
-        peer: NodeName,
-        peers_term: u64,
-    },
+    Standing { term: u64, version: u64, cause: Cause },
+    Withdrew { term: u64, why: Withdrawal },
+    Elected { term: u64, votes: usize, members: usize, version: u64, cause: Cause },
+    LeaseEnded { grace: Duration },
+    LeaseRegained { term: u64 },
+    TermRaised { term: u64, peer: NodeName, peers_term: u64 },
     GivingWay(Withdrawal),
-    SteppedDown {
-        cause: Cause,
-        successor: Option<NodeName>,
-    },
-    Voted {
-        candidate: NodeName,
-        term: u64,
-    },
-    Refused {
-        node: NodeName,
-        refusal: Refusal<NodeRef>,
-    },
-    NewLeader {
-        leader: NodeName,
-        term: u64,
-    },
-    LeaderSilent {
-        leader: NodeName,
-        silence: Duration,
-    },
-    LeaderSteppedDown {
-        leader: NodeName,
-        cause: Cause,
-    },
+    SteppedDown { cause: Cause, successor: Option<NodeName> },
+    Voted { candidate: NodeName, term: u64 },
+    Refused { node: NodeName, refusal: Refusal<NodeRef> },
+    NewLeader { leader: NodeName, term: u64 },
+    LeaderSilent { leader: NodeName, silence: Duration },
+    LeaderSteppedDown { leader: NodeName, cause: Cause },
     Blocked(Reason),
     Degraded(Diagnosis),
     Recovered(Defect),
     DiskLow,
 
     // The data.
-    ChangesLost {
-        count: u64,
-        exact: bool,
-        excuse: Excuse,
-    },
+    ChangesLost { count: u64, exact: bool, excuse: Excuse },
     LossUnknown,
     VersionUnread,
     FinalVersion(u64),
-    InterimFound {
-        term: u64,
-        version: u64,
-    },
-    CopyForked {
-        version: u64,
-        common_version: Option<u64>,
-    },
-    /// `None` is its end.
+    InterimFound { term: u64, version: u64 },
+    CopyForked { version: u64, common_version: Option<u64> },
     Recovery(Option<Recovery>),
     StateRecovered(Recalled),
 
@@ -110,25 +60,15 @@ pub enum Event {
     HandingOver(Cause),
     HandoverAbandoned(AdminError),
     NoShadowCatchesUp,
-    NoSuccessor {
-        needs: u64,
-    },
+    NoSuccessor { needs: u64 },
     PromotionStuck,
-    NothingLost {
-        final_version: u64,
-    },
+    NothingLost { final_version: u64 },
     Restarting,
     RestartFailed,
 
     // Sessions.
-    Refreshing {
-        node: NodeName,
-        unknown_sessions: u32,
-    },
-    Refreshed {
-        node: NodeName,
-        took: Duration,
-    },
+    Refreshing { node: NodeName, unknown_sessions: u32 },
+    Refreshed { node: NodeName, took: Duration },
     RefreshFailed(NodeName),
     SessionsLost(u32),
 
@@ -138,21 +78,10 @@ pub enum Event {
     Drained(NodeName),
     Undrained(NodeName),
     RequestRefused(AdminError),
-    ChangeBegun {
-        change: Change,
-        by_operator: bool,
-    },
-    Replacing {
-        node: NodeName,
-        by: NodeId,
-    },
-    Restoring {
-        version: u64,
-    },
-    ChangeEnded {
-        change: Change,
-        result: Progress,
-    },
+    ChangeBegun { change: Change, by_operator: bool },
+    Replacing { node: NodeName, by: NodeId },
+    Restoring { version: u64 },
+    ChangeEnded { change: Change, result: Progress },
     MembersChanged(Vec<NodeId>),
     Removed,
     ListForced,
@@ -168,9 +97,7 @@ pub enum Event {
     RefusesClients(Admission),
     AdmitsClients(Admission),
     QuickStopKilled,
-    DemoteFailed {
-        retry: Duration,
-    },
+    DemoteFailed { retry: Duration },
     BackingOff(Duration),
 }
 

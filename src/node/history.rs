@@ -178,16 +178,16 @@ impl History {
     }
 
     pub fn set_tail(&mut self, tail: Tail) {
-        if tail != self.tail {
-            self.tail = tail;
-            self.revision = self.revision.saturating_add(1);
-        }
+        self.revise(History { tail, ..*self });
     }
 
     pub fn set_unrecovered(&mut self, unrecovered: Option<u64>) {
-        if unrecovered != self.unrecovered {
-            self.unrecovered = unrecovered;
-            self.revision = self.revision.saturating_add(1);
+        self.revise(History { unrecovered, ..*self });
+    }
+
+    fn revise(&mut self, revised: History) {
+        if revised != *self {
+            *self = History { revision: self.revision.saturating_add(1), ..revised };
         }
     }
 
@@ -196,10 +196,7 @@ impl History {
     }
 
     pub fn set_metaloggers(&mut self, metaloggers: Metaloggers) {
-        if metaloggers != self.metaloggers {
-            self.metaloggers = metaloggers;
-            self.revision = self.revision.saturating_add(1);
-        }
+        self.revise(History { metaloggers, ..*self });
     }
 
     /// The last node whose server clients could write to.

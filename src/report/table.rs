@@ -3,8 +3,7 @@
 use super::snapshot::{NodeStatus, Protocol, Snapshot};
 use super::words::{count, span};
 use super::{labels, printable, utc};
-use crate::node::Recovery;
-use crate::node::{Kind, ServerState};
+use crate::node::{Kind, Recovery, ServerState};
 use std::time::Duration;
 
 const HEADINGS: [&str; 10] =

@@ -97,10 +97,11 @@ impl Session {
         let mut numbers = Vec::new();
         for _ in 0..count {
             let reply = self.reply(MAKE_NODE)?;
-            let Some(number) = reply.get(8..8 + self.inode_bits / 8).filter(|_| reply.starts_with(&VERSION_1)) else {
+            let made = reply.strip_prefix(&VERSION_1).and_then(|rest| rest.get(REQUEST_ID.len()..));
+            let Some(number) = made.and_then(|rest| Fields(rest).number(self.inode_bits / 8)) else {
                 bail!("the master refuses to make {name:?} in the root folder (status {})", reply.last().unwrap_or(&0));
             };
-            numbers.push(number.iter().fold(0, |number, &byte| number << 8 | u64::from(byte)));
+            numbers.push(number);
         }
         self.await_earlier_requests().map(|()| numbers)
     }
