@@ -12,6 +12,7 @@ mod client_hold;
 mod commands;
 mod compatibility;
 mod crashes;
+mod cut_writes;
 mod dumps_end;
 mod failover;
 mod fencing;
@@ -34,9 +35,10 @@ mod honest_verbs;
 mod launcher;
 mod loss_reports;
 mod members;
+mod mending;
 mod monitoring;
 mod names;
-mod no_harm;
+mod no_id_twice;
 mod preference;
 mod recovery_reports;
 mod restores;
@@ -95,11 +97,13 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
     // Those with the longest tests come first, so that the run doesn't end with one of them alone.
     let modules = [
         chaos::TESTS,
-        no_harm::TESTS,
+        cut_writes::TESTS,
         upgrade::TESTS,
         compatibility::TESTS,
         field_servers::TESTS,
         field_disk::TESTS,
+        no_id_twice::TESTS,
+        mending::TESTS,
         tickles::TESTS,
         sessions::TESTS,
         sizes::TESTS,

@@ -10,8 +10,6 @@ use nix::sys::signal::Signal;
 use std::fs;
 use std::time::{Duration, Instant};
 
-/// The server looks through its files for missing chunks every second, not every hour.
-pub const QUICK_FILE_TEST: &str = "FILE_TEST_LOOP_MIN_TIME = 1";
 /// The goal of two data parts and one of parity.
 pub const ERASURE_CODED: &str = "coded";
 /// Half the time after which the server itself frees a chunk's lock.

@@ -6,6 +6,7 @@ pub mod chunkserver;
 pub mod client;
 pub mod cluster;
 pub mod disk;
+pub mod files;
 pub mod filesystem;
 pub mod holders;
 pub mod host;

@@ -1,0 +1,141 @@
+//! A write that a failover cuts in two harms no data, and its writer goes on.
+
+use crate::rig::cluster::Server;
+use crate::rig::files::Files;
+use crate::rig::filesystem::{Filesystem, await_despite_locks};
+use crate::rig::lan::{self, CLIENT, Family};
+use crate::rig::mount::{Call, Mount};
+use crate::rig::{pause, wait_until};
+use nix::sys::signal::Signal;
+use std::fs::File;
+use std::io;
+
+crate::tests! {
+    a_crash_before_an_old_chunk_is_told_its_version_harms_nothing: Real + "nft" + "/dev/fuse",
+    a_stale_copy_is_not_taken_even_if_a_chunkserver_is_not_missed: Real + "nft" + "/dev/fuse",
+    a_truncation_that_a_crash_cuts_in_two_is_mended_once_its_lock_has_run_out: Real + "nft" + "/dev/fuse",
+    a_crash_before_a_new_chunk_is_made_stops_no_writer: Real + "nft" + "/dev/fuse",
+    a_lock_whose_reply_was_lost_in_a_crash_stops_no_writer: Real + "nft" + "/dev/fuse",
+    a_lock_whose_reply_was_lost_with_the_host_stops_no_writer: Real + "nft" + "/dev/fuse",
+}
+
+/// A filesystem with two chunkservers, and a file whose next write raises its chunk's version.
+fn with_an_old_file() -> (Filesystem, Mount, Files) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    filesystem.add_chunkserver();
+    let [mount] = filesystem.mounts();
+    mount.set_goal("", "2");
+    let old = Files::named("old", 1).write(&mount);
+    filesystem.switch_over_to(filesystem.a_shadow());
+    old.expect_intact(&mount);
+    (filesystem, mount, old)
+}
+
+/// Runs `start`, and waits until the master has logged that many more locks of chunks.
+fn await_locks<T>(filesystem: &Filesystem, count: usize, start: impl FnOnce() -> T) -> T {
+    let locks = || filesystem.changes().matches("|WRITE(").count();
+    let before = locks();
+    let started = start();
+    wait_until("the master to lock the chunks", || locks() >= before + count);
+    started
+}
+
+#[track_caller]
+fn expect_to_go_on(writer: Call<io::Result<()>>) {
+    await_despite_locks("the writer to go on", || writer.is_finished());
+    writer.finish().unwrap();
+}
+
+fn a_crash_before_an_old_chunk_is_told_its_version_harms_nothing(_: Server) {
+    let (mut filesystem, mount, mut file) = with_an_old_file();
+    let writer = crash_before_chunkservers_hear(&mut filesystem, || file.start_patching(&mount, b"cut by the crash"));
+    expect_to_go_on(writer);
+    file.expect_intact(&Mount::new(&filesystem.cluster));
+}
+
+/// Chunkservers are told apart by their number only, so one may have come in the place of another.
+fn a_stale_copy_is_not_taken_even_if_a_chunkserver_is_not_missed(_: Server) {
+    let (mut filesystem, mount, mut file) = with_an_old_file();
+    let (stale, current) = (0, 1);
+    filesystem.stop_chunkserver(stale);
+    file.patch(&mount, b"synced long ago.");
+    filesystem.chunkservers[current].signal(Signal::SIGSTOP);
+    let _unfinished = await_locks(&filesystem, 1, || file.clone().start_patching(&mount, b"synced long ago."));
+    mount.signal(Signal::SIGSTOP);
+    filesystem.stop_chunkserver(current);
+    filesystem.start_chunkserver(stale);
+
+    let master = &filesystem.cluster[filesystem.master];
+    let arguments = format!("recover {} - 1 0", master.server_status().unwrap().version);
+    let mut recovery = master.tool("leil-uraft-helper", &arguments).stderr(master.log_file()).spawn().unwrap();
+    master.await_log("ending a write");
+    pause(1000);
+    assert!(!filesystem.changes().contains("|REPAIR("));
+    filesystem.start_chunkserver(current);
+    assert!(recovery.wait().unwrap().success());
+    file.await_readable(&filesystem);
+}
+
+fn a_truncation_that_a_crash_cuts_in_two_is_mended_once_its_lock_has_run_out(_: Server) {
+    let (mut filesystem, mount, mut file) = with_an_old_file();
+    lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(filesystem.master))]);
+    let truncation = mount.spawn(|root| File::options().write(true).open(root.join("old0"))?.set_len(1000));
+    wait_until("the master to lock the chunk", || filesystem.changes().contains("|TRUNC("));
+    filesystem.crash_master();
+    // Nothing can lift the lock that a master takes for itself.
+    pause(120_000);
+    expect_to_go_on(truncation);
+    file.0.values_mut().for_each(|data| data.truncate(1000));
+    file.expect_intact(&Mount::new(&filesystem.cluster));
+}
+
+fn a_crash_before_a_new_chunk_is_made_stops_no_writer(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let [mount] = filesystem.mounts();
+    let file = Files::named("new", 1);
+    let writer = crash_before_chunkservers_hear(&mut filesystem, || file.start_writing(&mount));
+    expect_to_go_on(writer);
+    file.expect_intact(&Mount::new(&filesystem.cluster));
+}
+
+fn crash_before_chunkservers_hear<T>(filesystem: &mut Filesystem, start_write: impl FnOnce() -> T) -> T {
+    let chunks = |filesystem: &Filesystem| Vec::from_iter(filesystem.chunkservers.iter().map(|each| each.chunks()));
+    let before = chunks(filesystem);
+    // The filter stays, because the kernel goes on sending what a dead process has written.
+    lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(filesystem.master))]);
+    let writer = await_locks(filesystem, 1, start_write);
+    assert_eq!(chunks(filesystem), before);
+    filesystem.crash_master();
+    writer
+}
+
+fn a_lock_whose_reply_was_lost_in_a_crash_stops_no_writer(_: Server) {
+    lose_the_replies_to_writes(Filesystem::crash_master);
+}
+
+fn a_lock_whose_reply_was_lost_with_the_host_stops_no_writer(_: Server) {
+    lose_the_replies_to_writes(Filesystem::lose_master);
+}
+
+/// An old chunk and a new one are ready on the chunkservers, and locked for clients that never hear of it.
+fn lose_the_replies_to_writes(fault: fn(&mut Filesystem) -> usize) {
+    let (mut filesystem, mount, mut old) = with_an_old_file();
+    let new = Files::named("new", 1);
+    // The master replies only when the chunkservers have.
+    filesystem.chunkservers.iter().for_each(|chunkserver| chunkserver.signal(Signal::SIGSTOP));
+    let writers =
+        await_locks(&filesystem, 2, || [old.start_patching(&mount, b"without a reply."), new.start_writing(&mount)]);
+    let client = Family::V4.ip(CLIENT);
+    lan::drop_matching(&[format!("{} ip daddr {client} tcp sport 9421", lan::from(filesystem.master))]);
+    for chunkserver in &filesystem.chunkservers {
+        chunkserver.signal(Signal::SIGCONT);
+        wait_until("the chunks to be ready", || chunkserver.chunks().into_values().eq([2, 1]));
+    }
+    filesystem.await_replication();
+    fault(&mut filesystem);
+    writers.into_iter().for_each(expect_to_go_on);
+    old.0.extend(new.0);
+    old.expect_intact(&Mount::new(&filesystem.cluster));
+}

@@ -1,0 +1,118 @@
+//! Old files that a lost change has touched become readable again, and are never set back.
+
+use crate::rig::cluster::Server;
+use crate::rig::files::Files;
+use crate::rig::filesystem::{ERASURE_CODED, Filesystem};
+use crate::rig::mount::Mount;
+use crate::rig::{pause, wait_until};
+use std::fs::File;
+
+crate::tests! {
+    overwritten_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
+    overwritten_files_are_readable_though_the_old_master_never_returns: Real + "nft" + "/dev/fuse",
+    overwritten_files_are_readable_while_one_of_two_copies_is_away: Real + "nft" + "/dev/fuse",
+    erasure_coded_files_that_were_overwritten_are_readable: Real + "nft" + "/dev/fuse",
+    truncated_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
+    nothing_is_set_back_or_erased_while_the_newer_copy_is_away: Real + "nft" + "/dev/fuse",
+}
+
+fn overwritten_files_are_readable_when_the_old_master_is_back(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let (files, old) = overwrite_in_a_lost_window(&mut filesystem, "1");
+    filesystem.bring_back(old);
+    files.await_readable(&filesystem);
+}
+
+fn overwritten_files_are_readable_though_the_old_master_never_returns(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let (files, _) = overwrite_in_a_lost_window(&mut filesystem, "1");
+    files.await_readable(&filesystem);
+}
+
+fn overwritten_files_are_readable_while_one_of_two_copies_is_away(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    filesystem.add_chunkserver_on(filesystem.a_shadow());
+    let (files, _) = overwrite_in_a_lost_window(&mut filesystem, "2");
+    files.await_readable(&filesystem);
+}
+
+fn erasure_coded_files_that_were_overwritten_are_readable(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    for _ in 0..3 {
+        filesystem.add_chunkserver();
+    }
+    let (files, old) = overwrite_in_a_lost_window(&mut filesystem, ERASURE_CODED);
+    filesystem.bring_back(old);
+    files.await_readable(&filesystem);
+}
+
+/// Returns the files and the host that is lost, which is the first shadow's. The chunkservers keep what was written.
+fn overwrite_in_a_lost_window(filesystem: &mut Filesystem, goal: &str) -> (Files, usize) {
+    let [mount] = filesystem.mounts();
+    mount.set_goal("", goal);
+    let mut files = Files::named("touched", 13).write(&mount);
+    let untouched = Files::named("untouched", 10).write(&mount);
+    filesystem.switch_over_to(filesystem.a_shadow());
+    untouched.expect_intact(&mount);
+    filesystem.hold_up_replication();
+    files.patch(&mount, b"in a lost window");
+    for chunkserver in &filesystem.chunkservers {
+        assert_eq!(chunkserver.chunks().values().filter(|&&version| version > 1).count(), 13);
+    }
+    files.0.extend(untouched.0);
+    (files, filesystem.lose_master())
+}
+
+/// A truncation raises the chunk's version every time. The old length comes back, but not the bytes that were cut off.
+fn truncated_files_are_readable_when_the_old_master_is_back(_: Server) {
+    const KEPT_BYTES: usize = 1000;
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let [mount] = filesystem.mounts();
+    let mut files = Files::named("cut", 3).write(&mount);
+    filesystem.hold_up_replication();
+    for (name, data) in &mut files.0 {
+        let name = name.clone();
+        mount.run(move |root| File::options().write(true).open(root.join(name))?.set_len(KEPT_BYTES as u64)).unwrap();
+        data[KEPT_BYTES..].fill(0);
+    }
+    let old = filesystem.lose_master();
+    filesystem.bring_back(old);
+    files.await_readable(&filesystem);
+}
+
+fn nothing_is_set_back_or_erased_while_the_newer_copy_is_away(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    let newer = filesystem.add_chunkserver_on(filesystem.a_shadow());
+    let [mount] = filesystem.mounts();
+    let mut files = Files::named("single", 4).write(&mount);
+    let older = filesystem.add_chunkserver();
+    mount.set_goal("", "2");
+    files.0.extend(Files::named("double", 4).write(&mount).0);
+    filesystem.switch_over_to(filesystem.a_shadow());
+    filesystem.stop_chunkserver(older);
+    files.patch(&mount, b"safely replicate");
+    // The lost changes name the same files, so that there is every reason to look at them.
+    filesystem.hold_up_replication();
+    files.patch(&mount, b"in a lost window");
+    let old = filesystem.lose_master();
+    filesystem.start_chunkserver(older);
+    assert_eq!(Vec::from_iter(filesystem.chunkservers[older].chunks().into_values()), [1; 4]);
+
+    // With all three servers well, only the chunks are left for `check` to complain of.
+    filesystem.bring_back(old);
+    let impatient = Mount::impatient(&filesystem.cluster);
+    for _ in 0..10 {
+        let faults = files.faults(&impatient);
+        assert_eq!(faults.iter().filter(|fault| fault.contains("Input/output error")).count(), 8, "{faults:#?}");
+        let (status, line) = filesystem.cluster[filesystem.master].ctl("check");
+        assert!(status != 0 && line.contains("chunk"), "while 8 chunks are missing: {line}");
+        pause(500);
+    }
+    filesystem.start_chunkserver(newer);
+    files.await_readable(&filesystem);
+    wait_until("check to be OK", || filesystem.cluster[filesystem.master].ctl("check").0 == 0);
+}
