@@ -149,7 +149,11 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
             .and_then(|server| server.check_files().and_then(|()| repair::remove_unused_draft(&server.data_path))),
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
-        ["recover", ..] if !server()?.config.has_known_files() => Ok(()),
+        // As from a helper that lacks the verb, since trying again would not help.
+        ["recover", ..] if let Err(error) = server()?.config.check_backend() => {
+            say(format_args!("there is no recovery: {error:#}"));
+            return Ok(ExitCode::from(2));
+        }
         ["recover", promoted_at, lost, chunkservers, missing] => {
             recover::run(&config()?, [promoted_at, lost, chunkservers, missing])
         }

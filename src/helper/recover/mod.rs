@@ -46,7 +46,7 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
     // Only the daemon knows when this server is no longer the master.
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     let server = MetadataServer::new(config)?;
-    server.config.check_backend()?;
+    server.check_files()?;
     let mut master = Master::connect(&server, server.address()?, ANSWER_TIME, usual)?;
     if let Some(lost) = lost? {
         ids::skip(config, &server, &mut master, promoted_at, lost)?;
