@@ -20,8 +20,7 @@ pub fn report() {
     let shares = (0..CLUSTERS).map(|index| (count + index) / CLUSTERS).filter(|&share| share > 0);
     let mut tasks: Vec<_> = shares.map(|count| Task::Crashes { count, sends_changes: true }).collect();
     let shipped = tasks.len();
-    // These show that such crashes do lose writes, and that the client notices. Each has a new cluster,
-    // since a shadow may not recover from a loss.
+    // In these the node has to restart its own server. Each has a new cluster, since a third crash in a row gives way.
     tasks.extend([Task::Crashes { count: 1, sends_changes: false }].repeat(count.div_ceil(20) as usize));
     let jobs: Vec<_> = tasks.into_iter().map(|task| job(Contender::Ours, task)).collect();
     let results: Option<Vec<_>> = measure_together(&jobs).into_iter().collect();
