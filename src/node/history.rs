@@ -3,12 +3,13 @@
 use super::metaloggers::Metaloggers;
 use super::params::NodeId;
 use super::rule::{Rule, UnlessOff};
+use serde::{Deserialize, Serialize};
 
 const ANCESTORS: usize = 4;
 
 /// Each promotion starts a timeline, as in PostgreSQL: the same version may mean other changes on
 /// another. So does a master that hears of an interim one. The default means that none is known.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timeline {
     pub term: u64,
     /// Random. Votes aren't stored, so after restarts a term can be won a second time.

@@ -42,7 +42,7 @@ pub use recovery::{Recovery, RecoveryOrder, Storage};
 pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress, RefreshStage};
 pub use rule::{Rule, UnlessOff};
 pub use service::{AddressState, Input, Reading};
-pub use status::{Admission, Loading, Server, ServerState};
+pub use status::{Admission, Loading, Mark, Server, ServerState};
 pub use stored::{KnownHost, KnownPeer, PersistentState, RuntimeState};
 
 use crate::time::{Time, ms};
@@ -170,6 +170,11 @@ impl Node {
 
     pub fn lease(&self) -> Option<Lease> {
         self.view().role.lease()
+    }
+
+    /// What `promote` is to write into the change log, if anything.
+    pub fn timeline(&self) -> Option<Timeline> {
+        Some(self.view().freshness.history().timeline)
     }
 
     /// This node holds a lease and its server is master.

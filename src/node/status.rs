@@ -167,6 +167,17 @@ pub struct Server {
     pub software: Option<[u16; 3]>,
     /// The address that recovery comes from, if the exports don't admit it. Peers hear of it in `PeerConfig`.
     pub refused_ip: Option<IpAddr>,
+    /// `None` if the helper can't tell. Peers hear only what `OwnCopy` makes of it.
+    pub mark: Option<Mark>,
+}
+
+/// What a copy's own change log says of its history.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// Of the last marker, or the default if there is none.
+    pub timeline: Timeline,
+    /// The markers don't form one chain, so the copy has changes from two histories.
+    pub spliced: bool,
 }
 
 /// How far a server has come in taking in the metadata.

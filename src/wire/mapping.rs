@@ -13,7 +13,7 @@ structs! {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
     } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, serving_since, restart, recovery }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, metaloggers, started, software, refused_ip }
+    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, metaloggers, started, software, refused_ip, mark }
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, metaloggers, began_as, restored_in, unrecovered }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
