@@ -3,9 +3,8 @@
 //!
 //! `CHAOS_FAULTS`, `CHAOS_SEED`, `CHAOS_TIMEOUT` and `CHAOS_MAX_LAG` set the run.
 
-use crate::failover::GENTLY;
 use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
-use crate::rig::client::Client;
+use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::filesystem::{ERASURE_CODED, configure_servers, isolation};
 use crate::rig::ledger::Ledger;

@@ -4,53 +4,72 @@
 //! host's own addresses, routes or source address that the test did not make. Nor may it end
 //! with a hold on clients that no master has a reason for.
 
-mod applications;
-mod backups;
-mod by_hand;
 mod chaos;
-mod client_hold;
-mod commands;
-mod compatibility;
-mod crashes;
-mod cut_writes;
-mod dumps_end;
-mod failover;
-mod fencing;
-mod field_address;
-mod field_clients;
-mod field_data;
-mod field_disk;
-mod field_freshness;
-mod field_helpers;
-mod field_holders;
-mod field_host;
-mod field_network;
-mod field_servers;
-mod field_stalls;
-mod field_stops;
-mod generations;
-mod hardening;
-mod history;
-mod honest_verbs;
-mod launcher;
-mod loss_reports;
-mod members;
-mod mending;
-mod monitoring;
-mod names;
-mod no_id_twice;
-mod preference;
-mod recovery_reports;
-mod restores;
 #[path = "../rig/mod.rs"]
 mod rig;
-mod runbooks;
-mod services;
-mod sessions;
-mod sizes;
-mod tickles;
-mod two_writers;
-mod upgrade;
+
+/// Never two masters.
+mod one_master {
+    pub mod failed_fences;
+    pub mod faulty_links;
+    pub mod fencing;
+    pub mod site_helpers;
+    pub mod stalls;
+}
+
+/// The next master has the last changes.
+mod no_stale_master {
+    pub mod crashes;
+    pub mod fresh_successor;
+    pub mod honest_verbs;
+    pub mod server_starts;
+    pub mod slow_stops;
+}
+
+/// A failover harms neither files nor hosts, and what it loses is kept and reported.
+mod no_harm {
+    pub mod applications;
+    pub mod backups;
+    pub mod client_hold;
+    pub mod cut_writes;
+    pub mod host_network;
+    pub mod loss_reports;
+    pub mod mending;
+    pub mod no_id_twice;
+    pub mod recovery_reports;
+    pub mod saved_changes;
+    pub mod sessions;
+    pub mod two_writers;
+}
+
+/// There is a master that clients can reach.
+mod availability {
+    pub mod client_network;
+    pub mod dumps_end;
+    pub mod failing_disks;
+    pub mod failover;
+    pub mod large_filesystems;
+    pub mod launcher;
+    pub mod moved_members;
+    pub mod preference;
+    pub mod reachable_address;
+    pub mod tickles;
+}
+
+/// What an administrator does and is told.
+mod operations {
+    pub mod commands;
+    pub mod compatibility;
+    pub mod generations;
+    pub mod hardening;
+    pub mod history;
+    pub mod members;
+    pub mod monitoring;
+    pub mod restores;
+    pub mod runbooks;
+    pub mod services;
+    pub mod upgrade;
+}
 
 use leil_uraft::sys::process::find_program;
 use libtest_mimic::{Arguments, Trial};
@@ -97,49 +116,49 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
     // Those with the longest tests come first, so that the run doesn't end with one of them alone.
     let modules = [
         chaos::TESTS,
-        cut_writes::TESTS,
-        upgrade::TESTS,
-        compatibility::TESTS,
-        field_servers::TESTS,
-        field_disk::TESTS,
-        no_id_twice::TESTS,
-        mending::TESTS,
-        tickles::TESTS,
-        sessions::TESTS,
-        sizes::TESTS,
-        backups::TESTS,
-        crashes::TESTS,
-        dumps_end::TESTS,
-        applications::TESTS,
-        two_writers::TESTS,
-        field_freshness::TESTS,
-        field_holders::TESTS,
-        field_data::TESTS,
-        field_stops::TESTS,
-        field_network::TESTS,
-        field_clients::TESTS,
-        field_address::TESTS,
-        field_helpers::TESTS,
-        field_stalls::TESTS,
-        field_host::TESTS,
-        failover::TESTS,
-        fencing::TESTS,
-        generations::TESTS,
-        hardening::TESTS,
-        client_hold::TESTS,
-        commands::TESTS,
-        members::TESTS,
-        names::TESTS,
-        restores::TESTS,
-        recovery_reports::TESTS,
-        runbooks::TESTS,
-        monitoring::TESTS,
-        history::TESTS,
-        honest_verbs::TESTS,
-        launcher::TESTS,
-        loss_reports::TESTS,
-        preference::TESTS,
-        services::TESTS,
+        no_harm::cut_writes::TESTS,
+        operations::upgrade::TESTS,
+        operations::compatibility::TESTS,
+        no_stale_master::server_starts::TESTS,
+        availability::failing_disks::TESTS,
+        no_harm::no_id_twice::TESTS,
+        no_harm::mending::TESTS,
+        availability::tickles::TESTS,
+        no_harm::sessions::TESTS,
+        availability::large_filesystems::TESTS,
+        no_harm::backups::TESTS,
+        no_stale_master::crashes::TESTS,
+        availability::dumps_end::TESTS,
+        no_harm::applications::TESTS,
+        no_harm::two_writers::TESTS,
+        no_stale_master::fresh_successor::TESTS,
+        one_master::failed_fences::TESTS,
+        no_harm::saved_changes::TESTS,
+        no_stale_master::slow_stops::TESTS,
+        one_master::faulty_links::TESTS,
+        availability::client_network::TESTS,
+        availability::reachable_address::TESTS,
+        one_master::site_helpers::TESTS,
+        one_master::stalls::TESTS,
+        no_harm::host_network::TESTS,
+        availability::failover::TESTS,
+        one_master::fencing::TESTS,
+        operations::generations::TESTS,
+        operations::hardening::TESTS,
+        no_harm::client_hold::TESTS,
+        operations::commands::TESTS,
+        operations::members::TESTS,
+        availability::moved_members::TESTS,
+        operations::restores::TESTS,
+        no_harm::recovery_reports::TESTS,
+        operations::runbooks::TESTS,
+        operations::monitoring::TESTS,
+        operations::history::TESTS,
+        no_stale_master::honest_verbs::TESTS,
+        availability::launcher::TESTS,
+        no_harm::loss_reports::TESTS,
+        availability::preference::TESTS,
+        operations::services::TESTS,
     ];
     modules.into_iter().flatten().flat_map(|test| {
         let name = test.name.trim_start_matches("cluster::");

@@ -11,6 +11,8 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
+/// A client's pause between writes that leaves the machine time for other tests.
+pub const GENTLY: Duration = Duration::from_millis(5);
 /// A client that fails at once, again and again, must not fill the memory.
 const MAX_ERRORS: usize = 100_000;
 /// So that the check of a long run is not taken for a call that hangs.

@@ -2,12 +2,14 @@
 
 #![allow(dead_code, reason = "each of the two programs that share the rig uses a part of it")]
 
+pub mod by_hand;
 pub mod chunkserver;
 pub mod client;
 pub mod cluster;
 pub mod disk;
 pub mod files;
 pub mod filesystem;
+pub mod history;
 pub mod holders;
 pub mod host;
 pub mod lan;

@@ -1,0 +1,267 @@
+//! Stale copies, and planned handovers that lost changes.
+
+use crate::rig::by_hand::{await_following, version, write};
+use crate::rig::client::{Client, GENTLY};
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::{lan, pause, wait_for, wait_until};
+use leil_uraft::node::PersistentState;
+use leil_uraft::wire::unseal;
+use nix::sys::signal::Signal;
+use std::fs;
+
+crate::tests! {
+    the_floor_outlasts_two_lost_masters: Real + "nft",
+    the_floor_outlasts_a_run_of_switchovers: Real + "nft",
+    a_master_that_cannot_be_read_leaves_no_stale_successor: Real + "nft",
+    nodes_with_damaged_state_elect_nobody_blind: Real + "nft",
+    a_shadow_that_followed_an_interim_master_unseen_loads_again: Real,
+    a_slow_quick_stop_loses_nothing: Real + "nft",
+    a_stopping_leader_waits_for_its_shadows: Real + "nft",
+    a_stopped_leader_is_followed_by_no_shadow_that_lags: Real + "nft",
+    a_helper_with_neither_watch_nor_quick_stop_loses_nothing: Real,
+    a_switchover_waits_for_the_node_named: StandIn,
+    a_pause_that_cannot_be_saved_says_so: StandIn,
+}
+
+/// Holds back what the master sends to these shadows. It arrives once the rule is lifted.
+pub fn hold_back_replication(shadows: &[usize]) {
+    let rules: Vec<_> = shadows.iter().map(|&shadow| format!("{} tcp sport 9419", lan::to(shadow))).collect();
+    lan::drop_matching(&rules);
+}
+
+/// Three servers and two electors. Returns the master and a shadow that has stopped following it.
+fn with_a_stalled_shadow(server: Server, helper_cases: &str) -> (Cluster, usize, usize) {
+    let mut cluster = Cluster::new(5, server);
+    for host in &mut cluster.hosts[3..] {
+        host.set("URAFT_ELECTOR_MODE", 1);
+    }
+    for host in &mut cluster.hosts {
+        host.use_helper(helper_cases);
+    }
+    let master = cluster.boot();
+    let stalled = cluster.others(master)[0];
+    hold_back_replication(&[stalled]);
+    (cluster, master, stalled)
+}
+
+/// Longer than an election, and than the wait for a better node.
+#[track_caller]
+fn expect_no_master(cluster: &Cluster, gains: usize) {
+    pause(6000);
+    assert_eq!((cluster.record().holding, cluster.record().gains.len()), (vec![], gains));
+}
+
+fn a_shadow_that_followed_an_interim_master_unseen_loads_again(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let first = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let stored = |host: &Host, term: u64| {
+        let is_current = |file: &String| unseal(file).is_ok_and(|state: PersistentState| state.history.term >= term);
+        wait_for("the election to be stored", || Some(host.read("state/state")).filter(is_current))
+    };
+    let first_term = cluster[first].status().unwrap().term;
+    let states: Vec<_> = cluster.hosts.iter().map(|host| stored(host, first_term)).collect();
+    cluster[first].unplug();
+    let interim = cluster.await_other_master(first);
+    let shadow = 3 - first - interim;
+    write(&cluster);
+    await_following(&cluster[shadow], &cluster[interim]);
+    let forked_at = version(&cluster[shadow]);
+    stored(&cluster[interim], first_term + 1);
+    cluster[interim].power_off();
+
+    // The shadow's node forgets that election, and its server stays away until the first master has overtaken it.
+    cluster[shadow].end_daemon(Signal::SIGKILL);
+    fs::write(cluster[shadow].folder.join("state/state"), &states[shadow]).unwrap();
+    cluster[shadow].signal_server(Signal::SIGSTOP);
+    cluster[shadow].start_daemon();
+    cluster[first].plug();
+    wait_until("the first master to resume", || cluster.master() == Some(first));
+    let client = Client::start(&cluster, GENTLY);
+    wait_until("it to overtake the shadow", || version(&cluster[first]) > forked_at);
+    cluster[shadow].signal_server(Signal::SIGCONT);
+
+    let (forked, gains) = (cluster[shadow].server_pid(), cluster.record().gains.len());
+    cluster[interim].plug();
+    cluster[interim].boot();
+    cluster[first].await_log("another node was once elected");
+    wait_until("the shadow's restart", || cluster[shadow].server_pid().is_some_and(|pid| Some(pid) != forked));
+    assert_eq!((cluster.await_settled(), cluster.record().gains.len()), (first, gains));
+    cluster[first].expect_ctl(&format!("switchover {shadow}"), 0, "is master");
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+}
+
+fn the_floor_outlasts_two_lost_masters(server: Server) {
+    let (mut cluster, first, stalled) = with_a_stalled_shadow(server, "");
+    Client::start(&cluster, GENTLY).stop_after(3000);
+    cluster[first].power_off();
+    let second = cluster.await_other_master(first);
+    assert_ne!(second, stalled);
+    pause(1000);
+    cluster[second].power_off();
+    cluster[stalled].await_reason("is needed");
+    expect_no_master(&cluster, 2);
+}
+
+fn the_floor_outlasts_a_run_of_switchovers(server: Server) {
+    let (mut cluster, first, stalled) = with_a_stalled_shadow(server, "watch|quick-stop) exit 2 ;;");
+    let second = 3 - first - stalled;
+    Client::start(&cluster, GENTLY).stop();
+    for target in [second, first, second] {
+        cluster[3].await_status("a fit shadow", |status| status.nodes[target].cannot_lead.is_none());
+        wait_until("a switchover", || cluster[3].ctl(&format!("switchover {target}")).0 == 0);
+    }
+    cluster[first].power_off();
+    cluster[second].power_off();
+    cluster[stalled].await_reason("is needed");
+    expect_no_master(&cluster, 4);
+}
+
+fn a_master_that_cannot_be_read_leaves_no_stale_successor(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster[2].set("URAFT_ELECTOR_MODE", 1);
+    for host in &mut cluster.hosts {
+        host.use_helper("watch) exit 2 ;;\nmetadata-version) [ -e blind ] && exit 1 ;;");
+    }
+    let old = cluster.set("URAFT_MAX_LAG", 500).set("URAFT_HANG_TIMEOUT", 600_000).boot();
+    let shadow = 1 - old;
+    fs::write(cluster[old].folder.join("blind"), "").unwrap();
+    cluster[old].await_log("does not answer");
+    // From here on, no node knows of any write.
+    hold_back_replication(&[shadow]);
+    Client::start(&cluster, GENTLY).stop();
+    cluster[shadow].await_reason("not known how far the last master came");
+    cluster[old].power_off();
+    expect_no_master(&cluster, 1);
+    cluster[2].expect_ctl("promote", 1, "is not known");
+    cluster[2].expect_ctl("promote --accept-loss", 0, &format!("host{shadow} is master"));
+    cluster[2].expect_ctl("status", 0, "whether the last changes were lost is not known");
+}
+
+fn nodes_with_damaged_state_elect_nobody_blind(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let fresh = cluster.set("URAFT_MAX_LAG", 200).set("URAFT_STARTUP_WAIT", 0).boot();
+    let stale = cluster.others(fresh);
+    hold_back_replication(&stale);
+    Client::start(&cluster, GENTLY).stop();
+    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    cluster[stale[0]].await_status("the floor", |status| status.floor == version);
+    cluster[fresh].power_off();
+    let damage: [fn(&str) -> String; 2] =
+        [|text| text[..100].to_owned(), |text| text.replacen("state 1", "state 2", 1)];
+    let mut files = Vec::new();
+    for (&host, damage) in stale.iter().zip(damage) {
+        cluster[host].end_daemon(Signal::SIGTERM);
+        files.push(damage(&cluster[host].read("state/state")));
+        fs::write(cluster[host].folder.join("state/state"), files.last().unwrap()).unwrap();
+    }
+    // A restart must not make a node forget that its state was lost.
+    for start in [Host::start_daemon, Host::restart_daemon] {
+        for &host in &stale {
+            start(&mut cluster[host]);
+        }
+        cluster[stale[0]].await_reason("saved file is unreadable");
+        expect_no_master(&cluster, 1);
+    }
+    cluster[stale[1]].await_log("state/state:1: it has format \"2\"");
+    cluster[stale[0]].expect_ctl("promote", 1, "--accept-loss");
+    cluster[fresh].plug();
+    cluster[fresh].boot();
+    assert_eq!(cluster.await_master(), fresh);
+    for (&host, text) in stale.iter().zip(files) {
+        wait_until("a new state file", || cluster[host].read("state/state") != text);
+        let kept = fs::read_dir(cluster[host].folder.join("state")).unwrap();
+        assert_eq!(
+            kept.filter(|file| fs::read_to_string(file.as_ref().unwrap().path()).is_ok_and(|kept| kept == text))
+                .count(),
+            1
+        );
+    }
+}
+
+/// The shadows fall behind between the start of `quick-stop` and the master's end.
+fn a_slow_quick_stop_loses_nothing(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    for host in &mut cluster.hosts {
+        host.use_helper("quick-stop) touch stopping; sleep 11 ;;");
+    }
+    let old = cluster.boot();
+    let client = Client::start(&cluster, GENTLY);
+    let mut switchover =
+        cluster[old].tool("leil-uraftctl", "switchover").stdout(cluster[old].log_file()).spawn().unwrap();
+    wait_until("quick-stop", || cluster[old].folder.join("stopping").exists());
+    hold_back_replication(&cluster.others(old));
+    assert!(!switchover.wait().unwrap().success());
+    assert_eq!(cluster.await_master(), old);
+    hold_back_replication(&[]);
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+}
+
+fn a_stopping_leader_waits_for_its_shadows(server: Server) {
+    let (mut cluster, old) = Cluster::running(server);
+    let client = Client::start(&cluster, GENTLY);
+    hold_back_replication(&cluster.others(old));
+    client.await_progress();
+    cluster[old].signal_daemon(Signal::SIGTERM);
+    pause(4000);
+    assert_eq!(cluster.master(), Some(old));
+    hold_back_replication(&[]);
+    assert!(cluster[old].end_daemon(Signal::SIGCONT).success());
+    let new = cluster.await_other_master(old);
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+    cluster[new].expect_ctl("status", 0, "no change was lost");
+}
+
+fn a_stopped_leader_is_followed_by_no_shadow_that_lags(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    let old = cluster.set("URAFT_HANG_TIMEOUT", 3000).set("URAFT_MAX_LAG", 600_000).boot();
+    let client = Client::start(&cluster, GENTLY);
+    hold_back_replication(&cluster.others(old));
+    client.await_progress();
+    assert!(cluster[old].end_daemon(Signal::SIGTERM).success());
+    cluster[cluster.others(old)[0]].await_reason("is needed");
+    expect_no_master(&cluster, 1);
+    hold_back_replication(&[]);
+    cluster[old].start_daemon();
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+}
+
+fn a_helper_with_neither_watch_nor_quick_stop_loses_nothing(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    for host in &mut cluster.hosts {
+        host.use_helper("watch|quick-stop) echo 'Usage: helper VERB'; exit 0 ;;");
+    }
+    cluster.boot();
+    let client = Client::start(&cluster, std::time::Duration::ZERO);
+    for _ in 0..3 {
+        // A switchover is called off if the fence kept the last change from the shadows, so it may take several tries.
+        wait_until("a switchover", || cluster[cluster.await_settled()].ctl("switchover").0 == 0);
+        client.await_progress();
+    }
+    assert_eq!(client.stop(), 0);
+}
+
+fn a_switchover_waits_for_the_node_named(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    // Host 2 learns its version so late that another node would win, had host 2 not been named.
+    let slowly = r#"watch) while read -r line; do sleep 0.5; echo "$line"; done | "$ours" watch; exit ;;"#;
+    cluster[2].use_helper(slowly);
+    cluster[0].set("URAFT_PRIORITY", 200);
+    let first = cluster.boot();
+    assert_ne!(first, 2);
+    cluster[first].expect_ctl("switchover 2", 0, "host2 is master");
+    assert_eq!(cluster.record().gains, [first, 2]);
+}
+
+fn a_pause_that_cannot_be_saved_says_so(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    crate::rig::sandbox::mount_tmpfs(&cluster[1].folder.join("state"), "ro");
+    cluster.boot();
+    cluster[0].expect_ctl("pause", 1, "in force, but is not saved on host1");
+    cluster[1].expect_ctl("status", 0, "Warning: cannot write");
+    assert!(cluster[2].status().unwrap().paused);
+}

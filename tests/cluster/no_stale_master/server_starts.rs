@@ -1,0 +1,243 @@
+//! The metadata server and its files.
+
+use crate::availability::failing_disks;
+use crate::no_stale_master::fresh_successor::hold_back_replication;
+use crate::rig::by_hand::kill_server;
+use crate::rig::client::{Client, GENTLY};
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::{lan, metadata, pause, run, sandbox, slow, wait_until};
+use nix::sys::signal::Signal;
+use std::time::Duration;
+
+crate::tests! {
+    a_server_that_is_dead_at_the_start_is_started_with_back_off: Real,
+    a_wrong_password_lets_another_node_take_over: Real,
+    a_stale_shadow_is_refused_until_the_loss_is_accepted: Real + "nft",
+    the_freshest_wins_a_cold_start_despite_a_slow_disk: Real + "strace",
+    fresh_installs_do_not_outvote_the_node_with_the_data: Real,
+    a_loading_shadow_is_neither_restarted_nor_elected: Real + "strace",
+    a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause: Real + "nft" + "ss",
+    a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room: Real,
+    the_daemon_restarts_after_a_query_and_beside_its_server: Both,
+    a_cluster_shut_down_in_order_starts_clean: Real,
+    a_cluster_shut_down_at_once_starts_clean: Real,
+    a_cluster_that_lost_power_keeps_its_changes: Real,
+}
+
+const STALLED_DOWNLOAD: &str = "running demote: the server has nothing loaded, and its download has not advanced";
+
+/// For longer than the 75 s after which it would be restarted.
+fn expect_empty_shadow_to_be_left(host: &Host) {
+    let stuck = host.server_pid();
+    pause(85_000);
+    assert_eq!((host.server_pid(), host.server_status().unwrap().version), (stuck, 0));
+}
+
+/// Host 0 is master. Host 2 has a small disk of its own.
+fn with_metadata_of_many_blocks(server: Server) -> Cluster {
+    let mut cluster = Cluster::new(3, server);
+    cluster.set("URAFT_SESSION_REFRESH", 0);
+    metadata::install(&cluster, 200_000);
+    failing_disks::move_to(&cluster[2], |folder| sandbox::mount_tmpfs(folder, "size=100m"));
+    cluster[0].set("URAFT_PRIORITY", 200);
+    assert_eq!(cluster.boot(), 0);
+    cluster
+}
+
+fn a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause(server: Server) {
+    let cluster = with_metadata_of_many_blocks(server);
+    // It would try again by itself if no change had reached it during the download, or if it saw a gap in the changes.
+    let client = Client::start(&cluster, Duration::ZERO);
+    kill_server(&cluster[2]);
+    let replication = format!("{} tcp sport 9419", lan::to(2));
+    lan::drop_matching(&[format!("{replication} limit rate over 1 mbytes/second")]);
+    wait_until("the download", || cluster[2].data("metadata.sfs.tmp").exists());
+    let logged = || cluster[2].read("data/changelog.sfs").len();
+    let before = logged();
+    wait_until("a change", || logged() > before);
+    lan::drop_matching(&[replication]);
+    client.stop();
+    run(cluster[2].command("ss").args(["-K", "dport", "9419"]));
+    lan::drop_matching(&[]);
+    cluster[0].expect_ctl("pause", 0, "");
+    expect_empty_shadow_to_be_left(&cluster[2]);
+    cluster[0].expect_ctl("resume", 0, "");
+    cluster[2].await_log(STALLED_DOWNLOAD);
+    assert_eq!(cluster.await_settled(), 0);
+}
+
+fn a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room(server: Server) {
+    let cluster = with_metadata_of_many_blocks(server);
+    failing_disks::fill(&cluster[2], 100 << 10);
+    kill_server(&cluster[2]);
+    wait_until("the download", || cluster[2].data("metadata.sfs.tmp").exists());
+    expect_empty_shadow_to_be_left(&cluster[2]);
+    std::fs::remove_file(cluster[2].data("filler")).unwrap();
+    cluster[2].await_log(STALLED_DOWNLOAD);
+    assert_eq!(cluster.await_settled(), 0);
+}
+
+fn a_server_that_is_dead_at_the_start_is_started_with_back_off(server: Server) {
+    let mut cluster = Cluster::new(1, server);
+    let [exports, elsewhere] = ["exports.cfg", "elsewhere"].map(|name| cluster[0].folder.join(name));
+    std::fs::rename(&exports, &elsewhere).unwrap();
+    cluster[0].start_daemon();
+    cluster[0].await_log("the next try is in 1 s");
+    cluster[0].await_log("the next try is in 2 s");
+    cluster[0].await_reason("its service is");
+    std::fs::rename(elsewhere, exports).unwrap();
+    cluster.await_master();
+}
+
+fn a_wrong_password_lets_another_node_take_over(server: Server) {
+    let (cluster, old) = Cluster::running(server);
+    let next = cluster.others(old)[0];
+    cluster[next].write_master_config("not-the-running-one");
+    cluster[old].signal_server(Signal::SIGKILL);
+    cluster[next].await_log("wrong password");
+    cluster.await_other_master(next);
+    assert!(!cluster.record().gains.contains(&next));
+    assert!(!cluster[next].log().contains("not-the-running-one"));
+}
+
+fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    cluster[2].set("URAFT_ELECTOR_MODE", 1);
+    let old = cluster.set("URAFT_MAX_LAG", 200).boot();
+    let stale = 1 - old;
+    hold_back_replication(&[stale]);
+    Client::start(&cluster, GENTLY).stop();
+    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    cluster[2].await_status("the floor", |status| status.floor == version);
+    cluster[old].power_off();
+    cluster[2].await_status("no leader", |status| status.leader.is_none());
+    cluster[2].expect_ctl("promote", 1, &format!("The freshest node that answers is host{stale}"));
+    for host in [stale, 2] {
+        cluster[host].await_reason(&format!("is at change 1 and {version} is needed"));
+        cluster[host].await_reason("promote --accept-loss");
+    }
+    // The floor is on disk, so restarting changes nothing.
+    for host in [stale, 2] {
+        cluster[host].restart_daemon();
+    }
+    cluster[stale].await_reason("is needed");
+    cluster[2].await_reason("is needed");
+    cluster[2].expect_ctl("promote", 1, &format!("at least {} changes would be lost", version - 1));
+    assert_eq!(cluster.record().gains, [old]);
+    cluster[2].expect_ctl("promote --accept-loss", 0, &format!("host{stale} is master"));
+    cluster[2].expect_ctl("status", 0, &format!("at least {} changes were lost", version - 1));
+}
+
+fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    for (host, version) in cluster.hosts.iter().zip([50, 70, 90]) {
+        let changes: String = (1..version).map(|number| format!("{number}: 1600000000|ACCESS(1)\n")).collect();
+        metadata::install_version(host, 1);
+        std::fs::write(host.data("changelog.sfs"), changes).unwrap();
+    }
+    let _slow_disk = slow::log_reading(&cluster.set("URAFT_STARTUP_WAIT", 80_000)[2], 150);
+    for host in &mut cluster.hosts[..2] {
+        host.boot();
+    }
+    cluster[1].await_reason("cold start: waiting for node 2");
+    cluster[2].boot();
+    assert_eq!(cluster.await_master(), 2);
+    cluster[2].await_log("votes, at change 90:");
+}
+
+fn fresh_installs_do_not_outvote_the_node_with_the_data(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    metadata::install_version(&cluster[2], 90);
+    cluster.set("URAFT_STARTUP_WAIT", 0);
+    for host in &mut cluster.hosts[..2] {
+        host.boot();
+    }
+    cluster[0].await_reason("new and empty");
+    cluster[2].boot();
+    assert_eq!(cluster.await_master(), 2);
+}
+
+fn a_loading_shadow_is_neither_restarted_nor_elected(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    metadata::install(&cluster, 200_000);
+    cluster[0].set("URAFT_PRIORITY", 200);
+    let _loading = slow::loading(cluster[1].set("URAFT_PRIORITY", 150));
+    cluster.set("URAFT_HANG_TIMEOUT", 2000).start();
+    assert_eq!(cluster.await_master(), 0);
+    cluster[0].await_status("one shadow to follow and one to load", |status| {
+        status.nodes[1].loading.is_some_and(|loading| !loading.downloading) && status.nodes[2].could_take_over
+    });
+    let process = cluster[1].server_pid();
+    cluster[1].await_reason("still taking in the metadata");
+    pause(4000);
+    cluster[0].power_off();
+    assert_eq!(cluster.await_other_master(0), 2);
+    assert_eq!(cluster[1].server_pid(), process);
+}
+
+fn the_daemon_restarts_after_a_query_and_beside_its_server(server: Server) {
+    let (mut cluster, old) = Cluster::running(server);
+    // The server that this daemon restarts must not keep its sockets.
+    cluster[old].signal_server(Signal::SIGKILL);
+    cluster.await_other_master(old);
+    cluster.await_settled();
+    let process = cluster[old].server_pid();
+    assert!(cluster[old].status_port().contains("state=FOLLOWER"));
+    cluster[old].end_daemon(Signal::SIGKILL);
+    cluster[old].start_daemon();
+    cluster[old].await_status("a leader", |status| status.leader.is_some());
+    assert_eq!(cluster[old].server_pid(), process);
+}
+
+/// Writes, runs `shut_down`, boots again, and expects every change to be there.
+fn restart_everything(server: Server, shut_down: impl FnOnce(&mut Cluster, u64)) {
+    let (mut cluster, _) = Cluster::running(server);
+    Client::start(&cluster, GENTLY).stop();
+    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    shut_down(&mut cluster, version);
+    cluster.await_no_holder();
+    cluster.boot();
+    assert!(cluster.ask_master(GENTLY * 1000).unwrap().version >= version);
+}
+
+fn stop_each_host(cluster: &mut Cluster, signal: Signal, version: u64) {
+    for host in &mut cluster.hosts {
+        assert!(host.end_daemon(signal).success());
+        run(&mut host.tool("leil-uraft-helper", "stop-saunafs-ha-master"));
+    }
+    expect_a_dump(cluster, version);
+}
+
+/// Some server has written every change to its metadata file.
+fn expect_a_dump(cluster: &Cluster, version: u64) {
+    let mut dumped = cluster.hosts.iter().filter_map(metadata::dumped_version);
+    assert!(dumped.any(|dumped| (version..version + 100).contains(&dumped)));
+}
+
+fn a_cluster_shut_down_in_order_starts_clean(server: Server) {
+    restart_everything(server, |cluster, version| {
+        stop_each_host(cluster, Signal::SIGTERM, version);
+    });
+}
+
+fn a_cluster_shut_down_at_once_starts_clean(server: Server) {
+    restart_everything(server, |cluster, version| {
+        for host in &cluster.hosts {
+            host.signal_daemon(Signal::SIGTERM);
+        }
+        stop_each_host(cluster, Signal::SIGCONT, version);
+    });
+}
+
+fn a_cluster_that_lost_power_keeps_its_changes(server: Server) {
+    restart_everything(server, |cluster, _| {
+        for host in &mut cluster.hosts {
+            host.power_off();
+        }
+        wait_until("every server to die", || cluster.hosts.iter().all(|host| host.server_pid().is_none()));
+        for host in &cluster.hosts {
+            host.plug();
+        }
+    });
+}

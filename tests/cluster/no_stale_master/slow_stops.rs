@@ -1,0 +1,119 @@
+//! Servers that are slow to stop, or that stop on a full disk.
+
+use crate::rig::by_hand::{
+    by_hand, changes_in, close_connections, helper, kept_files, logged_since, spawn_helper, version, write,
+};
+use crate::rig::cluster::{Cluster, Server};
+use crate::rig::host::Host;
+use crate::rig::{pause, sandbox, stand_in, wait_for, wait_until};
+use leil_uraft::node::ServerState;
+use nix::sys::signal::Signal;
+use std::fs;
+use std::process::Child;
+
+crate::tests! {
+    a_second_demote_ends_and_both_say_what_they_wait_for: Both,
+    a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: Both,
+    quick_stop_outwaits_a_slow_server: Both,
+    quick_stop_falls_back_on_the_change_log_or_fails: Real,
+    changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed: StandIn,
+}
+
+#[track_caller]
+fn await_success(mut helper: Child) -> String {
+    assert!(wait_for("the helper to end", || helper.try_wait().unwrap()).success());
+    String::from_utf8(helper.wait_with_output().unwrap().stdout).unwrap()
+}
+
+fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
+    let cluster = by_hand(1, server, |_| {});
+    let host = &cluster[0];
+    host.signal_server(Signal::SIGSTOP);
+    let demotes = [spawn_helper(host, "demote"), spawn_helper(host, "demote")];
+    host.await_log("waiting for another demote");
+    host.await_log(&format!("waiting for the server, process {}, to stop", host.server_pid().unwrap()));
+    host.signal_server(Signal::SIGCONT);
+    for demote in demotes {
+        await_success(demote);
+    }
+    assert_eq!(host.server_status().unwrap().state, ServerState::Disconnected);
+    assert!(!host.log().contains("killing"));
+}
+
+pub fn use_a_small_disk(cluster: &mut Cluster) {
+    crate::availability::failing_disks::move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=2m"));
+}
+
+pub fn fill_the_disk(host: &Host) {
+    crate::availability::dumps_end::await_no_dump(host);
+    fs::write(host.data("filler"), vec![1; 4 << 20]).unwrap_err();
+}
+
+fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
+    let cluster = by_hand(1, server, |cluster| use_a_small_disk(cluster.set("URAFT_HANG_TIMEOUT", 2000)));
+    let host = &cluster[0];
+    fill_the_disk(host);
+    // These changes are now only in memory, so the server must not be killed.
+    write(&cluster);
+    close_connections(&cluster);
+    let last = version(host);
+    let demote = spawn_helper(host, "demote");
+    host.await_log("is full or read-only");
+    pause(3000);
+    fs::remove_file(host.data("filler")).unwrap();
+    await_success(demote);
+    assert_eq!(helper(host, "metadata-version").0, last.to_string());
+}
+
+/// Keeps host 0's server from stopping. The real master waits for each shadow to hang up, so one is frozen.
+fn hold_up_stops(cluster: &Cluster, on: bool) {
+    match cluster.server {
+        Server::StandIn => cluster[0].fault(stand_in::SLOW_STOP, on),
+        Server::Real => cluster[1].signal_server(if on { Signal::SIGSTOP } else { Signal::SIGCONT }),
+    }
+}
+
+fn quick_stop_outwaits_a_slow_server(server: Server) {
+    let cluster = by_hand(2, server, |_| {});
+    write(&cluster);
+    hold_up_stops(&cluster, true);
+    let stop = spawn_helper(&cluster[0], "quick-stop");
+    pause(12_000);
+    hold_up_stops(&cluster, false);
+    let last: u64 = await_success(stop).parse().unwrap();
+    assert_eq!(last, 1 + logged_since(&cluster[0], 1).len() as u64);
+    wait_until("the shadow to have everything", || version(&cluster[1]) == last);
+}
+
+fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
+    let cluster = by_hand(2, server, use_a_small_disk);
+    let host = &cluster[0];
+    // The server would note its final version there.
+    fs::remove_file(host.data("metadata.sfs.lock")).unwrap();
+    write(&cluster);
+    let last = version(host);
+    assert_eq!(helper(host, "quick-stop").0, last.to_string());
+
+    helper(host, "promote");
+    wait_until("the shadow to attach", || cluster[1].server_status().unwrap().state == ServerState::Shadow);
+    fill_the_disk(host);
+    write(&cluster);
+    let output = host.tool("leil-uraft-helper", "quick-stop").output().unwrap();
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("final version is unknown"));
+}
+
+fn changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed(server: Server) {
+    let (cluster, old) = Cluster::running(server);
+    write(&cluster);
+    let last = version(&cluster[old]);
+    for fault in [stand_in::LAST_CHANGE, stand_in::slow::EXIT] {
+        cluster[old].fault(fault, true);
+    }
+    cluster[old].expect_ctl("switchover", 0, "is master");
+    cluster[old].unplug();
+    cluster[old].fault(stand_in::slow::EXIT, false);
+    cluster[old].await_log("logged after it had stopped serving");
+    assert_eq!(stand_in::version_on_disk(&cluster[old].data("")), last);
+    assert_eq!(changes_in(&kept_files(&cluster[old]).concat()), [format!("{last}: 17|LAST()")]);
+}
