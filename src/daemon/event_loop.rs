@@ -1,23 +1,23 @@
 //! The loop: each source and timer is handed to its part, and what comes of it goes to the node.
 
+use super::children::guard_supervisor::GuardSupervisor;
+use super::children::health_check::HealthChecker;
+use super::children::notifier::Notifier;
+use super::children::probes::{Helper, Probes};
+use super::children::tickles::Tickles;
+use super::children::verbs::{self, Call};
 use super::client_network::ClientNetwork;
-use super::control::Control;
-use super::failovers::HistoryKeeper;
 use super::files::Files;
-use super::guard_supervisor::GuardSupervisor;
-use super::health_check::HealthChecker;
-use super::listener::Listener;
-use super::notifier::Notifier;
-use super::peers::Peers;
-use super::probes::{Helper, Probes};
+use super::files::failovers::HistoryKeeper;
+use super::files::reload::Reloader;
+use super::listeners::control::Control;
+use super::listeners::listener::Listener;
+use super::listeners::peers::Peers;
+use super::listeners::runners::Runners;
 use super::reactor::{Reactor, Source};
 use super::recovery::{Holder, Recoverer};
-use super::reload::Reloader;
 use super::resolved::ResolvedConfig;
-use super::runners::Runners;
-use super::tickles::Tickles;
 use super::timers::Timer;
-use super::verbs::{self, Call};
 use crate::guard::Report;
 use crate::node::{Finding, HealthCheck, Input, Node, Outcome, Verb};
 use crate::report::{Counters, summary};

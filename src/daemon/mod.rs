@@ -1,33 +1,19 @@
 //! `leil-uraft`: everything that connects a node to the world.
 
 mod arguments;
+mod children;
 mod client_network;
-mod control;
 mod detach;
 mod event_loop;
-mod failovers;
 mod files;
-mod guard_supervisor;
-mod health_check;
-mod listener;
-mod names;
-mod notifier;
+mod listeners;
 mod outputs;
-mod peers;
-mod probes;
 mod reactor;
 mod reconfigure;
 mod recovery;
-mod reload;
-mod requests;
 mod resolved;
-mod runners;
 mod setup;
-mod store;
-mod tickles;
 mod timers;
-mod verbs;
-mod watch;
 
 use crate::config::Config;
 use crate::sys::process::missing_programs;

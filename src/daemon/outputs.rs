@@ -1,12 +1,12 @@
 //! Doing what the node asks for.
 
+use super::children::guard_supervisor::GuardSupervisor;
+use super::children::notifier::Notifier;
+use super::children::probes::Helper;
+use super::children::verbs::{self, Call};
 use super::event_loop::Daemon;
-use super::guard_supervisor::GuardSupervisor;
-use super::notifier::Notifier;
-use super::probes::Helper;
 use super::reactor::Source;
 use super::timers::Timer;
-use super::verbs::{self, Call};
 use crate::control::Response;
 use crate::guard::Order;
 use crate::node::{Event, Finding, Input, Outcome, Output, Verb};

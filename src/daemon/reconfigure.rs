@@ -1,7 +1,7 @@
 //! Putting reloaded settings, and names that have newly resolved, into effect.
 
 use super::event_loop::Daemon;
-use super::reload::Reloaded;
+use super::files::reload::Reloaded;
 use crate::config::Error;
 use crate::sys::{self, logging::DECISION};
 use crate::wire::{Key, fingerprints};

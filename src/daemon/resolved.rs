@@ -1,7 +1,7 @@
 //! The settings joined with the addresses that their host names have resolved to, and what the node,
 //! the guard and the helper are told as a result.
 
-use super::names::Names;
+use super::children::names::Names;
 use crate::address::{FloatingIp, Interfaces};
 use crate::config::{
     CONFIG_VARIABLE, Config, DEFAULT_HELPER, Entry, Floating, Refusal, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE,

@@ -1,14 +1,14 @@
 //! Start-up: finding out which of the listed nodes this is, and opening its sockets and files.
 
-use super::control::Control;
+use super::children::guard_supervisor::GuardSupervisor;
+use super::children::names::Names;
 use super::detach::Startup;
 use super::event_loop::{Daemon, LoopState};
-use super::failovers::HistoryKeeper;
 use super::files::Files;
-use super::guard_supervisor::GuardSupervisor;
-use super::listener::Listener;
-use super::names::Names;
-use super::peers::Peers;
+use super::files::failovers::HistoryKeeper;
+use super::listeners::control::Control;
+use super::listeners::listener::Listener;
+use super::listeners::peers::Peers;
 use super::reactor::{Reactor, Source};
 use super::resolved::ResolvedConfig;
 use super::timers::Timer;

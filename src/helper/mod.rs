@@ -1,49 +1,15 @@
 //! `leil-uraft-helper`: the only part that knows LeilFS.
 
-mod addresses;
-pub mod admin;
-mod admission;
-mod archive;
-mod backup;
-pub mod changelog;
-mod data_folder;
-mod disk;
-mod disk_check;
-mod disk_watch;
-mod dumps;
-mod exports;
-mod final_version;
+pub mod datadir;
 mod installation;
-mod launcher;
-mod log_gap;
-mod lost_changes;
 mod master_config;
-pub mod metadata_file;
-mod old_copy;
-mod on_disk;
 mod output;
-mod poller;
-mod probe;
-mod procfs;
-mod progress;
-mod quick_stop;
+mod process;
+pub mod protocol;
 mod recover;
-mod repair;
-pub mod replication;
-pub mod reports;
-mod roles;
-mod rotation;
-mod send_changes;
 mod server;
-mod server_log;
-mod sessions;
-mod snapshots;
-pub mod software;
-mod space;
-mod start;
-mod stop;
-mod watch;
-mod watcher;
+mod verbs;
+pub mod watch;
 mod worker;
 
 pub use master_config::{MasterConfig, WITHOUT_FILES};
@@ -54,10 +20,13 @@ use crate::generations::{ALL, LEILFS};
 use crate::node::Kind;
 use crate::time::Time;
 use anyhow::{Context, Result};
+use datadir::repair;
 use output::{answer, print, say};
+use process::launcher;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::LazyLock;
+use verbs::{addresses, backup, lost_changes, quick_stop, roles, send_changes};
 
 pub static HELP: LazyLock<String> = LazyLock::new(|| USAGE.replace("UNIT", LEILFS.server_unit));
 

@@ -1,13 +1,15 @@
 //! The local metadata server: finding it, and asking it things.
 
-use super::admin::Admin;
-use super::data_folder::DataFolder;
+use super::datadir::data_folder::DataFolder;
+use super::datadir::repair::{self, Depth};
+use super::datadir::{disk, space};
+use super::installation;
 use super::master_config::MasterConfig;
 use super::output::say;
-use super::probe::WhileAlive;
-use super::repair::{self, Depth};
-use super::reports::Chunkserver;
-use super::{disk, installation, procfs, space};
+use super::process::probe::WhileAlive;
+use super::process::procfs;
+use super::protocol::admin::Admin;
+use super::protocol::reports::Chunkserver;
 use crate::config::Config;
 use crate::generations::ALL;
 use crate::sys;

@@ -9,7 +9,7 @@ use crate::rig::host::Host;
 use crate::rig::lan::Family;
 use crate::rig::{pause, upstream, wait_until};
 use crate::usage::{Sample, leave_alone};
-use leil_uraft::helper::admin::Admin;
+use leil_uraft::helper::protocol::admin::Admin;
 use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
 use serde::{Deserialize, Serialize};

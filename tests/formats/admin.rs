@@ -1,9 +1,9 @@
 //! The admin protocol, against a recorded exchange with SaunaFS 4.7, and the server's own file.
 
 use leil_uraft::helper::MasterConfig;
-use leil_uraft::helper::admin::{Admin, Status};
-use leil_uraft::helper::replication::{Registration, change_frame};
-use leil_uraft::helper::reports::{parse_chunkservers, parse_mounts, parse_sessions_file};
+use leil_uraft::helper::protocol::admin::{Admin, Status};
+use leil_uraft::helper::protocol::replication::{Registration, change_frame};
+use leil_uraft::helper::protocol::reports::{parse_chunkservers, parse_mounts, parse_sessions_file};
 use leil_uraft::node::ServerState;
 use std::io::{Cursor, Read, Result, Write};
 
@@ -125,6 +125,6 @@ fn sessions_are_read_whatever_the_width_of_their_root_inode() {
                 .concat()
         };
         let file = [b"SFSS \x01\x06\x04\0\x02".to_vec(), session(7), session(8)].concat();
-        assert_eq!(leil_uraft::helper::reports::parse_sessions_file(&file), Some(vec![7, 8]));
+        assert_eq!(leil_uraft::helper::protocol::reports::parse_sessions_file(&file), Some(vec![7, 8]));
     }
 }

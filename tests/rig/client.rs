@@ -4,7 +4,7 @@ use super::cluster::{Cluster, Server};
 use super::mount::{Call, Mount};
 use super::work::Work;
 use super::{pause, stand_in, wait_until};
-use leil_uraft::helper::admin::Admin;
+use leil_uraft::helper::protocol::admin::Admin;
 use std::io::{self, Write};
 use std::net::IpAddr;
 use std::ops::Range;

@@ -6,7 +6,7 @@ use super::host::Host;
 use super::lan::{self, FLOATING, Family};
 use super::naming::{self, named};
 use super::{sandbox, upstream, wait_for, wait_until};
-use leil_uraft::helper::admin::{Admin, Status};
+use leil_uraft::helper::protocol::admin::{Admin, Status};
 use leil_uraft::node::ServerState;
 use leil_uraft::report::Snapshot;
 use std::net::IpAddr;

@@ -6,7 +6,7 @@ use super::naming::named;
 use super::{program, run, sandbox, wait_for, wait_until};
 use leil_uraft::config::Config;
 use leil_uraft::helper::MetadataServer;
-use leil_uraft::helper::admin::{Admin, Status};
+use leil_uraft::helper::protocol::admin::{Admin, Status};
 use leil_uraft::report::Snapshot;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;

@@ -4,7 +4,7 @@ use super::cluster::{Cluster, Server};
 use super::host::{Host, PASSWORD};
 use super::naming::{self, named};
 use super::{sandbox, stand_in, wait_for, wait_until};
-use leil_uraft::helper::admin::Admin;
+use leil_uraft::helper::protocol::admin::Admin;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::FileExt;

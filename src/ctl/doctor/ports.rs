@@ -5,7 +5,7 @@
 
 use super::Findings;
 use crate::helper::MetadataServer;
-use crate::helper::admin::Admin;
+use crate::helper::protocol::admin::Admin;
 use crate::time::ms;
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpStream};

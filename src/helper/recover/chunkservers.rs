@@ -1,8 +1,8 @@
 //! Asking the chunkservers what they have. The master doesn't tell of copies whose version differs from its own.
 
 use super::parts::Part;
-use crate::helper::admin::Admin;
-use crate::helper::reports::{Connected, Fields, understood};
+use crate::helper::protocol::admin::Admin;
+use crate::helper::protocol::reports::{Connected, Fields, understood};
 use crate::time::ms;
 use std::collections::BTreeSet;
 use std::io;

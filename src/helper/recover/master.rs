@@ -2,8 +2,9 @@
 
 use super::chunkservers::Chunkservers;
 use super::session::Session;
-use crate::helper::admin::Admin;
-use crate::helper::{MetadataServer, metadata_file};
+use crate::helper::MetadataServer;
+use crate::helper::datadir::metadata_file;
+use crate::helper::protocol::admin::Admin;
 use crate::node::Storage;
 use anyhow::{Context, Result};
 use std::net::SocketAddr;

@@ -10,8 +10,8 @@ mod writes;
 
 pub use session::{NAME as SESSION_NAME, SOFTWARE as SESSION_SOFTWARE};
 
-use super::changelog::{Change, Operation};
-use super::metadata_file;
+use super::datadir::changelog::{Change, Operation};
+use super::datadir::metadata_file;
 use super::output::print;
 use super::server::MetadataServer;
 use crate::config::Config;

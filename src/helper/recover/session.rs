@@ -1,9 +1,9 @@
 //! A session with the master, such as a mount has. It acts as root.
 
 use super::parts::Part;
-use crate::helper::admin::{Admin, PACKET_VERSION, frame};
-use crate::helper::changelog::Lock;
-use crate::helper::reports::{CLIENT_MAGIC, Fields, REGISTER_CLIENT, is_closed, understood};
+use crate::helper::datadir::changelog::Lock;
+use crate::helper::protocol::admin::{Admin, PACKET_VERSION, frame};
+use crate::helper::protocol::reports::{CLIENT_MAGIC, Fields, REGISTER_CLIENT, is_closed, understood};
 use crate::report::exports_refuse;
 use anyhow::{Result, bail};
 use std::io::{self, Write};

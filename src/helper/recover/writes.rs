@@ -7,10 +7,11 @@
 use super::master::Master;
 use crate::address::ClientHold;
 use crate::config::Config;
-use crate::helper::changelog::{History, Lock, Operation};
+use crate::helper::datadir::changelog::{History, Lock, Operation};
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
-use crate::helper::{addresses, sessions};
+use crate::helper::verbs::addresses;
+use crate::helper::watch::sessions;
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::Result;

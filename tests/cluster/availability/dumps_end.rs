@@ -7,7 +7,7 @@ use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{Host, PASSWORD};
 use crate::rig::watch::Watch;
 use crate::rig::{metadata, wait_for, wait_until};
-use leil_uraft::helper::admin::Admin;
+use leil_uraft::helper::protocol::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;

@@ -11,7 +11,7 @@ use crate::rig::watch::Watch;
 use crate::rig::{
     lan, metadata, number_from_environment, pause, run, sandbox, slow, stand_in, upstream, wait_for, wait_until,
 };
-use leil_uraft::helper::admin::Admin;
+use leil_uraft::helper::protocol::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;

@@ -6,7 +6,7 @@ use crate::rig::history::history;
 use crate::rig::host::Host;
 use crate::rig::mount::Mount;
 use crate::rig::{program, wait_for, wait_until};
-use leil_uraft::helper::admin::{Admin, frame};
+use leil_uraft::helper::protocol::admin::{Admin, frame};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::fs::{self, File};

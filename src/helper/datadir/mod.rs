@@ -1,0 +1,13 @@
+//! The server's data folder: its change logs, its metadata files, and the copies that are kept there.
+
+pub mod archive;
+pub mod changelog;
+pub mod data_folder;
+pub mod disk;
+pub mod final_version;
+pub mod metadata_file;
+pub mod old_copy;
+pub mod repair;
+pub mod rotation;
+pub mod snapshots;
+pub mod space;

@@ -1,0 +1,123 @@
+//! Putting the data folder in order, and starting the server.
+
+use super::procfs;
+use super::server_log::{Destination, ServerLog};
+use super::stop::pause_since;
+use crate::helper::datadir::repair::{self, Depth};
+use crate::helper::datadir::{final_version, old_copy, rotation, snapshots};
+use crate::helper::output::say;
+use crate::helper::protocol::admin::Admin;
+use crate::helper::server::MetadataServer;
+use crate::helper::verbs::backup;
+use crate::helper::watch::sessions::{self, Record};
+use crate::sys::process::{self, Exit};
+use crate::sys::{self, child, privileges};
+use crate::time::ms;
+use anyhow::{Context, Result, bail, ensure};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
+use std::os::fd::AsFd;
+use std::process::Command;
+use std::time::Duration;
+
+const CONNECT_TIME: Duration = ms(2000);
+/// For a server that has given up to exit, and for its last words to arrive.
+const EXIT_TIME: Duration = ms(200);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Personality {
+    Shadow,
+    Master,
+}
+
+impl MetadataServer {
+    /// Returns once the server listens, which for a master is after it has loaded its metadata.
+    pub fn start_here(&self, personality: Personality, log: Destination) -> Result<()> {
+        if let Some(pid) = self.await_leftovers()? {
+            bail!("the server is running already, as process {pid}");
+        }
+        if !self.config.has_known_files() {
+            return self.run_program(personality, log);
+        }
+        self.data_path.check_is_not_converted()?;
+        old_copy::finish_moving(&self.data_path)?;
+        repair::remove_unused_draft(&self.data_path)?;
+        // A shadow can do without its logs, and a master will refuse damaged ones by itself.
+        if let Err(error) = repair::trim_logs(&self.data_path, Depth::Unsynced) {
+            say(format_args!("{error:#}"));
+        }
+        final_version::enforce(&self.data_path).context("cannot drop the changes logged after the last stop")?;
+        snapshots::take_or_warn(&self.data_path, 0);
+        let attempt = format!("cannot put the change logs in {} in order", self.data_path.display());
+        if personality == Personality::Master {
+            rotation::gather(&self.data_path).context(attempt)?;
+            return self.run_program(personality, log).inspect(|()| backup::note_loaded(&self.data_path));
+        }
+        rotation::close_log(&self.data_path).context(attempt)?;
+        // Sessions are worth less than a running shadow.
+        if let Err(error) = sessions::fetch(self) {
+            say(format_args!("{error:#}"));
+        }
+        let record = Record::before_start(&self.data_path);
+        self.run_program(personality, log)?;
+        if let (Some(record), Ok(Some(pid))) = (record, self.process())
+            && let Err(error) = record.keep_for(&self.data_path, pid)
+        {
+            say(format_args!("cannot note the server's sessions in {}: {error}", self.data_path.display()));
+        }
+        Ok(())
+    }
+
+    /// The server stays in the foreground. If it detached itself it would close its log, and the command would not end
+    /// before every child of the server had.
+    fn run_program(&self, personality: Personality, log: Destination) -> Result<()> {
+        let options: &[&str] = match personality {
+            Personality::Shadow => &["initial-personality=shadow"],
+            // Without auto-recovery it would start from its last dump, and lose every change since.
+            Personality::Master => &["initial-personality=master", "auto-recovery", "defer-metadata-dump"],
+        };
+        let mut command = Command::new(self.program()?);
+        command.args(["-d", "-c"]).arg(&self.config.path).args(["-o", "ha-cluster-managed"]);
+        command.args(options.iter().flat_map(|option| ["-o", option])).arg("start");
+        for variable in crate::config::HELPER_VARIABLES {
+            command.env_remove(variable);
+        }
+        privileges::withhold_capabilities(&mut command);
+        let address = self.config.client_address().or_else(|_| self.address())?;
+        ensure!(
+            Admin::connect(address, CONNECT_TIME).is_err(),
+            "the server cannot start: another process listens on {address}"
+        );
+        let (log, writer) = ServerLog::open(log).context("cannot open a log for the server")?;
+        let pid = child::detach(command, writer.as_fd()).context("cannot start a process for the server")?;
+        drop(writer);
+        let Some(exit) = self.await_listening(pid, address)? else { return Ok(()) };
+        std::thread::sleep(EXIT_TIME);
+        bail!("the server did not start ({exit}): {}", log.cause_of_failure())
+    }
+
+    /// Returns how the server has ended instead. One that gives up lets go of its lock, and may then hang as it exits.
+    fn await_listening(&self, pid: Pid, address: SocketAddr) -> Result<Option<Exit>> {
+        let started = sys::now();
+        let mut deadline = started + self.patience();
+        loop {
+            if let Some(exit) = process::reap_child(pid) {
+                return Ok(Some(exit));
+            }
+            if self.process()?.is_some() {
+                deadline = sys::now() + EXIT_TIME;
+                match Admin::connect(address, CONNECT_TIME) {
+                    Err(error) if error.kind() == ErrorKind::ConnectionRefused => {}
+                    connected => {
+                        return connected.map(|_| None).context(format!("cannot reach the server at {address}"));
+                    }
+                }
+            } else if sys::now() >= deadline && !procfs::is_at_work(pid) {
+                let _ = kill(pid, Signal::SIGKILL);
+            }
+            pause_since(started);
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The `watch` verb: when to look at the server, what to add to each look, and when to print it.
+
+pub mod admission;
+pub mod disk_check;
+pub mod disk_watch;
+pub mod exports;
+pub mod log_gap;
+pub mod on_disk;
+pub mod poller;
+pub mod sessions;
+pub mod software;
+pub mod watcher;
+
+use super::datadir::snapshots::SnapshotWatch;
+use super::output::print;
+use super::process::dumps::DumpWatch;
+use super::process::procfs;
+use super::server::MetadataServer;
+use crate::config::Config;
+use crate::helper_output::{ALERT_GREETING, watch_line};
+use crate::node::{Disk, Server, ServerState};
+use crate::sys;
+use crate::time::{Time, ms};
+use admission::AdmissionWatch;
+use anyhow::Result;
+use exports::ExportsWatch;
+use log_gap::LogGap;
+use sessions::SessionWatch;
+use software::SoftwareWatch;
+use std::io::BufRead;
+use std::os::fd::AsFd;
+use std::time::Duration;
+use watcher::Watcher;
+
+/// Between probes that the daemon did not ask for. They also keep the server from closing an idle connection.
+const IDLE_PERIOD: Duration = ms(1200);
+
+pub fn run(config: &Config) -> Result<()> {
+    let mut watcher = Watcher::new(config);
+    let mut snapshots = SnapshotWatch::default();
+    let mut sessions = SessionWatch::default();
+    let mut admission = AdmissionWatch::default();
+    let mut log_gap = LogGap::default();
+    let mut dumps = DumpWatch::default();
+    let mut software = SoftwareWatch::default();
+    let mut exports = ExportsWatch::default();
+    let mut stdin = std::io::stdin().lock();
+    let mut last_printed: Option<Server> = None;
+    let mut next_probe = sys::now();
+    print(ALERT_GREETING)?;
+    loop {
+        let connection = watcher.admin.as_ref().map(AsFd::as_fd);
+        let sources = [Some(stdin.as_fd()), connection, sessions.source(), watcher.disk.source()];
+        let sources: Vec<_> = sources.into_iter().flatten().collect();
+        let ready = watcher.wait(&sources, next_probe);
+        let is_only_the_disk =
+            watcher.disk.source().is_some() && ready.iter().position(|&is| is) == Some(ready.len() - 1);
+        watcher.disk.take_answer(Time::ZERO);
+        if is_only_the_disk
+            && last_printed.is_some_and(|last| {
+                last.disk == log_gap.verdict(watcher.disk.verdict(), watcher.process).or(dumps.verdict())
+            })
+        {
+            continue;
+        }
+        let was_connected = watcher.admin.is_some();
+        let mut ask = None;
+        if ready[0] {
+            let input = stdin.fill_buf().unwrap_or_default();
+            let Some(line) = String::from_utf8_lossy(input).lines().last().map(str::to_owned) else { return Ok(()) };
+            ask = Some(line.trim().parse().unwrap_or(0));
+            let length = input.len();
+            stdin.consume(length);
+        } else if watcher.admin.is_some() && ready[1] {
+            if watcher.admin.as_mut().is_some_and(|admin| admin.read_frame().is_ok()) {
+                continue;
+            }
+            watcher.admin = None;
+        } else if watcher.process.is_some_and(procfs::is_exiting) {
+            watcher.admin = None;
+        }
+        if let Some(server) = &watcher.server {
+            watcher.disk.look_when_due(server);
+        }
+        let server = watcher.probe(was_connected).unwrap_or_else(|error| {
+            watcher.report_once(format!("{error:#}"));
+            Server { state: ServerState::Silent, ..Server::default() }
+        });
+        watcher.disk.take_answer(Time::ZERO);
+        let running = watcher.process.zip(watcher.server.as_ref());
+        let answering = running.filter(|_| server.state.answers());
+        dumps.update(running);
+        let server = Server {
+            disk: log_gap.verdict(watcher.disk.verdict(), watcher.process).or(dumps.verdict()),
+            software: answering.and_then(|(process, local)| software.update(process, local)),
+            refused_ip: answering.and_then(|_| exports.update(config)),
+            unknown_sessions: sessions.update(server, watcher.process),
+            admission: admission.update(server.state),
+            metaloggers: admission.metaloggers,
+            ..server
+        };
+        next_probe = sys::now() + if watcher.on_disk.is_pending() { on_disk::WAIT } else { IDLE_PERIOD };
+        if ask.is_some() || last_printed != Some(server) {
+            print(watch_line(&server, ask))?;
+            last_printed = Some(server);
+        }
+        let has_logs = |local: &&MetadataServer| server.disk != Some(Disk::Gone) && local.config.has_known_files();
+        if let Some(local) = watcher.server.as_ref().filter(has_logs) {
+            snapshots.update(&local.data_path, server.state, watcher.answer);
+        }
+        let may_use_disk = server.disk == Some(Disk::Recovering) && watcher.with_disk().is_some();
+        if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref())
+            && (may_use_disk || server.disk != Some(Disk::Recovering))
+        {
+            log_gap.update(server, process, local);
+        }
+        next_probe = next_probe.min(look_further(&mut watcher, server.state, &mut admission, &mut sessions));
+    }
+}
+
+/// Starts what must not hold up the answer about the server's health. Returns when more of that is due.
+fn look_further(
+    watcher: &mut Watcher,
+    state: ServerState,
+    admission: &mut AdmissionWatch,
+    sessions: &mut SessionWatch,
+) -> Time {
+    match (state, &watcher.server, &watcher.admin) {
+        (ServerState::Master, _, Some(admin)) => admission.look_when_due(admin, watcher.process).unwrap_or_else(|_| {
+            watcher.admin = None;
+            Time::ZERO
+        }),
+        (ServerState::Shadow, Some(server), _) => sessions.look_when_due(server),
+        _ => Time::NEVER,
+    }
+}

@@ -1,0 +1,62 @@
+//! The version on disk of a server that has nothing loaded, as `watch` follows it.
+
+use crate::helper::datadir::disk::{self, Fingerprint, VersionQuery};
+use crate::helper::server::MetadataServer;
+use crate::sys;
+use crate::time::ms;
+use anyhow::Result;
+use std::time::Duration;
+
+/// How long a probe waits for the version before it answers without.
+pub const WAIT: Duration = ms(50);
+
+#[derive(Default)]
+pub struct OnDisk {
+    known: Option<(Fingerprint, u64)>,
+    query: Option<(Fingerprint, VersionQuery)>,
+    /// From the last look, and so still reported while a hanging disk prevents the next.
+    latest: Option<u64>,
+}
+
+impl OnDisk {
+    pub fn look(&mut self, server: &MetadataServer) -> Result<()> {
+        if !server.config.has_known_files() {
+            self.cancel();
+            return Ok(());
+        }
+        let files = disk::fingerprint(&server.data_path);
+        self.latest = None;
+        if self.query.is_none() && self.known.is_none_or(|(known, _)| known != files) {
+            self.query = Some((files, server.query_disk()?));
+        }
+        if let Some((files, query)) = self.query.take_if(|(_, query)| query.is_ready_by(sys::now() + WAIT)) {
+            self.known = Some((files, query.finish()?));
+        }
+        self.latest = self.known.filter(|(known, _)| *known == files).map(|(_, version)| version);
+        Ok(())
+    }
+
+    /// `None` while it is being worked out.
+    pub fn version(&self) -> Option<u64> {
+        self.latest
+    }
+
+    /// For another process, which may have other files.
+    pub fn forget(&mut self) {
+        self.latest = None;
+    }
+
+    /// For a server that has loaded.
+    pub fn cancel(&mut self) {
+        self.forget();
+        self.query = None;
+    }
+
+    pub fn is_pending(&self) -> bool {
+        self.query.is_some()
+    }
+
+    pub fn is_reading(&mut self) -> bool {
+        self.query.as_mut().is_some_and(|(_, query)| query.is_reading())
+    }
+}
