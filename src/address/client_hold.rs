@@ -1,8 +1,8 @@
 //! Keeping clients' requests from the server, by a packet filter that the kernel removes when its owner ends.
 //!
-//! The filter drops the segments that end a request, on their way to one port of the floating IPs. The client's
-//! kernel repeats them, so the request arrives once the hold is over, and no connection breaks. Nothing matches on a
-//! host that lacks the address. The numbers are those of `<linux/netfilter/nf_tables.h>`.
+//! The filter drops the segments that open a connection or end a request, on their way to one port of the floating
+//! IPs. The client's kernel repeats them, so they arrive once the hold is over, and no connection breaks. Nothing
+//! matches on a host that lacks the address. The numbers are those of `<linux/netfilter/nf_tables.h>`.
 
 use super::netlink::Netlink;
 use netlink_packet_core::{DefaultNla, Emitable, NLM_F_CREATE};
@@ -14,8 +14,8 @@ use std::net::IpAddr;
 const OWNED: u32 = 2;
 const CHAIN: &str = "hold-clients";
 const REGISTER: u32 = libc::NFT_REG_1 as u32;
-const TCP_SYN: u8 = 2;
-const TCP_PUSH: u8 = 8;
+/// TCP's SYN and PSH.
+const FLAGS: u8 = 2 | 8;
 
 pub struct ClientHold {
     netlink: Netlink,
@@ -28,23 +28,16 @@ impl ClientHold {
         Ok(ClientHold { table: format!("leil-uraft-{}", netlink.port), netlink })
     }
 
+    /// A mount waits for a connection without limit, but only a second for the answer to its registration. If it then
+    /// finds its session unknown, it fails every call until its next try. So it must not get as far as to register.
     pub fn hold(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {
-        self.drop_segments(ips, port, TCP_PUSH)
-    }
-
-    /// Holds attempts to connect instead, which a closed port would refuse.
-    pub fn hold_connections(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {
-        self.drop_segments(ips, port, TCP_SYN)
-    }
-
-    fn drop_segments(&mut self, ips: &[IpAddr], port: u16, flag: u8) -> io::Result<()> {
         let table = || text(1, &self.table);
         let hook = nested(4, [number(1, libc::NF_INET_LOCAL_IN as u32), number(2, 0)]);
         let mut batch = vec![
             message(libc::NFT_MSG_NEWTABLE, [table(), number(2, OWNED)]),
             message(libc::NFT_MSG_NEWCHAIN, [table(), text(3, CHAIN), hook]),
         ];
-        let rules = ips.iter().map(|&ip| rule(ip, port, flag));
+        let rules = ips.iter().map(|&ip| rule(ip, port));
         batch.extend(rules.map(|rule| message(libc::NFT_MSG_NEWRULE, [table(), text(2, CHAIN), rule])));
         self.commit(batch)
     }
@@ -69,14 +62,15 @@ fn message<const N: usize>(kind: i32, attributes: [DefaultNla; N]) -> Message {
     ((libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, NLM_F_CREATE, [header, bytes(&attributes)].concat())
 }
 
-/// As `nft` would write it: `ip daddr IP tcp dport PORT tcp flags & FLAG == FLAG drop`.
-fn rule(ip: IpAddr, port: u16, flag: u8) -> DefaultNla {
+/// As `nft` would write it: `ip daddr IP tcp dport PORT tcp flags & (syn | psh) != 0 drop`.
+fn rule(ip: IpAddr, port: u16) -> DefaultNla {
     let (family, offset, address) = match ip {
         IpAddr::V4(ip) => (libc::NFPROTO_IPV4, 16, ip.octets().to_vec()),
         IpAddr::V6(ip) => (libc::NFPROTO_IPV6, 24, ip.octets().to_vec()),
     };
     let data = |kind, value: &[u8]| nested(kind, [DefaultNla::new(1, value.to_vec())]);
-    let equals = |value: &[u8]| step("cmp", [number(1, REGISTER), number(2, libc::NFT_CMP_EQ as u32), data(3, value)]);
+    let compare = |how: i32, value: &[u8]| step("cmp", [number(1, REGISTER), number(2, how as u32), data(3, value)]);
+    let equals = |value: &[u8]| compare(libc::NFT_CMP_EQ, value);
     let meta = |key: i32| step("meta", [number(1, REGISTER), number(2, key as u32)]);
     let field = |header: i32, offset, length| {
         step("payload", [number(1, REGISTER), number(2, header as u32), number(3, offset), number(4, length)])
@@ -94,8 +88,8 @@ fn rule(ip: IpAddr, port: u16, flag: u8) -> DefaultNla {
             field(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2),
             equals(&port.to_be_bytes()),
             field(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 13, 1),
-            step("bitwise", [number(1, REGISTER), number(2, REGISTER), number(3, 1), data(4, &[flag]), data(5, &[0])]),
-            equals(&[flag]),
+            step("bitwise", [number(1, REGISTER), number(2, REGISTER), number(3, 1), data(4, &[FLAGS]), data(5, &[0])]),
+            compare(libc::NFT_CMP_NEQ, &[0]),
             step("immediate", [number(1, libc::NFT_REG_VERDICT as u32), drop]),
         ],
     )

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant, SystemTime};
 const GAP: Duration = Duration::from_millis(50);
 /// A client that has stalled for this long counts as stuck.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
-const REFRESH_LIMIT: Duration = Duration::from_secs(20);
+const REFRESH_LIMIT: Duration = Duration::from_secs(30);
 /// Enough steps to show that a client is past the fault, and not just finishing what it had begun.
 const STEPS_AFTER: usize = 10;
 /// The other programs have no switchover, and no slower way to handle a crash.
@@ -174,8 +174,13 @@ impl Trial {
 /// Gives the daemon time to restart a shadow for the new mounts. If it doesn't, the lock's figures say so.
 pub fn await_refresh(cluster: &Cluster) {
     let started = Instant::now();
-    let at_risk = || cluster[cluster.await_master()].status()?.sessions_at_risk();
-    while at_risk() != Some(0) && started.elapsed() < REFRESH_LIMIT {
+    let master = &cluster[cluster.await_master()];
+    // No session counts as at risk until the shadows have heard of the mounts.
+    let is_done = || {
+        master.log().contains("follows the master again")
+            && master.status().and_then(|it| it.sessions_at_risk()) == Some(0)
+    };
+    while !is_done() && started.elapsed() < REFRESH_LIMIT {
         pause(500);
     }
 }

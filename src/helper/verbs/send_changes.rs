@@ -60,7 +60,7 @@ pub fn run(config: &Config, until: Time) -> Result<u64> {
 /// One that is refused waits for its whole reconnection delay. One that gets no answer tries again in a second.
 fn hold_chunkservers(config: &Config, server: &MetadataServer) -> Result<ClientHold> {
     let mut hold = ClientHold::open()?;
-    hold.hold_connections(&addresses::ips(config)?, server.config.chunkservers_address()?.port())?;
+    hold.hold(&addresses::ips(config)?, server.config.chunkservers_address()?.port())?;
     Ok(hold)
 }
 

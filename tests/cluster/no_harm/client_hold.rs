@@ -2,6 +2,8 @@
 
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::mount::Mount;
+use crate::rig::work::Work;
 use crate::rig::{lan, pause, wait_until};
 use nix::sys::signal::Signal;
 use std::fs;
@@ -9,6 +11,7 @@ use std::time::Duration;
 
 crate::tests! {
     a_master_that_hears_no_majority_holds_its_clients_until_it_does: Real + "nft" + "/dev/fuse",
+    a_mount_that_needs_a_new_session_gets_no_error_from_a_hold: Real + "nft" + "/dev/fuse",
     clients_are_held_in_ipv6_too: StandIn + "nft",
     the_hold_ends_with_a_killed_daemon: StandIn + "nft",
     the_hold_of_a_frozen_daemon_keeps_nobody_from_the_next_master: StandIn + "nft",
@@ -44,6 +47,24 @@ fn a_master_that_hears_no_majority_holds_its_clients_until_it_does(server: Serve
     client.await_progress();
     assert_eq!((client.errors(), cluster.record().gains), (vec![], vec![master]));
     assert_eq!(client.stop(), 0);
+}
+
+/// A mount gives its registration a second. If the next one is refused, it fails every call until it tries again.
+fn a_mount_that_needs_a_new_session_gets_no_error_from_a_hold(server: Server) {
+    let slow_skip = r#"recover) until [ "$3" = - ] || [ -e ../go-on ]; do sleep 0.1; done ;;"#;
+    let mut cluster = Cluster::with_helper(3, server, slow_skip);
+    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let mount = Mount::new(&cluster);
+    let client = Client::on(&mount, Work::MakeFolders, Duration::from_millis(10));
+    cluster[old].power_off();
+    wait_until("the mount to lose its connection", || mount.log().contains("disconnected"));
+    pause(1200);
+    fs::write(cluster[old].folder.join("../go-on"), "").unwrap();
+    client.await_progress();
+    let log = mount.log();
+    assert_eq!(["register error", "Bad session id"].map(|text| log.matches(text).count()), [0, 1], "{log}");
+    // A folder whose parent was lost may still be in the kernel's cache.
+    assert!(!client.errors().iter().any(|error| error.contains("Input/output")), "{:?}", client.errors());
 }
 
 fn clients_are_held_in_ipv6_too(server: Server) {
