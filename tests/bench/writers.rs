@@ -26,6 +26,7 @@ const CLUSTERS_PER_CORE: u64 = 2;
 const ROUNDS_PER_ISOLATION: u64 = 4;
 /// How long an isolated master is left running after another has the address.
 const ISOLATED_MILLIS: u64 = 2000;
+const LOSS_SECONDS: u64 = 30;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Trial {
@@ -35,6 +36,8 @@ pub enum Trial {
         phase_millis: u64,
     },
     Isolation,
+    /// Of this share of the members' packets, in percent.
+    Loss(u8),
 }
 
 pub fn report() {
@@ -64,6 +67,7 @@ pub fn report() {
     let failed = results.iter().filter(|figures| figures.is_none()).count();
     println!("\n{rounds} rounds. Of {} trials, {failed} failed to run, and are left out.\n", jobs.len());
     report_isolations(rounds.div_ceil(ROUNDS_PER_ISOLATION));
+    report_losses(rounds.div_ceil(ROUNDS_PER_ISOLATION));
 }
 
 fn cells(runs: &[Figures]) -> Vec<String> {
@@ -97,6 +101,18 @@ fn report_isolations(rounds: u64) {
     }
 }
 
+/// What it costs that a master holds its clients when it hears no majority.
+fn report_losses(rounds: u64) {
+    println!();
+    print_heading(&["Members' packets lost", &format!("Folders made in {LOSS_SECONDS} s"), "Longest stall"]);
+    for percent in [0, 20] {
+        let run = |_| measure_with(&[job(Contender::Ours, Task::Writers(Trial::Loss(percent)))], 1).remove(0);
+        let runs: Vec<_> = (0..rounds).filter_map(run).collect();
+        let [folders, stall] = ["folders", "stall"].map(|name| spread(&runs, name));
+        println!("| {percent}% | {} | {} |", folders.0, crate::millis(stall));
+    }
+}
+
 impl Trial {
     pub fn run(self, cluster: &mut Cluster, contender: Contender) -> Figures {
         await_redundancy(cluster, None);
@@ -107,6 +123,7 @@ impl Trial {
         let figures = match self {
             Trial::Failover { fault, phase_millis } => fail_over(cluster, contender, &mounts, fault, phase_millis),
             Trial::Isolation => isolate(cluster, &mounts[0]),
+            Trial::Loss(percent) => lose_packets(&mounts[0], percent),
         };
         figures.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
     }
@@ -148,6 +165,14 @@ fn fail_over(
     }
     let (median, slowest) = median_and_worst(stalls);
     vec![("median", median), ("slowest", slowest), ("errors", errors as f64)]
+}
+
+/// The client's own packets are spared, since TCP would stall it in any case.
+fn lose_packets(mount: &Mount, percent: u8) -> Vec<(&'static str, f64)> {
+    lan::drop_matching(&[format!("udp dport 9427 {}", lan::at_random(percent.into()))]);
+    let client = Client::on(mount, Work::MakeFolders, Duration::from_millis(5));
+    pause(LOSS_SECONDS * 1000);
+    vec![("folders", client.writes() as f64), ("stall", millis(client.take_longest_stall()))]
 }
 
 /// All that the master acknowledges after the cut is lost, so the client's lost folders span that time.
