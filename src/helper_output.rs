@@ -19,11 +19,12 @@ const DISKS: [(&str, Disk); 7] = [
     ("recovering", Disk::Recovering),
     ("dumps-fail", Disk::DumpsFail),
 ];
-const STEPS: [(&str, Recovery); 4] = [
+const STEPS: [(&str, Recovery); 5] = [
     ("skipping-ids", Recovery::SkippingIds),
     ("skipping-more-ids", Recovery::SkippingMoreIds),
     ("ending-writes", Recovery::EndingWrites),
     ("mending", Recovery::Mending),
+    ("awaiting-chunkservers", Recovery::AwaitingChunkservers),
 ];
 const MAX_FIRST_LINES: usize = 4;
 
@@ -59,12 +60,12 @@ impl SavedChanges {
     }
 }
 
-/// The arguments of `recover`: the version at the promotion, the changes known to be lost, and the chunkservers and
-/// missing chunks before the failover. A dash is "none" for the second, and "not known" for the last two.
-pub fn recover_arguments(order: &RecoveryOrder) -> [String; 4] {
+/// The arguments of `recover`: the version at the promotion, the changes known to be lost, the chunkservers and missing
+/// chunks before the failover, and the term. A dash is "none" for the second, and "not known" for the next two.
+pub fn recover_arguments(order: &RecoveryOrder) -> [String; 5] {
     let chunkservers = order.storage.map(|storage| storage.chunkservers.into());
-    let numbers =
-        [Some(order.promoted_at), order.lost, chunkservers, order.storage.map(|storage| storage.missing_chunks)];
+    let missing_chunks = order.storage.map(|storage| storage.missing_chunks);
+    let numbers = [Some(order.promoted_at), order.lost, chunkservers, missing_chunks, Some(order.timeline.term)];
     numbers.map(|number| number.map_or("-".to_owned(), |number| number.to_string()))
 }
 

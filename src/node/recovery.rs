@@ -23,6 +23,8 @@ pub enum Recovery {
     EndingWrites,
     /// More chunks are missing than before the failover.
     Mending,
+    /// One that is away may have copies from the lost changes, so the chunks that are written are raised past those.
+    AwaitingChunkservers,
     /// Clients are let in all the same, and the verb is tried again.
     Failed,
 }

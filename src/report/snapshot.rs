@@ -109,7 +109,8 @@ impl Snapshot {
         let has_no_data =
             self.admission.is_some_and(|admission| admission.chunkservers == 0 && admission.missing_chunks > 0);
         let no_data = || "no chunkserver is connected to the master, so no file's data can be read".to_owned();
-        let harm = self.recovery.filter(|&step| step != Recovery::EndingWrites).map(|step| step.to_string());
+        let is_harmless = |step| matches!(step, Recovery::EndingWrites | Recovery::AwaitingChunkservers);
+        let harm = self.recovery.filter(|&step| !is_harmless(step)).map(|step| step.to_string());
         self.refusal_of_clients().or_else(|| has_no_data.then(no_data)).or(harm)
     }
 

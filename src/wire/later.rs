@@ -73,6 +73,7 @@ pub enum Recovery {
     EndingWrites,
     Mending,
     Failed,
+    AwaitingChunkservers,
 }
 
 #[derive(Serialize, Deserialize)]

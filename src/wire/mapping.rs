@@ -95,6 +95,7 @@ enums! {
         SkippingMoreIds = SkippingMoreIds,
         EndingWrites = EndingWrites,
         Mending = Mending,
+        AwaitingChunkservers = AwaitingChunkservers,
         Failed = Failed,
     }
 

@@ -70,6 +70,7 @@ impl Change {
             "SESSION" => Operation::MakeSession,
             "WRITE" => Operation::Lock(lock(word(3)?, word(2)? == 1)?),
             "TRUNC" => Operation::Lock(lock(word(2)?, true)?),
+            "INCVERSION" => Operation::Raise { chunk: number(0)? },
             "UNLOCK" => Operation::Unlock { chunk: number(0)? },
             "ACQUIRE" => Operation::Open { inode: number(0)?, session: word(1)? },
             "RELEASE" => Operation::Close { inode: number(0)?, session: word(1)? },
@@ -78,10 +79,26 @@ impl Change {
         })
     }
 
-    /// The file whose chunks this change shares with another.
-    pub fn copied_inode(&self) -> Option<u64> {
-        let (_, name, arguments, _) = self.fields()?;
-        arguments.split(',').nth(["CLONE", "APPEND"].iter().position(|&copy| copy == name)?)?.parse().ok()
+    pub fn lock(&self) -> Option<Lock> {
+        if let Operation::Lock(lock) = self.operation() { Some(lock) } else { None }
+    }
+
+    /// The chunk that this change has the chunkservers make, or give its next version.
+    pub fn raised_chunk(&self) -> Option<u64> {
+        match self.operation() {
+            Operation::Lock(Lock { chunk, raises_version: true, .. }) | Operation::Raise { chunk } => Some(chunk),
+            _ => None,
+        }
+    }
+
+    /// The files between which this change shares chunks.
+    pub fn sharing_inodes(&self) -> Vec<u64> {
+        let (places, arguments) = match self.fields() {
+            Some((_, "CLONE", arguments, _)) => ([0, 2], arguments),
+            Some((_, "APPEND", arguments, _)) => ([0, 1], arguments),
+            _ => return Vec::new(),
+        };
+        places.into_iter().filter_map(|at| arguments.split(',').nth(at)?.parse().ok()).collect()
     }
 
     /// The text is `TIME|NAME(ARGUMENTS):RESULT`. In a name, commas, brackets and all that isn't ASCII are escaped.
@@ -99,6 +116,7 @@ pub enum Operation<'a> {
     MakeSession,
     Lock(Lock),
     Unlock { chunk: u64 },
+    Raise { chunk: u64 },
     Open { inode: u64, session: u32 },
     Close { inode: u64, session: u32 },
     NextChunkId(u64),

@@ -20,6 +20,7 @@ const COMPRESSORS: [(&[u8], &str); 6] = [
 ];
 const ROOT: u32 = 1;
 const INODES: &[u8] = b"NODE 1.0";
+const CHUNKS: &[u8] = b"CHNK 1.0";
 /// After an inode's type and number: its goal, mode, owner, group and four times.
 const ATTRIBUTE_BYTES: u64 = 27;
 
@@ -78,6 +79,39 @@ pub fn inode_bits(path: &Path) -> Option<usize> {
     Some(Header::of(path).ok()??.inode_bytes * 8)
 }
 
+/// The id and the version of each.
+pub fn chunks(path: &Path) -> Result<Vec<(u64, u32)>> {
+    let mut chunks = Vec::new();
+    read_chunks(&mut open_section(path, CHUNKS)?.1, |id, version| chunks.push((id, version))).map(|()| chunks)
+}
+
+/// Whether that file has a chunk with that index.
+pub fn has_chunk(path: &Path, inode: u64, index: u32) -> Result<bool> {
+    let (header, mut body) = open_section(path, INODES)?;
+    while let Some(entry) = Entry::read(&mut body, header.inode_bytes)? {
+        if u64::from(entry.inode) == inode && index < entry.chunks {
+            skip(&mut body, 8 * u64::from(index))?;
+            return Ok(array(&mut body)? != [0; 8]);
+        }
+        skip(&mut body, entry.rest)?;
+    }
+    Ok(false)
+}
+
+fn open_section(path: &Path, wanted: &[u8]) -> Result<(Header, impl BufRead + use<>)> {
+    let mut file = io::BufReader::new(File::open(path)?);
+    let header = Header::parse(file.fill_buf()?).ok_or(io::Error::from(ErrorKind::UnexpectedEof))?;
+    let mut length = header.length();
+    loop {
+        file.seek_relative(length.try_into()?)?;
+        let name = array::<8>(&mut file)?;
+        length = u64::from_be_bytes(array(&mut file)?);
+        if name == wanted {
+            return Ok((header, file));
+        }
+    }
+}
+
 /// The server writes the end marker last, and deletes a dump of which any write has failed.
 pub fn has_its_end(path: &Path) -> bool {
     let end = File::open(path).and_then(|mut file| file.seek(SeekFrom::End(-16)).and_then(|_| array(&mut file)));
@@ -129,7 +163,7 @@ fn check_contents(file: &mut impl BufRead) -> Result<u64> {
         let read = match name {
             INODES => tree.read_inodes(&mut body),
             b"EDGE 1.0" => tree.read_names(&mut body),
-            b"CHNK 1.0" => read_chunks(&mut body).inspect(|()| has_chunks = true),
+            CHUNKS => read_chunks(&mut body, |_, _| ()).inspect(|()| has_chunks = true),
             _ => {
                 let length = body.limit();
                 skip(&mut body, length).map_err(Into::into)
@@ -158,36 +192,50 @@ struct Tree {
     nameless: Inodes,
 }
 
-impl Tree {
-    fn inode(&self, body: &mut impl BufRead) -> Result<u32> {
-        let mut bytes = [0; 8];
-        body.read_exact(&mut bytes[8 - self.inode_bytes..])?;
-        let number = u64::from_be_bytes(bytes);
-        number
-            .try_into()
-            .map_err(|_| anyhow!("it has 64-bit inodes, and this helper cannot check one as high as {number}"))
-    }
+fn read_inode(body: &mut impl BufRead, inode_bytes: usize) -> Result<u32> {
+    let mut bytes = [0; 8];
+    body.read_exact(&mut bytes[8 - inode_bytes..])?;
+    let number = u64::from_be_bytes(bytes);
+    number.try_into().map_err(|_| anyhow!("it has 64-bit inodes, and this helper cannot check one as high as {number}"))
+}
 
-    fn read_inodes(&mut self, body: &mut impl BufRead) -> Result<()> {
-        loop {
-            let [kind] = array(body)?;
-            if kind == 0 {
-                return Ok(());
+/// The start of one in the section of inodes.
+struct Entry {
+    kind: u8,
+    inode: u32,
+    chunks: u32,
+    /// How many bytes of it follow. The chunks' ids come first.
+    rest: u64,
+}
+
+impl Entry {
+    /// `None` at the section's end.
+    fn read(body: &mut impl BufRead, inode_bytes: usize) -> Result<Option<Entry>> {
+        let [kind] = array(body)?;
+        if kind == 0 {
+            return Ok(None);
+        }
+        let inode = read_inode(body, inode_bytes)?;
+        skip(body, ATTRIBUTE_BYTES)?;
+        let (chunks, rest) = match kind {
+            b'd' | b'q' | b's' => (0, 0),
+            b'b' | b'c' => (0, 4),
+            b'l' => (0, word(body)?.into()),
+            b'f' | b't' | b'r' => {
+                let _length = array::<8>(body)?;
+                let chunks = word(body)?;
+                let sessions = u64::from(u16::from_be_bytes(array(body)?));
+                (chunks, 8 * u64::from(chunks) + 4 * sessions)
             }
-            let inode = self.inode(body)?;
-            skip(body, ATTRIBUTE_BYTES)?;
-            let rest = match kind {
-                b'd' | b'q' | b's' => 0,
-                b'b' | b'c' => 4,
-                b'l' => word(body)?.into(),
-                b'f' | b't' | b'r' => {
-                    let _length = array::<8>(body)?;
-                    let chunks = u64::from(word(body)?);
-                    let sessions = u64::from(u16::from_be_bytes(array(body)?));
-                    8 * chunks + 4 * sessions
-                }
-                _ => bail!("it is damaged: inode {inode} has the unknown type {kind}"),
-            };
+            _ => bail!("it is damaged: inode {inode} has the unknown type {kind}"),
+        };
+        Ok(Some(Entry { kind, inode, chunks, rest }))
+    }
+}
+
+impl Tree {
+    fn read_inodes(&mut self, body: &mut impl BufRead) -> Result<()> {
+        while let Some(Entry { kind, inode, rest, .. }) = Entry::read(body, self.inode_bytes)? {
             skip(body, rest)?;
             ensure!(!self.all.has(inode), "it is damaged: inode {inode} is there twice");
             self.all.set(inode, true);
@@ -195,12 +243,13 @@ impl Tree {
             // A file in the trash, or one that is deleted but still open, is in no folder.
             self.nameless.set(inode, inode != ROOT && !matches!(kind, b't' | b'r'));
         }
+        Ok(())
     }
 
     fn read_names(&mut self, body: &mut impl BufRead) -> Result<()> {
         loop {
-            let parent = self.inode(body)?;
-            let child = self.inode(body)?;
+            let parent = read_inode(body, self.inode_bytes)?;
+            let child = read_inode(body, self.inode_bytes)?;
             let length = u16::from_be_bytes(array(body)?);
             if (parent, child) == (0, 0) {
                 return Ok(());
@@ -216,10 +265,15 @@ impl Tree {
     }
 }
 
-fn read_chunks(body: &mut impl BufRead) -> Result<()> {
+fn read_chunks(body: &mut impl BufRead, mut each: impl FnMut(u64, u32)) -> Result<()> {
     let _next_chunk = array::<8>(body)?;
-    while array::<20>(body)?[..8] != [0; 8] {}
-    Ok(())
+    loop {
+        let (id, version, _lock) = (u64::from_be_bytes(array(body)?), word(body)?, array::<8>(body)?);
+        if id == 0 {
+            return Ok(());
+        }
+        each(id, version);
+    }
 }
 
 /// A set of inode numbers, in pages, so that one wild number costs little memory.

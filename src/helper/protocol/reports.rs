@@ -33,6 +33,7 @@ pub struct Chunkserver {
     pub reconnection_delay: u32,
 }
 
+#[derive(PartialEq, Eq)]
 pub struct Connected {
     pub address: SocketAddr,
     /// A chunkserver tells its space after its chunks.
@@ -40,7 +41,7 @@ pub struct Connected {
 }
 
 impl Connected {
-    pub(crate) fn is_own(&self) -> bool {
+    fn is_own(&self) -> bool {
         self.address.port() == OWN_CHUNKSERVER_PORT
     }
 }
@@ -212,5 +213,6 @@ pub fn parse_chunkservers(dump: &str) -> Vec<Chunkserver> {
             found.push(Chunkserver { address, reconnection_delay: DEFAULT_RECONNECTION_DELAY });
         }
     }
+    found.retain(|each| !each.address.ends_with(&format!(":{OWN_CHUNKSERVER_PORT}")));
     found
 }

@@ -20,6 +20,8 @@ const ANY_VERSION: u32 = 0;
 pub struct Chunkservers {
     /// Those that have told the master of their chunks.
     addresses: Vec<SocketAddr>,
+    /// How many fewer than before the failover. It is 0 if that is not known.
+    pub away: usize,
     /// None is away, and none has a disk whose chunks the master may not know.
     pub are_all_back: bool,
     /// One is still telling the master of its chunks, or has no space at all.
@@ -29,13 +31,19 @@ pub struct Chunkservers {
 }
 
 impl Chunkservers {
-    pub fn new(connected: Vec<Connected>, usual_count: Option<u32>) -> Chunkservers {
+    pub fn new(connected: &[Connected], usual_count: Option<u32>) -> Chunkservers {
         let addresses: Vec<_> = connected.iter().filter(|each| each.has_registered).map(|each| each.address).collect();
         let has_newcomer = addresses.len() < connected.len();
         let flags = addresses.iter().fold(0, |flags, &address| flags | disk_flags(address).unwrap_or(DAMAGED));
-        let are_enough = usual_count.is_some_and(|usual| addresses.len() >= usual as usize);
-        let are_all_back = are_enough && !has_newcomer && flags & (DAMAGED | BEING_SCANNED) == 0;
-        Chunkservers { addresses, are_all_back, has_newcomer, is_scanning: flags & BEING_SCANNED != 0 }
+        let away = (usual_count.unwrap_or(0) as usize).saturating_sub(addresses.len());
+        let are_all_back =
+            usual_count.is_some() && away == 0 && !has_newcomer && flags & (DAMAGED | BEING_SCANNED) == 0;
+        Chunkservers { addresses, away, are_all_back, has_newcomer, is_scanning: flags & BEING_SCANNED != 0 }
+    }
+
+    /// A lost host may have taken one with it.
+    pub fn are_nearly_all_back(&self) -> bool {
+        self.are_all_back || (self.away == 1 && !self.addresses.is_empty() && !self.has_newcomer && !self.is_scanning)
     }
 
     pub fn connect(&self) -> io::Result<Stock> {

@@ -1,14 +1,13 @@
 //! Taking the ids out of play that lost changes may have given out. Mounts and chunkservers still know them.
 
 use super::master::Master;
-use super::session::SOFTWARE;
+use super::own_chunkserver::NO_VERSION;
+use super::refusal::Refusal;
 use super::tell;
 use crate::config::Config;
 use crate::helper::datadir::changelog::{Change, History, Operation};
 use crate::helper::datadir::metadata_file;
 use crate::helper::output::{print, say};
-use crate::helper::protocol::admin::{Admin, PACKET_VERSION, frame};
-use crate::helper::protocol::reports::OWN_CHUNKSERVER_PORT;
 use crate::helper::server::MetadataServer;
 use crate::helper_output::RecoveryLine;
 use crate::node::Recovery;
@@ -17,8 +16,7 @@ use crate::time::ms;
 use crate::wire::failovers::Ids;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs;
-use std::io::{self, Write};
-use std::net::{Ipv4Addr, Shutdown};
+use std::io;
 use std::path::Path;
 use std::time::Duration;
 
@@ -41,27 +39,26 @@ const INODES_PER_SESSION: u64 = 100;
 const PACE_SECONDS: u64 = 2;
 const PACE_MARGIN: u64 = 4;
 const CHUNK_MARGIN: u64 = 1 << 24;
-const REGISTRATION_TIME: Duration = ms(8000);
-const REGISTER_HOST: u32 = 1100;
-const REGISTER_CHUNKS: u32 = 1101;
-const REGISTER_SPACE: u32 = 1102;
-const CHUNKS_LOST: u32 = 1105;
-const FORGET_CHUNKSERVER: u32 = 524;
 
 /// `lost` is the number of changes that are known to be lost.
-pub fn skip(config: &Config, server: &MetadataServer, master: &mut Master, promoted_at: u64, lost: u64) -> Result<()> {
+/// The inner error is for the chunk ids, whose failure must not keep the rest of the recovery from running.
+pub fn skip(
+    config: &Config,
+    server: &MetadataServer,
+    master: &mut Master,
+    promoted_at: u64,
+    lost: u64,
+) -> Result<Result<()>> {
     let wanted = inodes_to_skip(lost, inodes_made_lately(server, promoted_at)?);
     // What keeps this from working shows here, and not after yet another announcement at each try.
     master.session()?.map(|session| session.use_up_inodes(FIFO, 1)).transpose()?;
-    if let Err(error) = skip_chunk_ids_with_care(config, server, master) {
-        say(format_args!(
-            "chunk ids are not skipped, so those on a chunkserver that is away may be used again: {error:#}"
-        ));
-    }
+    let chunk_ids = skip_chunk_ids_with_care(config, server, master)
+        .context("chunk ids are not skipped, so those on a chunkserver that is away may be used again");
+    let mut refusal = Refusal::new(config, server);
     let deadline = sys::now() + ADMISSION_TIME;
     while master.session()?.is_none() {
         ensure!(sys::now() < deadline, "the master goes on turning clients away");
-        tell(Recovery::SkippingIds)?;
+        refusal.advance(master, tell(Recovery::SkippingIds)?)?;
         std::thread::sleep(ms(20));
     }
     // Two servers may give out the free numbers below this in any order, so all of those are skipped first.
@@ -86,7 +83,7 @@ pub fn skip(config: &Config, server: &MetadataServer, master: &mut Master, promo
             skipped.inodes
         ));
     }
-    print(RecoveryLine::Skipped(skipped).line())
+    print(RecoveryLine::Skipped(skipped).line()).map(|()| chunk_ids)
 }
 
 /// Both masters went on from the same ids, so the skip has covered these if it took as many.
@@ -139,40 +136,14 @@ fn skip_chunk_ids(server: &MetadataServer, master: &mut Master) -> Result<()> {
     let now = sys::unix_time().as_micros() as u64;
     for id in (0..24).map(|doubling| now + (CHUNK_MARGIN << doubling)) {
         let before = master.admin.status()?.version;
-        announce_chunks(server, master, [id, id + CHUNK_MARGIN / 2])?;
+        let chunks = [id, id + CHUNK_MARGIN / 2].map(|id| (id, NO_VERSION));
+        master.own_chunkserver()?.claim(&chunks)?;
+        master.own_chunkserver()?.give_up(&chunks)?;
+        master.dismiss_own_chunkserver()?;
         let mut logged = History::since(&server.data_path, before)?.into_iter();
         if logged.any(|change| change.operation() == Operation::NextChunkId(id + 1)) {
             return Ok(());
         }
     }
     bail!("the master ignores the chunks that are announced on its MATOCS_LISTEN_PORT")
-}
-
-/// As a chunkserver without any space would, which then loses the chunks and leaves for good.
-fn announce_chunks(server: &MetadataServer, master: &mut Master, ids: [u64; 2]) -> Result<()> {
-    let Admin(mut link) = Admin::connect(server.config.chunkservers_address()?, master.timeout)?;
-    let address = [&Ipv4Addr::LOCALHOST.octets()[..], &OWN_CHUNKSERVER_PORT.to_be_bytes()].concat();
-    let timeout = (master.timeout.as_millis() as u32).to_be_bytes();
-    let list = |kind, packet_version: u32, detail: &[u8]| {
-        let chunks = ids.map(|id| [&id.to_be_bytes(), detail].concat()).concat();
-        frame(kind, &[&packet_version.to_be_bytes(), &(ids.len() as u32).to_be_bytes(), &chunks])
-    };
-    let (version_of_no_chunk, whole_copy, one_byte_used) = (i32::MAX.to_be_bytes(), [0; 2], 1u64.to_be_bytes());
-    let messages = [
-        frame(REGISTER_HOST, &[&PACKET_VERSION, &address, &timeout, &SOFTWARE]),
-        list(REGISTER_CHUNKS, 2, &[&version_of_no_chunk[..], &whole_copy].concat()),
-        list(CHUNKS_LOST, 1, &whole_copy),
-        frame(REGISTER_SPACE, &[&PACKET_VERSION, &one_byte_used, &[0; 32]]),
-    ];
-    link.write_all(&messages.concat())?;
-    // The master crashes if it is told to forget a chunkserver that it takes to have chunks. The space comes last.
-    let deadline = sys::now() + REGISTRATION_TIME;
-    while !master.admin.all_chunkservers()?.iter().any(|each| each.is_own() && each.has_registered) {
-        ensure!(sys::now() < deadline, "the master does not take the announcement on its MATOCS_LISTEN_PORT");
-        std::thread::sleep(ms(1));
-    }
-    link.shutdown(Shutdown::Write)?;
-    io::copy(&mut link, &mut io::sink())?;
-    master.admin.request(FORGET_CHUNKSERVER, &[&address])?;
-    Ok(())
 }

@@ -1,36 +1,58 @@
 //! The master, as recovery talks to it.
 
 use super::chunkservers::Chunkservers;
+use super::own_chunkserver::OwnChunkserver;
 use super::session::Session;
 use crate::helper::MetadataServer;
 use crate::helper::datadir::metadata_file;
 use crate::helper::protocol::admin::Admin;
+use crate::helper::protocol::reports::Connected;
 use crate::node::Storage;
+use crate::sys;
+use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+/// How often the chunkservers are asked about their disks, while the same ones are connected.
+const DISKS_PACE: Duration = ms(1000);
+
 pub struct Master {
     address: SocketAddr,
+    chunkservers_address: SocketAddr,
     inode_bits: usize,
     /// For each answer.
-    pub timeout: Duration,
+    timeout: Duration,
     pub admin: Admin,
     /// How things stood before the failover, if that is known.
     usual: Option<Storage>,
     session: Option<Session>,
+    own_chunkserver: Option<OwnChunkserver>,
+    /// Until when it holds, and what it found.
+    last_look: (Time, Vec<Connected>, Chunkservers),
 }
 
 impl Master {
     pub fn connect(
         server: &MetadataServer,
-        address: SocketAddr,
+        [address, chunkservers_address]: [SocketAddr; 2],
         timeout: Duration,
         usual: Option<Storage>,
     ) -> Result<Master> {
         let admin = Admin::connect(address, timeout).context(format!("cannot reach the master at {address}"))?;
         let inode_bits = metadata_file::inode_bits(&server.data_path.metadata()).unwrap_or(32);
-        Ok(Master { address, inode_bits, timeout, admin, usual, session: None })
+        let last_look = Default::default();
+        Ok(Master {
+            address,
+            chunkservers_address,
+            inode_bits,
+            timeout,
+            admin,
+            usual,
+            session: None,
+            own_chunkserver: None,
+            last_look,
+        })
     }
 
     pub fn lacks_chunks(&mut self) -> Result<bool> {
@@ -38,8 +60,34 @@ impl Master {
         Ok(self.usual.is_some_and(|usual| missing > usual.missing_chunks))
     }
 
+    pub fn refuses_clients(&self) -> Result<bool> {
+        Ok(Admin::connect(self.address, self.timeout)?.refuses_clients()?)
+    }
+
     pub fn chunkservers(&mut self) -> Result<Chunkservers> {
-        Ok(Chunkservers::new(self.admin.connected_chunkservers()?, self.usual.map(|usual| usual.chunkservers)))
+        self.last_look.0 = Time::ZERO;
+        self.recent_chunkservers()
+    }
+
+    /// What it says of their disks may be a moment old.
+    pub fn recent_chunkservers(&mut self) -> Result<Chunkservers> {
+        let connected = self.admin.connected_chunkservers()?;
+        if connected != self.last_look.1 || sys::now() >= self.last_look.0 {
+            let chunkservers = Chunkservers::new(&connected, self.usual.map(|usual| usual.chunkservers));
+            self.last_look = (sys::now() + DISKS_PACE, connected, chunkservers);
+        }
+        Ok(self.last_look.2.clone())
+    }
+
+    /// It stays connected until it is dismissed, since each departure has the master go through all its chunks.
+    pub fn own_chunkserver(&mut self) -> Result<&mut OwnChunkserver> {
+        let connect = || OwnChunkserver::connect(self.chunkservers_address, self.timeout);
+        let own = self.own_chunkserver.take().map_or_else(connect, Ok)?;
+        Ok(self.own_chunkserver.insert(own))
+    }
+
+    pub fn dismiss_own_chunkserver(&mut self) -> Result<()> {
+        self.own_chunkserver.take().map_or(Ok(()), |own| own.leave(&mut self.admin))
     }
 
     /// It is opened only when it is needed. `None` while the master turns clients away.
@@ -55,7 +103,9 @@ impl Master {
     }
 
     /// The master ends a connection that is silent for ten seconds.
-    pub fn keep_session(&mut self) -> Result<()> {
+    pub fn keep_alive(&mut self) -> Result<()> {
+        self.admin.status()?;
+        self.own_chunkserver.as_mut().map_or(Ok(()), OwnChunkserver::keep_alive)?;
         self.session.as_mut().map_or(Ok(()), Session::await_earlier_requests)
     }
 }

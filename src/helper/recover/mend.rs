@@ -3,12 +3,14 @@
 //! The master repairs a file as a whole, and takes the highest version that it finds, however old. So every missing
 //! chunk of the file is looked at first.
 
+use super::MAX_DUMP_BYTES;
 use super::chunkservers::{Chunkservers, Stock, Stored};
 use super::master::Master;
 use super::parts::{self, Part};
 use super::session::Chunk;
-use crate::helper::datadir::archive;
+use crate::helper::datadir::changelog::{Change, History, Lock};
 use crate::helper::datadir::data_folder::DataFolder;
+use crate::helper::datadir::{archive, disk, metadata_file};
 use crate::helper::output::print;
 use crate::helper_output::RecoveryLine;
 use crate::report::printable;
@@ -23,8 +25,8 @@ const INODES_PER_BATCH: usize = 256;
 const MAX_FILES_LISTED: usize = 100_000;
 /// While a chunkserver is away, most missing chunks are only with it, and the others log each question about one.
 const MAX_FILES_WHILE_AWAY: usize = 1000;
-/// Each interruption of a write raises the version once more.
-const MAX_VERSIONS_AHEAD: u32 = 8;
+/// Each truncation, and each interruption of a write, raises the version once more.
+const MAX_VERSIONS_AHEAD: u32 = 32;
 /// Chunkservers come back one after another, and most missing chunks with them.
 const SETTLING_TIME: Duration = ms(1000);
 
@@ -73,7 +75,7 @@ impl Iterator for Search {
 enum Outlook {
     /// It takes the version that has all the data.
     Mended,
-    /// It was never made, and the file ends before it. Its writer waits until it is erased.
+    /// It was never made, and the file had no data in its place. Its writer waits until it is erased.
     Void,
     /// It finds nothing. The data may be on a chunkserver that is away.
     Unchanged,
@@ -90,8 +92,8 @@ enum Next {
 
 pub struct Mender<'a> {
     folder: &'a DataFolder,
-    /// Of these chunks and versions, the master may have logged more than it told the chunkservers.
-    pub may_be_behind: BTreeSet<(u64, u32)>,
+    /// Of these chunks, the master may have logged more than it told the chunkservers.
+    pub may_be_behind: BTreeSet<u64>,
     /// Files that are to be looked at again.
     postponed: BTreeSet<u64>,
     /// How many it has asked the chunkservers about in vain, since all of those were last back.
@@ -162,7 +164,7 @@ impl<'a> Mender<'a> {
         };
         let Some(length) = session.length(inode)? else { return Ok(Next::Nothing) };
         let missing = session.chunks(&[inode])?.into_iter().flatten().filter(Chunk::is_missing);
-        let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, length, chunkservers.are_all_back);
+        let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, (inode, length), chunkservers.are_all_back);
         let Ok(outlooks) = missing.map(judge).collect::<io::Result<Vec<_>>>() else { return Ok(Next::Retry) };
 
         // The master may not know every copy that a chunkserver has, so it erases only where nothing else is missing.
@@ -192,31 +194,43 @@ impl<'a> Mender<'a> {
         stock: &mut Stock,
         possible: &BTreeSet<Part>,
         chunk: &Chunk,
-        file_length: u64,
+        (inode, length): (u64, u64),
         are_all_back: bool,
     ) -> io::Result<Outlook> {
         let are_enough = |copies: &[Stored]| parts::are_enough(&Vec::from_iter(copies.iter().map(|&(part, _)| part)));
         let copies = stock.copies(chunk.id, possible)?;
-        let may_be_behind = are_all_back && self.may_be_behind.contains(&(chunk.id, chunk.version));
+        let may_be_behind = are_all_back && self.may_be_behind.contains(&chunk.id);
         let newer = (1..=MAX_VERSIONS_AHEAD).map(|ahead| chunk.version.saturating_add(ahead));
         let previous = (may_be_behind && chunk.version > 1).then(|| chunk.version - 1);
-        for version in newer.chain(previous) {
+        for version in previous.into_iter().chain(newer) {
             if are_enough(&stock.with_version(chunk.id, version, &copies)?) {
                 return Ok(Outlook::Mended);
             }
         }
-        Ok(
-            if are_all_back
-                && copies.is_empty()
-                && chunk.version == 1
-                && file_length <= parts::start_of_chunk(chunk.index)
-            {
-                Outlook::Void
-            } else if are_enough(&copies) {
-                Outlook::SetBack
-            } else {
-                Outlook::Unchanged
-            },
-        )
+        if are_enough(&copies) {
+            return Ok(Outlook::SetBack);
+        }
+        let holds_nothing = || {
+            length <= parts::start_of_chunk(chunk.index)
+                || (may_be_behind && self.has_filled_a_hole(inode, chunk).unwrap_or(false))
+        };
+        Ok(if are_all_back && chunk.version == 1 && holds_nothing() { Outlook::Void } else { Outlook::Unchanged })
+    }
+
+    /// A new chunk has the same line in the log if it was to be a copy of one that a snapshot shares.
+    fn has_filled_a_hole(&self, inode: u64, chunk: &Chunk) -> Result<bool> {
+        let dump = self.folder.metadata();
+        let (dumped_at, mut history) = (metadata_file::version(&dump)?, History::of(self.folder));
+        let mut next = None;
+        while next != Some(dumped_at) {
+            let is_next = |change: &Change| next.is_none_or(|next| change.number + 1 == next);
+            let Some(change) = history.previous()?.filter(is_next) else { return Ok(false) };
+            let is_earlier = |lock: Lock| (lock.inode, lock.index) == (inode, chunk.index) && lock.chunk != chunk.id;
+            if change.sharing_inodes().contains(&inode) || change.lock().is_some_and(is_earlier) {
+                return Ok(false);
+            }
+            next = Some(change.number);
+        }
+        Ok(disk::size(&dump) <= MAX_DUMP_BYTES && !metadata_file::has_chunk(&dump, inode, chunk.index)?)
     }
 }

@@ -4,25 +4,30 @@ mod chunkservers;
 mod ids;
 mod master;
 mod mend;
+mod own_chunkserver;
 mod parts;
+mod refusal;
 mod session;
+mod versions;
 mod writes;
 
 pub use session::{NAME as SESSION_NAME, SOFTWARE as SESSION_SOFTWARE};
 
-use super::datadir::changelog::{Change, Operation};
+use super::datadir::changelog::Change;
 use super::datadir::metadata_file;
-use super::output::print;
+use super::output::{print, say};
 use super::server::MetadataServer;
 use crate::config::Config;
 use crate::helper_output::RecoveryLine;
 use crate::node::{Recovery, Storage};
 use crate::sys;
-use crate::time::ms;
+use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use master::Master;
 use mend::{Mender, Search};
+use refusal::Refusal;
 use std::time::Duration;
+use versions::Versions;
 use writes::Writes;
 
 /// The search for files to mend takes turns with a rest, so that it leaves the master time for its clients.
@@ -30,15 +35,29 @@ const ROUND: Duration = ms(100);
 const IDLE_ROUND: Duration = ms(1000);
 /// A large master stalls for seconds when it begins a dump.
 const ANSWER_TIME: Duration = ms(30_000);
+/// Twice the time after which a chunkserver tries again.
+const RECONNECTION_TIME: Duration = ms(10_000);
+/// Some 5 million files. A larger dump takes too long to write or to search.
+const MAX_DUMP_BYTES: u64 = 512 << 20;
+const NOTICING_TIME: Duration = ms(3000);
 /// Its node does nothing else for its server meanwhile.
 const FORMER_MASTERS_TIME: Duration = ms(2000);
+/// It may come while the master holds its clients.
+const FORMER_MASTERS_ANSWER_TIME: Duration = ms(8000);
+
+struct Promotion {
+    promoted_at: u64,
+    term: u64,
+    lost: Option<u64>,
+    usual: Option<Storage>,
+}
 
 /// The arguments are those of [`crate::helper_output::recover_arguments`].
-pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
+pub fn run(config: &Config, arguments: [&str; 5]) -> Result<()> {
     let number = |text: &str| text.parse::<u64>().context(format!("{text:?} is neither a number nor a dash"));
-    let [promoted_at, lost, chunkservers, missing_chunks] =
+    let [promoted_at, lost, chunkservers, missing_chunks, term] =
         arguments.map(|text| (text != "-").then(|| number(text)).transpose());
-    let promoted_at = promoted_at?.context("the version at the promotion must be given")?;
+    let (promoted_at, term) = promoted_at?.zip(term?).context("the version and the term must be given")?;
     let usual = chunkservers?.zip(missing_chunks?);
     let usual =
         usual.map(|(chunkservers, missing_chunks)| Storage { chunkservers: chunkservers as u32, missing_chunks });
@@ -47,13 +66,34 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     let server = MetadataServer::new(config)?;
     server.check_files()?;
-    let mut master = Master::connect(&server, server.address()?, ANSWER_TIME, usual)?;
-    if let Some(lost) = lost? {
-        ids::skip(config, &server, &mut master, promoted_at, lost)?;
+    recover(config, &server, Promotion { promoted_at, term, lost: lost?, usual }).inspect_err(|_| {
+        // The death of the server is no failure of this verb, and the daemon ends it as soon as it sees that.
+        if !server.connect().is_ok_and(|mut admin| admin.status().is_ok()) {
+            std::thread::sleep(NOTICING_TIME);
+        }
+    })
+}
+
+fn recover(config: &Config, server: &MetadataServer, promotion: Promotion) -> Result<()> {
+    let Promotion { promoted_at, term, lost, usual } = promotion;
+    let addresses = [server.address()?, server.config.chunkservers_address()?];
+    let connect = || Master::connect(server, addresses, ANSWER_TIME, usual);
+    let chunk_ids = match lost {
+        Some(lost) => ids::skip(config, server, &mut connect()?, promoted_at, lost)?,
+        None => Ok(()),
+    };
+    if let Err(error) = &chunk_ids {
+        say(format_args!("{error:#}"));
     }
     let mut step = tell(Recovery::EndingWrites)?;
 
-    let mut writes = Writes::unfinished_at(&server, config, promoted_at)?;
+    let mut versions = Versions::new(&server.data_path, term, promoted_at);
+    // A move that has lost nothing needs this only for a chunkserver that an earlier failover has taken away.
+    let raises_from = sys::now() + if lost.is_some() { Duration::ZERO } else { RECONNECTION_TIME };
+    let mut refusal = Refusal::new(config, server);
+    let mut writes = Writes::unfinished_at(server, config, promoted_at)?;
+    // Only now, since the master ends a connection that is silent for ten seconds.
+    let mut master = connect()?;
     let mut mender = Mender::new(&server.data_path);
     // Each change since the last dump has made one inode at most.
     let dump = server.data_path.metadata();
@@ -61,26 +101,41 @@ pub fn run(config: &Config, arguments: [&str; 4]) -> Result<()> {
     let highest_inode = metadata_file::highest_inode(&dump)?.saturating_add(changes);
     let mut search = Search::new(Vec::from_iter(writes.recent_inodes.clone()), highest_inode);
     loop {
-        writes.advance(&mut master)?;
+        refusal.advance(&mut master, step)?;
+        let lifted = writes.advance(&mut master)?;
+        let chunkservers = master.recent_chunkservers()?;
+        let is_one_away = chunkservers.away > 0 || chunkservers.is_scanning;
         let next = match master.lacks_chunks()? {
             true => Recovery::Mending,
             false if writes.left() > 0 => Recovery::EndingWrites,
-            false => return Ok(()),
+            false if is_one_away && sys::now() < raises_from => Recovery::EndingWrites,
+            false if is_one_away => Recovery::AwaitingChunkservers,
+            false => return master.dismiss_own_chunkserver().and(chunk_ids),
         };
         if next != step {
             step = tell(next)?;
         }
         if step == Recovery::Mending {
-            search.follow(master.chunkservers()?, writes.left());
-            mender.may_be_behind.append(&mut writes.may_be_behind);
+            mender.may_be_behind.clone_from(&writes.may_be_behind);
+            // At once, since the next recovery would take the end of the lock for that of a write.
+            mender.mend(&mut master, &mut lifted.into_iter(), Time::NEVER)?;
+            search.follow(chunkservers, writes.left());
             if search.is_over() {
                 mender.retry(&mut master, sys::now() + ROUND)?;
             } else if search.is_on() {
                 mender.mend(&mut master, &mut search, sys::now() + ROUND)?;
             }
         }
-        master.keep_session()?;
-        std::thread::sleep(if search.is_over() && writes.left() == 0 { IDLE_ROUND } else { ROUND });
+        master.keep_alive()?;
+        let rest = if search.is_over() && writes.left() == 0 { IDLE_ROUND } else { ROUND };
+        if is_one_away && sys::now() >= raises_from {
+            versions.follow_log(&mut master, sys::now() + rest)?;
+        } else {
+            if !is_one_away {
+                versions.read_to = master.admin.status()?.version;
+            }
+            std::thread::sleep(rest);
+        }
     }
 }
 
@@ -89,19 +144,21 @@ pub fn mend_after(server: &MetadataServer, lost: &[Change]) -> Result<()> {
     if !lost.is_empty() {
         print(RecoveryLine::Used(ids::used_by(lost)).line())?;
     }
-    let written = lost.iter().filter_map(|change| match change.operation() {
-        Operation::Lock(lock) => Some(lock.inode),
-        _ => None,
-    });
+    let written = lost.iter().filter_map(Change::lock).map(|lock| lock.inode);
     let mut inodes = std::collections::BTreeSet::from_iter(written).into_iter().peekable();
     if inodes.peek().is_none() {
         return Ok(());
     }
-    let mut master = Master::connect(server, server.master_address()?, FORMER_MASTERS_TIME, None)?;
-    if master.admin.missing_chunks()? == 0 || master.admin.status()?.state != crate::node::ServerState::Master {
+    let address = server.master_address()?;
+    let addresses = [address, (address.ip(), server.config.chunkservers_address()?.port()).into()];
+    let mut master = Master::connect(server, addresses, FORMER_MASTERS_ANSWER_TIME, None)?;
+    if master.admin.status()?.state != crate::node::ServerState::Master {
         return Ok(());
     }
-    Mender::new(&server.data_path).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)
+    if master.admin.missing_chunks()? > 0 {
+        Mender::new(&server.data_path).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)?;
+    }
+    versions::raise_past(&mut master, lost).and_then(|()| master.dismiss_own_chunkserver())
 }
 
 fn tell(step: Recovery) -> Result<Recovery> {

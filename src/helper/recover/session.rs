@@ -112,17 +112,31 @@ impl Session {
         let mut unread: Vec<_> = inodes.iter().zip(&mut files).collect();
         let mut first = 0;
         while !unread.is_empty() {
-            let range = [first, CHUNKS_PER_REQUEST].map(u32::to_be_bytes).concat();
-            let request = |inode| frame(CHUNKS, &[&VERSION_1, &REQUEST_ID, &AS_ROOT, &self.encode(inode), &range]);
-            let requests = Vec::from_iter(unread.iter().flat_map(|&(&inode, _)| request(inode)));
-            self.link.0.write_all(&requests)?;
-            for (_, chunks) in &mut unread {
-                chunks.extend(understood(parse_chunks(&self.reply(CHUNKS)?, first))?);
+            let places = Vec::from_iter(unread.iter().map(|&(&inode, _)| (inode, first)));
+            for ((_, chunks), more) in unread.iter_mut().zip(self.chunks_from(&places, CHUNKS_PER_REQUEST)?) {
+                chunks.extend(more);
             }
             first += CHUNKS_PER_REQUEST;
             unread.retain(|(_, chunks)| chunks.len() == first as usize);
         }
         Ok(files)
+    }
+
+    /// For each lock its chunk, if that is still in its place.
+    pub fn locked_chunks(&mut self, locks: &[Lock]) -> Result<Vec<Option<Chunk>>> {
+        let found = self.chunks_from(&Vec::from_iter(locks.iter().map(|lock| (lock.inode, lock.index))), 1)?;
+        Ok(locks.iter().zip(found).map(|(lock, found)| found.into_iter().find(|it| it.id == lock.chunk)).collect())
+    }
+
+    /// Each place is an inode, and the index of the first chunk.
+    fn chunks_from(&mut self, places: &[(u64, u32)], count: u32) -> Result<Vec<Vec<Chunk>>> {
+        let request = |&(inode, first): &(u64, u32)| {
+            let range = [first, count].map(u32::to_be_bytes).concat();
+            frame(CHUNKS, &[&VERSION_1, &REQUEST_ID, &AS_ROOT, &self.encode(inode), &range])
+        };
+        let requests = Vec::from_iter(places.iter().flat_map(request));
+        self.link.0.write_all(&requests)?;
+        places.iter().map(|&(_, first)| Ok(understood(parse_chunks(&self.reply(CHUNKS)?, first))?)).collect()
     }
 
     /// `None` if the file is gone.

@@ -5,7 +5,6 @@
 //! which its holder can write no more without asking the master again. Only a lock that is silent even then is lifted.
 
 use super::master::Master;
-use crate::address::ClientHold;
 use crate::config::Config;
 use crate::helper::datadir::changelog::{History, Lock, Operation};
 use crate::helper::output::say;
@@ -55,8 +54,8 @@ pub struct Writes<'a> {
     config: &'a Config,
     /// By chunk.
     unfinished: BTreeMap<u64, Write>,
-    /// The chunks, with their versions, of which the old master may have logged more than it told the chunkservers.
-    pub may_be_behind: BTreeSet<(u64, u32)>,
+    /// The chunks whose last raise of version the chunkservers may not have heard of, and under which nothing was written.
+    pub may_be_behind: BTreeSet<u64>,
     /// Those that were written to shortly before the failover.
     pub recent_inodes: BTreeSet<u64>,
     /// Inodes, with the sessions that have them open as far as the log shows, and have not come back yet.
@@ -75,16 +74,19 @@ impl<'a> Writes<'a> {
         let (mut unfinished, mut recent_inodes, mut seen) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         let mut history = History::before(&server.data_path, promoted_at);
         let (mut last_time, mut copied, mut is_open) = (None, BTreeSet::new(), BTreeMap::new());
+        let (mut may_be_behind, mut is_used) = (BTreeSet::new(), BTreeSet::new());
         for _ in 0..MAX_CHANGES_READ {
             let Some(change) = history.previous()? else { break };
-            copied.extend(change.copied_inode());
+            copied.extend(change.sharing_inodes());
+            may_be_behind.extend(change.raised_chunk().filter(|chunk| !is_used.contains(chunk)));
             match change.operation() {
                 _ if change.time() + LOCK_SECONDS < *last_time.get_or_insert(change.time()) => break,
-                Operation::Unlock { chunk } => drop(seen.insert(chunk)),
+                Operation::Unlock { chunk } => _ = (seen.insert(chunk), is_used.insert(chunk)),
                 Operation::Open { inode, session } => _ = is_open.entry((inode, session)).or_insert(true),
                 Operation::Close { inode, session } => _ = is_open.entry((inode, session)).or_insert(false),
                 Operation::Lock(lock) => {
                     recent_inodes.insert(lock.inode);
+                    is_used.insert(lock.chunk);
                     // To renew the lock on a shared chunk would make a copy, and leave its writer at the old one.
                     if seen.insert(lock.chunk) && !copied.contains(&lock.inode) {
                         let write = Write {
@@ -100,9 +102,7 @@ impl<'a> Writes<'a> {
                 _ => {}
             }
         }
-        // A mount whose session the master doesn't know comes back with another.
-        let known = sessions::stored(&server.data_path).unwrap_or_default();
-        is_open.retain(|(_, session), is_open| *is_open && known.contains(session));
+        is_open.retain(|_, is_open| *is_open);
         Ok(Writes {
             awaited: is_open.into_keys().collect(),
             began: sys::now(),
@@ -110,7 +110,7 @@ impl<'a> Writes<'a> {
             server,
             config,
             unfinished,
-            may_be_behind: BTreeSet::new(),
+            may_be_behind,
             recent_inodes,
             read_to: promoted_at,
             most_mounts: 0,
@@ -122,28 +122,33 @@ impl<'a> Writes<'a> {
         self.unfinished.len()
     }
 
-    pub fn advance(&mut self, master: &mut Master) -> Result<()> {
+    /// Returns the inodes of the locks that it has lifted.
+    pub fn advance(&mut self, master: &mut Master) -> Result<Vec<u64>> {
         self.follow_log(&[])?;
+        let mut lifted = Vec::new();
         if self.unfinished.is_empty() {
-            return Ok(());
+            return Ok(lifted);
         }
         let mounts = master.admin.mounts()?;
-        if mounts.len() > self.most_mounts || master.session()?.is_none() {
+        if master.session()?.is_none() || mounts.len() > self.most_mounts {
             (self.most_mounts, self.mount_came_at) = (mounts.len(), sys::now());
         }
-        self.awaited.retain(|(_, session)| !mounts.contains(session) && sys::now() < self.began + ABSENCE_TIME);
+        // A mount whose session the master doesn't know comes back with another. The file shows what the master knows
+        // only once it has been written for our own session, since a shadow downloads it without reading it.
+        let known = sessions::stored(&self.server.data_path).unwrap_or_default();
+        let may_come = |session| known.contains(&session) && sys::now() < self.began + ABSENCE_TIME;
+        self.awaited.retain(|(_, session)| !mounts.contains(session) && may_come(*session));
         let due = self.review_due(master)?;
-        let Some(session) = master.session()?.filter(|_| !due.is_empty()) else { return Ok(()) };
+        let Some(session) = master.session()?.filter(|_| !due.is_empty()) else { return Ok(lifted) };
 
         // No client may take a lock up again between the look at the log and what is done about it.
-        let ips = addresses::ips(self.config)?;
-        let hold = ClientHold::open().and_then(|mut hold| hold.hold(&ips, self.server.port).map(|()| hold));
+        let hold = addresses::hold_clients(self.config, self.server.port);
         if let (Err(error), true) = (&hold, self.can_hold) {
             say(format_args!(
                 "leaving the locks of unfinished writes to run out, since clients cannot be held: {error}"
             ));
             self.can_hold = false;
-            return Ok(());
+            return Ok(lifted);
         }
         // The signal ends this process, and so the hold.
         alarm::set(MAX_HOLD_SECONDS);
@@ -160,6 +165,7 @@ impl<'a> Writes<'a> {
             }
             session.unlock(&lock)?;
             self.unfinished.remove(&chunk);
+            lifted.push(lock.inode);
             say(format_args!(
                 "ending a write to chunk {} of inode {}, which no client has taken up",
                 lock.index, lock.inode
@@ -168,7 +174,8 @@ impl<'a> Writes<'a> {
         session.await_earlier_requests()?;
         self.follow_log(&renewed)?;
         alarm::cancel();
-        Ok(hold.map_or(Ok(()), |mut hold| hold.release())?)
+        hold.map_or(Ok(()), |mut hold| hold.release())?;
+        Ok(lifted)
     }
 
     /// Forgets the locks whose chunk is gone, and returns the chunks whose lock is to be renewed or lifted now.
@@ -182,8 +189,7 @@ impl<'a> Writes<'a> {
         let are_all_back = !locks.is_empty() && master.chunkservers()?.are_all_back;
         let Some(session) = master.session()? else { return Ok(Vec::new()) };
         let mut chosen = Vec::new();
-        for (lock, chunks) in locks.iter().zip(session.chunks(&Vec::from_iter(locks.iter().map(|lock| lock.inode)))?) {
-            let chunk = chunks.get(lock.index as usize).filter(|chunk| chunk.id == lock.chunk);
+        for (lock, chunk) in locks.iter().zip(session.locked_chunks(&locks)?) {
             let Some((mut write, chunk)) = self.unfinished.remove(&lock.chunk).zip(chunk) else { continue };
             let has_run_out = write.logged_at + LOCK_SECONDS < sys::unix_time().as_secs();
             // The master's own lock, for a truncation, has no id. No request can renew or lift that.
@@ -194,8 +200,6 @@ impl<'a> Writes<'a> {
             // A lock cannot be renewed while its chunk is missing.
             if write.writer != Writer::MayBeAtWork || (can_lift && !chunk.is_missing()) {
                 chosen.push(chunk.id);
-                self.may_be_behind
-                    .extend((lock.raises_version && chunk.is_missing()).then_some((chunk.id, chunk.version)));
             }
             // A lock that the master goes on refusing to renew was ended in a gap of the logs.
             write.tries += u32::from(chosen.last() == Some(&chunk.id));
@@ -208,12 +212,16 @@ impl<'a> Writes<'a> {
 
     /// A write that the log mentions again has a client that sees to it, unless it is one that has just been `renewed`.
     fn follow_log(&mut self, renewed: &[Lock]) -> Result<()> {
-        if self.unfinished.is_empty() {
+        if self.unfinished.is_empty() && self.may_be_behind.is_empty() {
             return Ok(());
         }
         for change in History::since(&self.server.data_path, self.read_to)? {
             self.read_to = change.number + 1;
-            if let Some(inode) = change.copied_inode() {
+            // The master locks only a chunk that it has.
+            if let Some(lock) = change.lock() {
+                self.may_be_behind.remove(&lock.chunk);
+            }
+            for inode in change.sharing_inodes() {
                 self.unfinished.retain(|_, write| write.lock.inode != inode);
             }
             match change.operation() {

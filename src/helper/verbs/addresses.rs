@@ -1,6 +1,6 @@
 //! The verbs that add and drop the floating IPs.
 
-use crate::address::{Addresses, Announcer, End, FloatingIp, Interfaces, destroy_connections};
+use crate::address::{Addresses, Announcer, ClientHold, End, FloatingIp, Interfaces, destroy_connections};
 use crate::config::{Config, Floating, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE};
 use crate::sys::process::fork_worker;
 use crate::sys::resolve::{literal, resolve};
@@ -110,4 +110,11 @@ pub fn reset_clients(config: &Config, port: u16) -> bool {
     let ips = ips(config).unwrap_or_default();
     let are_here = |interfaces: Interfaces| !ips.is_empty() && ips.iter().all(|&ip| interfaces.has(ip));
     destroy_connections(&ips, End::Listener(port)).is_ok() && interfaces().is_ok_and(are_here)
+}
+
+/// Until the result is dropped, nothing gets through to that port of the floating IPs.
+pub fn hold_clients(config: &Config, port: u16) -> Result<ClientHold> {
+    let mut hold = ClientHold::open()?;
+    hold.hold(&ips(config)?, port)?;
+    Ok(hold)
 }

@@ -59,9 +59,7 @@ pub fn run(config: &Config, until: Time) -> Result<u64> {
 
 /// One that is refused waits for its whole reconnection delay. One that gets no answer tries again in a second.
 fn hold_chunkservers(config: &Config, server: &MetadataServer) -> Result<ClientHold> {
-    let mut hold = ClientHold::open()?;
-    hold.hold(&addresses::ips(config)?, server.config.chunkservers_address()?.port())?;
-    Ok(hold)
+    addresses::hold_clients(config, server.config.chunkservers_address()?.port())
 }
 
 /// They are taken to have this server's settings, as any that may become master must.

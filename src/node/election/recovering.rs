@@ -72,7 +72,7 @@ impl Election {
             // Clients that a failure has let in are not held again.
             Some(Recovery::SkippingIds) => {}
             Some(Recovery::SkippingMoreIds | Recovery::Failed) => state.enter(cx, step),
-            Some(Recovery::EndingWrites | Recovery::Mending) | None => {
+            Some(Recovery::EndingWrites | Recovery::Mending | Recovery::AwaitingChunkservers) | None => {
                 state.ids_skipped_at.get_or_insert(cx.now);
                 state.enter(cx, step);
             }
@@ -87,7 +87,7 @@ impl Election {
         }
         let report =
             self.view(now).leaders_state().and_then(|master| match (master.recovery, master.server.admission?) {
-                (None, report) => Some(report),
+                (None | Some(Recovery::AwaitingChunkservers), report) => Some(report),
                 // This can last for good. The chunks that are missing never become usual, but the chunkservers do.
                 (Some(Recovery::Mending), report) => {
                     Some(Admission { missing_chunks: self.storage.get()?.missing_chunks, ..report })

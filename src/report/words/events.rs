@@ -276,6 +276,9 @@ impl Display for Recovery {
             Recovery::SkippingIds => "clients wait until the ids that lost changes may have used are skipped",
             Recovery::SkippingMoreIds => "clients may work while the master goes on skipping ids",
             Recovery::EndingWrites => "the master is ending any writes that the failover has cut in two",
+            Recovery::AwaitingChunkservers => {
+                "a chunkserver is away, so the master sees to it that its copies cannot hide later writes"
+            }
             Recovery::Mending => {
                 "the failover has left chunks missing; they return with their chunkservers, or are then mended"
             }

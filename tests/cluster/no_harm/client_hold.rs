@@ -2,6 +2,7 @@
 
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::filesystem::Filesystem;
 use crate::rig::mount::Mount;
 use crate::rig::work::Work;
 use crate::rig::{lan, pause, wait_until};
@@ -18,6 +19,8 @@ crate::tests! {
     a_failed_recovery_lets_clients_in_and_is_tried_again: StandIn,
     a_recovery_that_hangs_lets_clients_in: StandIn,
     a_helper_without_the_verb_holds_nobody_up: StandIn,
+    a_recovery_that_cannot_skip_chunk_ids_does_the_rest_and_fails: StandIn,
+    the_death_of_the_server_is_not_called_a_failed_recovery: Real + "nft" + "/dev/fuse",
 }
 
 const REPLY_TIME: Duration = Duration::from_millis(300);
@@ -126,4 +129,32 @@ fn a_helper_without_the_verb_holds_nobody_up(server: Server) {
     let (cluster, master) = lose_a_master(server, "exit 2");
     cluster[master].await_status("the recovery to end", |status| status.recovery.is_none());
     assert!(!cluster[master].log().contains("recover failed"));
+}
+
+fn a_recovery_that_cannot_skip_chunk_ids_does_the_rest_and_fails(server: Server) {
+    // The note says that two tries have not ended.
+    let (cluster, master) = lose_a_master(server, "printf '\\n\\n' >run/announcing-chunks");
+    cluster[master].await_log("recover failed");
+    let log = cluster[master].log();
+    assert!(log.contains("chunk ids are not skipped") && log.contains("skipped 1"), "{log}");
+}
+
+/// The verb learns of it first, since it is at work for as long as the chunkserver is away.
+fn the_death_of_the_server_is_not_called_a_failed_recovery(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver_on(filesystem.master);
+    // Its heartbeats tell the others how many chunkservers there are.
+    filesystem.cluster[filesystem.a_shadow()]
+        .await_status("the chunkserver", |status| status.admission.is_some_and(|it| it.chunkservers == 1));
+    let old = filesystem.lose_master();
+    filesystem.bring_back(old);
+    let master = filesystem.master;
+    filesystem.cluster[master].await_log("a chunkserver is away");
+    filesystem.cluster[master].expect_ctl("check", 0, "OK");
+    filesystem.cluster[master].signal_daemon(Signal::SIGSTOP);
+    filesystem.cluster[master].signal_server(Signal::SIGKILL);
+    pause(200);
+    filesystem.cluster[master].signal_daemon(Signal::SIGCONT);
+    filesystem.cluster.await_other_master(master);
+    assert!(!filesystem.cluster[master].log().contains("recover failed"));
 }

@@ -5,10 +5,12 @@ use crate::rig::files::Files;
 use crate::rig::filesystem::{Filesystem, await_despite_locks};
 use crate::rig::lan::{self, CLIENT, Family};
 use crate::rig::mount::{Call, Mount};
-use crate::rig::{pause, wait_until};
+use crate::rig::{pause, run, upstream, wait_until};
 use nix::sys::signal::Signal;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
+use std::process::Command;
+use std::time::Instant;
 
 crate::tests! {
     a_crash_before_an_old_chunk_is_told_its_version_harms_nothing: Real + "nft" + "/dev/fuse",
@@ -17,6 +19,9 @@ crate::tests! {
     a_crash_before_a_new_chunk_is_made_stops_no_writer: Real + "nft" + "/dev/fuse",
     a_lock_whose_reply_was_lost_in_a_crash_stops_no_writer: Real + "nft" + "/dev/fuse",
     a_lock_whose_reply_was_lost_with_the_host_stops_no_writer: Real + "nft" + "/dev/fuse",
+    no_writer_waits_for_a_session_that_the_new_master_has_only_downloaded: Real + "nft" + "/dev/fuse",
+    a_crash_before_a_hole_is_filled_stops_no_writer: Real + "nft" + "/dev/fuse",
+    a_chunk_that_was_to_be_copied_for_a_snapshot_is_not_made_a_hole: Real + "nft" + "/dev/fuse",
 }
 
 /// A filesystem with two chunkservers, and a file whose next write raises its chunk's version.
@@ -67,7 +72,7 @@ fn a_stale_copy_is_not_taken_even_if_a_chunkserver_is_not_missed(_: Server) {
     filesystem.start_chunkserver(stale);
 
     let master = &filesystem.cluster[filesystem.master];
-    let arguments = format!("recover {} - 1 0", master.server_status().unwrap().version);
+    let arguments = format!("recover {} - 1 0 1", master.server_status().unwrap().version);
     let mut recovery = master.tool("leil-uraft-helper", &arguments).stderr(master.log_file()).spawn().unwrap();
     master.await_log("ending a write");
     pause(1000);
@@ -98,6 +103,52 @@ fn a_crash_before_a_new_chunk_is_made_stops_no_writer(_: Server) {
     let writer = crash_before_chunkservers_hear(&mut filesystem, || file.start_writing(&mount));
     expect_to_go_on(writer);
     file.expect_intact(&Mount::new(&filesystem.cluster));
+}
+
+/// A shadow downloads the file of sessions every minute, but reads it only at its start.
+fn no_writer_waits_for_a_session_that_the_new_master_has_only_downloaded(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let mount = Mount::new(&filesystem.cluster);
+    let cluster = &filesystem.cluster;
+    for shadow in cluster.others(filesystem.master) {
+        fs::copy(cluster[filesystem.master].data("sessions.sfs"), cluster[shadow].data("sessions.sfs")).unwrap();
+    }
+    let writer = crash_before_chunkservers_hear(&mut filesystem, || Files::named("new", 1).start_writing(&mount));
+    let promoted = Instant::now();
+    filesystem.cluster[filesystem.master].await_log("ending a write");
+    assert!(promoted.elapsed().as_secs() < 25, "it has waited for the session for the whole 30 s");
+    expect_to_go_on(writer);
+}
+
+/// The log has all of the first file's past. The second is older than the last dump.
+fn a_crash_before_a_hole_is_filled_stops_no_writer(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let mut files = Files::named("sparse", 2);
+    files.0.values_mut().for_each(|data| data.fill(0));
+    let make = |mount: &Mount, name| mount.run(move |root| File::create(root.join(name))?.set_len(8192)).unwrap();
+    make(&Mount::new(&filesystem.cluster), "sparse1");
+    let [mount] = filesystem.mounts();
+    make(&mount, "sparse0");
+    lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(filesystem.master))]);
+    let mut each = Vec::from_iter(files.0.into_iter().map(|file| Files([file].into())));
+    let writers = await_locks(&filesystem, 2, || {
+        Vec::from_iter(each.iter_mut().map(|file| file.start_patching(&mount, b"fills the hole..")))
+    });
+    filesystem.crash_master();
+    writers.into_iter().for_each(expect_to_go_on);
+    each.iter().for_each(|file| file.expect_intact(&Mount::new(&filesystem.cluster)));
+}
+
+fn a_chunk_that_was_to_be_copied_for_a_snapshot_is_not_made_a_hole(_: Server) {
+    let (mut filesystem, mount, mut file) = with_an_old_file();
+    let mut snapshot = Command::new(upstream::program(["leil", "saunafs"]));
+    run(snapshot.arg("makesnapshot").args(["old0", "snapshot"].map(|name| mount.root().join(name))));
+    let _writer = crash_before_chunkservers_hear(&mut filesystem, || file.start_patching(&mount, b"cut by the crash"));
+    filesystem.cluster[filesystem.master].await_log("ending a write");
+    pause(1000);
+    assert!(!filesystem.changes().contains("|REPAIR("));
 }
 
 fn crash_before_chunkservers_hear<T>(filesystem: &mut Filesystem, start_write: impl FnOnce() -> T) -> T {

@@ -1,11 +1,13 @@
 //! Old files that a lost change has touched become readable again, and are never set back.
 
+use crate::rig::chunkserver::ask_master;
 use crate::rig::cluster::Server;
 use crate::rig::files::Files;
-use crate::rig::filesystem::{ERASURE_CODED, Filesystem};
-use crate::rig::mount::Mount;
-use crate::rig::{pause, wait_until};
+use crate::rig::filesystem::{ERASURE_CODED, Filesystem, await_despite_locks};
+use crate::rig::mount::{Call, Mount};
+use crate::rig::{lan, pause, wait_until};
 use std::fs::File;
+use std::io;
 
 crate::tests! {
     overwritten_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
@@ -14,6 +16,9 @@ crate::tests! {
     erasure_coded_files_that_were_overwritten_are_readable: Real + "nft" + "/dev/fuse",
     truncated_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
     nothing_is_set_back_or_erased_while_the_newer_copy_is_away: Real + "nft" + "/dev/fuse",
+    hundreds_of_chunks_that_are_out_of_step_keep_nobody_out_for_long: Real + "nft" + "/dev/fuse",
+    a_copy_that_was_lost_with_the_master_hides_no_write_made_while_it_was_away: Real + "nft" + "/dev/fuse",
+    a_copy_that_was_lost_with_the_master_hides_no_write_made_after_its_return: Real + "nft" + "/dev/fuse",
 }
 
 fn overwritten_files_are_readable_when_the_old_master_is_back(_: Server) {
@@ -115,4 +120,86 @@ fn nothing_is_set_back_or_erased_while_the_newer_copy_is_away(_: Server) {
     filesystem.start_chunkserver(newer);
     files.await_readable(&filesystem);
     wait_until("check to be OK", || filesystem.cluster[filesystem.master].ctl("check").0 == 0);
+}
+
+/// A new master turns all sessions away for two minutes while 100 chunks are missing.
+fn hundreds_of_chunks_that_are_out_of_step_keep_nobody_out_for_long(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let [mount] = filesystem.mounts();
+    let mut files = Files::named("touched", 200).write(&mount);
+    filesystem.switch_over_to(filesystem.a_shadow());
+    filesystem.hold_up_replication();
+    files.patch(&mount, b"in a lost window");
+    filesystem.power_off_master();
+    let call = mount.spawn(|root| File::create(root.join("new")).map(drop));
+    await_despite_locks("a client to be served", || call.is_finished());
+    call.finish().unwrap();
+    files.await_readable(&filesystem);
+    wait_until("the master to list only the real chunkserver", || {
+        ask_master(&filesystem.cluster, "list-chunkservers").len() == 1
+    });
+}
+
+/// The chunkservers of [`raise_one_of_two_copies`]. The first shares the master's host.
+const LOST: usize = 0;
+const KEPT: usize = 1;
+
+/// Returns a write that is under way, of which only the master and its host's chunkserver have heard.
+fn raise_one_of_two_copies() -> (Filesystem, Mount, Files, Call<io::Result<()>>) {
+    let mut filesystem = Filesystem::new("");
+    let host = filesystem.a_shadow();
+    filesystem.add_chunkserver_on(host);
+    filesystem.add_chunkserver();
+    let [mount] = filesystem.mounts();
+    mount.set_goal("", "2");
+    let mut file = Files::named("copied", 1).write(&mount);
+    filesystem.switch_over_to(host);
+    // Until then the other nodes don't know how many chunkservers there are.
+    filesystem.cluster[host].await_status("the recovery to end", |status| status.recovery.is_none());
+    filesystem.await_replication();
+    let to_others = |port| format!("{} tcp sport {port}", lan::from(host));
+    lan::drop_matching(&[to_others(9419), to_others(9420)]);
+    let writer = file.start_patching(&mount, b"the later write.");
+    wait_until("one copy's next version", || filesystem.chunkservers[LOST].chunks().into_values().eq([2]));
+    assert!(filesystem.chunkservers[KEPT].chunks().into_values().eq([1]));
+    (filesystem, mount, file, writer)
+}
+
+/// A client may read either copy, so this leaves it only the one that lacks the write.
+fn expect_the_lost_copy_to_be_refused(mut filesystem: Filesystem, file: Files) {
+    filesystem.start_chunkserver(LOST);
+    filesystem.stop_chunkserver(KEPT);
+    let faults = file.faults(&Mount::impatient(&filesystem.cluster));
+    assert!(faults.len() == 1 && faults[0].contains("Input/output error"), "{faults:?}");
+    filesystem.start_chunkserver(KEPT);
+    file.await_readable(&filesystem);
+}
+
+fn await_the_kept_copy_to_pass_the_lost_one(filesystem: &Filesystem) {
+    let version = |number: usize| filesystem.chunkservers[number].chunks().into_values().max();
+    wait_until("the copy that stayed to be the newer", || version(KEPT) > version(LOST));
+}
+
+/// The old master stays away, so nobody knows of its change.
+fn a_copy_that_was_lost_with_the_master_hides_no_write_made_while_it_was_away(_: Server) {
+    let (mut filesystem, _mount, file, writer) = raise_one_of_two_copies();
+    let old = filesystem.lose_master();
+    writer.finish().unwrap();
+    await_the_kept_copy_to_pass_the_lost_one(&filesystem);
+    filesystem.cluster[old].plug();
+    expect_the_lost_copy_to_be_refused(filesystem, file);
+}
+
+fn a_copy_that_was_lost_with_the_master_hides_no_write_made_after_its_return(_: Server) {
+    let (mut filesystem, mount, mut file, _writer) = raise_one_of_two_copies();
+    drop(mount);
+    let old = filesystem.lose_master();
+    filesystem.cluster[old].plug();
+    filesystem.start_chunkserver(LOST);
+    filesystem.cluster[filesystem.master].await_status("the recovery to end", |status| status.recovery.is_none());
+    filesystem.cluster[old].boot();
+    await_the_kept_copy_to_pass_the_lost_one(&filesystem);
+    file.patch(&Mount::new(&filesystem.cluster), b"the later write.");
+    expect_the_lost_copy_to_be_refused(filesystem, file);
 }

@@ -28,7 +28,6 @@ crate::tests! {
 const LINE: &str = "127.0.0.1 / rw,maproot=0";
 const CLIENTS_ONLY: &str = "192.0.2.0/24 / rw,alldirs,maproot=0";
 const TOO_FEW: &str = "too few ids were skipped";
-/// With a hundred missing chunks, a master would turn every session away for two minutes.
 const MENDED_FILES: usize = 30;
 
 fn set_exports(host: &Host, lines: &str) {
@@ -245,7 +244,7 @@ fn more_lost_sessions_than_were_skipped_are_told(_: Server) {
 
 fn more_lost_inodes_than_were_skipped_are_told(_: Server) {
     // The new master is told of no lost change, as if all had been made since the last heartbeat.
-    let filesystem = filesystem_with(r#"[ "$3" = - ] || set -- recover "$2" 0 "$4" "$5""#);
+    let filesystem = filesystem_with(r#"[ "$3" = - ] || set -- recover "$2" 0 "$4" "$5" "$6""#);
     let mount = Mount::new(&filesystem.cluster);
     filesystem.hold_up_replication();
     make_files(&mount, "lost", 11_001);

@@ -100,7 +100,7 @@ fn the_files_of_an_unknown_backend_are_left_alone(server: Server) {
     ] {
         expect_refusal(host, verb, CAUSE);
     }
-    let recovery = host.tool("leil-uraft-helper", "recover 1 0 - -").output().unwrap();
+    let recovery = host.tool("leil-uraft-helper", "recover 1 0 - - 1").output().unwrap();
     assert!(
         recovery.status.code() == Some(2) && String::from_utf8_lossy(&recovery.stderr).contains(CAUSE),
         "{recovery:?}"
