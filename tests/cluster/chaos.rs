@@ -93,6 +93,7 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     let timeout = number_from_environment("CHAOS_TIMEOUT", 1000);
     let max_lag = number_from_environment("CHAOS_MAX_LAG", 2000);
     let mut cluster = Cluster::new(3, server);
+    cluster.set("URAFT_SESSION_REFRESH", 1);
     cluster.set("ELECTION_TIMEOUT_MIN", timeout).set("ELECTION_TIMEOUT_MAX", timeout * 3 / 2);
     cluster.set("URAFT_HANG_TIMEOUT", 1000).set("URAFT_MAX_LAG", max_lag);
     for host in &mut cluster.hosts {

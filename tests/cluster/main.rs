@@ -74,7 +74,7 @@ mod operations {
 use leil_uraft::sys::process::find_program;
 use libtest_mimic::{Arguments, Trial};
 use rig::cluster::Server;
-use rig::{last_release, sandbox, stand_in, upstream};
+use rig::{failure, last_release, sandbox, stand_in, upstream};
 
 /// More than one, because the tests spend most of their time waiting.
 const TESTS_PER_CORE: usize = 3;
@@ -218,6 +218,6 @@ fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static st
 fn in_sandbox(name: &str) -> Result<String, String> {
     let folder = tempfile::tempdir().unwrap();
     let output = sandbox::command(name, folder.path()).output().unwrap();
-    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-    if output.status.success() { Ok(text) } else { Err(text) }
+    let [printed, errors] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    if output.status.success() { Ok(printed + &errors) } else { Err(failure::arrange(&printed, &errors)) }
 }

@@ -3,19 +3,31 @@
 use super::client::{Client, GENTLY};
 use super::cluster::{Cluster, Server};
 use super::host::Host;
-use super::{run, sandbox, upstream, wait_for, wait_until};
+use super::{run, sandbox, upstream, wait_until};
 use leil_uraft::node::ServerState;
 use nix::sys::signal::Signal;
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
+/// Returns the exit status, the standard output and the standard error.
+pub fn try_helper(host: &Host, verb: &str) -> (i32, String, String) {
+    let output = host.tool("leil-uraft-helper", verb).output().unwrap();
+    let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    (output.status.code().unwrap(), printed, said)
+}
+
 /// Returns the standard output and the standard error.
 #[track_caller]
 pub fn helper(host: &Host, verb: &str) -> (String, String) {
-    let output = host.tool("leil-uraft-helper", verb).output().unwrap();
-    let [printed, said] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    assert!(output.status.success(), "{verb}: {said}");
+    let (status, printed, said) = try_helper(host, verb);
+    assert_eq!(status, 0, "{verb}: {said}");
     (printed, said)
+}
+
+#[track_caller]
+pub fn expect_refusal(host: &Host, verb: &str, cause: &str) {
+    let (status, printed, said) = try_helper(host, verb);
+    assert!(status == 1 && printed.is_empty() && said.contains(cause), "{verb} exited with {status}: {printed}{said}");
 }
 
 pub fn spawn_helper(host: &Host, verb: &str) -> Child {
@@ -23,8 +35,9 @@ pub fn spawn_helper(host: &Host, verb: &str) -> Child {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(host.log_file()).spawn().unwrap()
 }
 
+#[track_caller]
 pub fn version(host: &Host) -> u64 {
-    wait_for("the server to answer", || host.server_status()).version
+    host.await_server().version
 }
 
 #[track_caller]
@@ -66,8 +79,10 @@ pub fn write(cluster: &Cluster) {
 }
 
 pub fn kill_server(host: &Host) {
+    let killed = host.server_pid();
     host.signal_server(Signal::SIGKILL);
-    wait_until("the server to die", || host.server_pid().is_none());
+    // A daemon may have started the next one before this looks.
+    wait_until("the server to die", || host.server_pid() != killed);
 }
 
 /// Closes host 0's connections on the floating IP, as the daemon does after a fence.

@@ -59,6 +59,11 @@ impl Client {
         client
     }
 
+    /// On the real server it writes as fast as it can.
+    pub fn busy(cluster: &Cluster) -> Client {
+        Client::start(cluster, if cluster.server == Server::Real { Duration::ZERO } else { GENTLY })
+    }
+
     pub fn on(mount: &Mount, work: Work, gap: Duration) -> Client {
         let tally = Arc::default();
         let shared = Arc::downgrade(&tally);
@@ -108,8 +113,10 @@ impl Client {
         acknowledged.reverse();
         let mut judged = Vec::new();
         if let Some((mount, work)) = self.mount {
-            // Outlasts the kernel's cache of attributes.
-            pause(1500);
+            // Outlasts the kernel's cache of attributes. A folder is found by its name, which no mount here caches.
+            if work != Work::MakeFolders {
+                pause(1500);
+            }
             for batch in acknowledged.chunks(CHECKS_PER_CALL).map(<[_]>::to_vec) {
                 judged.extend(mount.run(move |root| {
                     batch.into_iter().map(|(number, at)| (!work.is_intact(root, number), at)).collect::<Vec<_>>()

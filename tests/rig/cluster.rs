@@ -5,10 +5,10 @@ use super::holders::{Holders, Record};
 use super::host::Host;
 use super::lan::{self, FLOATING, Family};
 use super::naming::{self, named};
-use super::{sandbox, upstream, wait_for, wait_until};
+use super::{failure, last_lines, sandbox, upstream, wait_for, wait_until};
 use leil_uraft::helper::protocol::admin::{Admin, Status};
 use leil_uraft::node::ServerState;
-use leil_uraft::report::Snapshot;
+use leil_uraft::report::{NodeStatus, Snapshot};
 use std::net::IpAddr;
 use std::ops::{Index, IndexMut};
 use std::time::Duration;
@@ -62,10 +62,44 @@ impl Cluster {
         Cluster { hosts, floating, server, tolerates_overlap: false, holders }
     }
 
-    /// With a timeout that a busy test machine doesn't run into.
     pub fn new(size: usize, server: Server) -> Cluster {
-        let mut cluster = Cluster::with_defaults(size, server, Family::V4);
+        Cluster::of_family(size, server, Family::V4)
+    }
+
+    /// With timeouts that a busy test machine doesn't run into. And no shadow is restarted unasked, which a leader
+    /// does ten seconds after a mount, and so in another step of the test on each machine.
+    pub fn of_family(size: usize, server: Server, family: Family) -> Cluster {
+        let mut cluster = Cluster::with_defaults(size, server, family);
         cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700);
+        cluster.set("URAFT_GETVERSION_TIMEOUT", 5000).set("URAFT_SESSION_REFRESH", 0);
+        cluster
+    }
+
+    /// Nothing runs yet. The heartbeats use `eth1`, on a switch of their own.
+    pub fn with_two_networks(size: usize, server: Server, family: Family) -> Cluster {
+        let mut cluster = Cluster::of_family(size, server, family);
+        // Or the test's own host would answer on the far end of an unplugged cable.
+        std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1").unwrap();
+        lan::ip("link add br1 up type bridge");
+        lan::ip("address add 198.51.100.200/24 dev br1");
+        for host in &mut cluster.hosts {
+            host.ip = [198, 51, 100, host.id as u8 + 1].into();
+            host.listed = (1..=size).map(|last| format!("198.51.100.{last}")).collect();
+            host.net.plug_in(host.id, 1);
+            lan::ip(&format!("link set port{}-1 master br1", host.id));
+            host.net.ip(&format!("address add {}/24 dev eth1", host.ip));
+        }
+        cluster
+    }
+
+    /// The first three of `size` hosts run, and know nothing of the others.
+    pub fn first_three_of(size: usize, server: Server) -> Cluster {
+        let mut cluster = Cluster::new(size, server);
+        for host in &mut cluster.hosts[..3] {
+            host.listed.truncate(3);
+            host.boot();
+        }
+        cluster.await_settled();
         cluster
     }
 
@@ -121,9 +155,21 @@ impl Cluster {
     }
 
     /// Clients reach a master before its `promote` has ended, and until then its daemon doesn't act as the master's.
-    /// Other programs than ours give no status.
+    /// Its voters hear of that later still. Other programs than ours give no status.
     fn is_promoted(&self, master: usize) -> bool {
-        self[master].status().is_none_or(|status| holds_the_address(&status))
+        let Some(status) = self[master].status() else { return true };
+        let votes = |host: &&Host| entry(&status, host).is_some_and(|node| node.reachable && node.granted_vote);
+        let mut views = self.running_hosts().filter(votes).filter_map(Host::status);
+        names_holder(&status, &self[master]) && views.all(|view| names_holder(&view, &self[master]))
+    }
+
+    fn running_hosts(&self) -> impl Iterator<Item = &Host> {
+        self.hosts.iter().filter(|host| host.daemon.is_some())
+    }
+
+    #[track_caller]
+    pub fn master_version(&self) -> u64 {
+        wait_for("the master to answer", || self.ask_master(Duration::from_secs(5))).version
     }
 
     #[track_caller]
@@ -143,21 +189,27 @@ impl Cluster {
         wait_until("the address to go", || self.record().holding.is_empty());
     }
 
-    /// A master, and every other running member ready to take over from it.
+    /// A master, and every other running member ready to take over from it. A test may go on to ask any node, so all
+    /// must say so. The servers are asked too, since what a daemon says of them may be a moment old.
     pub fn settled(&self) -> Option<usize> {
         let master = self.master()?;
-        let status = self[master].status().filter(holds_the_address)?;
-        let mut others = self.hosts.iter().filter(|host| host.id != master && host.daemon.is_some());
-        let is_ready = |host: &Host| {
-            let node = status.nodes.iter().find(|node| node.address.is_some_and(|address| address.ip() == host.ip));
-            node.is_none_or(|node| {
-                let follows = matches!(node.server, ServerState::Shadow | ServerState::Alive) && node.up_to_date;
-                node.reachable
-                    && node.granted_vote
-                    && (!host.has_server() || follows && (node.cannot_lead.is_none() || node.drained))
-            })
+        let status = self[master].status()?;
+        let others: Vec<_> =
+            self.running_hosts().filter(|host| host.id != master && entry(&status, host).is_some()).collect();
+        let agrees = |view: &Snapshot| {
+            // While their member lists differ, two followers may never hear of each other.
+            let hears_all = view.holds_lease || status.mismatched.is_empty();
+            names_holder(view, &self[master])
+                && view.refreshing.is_none()
+                && (!hears_all || others.iter().all(|host| is_ready(view, host)))
         };
-        others.all(is_ready).then_some(master)
+        let follows = |host: &&Host| {
+            let is_loaded = |server: Status| server.state == ServerState::Shadow && server.version > 0;
+            entry(&status, host).is_some_and(|node| node.granted_vote)
+                && host.status().is_some_and(|view| agrees(&view))
+                && (!host.has_server() || host.server_status().is_some_and(is_loaded))
+        };
+        (agrees(&status) && others.iter().all(follows)).then_some(master)
     }
 
     #[track_caller]
@@ -182,8 +234,21 @@ impl Cluster {
     }
 }
 
-fn holds_the_address(status: &Snapshot) -> bool {
-    status.holder == Some(status.id) && !status.address_missing
+/// What a status says of that host. Nothing, if it is no member.
+fn entry<'a>(status: &'a Snapshot, host: &Host) -> Option<&'a NodeStatus> {
+    status.nodes.iter().find(|node| node.address.is_some_and(|address| address.ip() == host.ip))
+}
+
+fn names_holder(status: &Snapshot, host: &Host) -> bool {
+    let holder = status.holder.and_then(|holder| status.nodes[holder].address);
+    holder.is_some_and(|address| address.ip() == host.ip) && !status.address_missing
+}
+
+fn is_ready(status: &Snapshot, host: &Host) -> bool {
+    entry(status, host).is_some_and(|node| {
+        let is_able = node.keeps_up() && (node.cannot_lead.is_none() || node.drained);
+        node.reachable && (is_able || !host.has_server())
+    })
 }
 
 impl Drop for Cluster {
@@ -191,19 +256,28 @@ impl Drop for Cluster {
         let overlaps = !self.tolerates_overlap && self.record().overlaps > 0;
         let harm = |host: &Host| (host.id, host.net.own.take_harm());
         let harmed: Vec<_> = self.hosts.iter().map(harm).filter(|(_, harm)| !harm.is_empty()).collect();
-        if std::thread::panicking() || overlaps || !harmed.is_empty() {
-            for host in &self.hosts {
-                eprintln!("--- host {}\n{}", host.id, super::tail(&host.log()));
-                eprintln!("{:?}", host.status());
-            }
-            eprintln!("--- {:?}\n--- harm to hosts: {harmed:#?}", self.record());
+        let _report = Report(self);
+        if std::thread::panicking() {
+            return eprintln!("--- two holders: {overlaps}; changes to the hosts' own networks: {harmed:?}");
         }
-        assert!(!overlaps || std::thread::panicking(), "two hosts held the address");
-        assert!(harmed.is_empty() || std::thread::panicking(), "a host's own network changed");
-        for host in self.hosts.iter().filter(|_| !std::thread::panicking()) {
+        assert!(!overlaps, "two hosts held the address");
+        assert!(harmed.is_empty(), "a host's own network changed: {harmed:#?}");
+        for host in &self.hosts {
             let is_leader =
                 || host.daemon.is_some() && host.daemon_runs() && host.status().is_none_or(|status| status.holds_lease);
             wait_until("a hold on clients to end", || !host.net.holds_clients() || is_leader());
+        }
+    }
+}
+
+/// Shows the logs if the test has failed, be it only in the last checks.
+struct Report<'a>(&'a Cluster);
+
+impl Drop for Report<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- hosts that held the address\n{}", last_lines(&self.0.record().events.join("\n"), 20));
+            self.0.hosts.iter().for_each(|host| eprintln!("{}", failure::describe(host)));
         }
     }
 }

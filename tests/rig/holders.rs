@@ -9,7 +9,7 @@ use std::io::ErrorKind;
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 #[derive(Clone, Debug, Default)]
 pub struct Record {
@@ -20,6 +20,8 @@ pub struct Record {
     pub overlaps: usize,
     pub overlap_time: Duration,
     pub last_change: Option<Instant>,
+    /// Each gain, loss and power cut, with a time like those in the daemons' logs.
+    pub events: Vec<String>,
     /// Each link and prefix length with which the address is assigned. A host may have several.
     assigned: Vec<(u32, u8)>,
     /// A host that is off, but whose address the rig has yet to remove.
@@ -56,13 +58,15 @@ impl Holders {
 
     /// A host is silent from the start of `power_off`, but a busy machine may take longer than an election to clear it.
     pub fn discounting(&self, host: usize, power_off: impl FnOnce()) {
-        let set_dead = |dead| {
+        let set_dead = |dead, event| {
             self.record();
-            self.record.lock().unwrap().dead = dead;
+            let mut record = self.record.lock().unwrap();
+            record.dead = dead;
+            record.tell(host, event);
         };
-        set_dead(Some(host));
+        set_dead(Some(host), "is being switched off");
         power_off();
-        set_dead(None);
+        set_dead(None, "is off");
     }
 
     /// With all that has happened until now, however far behind the thread is.
@@ -82,6 +86,10 @@ impl Holders {
 impl Record {
     fn living_holders(&self) -> usize {
         self.holding.iter().filter(|&&host| Some(host) != self.dead).count()
+    }
+
+    fn tell(&mut self, host: usize, event: &str) {
+        self.events.push(format!("{} host {host} {event}", humantime::format_rfc3339_millis(SystemTime::now())));
     }
 
     fn note(&mut self, floating: IpAddr, message: &NetlinkBuffer<&[u8]>) {
@@ -104,6 +112,7 @@ impl Record {
         {
             self.overlap_time += since.elapsed();
         }
+        self.tell(host, if added { "has the address" } else { "no longer has it" });
         self.holding.retain(|&holder| holder != host);
         if added {
             self.overlaps += usize::from(self.living_holders() > 0);

@@ -3,8 +3,9 @@
 use super::holders::Holders;
 use super::lan::{FLOATING, Family, Namespace, ip};
 use super::naming::named;
-use super::{program, run, sandbox, wait_for, wait_until};
+use super::{poll, program, run, sandbox, wait_for, wait_until};
 use leil_uraft::config::Config;
+use leil_uraft::control::{self, Request, Response};
 use leil_uraft::helper::MetadataServer;
 use leil_uraft::helper::protocol::admin::{Admin, Status};
 use leil_uraft::report::Snapshot;
@@ -12,16 +13,18 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{IpAddr, TcpStream};
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 pub const PASSWORD: &str = "open-sesame";
 /// For [`Host::use_helper`]: a helper that lacks `watch` prints its usage and succeeds.
 pub const NO_WATCH: &str = "watch) echo 'Usage: helper VERB'; exit 0 ;;";
+const ANSWER_TIME: Duration = Duration::from_secs(5);
 
 pub struct Host {
     pub id: usize,
@@ -109,6 +112,30 @@ impl Host {
         fs::write(self.folder.join(named("sfsmaster.cfg")), text).unwrap();
     }
 
+    /// Adds lines to the server's file.
+    pub fn configure_server(&self, lines: &str) {
+        fs::write(self.folder.join(named("sfsmaster.cfg")), format!("{}{lines}\n", self.read("sfsmaster.cfg")))
+            .unwrap();
+    }
+
+    /// A key that is this digit over and over.
+    pub fn use_key(&mut self, digit: char) {
+        let file = self.folder.join("key");
+        fs::write(&file, digit.to_string().repeat(64)).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
+        self.set("URAFT_KEY_FILE", file.display());
+    }
+
+    /// Makes an empty file in the folder where [`Host::use_helper`]'s cases run.
+    pub fn touch(&self, file: &str) {
+        fs::write(self.folder.join(file), "").unwrap();
+    }
+
+    #[track_caller]
+    pub fn await_file(&self, file: &str) {
+        wait_until(&format!("host {} to have {file:?}", self.id), || self.folder.join(file).exists());
+    }
+
     pub fn data(&self, file: &str) -> PathBuf {
         self.folder.join("data").join(named(file))
     }
@@ -176,6 +203,13 @@ impl Host {
         wait_until(&format!("host {} to log {text:?}", self.id), || self.log().contains(text));
     }
 
+    /// Another process writes the log, so a line may come later than what it tells of.
+    #[track_caller]
+    pub fn await_log_once(&self, text: &str) {
+        self.await_log(text);
+        assert_eq!(self.log().matches(text).count(), 1, "{text}");
+    }
+
     pub fn start_server(&self) {
         self.write_config();
         run(&mut self.tool("leil-uraft-helper", "start-saunafs-ha-master"));
@@ -184,6 +218,13 @@ impl Host {
     pub fn start_daemon(&mut self) {
         self.write_config();
         self.spawn_daemon(self.tool("leil-uraft", ""));
+    }
+
+    pub fn start_daemon_without_raw_sockets(&mut self) {
+        self.write_config();
+        let mut limited = self.command("setpriv");
+        limited.arg("--bounding-set=-net_raw").arg(program("leil-uraft")).arg("-c").arg(self.config_file());
+        self.spawn_daemon(limited);
     }
 
     pub fn spawn_daemon(&mut self, mut command: Command) {
@@ -260,6 +301,12 @@ impl Host {
         self.net.inside(ask).ok()
     }
 
+    /// On a busy machine, a server may take longer to answer than [`Host::server_status`] waits.
+    #[track_caller]
+    pub fn await_server(&self) -> Status {
+        wait_for("the server to answer", || self.server_status())
+    }
+
     /// As a cut cable does: silently, with the carrier still up.
     pub fn unplug(&self) {
         ip(&format!("link set port{}-0 nomaster", self.id));
@@ -287,6 +334,11 @@ impl Host {
         let _ = fs::remove_file(self.folder.join("run/runtime"));
     }
 
+    pub fn power_on(&mut self) {
+        self.plug();
+        self.boot();
+    }
+
     /// The exit status, and all that it printed.
     pub fn ctl(&self, arguments: &str) -> (i32, String) {
         let output = self.tool("leil-uraftctl", arguments).output().unwrap();
@@ -300,8 +352,31 @@ impl Host {
         printed
     }
 
+    /// For a command that only looks, and shows what another node or a worker has yet to tell this one.
+    #[track_caller]
+    pub fn await_ctl(&self, arguments: &str, status: i32, text: &str) -> String {
+        // Each try starts a program, and a few tests that did so without pause would take the whole machine.
+        poll(&format!("'{arguments}' to exit with {status} and say {text:?}"), 200, || {
+            let (actual, printed) = self.ctl(arguments);
+            if actual == status && printed.contains(text) { Ok(printed) } else { Err(format!("{actual}: {printed}")) }
+        })
+    }
+
+    /// As `status --json` has it, which also gives a daemon that has just started a moment to find the master.
+    /// Most waits ask this again and again, so it starts no program.
     pub fn status(&self) -> Option<Snapshot> {
-        serde_json::from_str(&self.ctl("status --json").1).ok()
+        let socket = UnixStream::connect(self.folder.join("run/control.sock")).ok()?;
+        socket.set_read_timeout(Some(ANSWER_TIME)).unwrap();
+        let asked = Instant::now();
+        let mut answers = BufReader::new(&socket).lines();
+        loop {
+            (&socket).write_all(&control::line(&Request::Status)).ok()?;
+            match serde_json::from_str(&answers.next()?.ok()?).ok()? {
+                Response::Status(status) if status.starting && asked.elapsed() < ANSWER_TIME => super::pause(10),
+                Response::Status(status) => return Some(*status),
+                _ => return None,
+            }
+        }
     }
 
     #[track_caller]

@@ -94,7 +94,6 @@ impl Namespace {
         self.own.change(|| run(self.command("ip").args(arguments.split(' '))))
     }
 
-    /// Gives the host `ethLINK`, whose other end is the bridge's port `portHOST-LINK`.
     /// Whether it has any nftables table. The tests' own filters are on the bridge.
     pub fn holds_clients(&self) -> bool {
         let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
@@ -107,6 +106,7 @@ impl Namespace {
         })
     }
 
+    /// Gives the host `ethLINK`, whose other end is the bridge's port `portHOST-LINK`.
     pub fn plug_in(&self, host: usize, link: u32) {
         let index = INDEX_STEP * (host as u32 + 1) + link;
         let mac = hardware_address(host, link);
@@ -141,6 +141,12 @@ pub fn drop_matching(matches: &[String]) {
     let mut nft = Command::new("nft").args(["-f", "-"]).stdin(Stdio::piped()).spawn().unwrap();
     nft.stdin.take().unwrap().write_all(script.as_bytes()).unwrap();
     assert!(nft.wait().unwrap().success(), "nft refused {script}");
+}
+
+/// Holds back what the master sends to these shadows. It arrives once the rule is lifted.
+pub fn hold_back_replication(shadows: &[usize]) {
+    let rules: Vec<_> = shadows.iter().map(|&shadow| format!("{} tcp sport 9419", to(shadow))).collect();
+    drop_matching(&rules);
 }
 
 pub fn from(host: usize) -> String {

@@ -6,7 +6,10 @@ pub mod by_hand;
 pub mod chunkserver;
 pub mod client;
 pub mod cluster;
+pub mod data_disk;
 pub mod disk;
+pub mod dumps;
+pub mod failure;
 pub mod files;
 pub mod filesystem;
 pub mod history;
@@ -21,6 +24,7 @@ pub mod naming;
 pub mod own_network;
 pub mod runbook;
 pub mod sandbox;
+pub mod server_settings;
 pub mod slow;
 pub mod stand_in;
 pub mod tap;
@@ -28,30 +32,37 @@ pub mod upstream;
 pub mod watch;
 pub mod work;
 
+use nix::libc;
+use nix::unistd::Pid;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Child, Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 /// So that a slow machine fails no test, nor the 120 s for which the real server locks a chunk whose write was cut in two.
 const PATIENCE_SECONDS: u64 = 150;
-const LOG_TAIL_LINES: usize = 60;
+const LOG_TAIL_LINES: usize = 6;
 
+/// For where the time is the point, as when a timeout must pass with no effect. All else waits for a condition.
 pub fn pause(millis: u64) {
     std::thread::sleep(Duration::from_millis(millis));
 }
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+    poll(what, 10, || found().ok_or_else(String::new))
+}
+
+/// Tries again every `period` milliseconds. If it gives up, it shows the last error.
+#[track_caller]
+pub fn poll<T>(what: &str, period: u64, mut attempt: impl FnMut() -> Result<T, String>) -> T {
     let started = Instant::now();
+    let patience = number_from_environment("LEIL_RIG_PATIENCE", PATIENCE_SECONDS);
     loop {
-        if let Some(value) = found() {
-            return value;
+        match attempt() {
+            Ok(value) => return value,
+            Err(last) => assert!(started.elapsed().as_secs() < patience, "gave up waiting for {what}\n{last}"),
         }
-        assert!(
-            started.elapsed().as_secs() < number_from_environment("LEIL_RIG_PATIENCE", PATIENCE_SECONDS),
-            "gave up waiting for {what}"
-        );
-        pause(10);
+        pause(period);
     }
 }
 
@@ -69,10 +80,41 @@ pub fn run(command: &mut Command) -> String {
     printed
 }
 
-/// As much of a log as a failed test shows.
+#[track_caller]
+pub fn await_exit(child: &mut Child) -> ExitStatus {
+    wait_for("a program to end", || child.try_wait().unwrap())
+}
+
+pub fn end(child: &mut Child) {
+    child.kill().and_then(|()| child.wait()).unwrap();
+}
+
+/// Runs `body` ahead of every server, to catch one in the middle of its work however busy the machine is. Needs root.
+pub fn urgently<T: Send>(body: impl FnOnce() -> T + Send) -> T {
+    let run = || {
+        let lowest = libc::sched_param { sched_priority: 1 };
+        // SAFETY: the pointer is to a live value, which the call only reads.
+        if unsafe { libc::sched_setscheduler(0, libc::SCHED_RR | libc::SCHED_RESET_ON_FORK, &lowest) } != 0 {
+            eprintln!("no real-time priority: {}", std::io::Error::last_os_error());
+        }
+        body()
+    };
+    std::thread::scope(|scope| scope.spawn(run).join().unwrap())
+}
+
+pub fn proc_status(pid: Pid, field: &str) -> String {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().trim().to_owned()
+}
+
+/// As much of a mount's or a chunkserver's log as a failed test shows.
 pub fn tail(log: &str) -> String {
-    let lines: Vec<_> = log.lines().collect();
-    lines[lines.len().saturating_sub(LOG_TAIL_LINES)..].join("\n")
+    last_lines(log, LOG_TAIL_LINES)
+}
+
+pub fn last_lines(text: &str, count: usize) -> String {
+    let lines: Vec<_> = text.lines().collect();
+    lines[lines.len().saturating_sub(count)..].join("\n")
 }
 
 /// `LEIL_URAFT_BIN` names a folder of other builds, such as the static ones.

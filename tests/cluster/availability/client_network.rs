@@ -2,14 +2,13 @@
 //!
 //! Here `eth0` carries only the clients and the shadows, so unplugging a host leaves its heartbeats alone.
 
-use crate::rig::client::{Client, GENTLY};
+use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::lan::{self, CLIENT, Family};
-use crate::rig::{pause, program};
+use crate::rig::lan::{CLIENT, Family};
+use crate::rig::{lan, pause};
 use leil_uraft::node::Defect;
 use nix::sys::signal::Signal;
 use std::net::TcpStream;
-use std::time::Duration;
 
 crate::tests! {
     the_master_leaves_a_dead_client_network: Both,
@@ -30,27 +29,9 @@ const VERDICT_MS: u64 = 3500;
 /// A hello, a round of questions and its answers.
 const MEETING_MS: u64 = 2500;
 
-/// Nothing runs yet. The heartbeats use `eth1`, on a switch of their own.
-pub fn with_two_networks(size: usize, server: Server, family: Family) -> Cluster {
-    let mut cluster = Cluster::with_defaults(size, server, family);
-    cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700);
-    // Or the test's own host would answer on the far end of an unplugged cable.
-    std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1").unwrap();
-    lan::ip("link add br1 up type bridge");
-    lan::ip("address add 198.51.100.200/24 dev br1");
-    for host in &mut cluster.hosts {
-        host.ip = [198, 51, 100, host.id as u8 + 1].into();
-        host.listed = (1..=size).map(|last| format!("198.51.100.{last}")).collect();
-        host.net.plug_in(host.id, 1);
-        lan::ip(&format!("link set port{}-1 master br1", host.id));
-        host.net.ip(&format!("address add {}/24 dev eth1", host.ip));
-    }
-    cluster
-}
-
 /// The elector is not on the clients' network.
 fn two_and_an_elector(server: Server, family: Family) -> Cluster {
-    let mut cluster = with_two_networks(3, server, family);
+    let mut cluster = Cluster::with_two_networks(3, server, family);
     cluster[2].set("URAFT_ELECTOR_MODE", 1).net.ip("link del eth0");
     cluster
 }
@@ -61,11 +42,6 @@ fn add_router(cluster: &Cluster, hosts: &[usize]) {
     }
 }
 
-/// On the real server it writes as fast as it can.
-pub fn start_client(cluster: &Cluster) -> Client {
-    Client::start(cluster, if cluster.server == Server::Real { Duration::ZERO } else { GENTLY })
-}
-
 fn boot_and_meet(cluster: &mut Cluster) -> usize {
     let master = cluster.boot();
     pause(MEETING_MS);
@@ -74,6 +50,7 @@ fn boot_and_meet(cluster: &mut Cluster) -> usize {
 
 #[track_caller]
 fn expect_degraded(cluster: &Cluster, expected: &[usize]) {
+    expected.iter().for_each(|&host| cluster[host].await_log(DEGRADED));
     let found = cluster.hosts.iter().filter(|host| host.log().contains(DEGRADED)).map(|host| host.id);
     assert_eq!(found.collect::<Vec<_>>(), expected);
 }
@@ -86,15 +63,15 @@ fn await_degraded(cluster: &Cluster, observer: usize, node: usize) {
 }
 
 fn the_master_leaves_a_dead_client_network(server: Server) {
-    let mut cluster = with_two_networks(3, server, Family::V4);
+    let mut cluster = Cluster::with_two_networks(3, server, Family::V4);
     let old = boot_and_meet(&mut cluster);
-    let client = start_client(&cluster);
+    let client = Client::busy(&cluster);
     cluster[old].unplug();
     let new = cluster.await_other_master(old);
     client.await_progress();
     println!("the client stalled for {:?}", client.take_longest_stall());
     await_degraded(&cluster, new, old);
-    cluster[new].expect_ctl("status", 0, "cut off from the clients' network");
+    cluster[new].await_ctl("status", 0, "cut off from the clients' network");
     cluster[old].plug();
     assert_eq!(cluster.await_settled(), new);
     println!("writes lost: {}", client.stop());
@@ -105,7 +82,7 @@ fn a_router_breaks_the_tie_between_two_after_a_one_way_failure(server: Server) {
     let mut cluster = two_and_an_elector(server, Family::V4);
     add_router(&cluster, &[0, 1]);
     let old = boot_and_meet(&mut cluster);
-    let client = start_client(&cluster);
+    let client = Client::busy(&cluster);
     lan::drop_matching(&[lan::from(old)]);
     cluster.await_other_master(old);
     client.await_progress();
@@ -156,7 +133,7 @@ fn a_secondary_address_on_an_alias_of_a_stacked_link_with_no_address_is_watched(
 }
 
 fn loss_a_stall_and_a_restart_degrade_nobody(server: Server) {
-    let mut cluster = with_two_networks(3, server, Family::V4);
+    let mut cluster = Cluster::with_two_networks(3, server, Family::V4);
     let master = boot_and_meet(&mut cluster);
     let [stalled, restarted] = cluster.others(master)[..] else { unreachable!() };
     cluster.expect_no_failover(|cluster| {
@@ -172,7 +149,7 @@ fn loss_a_stall_and_a_restart_degrade_nobody(server: Server) {
 }
 
 fn a_failure_of_the_whole_client_network_moves_nothing(server: Server) {
-    let mut cluster = with_two_networks(3, server, Family::V4);
+    let mut cluster = Cluster::with_two_networks(3, server, Family::V4);
     add_router(&cluster, &[0, 1, 2]);
     boot_and_meet(&mut cluster);
     cluster.expect_no_failover(|_| {
@@ -200,7 +177,7 @@ fn a_network_that_passes_arp_for_one_node_only_degrades_nobody(server: Server) {
 
 /// Node 2 has a router to itself, and node 3 puts the floating IP on `lo`.
 fn a_member_on_another_segment_is_not_degraded(server: Server) {
-    let mut cluster = with_two_networks(4, server, Family::V4);
+    let mut cluster = Cluster::with_two_networks(4, server, Family::V4);
     lan::ip("link add br2 up type bridge");
     lan::ip("link set port2-0 master br2");
     lan::ip("address add 203.0.113.200/24 dev br2");
@@ -217,12 +194,9 @@ fn a_member_on_another_segment_is_not_degraded(server: Server) {
 
 /// To the others it looks like a member that runs an older daemon: it says nothing about that network.
 fn a_member_that_cannot_probe_says_so_once_and_is_a_witness(server: Server) {
-    let mut cluster = with_two_networks(3, server, Family::V4);
-    let host = &mut cluster[2];
-    host.set("URAFT_PRIORITY", 1).start_server();
-    let mut limited = host.command("setpriv");
-    limited.arg("--bounding-set=-net_raw").arg(program("leil-uraft")).arg("-c").arg(host.config_file());
-    host.spawn_daemon(limited);
+    let mut cluster = Cluster::with_two_networks(3, server, Family::V4);
+    cluster[2].set("URAFT_PRIORITY", 1).start_server();
+    cluster[2].start_daemon_without_raw_sockets();
     cluster[0].boot();
     cluster[1].boot();
     let old = cluster.await_settled();
@@ -232,5 +206,5 @@ fn a_member_that_cannot_probe_says_so_once_and_is_a_witness(server: Server) {
     cluster[old].unplug();
     assert_eq!(cluster.await_other_master(old), 1 - old);
     expect_degraded(&cluster, &[old]);
-    assert_eq!(cluster[2].log().matches("cannot probe the floating IP's network").count(), 1);
+    cluster[2].await_log_once("cannot probe the floating IP's network");
 }

@@ -4,12 +4,12 @@ use crate::rig::by_hand::{
     await_following, by_hand, close_connections, helper, kill_server, spawn_helper, version, write,
 };
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::{Host, PASSWORD};
+use crate::rig::dumps::{await_no_dump, dumper, freeze_a_dump, start_dump};
+use crate::rig::host::Host;
+use crate::rig::server_settings::turn_on_metrics;
 use crate::rig::watch::Watch;
-use crate::rig::{metadata, wait_for, wait_until};
-use leil_uraft::helper::protocol::admin::Admin;
+use crate::rig::{await_exit, metadata, wait_until};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use std::fs;
 use std::time::{Duration, Instant};
 
@@ -20,41 +20,15 @@ crate::tests! {
     a_slow_dump_is_not_cut_short: Real + "strace",
 }
 
-/// From then on, every child that 5.8 forks for a dump hangs as it exits.
-pub fn turn_on_metrics(cluster: &mut Cluster) {
-    for host in &cluster.hosts {
-        fs::write(host.folder.join("sfsmaster.cfg"), host.read("sfsmaster.cfg") + "ENABLE_PROMETHEUS = 1\n").unwrap();
-    }
-}
-
-fn dumper(host: &Host) -> Option<Pid> {
-    let server = host.server_pid();
-    host.processes_named("sfsmaster").into_iter().find(|&pid| Some(pid) != server)
-}
-
-/// A promotion from disk doesn't wait for the dump that it begins.
-pub fn await_no_dump(host: &Host) {
-    wait_until("the dump to end", || dumper(host).is_none() && !host.data("metadata.sfs.tmp").exists());
-}
-
-/// Waits until the server is willing to.
-fn start_dump(host: &Host) {
-    wait_until("a dump to start", || {
-        let connect = || Admin::connect(([127, 0, 0, 1], 9421).into(), Duration::from_secs(60));
-        let mut admin = host.net.inside(connect).unwrap();
-        admin.log_in(PASSWORD).and_then(|()| admin.start_dump()).is_ok()
-    });
-}
-
 #[track_caller]
 fn finish(host: &Host, verb: &str) {
     let mut helper = spawn_helper(host, verb);
-    assert!(wait_for(&format!("{verb} to end"), || helper.try_wait().unwrap()).success());
+    assert!(await_exit(&mut helper).success());
 }
 
 fn a_cluster_with_the_servers_metrics_starts_cold_and_keeps_its_dumps(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    turn_on_metrics(&mut cluster);
+    turn_on_metrics(&cluster);
     let master = cluster.boot();
     let shadow = cluster.others(master)[0];
     cluster[master].await_log("the server's dumps fail");
@@ -73,13 +47,13 @@ fn a_cluster_with_the_servers_metrics_starts_cold_and_keeps_its_dumps(server: Se
     assert!(cluster[shadow].log().contains("ENABLE_PROMETHEUS is known to cause this"));
     assert_eq!(cluster.await_settled(), master);
     let warning = format!("(host{master}): the server's metadata dumps hang");
-    wait_until("another node's status to warn", || cluster[shadow].ctl("status").1.contains(&warning));
-    cluster[shadow].expect_ctl("check", 1, &warning);
+    cluster[shadow].await_ctl("status", 0, &warning);
+    cluster[shadow].await_ctl("check", 1, &warning);
 }
 
 fn every_stop_ends_though_a_dump_hangs(server: Server) {
-    let mut cluster = Cluster::new(2, server);
-    turn_on_metrics(&mut cluster);
+    let cluster = Cluster::new(2, server);
+    turn_on_metrics(&cluster);
     let host = &cluster[0];
     host.write_config();
     finish(host, "promote");
@@ -104,21 +78,9 @@ fn every_stop_ends_though_a_dump_hangs(server: Server) {
 
 /// A server whose dump takes long enough to be caught halfway, and has none under way.
 fn large_master(server: Server) -> Cluster {
-    let cluster = by_hand(1, server, |cluster| {
-        metadata::install(cluster.set("URAFT_HANG_TIMEOUT", 2000), 500_000);
-        // At its usual priority, a dump on a busy machine is over before the test gets to freeze it.
-        crate::rig::filesystem::configure_servers(cluster, "NICE_LEVEL = 5");
-    });
+    let cluster = by_hand(1, server, |cluster| metadata::install(cluster.set("URAFT_HANG_TIMEOUT", 2000), 500_000));
     await_no_dump(&cluster[0]);
     cluster
-}
-
-fn freeze_a_dump(host: &Host) -> Pid {
-    start_dump(host);
-    let child = wait_for("a child", || dumper(host));
-    kill(child, Signal::SIGSTOP).unwrap();
-    assert!(!host.read("data/metadata.sfs.tmp").ends_with("EOF MARKER]"), "the dump was too quick");
-    child
 }
 
 fn dumps_that_hang_halfway_cost_no_change(server: Server) {
@@ -162,6 +124,6 @@ fn a_slow_dump_is_not_cut_short(server: Server) {
     kill(child, Signal::SIGCONT).unwrap();
     wait_until("the dump", || metadata::dumped_version(host) >= Some(reached));
     assert!(resumed.elapsed() >= Duration::from_secs(14), "the dump was not slowed down");
-    tracer.wait().unwrap();
+    await_exit(&mut tracer);
     assert!(!host.log().contains("dumps fail"));
 }

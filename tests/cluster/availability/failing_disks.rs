@@ -3,14 +3,14 @@
 use crate::rig::by_hand::{by_hand, kill_server, version, write};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::data_disk::{fill, move_to};
 use crate::rig::host::Host;
 use crate::rig::watch::Watch;
-use crate::rig::{disk, metadata, pause, run, sandbox, stand_in, upstream, wait_until};
+use crate::rig::{data_disk, disk, metadata, pause, run, sandbox, stand_in, upstream, wait_until};
 use leil_uraft::node::{Defect, Disk, Fitness};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sys::signal::Signal;
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
@@ -28,20 +28,9 @@ crate::tests! {
 
 const BUSY: Duration = Duration::from_millis(2);
 
-/// Puts the host's data folder on the filesystem that `mount` makes.
-pub fn move_to(host: &Host, mount: impl FnOnce(&Path)) {
-    let metadata = fs::read(host.data("metadata.sfs")).unwrap();
-    fs::remove_file(host.data("metadata.sfs")).unwrap();
-    mount(&host.data(""));
-    fs::write(host.data("metadata.sfs"), metadata).unwrap();
-    // If the real server can't write this copy either, it writes one to this machine's root folder.
-    std::os::unix::fs::symlink(host.folder.join("emergency"), host.data("metadata.sfs.emergency")).unwrap();
-}
-
 /// Host 0 is master, and host 1 is next by priority.
 fn boot_on(server: Server, mount: impl Fn(&Path)) -> Cluster {
     let mut cluster = Cluster::new(3, server);
-    cluster.set("URAFT_SESSION_REFRESH", 0);
     for host in &mut cluster.hosts {
         move_to(host.set("URAFT_PRIORITY", 200 - host.id), &mount);
     }
@@ -59,12 +48,6 @@ fn ext4(folder: &Path) {
     File::create(&image).unwrap().set_len(64 << 20).unwrap();
     run(Command::new("mkfs.ext4").arg("-q").arg(&image));
     run(Command::new("mount").args(["-o", "loop,errors=remount-ro"]).arg(image).arg(folder));
-}
-
-pub fn fill(host: &Host, leaving: u64) {
-    let mut filler = File::options().create(true).append(true).open(host.data("filler")).unwrap();
-    while filler.write_all(&[1; 1 << 16]).is_ok() {}
-    filler.set_len(filler.metadata().unwrap().len() - leaving).unwrap();
 }
 
 /// As another node's status shows it.
@@ -92,8 +75,7 @@ fn the_master_leaves_a_full_disk_but_only_for_one_with_room(server: Server) {
         for host in 0..3 {
             await_disk(cluster, host, Some(Disk::Full));
         }
-        let (_, findings) = cluster[2].ctl("doctor");
-        assert!(findings.contains("data disk is full"), "{findings}");
+        cluster[2].await_ctl("doctor", 1, "data disk is full");
         pause(1000);
         client.await_progress();
     });
@@ -113,7 +95,6 @@ fn the_master_leaves_a_full_disk_but_only_for_one_with_room(server: Server) {
 
 fn the_master_leaves_a_folder_that_is_gone_and_no_server_starts_in_its_place(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    cluster.set("URAFT_SESSION_REFRESH", 0);
     for host in &mut cluster.hosts {
         host.set("URAFT_PRIORITY", 200 - host.id);
     }
@@ -206,7 +187,7 @@ fn a_change_that_a_stopping_server_cannot_log_is_sent_on(server: Server) {
 fn a_dump_that_fits_does_not_make_the_disk_full(server: Server) {
     let cluster = by_hand(1, server, |cluster| {
         metadata::install(cluster, 300_000);
-        move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=100m"));
+        data_disk::limit(&cluster[0], 100);
     });
     let host = &cluster[0];
     // The first dump, which may still be under way, takes its room for good.

@@ -3,7 +3,7 @@
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::lan::Family;
-use crate::rig::{sandbox, wait_until};
+use crate::rig::{lan, sandbox, wait_until};
 use leil_uraft::node::ServerState;
 use nix::sys::signal::Signal;
 use std::time::Duration;
@@ -31,10 +31,10 @@ fn four_masters_are_killed_in_turn_under_a_client(server: Server) {
         master = cluster.await_other_master(old);
         client.await_progress();
         assert_eq!(cluster.await_settled(), master);
-        assert_eq!(cluster[old].server_status().unwrap().state, ServerState::Shadow);
+        assert_eq!(cluster[old].await_server().state, ServerState::Shadow);
     }
     assert_eq!(cluster.record().gains.len(), 5);
-    cluster[master].expect_ctl("status", 0, "because the master's server died");
+    cluster[master].await_ctl("status", 0, "because the master's server died");
 }
 
 fn a_stopped_leader_hands_over_without_loss(server: Server) {
@@ -43,7 +43,7 @@ fn a_stopped_leader_hands_over_without_loss(server: Server) {
     for _ in 0..3 {
         assert!(cluster[master].end_daemon(Signal::SIGTERM).success());
         assert!(!cluster.record().holding.contains(&master));
-        assert_ne!(cluster[master].server_status().unwrap().state, ServerState::Master);
+        assert_ne!(cluster[master].await_server().state, ServerState::Master);
         let old = master;
         let shadow = cluster[master].server_pid();
         client.await_progress();
@@ -65,8 +65,7 @@ fn a_vanished_host_is_replaced_and_rejoins(server: Server) {
     cluster.await_other_master(old);
     client.await_progress();
     cluster.expect_no_failover(|cluster| {
-        cluster[old].plug();
-        cluster[old].boot();
+        cluster[old].power_on();
         cluster.await_settled();
     });
 }
@@ -96,8 +95,8 @@ fn a_leader_that_returns_within_its_grace_keeps_its_shadows(server: Server) {
     assert_eq!(cluster.await_master(), master);
     cluster[second].plug();
     client.await_progress();
-    let version = cluster[master].server_status().unwrap().version;
-    wait_until("the shadows", || cluster.hosts.iter().all(|host| host.server_status().unwrap().version >= version));
+    let version = cluster[master].await_server().version;
+    wait_until("the shadows", || cluster.hosts.iter().all(|host| host.await_server().version >= version));
     assert_eq!((cluster[master].server_pid(), client.stop()), (process, 0));
 }
 
@@ -122,13 +121,13 @@ fn fifteen_nodes_survive_seven_failures(server: Server) {
 }
 
 fn ipv6_works(server: Server) {
-    let mut cluster = Cluster::with_defaults(3, server, Family::V6);
-    let master = cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700).boot();
+    let mut cluster = Cluster::of_family(3, server, Family::V6);
+    let master = cluster.boot();
     assert!(cluster[master].status_port().contains("president=1\n"));
     cluster[master].signal_server(Signal::SIGKILL);
     let master = cluster.await_other_master(master);
-    let neighbour = crate::rig::lan::ip(&format!("neighbour show {}", cluster.floating));
-    assert!(neighbour.contains(&crate::rig::lan::hardware_address(master, 0)), "{neighbour}");
+    let neighbour = lan::ip(&format!("neighbour show {}", cluster.floating));
+    assert!(neighbour.contains(&lan::hardware_address(master, 0)), "{neighbour}");
 }
 
 fn two_addresses_move_with_names_and_aliases(server: Server) {

@@ -1,21 +1,20 @@
 //! Servers that are as slow as those of large filesystems.
 
-use crate::availability::failing_disks;
-use crate::rig::by_hand::{await_following, spawn_helper, version};
+use crate::rig::by_hand::{await_following, helper, spawn_helper, version};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::{Host, PASSWORD};
+use crate::rig::dumps::freeze_a_dump;
+use crate::rig::host::Host;
 use crate::rig::mount::Mount;
 use crate::rig::naming::named;
 use crate::rig::watch::Watch;
 use crate::rig::{
-    lan, metadata, number_from_environment, pause, run, sandbox, slow, stand_in, upstream, wait_for, wait_until,
+    await_exit, data_disk, end, lan, metadata, number_from_environment, pause, slow, stand_in, upstream, urgently,
+    wait_for, wait_until,
 };
-use leil_uraft::helper::protocol::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
-use std::io::Write;
 use std::ops::RangeInclusive;
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -70,7 +69,7 @@ fn a_switchover_does_not_wait_for_another_shadow(server: Server) {
     // A server that had waited for all its shadows would have noted its version before the verb ended.
     let note = "quick-stop) \"$ours\" \"$@\" || exit; cp data/metadata.?fs.lock note; exit ;;";
     let mut cluster = Cluster::with_helper(3, server, note);
-    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let old = cluster.boot();
     let [target, frozen] = cluster.others(old)[..] else { unreachable!() };
     let client = Client::start(&cluster, Duration::ZERO);
     cluster[frozen].signal_server(Signal::SIGSTOP);
@@ -99,16 +98,16 @@ fn a_switchover_succeeds_during_a_long_task_on_a_full_disk(_: Server) {
     let cluster = with_large_filesystem(3);
     // Without its filler, a disk has room for the old dumps that a download keeps, and for the next one.
     for host in &cluster.hosts {
-        failing_disks::move_to(host, |folder| sandbox::mount_tmpfs(folder, "size=220m"));
+        data_disk::limit(host, 220);
     }
     switch_over_during_a_long_task(cluster, |host, is_full| match is_full {
-        true => failing_disks::fill(host, 0),
+        true => data_disk::fill(host, 0),
         false => fs::remove_file(host.data("filler")).unwrap(),
     });
 }
 
 fn switch_over_during_a_long_task(mut cluster: Cluster, set_fault: fn(&Host, bool)) {
-    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let old = cluster.boot();
     let mount = Mount::new(&cluster);
     let version = || cluster.ask_master(GENTLY * 1000).map(|status| status.version);
     let before = version();
@@ -121,19 +120,7 @@ fn switch_over_during_a_long_task(mut cluster: Cluster, set_fault: fn(&Host, boo
     set_fault(&cluster[old], false);
     assert_ne!(cluster.await_settled(), old);
     assert!(!cluster[old].log().contains("new master lacks"));
-    task.kill().and_then(|()| task.wait()).unwrap();
-}
-
-/// Has the real server fork for a dump, and freezes the child once it writes.
-fn hold_up_a_dump(host: &Host) -> Pid {
-    let mut admin = host.net.inside(|| Admin::connect(([127, 0, 0, 1], 9421).into(), GENTLY * 10_000)).unwrap();
-    admin.log_in(PASSWORD).unwrap();
-    admin.0.write_all(&stand_in::frame(stand_in::DUMP, &[&[0; 4], &[1]])).unwrap();
-    let children = format!("/proc/{0}/task/{0}/children", host.server_pid().unwrap());
-    let child = Pid::from_raw(wait_for("a child", || fs::read_to_string(&children).ok()?.trim().parse().ok()));
-    wait_until("its dump", || host.data("metadata.sfs.tmp").exists());
-    kill(child, Signal::SIGSTOP).unwrap();
-    child
+    end(&mut task);
 }
 
 /// The old master's restart waits for the child, whose dump comes out whole.
@@ -149,10 +136,10 @@ fn expect_a_whole_dump(cluster: &Cluster, old: usize, child: Pid) {
 
 fn a_switchover_neither_waits_for_a_dump_nor_cuts_it_short(_: Server) {
     let mut cluster = with_large_filesystem(3);
-    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let old = cluster.boot();
     let client = Client::start(&cluster, Duration::ZERO);
-    let child = hold_up_a_dump(&cluster[old]);
-    cluster[old].expect_ctl("switchover", 0, "is master");
+    let child = freeze_a_dump(&cluster[old]);
+    cluster[old].expect_ctl("switchover --skip-refresh", 0, "is master");
     client.await_progress();
     assert_eq!(client.stop(), 0);
     expect_a_whole_dump(&cluster, old, child);
@@ -167,10 +154,10 @@ fn a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump(_: Serv
                "$ours" is-floating-ip-alive >/dev/null && exit 1 ;;"#,
         );
     }
-    let old = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let old = cluster.boot();
     let client = Client::start(&cluster, GENTLY);
-    let child = hold_up_a_dump(&cluster[old]);
-    cluster[old].expect_ctl("switchover", 0, "is master");
+    let child = freeze_a_dump(&cluster[old]);
+    cluster[old].expect_ctl("switchover --skip-refresh", 0, "is master");
     client.await_progress();
     assert_eq!(client.stop(), 0);
     expect_a_whole_dump(&cluster, old, child);
@@ -179,7 +166,7 @@ fn a_switchover_that_cannot_cut_off_the_clients_does_not_wait_for_a_dump(_: Serv
 fn a_crash_during_a_dump_is_followed_by_a_restart(_: Server) {
     let mut cluster = with_large_filesystem(3);
     let old = cluster.boot();
-    let child = hold_up_a_dump(&cluster[old]);
+    let child = freeze_a_dump(&cluster[old]);
     cluster[old].signal_server(Signal::SIGKILL);
     cluster.await_other_master(old);
     expect_a_whole_dump(&cluster, old, child);
@@ -189,7 +176,7 @@ fn promote_and_quick_stop_wait_out_a_stall(_: Server) {
     let mut cluster = with_modest_filesystem(3);
     // Beyond the least time for which the helper waits, only the sight of work keeps it waiting.
     cluster.set("URAFT_HANG_TIMEOUT", 1000)[0].write_config();
-    run(&mut cluster[0].tool("leil-uraft-helper", "promote"));
+    helper(&cluster[0], "promote");
     for host in &cluster.hosts[1..] {
         host.start_server();
         await_following(host, &cluster[0]);
@@ -198,21 +185,22 @@ fn promote_and_quick_stop_wait_out_a_stall(_: Server) {
     let endless_loop = slow::endless_loop(&cluster[2]);
     let [mut stop, mut version, mut hopeless] =
         [(0, "quick-stop"), (1, "metadata-version"), (2, "promote")].map(|(id, verb)| spawn_helper(&cluster[id], verb));
-    assert!(!hopeless.wait().unwrap().success() && cluster[2].log().contains("does not answer"));
+    assert!(!await_exit(&mut hopeless).success() && cluster[2].log().contains("does not answer"));
     drop(endless_loop);
     pause(2000);
     for (dump, verb) in dumps.into_iter().zip([&mut stop, &mut version]).rev() {
         assert_eq!(verb.try_wait().unwrap(), None);
         drop(dump);
-        assert!(verb.wait().unwrap().success());
+        assert!(await_exit(verb).success());
     }
-    run(&mut cluster[0].tool("leil-uraft-helper", "drop-ip"));
+    helper(&cluster[0], "drop-ip");
     let dump = slow::foreground_dump(&cluster[1]);
     let mut promote = spawn_helper(&cluster[1], "promote");
+    // Longer than the helper waits for a server that shows no work.
     pause(12_000);
     assert_eq!(promote.try_wait().unwrap(), None);
     drop(dump);
-    assert!(promote.wait().unwrap().success());
+    assert!(await_exit(&mut promote).success());
     assert_eq!(cluster.await_master(), 1);
 }
 
@@ -222,6 +210,7 @@ fn a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is(_: Server) {
     cluster.expect_no_failover(|cluster| {
         let dump = slow::foreground_dump(&cluster[master]);
         cluster[master].await_log("does not answer");
+        // More than twice the time after which a server counts as hung.
         pause(7000);
         assert_eq!(cluster[master].server_status(), None);
         drop(dump);
@@ -252,7 +241,7 @@ fn watch_tells_work_from_a_standstill(_: Server) {
     wait_until("the work to stand still", || !watch.ask().contains("busy"));
     host.signal_server(Signal::SIGCONT);
     drop(loading);
-    assert!(promote.wait().unwrap().success());
+    assert!(await_exit(&mut promote).success());
 
     assert!(!watch.await_words("role=master").contains("loading"));
     let silent = format!("silent version={}", version(host));
@@ -299,18 +288,20 @@ fn watch_follows_the_loading_of_a_real_server(_: Server) {
     for (host, verb) in cluster.hosts.iter().zip(["promote", "start-saunafs-ha-master"]) {
         host.write_config();
         let mut watch = Watch::start(host);
-        let mut start = host.tool("leil-uraft-helper", verb).spawn().unwrap();
         // However fast the machine is, the server is caught with the file open.
         let is_reading = |pid: &Pid| {
             fs::read_to_string(format!("/proc/{pid}/maps")).is_ok_and(|maps| maps.contains("/metadata.sfs\n"))
         };
-        let process = wait_for("the server", || host.server_pid());
-        wait_until("it to read its metadata", || is_reading(&process));
-        host.signal_server(Signal::SIGSTOP);
+        let mut start = urgently(|| {
+            let start = spawn_helper(host, verb);
+            let process = wait_for("the server to read its metadata", || host.server_pid().filter(is_reading));
+            kill(process, Signal::SIGSTOP).unwrap();
+            start
+        });
         let line = watch.await_words("silent");
         assert!(line.contains(" loading="), "{line}");
         host.signal_server(Signal::SIGCONT);
-        assert!(start.wait().unwrap().success());
+        assert!(await_exit(&mut start).success());
         let line = wait_for("the end", || Some(watch.ask()).filter(|line| line.starts_with("alive")));
         assert!(!line.contains("loading") && !line.contains("on-disk"), "{line}");
     }

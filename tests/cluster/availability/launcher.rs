@@ -1,11 +1,10 @@
 //! The process of the server's unit, the starts that it makes, and data folders that it can't use.
 
-use crate::availability::dumps_end::turn_on_metrics;
-use crate::operations::generations::expect_refusal;
-use crate::rig::by_hand::{helper, version};
+use crate::rig::by_hand::{expect_refusal, helper, version};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{program, wait_for, wait_until};
+use crate::rig::server_settings::turn_on_metrics;
+use crate::rig::{await_exit, end, program, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::{self, Permissions};
@@ -41,7 +40,7 @@ fn set_mode(path: &Path, mode: u32) {
 fn stop_with_its_server(host: &Host, mut launcher: Child) {
     version(host);
     signal(&launcher, Signal::SIGTERM);
-    assert!(launcher.wait().unwrap().success(), "{}", host.log());
+    assert!(await_exit(&mut launcher).success(), "{}", host.log());
     assert!(host.server_status().is_none());
 }
 
@@ -57,7 +56,7 @@ fn the_launcher_waits_for_a_missing_folder_and_outlasts_a_reload(server: Server)
     assert!(!folder.exists());
     fs::rename(&elsewhere, &folder).unwrap();
     stop_with_its_server(host, launcher);
-    assert_eq!(host.log().matches("no server can start until").count(), 1);
+    host.await_log_once("no server can start until");
 }
 
 fn the_launcher_waits_on_a_bare_mount_point_but_not_on_metadata_that_it_may_not_write(server: Server) {
@@ -66,7 +65,7 @@ fn the_launcher_waits_on_a_bare_mount_point_but_not_on_metadata_that_it_may_not_
     let [folder, disk] = ["data", "disk"].map(|name| host.folder.join(name));
     set_mode(&folder, 0o555);
     let mut launcher = launch(host);
-    assert_eq!(wait_for("its exit", || launcher.try_wait().unwrap()).code(), Some(1));
+    assert_eq!(await_exit(&mut launcher).code(), Some(1));
     assert!(host.log().contains("Permission denied"));
 
     fs::rename(&folder, &disk).and_then(|()| fs::create_dir(&folder)).unwrap();
@@ -105,7 +104,7 @@ fn the_servers_log_reaches_the_launchers_and_outlives_it(server: Server) {
         fs::read_dir(format!("/proc/{pid}/fd")).unwrap().flat_map(|entry| fs::read_link(entry.unwrap().path()));
     assert!(!open.any(|path| path == host.folder.join("data") || path.to_string_lossy().contains("memfd")));
 
-    launcher.kill().and_then(|()| launcher.wait()).unwrap();
+    end(&mut launcher);
     helper(host, "reload-leil-ha-master");
     host.await_log("reloading config files");
     helper(host, "stop-leil-ha-master");
@@ -132,8 +131,8 @@ fn a_log_that_nobody_reads_holds_up_no_server(server: Server) {
 
 fn a_start_that_fails_names_its_cause(server: Server) {
     const CAUSE: &str = "Network is unreachable";
-    let mut cluster = Cluster::new(1, server);
-    turn_on_metrics(&mut cluster);
+    let cluster = Cluster::new(1, server);
+    turn_on_metrics(&cluster);
     let host = &cluster[0];
     host.write_config();
     host.net.ip("link set eth0 down");
@@ -143,5 +142,5 @@ fn a_start_that_fails_names_its_cause(server: Server) {
     host.await_log("the server did not start");
     expect_refusal(host, "start-leil-ha-master", CAUSE);
     signal(&launcher, Signal::SIGTERM);
-    assert!(launcher.wait().unwrap().success());
+    assert!(await_exit(&mut launcher).success());
 }

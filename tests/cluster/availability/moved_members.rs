@@ -1,7 +1,7 @@
 //! A member that comes back with a new address under its old name.
 
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::{lan, pause, sandbox};
+use crate::rig::{lan, pause, run, sandbox};
 use leil_uraft::report::Snapshot;
 use nix::sys::signal::Signal;
 
@@ -67,9 +67,10 @@ fn the_last_old_host_joins_a_majority_of_new_ones(server: Server) {
     for (old, new) in [(1, 3), (2, 4)] {
         cluster[old].end_daemon(Signal::SIGKILL);
         cluster[old].power_off();
-        crate::rig::run(
-            std::process::Command::new("cp").arg("-r").arg(cluster[old].folder.join("state")).arg(&cluster[new].folder),
-        );
+        run(std::process::Command::new("cp")
+            .arg("-r")
+            .arg(cluster[old].folder.join("state"))
+            .arg(&cluster[new].folder));
         sandbox::define_name(&format!("n{old}.test"), cluster[new].ip);
     }
     for new in [3, 4] {

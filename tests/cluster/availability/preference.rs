@@ -51,12 +51,13 @@ fn a_failing_check_moves_the_master_and_says_why(server: Server) {
 
     let shown = r#"URAFT_HEALTH_CHECK fails: "bond0" \ \u{1b}[2J|state=LEADER"#;
     let label = r#"why="URAFT_HEALTH_CHECK fails: \"bond0\" \\ \\u{1b}[2J|state=LEADER"} 1"#;
+    cluster[old].await_log("this node is degraded");
     let port = cluster[old].status_port();
     let outputs = [
         (cluster[new].ctl("status").1, format!("Degraded: host{old}: {shown}\n")),
         (cluster[old].log(), format!("this node is degraded: {shown}\n")),
         (cluster[new].exchange(9429, "GET /metrics HTTP/1.1\r\n\r\n"), format!(r#"check="health-check",{label}"#)),
-        (cluster[new].expect_ctl("check", 1, "WARNING"), format!("host{old} is degraded")),
+        (cluster[new].await_ctl("check", 1, "WARNING"), format!("host{old} is degraded")),
         (port.clone(), r#"degraded=URAFT_HEALTH_CHECK fails: "bond0""#.to_owned()),
     ];
     for (text, wanted) in outputs {
@@ -66,8 +67,8 @@ fn a_failing_check_moves_the_master_and_says_why(server: Server) {
 
     set_check(&cluster[old], "true");
     cluster[old].await_log("URAFT_HEALTH_CHECK passes");
-    wait_until("a clean bill", || cluster[new].ctl("check").0 == 0);
-    assert_eq!(cluster.master(), Some(new));
+    cluster[new].await_ctl("check", 0, "");
+    assert_eq!(cluster.await_master(), new);
 }
 
 fn a_check_that_fails_everywhere_or_flaps_moves_and_restarts_nothing(server: Server) {
@@ -89,7 +90,7 @@ fn a_check_that_fails_everywhere_or_flaps_moves_and_restarts_nothing(server: Ser
         await_runs(&cluster[master], 2);
     });
     assert_eq!(servers(&cluster), before);
-    cluster[master].expect_ctl("check", 1, "2 nodes ready to take over");
+    cluster[master].await_ctl("check", 1, "2 nodes ready to take over");
 }
 
 fn a_hanging_check_is_killed_and_a_reload_changes_the_program(server: Server) {

@@ -1,9 +1,9 @@
 //! A floating IP that is wrong, taken or unheard of, and a firewall before its ports.
 
-use crate::availability::client_network::{start_client, with_two_networks};
+use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::lan::{self, FLOATING, Family, Namespace};
-use crate::rig::{pause, run, upstream, wait_until};
+use crate::rig::lan::{FLOATING, Family, Namespace};
+use crate::rig::{lan, pause, run, upstream, wait_until};
 use leil_uraft::node::Defect;
 use nix::libc;
 use nix::sys::signal::Signal;
@@ -34,7 +34,7 @@ fn a_shadow_behind_a_firewall_is_no_redundancy(server: Server) {
     lan::drop_matching(&[format!("{} tcp dport 9419", lan::from(2))]);
     cluster.start();
     let master = cluster.await_master();
-    let client = start_client(&cluster);
+    let client = Client::busy(&cluster);
     for observer in [master, 2] {
         let status = cluster[observer].await_status("the cause", |status| {
             let is_told = status.nodes[2].degraded.iter().any(|degradation| degradation.check == Defect::Replication);
@@ -42,8 +42,7 @@ fn a_shadow_behind_a_firewall_is_no_redundancy(server: Server) {
         });
         assert!(!status.nodes[2].could_take_over);
     }
-    let found =
-        cluster[2].expect_ctl("doctor", 1, "PROBLEM  cannot connect to TCP 9419 of the floating IP 192.0.2.100");
+    let found = cluster[2].await_ctl("doctor", 1, "PROBLEM  cannot connect to TCP 9419 of the floating IP 192.0.2.100");
     for text in ["which shadows need", "a firewall", "(host2) is degraded: its shadow is not connected"] {
         assert!(found.contains(text) && !found.contains("TCP 9421 of"), "no {text} in {found}");
     }
@@ -61,15 +60,11 @@ fn a_shadow_behind_a_firewall_is_no_redundancy(server: Server) {
 fn doctor_leaves_the_masters_chunkserver_port_alone(server: Server) {
     let (cluster, master) = Cluster::running(server);
     let [one, other] = cluster.others(master)[..] else { unreachable!() };
-    let found = cluster[one].expect_ctl("doctor", 0, &format!("(host{other}) answers on TCP 9419, 9420, 9421\n"));
+    let found = cluster[one].await_ctl("doctor", 0, &format!("(host{other}) answers on TCP 9419, 9420, 9421\n"));
     assert!(found.contains(&format!("(host{master}) answers on TCP 9419, 9421\n")), "{found}");
     assert!(found.contains("192.0.2.100 answers on TCP 9419, 9421\n"), "{found}");
     lan::drop_matching(&[format!("{} tcp dport 9420", lan::to(other))]);
-    cluster[master].expect_ctl(
-        "doctor",
-        1,
-        &format!("TCP 9420 of node {other} (host{other}), which chunkservers need"),
-    );
+    cluster[master].await_ctl("doctor", 1, &format!("TCP 9420 of node {other} (host{other}), which chunkservers need"));
 }
 
 fn a_node_with_another_floating_ip_does_not_lead(server: Server) {
@@ -87,7 +82,7 @@ fn a_node_with_another_floating_ip_does_not_lead(server: Server) {
     cluster[old].signal_server(Signal::SIGKILL);
     assert_eq!(cluster.await_other_master(old), 3 - old);
     assert!(!cluster[0].net.ip("address show").contains("192.0.2.101"));
-    cluster[0].expect_ctl("doctor", 1, "192.0.2.101");
+    cluster[0].await_ctl("doctor", 1, "192.0.2.101");
 }
 
 /// It has the floating IP, and its link's index hides it from the rig's count of holders.
@@ -106,11 +101,11 @@ fn expect_named_until_it_goes(cluster: &Cluster, stranger: &Namespace, warning: 
     assert!(status.warnings.len() == 1 && status.warnings[0].starts_with(warning), "{:?}", status.warnings);
     for host in [master, cluster.others(master)[0]] {
         cluster[host].await_status("the warning", |theirs| theirs.warnings == status.warnings);
-        assert_eq!(cluster[host].expect_ctl("doctor", 1, warning).matches(OUTSIDE).count(), 1);
+        assert_eq!(cluster[host].await_ctl("doctor", 1, warning).matches(OUTSIDE).count(), 1);
     }
     stranger.ip("link del own");
     cluster[master].await_status("no warning", |status| status.warnings.is_empty());
-    assert_eq!(cluster[master].log().matches(warning).count(), 1);
+    cluster[master].await_log_once(warning);
     cluster[master].await_log("02:00:00:00:5a:5a no longer answers");
 }
 
@@ -125,15 +120,15 @@ fn a_stranger_that_was_there_first_is_named(server: Server) {
 }
 
 fn a_stranger_that_comes_later_is_named_in_ipv6(server: Server) {
-    let mut cluster = Cluster::with_defaults(3, server, Family::V6);
-    cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700).set("URAFT_HELPER", "none").start();
+    let mut cluster = Cluster::of_family(3, server, Family::V6);
+    cluster.set("URAFT_HELPER", "none").start();
     wait_until("a holder", || !cluster.record().holding.is_empty());
     let (stranger, warning) = add_stranger(Family::V6);
     expect_named_until_it_goes(&cluster, &stranger, &warning);
 }
 
 fn a_master_that_hides_its_other_addresses_is_no_stranger(server: Server) {
-    let mut cluster = with_two_networks(3, server, Family::V4);
+    let mut cluster = Cluster::with_two_networks(3, server, Family::V4);
     for host in &cluster.hosts {
         host.net.inside(|| std::fs::write("/proc/sys/net/ipv4/conf/all/arp_ignore", "1").unwrap());
     }
@@ -145,12 +140,12 @@ fn a_master_that_hides_its_other_addresses_is_no_stranger(server: Server) {
     cluster[old].expect_ctl("doctor", 0, NO_STRANGER);
     assert!(cluster.hosts.iter().all(|host| !host.log().contains(OUTSIDE)));
     let _stranger = add_stranger(Family::V4);
-    let found = cluster[old].expect_ctl("doctor", 1, "only one is the master's");
+    let found = cluster[old].await_ctl("doctor", 1, "only one is the master's");
     assert!(found.contains("02:00:00:00:5a:5a") && found.contains(&lan::hardware_address(master, 0)), "{found}");
 }
 
 fn upstreams_master_is_no_stranger(server: Server) {
-    let mut cluster = with_two_networks(3, server, Family::V4);
+    let mut cluster = Cluster::with_two_networks(3, server, Family::V4);
     cluster.tolerates_overlap = true;
     for host in &mut cluster.hosts[..2] {
         host.start_server();
@@ -217,11 +212,11 @@ fn a_link_that_cannot_be_announced_on_is_reported(server: Server) {
     cluster[0].net.ip("link set ib0 up");
     cluster.set("URAFT_FLOATING_IFACE", "ib0").set("URAFT_FLOATING_NETMASK", 32).start();
     cluster[0].await_log("cannot announce the floating IP: ib0 has neither an Ethernet nor an InfiniBand address");
-    cluster[0].expect_ctl("doctor", 0, "192.0.2.100 cannot be announced");
+    cluster[0].await_ctl("doctor", 0, "192.0.2.100 cannot be announced");
 }
 
 fn doctor_notices_the_wrong_subnet(server: Server) {
-    let mut cluster = with_two_networks(1, server, Family::V4);
+    let mut cluster = Cluster::with_two_networks(1, server, Family::V4);
     for (ip, interface, status, text) in [
         (
             "192.0.2.100",

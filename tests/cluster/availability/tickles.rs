@@ -3,9 +3,9 @@
 //! The service is a listener that accepts nothing, and its clients never send, so only a tickle can cause a reset.
 
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::lan::{self, Family};
+use crate::rig::lan::Family;
 use crate::rig::tap::Tap;
-use crate::rig::{pause, program, wait_for, wait_until};
+use crate::rig::{lan, pause, wait_for, wait_until};
 use leil_uraft::wire::{ListNote, decode_payload};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::signal::{Signal, kill};
@@ -14,7 +14,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
 use std::net::{IpAddr, Ipv6Addr, TcpListener, TcpStream};
-use std::os::unix::fs::PermissionsExt;
 
 crate::tests! {
     idle_clients_of_both_addresses_are_woken: StandIn,
@@ -49,8 +48,8 @@ impl Site {
     fn new(size: usize, server: Server, family: Family) -> Site {
         let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
         setrlimit(Resource::RLIMIT_NOFILE, most, most).unwrap();
-        let mut cluster = Cluster::with_defaults(size, server, family);
-        cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700).set("URAFT_HELPER", "none");
+        let mut cluster = Cluster::of_family(size, server, family);
+        cluster.set("URAFT_HELPER", "none");
         let serve = || {
             fs::write("/proc/sys/net/core/somaxconn", "20000").unwrap();
             let listener = TcpListener::bind((Ipv6Addr::UNSPECIFIED, PORT)).unwrap();
@@ -59,15 +58,6 @@ impl Site {
         };
         let (listeners, taps) = cluster.hosts.iter().map(|host| host.net.inside(serve)).unzip();
         Site { cluster, listeners, taps, pages: vec![BTreeMap::new(); size] }
-    }
-
-    fn use_key(&mut self) {
-        for host in &mut self.cluster.hosts {
-            let key = host.folder.join("key");
-            fs::write(&key, "5a".repeat(32)).unwrap();
-            fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
-            host.set("URAFT_KEY_FILE", key.display());
-        }
     }
 
     fn boot(&mut self) -> usize {
@@ -186,7 +176,7 @@ fn idle_clients_of_both_addresses_are_woken(server: Server) {
 
 fn idle_clients_are_woken_over_ipv6_with_a_key(server: Server) {
     let mut site = Site::new(3, server, Family::V6);
-    site.use_key();
+    site.cluster.hosts.iter_mut().for_each(|host| host.use_key('5'));
     let old = site.boot();
     // The list must not depend on one process.
     kill(wait_for("a worker", || site.cluster[old].processes_named("uraft-tickle").pop()), Signal::SIGKILL).unwrap();
@@ -215,7 +205,7 @@ fn ten_thousand_are_woken_over_ipv6(server: Server) {
 
 fn the_limit_is_kept_and_logged_with_a_key(server: Server) {
     let mut site = Site::new(3, server, Family::V4);
-    site.use_key();
+    site.cluster.hosts.iter_mut().for_each(|host| host.use_key('5'));
     let old = site.boot();
     let clients = site.connect(15_000);
     site.await_list(&site.cluster.others(old), &clients);
@@ -315,11 +305,7 @@ fn a_lost_tickle_is_repeated(server: Server) {
 
 fn a_node_without_the_capability_says_so_once(server: Server) {
     let mut site = Site::new(3, server, Family::V4);
-    let host = &mut site.cluster[0];
-    host.write_config();
-    let mut limited = host.command("setpriv");
-    limited.arg("--bounding-set=-net_raw").arg(program("leil-uraft")).arg("-c").arg(host.config_file());
-    host.spawn_daemon(limited);
+    site.cluster[0].start_daemon_without_raw_sockets();
     for host in &mut site.cluster.hosts[1..] {
         host.boot();
     }
@@ -331,5 +317,5 @@ fn a_node_without_the_capability_says_so_once(server: Server) {
     let clients = site.connect(1);
     site.lose(0, &clients);
     await_resets(&clients);
-    assert_eq!(site.cluster[0].log().matches("without CAP_NET_RAW").count(), 1);
+    site.cluster[0].await_log_once("without CAP_NET_RAW");
 }

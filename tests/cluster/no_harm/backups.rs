@@ -1,13 +1,11 @@
 //! The helper's verbs that replace a copy, run by hand.
 
-use crate::availability::failing_disks::move_to;
-use crate::rig::by_hand::{await_following, by_hand, helper, kill_server, version, write};
+use crate::rig::by_hand::{await_following, by_hand, expect_refusal, helper, kill_server, version, write};
 use crate::rig::chunkserver::Chunkserver;
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::Host;
 use crate::rig::mount::Mount;
 use crate::rig::naming::named;
-use crate::rig::{metadata, run, sandbox, wait_until};
+use crate::rig::{data_disk, metadata, run, wait_until};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, chown, symlink};
 use std::path::{Path, PathBuf};
@@ -16,13 +14,6 @@ crate::tests! {
     a_backup_replaces_every_copy_and_the_old_ones_are_kept: Real,
     a_backup_is_staged_only_if_it_is_whole_and_there_is_room: Real,
     a_backup_with_every_kind_of_file_passes_the_check: Real,
-}
-
-#[track_caller]
-fn expect_refusal(host: &Host, verb: &str, cause: &str) {
-    let output = host.tool("leil-uraft-helper", verb).output().unwrap();
-    let said = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(1) && output.stdout.is_empty() && said.contains(cause), "{verb}: {said}");
 }
 
 fn names(folder: &Path, start: &str) -> Vec<PathBuf> {
@@ -86,7 +77,7 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
 fn a_backup_is_staged_only_if_it_is_whole_and_there_is_room(server: Server) {
     let cluster = by_hand(1, server, |cluster| {
         metadata::install_version(&cluster[0], 5);
-        move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=1m"));
+        data_disk::limit(&cluster[0], 1);
     });
     let host = &cluster[0];
     let (backup, _) = metadata::back_up(&cluster, 0);

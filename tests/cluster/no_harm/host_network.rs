@@ -2,10 +2,11 @@
 //!
 //! Most of these only set the scene, because dropping a `Cluster` checks what must not change.
 
+use crate::rig::by_hand::try_helper;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::lan::{self, CLIENT, Family};
-use crate::rig::{pause, run, sandbox, wait_until};
+use crate::rig::lan::{CLIENT, Family};
+use crate::rig::{lan, pause, run, sandbox, wait_until};
 use nix::sys::signal::{Signal, kill};
 use std::net::{IpAddr, TcpStream, UdpSocket};
 use std::time::Duration;
@@ -32,8 +33,7 @@ crate::tests! {
 
 /// Hosts with a default route, and the kernel's default for `promote_secondaries`.
 fn routed(size: usize, server: Server, family: Family) -> Cluster {
-    let mut cluster = Cluster::with_defaults(size, server, family);
-    cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700);
+    let cluster = Cluster::of_family(size, server, family);
     for host in &cluster.hosts {
         host.net.ip(&format!("route add default via {}", family.ip(CLIENT)));
         for link in ["all", "eth0"] {
@@ -62,11 +62,11 @@ fn source_towards(host: &Host, destination: &str) -> IpAddr {
     socket.local_addr().unwrap().ip()
 }
 
-/// The exit status, and what it printed as errors.
-fn helper(host: &Host, verb: &str) -> (i32, String) {
+/// Under the host's present settings. Returns the exit status, and what it printed as errors.
+fn run_verb(host: &Host, verb: &str) -> (i32, String) {
     host.write_config();
-    let output = host.tool("leil-uraft-helper", verb).output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8_lossy(&output.stderr).into_owned())
+    let (status, _, said) = try_helper(host, verb);
+    (status, said)
 }
 
 fn stop(cluster: &mut Cluster, host: usize) {
@@ -169,10 +169,10 @@ fn drop_ip_by_hand_takes_no_other_address(server: Server) {
     let host = &cluster.set("URAFT_FLOATING_IFACE_SECONDARY", "eth0")[0];
     host.net.own.change(|| {
         ip(host, "address del 192.0.2.1/24 dev eth0");
-        assert_eq!(helper(host, "assign-ip").0, 0);
+        assert_eq!(run_verb(host, "assign-ip").0, 0);
         ip(host, "address add 192.0.2.1/24 dev eth0");
         ip(host, "route add default via 192.0.2.200");
-        assert_eq!(helper(host, "drop-ip").0, 0);
+        assert_eq!(run_verb(host, "drop-ip").0, 0);
     });
     let addresses = ip(host, "-4 -brief address show dev eth0");
     assert_eq!(addresses.split_whitespace().skip(2).collect::<Vec<_>>(), ["192.0.2.1/24"]);
@@ -191,7 +191,7 @@ fn a_name_for_a_members_address_is_refused(server: Server) {
         host.await_log(REFUSAL);
         let status = host.await_status("the others", |status| status.members_in_reach() == 3);
         assert!(status.warnings.iter().any(|warning| warning == REFUSAL) && status.leader.is_none(), "{status:?}");
-        assert_eq!(host.expect_ctl("doctor", 1, REFUSAL).matches(REFUSAL).count(), 1);
+        assert_eq!(host.await_ctl("doctor", 1, REFUSAL).matches(REFUSAL).count(), 1);
     }
     // Restarting a dead server begins with dropping the addresses.
     let dead = cluster[1].server_pid();
@@ -225,7 +225,7 @@ fn the_helper_refuses_an_address_that_is_not_spare(server: Server) {
             host.listed[1] = "member.test".to_owned();
             host.set("URAFT_FLOATING_IP", floating);
             for verb in ["assign-ip", "drop-ip", "dead"] {
-                let (status, errors) = helper(host, verb);
+                let (status, errors) = run_verb(host, verb);
                 assert!(status == 1 && errors.contains(cause), "{verb} of {floating}: {status}, {errors}");
             }
         }
@@ -287,7 +287,6 @@ fn clients_in_a_subnet_of_its_own_are_answered(mut cluster: Cluster, family: Fam
     let flags = if floating.is_ipv6() { " nodad" } else { "" };
     lan::ip(&format!("address add {client}/{} dev br0{flags}", family.prefix()));
     cluster[0].net.own.exclude(floating, family.prefix());
-    cluster.set("ELECTION_TIMEOUT_MIN", 1500).set("ELECTION_TIMEOUT_MAX", 1700);
     cluster.set("URAFT_FLOATING_IP_SECONDARY", floating).set("URAFT_FLOATING_NETMASK_SECONDARY", family.prefix());
     cluster.set("URAFT_FLOATING_IFACE_SECONDARY", "eth0").boot();
     let is_answered = || TcpStream::connect_timeout(&(floating, 9421).into(), Duration::from_secs(1)).is_ok();
@@ -300,23 +299,15 @@ fn clients_in_a_subnet_of_its_own_are_answered(mut cluster: Cluster, family: Fam
 }
 
 fn clients_in_an_ipv4_subnet_of_its_own_are_answered(server: Server) {
-    clients_in_a_subnet_of_its_own_are_answered(
-        Cluster::with_defaults(1, server, Family::V4),
-        Family::V4,
-        "198.51.100.",
-    );
+    clients_in_a_subnet_of_its_own_are_answered(Cluster::new(1, server), Family::V4, "198.51.100.");
 }
 
 fn clients_in_an_ipv6_subnet_of_its_own_are_answered(server: Server) {
-    clients_in_a_subnet_of_its_own_are_answered(
-        Cluster::with_defaults(1, server, Family::V6),
-        Family::V6,
-        "2001:db8:1::",
-    );
+    clients_in_a_subnet_of_its_own_are_answered(Cluster::of_family(1, server, Family::V6), Family::V6, "2001:db8:1::");
 }
 
 fn a_wider_subnet_on_another_link_does_not_take_the_clients(server: Server) {
-    let cluster = Cluster::with_defaults(1, server, Family::V4);
+    let cluster = Cluster::new(1, server);
     cluster[0].net.ip("link add vpn0 up type veth peer name vpn1");
     cluster[0].net.ip("link set vpn1 up");
     cluster[0].net.ip("address add 10.0.0.1/8 dev vpn0");
@@ -364,7 +355,7 @@ fn a_label_with_no_colon_is_fenced(server: Server) {
     let mut cluster = routed(3, server, Family::V4);
     // With no lifetime, and on a node that cannot lead: only a fence that works can remove it.
     cluster[0].net.ip("address add 192.0.2.100/24 dev eth0 label vip");
-    assert_eq!(helper(&cluster[0], "drop-ip").0, 0);
+    assert_eq!(run_verb(&cluster[0], "drop-ip").0, 0);
     assert!(!ip(&cluster[0], "address").contains("vip"));
     cluster[0].boot();
     cluster[0].await_reason("no other node answers");

@@ -4,10 +4,10 @@ use crate::rig::by_hand::{
     await_following, by_hand, changes_in, close_connections, helper, kept_files, kill_server, logged_in, logged_since,
     spawn_helper, version, write,
 };
-use crate::rig::client::GENTLY;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, metadata, pause, wait_until};
+use crate::rig::{await_exit, lan, metadata, wait_until};
+use leil_uraft::sys::unix_time;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::{self, File};
@@ -49,7 +49,7 @@ fn a_master_appears_after_a_power_cut_has_torn_every_log(server: Server) {
         host.plug();
     }
     cluster.boot();
-    assert!(cluster.ask_master(GENTLY * 1000).unwrap().version >= last);
+    assert!(cluster.master_version() >= last);
     for host in &cluster.hosts {
         assert!(kept_files(host).contains(&format!("{}: 17|HALF(", last + 9)));
     }
@@ -97,10 +97,15 @@ fn fork(size: usize, server: Server) -> (Cluster, u64, Vec<String>) {
     (cluster, shared, lost)
 }
 
+/// Within one second, both masters would log the same first line for a new mount.
+fn await_next_second() {
+    let began = unix_time().as_secs();
+    wait_until("the next second", || unix_time().as_secs() > began);
+}
+
 /// Host 0 vanishes and host 1 takes over.
 fn fail_over(cluster: &Cluster) {
-    // Within one second, both masters would log the same first line for a new mount.
-    pause(1000);
+    await_next_second();
     cluster[0].unplug();
     cluster[0].net.ip(&format!("address flush to {}", cluster.floating));
     cluster[1].plug();
@@ -199,7 +204,7 @@ fn a_shadow_that_was_ahead_and_attached_by_itself_has_its_changes_saved(server: 
     wait_until("the new master's changes", || version(&cluster[2]) > shared + lost.len() as u64);
     expect_saved(&cluster[2], shared, &lost);
     drop(watch.stdin.take());
-    watch.wait().unwrap();
+    await_exit(&mut watch);
 }
 
 fn a_shadow_that_still_waits_for_a_vanished_master_has_its_changes_saved(server: Server) {
@@ -224,8 +229,7 @@ fn a_cut_off_master_saves_its_changes_when_it_rejoins(server: Server) {
     assert!(lost.len() >= 10);
     lan::drop_matching(&[]);
     cluster.await_other_master(old);
-    // Within one second, both masters would log the same first line for a new mount.
-    pause(1000);
+    await_next_second();
     write(&cluster);
     cluster[old].plug();
     cluster[old].await_log(&format!("saved {} changes", lost.len()));
@@ -326,6 +330,6 @@ fn watch_gives_the_version_of_a_silent_master(server: Server) {
         assert_eq!(lines.find(|line| line.starts_with("silent")).unwrap(), expected);
         host.signal_server(Signal::SIGCONT);
         drop(watch.stdin.take());
-        watch.wait().unwrap();
+        await_exit(&mut watch);
     }
 }

@@ -1,6 +1,6 @@
 //! Mounts keep their sessions, and a master that turns clients away says so.
 
-use crate::no_stale_master::crashes::{await_following, helper, servers_alone};
+use crate::rig::by_hand::{await_following, by_hand, helper, kill_server};
 use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::mount::{Lock, Mount};
@@ -54,7 +54,7 @@ impl Holder {
 }
 
 fn watch_counts_the_mounts_that_a_shadow_does_not_know(server: Server) {
-    let cluster = servers_alone(2, server);
+    let cluster = by_hand(2, server, |_| {});
     let shadow = &cluster[1];
     let first = Holder::new(&cluster);
     let mut watch = Watch::start(shadow);
@@ -66,7 +66,7 @@ fn watch_counts_the_mounts_that_a_shadow_does_not_know(server: Server) {
     drop(watch);
 
     helper(shadow, "demote");
-    await_following(shadow);
+    await_following(shadow, &cluster[0]);
     let mut watch = Watch::start(shadow);
     watch.await_words("unknown-sessions=0");
     // Its own dumps move the same files about as a download does.
@@ -87,7 +87,7 @@ fn watch_counts_the_mounts_that_a_shadow_does_not_know(server: Server) {
 }
 
 fn a_shadow_that_downloads_again_knows_no_mount(server: Server) {
-    let cluster = servers_alone(2, server);
+    let cluster = by_hand(2, server, |_| {});
     let holder = Holder::new(&cluster);
     helper(&cluster[1], "demote");
     Watch::start(&cluster[1]).await_words("unknown-sessions=0");
@@ -95,11 +95,10 @@ fn a_shadow_that_downloads_again_knows_no_mount(server: Server) {
     lan::drop_matching(&[format!("{} tcp sport 9419", lan::to(1))]);
     drop(Holder::new(&cluster));
     run(cluster[1].command("ss").args(["-tK", "dport = :9419"]));
-    cluster[0].signal_server(Signal::SIGKILL);
-    wait_until("the master to die", || cluster[0].server_pid().is_none());
+    kill_server(&cluster[0]);
     helper(&cluster[0], "promote");
     lan::drop_matching(&[]);
-    let master = cluster[0].server_status().unwrap().version;
+    let master = cluster[0].await_server().version;
     wait_until("the download", || cluster[1].server_status().is_some_and(|status| status.version >= master));
     Watch::start(&cluster[1]).await_words("unknown-sessions=1");
     cluster[0].signal_server(Signal::SIGKILL);
@@ -110,7 +109,7 @@ fn a_shadow_that_downloads_again_knows_no_mount(server: Server) {
 }
 
 fn a_start_keeps_the_sessions_file_unless_a_master_gives_a_whole_one(server: Server) {
-    let cluster = servers_alone(2, server);
+    let cluster = by_hand(2, server, |_| {});
     let [master, shadow] = [&cluster[0], &cluster[1]];
     let _holder = Holder::new(&cluster);
     let good = fs::read(master.data("sessions.sfs")).unwrap();
@@ -150,7 +149,7 @@ fn with_late_mount(server: Server, refreshes: bool) -> (Cluster, usize, Holder) 
 
 fn a_switchover_keeps_a_late_mounts_session(server: Server) {
     let (cluster, old, holder) = with_late_mount(server, false);
-    cluster[old].expect_ctl("status", 0, "1 mount would lose locks in a failover");
+    cluster[old].await_ctl("status", 0, "1 mount would lose locks in a failover");
     cluster[old].expect_ctl("switchover", 0, "so that new mounts keep their locks");
     cluster.await_other_master(old);
     assert!(holder.has_kept_its_session(&cluster));
@@ -182,14 +181,14 @@ fn the_status_shows_refused_clients_until_the_chunkservers_return(server: Server
     let (cluster, old) = Cluster::running(server);
     let mut chunkservers = Chunkserver::pair(&cluster, QUICK_RECONNECTION);
     store_files(&Mount::new(&cluster));
-    let stored = cluster[old].server_status().unwrap().version;
+    let stored = cluster[old].await_server().version;
     wait_until("the shadows", || {
         cluster.hosts.iter().all(|host| host.server_status().is_some_and(|status| status.version >= stored))
     });
     chunkservers.iter_mut().for_each(Chunkserver::kill);
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
-    let await_text = |text: &str| wait_until(text, || cluster[old].ctl("status").1.contains(text));
+    let await_text = |text: &str| cluster[old].await_ctl("status", 0, text);
     let refused = format!("refused, with {STORED_FILES} chunks missing");
     await_text(&format!("{refused} and 0 chunkservers connected"));
     cluster[old]
@@ -212,7 +211,7 @@ fn the_status_shows_refused_clients_until_the_chunkservers_return(server: Server
 
 fn doctor_names_the_chunkservers_that_are_slow_to_reconnect(server: Server) {
     let (cluster, master) = Cluster::running(server);
-    let doctor = |text| cluster[cluster.others(master)[0]].expect_ctl("doctor", 0, text);
+    let doctor = |text| cluster[cluster.others(master)[0]].await_ctl("doctor", 0, text);
     doctor("no chunkserver is connected");
     let _quick = Chunkserver::add(&cluster, QUICK_RECONNECTION);
     doctor("ok       the chunkservers reconnect every second, so a failover stalls clients for up to 3 s");

@@ -1,11 +1,12 @@
 //! A master whose process dies gives its last changes to the shadows.
 
+use crate::rig::by_hand::{await_following, by_hand, helper, version};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::naming::named;
+use crate::rig::server_settings::turn_on_tls;
 use crate::rig::watch::Watch;
-use crate::rig::{lan, run, sandbox, stand_in, wait_for, wait_until};
+use crate::rig::{end, lan, run, stand_in, wait_for, wait_until};
 use leil_uraft::node::ServerState;
 use nix::libc;
 use nix::sys::signal::Signal;
@@ -14,7 +15,7 @@ use std::fs;
 use std::io::{ErrorKind, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::MetadataExt;
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Duration;
 
 crate::tests! {
@@ -33,32 +34,6 @@ crate::tests! {
     a_master_whose_only_shadow_is_restarting_is_restarted: Real + "nft",
     an_operator_need_not_wait_for_the_restart: Real + "nft",
     a_master_that_cannot_be_restarted_gives_way_and_the_loss_is_told: Real + "nft",
-}
-
-pub fn helper(host: &Host, verb: &str) {
-    run(&mut host.tool("leil-uraft-helper", verb));
-}
-
-/// Servers with no daemon. Host 0 is master, and the others follow it.
-pub fn servers_alone(size: usize, server: Server) -> Cluster {
-    let cluster = Cluster::new(size, server);
-    cluster[0].start_server();
-    helper(&cluster[0], "promote");
-    for host in &cluster.hosts[1..] {
-        host.start_server();
-        await_following(host);
-    }
-    cluster
-}
-
-pub fn await_following(host: &Host) {
-    wait_until("a shadow to follow", || {
-        host.server_status().is_some_and(|status| status.state == ServerState::Shadow && status.version > 0)
-    });
-}
-
-fn version(host: &Host) -> u64 {
-    wait_for("the server to answer", || host.server_status()).version
 }
 
 fn send_changes(host: &Host) -> Child {
@@ -81,7 +56,7 @@ fn lines(numbers: std::ops::Range<u64>) -> String {
 }
 
 fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
-    let cluster = servers_alone(2, server);
+    let cluster = by_hand(2, server, |_| {});
     Client::start(&cluster, GENTLY).stop();
     let [mut master, mut shadow] = [0, 1].map(|host| Watch::start(&cluster[host]));
     master.await_words("role=master");
@@ -109,7 +84,7 @@ fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
 }
 
 fn a_hanging_or_short_log_leaves_the_version_out(server: Server) {
-    let cluster = servers_alone(1, server);
+    let cluster = by_hand(1, server, |_| {});
     Client::start(&cluster, GENTLY).stop();
     let [mut first, mut second] = [(); 2].map(|()| Watch::start(&cluster[0]));
     first.await_words("role=master");
@@ -135,7 +110,7 @@ fn a_hanging_or_short_log_leaves_the_version_out(server: Server) {
 }
 
 fn shadows_are_fed_from_the_log_of_a_hung_master(server: Server) {
-    let cluster = servers_alone(3, server);
+    let cluster = by_hand(3, server, |_| {});
     let mut watch = Watch::start(&cluster[0]);
     let client = Client::start(&cluster, GENTLY);
     hold_up_replication(&cluster, 0);
@@ -154,11 +129,11 @@ fn shadows_are_fed_from_the_log_of_a_hung_master(server: Server) {
     wait_until("the shadows to have it all", || version(&cluster[1]) == last && version(&cluster[2]) == last);
     cluster[0].await_log(&format!("to {last}"));
     assert!(TcpStream::connect((cluster.floating, 9421)).is_err());
-    sender.kill().and_then(|()| sender.wait()).unwrap();
+    end(&mut sender);
     helper(&cluster[0], "drop-ip");
     helper(&cluster[1], "promote");
     lan::drop_matching(&[]);
-    await_following(&cluster[2]);
+    await_following(&cluster[2], &cluster[1]);
     assert_eq!(downloads(), before, "a shadow downloaded the metadata again");
 }
 
@@ -192,7 +167,7 @@ fn only_a_shadow_that_can_continue_is_fed(server: Server) {
         assert!(received == lines(version..200_005), "a shadow at {version} got other changes");
     }
     host.await_log("is at version 19, and cannot continue");
-    sender.kill().and_then(|()| sender.wait()).unwrap();
+    end(&mut sender);
 
     fs::write(host.data("changelog.sfs.2"), lines(1..30)).unwrap();
     let mut sender = send_changes(host);
@@ -201,11 +176,11 @@ fn only_a_shadow_that_can_continue_is_fed(server: Server) {
         stand_in::read_frame(register(1)).is_err(),
         "a shadow with a new filesystem downloads, whatever it is sent"
     );
-    sender.kill().and_then(|()| sender.wait()).unwrap();
+    end(&mut sender);
 }
 
 fn chunkservers_are_not_refused_while_shadows_are_fed(server: Server) {
-    let cluster = servers_alone(1, server);
+    let cluster = by_hand(1, server, |_| {});
     Client::start(&cluster, GENTLY).stop();
     let failure = |port| {
         let attempt = TcpStream::connect_timeout(&(cluster.floating, port).into(), Duration::from_millis(500));
@@ -217,7 +192,7 @@ fn chunkservers_are_not_refused_while_shadows_are_fed(server: Server) {
     let mut sender = send_changes(&cluster[0]);
     wait_until("the shadows' port to open", || failure(9419).is_none());
     assert_eq!(failure(9420), Some(ErrorKind::TimedOut));
-    sender.kill().and_then(|()| sender.wait()).unwrap();
+    end(&mut sender);
     wait_until("the filter to end with its owner", || is_refused(9420));
 }
 
@@ -235,7 +210,7 @@ fn send_changes_fails_where_it_cannot_help(server: Server) {
 }
 
 fn a_killed_master_that_still_has_its_sockets_is_dead(server: Server) {
-    let cluster = servers_alone(2, server);
+    let cluster = by_hand(2, server, |_| {});
     let mut watch = Watch::start(&cluster[0]);
     let client = Client::start(&cluster, GENTLY);
     hold_up_replication(&cluster, 0);
@@ -250,7 +225,7 @@ fn a_killed_master_that_still_has_its_sockets_is_dead(server: Server) {
     let last = wait_for("the last version", || watch.ask().strip_prefix("dead version=")?.parse::<u64>().ok());
     wait_until("the shadow to have it all", || version(&cluster[1]) == last);
     assert_eq!(cluster[0].server_pid(), Some(pid));
-    sender.kill().and_then(|()| sender.wait()).unwrap();
+    end(&mut sender);
 }
 
 fn lose_nothing_after(signal: Signal, mut cluster: Cluster) {
@@ -293,7 +268,7 @@ fn shadows_that_missed_the_end_of_their_connection_still_get_it_all(server: Serv
     let reached = version(&cluster[old]);
     lan::drop_matching(&[]);
     for host in cluster.others(old) {
-        assert_eq!(cluster[host].server_status().unwrap().state, ServerState::Shadow, "the shadow has noticed");
+        assert_eq!(cluster[host].await_server().state, ServerState::Shadow, "the shadow has noticed");
     }
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
@@ -322,7 +297,7 @@ fn expect_restart_without_loss(cluster: &Cluster, master: usize, client: Client)
     client.await_progress();
     assert_eq!(client.stop(), 0);
     assert_eq!(cluster.await_settled(), master);
-    let history = cluster[master].expect_ctl("history", 0, "the master's server died");
+    let history = cluster[master].await_ctl("history", 0, "the master's server died");
     assert!(!history.contains("not known"), "{history}");
 }
 
@@ -335,21 +310,7 @@ fn a_master_whose_shadows_are_out_of_reach_is_restarted(server: Server) {
 
 fn a_master_whose_shadows_use_tls_is_restarted(server: Server) {
     let cluster = Cluster::new(3, server);
-    let [key, certificate] = ["key.pem", "certificate.pem"].map(|name| sandbox::folder().join(name));
-    let request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=sfsmaster -addext";
-    let names = format!("subjectAltName=DNS:sfsmaster,IP:{}", cluster.floating);
-    run(Command::new("openssl")
-        .args(request.split(' '))
-        .arg(names)
-        .arg("-keyout")
-        .arg(&key)
-        .arg("-out")
-        .arg(&certificate));
-    let [key, certificate] = [key.display(), certificate.display()];
-    let tls = format!("TLS_KEY_FILE = {key}\nTLS_CERT_FILE = {certificate}\nTLS_CA_CERT_FILE = {certificate}\n");
-    for host in &cluster.hosts {
-        fs::write(host.folder.join(named("sfsmaster.cfg")), host.read("sfsmaster.cfg") + &tls).unwrap();
-    }
+    turn_on_tls(&cluster);
     let (cluster, master) = patient(cluster);
     let client = Client::start(&cluster, GENTLY);
     hold_up_replication(&cluster, master);
@@ -378,7 +339,7 @@ fn crash_with_helper(cluster: &mut Cluster, cases: &str) -> (Client, usize) {
     wait_until("a change to reach every shadow", || cluster.hosts.iter().all(|host| version(host) > 1));
     cut_replication(master);
     client.await_progress();
-    fs::write(cluster[master].folder.join("has-crashed"), "").unwrap();
+    cluster[master].touch("has-crashed");
     cluster[master].signal_server(Signal::SIGKILL);
     (client, master)
 }

@@ -4,7 +4,7 @@ use crate::rig::by_hand::{await_following, version, write};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, pause, wait_for, wait_until};
+use crate::rig::{await_exit, lan, pause, sandbox, wait_for, wait_until};
 use leil_uraft::node::PersistentState;
 use leil_uraft::wire::unseal;
 use nix::sys::signal::Signal;
@@ -24,12 +24,6 @@ crate::tests! {
     a_pause_that_cannot_be_saved_says_so: StandIn,
 }
 
-/// Holds back what the master sends to these shadows. It arrives once the rule is lifted.
-pub fn hold_back_replication(shadows: &[usize]) {
-    let rules: Vec<_> = shadows.iter().map(|&shadow| format!("{} tcp sport 9419", lan::to(shadow))).collect();
-    lan::drop_matching(&rules);
-}
-
 /// Three servers and two electors. Returns the master and a shadow that has stopped following it.
 fn with_a_stalled_shadow(server: Server, helper_cases: &str) -> (Cluster, usize, usize) {
     let mut cluster = Cluster::new(5, server);
@@ -41,7 +35,7 @@ fn with_a_stalled_shadow(server: Server, helper_cases: &str) -> (Cluster, usize,
     }
     let master = cluster.boot();
     let stalled = cluster.others(master)[0];
-    hold_back_replication(&[stalled]);
+    lan::hold_back_replication(&[stalled]);
     (cluster, master, stalled)
 }
 
@@ -54,7 +48,7 @@ fn expect_no_master(cluster: &Cluster, gains: usize) {
 
 fn a_shadow_that_followed_an_interim_master_unseen_loads_again(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    let first = cluster.set("URAFT_SESSION_REFRESH", 0).boot();
+    let first = cluster.boot();
     let stored = |host: &Host, term: u64| {
         let is_current = |file: &String| unseal(file).is_ok_and(|state: PersistentState| state.history.term >= term);
         wait_for("the election to be stored", || Some(host.read("state/state")).filter(is_current))
@@ -82,8 +76,7 @@ fn a_shadow_that_followed_an_interim_master_unseen_loads_again(server: Server) {
     cluster[shadow].signal_server(Signal::SIGCONT);
 
     let (forked, gains) = (cluster[shadow].server_pid(), cluster.record().gains.len());
-    cluster[interim].plug();
-    cluster[interim].boot();
+    cluster[interim].power_on();
     cluster[first].await_log("another node was once elected");
     wait_until("the shadow's restart", || cluster[shadow].server_pid().is_some_and(|pid| Some(pid) != forked));
     assert_eq!((cluster.await_settled(), cluster.record().gains.len()), (first, gains));
@@ -94,11 +87,14 @@ fn a_shadow_that_followed_an_interim_master_unseen_loads_again(server: Server) {
 
 fn the_floor_outlasts_two_lost_masters(server: Server) {
     let (mut cluster, first, stalled) = with_a_stalled_shadow(server, "");
-    Client::start(&cluster, GENTLY).stop_after(3000);
+    Client::start(&cluster, GENTLY).stop();
+    let behind = version(&cluster[stalled]);
+    for host in &cluster.hosts {
+        host.await_status("the floor to leave the stalled shadow behind", |status| status.floor > behind);
+    }
     cluster[first].power_off();
     let second = cluster.await_other_master(first);
     assert_ne!(second, stalled);
-    pause(1000);
     cluster[second].power_off();
     cluster[stalled].await_reason("is needed");
     expect_no_master(&cluster, 2);
@@ -109,13 +105,20 @@ fn the_floor_outlasts_a_run_of_switchovers(server: Server) {
     let second = 3 - first - stalled;
     Client::start(&cluster, GENTLY).stop();
     for target in [second, first, second] {
+        await_following(&cluster[target], &cluster[cluster.await_master()]);
         cluster[3].await_status("a fit shadow", |status| status.nodes[target].cannot_lead.is_none());
         wait_until("a switchover", || cluster[3].ctl(&format!("switchover {target}")).0 == 0);
+        assert_eq!(cluster.await_master(), target);
     }
+    // A try that fails after its fence gives the address back to the same host.
+    let mut holders = cluster.record().gains;
+    let gains = holders.len();
+    holders.dedup();
+    assert_eq!(holders, [first, second, first, second]);
     cluster[first].power_off();
     cluster[second].power_off();
     cluster[stalled].await_reason("is needed");
-    expect_no_master(&cluster, 4);
+    expect_no_master(&cluster, gains);
 }
 
 fn a_master_that_cannot_be_read_leaves_no_stale_successor(server: Server) {
@@ -126,26 +129,26 @@ fn a_master_that_cannot_be_read_leaves_no_stale_successor(server: Server) {
     }
     let old = cluster.set("URAFT_MAX_LAG", 500).set("URAFT_HANG_TIMEOUT", 600_000).boot();
     let shadow = 1 - old;
-    fs::write(cluster[old].folder.join("blind"), "").unwrap();
+    cluster[old].touch("blind");
     cluster[old].await_log("does not answer");
     // From here on, no node knows of any write.
-    hold_back_replication(&[shadow]);
+    lan::hold_back_replication(&[shadow]);
     Client::start(&cluster, GENTLY).stop();
     cluster[shadow].await_reason("not known how far the last master came");
     cluster[old].power_off();
     expect_no_master(&cluster, 1);
     cluster[2].expect_ctl("promote", 1, "is not known");
     cluster[2].expect_ctl("promote --accept-loss", 0, &format!("host{shadow} is master"));
-    cluster[2].expect_ctl("status", 0, "whether the last changes were lost is not known");
+    cluster[2].await_ctl("status", 0, "whether the last changes were lost is not known");
 }
 
 fn nodes_with_damaged_state_elect_nobody_blind(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let fresh = cluster.set("URAFT_MAX_LAG", 200).set("URAFT_STARTUP_WAIT", 0).boot();
     let stale = cluster.others(fresh);
-    hold_back_replication(&stale);
+    lan::hold_back_replication(&stale);
     Client::start(&cluster, GENTLY).stop();
-    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    let version = cluster.master_version();
     cluster[stale[0]].await_status("the floor", |status| status.floor == version);
     cluster[fresh].power_off();
     let damage: [fn(&str) -> String; 2] =
@@ -166,8 +169,7 @@ fn nodes_with_damaged_state_elect_nobody_blind(server: Server) {
     }
     cluster[stale[1]].await_log("state/state:1: it has format \"2\"");
     cluster[stale[0]].expect_ctl("promote", 1, "--accept-loss");
-    cluster[fresh].plug();
-    cluster[fresh].boot();
+    cluster[fresh].power_on();
     assert_eq!(cluster.await_master(), fresh);
     for (&host, text) in stale.iter().zip(files) {
         wait_until("a new state file", || cluster[host].read("state/state") != text);
@@ -190,11 +192,11 @@ fn a_slow_quick_stop_loses_nothing(server: Server) {
     let client = Client::start(&cluster, GENTLY);
     let mut switchover =
         cluster[old].tool("leil-uraftctl", "switchover").stdout(cluster[old].log_file()).spawn().unwrap();
-    wait_until("quick-stop", || cluster[old].folder.join("stopping").exists());
-    hold_back_replication(&cluster.others(old));
-    assert!(!switchover.wait().unwrap().success());
+    cluster[old].await_file("stopping");
+    lan::hold_back_replication(&cluster.others(old));
+    assert!(!await_exit(&mut switchover).success());
     assert_eq!(cluster.await_master(), old);
-    hold_back_replication(&[]);
+    lan::hold_back_replication(&[]);
     client.await_progress();
     assert_eq!(client.stop(), 0);
 }
@@ -202,29 +204,30 @@ fn a_slow_quick_stop_loses_nothing(server: Server) {
 fn a_stopping_leader_waits_for_its_shadows(server: Server) {
     let (mut cluster, old) = Cluster::running(server);
     let client = Client::start(&cluster, GENTLY);
-    hold_back_replication(&cluster.others(old));
+    lan::hold_back_replication(&cluster.others(old));
     client.await_progress();
     cluster[old].signal_daemon(Signal::SIGTERM);
+    // Twice as long as a switchover would wait for them.
     pause(4000);
-    assert_eq!(cluster.master(), Some(old));
-    hold_back_replication(&[]);
+    assert_eq!(cluster.await_master(), old);
+    lan::hold_back_replication(&[]);
     assert!(cluster[old].end_daemon(Signal::SIGCONT).success());
     let new = cluster.await_other_master(old);
     client.await_progress();
     assert_eq!(client.stop(), 0);
-    cluster[new].expect_ctl("status", 0, "no change was lost");
+    cluster[new].await_ctl("status", 0, "no change was lost");
 }
 
 fn a_stopped_leader_is_followed_by_no_shadow_that_lags(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let old = cluster.set("URAFT_HANG_TIMEOUT", 3000).set("URAFT_MAX_LAG", 600_000).boot();
     let client = Client::start(&cluster, GENTLY);
-    hold_back_replication(&cluster.others(old));
+    lan::hold_back_replication(&cluster.others(old));
     client.await_progress();
     assert!(cluster[old].end_daemon(Signal::SIGTERM).success());
     cluster[cluster.others(old)[0]].await_reason("is needed");
     expect_no_master(&cluster, 1);
-    hold_back_replication(&[]);
+    lan::hold_back_replication(&[]);
     cluster[old].start_daemon();
     client.await_progress();
     assert_eq!(client.stop(), 0);
@@ -259,9 +262,9 @@ fn a_switchover_waits_for_the_node_named(server: Server) {
 
 fn a_pause_that_cannot_be_saved_says_so(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    crate::rig::sandbox::mount_tmpfs(&cluster[1].folder.join("state"), "ro");
+    sandbox::mount_tmpfs(&cluster[1].folder.join("state"), "ro");
     cluster.boot();
     cluster[0].expect_ctl("pause", 1, "in force, but is not saved on host1");
-    cluster[1].expect_ctl("status", 0, "Warning: cannot write");
+    cluster[1].await_ctl("status", 0, "Warning: cannot write");
     assert!(cluster[2].status().unwrap().paused);
 }

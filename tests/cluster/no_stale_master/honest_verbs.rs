@@ -1,19 +1,17 @@
 //! A verb that can't do its work fails, and says why. Where shadows can't be sent a crashed master's last changes, a
 //! restart of that master has them.
 
-use crate::availability::dumps_end::turn_on_metrics;
-use crate::no_stale_master::slow_stops::{fill_the_disk, use_a_small_disk};
-use crate::operations::generations::expect_refusal;
-use crate::rig::by_hand::{by_hand, helper, kill_server, spawn_helper, version, write};
+use crate::rig::by_hand::{by_hand, expect_refusal, helper, kill_server, spawn_helper, version, write};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::data_disk::use_a_small_disk;
 use crate::rig::host::{Host, PASSWORD};
 use crate::rig::mount::Mount;
+use crate::rig::server_settings::{turn_on_metrics, turn_on_tls};
 use crate::rig::work::Work;
-use crate::rig::{run, sandbox, wait_for, wait_until};
+use crate::rig::{await_exit, data_disk, end, wait_until};
 use leil_uraft::node::ServerState;
 use std::fs;
-use std::process::Command;
 use std::time::Duration;
 
 crate::tests! {
@@ -23,23 +21,6 @@ crate::tests! {
     send_changes_fails_at_once_if_the_shadows_would_ask_for_tls: Real + "openssl",
     a_shadow_that_asks_for_tls_is_named: Real + "openssl",
     a_crashed_master_restarts_with_every_change_and_session: Real + "openssl",
-}
-
-fn turn_on_tls(cluster: &Cluster, hosts: &[usize]) {
-    let [key, certificate] =
-        ["key.pem", "certificate.pem"].map(|name| sandbox::folder().join(name).display().to_string());
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes";
-    let names = format!("-subj /CN={0} -addext subjectAltName=IP:{0},DNS:{0}", cluster.floating);
-    run(Command::new("openssl").args(request.split(' ').chain(names.split(' '))).args([
-        "-keyout",
-        &key,
-        "-out",
-        &certificate,
-    ]));
-    let settings = format!("TLS_KEY_FILE = {key}\nTLS_CERT_FILE = {certificate}\nTLS_CA_CERT_FILE = {certificate}\n");
-    for host in hosts.iter().map(|&host| &cluster[host]) {
-        fs::write(host.folder.join("sfsmaster.cfg"), host.read("sfsmaster.cfg") + &settings).unwrap();
-    }
 }
 
 fn expect_every_verb_to_fail(host: &Host, cause: &str) {
@@ -73,7 +54,7 @@ fn a_copy_that_cannot_be_read_is_not_quietly_called_empty(server: Server) {
 fn save_changes_fails_for_changes_that_are_in_no_log(server: Server) {
     let cluster = by_hand(1, server, use_a_small_disk);
     let host = &cluster[0];
-    fill_the_disk(host);
+    data_disk::fill_for_good(host);
     let shared = version(host);
     write(&cluster);
     fs::remove_file(host.data("filler")).unwrap();
@@ -85,30 +66,30 @@ fn save_changes_fails_for_changes_that_are_in_no_log(server: Server) {
 }
 
 fn send_changes_fails_at_once_if_the_shadows_would_ask_for_tls(server: Server) {
-    let cluster = by_hand(2, server, |cluster| turn_on_tls(cluster, &[0, 1]));
+    let cluster = by_hand(2, server, |cluster| turn_on_tls(cluster));
     let host = &cluster[0];
     write(&cluster);
     let mut sender = spawn_helper(host, "send-changes");
-    assert_eq!(wait_for("the verb to end", || sender.try_wait().unwrap()).code(), Some(1));
+    assert_eq!(await_exit(&mut sender).code(), Some(1));
     assert!(host.log().contains("the shadows would ask for TLS"));
     assert_eq!(host.server_status().map(|status| status.state), Some(ServerState::Master));
 }
 
 fn a_shadow_that_asks_for_tls_is_named(server: Server) {
-    let cluster = by_hand(2, server, |cluster| turn_on_tls(cluster, &[0, 1]));
+    let cluster = by_hand(2, server, |cluster| turn_on_tls(cluster));
     let host = &cluster[0];
     write(&cluster);
     // This node's file no longer shows what the shadow will ask for.
     host.write_master_config(PASSWORD);
     let mut sender = spawn_helper(host, "send-changes");
     host.await_log(&format!("{} gets no changes: it asks for TLS", cluster[1].ip));
-    sender.kill().and_then(|()| sender.wait()).unwrap();
+    end(&mut sender);
 }
 
 fn a_crashed_master_restarts_with_every_change_and_session(server: Server) {
     let cluster = by_hand(2, server, |cluster| {
         turn_on_metrics(cluster);
-        turn_on_tls(cluster, &[0, 1]);
+        turn_on_tls(cluster);
     });
     let host = &cluster[0];
     let mount = Mount::new(&cluster);

@@ -1,12 +1,10 @@
 //! The metadata server and its files.
 
-use crate::availability::failing_disks;
-use crate::no_stale_master::fresh_successor::hold_back_replication;
-use crate::rig::by_hand::kill_server;
+use crate::rig::by_hand::{helper, kill_server};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, metadata, pause, run, sandbox, slow, wait_until};
+use crate::rig::{data_disk, lan, metadata, pause, run, slow, wait_until};
 use nix::sys::signal::Signal;
 use std::time::Duration;
 
@@ -31,15 +29,14 @@ const STALLED_DOWNLOAD: &str = "running demote: the server has nothing loaded, a
 fn expect_empty_shadow_to_be_left(host: &Host) {
     let stuck = host.server_pid();
     pause(85_000);
-    assert_eq!((host.server_pid(), host.server_status().unwrap().version), (stuck, 0));
+    assert_eq!((host.server_pid(), host.await_server().version), (stuck, 0));
 }
 
 /// Host 0 is master. Host 2 has a small disk of its own.
 fn with_metadata_of_many_blocks(server: Server) -> Cluster {
     let mut cluster = Cluster::new(3, server);
-    cluster.set("URAFT_SESSION_REFRESH", 0);
     metadata::install(&cluster, 200_000);
-    failing_disks::move_to(&cluster[2], |folder| sandbox::mount_tmpfs(folder, "size=100m"));
+    data_disk::limit(&cluster[2], 100);
     cluster[0].set("URAFT_PRIORITY", 200);
     assert_eq!(cluster.boot(), 0);
     cluster
@@ -69,7 +66,7 @@ fn a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause(server: Server
 
 fn a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room(server: Server) {
     let cluster = with_metadata_of_many_blocks(server);
-    failing_disks::fill(&cluster[2], 100 << 10);
+    data_disk::fill(&cluster[2], 100 << 10);
     kill_server(&cluster[2]);
     wait_until("the download", || cluster[2].data("metadata.sfs.tmp").exists());
     expect_empty_shadow_to_be_left(&cluster[2]);
@@ -106,9 +103,9 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
     cluster[2].set("URAFT_ELECTOR_MODE", 1);
     let old = cluster.set("URAFT_MAX_LAG", 200).boot();
     let stale = 1 - old;
-    hold_back_replication(&[stale]);
+    lan::hold_back_replication(&[stale]);
     Client::start(&cluster, GENTLY).stop();
-    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    let version = cluster.master_version();
     cluster[2].await_status("the floor", |status| status.floor == version);
     cluster[old].power_off();
     cluster[2].await_status("no leader", |status| status.leader.is_none());
@@ -126,7 +123,7 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
     cluster[2].expect_ctl("promote", 1, &format!("at least {} changes would be lost", version - 1));
     assert_eq!(cluster.record().gains, [old]);
     cluster[2].expect_ctl("promote --accept-loss", 0, &format!("host{stale} is master"));
-    cluster[2].expect_ctl("status", 0, &format!("at least {} changes were lost", version - 1));
+    cluster[2].await_ctl("status", 0, &format!("at least {} changes were lost", version - 1));
 }
 
 fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {
@@ -194,17 +191,17 @@ fn the_daemon_restarts_after_a_query_and_beside_its_server(server: Server) {
 fn restart_everything(server: Server, shut_down: impl FnOnce(&mut Cluster, u64)) {
     let (mut cluster, _) = Cluster::running(server);
     Client::start(&cluster, GENTLY).stop();
-    let version = cluster.ask_master(GENTLY * 1000).unwrap().version;
+    let version = cluster.master_version();
     shut_down(&mut cluster, version);
     cluster.await_no_holder();
     cluster.boot();
-    assert!(cluster.ask_master(GENTLY * 1000).unwrap().version >= version);
+    assert!(cluster.master_version() >= version);
 }
 
 fn stop_each_host(cluster: &mut Cluster, signal: Signal, version: u64) {
     for host in &mut cluster.hosts {
         assert!(host.end_daemon(signal).success());
-        run(&mut host.tool("leil-uraft-helper", "stop-saunafs-ha-master"));
+        helper(host, "stop-saunafs-ha-master");
     }
     expect_a_dump(cluster, version);
 }

@@ -1,11 +1,12 @@
 //! Servers that are slow to stop, or that stop on a full disk.
 
 use crate::rig::by_hand::{
-    by_hand, changes_in, close_connections, helper, kept_files, logged_since, spawn_helper, version, write,
+    by_hand, changes_in, close_connections, expect_refusal, helper, kept_files, logged_since, spawn_helper, version,
+    write,
 };
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::Host;
-use crate::rig::{pause, sandbox, stand_in, wait_for, wait_until};
+use crate::rig::data_disk::use_a_small_disk;
+use crate::rig::{await_exit, data_disk, pause, stand_in, wait_until};
 use leil_uraft::node::ServerState;
 use nix::sys::signal::Signal;
 use std::fs;
@@ -21,7 +22,7 @@ crate::tests! {
 
 #[track_caller]
 fn await_success(mut helper: Child) -> String {
-    assert!(wait_for("the helper to end", || helper.try_wait().unwrap()).success());
+    assert!(await_exit(&mut helper).success());
     String::from_utf8(helper.wait_with_output().unwrap().stdout).unwrap()
 }
 
@@ -36,29 +37,21 @@ fn a_second_demote_ends_and_both_say_what_they_wait_for(server: Server) {
     for demote in demotes {
         await_success(demote);
     }
-    assert_eq!(host.server_status().unwrap().state, ServerState::Disconnected);
+    assert_eq!(host.await_server().state, ServerState::Disconnected);
     assert!(!host.log().contains("killing"));
-}
-
-pub fn use_a_small_disk(cluster: &mut Cluster) {
-    crate::availability::failing_disks::move_to(&cluster[0], |folder| sandbox::mount_tmpfs(folder, "size=2m"));
-}
-
-pub fn fill_the_disk(host: &Host) {
-    crate::availability::dumps_end::await_no_dump(host);
-    fs::write(host.data("filler"), vec![1; 4 << 20]).unwrap_err();
 }
 
 fn a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room(server: Server) {
     let cluster = by_hand(1, server, |cluster| use_a_small_disk(cluster.set("URAFT_HANG_TIMEOUT", 2000)));
     let host = &cluster[0];
-    fill_the_disk(host);
+    data_disk::fill_for_good(host);
     // These changes are now only in memory, so the server must not be killed.
     write(&cluster);
     close_connections(&cluster);
     let last = version(host);
     let demote = spawn_helper(host, "demote");
     host.await_log("is full or read-only");
+    // Longer than the hang timeout.
     pause(3000);
     fs::remove_file(host.data("filler")).unwrap();
     await_success(demote);
@@ -78,6 +71,7 @@ fn quick_stop_outwaits_a_slow_server(server: Server) {
     write(&cluster);
     hold_up_stops(&cluster, true);
     let stop = spawn_helper(&cluster[0], "quick-stop");
+    // Longer than the helper waits for an answer to any other request.
     pause(12_000);
     hold_up_stops(&cluster, false);
     let last: u64 = await_success(stop).parse().unwrap();
@@ -95,12 +89,10 @@ fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
     assert_eq!(helper(host, "quick-stop").0, last.to_string());
 
     helper(host, "promote");
-    wait_until("the shadow to attach", || cluster[1].server_status().unwrap().state == ServerState::Shadow);
-    fill_the_disk(host);
+    wait_until("the shadow to attach", || cluster[1].await_server().state == ServerState::Shadow);
+    data_disk::fill_for_good(host);
     write(&cluster);
-    let output = host.tool("leil-uraft-helper", "quick-stop").output().unwrap();
-    assert_eq!((output.status.code(), &output.stdout[..]), (Some(1), &b""[..]));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("final version is unknown"));
+    expect_refusal(host, "quick-stop", "final version is unknown");
 }
 
 fn changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed(server: Server) {

@@ -2,7 +2,7 @@
 
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::{lan, metadata, pause, program, sandbox, slow, wait_until};
+use crate::rig::{await_exit, end, lan, metadata, pause, program, sandbox, slow, wait_until};
 use nix::sys::signal::{Signal, kill};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -83,15 +83,16 @@ fn a_route_that_will_not_go_holds_up_the_next_master(server: Server) {
     let cluster = cloud(server);
     let old = await_routed_master(&cluster, None);
     let new = cluster.others(old)[0];
-    fs::write(cluster[old].folder.join("broken"), "").unwrap();
+    cluster[old].touch("broken");
     let mut switchover = cluster[new].tool("leil-uraftctl", &format!("switchover {new}"));
     let mut switchover = switchover.stdout(cluster[new].log_file()).spawn().unwrap();
     cluster[new].await_reason(&format!("not confirmed gone from node {old}"));
+    // Twice as long as the promises to the old master last.
     pause(3000);
-    assert!(cluster[old].read("broken").len() > 3, "drop-ip was not tried again");
+    wait_until("drop-ip to be tried again", || cluster[old].read("broken").len() > 3);
     assert_eq!((routes(), switchover.try_wait().unwrap()), (format!("+{old}"), None));
     fs::remove_file(cluster[old].folder.join("broken")).unwrap();
-    assert!(switchover.wait().unwrap().success());
+    assert!(await_exit(&mut switchover).success());
     assert_eq!(routes(), format!("+{old}-{old}+{new}"));
 }
 
@@ -118,10 +119,9 @@ fn a_leader_that_cannot_fork_a_guard_gives_way(server: Server) {
     kill(cluster[0].guard_pid(), Signal::SIGKILL).unwrap();
     let new = cluster.await_other_master(0);
     cluster[0].await_reason("cannot start uraft-guard");
-    cluster[new].expect_ctl("status", 0, "because the master's node could not start its uraft-guard");
+    cluster[new].await_ctl("status", 0, "because the master's node could not start its uraft-guard");
     for mut hog in hogs {
-        hog.kill().unwrap();
-        hog.wait().unwrap();
+        end(&mut hog);
     }
     assert_eq!(cluster.await_settled(), new);
 }
@@ -129,10 +129,10 @@ fn a_leader_that_cannot_fork_a_guard_gives_way(server: Server) {
 fn a_missing_address_is_not_shown_as_held(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let master = cluster.set("URAFT_FLOATING_IP_CHECK_PERIOD", 0).boot();
-    cluster[master].expect_ctl("status", 0, "holding 192.0.2.100");
+    cluster[master].await_ctl("status", 0, "holding 192.0.2.100");
     cluster[master].net.ip("address flush to 192.0.2.100");
     for host in &cluster.hosts {
-        wait_until("the status to say so", || host.ctl("status").1.contains("without 192.0.2.100"));
+        host.await_ctl("status", 0, "without 192.0.2.100");
     }
 }
 
@@ -141,7 +141,7 @@ fn with_a_hung_promotion(server: Server, hang_timeout: u64) -> Cluster {
     let mut cluster = Cluster::new(3, server);
     cluster[0].set("URAFT_PRIORITY", 200).use_helper("promote) touch promoting; sleep 600 ;;");
     cluster.set("URAFT_HANG_TIMEOUT", hang_timeout).start();
-    wait_until("the promotion", || cluster[0].folder.join("promoting").exists());
+    cluster[0].await_file("promoting");
     cluster
 }
 
@@ -149,14 +149,14 @@ fn a_hung_promotion_gives_way(server: Server) {
     let cluster = with_a_hung_promotion(server, 3000);
     cluster.await_other_master(0);
     cluster[0].await_log("the promotion makes no progress");
-    assert!(cluster[0].processes_named("sleep").is_empty());
+    wait_until("the verb to end", || cluster[0].processes_named("sleep").is_empty());
 }
 
 fn a_server_that_freezes_late_in_its_promotion_gives_way(server: Server) {
     let mut cluster = Cluster::new(3, server);
     cluster[0].set("URAFT_PRIORITY", 200).use_helper(r#"promote) "$ours" promote && touch promoted; sleep 600 ;;"#);
     cluster.set("URAFT_HANG_TIMEOUT", 3000).start();
-    wait_until("the address", || cluster[0].folder.join("promoted").exists());
+    cluster[0].await_file("promoted");
     cluster[0].signal_server(Signal::SIGSTOP);
     cluster.await_other_master(0);
 }
@@ -169,7 +169,7 @@ fn an_operator_frees_a_hung_promotion(server: Server) {
     let mut back = cluster[1].tool("leil-uraftctl", "switchover 0").stdout(cluster[1].log_file()).spawn().unwrap();
     cluster[1].await_status("the leader", |status| status.leader == Some(0));
     cluster[1].expect_ctl("drain 0", 0, "is master");
-    assert_eq!(back.wait().unwrap().code(), Some(1));
+    assert_eq!(await_exit(&mut back).code(), Some(1));
 }
 
 fn a_promotion_that_loads_is_left_alone(server: Server) {
@@ -180,6 +180,7 @@ fn a_promotion_that_loads_is_left_alone(server: Server) {
     let loading = slow::loading(&cluster[0]);
     cluster.set("URAFT_HANG_TIMEOUT", 3000).start();
     cluster[0].await_status("the loading", |status| status.me().loading.is_some());
+    // More than twice the time after which a server counts as hung.
     pause(8000);
     assert!(cluster.record().gains.is_empty(), "the loading is over");
     drop(loading);

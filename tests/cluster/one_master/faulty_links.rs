@@ -3,6 +3,7 @@
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::{lan, pause, sandbox, wait_until};
 use nix::sys::signal::Signal;
+use std::path::Path;
 
 crate::tests! {
     blocked_udp_is_told_from_a_dead_daemon: StandIn + "nft",
@@ -29,13 +30,14 @@ fn a_removed_address_returns_ten_times_with_no_election(server: Server) {
 }
 
 fn the_master_is_killed_while_its_address_is_restored(server: Server) {
-    let mut cluster = Cluster::with_helper(3, server, "assign-ip) touch restoring; sleep 2 ;;");
+    let mut cluster = Cluster::with_helper(3, server, "assign-ip) echo $$ >pid; mv pid restoring; sleep 2 ;;");
     let old = cluster.boot();
     cluster[old].net.ip(REMOVE);
-    wait_until("assign-ip", || cluster[old].folder.join("restoring").exists());
+    cluster[old].await_file("restoring");
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
-    pause(2500);
+    let verb = Path::new("/proc").join(cluster[old].read("restoring").trim());
+    wait_until("the verb to end", || !verb.exists());
     assert_eq!(cluster.record().holding, [new]);
 }
 
@@ -81,7 +83,7 @@ fn leadership_leaves_a_dead_floating_link(server: Server) {
     cluster[old].await_reason("its interface eth1, which the floating IP goes on, is down");
     cluster[old].await_log("its interface eth1, which the floating IP goes on, is down");
     cluster[old].net.ip("link del eth1");
-    cluster[old].expect_ctl("status", 0, &format!("Unfit: host{old}: it has no interface eth1"));
+    cluster[old].await_ctl("status", 0, &format!("Unfit: host{old}: it has no interface eth1"));
 }
 
 fn blocked_udp_is_told_from_a_dead_daemon(server: Server) {
@@ -127,6 +129,7 @@ fn later_announcements_correct_the_neighbours(server: Server) {
     cluster[old].signal_server(Signal::SIGKILL);
     wait_until("a failover", || cluster.record().gains.len() == 2);
     let new = cluster.record().gains[1];
+    // The quick announcements after a promotion are over by then.
     pause(2000);
     lan::drop_matching(&[]);
     for _ in 0..2 {

@@ -22,7 +22,7 @@ fn a_killed_daemon_is_fenced(server: Server) {
     cluster.await_other_master(old);
     cluster[old].start_daemon();
     cluster.await_settled();
-    assert_eq!(cluster[old].server_status().unwrap().state, ServerState::Shadow);
+    assert_eq!(cluster[old].await_server().state, ServerState::Shadow);
 }
 
 fn a_frozen_daemon_is_fenced(server: Server) {
@@ -75,7 +75,7 @@ fn a_slow_promotion_dies_with_its_daemon(server: Server) {
     cluster[slow].end_daemon(Signal::SIGKILL);
     cluster.await_other_master(slow);
     cluster[slow].fault(stand_in::SLOW_PROMOTE, false);
-    wait_until("the late promotion", || cluster[slow].server_status().unwrap().state == ServerState::Master);
+    wait_until("the late promotion", || cluster[slow].await_server().state == ServerState::Master);
     cluster[slow].start_daemon();
     cluster.await_settled();
     assert!(!cluster.record().gains.contains(&slow));

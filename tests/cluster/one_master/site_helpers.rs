@@ -2,8 +2,8 @@
 
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::NO_WATCH;
-use crate::rig::{pause, wait_until};
+use crate::rig::host::{NO_WATCH, PASSWORD};
+use crate::rig::wait_until;
 use nix::sys::signal::Signal;
 
 crate::tests! {
@@ -46,29 +46,32 @@ fn the_helper_gets_the_daemons_file_and_overrides(server: Server) {
     cluster[0].await_log("promote: a word from the helper");
     let environment = cluster[0].read("environment");
     assert!(environment.contains(&format!("LEIL_URAFT_CONFIG={}", cluster[0].config_file().display())));
-    assert!(!environment.contains(crate::rig::host::PASSWORD));
+    assert!(!environment.contains(PASSWORD));
 }
 
 fn junk_from_isalive_is_logged_once_and_counted(server: Server) {
-    let junk = "isalive) if [ -e junk ]; then echo >>junk; printf 'what\\033[2J'; exit; fi ;;";
+    let junk = "isalive) if [ -e junk ]; then echo >>answers; printf 'what\\033[2J'; exit; fi ;;";
     let mut cluster = Cluster::with_helper(3, server, &format!("{NO_WATCH}\n{junk}"));
     let master = cluster.boot();
     cluster.expect_no_failover(|cluster| {
-        std::fs::write(cluster[master].folder.join("junk"), "").unwrap();
-        wait_until("ten answers", || cluster[master].read("junk").len() >= 10);
+        cluster[master].touch("junk");
+        wait_until("ten answers", || cluster[master].read("answers").len() >= 10);
     });
-    assert_eq!(cluster[master].log().matches("isalive printed \"what\\u{1b}[2J\"").count(), 1);
+    cluster[master].await_log_once("isalive printed \"what\\u{1b}[2J\"");
+    // A master that cannot be read is given a minute to hand over.
+    std::fs::remove_file(cluster[master].folder.join("junk")).unwrap();
     cluster[master].end_daemon(Signal::SIGTERM);
     assert!(cluster[master].log().lines().any(|line| line.contains("isalive printed") && line.contains("(repeated")));
 }
 
 fn a_slow_isalive_is_no_failure(server: Server) {
-    let mut cluster = Cluster::with_helper(3, server, &format!("{NO_WATCH}\nisalive) [ -e slow ] && sleep 5 ;;"));
-    let master = cluster.boot();
+    let mut cluster =
+        Cluster::with_helper(3, server, &format!("{NO_WATCH}\nisalive) [ -e slow ] && echo >>slow && sleep 5 ;;"));
+    let master = cluster.set("URAFT_GETVERSION_TIMEOUT", 100).boot();
     cluster.expect_no_failover(|cluster| {
-        std::fs::write(cluster[master].folder.join("slow"), "").unwrap();
+        cluster[master].touch("slow");
         cluster[master].await_log("Isalive timeout");
-        pause(3000);
+        wait_until("more timeouts", || cluster[master].read("slow").len() > 5);
     });
 }
 
@@ -81,14 +84,15 @@ fn a_hung_promote_is_killed_with_its_grandchild(server: Server) {
     cluster[0].await_log("promote timeout");
     cluster.await_other_master(0);
     cluster[0].await_log("staying out of elections for 1 s");
-    assert!(cluster[0].processes_named("sleep").is_empty() && cluster[0].folder.join("cleaned").exists());
+    wait_until("both to end", || cluster[0].processes_named("sleep").is_empty());
+    cluster[0].await_file("cleaned");
     assert!(!cluster[1].log().contains("no heartbeat"));
 }
 
 fn a_hung_drop_ip_does_not_delay_the_fence(server: Server) {
     let mut cluster = Cluster::with_helper(3, server, "drop-ip) [ -e hang ] && sleep 600 ;;");
     let old = cluster.boot();
-    std::fs::write(cluster[old].folder.join("hang"), "").unwrap();
+    cluster[old].touch("hang");
     cluster[old].unplug();
     cluster.await_other_master(old);
     cluster[old].await_log("drop-ip is too slow");

@@ -1,11 +1,10 @@
 //! Helpers that say too much, and files and disks that hold things up.
 
-use crate::operations::hardening::proc_status;
-use crate::rig::client::Client;
+use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::disk::Disk;
 use crate::rig::host::{Host, NO_WATCH};
-use crate::rig::{pause, wait_until};
+use crate::rig::{pause, proc_status, wait_until};
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::Pid;
@@ -28,10 +27,6 @@ crate::tests! {
 
 /// Twice the lease of these clusters.
 const TWO_LEASES_MS: u64 = 3000;
-
-fn touch(host: &Host, file: &str) {
-    fs::write(host.folder.join(file), "").unwrap();
-}
 
 /// The share of one CPU that a process takes during two leases. A busy machine only lowers it.
 fn cpu_share(pid: Pid) -> f64 {
@@ -64,7 +59,7 @@ fn warnings_around_polled_answers_are_logged_once(server: Server) {
     cluster.await_other_master(old);
     cluster[old].end_daemon(Signal::SIGTERM);
     for verb in ["isalive", "metadata-version"] {
-        assert_eq!(cluster[old].log().matches(&format!("{verb} also printed \"Warning: process")).count(), 1);
+        cluster[old].await_log_once(&format!("{verb} also printed \"Warning: process"));
     }
 }
 
@@ -77,7 +72,7 @@ fn warnings_before_the_greeting_and_the_final_version_are_passed_over(server: Se
         host.await_log("the server is alive, as ");
         host.await_log("watch also printed \"Warning: no locale\"");
     }
-    let client = Client::start(&cluster, crate::rig::client::GENTLY);
+    let client = Client::start(&cluster, GENTLY);
     client.await_progress();
     cluster[old].expect_ctl("switchover", 0, "");
     cluster.await_other_master(old);
@@ -89,7 +84,7 @@ fn a_warning_does_not_hide_a_dead_address(server: Server) {
         is-floating-ip-alive) echo 'Warning: old API'; [ -e assigned ] && echo alive || echo dead; exit ;;";
     let mut cluster = Cluster::with_helper(1, server, &format!("{NO_WATCH}\n{cases}"));
     cluster[0].boot();
-    wait_until("assign-ip", || cluster[0].folder.join("assigned").exists());
+    cluster[0].await_file("assigned");
 }
 
 fn a_watch_that_prints_without_pause_costs_little(server: Server) {
@@ -120,7 +115,7 @@ fn verbs_and_a_notify_program_that_flood_cost_little(server: Server) {
     let notify = cluster[0].install("notify", "#!/bin/sh\nyes & exec seq inf >&2\n");
     let master = cluster.set("URAFT_NOTIFY", notify.display()).boot();
     cluster.expect_no_failover(|cluster| {
-        touch(&cluster[master], "flood");
+        cluster[master].touch("flood");
         cluster[master].await_log("leaving out what isalive prints");
         expect_little_cost(&cluster[master], cluster[master].daemon_pid());
     });
@@ -130,10 +125,10 @@ fn a_drop_ip_that_floods_does_not_busy_the_guard(server: Server) {
     let floods = "drop-ip) [ -e flood ] && { seq 30000; touch heard; yes & exec seq inf >&2; } ;;";
     let mut cluster = Cluster::with_helper(3, server, floods);
     let old = cluster.boot();
-    touch(&cluster[old], "flood");
+    cluster[old].touch("flood");
     cluster[old].unplug();
     cluster.await_other_master(old);
-    wait_until("more than a pipe holds to be read", || cluster[old].folder.join("heard").exists());
+    cluster[old].await_file("heard");
     expect_little_cost(&cluster[old], cluster[old].guard_pid());
 }
 
@@ -216,8 +211,8 @@ fn a_log_on_a_stalled_disk_stops_neither_daemon_nor_guard(server: Server) {
     let mut cluster = Cluster::with_helper(3, server, "drop-ip) echo \"dropping as $$\" >&2 ;;");
     let mut disks = Vec::new();
     for host in &mut cluster.hosts {
-        touch(host, "log");
-        touch(host, "stalling-log");
+        host.touch("log");
+        host.touch("stalling-log");
         disks.push(Disk::mount(&host.folder.join("stalling-log"), &host.folder.join("log")));
         host.start_server();
         let log = File::options().append(true).open(host.folder.join("stalling-log")).unwrap();
@@ -230,7 +225,7 @@ fn a_log_on_a_stalled_disk_stops_neither_daemon_nor_guard(server: Server) {
     cluster.expect_no_failover(|cluster| {
         cluster[old].signal_daemon(Signal::SIGHUP);
         pause(TWO_LEASES_MS);
-        assert_eq!(cluster.master(), Some(old));
+        assert_eq!(cluster.await_master(), old);
     });
     // With the daemon dead, the guard must fence although it cannot write to the log.
     cluster[old].end_daemon(Signal::SIGKILL);

@@ -1,10 +1,9 @@
 //! `leil-uraftctl`, and reloading.
 
-use crate::no_stale_master::fresh_successor::hold_back_replication;
-use crate::rig::client::Client;
+use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::naming::named;
-use crate::rig::{metadata, pause, program, wait_for, wait_until};
+use crate::rig::mount::Mount;
+use crate::rig::{await_exit, end, lan, metadata, pause, poll, program, run, sandbox, wait_for, wait_until};
 use leil_uraft::report::{EventKind, EventLine};
 use nix::sys::signal::Signal;
 use std::io::{BufRead, BufReader};
@@ -41,7 +40,7 @@ fn a_switchover_loses_nothing_and_refuses_the_unfit(server: Server) {
         client.await_progress();
     }
     assert_eq!(client.stop(), 0);
-    cluster[first].expect_ctl("status", 0, "because a switchover was requested; no change was lost");
+    cluster[first].await_ctl("status", 0, "because a switchover was requested; no change was lost");
     cluster[first].expect_ctl("switchover nobody", 1, "the nodes are 0 (host0)");
     cluster[second].end_daemon(Signal::SIGTERM);
     cluster[first].await_status("an absence", |status| !status.nodes[second].reachable);
@@ -51,11 +50,13 @@ fn a_switchover_loses_nothing_and_refuses_the_unfit(server: Server) {
 
 fn a_switchover_to_a_lagging_shadow_is_refused(server: Server) {
     let mut cluster = Cluster::new(3, server);
-    let master = cluster.set("URAFT_MAX_LAG", 600_000).set("URAFT_SESSION_REFRESH", 0).boot();
+    let master = cluster.set("URAFT_MAX_LAG", 600_000).boot();
     let slow = cluster.others(master)[0];
-    hold_back_replication(&[slow]);
-    let _client = Client::start(&cluster, crate::rig::client::GENTLY);
-    cluster.expect_no_failover(|cluster| _ = cluster[slow].expect_ctl(&format!("switchover {slow}"), 1, "caught up"));
+    lan::hold_back_replication(&[slow]);
+    let _client = Client::start(&cluster, GENTLY);
+    cluster.expect_no_failover(|cluster| {
+        _ = cluster[slow].expect_ctl(&format!("switchover {slow} --skip-refresh"), 1, "caught up")
+    });
 }
 
 fn a_pause_holds_off_repairs_and_survives_restarts(server: Server) {
@@ -73,6 +74,7 @@ fn a_pause_holds_off_repairs_and_survives_restarts(server: Server) {
     wait_until("the same master again", || cluster.record().gains == [master, master]);
     assert_eq!(cluster[master].server_pid(), process);
     cluster[master].signal_server(Signal::SIGKILL);
+    // Longer than a failover or a restart would take.
     pause(4000);
     assert_eq!((cluster[master].server_pid(), cluster.record().gains.len()), (None, 2));
     assert!(cluster[follower].ctl("status").1.contains("Paused:"));
@@ -89,7 +91,7 @@ fn a_drained_node_hands_over_and_stays_out(server: Server) {
     let second = cluster.await_settled();
     cluster[second].signal_server(Signal::SIGKILL);
     assert_ne!(cluster.await_other_master(second), drained);
-    cluster[second].expect_ctl("status", 0, " drained  ");
+    cluster[second].await_ctl("status", 0, " drained  ");
     cluster[second].expect_ctl(&format!("undrain host{drained}"), 0, "may be master again");
     cluster.await_settled();
     cluster[second].expect_ctl(&format!("switchover {drained}"), 0, "is master");
@@ -101,7 +103,7 @@ fn promote_ends_a_cold_start_but_never_overrides_the_quorum(server: Server) {
     cluster.set("URAFT_STARTUP_WAIT", 600_000)[0].boot();
     cluster[0].await_status("a start", |_| true);
     cluster[0].expect_ctl("promote --accept-loss", 1, "2 nodes are needed and 1 in contact");
-    cluster[0].expect_ctl("status", 4, "Master:         none");
+    cluster[0].await_ctl("status", 4, "Master:         none");
     cluster[1].boot();
     cluster[1].await_reason("cold start");
     cluster[0].await_status("a version", |status| status.nodes[1].version == Some(70));
@@ -141,8 +143,8 @@ fn check_and_wait_follow_the_cluster(server: Server) {
     cluster[2].expect_ctl("wait --any", 0, "host1 is ready");
     cluster[2].expect_ctl("wait --timeout 0", 0, "host0 is master");
     cluster[2].expect_ctl("wait nobody", 1, "no node is called");
-    cluster[2].expect_ctl("check", 0, "URAFT OK - host0 is master, with 1 node ready to take over | ready=1;");
-    let table = cluster[2].expect_ctl("status", 0, concat!("200       fit      ", env!("CARGO_PKG_VERSION")));
+    cluster[2].await_ctl("check", 0, "URAFT OK - host0 is master, with 1 node ready to take over | ready=1;");
+    let table = cluster[2].await_ctl("status", 0, concat!("200       fit      ", env!("CARGO_PKG_VERSION")));
     assert!(table.lines().skip_while(|line| !line.is_empty()).all(|line| line.len() <= 80), "{table}");
 
     cluster[0].expect_ctl("pause", 0, "");
@@ -158,7 +160,7 @@ fn check_and_wait_follow_the_cluster(server: Server) {
     cluster[2].expect_ctl("check", 2, "there is no master");
     let mut patient = cluster[2].tool("leil-uraftctl", "wait").stderr(Stdio::piped()).spawn().unwrap();
     let reason = BufReader::new(patient.stderr.take().unwrap()).lines().next().unwrap().unwrap();
-    patient.kill().and_then(|()| patient.wait()).unwrap();
+    end(&mut patient);
     assert!(reason.starts_with("Waiting: there is no master"), "{reason}");
 }
 
@@ -182,8 +184,7 @@ fn doctor_finds_the_usual_mistakes(server: Server) {
     let mut cluster = Cluster::new(4, server);
     cluster[3].set("URAFT_FLOATING_IFACE", "eth9").set("HEARTBEAT_PERIOD", 30).start_server();
     cluster[3].write_master_config("another");
-    let broken = cluster[3].read("sfsmaster.cfg") + "PERSONALITY = master\nMASTER_HOST = 192.0.2.1\n";
-    std::fs::write(cluster[3].folder.join(named("sfsmaster.cfg")), broken).unwrap();
+    cluster[3].configure_server("PERSONALITY = master\nMASTER_HOST = 192.0.2.1");
     std::fs::write(cluster[3].data("metadata.sfs.tmp"), "").unwrap();
     cluster[2].unplug();
     let found = cluster[3].expect_ctl("doctor", 1, "PROBLEM  there is no interface eth9");
@@ -208,11 +209,11 @@ fn doctor_finds_the_usual_mistakes(server: Server) {
         host.boot();
     }
     let master = cluster.await_settled();
-    cluster[master].expect_ctl("doctor", 0, "the server accepts the admin password");
+    cluster[master].await_ctl("doctor", 0, "the server accepts the admin password");
     let follower = cluster.others(master)[0];
     cluster[follower].set("HEARTBEAT_PERIOD", 30).reload();
     cluster[master].await_status("a warning", |status| !status.warnings.is_empty());
-    cluster[master].expect_ctl("doctor", 1, "has HEARTBEAT_PERIOD = 30, and this node has 20");
+    cluster[master].await_ctl("doctor", 1, "has HEARTBEAT_PERIOD = 30, and this node has 20");
 }
 
 fn events_stream_and_a_stuck_reader_stalls_nothing(server: Server) {
@@ -228,34 +229,33 @@ fn events_stream_and_a_stuck_reader_stalls_nothing(server: Server) {
             .map(|line| line.event)
             .collect()
     };
-    wait_until("the first line", || kinds() == [EventKind::Current]);
+    wait_until("the first line", || kinds().first() == Some(&EventKind::Current));
     // Enough lines to fill the pipe, the socket and the daemon's buffer.
     let mut control = std::os::unix::net::UnixStream::connect(host.folder.join("run/control.sock")).unwrap();
     let mut answers = std::io::BufRead::lines(std::io::BufReader::new(control.try_clone().unwrap()));
+    let written = || std::fs::metadata(host.folder.join("events")).unwrap().len();
     for order in ["Pause", "Resume"].repeat(1000) {
-        let lines = host.read("events").len();
+        let before = written();
         std::io::Write::write_all(&mut control, format!("{{\"order\":\"{order}\"}}\n").as_bytes()).unwrap();
         answers.next().unwrap().unwrap();
-        while host.read("events").len() == lines {
-            pause(1);
-        }
+        poll("its event", 1, || (written() > before).then_some(()).ok_or_else(String::new));
     }
     cluster[old].await_status("the last order", |status| status.flags_serial == 2000);
-    Client::start(&cluster, crate::rig::client::GENTLY).stop();
+    Client::start(&cluster, GENTLY).stop();
     wait_until("a version", || kinds().contains(&EventKind::Version));
     cluster[old].signal_server(Signal::SIGKILL);
     wait_until("a new leader", || kinds().iter().any(|kind| matches!(kind, EventKind::Leader | EventKind::NewLeader)));
     assert!(kinds().contains(&EventKind::LeaderLost));
     std::io::copy(&mut stuck.stdout.take().unwrap(), &mut std::io::sink()).unwrap();
-    assert_eq!(stuck.wait().unwrap().code(), Some(3));
-    reader.kill().and_then(|()| reader.wait()).unwrap();
+    assert_eq!(await_exit(&mut stuck).code(), Some(3));
+    end(&mut reader);
 }
 
 fn other_users_may_look_but_not_act(server: Server) {
     let (cluster, _) = Cluster::running(server);
     let copy = cluster[0].folder.join("ctl");
-    std::fs::set_permissions(crate::rig::sandbox::folder(), std::fs::Permissions::from_mode(0o755)).unwrap();
-    crate::rig::run(std::process::Command::new("cp").arg(program("leil-uraftctl")).arg(&copy));
+    std::fs::set_permissions(sandbox::folder(), std::fs::Permissions::from_mode(0o755)).unwrap();
+    run(std::process::Command::new("cp").arg(program("leil-uraftctl")).arg(&copy));
     let as_nobody =
         |verb| std::process::Command::new(&copy).uid(65534).arg("-c").arg(cluster[0].config_file()).arg(verb).output();
     assert!(as_nobody("status").unwrap().status.success());
@@ -271,10 +271,10 @@ fn a_reload_applies_what_it_can_and_keeps_what_it_must(server: Server) {
         host.set("HEARTBEAT_PERIOD", "soon").reload();
         host.await_log("HEARTBEAT_PERIOD: \"soon\" is not a whole number");
         // `status` must still reach the daemon, though the configuration file is broken.
-        host.expect_ctl("status", 0, "Warning: keeping the old settings");
+        host.await_ctl("status", 0, "Warning: keeping the old settings");
         host.set("HEARTBEAT_PERIOD", 25).set("URAFT_NODE_NAME", "renamed").set("URAFT_STATUS_PORT", 9999).reload();
         host.await_log("URAFT_STATUS_PORT has changed, but keeps its old value until a restart");
-        host.expect_ctl("status", 0, "Master:         renamed");
+        host.await_ctl("status", 0, "Master:         renamed");
         assert!(host.status_port().contains("president=1"));
     });
 }
@@ -282,7 +282,7 @@ fn a_reload_applies_what_it_can_and_keeps_what_it_must(server: Server) {
 fn nothing_planned_is_logged_as_a_fault(server: Server) {
     let mut cluster = Cluster::new(3, server);
     cluster.boot();
-    let mount = crate::rig::mount::Mount::new(&cluster);
+    let mount = Mount::new(&cluster);
     mount.run(|root| std::fs::create_dir(root.join("folder")).unwrap());
     for command in ["switchover", "drain", "undrain 1"] {
         cluster[cluster.await_settled()].expect_ctl(command, 0, "master");

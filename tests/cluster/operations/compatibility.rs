@@ -1,8 +1,10 @@
 //! What sites that run upstream's daemon rely on.
 
+use crate::rig::by_hand::{helper, try_helper};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::{pause, run, upstream, wait_until};
+use crate::rig::host::Host;
+use crate::rig::{pause, sandbox, upstream, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::io::Read;
@@ -70,16 +72,14 @@ fn a_node_votes_while_its_other_sockets_cannot_be_opened(server: Server) {
     host.await_log("cannot listen on URAFT_STATUS_PORT 9428: Address already in use");
     host.await_log(&format!("cannot listen on the control socket {}", socket.display()));
     std::fs::remove_dir(&socket).unwrap();
-    let await_warning = |text: &str| {
-        wait_until(text, || matches!(host.ctl("check"), (1, line) if line.contains(text)));
-    };
+    let await_warning = |text: &str| host.await_ctl("check", 1, text);
     await_warning("cannot listen on URAFT_STATUS_PORT 9428: Address already in use");
     await_warning("cannot listen on URAFT_HTTP_ADDRESS metrics.test:9429: the name does not resolve");
-    crate::rig::sandbox::define_name("metrics.test", host.ip);
+    sandbox::define_name("metrics.test", host.ip);
     await_warning("cannot listen on URAFT_HTTP_ADDRESS metrics.test:9429: Address already in use");
 
     drop(taken);
-    wait_until("check to pass", || host.ctl("check").0 == 0);
+    host.await_ctl("check", 0, "");
     assert!(host.status_port().starts_with("SERVER ID 1\n"));
     assert!(host.exchange(9429, "GET /metrics HTTP/1.0\r\n\r\n").contains("\nleil_uraft_has_master 1\n"));
 }
@@ -87,10 +87,6 @@ fn a_node_votes_while_its_other_sockets_cannot_be_opened(server: Server) {
 fn the_helper_works_by_hand(server: Server) {
     let cluster = Cluster::new(1, server);
     cluster[0].write_config();
-    let helper = |verb: &str| {
-        let output = cluster[0].tool("leil-uraft-helper", verb).output().unwrap();
-        (String::from_utf8(output.stdout).unwrap(), output.status.code().unwrap())
-    };
     let steps = [
         ("isalive", "dead", 1),
         ("start-saunafs-ha-master", "", 0),
@@ -110,19 +106,20 @@ fn the_helper_works_by_hand(server: Server) {
         ("no-such-verb", "", 2),
     ];
     for (verb, printed, status) in steps {
-        assert_eq!(helper(verb), (printed.to_owned(), status), "{verb}");
+        let (code, output, said) = try_helper(&cluster[0], verb);
+        assert_eq!((&output[..], code), (printed, status), "{verb}: {said}");
     }
     let draft = cluster[0].data("metadata.sfs.tmp");
     let open = std::fs::File::create(&draft).unwrap();
-    run(&mut cluster[0].tool("leil-uraft-helper", "cleanup"));
+    helper(&cluster[0], "cleanup");
     assert!(draft.exists());
     drop(open);
-    run(&mut cluster[0].tool("leil-uraft-helper", "cleanup"));
+    helper(&cluster[0], "cleanup");
     assert!(!draft.exists());
 }
 
 fn a_node_is_added_by_a_rolling_restart(server: Server) {
-    let mut cluster = crate::operations::members::three_of(4, server);
+    let mut cluster = Cluster::first_three_of(4, server);
     let all = cluster[3].listed.clone();
     let client = Client::start(&cluster, GENTLY);
     cluster[3].boot();
@@ -140,7 +137,7 @@ fn a_node_is_added_by_a_rolling_restart(server: Server) {
 fn run_by_upstream(server: Server) -> Cluster {
     let mut cluster = Cluster::new(3, server);
     // On a busy machine, upstream's helper takes longer than the default timeout.
-    cluster.set("URAFT_GETVERSION_TIMEOUT", 1000);
+    cluster.set("URAFT_GETVERSION_TIMEOUT", 1000).set("URAFT_SESSION_REFRESH", 1);
     cluster.tolerates_overlap = true;
     for host in &mut cluster.hosts {
         host.start_server();
@@ -177,7 +174,7 @@ fn what_upstream_does_not_tell_is_unknown(server: Server) {
     assert!(metrics.contains(&format!("leil_uraft_node_ready{{id=\"{ours}\"")), "{metrics}");
     assert!(!metrics.contains("\nleil_uraft_failures_survivable "), "{metrics}");
     assert!(!table.contains("Unfit") && table.contains("how many more can fail is not known"), "{table}");
-    let line = host.expect_ctl("check", 1, &format!("whether {} could take over is not known", cluster[theirs].ip));
+    let line = host.await_ctl("check", 1, &format!("whether {} could take over is not known", cluster[theirs].ip));
     assert!(!line.contains("does not answer"), "{line}");
 }
 
@@ -199,12 +196,13 @@ fn upstream_is_converted_and_back_with_failovers(server: Server) {
             }
         }
         for _ in 0..2 {
-            let is_loaded = |host: &crate::rig::host::Host| {
+            let is_loaded = |host: &Host| {
                 host.server_status().is_some_and(|status| {
                     status.version > 0 && status.state != leil_uraft::node::ServerState::Disconnected
                 })
             };
             wait_until("every shadow", || cluster.master().is_some() && cluster.hosts.iter().all(is_loaded));
+            // Upstream's daemons poll their servers, and can't be asked what they have found without harm to their port.
             pause(1500);
             let old = cluster.await_master();
             let gains = cluster.record().gains.len();
@@ -215,8 +213,8 @@ fn upstream_is_converted_and_back_with_failovers(server: Server) {
             client.await_progress();
             println!("converted {converted:?}: from {old} to {new}, {} overlaps so far", cluster.record().overlaps);
             if !converted[old] {
-                // Upstream 4.7 leaves a dead server to the operator.
-                cluster[old].start_server();
+                // Upstream 4.7 leaves a dead server to the operator. 5.8 may be starting it at this very moment.
+                wait_until("the server to run", || try_helper(&cluster[old], "start-saunafs-ha-master").0 == 0);
             }
         }
     }

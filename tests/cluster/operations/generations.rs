@@ -1,13 +1,15 @@
 //! The servers of other generations and builds than SaunaFS 4 to 5.8, whose names all the other tests use.
 
-use crate::availability::dumps_end::await_no_dump;
-use crate::no_stale_master::crashes::{await_following, helper, servers_alone};
-use crate::rig::by_hand::{by_hand, changes_in, kept_files, kill_server, logged_since, write};
+use crate::rig::by_hand::{
+    await_following, by_hand, changes_in, expect_refusal, helper, kept_files, kill_server, logged_since, try_helper,
+    write,
+};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::dumps::await_no_dump;
 use crate::rig::host::Host;
-use crate::rig::naming::{self, Naming, named};
-use crate::rig::{metadata, wait_until};
+use crate::rig::naming::{Naming, named};
+use crate::rig::{metadata, naming, wait_until};
 use nix::sys::signal::Signal;
 use std::fs;
 
@@ -48,25 +50,13 @@ fn fail_over(server: Server, naming: Naming, product: &str, log: &str) {
     helper(&cluster[new], &named("reload-saunafs-ha-master"));
 }
 
-/// Whether it succeeded, and all that it printed.
-fn try_verb(host: &Host, verb: &str) -> (bool, String) {
-    let output = host.tool("leil-uraft-helper", verb).output().unwrap();
-    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
-}
-
-#[track_caller]
-pub fn expect_refusal(host: &Host, verb: &str, cause: &str) {
-    let (succeeded, printed) = try_verb(host, verb);
-    assert!(!succeeded && printed.contains(cause), "{verb}: {printed}");
-}
-
 fn lizardfs_is_kept_from_a_later_generations_files(server: Server) {
     naming::choose(naming::LIZARDFS);
-    let cluster = servers_alone(1, server);
+    let cluster = by_hand(1, server, |_| {});
     let host = &cluster[0];
     let (backup, version) = metadata::back_up(&cluster, 0);
     let stage = format!("stage-backup {}", backup.display());
-    assert_eq!(try_verb(host, &stage), (true, version.to_string()));
+    assert_eq!(helper(host, &stage).0, version.to_string());
     fs::write(&backup, [b"SFSM", &fs::read(&backup).unwrap()[4..]].concat()).unwrap();
     expect_refusal(host, &stage, "LizardFS cannot load it");
 
@@ -79,8 +69,7 @@ fn the_files_of_an_unknown_backend_are_left_alone(server: Server) {
     const CAUSE: &str = "METADATA_BACKEND is FORKLESS, whose files this helper cannot read";
     let mut cluster = Cluster::new(3, server);
     for host in &cluster.hosts {
-        fs::write(host.folder.join("sfsmaster.cfg"), host.read("sfsmaster.cfg") + "METADATA_BACKEND = FORKLESS\n")
-            .unwrap();
+        host.configure_server("METADATA_BACKEND = FORKLESS");
     }
     let host = &cluster[1];
     let leftovers = [("metadata.sfs.tmp", "half a dump"), ("changelog.sfs", "1: 7|OLD()\n2: 7|TOR")];
@@ -100,11 +89,8 @@ fn the_files_of_an_unknown_backend_are_left_alone(server: Server) {
     ] {
         expect_refusal(host, verb, CAUSE);
     }
-    let recovery = host.tool("leil-uraft-helper", "recover 1 0 - - 1").output().unwrap();
-    assert!(
-        recovery.status.code() == Some(2) && String::from_utf8_lossy(&recovery.stderr).contains(CAUSE),
-        "{recovery:?}"
-    );
+    let (status, _, said) = try_helper(host, "recover 1 0 - - 1");
+    assert!(status == 2 && said.contains(CAUSE), "{status}: {said}");
     assert!(host.ctl("doctor").1.contains(CAUSE));
     cluster[1].start_daemon();
     cluster[1].await_log(CAUSE);
@@ -121,7 +107,7 @@ fn the_files_of_an_unknown_backend_are_left_alone(server: Server) {
     cluster[0].write_config();
     helper(&cluster[0], "promote");
     cluster[2].start_server();
-    cluster.hosts[1..].iter().for_each(await_following);
+    cluster.hosts[1..].iter().for_each(|shadow| await_following(shadow, &cluster[0]));
     cluster.hosts.iter_mut().for_each(Host::start_daemon);
     wait_until("a shadow to be promoted", || cluster[2].ctl("promote 2").0 == 0);
     let first = cluster.await_settled();
@@ -185,12 +171,12 @@ fn a_build_with_wide_inodes_keeps_its_backups_and_its_logs(server: Server) {
     helper(host, "drop-ip");
     let backup = host.folder.join("wide");
     fs::write(&backup, wide_metadata(20)).unwrap();
-    assert_eq!(try_verb(host, &format!("check-backup {}", backup.display())), (true, "20\n".into()));
+    assert_eq!(helper(host, &format!("check-backup {}", backup.display())).0, "20\n");
     let stage = format!("stage-backup {}", backup.display());
     expect_refusal(host, &stage, "it has 64-bit inodes, and this server is a build with 32-bit ones");
 
     fs::copy(&backup, host.data("metadata.sfs")).unwrap();
-    assert_eq!(try_verb(host, &stage), (true, "20".into()));
+    assert_eq!(helper(host, &stage).0, "20");
     let logs = ["changelog.sfs.2", "changelog.sfs.1", "changelog.sfs"];
     for (log, change) in logs.into_iter().zip(20..) {
         fs::write(host.data(log), format!("{change}: 7|ACCESS(1)\n")).unwrap();

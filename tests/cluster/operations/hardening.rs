@@ -1,10 +1,8 @@
 //! Keys, damaged files, full disks, floods and privileges.
 
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::host::Host;
-use crate::rig::{pause, sandbox, wait_until};
+use crate::rig::{pause, proc_status, sandbox, wait_until};
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
 use std::fs;
 use std::net::{TcpStream, UdpSocket};
 use std::os::unix::fs::PermissionsExt;
@@ -18,20 +16,13 @@ crate::tests! {
     children_inherit_no_protection_or_descriptor: StandIn,
 }
 
-fn write_key(host: &mut Host, digit: char) {
-    let file = host.folder.join("key");
-    fs::write(&file, digit.to_string().repeat(64)).unwrap();
-    fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).unwrap();
-    host.set("URAFT_KEY_FILE", file.display());
-}
-
 fn a_key_is_introduced_and_rotated_with_no_failover(server: Server) {
     let (mut cluster, master) = Cluster::running(server);
     let follower = cluster.others(master)[0];
     cluster.expect_no_failover(|cluster| {
         for digit in ['1', '2'] {
             for host in &mut cluster.hosts {
-                write_key(host, digit);
+                host.use_key(digit);
                 host.reload();
                 if host.id == 0 {
                     host.await_status("a warning", |status| {
@@ -46,7 +37,7 @@ fn a_key_is_introduced_and_rotated_with_no_failover(server: Server) {
         assert!(!cluster[master].ctl("doctor").1.contains(warning));
         let both = ["2", "3"].map(|digit| digit.repeat(64)).join("\n");
         fs::write(cluster[master].folder.join("key"), both).unwrap();
-        cluster[master].expect_ctl("doctor", 1, "is not what its daemon has loaded");
+        cluster[master].await_ctl("doctor", 1, "is not what its daemon has loaded");
         cluster[master].reload();
         let printed = cluster[master].ctl("doctor").1;
         assert!(printed.contains(warning) && !printed.contains("daemon has loaded"), "{printed}");
@@ -60,18 +51,19 @@ fn a_key_is_introduced_and_rotated_with_no_failover(server: Server) {
 fn a_wrong_key_and_another_list_are_named(server: Server) {
     let mut cluster = Cluster::new(5, server);
     for host in &mut cluster.hosts {
-        write_key(host, if host.id == 4 { 'f' } else { '1' });
+        host.use_key(if host.id == 4 { 'f' } else { '1' });
     }
     cluster[3].listed.swap(0, 1);
     cluster.start();
     cluster[0].await_log("192.0.2.5:9427 has the wrong key");
     cluster[0].await_log("node 3 (host3) has another member list");
     cluster[0].await_reason("node 4 has another key or member list");
-    assert!(cluster[0].ctl("status").1.contains("Warning: node 4 (192.0.2.5) has the wrong key"));
+    wait_until("a warning", || cluster[0].ctl("status").1.contains("Warning: node 4 (192.0.2.5) has the wrong key"));
     let fingerprint = |text: String| text.split_once("with the fingerprint ").unwrap().1[..8].to_owned();
+    cluster.hosts.iter().for_each(|host| host.await_log("with the fingerprint "));
     let logged = [0, 1, 4].map(|host| fingerprint(cluster[host].log()));
     assert!(logged[0] == logged[1] && logged[0] != logged[2], "{logged:?}");
-    assert_eq!(fingerprint(cluster[0].expect_ctl("doctor", 1, "unreachable: it has another key")), logged[0]);
+    assert_eq!(fingerprint(cluster[0].await_ctl("doctor", 1, "unreachable: it has another key")), logged[0]);
     let key = cluster[4].folder.join("key");
     fs::remove_file(&key).unwrap();
     let made = cluster[4].expect_ctl(&format!("keygen {}", key.display()), 0, "fingerprint is ");
@@ -112,11 +104,6 @@ fn full_disks_do_not_stop_an_election(server: Server) {
     cluster[old].signal_server(Signal::SIGKILL);
     cluster.await_other_master(old);
     cluster[old].await_log("No space left on device (os error 28); elections go on");
-}
-
-pub fn proc_status(pid: Pid, field: &str) -> String {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap().trim().to_owned()
 }
 
 fn floods_cost_neither_the_lease_nor_memory(server: Server) {

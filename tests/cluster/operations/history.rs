@@ -82,7 +82,7 @@ fn a_loss_stays_on_record_with_the_file_that_holds_it(server: Server) {
     assert!(lost >= 10);
     assert_eq!((&lossy["lost_changes"], &lossy["loss_is_exact"]), (&json!(lost), &json!(true)));
     wait_until("the others to hear of it", || await_history(&cluster[new], 3)[1]["saved"] == lossy["saved"]);
-    let table = cluster[new].expect_ctl("history", 0, &format!("saved on host{old} in {file}\n"));
+    let table = cluster[new].await_ctl("history", 0, &format!("saved on host{old} in {file}\n"));
     assert!(table.contains(&format!("  {lost} changes  ")) && table.contains("  nothing  "), "{table}");
     let metrics = cluster[third].exchange(9429, "GET /metrics HTTP/1.1\r\n\r\n");
     for sample in [format!("history_lost_changes {lost}\n"), "last_failover_lost_changes 0\n".to_owned()] {

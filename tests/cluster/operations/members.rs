@@ -16,17 +16,6 @@ crate::tests! {
     new_nodes_that_list_each_other_do_not_elect: StandIn,
 }
 
-/// The first three of `size` hosts run, and know nothing of the others.
-pub fn three_of(size: usize, server: Server) -> Cluster {
-    let mut cluster = Cluster::new(size, server);
-    for host in &mut cluster.hosts[..3] {
-        host.listed.truncate(3);
-        host.boot();
-    }
-    cluster.await_settled();
-    cluster
-}
-
 fn list(hosts: &[usize]) -> Vec<String> {
     hosts.iter().map(|host| format!("192.0.2.{}", host + 1)).collect()
 }
@@ -44,7 +33,7 @@ fn await_members(host: &Host, wanted: &[usize]) {
 }
 
 fn three_grow_to_five_replace_one_and_shrink_under_a_client(server: Server) {
-    let mut cluster = three_of(6, server);
+    let mut cluster = Cluster::first_three_of(6, server);
     cluster[1].expect_ctl("switchover 0", 0, "host0 is");
     cluster.await_settled();
     let client = Client::start(&cluster, GENTLY);
@@ -65,8 +54,7 @@ fn three_grow_to_five_replace_one_and_shrink_under_a_client(server: Server) {
     cluster[2].expect_ctl("members set host0 192.0.2.6 host2 host3 host4", 0, "Step 2 of 2: removing 192.0.2.2:9427");
     await_members(&cluster[4], &[0, 5, 2, 3, 4]);
     await_service(&cluster);
-    cluster[1].plug();
-    cluster[1].boot();
+    cluster[1].power_on();
     cluster[1].await_log("this node has been removed");
     cluster[1].await_reason("not a member");
     assert_eq!(cluster.record().gains, gains);
@@ -83,7 +71,7 @@ fn three_grow_to_five_replace_one_and_shrink_under_a_client(server: Server) {
 }
 
 fn stale_files_change_nothing_and_edited_ones_do(server: Server) {
-    let mut cluster = three_of(5, server);
+    let mut cluster = Cluster::first_three_of(5, server);
     boot_with(&mut cluster[3], &[0, 1, 2, 3]);
     cluster[0].expect_ctl("members add 192.0.2.4", 0, "Done");
     for host in &mut cluster.hosts[..4] {
@@ -98,7 +86,7 @@ fn stale_files_change_nothing_and_edited_ones_do(server: Server) {
     cluster.await_settled();
     pause(2000);
     await_members(&cluster[0], &[0, 1, 2, 3]);
-    cluster[0].expect_ctl("status", 0, "differs from the stored one; the stored list is in force");
+    cluster[0].await_ctl("status", 0, "differs from the stored one; the stored list is in force");
     boot_with(&mut cluster[4], &[0, 1, 2, 3, 4]);
     for id in 0..4 {
         cluster[id].listed = list(&[0, 1, 2, 3, 4]);
@@ -151,7 +139,7 @@ fn a_change_needs_a_majority_of_disks(server: Server) {
 }
 
 fn a_survivor_carries_on_by_force(server: Server) {
-    let mut cluster = three_of(3, server);
+    let mut cluster = Cluster::first_three_of(3, server);
     for host in &mut cluster.hosts[..2] {
         host.power_off();
     }
@@ -162,8 +150,7 @@ fn a_survivor_carries_on_by_force(server: Server) {
     assert_eq!(cluster.await_master(), 2);
     cluster[2].restart_daemon();
     assert_eq!(cluster.await_settled(), 2);
-    cluster[0].plug();
-    cluster[0].boot();
+    cluster[0].power_on();
     cluster[0].await_reason("not a member");
     cluster[2].expect_ctl("members add 192.0.2.1", 0, "Members: 2");
 }

@@ -1,5 +1,6 @@
 //! HTTP, metrics and `URAFT_NOTIFY`.
 
+use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::{lan, run, sandbox, source_file, wait_for, wait_until};
@@ -43,8 +44,8 @@ fn the_endpoints_follow_the_roles(server: Server) {
     follower.expect_ctl("drain", 0, "");
     assert_eq!(codes(follower), [503, 503, 200, 200, 404]);
     follower.expect_ctl("undrain", 0, "");
-    crate::no_stale_master::fresh_successor::hold_back_replication(&[follower.id]);
-    crate::rig::client::Client::start(&cluster, crate::rig::client::GENTLY).stop();
+    lan::hold_back_replication(&[follower.id]);
+    Client::start(&cluster, GENTLY).stop();
     wait_until("a stale follower to be left out", || codes(follower) == [503, 503, 503, 200, 404]);
     wait_until("its lag and its reason", || {
         let text = get(&cluster[master], "/metrics").1;
@@ -74,7 +75,7 @@ fn a_disconnected_shadow_is_told_from_a_good_one(server: Server) {
     assert_eq!([cut, good].map(|node| get(&cluster[node], "/health").0), [503, 200]);
     assert_eq!(get(&cluster[cut], "/alive").0, 200);
     assert!(cluster[cut].status_port().contains("\ndegraded=its shadow is not connected"));
-    cluster[good].expect_ctl("check", 1, "1 node ready");
+    cluster[good].await_ctl("check", 1, "1 node ready");
 }
 
 fn an_older_shadow_and_a_low_disk_are_pointed_out(server: Server) {
@@ -89,8 +90,8 @@ fn an_older_shadow_and_a_low_disk_are_pointed_out(server: Server) {
     });
     let older: Vec<_> = status.warnings.iter().filter(|warning| warning.contains("older shadow")).collect();
     assert!(older.len() == 1 && older[0].contains("(host1): its server is release 4.9.1"), "{older:?}");
-    cluster[2].expect_ctl("status", 0, "  4.9.1\n");
-    cluster[2].expect_ctl("check", 1, "running low");
+    cluster[2].await_ctl("status", 0, "  4.9.1\n");
+    cluster[2].await_ctl("check", 1, "running low");
     let text = get(&cluster[2], "/metrics").1;
     for (name, node, label) in
         [("node_disk", 0, r#"state="ok""#), ("node_disk", 2, r#"state="low""#), ("node_info", 1, r#""4.9.1""#)]
@@ -181,7 +182,7 @@ fn notify_is_told_of_role_changes_and_delays_nothing(server: Server) {
     let old = cluster.boot();
     wait_until("a notification", || cluster[old].read("told").contains(&format!("leader leader host{old}\n")));
     for host in &cluster.hosts {
-        fs::write(host.folder.join("hang"), "").unwrap();
+        host.touch("hang");
     }
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);

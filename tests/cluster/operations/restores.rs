@@ -4,7 +4,7 @@ use crate::rig::by_hand::{version, write};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::mount::Mount;
-use crate::rig::{metadata, wait_until};
+use crate::rig::{await_exit, metadata, wait_until};
 use nix::sys::signal::Signal;
 use std::fs;
 
@@ -62,14 +62,13 @@ fn a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away(server: Ser
     });
 
     // The host is lost with the backup in place. The old master goes on, and the host becomes its shadow again.
-    fs::write(cluster[restorer].folder.join("stall"), "").unwrap();
+    cluster[restorer].touch("stall");
     let mut interrupted = cluster[restorer].tool("leil-uraftctl", &restore).spawn().unwrap();
     wait_until("the backup to be in place", || !cluster[restorer].folder.join("stall").exists());
     cluster[restorer].power_off();
-    interrupted.wait().unwrap();
+    await_exit(&mut interrupted);
     assert_eq!(cluster.await_master(), master);
-    cluster[restorer].plug();
-    cluster[restorer].boot();
+    cluster[restorer].power_on();
     cluster.await_settled();
     assert!(version(&cluster[restorer]) >= old);
 
@@ -77,8 +76,7 @@ fn a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away(server: Ser
     cluster[restorer].expect_ctl(&restore, 0, "with the restored filesystem");
     assert_eq!(cluster.await_settled(), restorer);
     cluster[restorer].power_off();
-    cluster[away].plug();
-    cluster[away].boot();
+    cluster[away].power_on();
     assert_eq!(cluster.await_other_master(restorer), master);
     cluster.await_settled();
     for host in [master, away] {

@@ -1,9 +1,11 @@
 //! Each runbook of `docs/runbooks.md`, with a chunkserver and a client. What a step says in prose is done here.
 
+use crate::rig::by_hand::version;
 use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::history::await_history;
 use crate::rig::mount::Mount;
+use crate::rig::naming::named;
 use crate::rig::runbook::{NAMES, Runbook};
 use crate::rig::{lan, pause, run, sandbox, wait_until};
 use nix::sys::signal::Signal;
@@ -34,7 +36,7 @@ fn site(server: Server, prepare: impl FnOnce(&mut Cluster)) -> (Cluster, Chunkse
     for (host, name) in cluster.hosts.iter_mut().zip(NAMES.into_iter().chain([NAMES[CEDAR]])) {
         host.set("URAFT_NODE_NAME", name).listed.truncate(3);
     }
-    prepare(&mut cluster);
+    prepare(cluster.set("URAFT_SESSION_REFRESH", 1));
     for host in &mut cluster.hosts[..SPARE] {
         host.boot();
     }
@@ -62,7 +64,7 @@ fn edit(file: &Path, from: &str, to: &str) {
 
 fn edit_servers(cluster: &Cluster, from: &str, to: &str) {
     for host in &cluster.hosts {
-        edit(&host.folder.join(crate::rig::naming::named("sfsmaster.cfg")), from, to);
+        edit(&host.folder.join(named("sfsmaster.cfg")), from, to);
     }
 }
 
@@ -223,6 +225,7 @@ fn restore_a_backup_and_go_back(server: Server) {
     assert!(has(&mount, "first") && !has(&mount, "second"));
     empty(&mount);
     drop(mount);
+    // Longer than the hasty setting takes to delete a chunk.
     pause(8000);
     assert_eq!(chunks(), 2);
 
@@ -238,10 +241,9 @@ fn restore_a_backup_and_go_back(server: Server) {
 fn read_lost_changes(server: Server) {
     let (mut cluster, _chunkserver, mount) =
         site(server, |cluster| _ = cluster.set("URAFT_MAX_LAG", 600_000).set("URAFT_SESSION_REFRESH", 0));
-    let version = |cluster: &Cluster, host: usize| crate::rig::by_hand::version(&cluster[host]);
     mount.run(|root| fs::create_dir(root.join("folder")).unwrap());
-    let made = version(&cluster, ASH);
-    wait_until("replication", || [BIRCH, CEDAR].iter().all(|&host| version(&cluster, host) >= made));
+    let made = version(&cluster[ASH]);
+    wait_until("replication", || [BIRCH, CEDAR].iter().all(|&host| version(&cluster[host]) >= made));
     lan::drop_matching(&["tcp sport 9419".to_owned()]);
     write(&mount, "folder/report");
     mount.run(|root| fs::rename(root.join("folder/report"), root.join("final")).unwrap());
@@ -250,9 +252,8 @@ fn read_lost_changes(server: Server) {
     cluster[ASH].power_off();
     lan::drop_matching(&[]);
     let new = cluster.await_other_master(ASH);
-    cluster[ASH].plug();
-    cluster[ASH].boot();
-    wait_until("the file", || cluster[new].ctl("history").1.contains("saved on"));
+    cluster[ASH].power_on();
+    cluster[new].await_ctl("history", 0, "saved on");
 
     let mut page = Runbook::open("Read lost changes");
     assert!(page.step(&mut cluster, new).contains("saved on ash in "));

@@ -2,7 +2,7 @@
 
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{lan, pause, program, run, sandbox, source_file, wait_for, wait_until};
+use crate::rig::{end, lan, pause, program, run, sandbox, source_file, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::process::Command;
@@ -58,8 +58,7 @@ fn run_never_has_two_commands(server: Server) {
     }
     let last = await_start(6);
     for runner in &mut runners {
-        runner.kill().unwrap();
-        runner.wait().unwrap();
+        end(runner);
     }
     wait_until("the command to end with its runner", || cluster[last].processes_named("sleep").is_empty());
     assert!(!starts().contains("overlap"));
@@ -87,9 +86,9 @@ fn run_restarts_a_command_moves_one_that_keeps_dying_and_lets_it_end_in_peace(se
     cluster[0].await_status("both commands", |status| status.nodes[0].has_jobs && status.nodes[2].has_jobs);
     cluster[1].expect_ctl("wait", 0, "");
     await_story("start 0");
-    std::fs::write(cluster[0].folder.join("die-once"), "").unwrap();
+    cluster[0].touch("die-once");
     await_story("start 0, start 0");
-    std::fs::write(cluster[0].folder.join("die"), "").unwrap();
+    cluster[0].touch("die");
     await_story("start 0, start 0, start 0, start 2");
     cluster[0].await_log("keeps failing");
     std::fs::remove_file(cluster[0].folder.join("die")).unwrap();
@@ -97,14 +96,24 @@ fn run_restarts_a_command_moves_one_that_keeps_dying_and_lets_it_end_in_peace(se
     await_story("start 0, start 0, start 0, start 2, end 2, start 0");
     for runner in &mut runners {
         assert!(runner.try_wait().unwrap().is_none());
-        runner.kill().and_then(|()| runner.wait()).unwrap();
+        end(runner);
     }
 }
 
+/// Nothing, if no server answers within a second.
+fn try_redis(address: impl ToString, command: &str) -> String {
+    ask_redis("1", address, command)
+}
+
+/// For an answer that is asked for only once, which a busy machine must not cut short.
 fn redis(address: impl ToString, command: &str) -> String {
+    ask_redis("60", address, command)
+}
+
+fn ask_redis(seconds: &str, address: impl ToString, command: &str) -> String {
     let mut client = Command::new("timeout");
-    let output = client.args(["1", "redis-cli", "-h", &address.to_string()]).args(command.split(' ')).output().unwrap();
-    String::from_utf8_lossy(&output.stdout).trim().to_owned()
+    client.args([seconds, "redis-cli", "-h", &address.to_string()]).args(command.split(' '));
+    String::from_utf8_lossy(&client.output().unwrap().stdout).trim().to_owned()
 }
 
 /// Returns the command that starts its server.
@@ -123,9 +132,9 @@ fn redis_fails_over_and_refuses_a_stale_replica(server: Server) {
         host.start_daemon();
     }
     let await_primary = |cluster: &Cluster, key: &str| {
-        wait_until("a writable primary", || redis(cluster.floating, &format!("SET {key} 1")) == "OK");
+        wait_until("a writable primary", || try_redis(cluster.floating, &format!("SET {key} 1")) == "OK");
         let primary = cluster.record().holding[0];
-        wait_until("the replica", || redis(cluster[1 - primary].ip, &format!("GET {key}")) == "1");
+        wait_until("the replica", || try_redis(cluster[1 - primary].ip, &format!("GET {key}")) == "1");
         cluster[primary].await_status("a fit replica", |status| {
             status.nodes[1 - primary].up_to_date && status.nodes[1 - primary].cannot_lead.is_none()
         });
@@ -151,9 +160,9 @@ const APPEND_ONLY: &str = "--appendonly yes --appendfsync always";
 
 /// Returns the primary, once every server has the key.
 fn replicate_key(cluster: &Cluster, key: &str) -> usize {
-    wait_until("a writable primary", || redis(cluster.floating, &format!("SET {key} 1")) == "OK");
+    wait_until("a writable primary", || try_redis(cluster.floating, &format!("SET {key} 1")) == "OK");
     for host in &cluster.hosts {
-        wait_until("the key on every server", || redis(host.ip, &format!("GET {key}")) == "1");
+        wait_until("the key on every server", || try_redis(host.ip, &format!("GET {key}")) == "1");
         wait_until("its append-only file", || {
             let info = redis(host.ip, "INFO persistence");
             ["aof_enabled:1", "aof_rewrite_in_progress:0", "aof_rewrite_scheduled:0"]
@@ -204,7 +213,7 @@ fn redis_with_data_is_not_overwritten_by_new_nodes(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let starts: Vec<_> = cluster.hosts.iter_mut().map(|host| use_redis(host, APPEND_ONLY)).collect();
     run(cluster[2].command("sh").args(["-c", &starts[2].replace("--replicaof 192.0.2.100 6379", "")]));
-    wait_until("the old server", || redis(cluster[2].ip, "SET old 1") == "OK");
+    wait_until("the old server", || try_redis(cluster[2].ip, "SET old 1") == "OK");
     cluster.set("URAFT_STARTUP_WAIT", 80_000)[2].start_daemon();
     cluster[2].await_status("its version", |status| status.nodes[2].version.is_some());
     cluster[0].start_daemon();

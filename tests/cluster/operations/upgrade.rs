@@ -49,6 +49,7 @@ fn nodes_are_upgraded_one_at_a_time_with_failovers(server: Server) {
 /// Four hosts on the old programs, with a key, a stored member list and a drained node.
 fn old_cluster(server: Server) -> Cluster {
     let mut cluster = Cluster::new(4, server);
+    cluster.set("URAFT_SESSION_REFRESH", 1);
     for host in &mut cluster.hosts {
         let key = host.folder.join("key");
         fs::write(&key, "5a".repeat(32)).unwrap();
