@@ -5,6 +5,7 @@
 # The version is the replication offset plus a base. An append-only file doesn't keep the offset, so
 # the primary notes its version in the function library "leil_uraft". That is replicated and saved
 # with the data, but is no key, and outlasts FLUSHALL and eviction. Don't delete it.
+# The timeline is kept the same way, in a library that only promote writes.
 set -eu
 
 # All that concerns the address. In a cloud, call the provider's API here as well.
@@ -31,16 +32,19 @@ ask() { redis 1 -e "$@"; }
 # Tells the primary's own note from a replica's copy of it.
 me=$(echo "$(uname -n) $LEIL_URAFT_CONFIG" | cksum | cut -d ' ' -f 1)
 
-# The note is "note:BASE:VERSION:WRITER", of a fixed length.
+# Takes its name, the name of its one function, and the text which that returns.
 library() {
-	printf "#!lua name=leil_uraft\nredis.register_function{function_name='leil_uraft_note', "
-	printf "flags={'no-writes', 'allow-stale'}, callback=function() return 'note:%20s:%20s:%10s' end}" "$@"
+	printf "#!lua name=%s\nredis.register_function{function_name='%s', " "$1" "$2"
+	printf "flags={'no-writes', 'allow-stale'}, callback=function() return '%s' end}" "$3"
 }
 
-# Writing a note moves the offset by its own length, and by the 49 bytes around it in the stream.
-note_bytes=$(($(library 0 0 0 | wc -c) + 49))
+# The note is "note:BASE:VERSION:WRITER", of a fixed length.
+note() { library leil_uraft leil_uraft_note "$(printf 'note:%20s:%20s:%10s' "$@")"; }
 
-# Prints "ROLE VERSION", and for a primary whose note is out of date, the base and version to note and
+# Writing a note moves the offset by its own length, and by the 49 bytes around it in the stream.
+note_bytes=$(($(note 0 0 0 | wc -c) + 49))
+
+# Prints "ROLE VERSION TIMELINE", and for a primary whose note is out of date, the base and version to note and
 # the seconds to wait. A quick-stop holds up writes, so only a primary's first note is waited for long.
 read_state() {
 	tr -d '\r' | awk -F: -v me="$me" -v note_bytes="$note_bytes" '
@@ -57,7 +61,7 @@ read_state() {
 				version = noted + (mine || primary)
 				base = version - offset
 			}
-			printf "%s %.0f", role, version
+			printf "%s %.0f %s", role, version, field["timeline"] == "" ? "0.0" : field["timeline"]
 			if (primary && !(mine && version == noted))
 				printf " %.0f %.0f %s", base, version + field["repl_backlog_active"] * note_bytes, mine ? "0.2" : "2"
 		}'
@@ -66,14 +70,15 @@ read_state() {
 # Prints a line of the watch protocol.
 look() {
 	# In one transaction, so that the note and the offset belong together.
-	info=$(printf 'MULTI\nINFO replication persistence\nFCALL_RO leil_uraft_note 0\nEXEC\n' | redis 1 2>&1) || :
+	info=$(printf '%s\n' MULTI "INFO replication persistence" "FCALL_RO leil_uraft_note 0" \
+		"FCALL_RO leil_uraft_timeline 0" EXEC | redis 1 2>&1) || :
 	case $info in *"Connection refused"*) echo dead volatile && return ;; esac
-	read -r role version base to_note patience <<-END
+	read -r role version timeline base to_note patience <<-END
 		$(printf '%s\n' "$info" | read_state)
 	END
 	[ -z "$base" ] || [ -n "${is_paused-}" ] ||
-		redis "$patience" FUNCTION LOAD REPLACE "$(library "$base" "$to_note" "$me")" >/dev/null 2>&1 || :
-	if [ -n "$role" ]; then echo "alive role=$role version=$version"; else echo silent; fi
+		redis "$patience" FUNCTION LOAD REPLACE "$(note "$base" "$to_note" "$me")" >/dev/null 2>&1 || :
+	if [ -n "$role" ]; then echo "alive role=$role timeline=$timeline version=$version"; else echo silent; fi
 }
 
 is_dead() { [ "$(look)" = "dead volatile" ]; }
@@ -113,6 +118,10 @@ promote)
 	ask REPLICAOF NO ONE >/dev/null
 	# The note must have the new base before any replica copies it.
 	version >/dev/null
+	if [ -n "${URAFT_TIMELINE-}" ]; then
+		marker=$(library leil_uraft_timeline leil_uraft_timeline "timeline:$URAFT_TIMELINE")
+		redis 2 -e FUNCTION LOAD REPLACE "$marker" >/dev/null || echo "cannot write the marker" >&2
+	fi
 	address assign-ip
 	;;
 quick-stop)

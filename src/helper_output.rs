@@ -1,6 +1,6 @@
 //! What helpers print, for the side that prints it and the side that reads it.
 
-use crate::node::{Disk, Loading, Metaloggers, Recovery, RecoveryOrder, Server, ServerState};
+use crate::node::{Disk, Loading, Mark, Metaloggers, Recovery, RecoveryOrder, Server, ServerState, Timeline};
 use crate::time::{Time, millis, ms};
 use crate::wire::failovers::Ids;
 
@@ -199,6 +199,16 @@ pub fn parse_version(output: &str) -> Option<u64> {
     VerbOutput::of(output).version()
 }
 
+/// For `promote`, and from `watch`.
+pub fn timeline_text(Timeline { term, tag }: Timeline) -> String {
+    format!("{term}.{tag}")
+}
+
+pub fn parse_timeline(text: &str) -> Option<Timeline> {
+    let (term, tag) = text.split_once('.')?;
+    Some(Timeline { term: term.parse().ok()?, tag: tag.parse().ok()? })
+}
+
 /// `ask` is the number of the daemon's request that the line answers. A line sent unasked has none.
 pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     let mut words = vec![match server.state {
@@ -208,6 +218,10 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     }];
     words.extend(ROLES.iter().find(|(_, state)| *state == server.state).map(|(role, _)| format!("role={role}")));
     words.extend(server.version.map(|version| format!("version={version}")));
+    if let Some(Mark { timeline, spliced }) = server.mark {
+        words.push(format!("timeline={}", timeline_text(timeline)));
+        words.extend(spliced.then(|| "spliced".to_owned()));
+    }
     words.extend(server.on_disk.then(|| "on-disk".to_owned()));
     words.extend(server.new.then(|| "new".to_owned()));
     if let Some(Loading { downloading, percent }) = server.loading {
@@ -236,13 +250,15 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
 pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
     let mut words = line.split_whitespace();
     let health = words.next()?;
-    let mut ask = None;
+    let (mut ask, mut timeline, mut spliced) = (None, None, false);
     let mut server = Server { state: ServerState::Alive, ..Server::default() };
     for word in words {
         match word.split_once('=').unwrap_or((word, "")) {
             ("role", role) => server.state = ROLES.iter().find(|(name, _)| *name == role)?.1,
             ("version", version) => server.version = Some(version.parse().ok()?),
             ("ask", number) => ask = Some(number.parse().ok()?),
+            ("timeline", text) => timeline = Some(parse_timeline(text)?),
+            ("spliced", _) => spliced = true,
             ("on-disk", _) => server.on_disk = true,
             ("new", _) => server.new = true,
             (word @ ("downloading" | "loading"), percent) => {
@@ -272,12 +288,13 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             _ => {}
         }
     }
-    let Server { version, loading, busy, volatile, disk, .. } = server;
+    server.mark = timeline.map(|timeline| Mark { timeline, spliced });
+    let Server { version, mark, loading, busy, volatile, disk, .. } = server;
     match health {
         "alive" => Some((server, ask)),
-        "dead" => Some((Server { state: ServerState::Dead, version, volatile, disk, ..Server::default() }, ask)),
+        "dead" => Some((Server { state: ServerState::Dead, version, mark, volatile, disk, ..Server::default() }, ask)),
         "silent" => {
-            Some((Server { state: ServerState::Silent, version, loading, busy, disk, ..Server::default() }, ask))
+            Some((Server { state: ServerState::Silent, version, mark, loading, busy, disk, ..Server::default() }, ask))
         }
         _ => None,
     }

@@ -32,7 +32,9 @@ pub const CONFIG_VARIABLE: &str = "LEIL_URAFT_CONFIG";
 pub const SETTINGS_VARIABLE: &str = "LEIL_URAFT_SETTINGS";
 /// Set for helpers when another member shares this network stack, and so the floating IP.
 pub const SHARED_STACK_VARIABLE: &str = "LEIL_URAFT_SHARED_STACK";
-pub const HELPER_VARIABLES: [&str; 3] = [CONFIG_VARIABLE, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE];
+/// Tells `promote` the timeline that it starts.
+pub const TIMELINE_VARIABLE: &str = "URAFT_TIMELINE";
+pub const HELPER_VARIABLES: [&str; 4] = [CONFIG_VARIABLE, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE, TIMELINE_VARIABLE];
 /// With the floating IPs, the settings that a reload leaves alone.
 const FIXED_KEYS: [&str; 11] = [
     NODE_ADDRESS,

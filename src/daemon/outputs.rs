@@ -7,8 +7,10 @@ use super::children::verbs::{self, Call};
 use super::event_loop::Daemon;
 use super::reactor::Source;
 use super::timers::Timer;
+use crate::config::TIMELINE_VARIABLE;
 use crate::control::Response;
 use crate::guard::Order;
+use crate::helper_output::timeline_text;
 use crate::node::{Event, Finding, Input, Outcome, Output, Verb};
 use crate::report::{self, EventKind, EventLine};
 use crate::sys::child::ExecGate;
@@ -115,6 +117,8 @@ impl Daemon {
         let call = helper.and_then(|helper| {
             let mut command = helper.command(&[verb.name()]);
             command.args(verb.argument().map(|version| version.to_string()));
+            let timeline = self.node.timeline().filter(|_| verb == Verb::Promote);
+            command.envs(timeline.map(|timeline| (TIMELINE_VARIABLE, timeline_text(timeline))));
             Call::start(&mut self.reactor, (Source::Verb, Timer::Verb), verb.name(), command, timeout, gate)
         });
         match call {

@@ -2,6 +2,7 @@
 
 pub mod datadir;
 mod installation;
+mod marking;
 mod master_config;
 mod output;
 mod process;
@@ -10,7 +11,6 @@ mod recover;
 mod server;
 mod verbs;
 pub mod watch;
-mod worker;
 
 pub use master_config::{MasterConfig, WITHOUT_FILES};
 pub use server::MetadataServer;

@@ -166,7 +166,7 @@ impl MetadataServer {
         self.log_in_on(self.connect()?)
     }
 
-    fn log_in_on<S: Read + Write>(&self, mut admin: Admin<S>) -> Result<Admin<S>> {
+    pub fn log_in_on<S: Read + Write>(&self, mut admin: Admin<S>) -> Result<Admin<S>> {
         let password = self.config.password()?;
         admin.log_in(password).context(format!("cannot log in as {} says", self.config.path.display()))?;
         Ok(admin)

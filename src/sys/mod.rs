@@ -1,6 +1,7 @@
 //! The operating system, as the programs that do I/O share it.
 
 pub mod child;
+mod job;
 pub mod lines;
 pub mod log_writer;
 pub mod logging;
@@ -9,6 +10,8 @@ pub mod notify;
 pub mod privileges;
 pub mod process;
 pub mod resolve;
+
+pub use job::{Job, Owner};
 
 use crate::time::Time;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};

@@ -22,6 +22,7 @@ mod no_stale_master {
     pub mod crashes;
     pub mod fresh_successor;
     pub mod honest_verbs;
+    pub mod markers;
     pub mod server_starts;
     pub mod slow_stops;
 }
@@ -155,6 +156,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         operations::monitoring::TESTS,
         operations::history::TESTS,
         no_stale_master::honest_verbs::TESTS,
+        no_stale_master::markers::TESTS,
         availability::launcher::TESTS,
         no_harm::loss_reports::TESTS,
         availability::preference::TESTS,

@@ -4,15 +4,16 @@
 //! at version 10 has the changes up to 9.
 
 use super::data_folder::DataFolder;
+use crate::helper::protocol::admin::Unlock;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 /// The server writes at most 200,000.
-const MAX_LINE_BYTES: usize = 256 << 10;
+pub const MAX_LINE_BYTES: usize = 256 << 10;
 /// The server's default.
-const MOST_BACK_LOGS: usize = 50;
+pub const MOST_BACK_LOGS: usize = 50;
 const READ_BYTES: u64 = 32 << 10;
 
 /// The first `length` bytes of a change log.
@@ -36,8 +37,7 @@ pub struct Change {
 
 impl Change {
     pub fn parse(line: Vec<u8>) -> Option<Change> {
-        let digits = line.split(|&byte| byte == b':').next()?;
-        let number = std::str::from_utf8(digits).ok()?.parse().ok()?;
+        let number = number(&line)?;
         is_whole(&line).then_some(Change { number, line })
     }
 
@@ -101,6 +101,17 @@ impl Change {
         places.into_iter().filter_map(|at| arguments.split(',').nth(at)?.parse().ok()).collect()
     }
 
+    /// The release of a range lock on the root folder, as [`Unlock`] asks for it.
+    pub fn root_unlock(&self) -> Option<Unlock> {
+        let (_, "FLCK", arguments, _) = self.fields()? else { return None };
+        match arguments.split(',').map(|number| number.parse().ok()).collect::<Option<Vec<u64>>>()?[..] {
+            [1, 1, start, end, owner, session, 1] => {
+                Some(Unlock { session: session.try_into().ok()?, owner, start, end })
+            }
+            _ => None,
+        }
+    }
+
     /// The text is `TIME|NAME(ARGUMENTS):RESULT`. In a name, commas, brackets and all that isn't ASCII are escaped.
     fn fields(&self) -> Option<(&str, &str, &str, &str)> {
         let (time, rest) = std::str::from_utf8(self.text()).ok()?.split_once('|')?;
@@ -133,6 +144,11 @@ pub struct Lock {
     pub chunk: u64,
     /// The chunkservers are then told to give the chunk its next version, or to make it.
     pub raises_version: bool,
+}
+
+/// Of the first of these lines.
+pub fn number(lines: &[u8]) -> Option<u64> {
+    std::str::from_utf8(lines.split(|&byte| byte == b':').next()?).ok()?.parse().ok()
 }
 
 /// A power cut leaves part of a line, and zeros for blocks that were never written.

@@ -12,8 +12,9 @@ use anyhow::{Context, Result};
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc;
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
@@ -133,6 +134,31 @@ pub fn is_failure(error: &io::Error) -> bool {
 
 pub fn size(path: &Path) -> u64 {
     fs::metadata(path).map_or(0, |file| file.len())
+}
+
+/// Tells a file from any other that has had its name or its inode.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileId(u64, Option<SystemTime>);
+
+impl FileId {
+    pub fn of(file: &fs::Metadata) -> FileId {
+        FileId(file.ino(), file.created().ok())
+    }
+
+    pub fn at(path: &Path) -> Option<FileId> {
+        fs::metadata(path).ok().as_ref().map(FileId::of)
+    }
+}
+
+/// Like [`write_whole`], for a file that need not survive a power cut. It belongs to the owner of the server's files.
+pub fn replace(folder: &DataFolder, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let owner = fs::metadata(folder.join(folder.files().sessions)).or_else(|_| fs::metadata(folder))?;
+    let draft = folder.join(format!(".leil-uraft-draft{name}"));
+    let _ = fs::remove_file(&draft);
+    let mut file = File::options().write(true).create_new(true).mode(0o640).open(&draft)?;
+    let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
+    let replaced = file.write_all(bytes).and_then(|()| fs::rename(&draft, folder.join(name)));
+    replaced.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// Makes the names in it survive a power cut.

@@ -5,6 +5,8 @@ pub mod changelog;
 pub mod data_folder;
 pub mod disk;
 pub mod final_version;
+pub mod marker;
+pub mod marker_reader;
 pub mod metadata_file;
 pub mod old_copy;
 pub mod repair;

@@ -11,8 +11,8 @@ use super::changelog::{History, Log};
 use super::data_folder::DataFolder;
 use crate::helper::output::say;
 use crate::helper::protocol::admin::Status;
-use crate::helper::worker::Worker;
 use crate::node::ServerState;
+use crate::sys::Job;
 use crate::time::Time;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
@@ -134,7 +134,7 @@ pub fn take_or_warn(folder: &DataFolder, loaded: u64) {
 /// Takes snapshots for `watch`, in a process of its own since the disk may hang.
 #[derive(Default)]
 pub struct SnapshotWatch {
-    worker: Worker<()>,
+    job: Job<()>,
     /// How the server looked at the last one.
     taken_of: Option<(ServerState, Option<Status>)>,
 }
@@ -142,7 +142,7 @@ pub struct SnapshotWatch {
 impl SnapshotWatch {
     /// A server that follows no master may have its logs replaced by the next one that it reaches.
     pub fn update(&mut self, folder: &DataFolder, state: ServerState, answer: Option<Status>) {
-        self.worker.result_by(Time::ZERO);
+        self.job.result_by(Time::ZERO);
         let loaded = answer.map_or(0, |answer| answer.version);
         let version = match state {
             ServerState::Dead | ServerState::Disconnected => loaded,
@@ -155,7 +155,7 @@ impl SnapshotWatch {
         };
         let take = || take_or_warn(folder, version);
         let seen = Some((state, answer));
-        if self.taken_of != seen && self.worker.source().is_none() && self.worker.start(take).is_ok() {
+        if self.taken_of != seen && !self.job.is_running() && self.job.start(c"uraft-look", take).is_ok() {
             self.taken_of = seen;
         }
     }

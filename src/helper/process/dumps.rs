@@ -13,9 +13,8 @@ use crate::helper::datadir::snapshots::LogSnapshots;
 use crate::helper::datadir::{disk, metadata_file, rotation};
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
-use crate::helper::worker::Worker;
 use crate::node::Disk;
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
@@ -102,7 +101,7 @@ fn secure_copy(folder: &DataFolder) -> Result<String> {
 #[derive(Default)]
 pub struct DumpWatch {
     /// Gives the server's process if its dump had to be ended.
-    worker: Worker<Option<i32>>,
+    job: Job<Option<i32>>,
     failing: Option<Pid>,
 }
 
@@ -112,14 +111,14 @@ impl DumpWatch {
     }
 
     pub fn update(&mut self, running: Option<(Pid, &MetadataServer)>) {
-        let failing = self.worker.result_by(Time::ZERO).map_or(self.failing, |failing| failing.map(Pid::from_raw));
+        let failing = self.job.result_by(Time::ZERO).map_or(self.failing, |failing| failing.map(Pid::from_raw));
         self.failing = failing.filter(|&failing| running.is_some_and(|(process, _)| process == failing));
         let has_failed = self.failing.is_some();
         if let Some((process, server)) =
             running.filter(|&(process, _)| has_failed || !procfs::children(process).is_empty())
         {
             // Without a process to spare, this look is left out.
-            let _ = self.worker.start(|| follow(server, process, has_failed).then_some(process.as_raw()));
+            let _ = self.job.start(c"uraft-look", || follow(server, process, has_failed).then_some(process.as_raw()));
         }
     }
 }

@@ -17,6 +17,8 @@ const RESPONSE: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
 const DUMP: u32 = 0x61b;
+const UNLOCK: u32 = 0x62d;
+const RANGE_LOCK: u8 = 1;
 pub(crate) const PACKET_VERSION: [u8; 4] = [0; 4];
 /// Room for the sessions of some 50,000 mounts.
 pub(crate) const MAX_FRAME_BYTES: usize = 16 << 20;
@@ -26,6 +28,14 @@ pub struct Status {
     pub state: ServerState,
     /// Zero while nothing is loaded.
     pub version: u64,
+}
+
+/// The release of a range lock.
+pub struct Unlock {
+    pub session: u32,
+    pub owner: u64,
+    pub start: u64,
+    pub end: u64,
 }
 
 /// On each of the server's ports, a frame is a type, a length and a body.
@@ -94,6 +104,14 @@ impl<S: Read + Write> Admin<S> {
     /// Returns once it has begun, in the background.
     pub fn start_dump(&mut self) -> io::Result<()> {
         self.command(DUMP, &[1], "the server refuses; it may be doing so already")
+    }
+
+    /// A master logs this even if there is no such lock, and then answers with an error, which is ignored.
+    pub fn unlock_root(&mut self, inode_bytes: usize, Unlock { session, owner, start, end }: Unlock) -> io::Result<()> {
+        let root = &1u64.to_be_bytes()[8 - inode_bytes..];
+        let numbers = [owner, start, end].map(u64::to_be_bytes);
+        self.request(UNLOCK, &[&PACKET_VERSION, &[RANGE_LOCK], root, &session.to_be_bytes(), numbers.as_flattened()])
+            .map(drop)
     }
 
     pub fn ask_to_quick_stop(&mut self) -> io::Result<()> {

@@ -18,8 +18,7 @@ use crate::helper::protocol::admin::{Admin, frame};
 use crate::helper::protocol::replication::{self, Broadcast};
 use crate::helper::server::MetadataServer;
 use crate::helper::watch::disk_check;
-use crate::helper::worker::Worker;
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use anyhow::{Context, Result, bail};
 use nix::unistd::Pid;
@@ -84,12 +83,12 @@ pub fn run(config: &Config) -> Result<u64> {
 }
 
 fn disk_hangs(server: &MetadataServer) -> bool {
-    let mut worker = Worker::default();
+    let mut job = Job::default();
     let touch = || {
         disk_check::await_thaw(&server.data_path);
         server.keeps_its_log()
     };
-    worker.start(touch).is_ok() && worker.result_by(sys::now() + DISK_TIME).is_none()
+    job.start(c"uraft-look", touch).is_ok() && job.result_by(sys::now() + DISK_TIME).is_none()
 }
 
 fn listen_in(server: &MetadataServer) -> Option<Admin> {

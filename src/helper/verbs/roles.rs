@@ -1,11 +1,13 @@
 //! Changing the server's role.
 
 use super::addresses;
-use crate::config::Config;
+use crate::config::{Config, TIMELINE_VARIABLE};
+use crate::helper::marking;
 use crate::helper::output::say;
 use crate::helper::process::launcher;
 use crate::helper::process::start::Personality;
 use crate::helper::server::MetadataServer;
+use crate::helper_output::parse_timeline;
 use crate::node::{Kind, ServerState};
 use anyhow::{Context, Result, bail};
 use std::fs::{File, TryLockError};
@@ -16,29 +18,40 @@ pub fn promote(config: &Config) -> Result<()> {
     }
     let server = MetadataServer::new(config)?;
     server.config.password()?;
+    let timeline = std::env::var(TIMELINE_VARIABLE).ok().filter(|_| server.config.has_known_files());
+    let timeline = timeline.map(|text| parse_timeline(&text).context(format!("{TIMELINE_VARIABLE} is not TERM.TAG")));
+    let timeline = timeline.transpose()?;
+    let _lock = await_other_restart(&server);
     // Log in even if it is master already: with a wrong password it could not be stopped cleanly for a handover.
     let mut running = server.process()?.map(|_| server.log_in()).transpose()?;
     if running.is_none() && addresses::has_guard() {
         bail!("the server has died since the election, and its disk may have less than it had");
     }
     let status = running.as_mut().map(|admin| admin.status()).transpose().context("cannot get the server's status")?;
-    let mut admin = match running.zip(status) {
-        Some((admin, status)) if status.state == ServerState::Master => admin,
+    let read_chain = || timeline.and_then(|_| marking::whole_chain(&server));
+    let (mut admin, chain) = match running.zip(status) {
+        Some((admin, status)) if status.state == ServerState::Master => (admin, read_chain()),
         Some((mut admin, status)) if status.version > 0 => {
-            admin.promote().map(|()| admin).context("cannot promote the server")?
+            admin.promote().context("cannot promote the server")?;
+            (admin, read_chain())
         }
         // A shadow with nothing in memory would exit if it were promoted in place.
         unloaded => {
             drop(unloaded);
             server.stop()?;
+            // The start joins the logs, after which they would have to be read from their beginning.
+            let chain = read_chain();
             launcher::start(&server, Personality::Master)?;
-            server.connect()?
+            (server.log_in()?, chain)
         }
     };
-    match admin.status().context("cannot confirm the promotion")?.state {
-        ServerState::Master => addresses::assign(config),
-        _ => bail!("the server is still a shadow, so the floating IP was not added"),
+    if admin.status().context("cannot confirm the promotion")?.state != ServerState::Master {
+        bail!("the server is still a shadow, so the floating IP was not added");
     }
+    if let Some(Err(error)) = timeline.map(|timeline| marking::open(&server, &mut admin, timeline, chain)) {
+        say(format_args!("cannot write the marker into the change log: {error:#}"));
+    }
+    addresses::assign(config)
 }
 
 pub fn demote(config: &Config) -> Result<()> {

@@ -4,9 +4,8 @@
 
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
-use crate::helper::worker::Worker;
 use crate::node::{Disk, Server, ServerState};
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
@@ -22,7 +21,7 @@ pub struct LogGap {
     /// When its last dump had been written, at the first request for another.
     old_dump: Option<Option<SystemTime>>,
     last_at: Option<Time>,
-    worker: Worker<()>,
+    job: Job<()>,
 }
 
 impl LogGap {
@@ -34,12 +33,12 @@ impl LogGap {
 
     /// Looks at the disk while the server is recovering, so it must not then be called if the disk hangs.
     pub fn update(&mut self, seen: Server, process: Pid, server: &MetadataServer) {
-        self.worker.result_by(Time::ZERO);
+        self.job.result_by(Time::ZERO);
         // With nothing loaded and no master, it writes nothing.
         if !seen.state.answers() || (seen.on_disk && seen.state != ServerState::Shadow) {
             return;
         }
-        let is_due = self.worker.source().is_none() && !sys::now().is_within(SHORTEST_GAP, self.last_at);
+        let is_due = !self.job.is_running() && !sys::now().is_within(SHORTEST_GAP, self.last_at);
         let dumped_at = || server.data_path.dumped_at();
         match seen.disk {
             Some(Disk::Full | Disk::ReadOnly) => (self.affected, self.old_dump) = (Some(process), None),
@@ -47,7 +46,9 @@ impl LogGap {
             Some(Disk::Recovering) if is_due && !seen.on_disk => {
                 self.old_dump = Some(dumped_at());
                 self.last_at = Some(sys::now());
-                let _ = self.worker.start(|| dump(server).unwrap_or_else(|error| say(format_args!("{error:#}"))));
+                let _ = self
+                    .job
+                    .start(c"uraft-look", || dump(server).unwrap_or_else(|error| say(format_args!("{error:#}"))));
             }
             _ => {}
         }

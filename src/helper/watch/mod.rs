@@ -7,8 +7,10 @@ pub mod exports;
 pub mod log_gap;
 pub mod on_disk;
 pub mod poller;
+mod resident;
 pub mod sessions;
 pub mod software;
+mod timeline;
 pub mod watcher;
 
 use super::datadir::snapshots::SnapshotWatch;
@@ -30,6 +32,7 @@ use software::SoftwareWatch;
 use std::io::BufRead;
 use std::os::fd::AsFd;
 use std::time::Duration;
+use timeline::TimelineWatch;
 use watcher::Watcher;
 
 /// Between probes that the daemon did not ask for. They also keep the server from closing an idle connection.
@@ -44,6 +47,7 @@ pub fn run(config: &Config) -> Result<()> {
     let mut dumps = DumpWatch::default();
     let mut software = SoftwareWatch::default();
     let mut exports = ExportsWatch::default();
+    let mut timeline = TimelineWatch::default();
     let mut stdin = std::io::stdin().lock();
     let mut last_printed: Option<Server> = None;
     let mut next_probe = sys::now();
@@ -86,6 +90,7 @@ pub fn run(config: &Config) -> Result<()> {
             watcher.report_once(format!("{error:#}"));
             Server { state: ServerState::Silent, ..Server::default() }
         });
+        let server = watcher.server.as_ref().map_or(server, |local| timeline.update(server, local));
         watcher.disk.take_answer(Time::ZERO);
         let running = watcher.process.zip(watcher.server.as_ref());
         let answering = running.filter(|_| server.state.answers());
@@ -114,7 +119,8 @@ pub fn run(config: &Config) -> Result<()> {
         {
             log_gap.update(server, process, local);
         }
-        next_probe = next_probe.min(look_further(&mut watcher, server.state, &mut admission, &mut sessions));
+        let further = look_further(&mut watcher, server.state, &mut admission, &mut sessions);
+        next_probe = next_probe.min(further).min(timeline.next_look());
     }
 }
 

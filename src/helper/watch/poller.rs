@@ -1,7 +1,6 @@
 //! Looking at something in the background, often after it has changed and ever more rarely since.
 
-use crate::helper::worker::Worker;
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::Time;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,7 +22,7 @@ impl Pace {
 }
 
 pub struct Poller<T> {
-    worker: Worker<Option<T>>,
+    job: Job<Option<T>>,
     changed_at: Time,
     /// `None` if nothing has been looked at since the last reset.
     looked_at: Option<Time>,
@@ -31,7 +30,7 @@ pub struct Poller<T> {
 
 impl<T> Default for Poller<T> {
     fn default() -> Poller<T> {
-        Poller { worker: Worker::default(), changed_at: sys::now(), looked_at: None }
+        Poller { job: Job::default(), changed_at: sys::now(), looked_at: None }
     }
 }
 
@@ -57,15 +56,15 @@ impl<T: Serialize + DeserializeOwned> Poller<T> {
     pub fn start(&mut self, look: impl FnOnce() -> Option<T>) {
         self.looked_at = Some(sys::now());
         // Without a process to spare, this look is left out.
-        let _ = self.worker.start(look);
+        let _ = self.job.start(c"uraft-look", look);
     }
 
     /// Becomes readable when there is something to take.
     pub fn source(&self) -> Option<BorrowedFd<'_>> {
-        self.worker.source()
+        self.job.source()
     }
 
     pub fn take(&mut self) -> Option<T> {
-        self.worker.result_by(Time::ZERO).flatten().filter(|_| self.looked_at.is_some())
+        self.job.result_by(Time::ZERO).flatten().filter(|_| self.looked_at.is_some())
     }
 }

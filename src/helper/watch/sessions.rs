@@ -5,23 +5,22 @@
 
 use super::poller::{Pace, Poller};
 use crate::helper::datadir::data_folder::DataFolder;
+use crate::helper::datadir::disk;
 use crate::helper::process::procfs;
 use crate::helper::protocol::admin::Admin;
 use crate::helper::protocol::replication;
 use crate::helper::protocol::reports::parse_sessions_file;
 use crate::helper::server::MetadataServer;
-use crate::helper::worker::Worker;
 use crate::node::{Server, ServerState};
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::os::fd::BorrowedFd;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::time::{Duration, SystemTime};
 
 const RECORD: &str = ".leil-uraft-sessions";
@@ -42,14 +41,16 @@ pub fn fetch(server: &MetadataServer) -> Result<()> {
         master.remove_timeout()?;
         Ok(replication::download_sessions(&mut master)?)
     };
-    let mut worker = Worker::default();
-    worker.start(|| download().ok()).context("cannot fetch the master's sessions")?;
-    let file = worker.result_by(sys::now() + FETCH_TIME).flatten();
-    worker.cancel();
+    let mut job = Job::default();
+    job.start(c"uraft-look", || download().ok()).context("cannot fetch the master's sessions")?;
+    let file = job.result_by(sys::now() + FETCH_TIME).flatten();
+    job.kill();
+    job.result_by(Time::NEVER);
     let Some(file) = file else { return Ok(()) };
     parse_sessions_file(&file).context("cannot read the master's file of sessions, so this server keeps its own")?;
     let name = server.data_path.files().sessions;
-    replace(&server.data_path, name, &file).context(format!("cannot replace {name} in {}", server.data_path.display()))
+    disk::replace(&server.data_path, name, &file)
+        .context(format!("cannot replace {name} in {}", server.data_path.display()))
 }
 
 /// Those in the server's file. `None` if that cannot be read.
@@ -58,17 +59,6 @@ pub fn stored(folder: &DataFolder) -> Option<BTreeSet<u32>> {
         Err(error) if error.kind() == ErrorKind::NotFound => Some(BTreeSet::new()),
         file => parse_sessions_file(&file.ok()?).map(BTreeSet::from_iter),
     }
-}
-
-/// The server's user must be able to read a file that root wrote by running a verb by hand.
-fn replace(folder: &DataFolder, name: &str, bytes: &[u8]) -> io::Result<()> {
-    let owner = fs::metadata(folder.join(folder.files().sessions)).or_else(|_| fs::metadata(folder))?;
-    let draft = folder.join(format!(".leil-uraft-draft{name}"));
-    let _ = fs::remove_file(&draft);
-    let mut file = File::options().write(true).create_new(true).mode(0o640).open(&draft)?;
-    let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
-    let replaced = file.write_all(bytes).and_then(|()| fs::rename(&draft, folder.join(name)));
-    replaced.inspect_err(|_| drop(fs::remove_file(&draft)))
 }
 
 /// When a change log, and the next older one, were last written. Each dump moves the logs down by one.
@@ -132,7 +122,7 @@ impl Record {
     }
 
     fn write(&self, folder: &DataFolder) -> io::Result<()> {
-        replace(folder, RECORD, &serde_json::to_vec(self)?)
+        disk::replace(folder, RECORD, &serde_json::to_vec(self)?)
     }
 
     /// The sessions that a shadow knows, which has loaded its metadata. Where dumps that went unseen could hide a

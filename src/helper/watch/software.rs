@@ -2,8 +2,7 @@
 
 use crate::helper::process::procfs;
 use crate::helper::server::MetadataServer;
-use crate::helper::worker::Worker;
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::Time;
 use nix::unistd::Pid;
 use std::os::unix::fs::MetadataExt;
@@ -11,7 +10,7 @@ use std::process::{Command, Stdio};
 
 #[derive(Default)]
 pub struct SoftwareWatch {
-    worker: Worker<Option<[u16; 3]>>,
+    job: Job<Option<[u16; 3]>>,
     process: Option<Pid>,
     release: Option<[u16; 3]>,
 }
@@ -19,12 +18,12 @@ pub struct SoftwareWatch {
 impl SoftwareWatch {
     /// Takes in the process of a server that has answered.
     pub fn update(&mut self, process: Pid, server: &MetadataServer) -> Option<[u16; 3]> {
-        self.release = self.worker.result_by(Time::ZERO).flatten().or(self.release);
-        if self.process != Some(process) && self.worker.source().is_none() {
+        self.release = self.job.result_by(Time::ZERO).flatten().or(self.release);
+        if self.process != Some(process) && !self.job.is_running() {
             self.process = Some(process);
             self.release = None;
             // Without a process to spare, the release stays unknown.
-            let _ = self.worker.start(|| ask(process, server));
+            let _ = self.job.start(c"uraft-look", || ask(process, server));
         }
         self.release.filter(|_| self.process == Some(process))
     }

@@ -13,9 +13,8 @@ use crate::helper::process::procfs;
 use crate::helper::process::progress::{self, DownloadWatch, Silence};
 use crate::helper::protocol::admin::{Admin, Status};
 use crate::helper::server::MetadataServer;
-use crate::helper::worker::Worker;
 use crate::node::{Server, ServerState};
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use anyhow::Result;
 use nix::unistd::Pid;
@@ -46,7 +45,7 @@ pub struct Watcher<'a> {
     started: Option<Time>,
     silence: Silence,
     download: DownloadWatch,
-    log_reader: Worker<Option<u64>>,
+    log_reader: Job<Option<u64>>,
     /// The last answer of a master that has since died, and then how far its log goes.
     crash: Option<(Status, Option<u64>)>,
     memory: Option<procfs::Memory>,
@@ -69,7 +68,7 @@ impl Watcher<'_> {
             started: None,
             silence: Silence::default(),
             download: DownloadWatch::default(),
-            log_reader: Worker::default(),
+            log_reader: Job::default(),
             crash: None,
             memory: None,
             on_disk: OnDisk::default(),
@@ -185,7 +184,7 @@ impl Watcher<'_> {
         let folder = &server.data_path;
         // What a hanging disk has held up is out of date. While it still hangs, there is no point in waiting again.
         self.log_reader.result_by(Time::ZERO);
-        if self.log_reader.source().is_some() {
+        if self.log_reader.is_running() {
             return None;
         }
         let read = || {
@@ -193,7 +192,7 @@ impl Watcher<'_> {
             let logged = changelog::version(folder).ok().filter(|_| server.keeps_its_log())?.unwrap_or(answer.version);
             Some(logged.min(final_version::recorded(folder).unwrap_or(u64::MAX)))
         };
-        self.log_reader.start(read).ok()?;
+        self.log_reader.start(c"uraft-look", read).ok()?;
         self.log_reader.result_by(sys::now() + LOG_WAIT)?
     }
 

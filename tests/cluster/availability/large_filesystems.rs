@@ -244,7 +244,7 @@ fn watch_tells_work_from_a_standstill(_: Server) {
     assert!(await_exit(&mut promote).success());
 
     assert!(!watch.await_words("role=master").contains("loading"));
-    let silent = format!("silent version={}", version(host));
+    let silent = format!("silent version={} timeline=0.0", version(host));
     let expect_standstill = |watch: &mut Watch| {
         watch.await_words("silent");
         for _ in 0..2 {

@@ -324,7 +324,7 @@ fn watch_gives_the_version_of_a_silent_master(server: Server) {
         host.signal_server(Signal::SIGSTOP);
         signal_watch(Signal::SIGCONT);
         let expected = match host.id {
-            0 => format!("silent version={}", 1 + logged_since(host, 1).len()),
+            0 => format!("silent version={} timeline=0.0", 1 + logged_since(host, 1).len()),
             _ => "silent".to_owned(),
         };
         assert_eq!(lines.find(|line| line.starts_with("silent")).unwrap(), expected);

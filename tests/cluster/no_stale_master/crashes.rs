@@ -68,7 +68,7 @@ fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
         host.signal_server(Signal::SIGKILL);
     }
     assert_eq!(shadow.await_words("dead"), "dead");
-    assert_eq!(master.await_words("dead version=5000"), "dead version=5000");
+    assert_eq!(master.await_words("dead version=5000"), "dead version=5000 timeline=0.0");
     cluster[0].start_server();
     master.await_words("role=disconnected");
     cluster[0].signal_server(Signal::SIGKILL);
@@ -80,7 +80,7 @@ fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
         let _ = fs::remove_file(cluster[0].data(log));
     }
     cluster[0].signal_server(Signal::SIGKILL);
-    assert_eq!(master.await_words("dead"), "dead version=5000", "an idle master has no log");
+    assert_eq!(master.await_words("dead"), "dead version=5000 timeline=0.0", "an idle master has no log");
 }
 
 fn a_hanging_or_short_log_leaves_the_version_out(server: Server) {
@@ -124,7 +124,9 @@ fn shadows_are_fed_from_the_log_of_a_hung_master(server: Server) {
     let downloads = || [1, 2].map(|host| fs::metadata(cluster[host].data("metadata.sfs")).unwrap().ino());
     let before = downloads();
     let mut sender = send_changes(&cluster[0]);
-    let last = wait_for("the last version", || watch.ask().strip_prefix("dead version=")?.parse::<u64>().ok());
+    let last = wait_for("the last version", || {
+        watch.ask().strip_prefix("dead version=")?.split(' ').next()?.parse::<u64>().ok()
+    });
     assert!(last >= reached);
     wait_until("the shadows to have it all", || version(&cluster[1]) == last && version(&cluster[2]) == last);
     cluster[0].await_log(&format!("to {last}"));
@@ -222,7 +224,9 @@ fn a_killed_master_that_still_has_its_sockets_is_dead(server: Server) {
     // SAFETY: the call takes plain integers.
     assert_eq!(unsafe { libc::ptrace(libc::PTRACE_SEIZE, pid.as_raw(), 0usize, libc::PTRACE_O_TRACEEXIT as usize) }, 0);
     let mut sender = send_changes(&cluster[0]);
-    let last = wait_for("the last version", || watch.ask().strip_prefix("dead version=")?.parse::<u64>().ok());
+    let last = wait_for("the last version", || {
+        watch.ask().strip_prefix("dead version=")?.split(' ').next()?.parse::<u64>().ok()
+    });
     wait_until("the shadow to have it all", || version(&cluster[1]) == last);
     assert_eq!(cluster[0].server_pid(), Some(pid));
     end(&mut sender);

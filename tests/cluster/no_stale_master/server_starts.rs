@@ -106,12 +106,13 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
     lan::hold_back_replication(&[stale]);
     Client::start(&cluster, GENTLY).stop();
     let version = cluster.master_version();
+    let held = cluster[stale].server_status().unwrap().version;
     cluster[2].await_status("the floor", |status| status.floor == version);
     cluster[old].power_off();
     cluster[2].await_status("no leader", |status| status.leader.is_none());
     cluster[2].expect_ctl("promote", 1, &format!("The freshest node that answers is host{stale}"));
     for host in [stale, 2] {
-        cluster[host].await_reason(&format!("is at change 1 and {version} is needed"));
+        cluster[host].await_reason(&format!("is at change {held} and {version} is needed"));
         cluster[host].await_reason("promote --accept-loss");
     }
     // The floor is on disk, so restarting changes nothing.
@@ -120,10 +121,10 @@ fn a_stale_shadow_is_refused_until_the_loss_is_accepted(server: Server) {
     }
     cluster[stale].await_reason("is needed");
     cluster[2].await_reason("is needed");
-    cluster[2].expect_ctl("promote", 1, &format!("at least {} changes would be lost", version - 1));
+    cluster[2].expect_ctl("promote", 1, &format!("at least {} changes would be lost", version - held));
     assert_eq!(cluster.record().gains, [old]);
     cluster[2].expect_ctl("promote --accept-loss", 0, &format!("host{stale} is master"));
-    cluster[2].await_ctl("status", 0, &format!("at least {} changes were lost", version - 1));
+    cluster[2].await_ctl("status", 0, &format!("at least {} changes were lost", version - held));
 }
 
 fn the_freshest_wins_a_cold_start_despite_a_slow_disk(server: Server) {

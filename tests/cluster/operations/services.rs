@@ -146,6 +146,9 @@ fn redis_fails_over_and_refuses_a_stale_replica(server: Server) {
     assert_eq!(await_primary(&cluster, "b"), 1 - first);
     cluster[2].expect_ctl("switchover", 0, "is master");
     assert_eq!(await_primary(&cluster, "c"), first);
+    let term = cluster[first].status().unwrap().term;
+    let marker = redis(cluster[1 - first].ip, "FCALL_RO leil_uraft_timeline 0");
+    assert!(marker.starts_with(&format!("timeline:{term}.")), "{marker} in term {term}");
     lan::drop_matching(&[format!("{} tcp sport 6379", lan::to(1 - first))]);
     assert_eq!(redis(cluster.floating, "SET d 1"), "OK");
     cluster[1 - first].await_reason("is needed");

@@ -11,6 +11,7 @@ const LOG_IN: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
 pub const DUMP: u32 = 0x61b;
+const UNLOCK: u32 = 0x62d;
 const CHALLENGE: [u8; 32] = *b"0123456789abcdefghijklmnopqrstuv";
 /// A frame that the real protocol lacks: make one change.
 pub const WRITE: u32 = 0x7001;
@@ -63,6 +64,13 @@ impl Server {
                     vec![0]
                 }
                 DUMP if logged_in => vec![u8::from(self.dump(&mut state).is_err())],
+                UNLOCK if logged_in && state.master => {
+                    let session = u32::from_be_bytes(*body[9..].first_chunk().unwrap());
+                    let [owner, start, end] =
+                        [13, 21, 29].map(|at| u64::from_be_bytes(*body[at..].first_chunk().unwrap()));
+                    self.make_change(&mut state, &format!("FLCK(1,1,{start},{end},{owner},{session},1)"));
+                    vec![0]
+                }
                 WRITE if state.master => {
                     self.make_change(&mut state, &format!("WRITE({})", self.host));
                     state.version.to_be_bytes().to_vec()
