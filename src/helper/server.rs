@@ -2,7 +2,7 @@
 
 use super::datadir::data_folder::DataFolder;
 use super::datadir::repair::{self, Depth};
-use super::datadir::{disk, space};
+use super::datadir::{disk, mount, space};
 use super::installation;
 use super::master_config::MasterConfig;
 use super::output::say;
@@ -37,6 +37,7 @@ pub struct MetadataServer {
     /// Its disk hangs, so it is found and asked without that.
     pub avoids_disk: bool,
     pub(super) lost_folder: PathBuf,
+    pub mount_note: PathBuf,
 }
 
 impl MetadataServer {
@@ -51,6 +52,7 @@ impl MetadataServer {
             hang_timeout: uraft.timing().hang_timeout,
             avoids_disk: false,
             lost_folder: Path::new(&uraft.settings.uraft_run_dir.0).join(LOST_FOLDER),
+            mount_note: Path::new(&uraft.settings.uraft_state_dir.0).join(mount::NOTE),
         })
     }
 
@@ -89,7 +91,7 @@ impl MetadataServer {
         let is_locked = || disk::lock_holder(&self.data_path).map(|holder| holder.is_some());
         match is_locked() {
             Ok(true) => {
-                self.forget_lost_folder();
+                let _ = fs::remove_file(&self.lost_folder);
                 return false;
             }
             // The second test is for a server that has just started.
@@ -99,11 +101,29 @@ impl MetadataServer {
             }
             _ => {}
         }
-        !self.data_path.is_dir() || (self.lost_folder.exists() && !self.data_path.metadata().exists())
+        self.check_has_its_folder().is_err()
     }
 
+    /// For a server that is not running.
+    pub fn check_has_its_folder(&self) -> Result<()> {
+        let folder = self.data_path.display();
+        ensure!(
+            self.data_path.is_dir() && (self.data_path.metadata().exists() || !self.lost_folder.exists()),
+            "the data folder {folder} is gone; put it back, or restart the server by hand to fill a new one from the master"
+        );
+        let Some(mount_point) = mount::missing(&self.mount_note, &self.data_path) else { return Ok(()) };
+        bail!(
+            "{}, which had the data folder, is no longer a mount point; mount the disk, or if the change is meant, remove {}",
+            mount_point.display(),
+            self.mount_note.display()
+        )
+    }
+
+    /// For an operator who starts the server after it has lost its folder, and so knows of that.
     pub fn forget_lost_folder(&self) {
-        let _ = fs::remove_file(&self.lost_folder);
+        if fs::remove_file(&self.lost_folder).is_ok() {
+            let _ = fs::remove_file(&self.mount_note);
+        }
     }
 
     /// Fails if the files in the data folder can't be read, or would be misread.

@@ -100,6 +100,11 @@ pub fn logged_since(host: &Host, first: u64) -> Vec<String> {
     logged_in(host, "changelog.sfs", first)
 }
 
+/// Of the open log, other than a marker.
+pub fn last_change(host: &Host) -> String {
+    logged_since(host, 0).into_iter().rfind(|line| !line.contains("|FLCK(1,1,")).expect("a change")
+}
+
 /// The lines of a log, from the change numbered `first`.
 pub fn logged_in(host: &Host, log: &str, first: u64) -> Vec<String> {
     let is_later = |line: &&str| line.split_once(':').unwrap().0.parse::<u64>().unwrap() >= first;

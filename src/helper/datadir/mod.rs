@@ -8,6 +8,7 @@ pub mod final_version;
 pub mod marker;
 pub mod marker_reader;
 pub mod metadata_file;
+pub mod mount;
 pub mod old_copy;
 pub mod repair;
 pub mod rotation;

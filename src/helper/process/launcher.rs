@@ -47,7 +47,8 @@ fn connect(server: &MetadataServer) -> io::Result<UnixStream> {
 fn listen(server: &MetadataServer) -> io::Result<UnixListener> {
     let (_folder, path) = socket_path(server)?;
     if server.has_lost_its_folder() {
-        return Err(io::Error::other("it is not the folder that the server was using"));
+        let cause = server.check_has_its_folder().err().map(|error| error.to_string());
+        return Err(io::Error::other(cause.unwrap_or("it is not the folder that the server is using".to_owned())));
     }
     fs::remove_file(&path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })?;
     let listener = UnixListener::bind(&path)?;
@@ -67,10 +68,8 @@ pub fn start_anywhere(server: &MetadataServer) -> Result<()> {
 
 pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
     if server.has_lost_its_folder() {
-        bail!(
-            "the data folder {} is gone; put it back, or restart the server by hand to fill a new one from the master",
-            server.data_path.display()
-        );
+        server.check_has_its_folder()?;
+        bail!("the data folder {} is gone from under the running server", server.data_path.display());
     }
     let mut launcher = match connect(server) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {

@@ -5,6 +5,7 @@
 use crate::helper::datadir::changelog::{self, Change, History, Log};
 use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::datadir::disk::NEW_FILESYSTEM;
+use crate::helper::datadir::marker::Marker;
 use crate::helper::datadir::snapshots::{LogSnapshot, LogSnapshots};
 use crate::helper::datadir::{archive, metadata_file};
 use crate::helper::output::{print, say};
@@ -168,12 +169,14 @@ fn write_fork(server: &MetadataServer, snapshot: &LogSnapshot, last: &Change, sh
     let doubt = masters.as_ref().err().map(|error| format!("# The master's own log was not compared: {error:#}\n"));
     let is_same = compare(folder, snapshot, &lines, masters.unwrap_or_default())?;
     leave_out_shared(&mut lines, &is_same);
-    if lines.is_empty() {
-        return Ok(Vec::new());
-    }
     // The first change of all is made to version 1.
     let first = shared.max(1);
     let left_out = if lines.contains_key(&oldest) { oldest.saturating_sub(first) } else { 0 };
+    // Nobody misses a marker.
+    lines.retain(|_, line| Change::parse(line.clone()).as_ref().and_then(Marker::parse).is_none());
+    if lines.is_empty() {
+        return Ok(Vec::new());
+    }
     let mut text = match shared {
         0 => "# It is not known since when this copy differs from the new master, which may have some of these.\n"
             .to_owned(),
@@ -304,6 +307,7 @@ mod tests {
             hang_timeout: None,
             avoids_disk: false,
             lost_folder: "unused".into(),
+            mount_note: "unused".into(),
         };
         assert!(is_following(&server, &mut Admin::connect(shadow, ANSWER_TIME).unwrap(), 7));
     }

@@ -13,6 +13,7 @@ pub mod software;
 mod timeline;
 pub mod watcher;
 
+use super::datadir::mount;
 use super::datadir::snapshots::SnapshotWatch;
 use super::output::print;
 use super::process::dumps::DumpWatch;
@@ -21,7 +22,7 @@ use super::server::MetadataServer;
 use crate::config::Config;
 use crate::helper_output::{ALERT_GREETING, watch_line};
 use crate::node::{Disk, Server, ServerState};
-use crate::sys;
+use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use admission::AdmissionWatch;
 use anyhow::Result;
@@ -48,6 +49,7 @@ pub fn run(config: &Config) -> Result<()> {
     let mut software = SoftwareWatch::default();
     let mut exports = ExportsWatch::default();
     let mut timeline = TimelineWatch::default();
+    let (mut mount_job, mut mount_noted_for) = (Job::default(), None);
     let mut stdin = std::io::stdin().lock();
     let mut last_printed: Option<Server> = None;
     let mut next_probe = sys::now();
@@ -95,6 +97,11 @@ pub fn run(config: &Config) -> Result<()> {
         let running = watcher.process.zip(watcher.server.as_ref());
         let answering = running.filter(|_| server.state.answers());
         dumps.update(running);
+        mount_job.result_by(Time::ZERO);
+        if let Some((process, local)) = answering.filter(|&(process, _)| mount_noted_for != Some(process)) {
+            mount_noted_for = Some(process);
+            let _ = mount_job.start(c"uraft-look", || mount::remember(&local.mount_note, &local.data_path));
+        }
         let server = Server {
             disk: log_gap.verdict(watcher.disk.verdict(), watcher.process).or(dumps.verdict()),
             software: answering.and_then(|(process, local)| software.update(process, local)),

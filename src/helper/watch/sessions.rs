@@ -28,6 +28,8 @@ const RECORD: &str = ".leil-uraft-sessions";
 const CONNECT_TIME: Duration = ms(300);
 /// A large master stalls for seconds as it forks, and a shadow that starts without the file has to load twice.
 const FETCH_TIME: Duration = ms(15_000);
+/// A server that is this old has its record, if it ever gets one.
+const RECORD_TIME: Duration = ms(3000);
 const ANSWER_TIME: Duration = ms(2000);
 /// A new mount is a change, so there is little need to look while the version stands still.
 const PACE: Pace = Pace { shortest: ms(1000), longest: ms(30_000), divisor: 1 };
@@ -188,7 +190,9 @@ impl SessionWatch {
 }
 
 fn count_unknown(server: &MetadataServer, shadow: Pid) -> Option<u32> {
-    let known = Record::known_by(&server.data_path, shadow)?;
+    // Only a start by a helper leaves a record, and only once the server listens. No other shadow is known to know any.
+    let has_no_record = || server.config.has_known_files() && procfs::age(shadow) > Some(RECORD_TIME);
+    let known = Record::known_by(&server.data_path, shadow).or_else(|| has_no_record().then(BTreeSet::new))?;
     let mounts = Admin::connect(server.master_address().ok()?, ANSWER_TIME).ok()?.mounts().ok()?;
     Some(BTreeSet::from_iter(mounts).difference(&known).count() as u32)
 }

@@ -1,6 +1,6 @@
 //! Data disks that are full, read-only, gone or hanging.
 
-use crate::rig::by_hand::{by_hand, kill_server, version, write};
+use crate::rig::by_hand::{by_hand, helper, kill_server, last_change, version, write};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::data_disk::{fill, move_to};
@@ -18,6 +18,7 @@ use std::time::Duration;
 crate::tests! {
     the_master_leaves_a_full_disk_but_only_for_one_with_room: Real,
     the_master_leaves_a_folder_that_is_gone_and_no_server_starts_in_its_place: Real,
+    no_server_starts_on_a_disk_that_was_unmounted_while_none_ran: Real,
     the_master_leaves_a_filesystem_that_has_turned_read_only: Real + "mkfs.ext4" + "/dev/loop-control",
     the_master_leaves_a_frozen_filesystem: Real + "mkfs.ext4" + "fsfreeze" + "/dev/loop-control",
     a_change_that_a_stopping_server_cannot_log_is_sent_on: StandIn,
@@ -122,6 +123,24 @@ fn the_master_leaves_a_folder_that_is_gone_and_no_server_starts_in_its_place(ser
     assert_eq!((cluster.await_settled(), client.stop()), (2, 0));
 }
 
+fn no_server_starts_on_a_disk_that_was_unmounted_while_none_ran(server: Server) {
+    let mut cluster = boot_on(server, small_disk);
+    let host = &mut cluster[2];
+    host.end_daemon(Signal::SIGTERM);
+    helper(host, "stop-leil-ha-master");
+    umount2(&host.data(""), MntFlags::MNT_DETACH).unwrap();
+    let refusal = host.tool("leil-uraft-helper", "start-leil-ha-master").output().unwrap();
+    let said = String::from_utf8(refusal.stderr).unwrap();
+    let (_, note) = said.trim().split_once("remove ").expect("a way to say that the change is meant");
+    host.start_daemon();
+    await_disk(&cluster, 2, Some(Disk::Gone));
+    cluster[2].await_log("is no longer a mount point");
+    assert_eq!(fs::read_dir(cluster[2].data("")).unwrap().count(), 0);
+    fs::remove_file(note).unwrap();
+    await_disk(&cluster, 2, None);
+    assert_eq!(cluster.await_settled(), 0);
+}
+
 fn the_master_leaves_a_filesystem_that_has_turned_read_only(server: Server) {
     let cluster = boot_on(server, ext4);
     let client = Client::start(&cluster, BUSY);
@@ -178,9 +197,15 @@ fn the_master_leaves_a_frozen_filesystem(server: Server) {
 fn a_change_that_a_stopping_server_cannot_log_is_sent_on(server: Server) {
     let cluster = boot_on(server, small_disk);
     cluster[0].fault(stand_in::LATE_CHANGE, true);
+    cluster[0].expect_ctl("pause", 0, "Paused");
     fill(&cluster[0], 0);
-    write(&cluster);
-    assert!(cluster[cluster.await_other_master(0)].read("data/changelog.sfs").ends_with("|LATE()\n"));
+    wait_until("the log's last block to be full", || {
+        let before = cluster[0].read("data/changelog.sfs");
+        write(&cluster);
+        cluster[0].read("data/changelog.sfs") == before
+    });
+    cluster[0].expect_ctl("resume", 0, "Resumed");
+    assert!(last_change(&cluster[cluster.await_other_master(0)]).ends_with("|LATE()"));
     assert!(!cluster[0].read("data/changelog.sfs").contains("LATE"));
 }
 

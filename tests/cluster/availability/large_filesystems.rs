@@ -1,6 +1,6 @@
 //! Servers that are as slow as those of large filesystems.
 
-use crate::rig::by_hand::{await_following, helper, spawn_helper, version};
+use crate::rig::by_hand::{await_following, helper, last_change, spawn_helper, version};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::dumps::freeze_a_dump;
@@ -87,7 +87,7 @@ fn a_switchover_delivers_a_change_that_the_stopping_server_makes(server: Server)
     cluster[old].fault(stand_in::LATE_CHANGE, true);
     cluster[old].fault(stand_in::slow::EXIT, true);
     cluster[old].expect_ctl("switchover", 0, "is master");
-    assert!(cluster[cluster.await_other_master(old)].read("data/changelog.sfs").ends_with("|LATE()\n"));
+    assert!(last_change(&cluster[cluster.await_other_master(old)]).ends_with("|LATE()"));
 }
 
 fn a_switchover_succeeds_during_a_long_task(_: Server) {

@@ -16,6 +16,7 @@ use std::process::Command;
 
 crate::tests! {
     watch_counts_the_mounts_that_a_shadow_does_not_know: Real,
+    a_shadow_that_no_helper_has_started_counts_as_knowing_no_mount: Real,
     a_shadow_that_downloads_again_knows_no_mount: Real + "nft" + "ss",
     a_start_keeps_the_sessions_file_unless_a_master_gives_a_whole_one: Real,
     a_switchover_keeps_a_late_mounts_session: Real,
@@ -84,6 +85,22 @@ fn watch_counts_the_mounts_that_a_shadow_does_not_know(server: Server) {
     helper(shadow, "promote");
     assert!(!watch.await_words("role=master").contains("unknown-sessions"));
     assert!(second.has_kept_its_session(&cluster));
+}
+
+fn a_shadow_that_no_helper_has_started_counts_as_knowing_no_mount(server: Server) {
+    let cluster = by_hand(2, server, |_| {});
+    let shadow = &cluster[1];
+    helper(shadow, "stop-leil-ha-master");
+    let mut command = shadow.command(crate::rig::upstream::program(["leil-master", "sfsmaster"]));
+    command.arg("-c").arg(shadow.folder.join("sfsmaster.cfg")).stdout(shadow.log_file()).stderr(shadow.log_file());
+    command.args("-o ha-cluster-managed -o initial-personality=shadow start".split(' '));
+    assert!(command.status().unwrap().success());
+    await_following(shadow, &cluster[0]);
+    let _holder = Holder::new(&cluster);
+    let mut watch = Watch::start(shadow);
+    watch.await_words("unknown-sessions=1");
+    helper(shadow, "demote");
+    watch.await_words("unknown-sessions=0");
 }
 
 fn a_shadow_that_downloads_again_knows_no_mount(server: Server) {

@@ -25,10 +25,14 @@ fn the_status_port_has_the_documented_lines(server: Server) {
     let names =
         |text: &str| text.lines().map(|line| line.split('=').next().unwrap().to_owned()).collect::<Vec<_>>().join(",");
     let common = "president,state,term,voted_for,leader_id,data_version,loyalty_agreement,local_time,blocked_promote";
+    // The master's marker is the one change.
+    cluster.hosts.iter().for_each(|host| {
+        host.await_status("the marker", |status| status.nodes.iter().all(|node| node.version == Some(2)));
+    });
     let leading = cluster[master].status_port();
     let follower = cluster.others(master)[0];
     assert_eq!(names(&leading), format!("SERVER ID {master},{common},votes,heart,recv ,ver  "));
-    assert!(leading.contains("president=1\nstate=LEADER\n") && leading.ends_with("=[       1|       1|       1]\n"));
+    assert!(leading.contains("president=1\nstate=LEADER\n") && leading.ends_with("=[       2|       2|       2]\n"));
     // A client that sends its newline late, and reads later still, gets the whole text.
     let mut slow = TcpStream::connect((cluster[follower].ip, 9428)).unwrap();
     pause(200);
@@ -37,7 +41,7 @@ fn the_status_port_has_the_documented_lines(server: Server) {
     let mut following = String::new();
     slow.read_to_string(&mut following).unwrap();
     assert_eq!(names(&following), format!("SERVER ID {follower},{common}"));
-    assert!(following.contains(&format!("leader_id={master}\ndata_version=1\nloyalty_agreement=1\n")), "{following}");
+    assert!(following.contains(&format!("leader_id={master}\ndata_version=2\nloyalty_agreement=1\n")), "{following}");
 }
 
 fn going_to_the_background_reports_the_result(server: Server) {

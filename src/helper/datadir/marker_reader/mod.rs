@@ -169,19 +169,17 @@ impl MarkerReader {
         let last_start = memrchr(b'\n', &lines[..lines.len() - 1]).map_or(0, |end| end + 1);
         let next = self.chain.span.map_or(0, |(_, next)| next);
         let last_line = identify(&lines[last_start..]);
-        match changelog::number(lines).zip(last_line) {
-            Some((first, (last, digest)))
-                if last.checked_sub(first) == Some(memchr_iter(b'\n', lines).count() as u64 - 1)
-                    && (first >= next || last < next) =>
-            {
-                if first >= next {
-                    // Where two logs overlap, the second must go on from the very line at which the first ended.
-                    let overlap = place.line.filter(|&(number, _)| Some(number) == next.checked_sub(1));
-                    self.chain.is_spliced |= overlap.is_some_and(|(_, digest)| digest != self.counted);
-                    self.chain.span = Some((self.chain.span.map_or(first, |span| span.0), last.saturating_add(1)));
-                    self.counted = digest;
-                    self.add_markers(place, lines);
-                }
+        let count = memchr_iter(b'\n', lines).count() as u64;
+        let run = changelog::number(lines).zip(last_line);
+        match run.filter(|&(first, (last, _))| last.checked_sub(first) == count.checked_sub(1)) {
+            Some((_, (last, _))) if last < next => {}
+            Some((first, (last, digest))) if first >= next => {
+                // Where two logs overlap, the second must go on from the very line at which the first ended.
+                let overlap = place.line.filter(|&(number, _)| Some(number) == next.checked_sub(1));
+                self.chain.is_spliced |= overlap.is_some_and(|(_, digest)| digest != self.counted);
+                self.chain.span = Some((self.chain.span.map_or(first, |span| span.0), last.saturating_add(1)));
+                self.counted = digest;
+                self.add_markers(place, lines);
             }
             _ if last_start > 0 => {
                 return lines.split_inclusive(|&byte| byte == b'\n').for_each(|line| self.take(place, line));
