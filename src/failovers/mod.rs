@@ -94,8 +94,16 @@ impl Failovers {
     /// Writes down the takeover that began `history`, once its master has served.
     pub fn observe(&mut self, history: &History, witness: Witness, name: impl Fn(NodeId) -> (NameSource, String)) {
         let Some(takeover) = history.takeover.filter(|_| history.served) else { return };
-        let timeline = history.timeline_of_takeover();
+        let timeline = history.timeline;
         let known = self.find(timeline);
+        // A master of release 0.2.0 may have moved on to a new timeline, with no new takeover.
+        let is_this_takeover = |record: &Record| {
+            (record.unix_time, record.to.address, record.outage_ms)
+                == (takeover.unix_time, takeover.leader, takeover.outage_ms)
+        };
+        if history.ancestors[0].and_then(|parent| self.find(parent.timeline)).is_some_and(is_this_takeover) {
+            return;
+        }
         let named = |address| {
             let (mut source, mut name) = name(address);
             if source == NameSource::Node && witness == Witness::IsMaster && known.is_none() {
@@ -104,7 +112,7 @@ impl Failovers {
             name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
             Named { source, name, address }
         };
-        // 0.1.0 doesn't say who was master before, and a node that has not been heard has no name.
+        // A node that has not been heard has no name, but an earlier record may have it.
         let parent =
             history.ancestors.iter().flatten().find(|ancestor| ancestor.served && ancestor.timeline < timeline);
         let last_master = parent.and_then(|parent| self.find(parent.timeline)).map(|record| record.to.clone());
@@ -234,12 +242,10 @@ fn join(one: Record, other: Record) -> Record {
     }
 }
 
-/// How well the number of a copy's changes after the `shared` version tells what the master of `history` lacks.
-pub fn count_of_saved(history: &History, shared: u64, has_served_copy: bool) -> Count {
+/// How well the number of a copy's changes after the `shared` version tells what the new master lacks.
+pub fn count_of_saved(shared: u64, has_served_copy: bool) -> Count {
     match shared {
         0 => Count::Unsure,
-        // The master may have more of this copy than it vouches for.
-        _ if history.began_as.is_some() => Count::Unsure,
         // After a reboot, the end of even the master's own change log may be missing.
         _ if has_served_copy => Count::Exact,
         _ => Count::AtLeast,

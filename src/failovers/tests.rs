@@ -1,5 +1,5 @@
 use super::*;
-use crate::node::{BranchPoint, Cause, Takeover};
+use crate::node::{Cause, Takeover};
 use crate::time::{Time, ms};
 use crate::wire::failovers::{Ids, Mended};
 
@@ -57,9 +57,9 @@ fn meet(second: u64, nodes: &mut [(Failovers, Exchange); 2]) -> usize {
 #[test]
 fn a_new_timeline_of_the_same_master_is_no_change_of_master() {
     let second = after(&after(&History::default(), 1, 1), 2, 2);
-    let branched = second.disowning(timeline(4), BranchPoint { timeline: timeline(2), version: 1 }, 1);
+    let branched = History { takeover: second.takeover, ..after(&second, 4, 2) };
     let mut failovers = seen([1]);
-    for history in [branched, second, branched] {
+    for history in [second, branched] {
         failovers.observe(&history, Witness::Follows, called("n"));
         assert_eq!(terms(&failovers), [1, 2]);
         assert_eq!(failovers.records().last().unwrap().from.as_ref().unwrap().name, "n1");
@@ -120,7 +120,7 @@ fn a_name_is_the_one_that_the_node_had_at_the_time() {
     rebuilt.merge(master.records().last().unwrap().clone());
     assert_eq!(names(&rebuilt), ("old1".into(), "old2".into()));
 
-    // A master that runs 0.1.0 doesn't say whom it follows.
+    // A state file from 0.1.0 doesn't say whom the master followed.
     let mut follower = Failovers::default();
     follower.observe(&first, Witness::Follows, called("n"));
     let takeover = second.takeover.map(|takeover| Takeover { from: None, ..takeover });
@@ -159,16 +159,9 @@ fn two_nodes_catch_up_in_batches_and_then_send_nothing() {
 
 #[test]
 fn saved_changes_count_as_lost_only_if_the_master_is_known_to_lack_them() {
-    let plain = after(&History::default(), 2, 1);
-    let disowning = plain.disowning(timeline(4), BranchPoint { timeline: timeline(2), version: 30 }, 50);
-    let cases = [
-        (plain, 30, true, Count::Exact),
-        (plain, 30, false, Count::AtLeast),
-        (plain, 0, true, Count::Unsure),
-        (disowning, 30, true, Count::Unsure),
-    ];
-    for (history, shared, has_served_copy, count) in cases {
-        assert_eq!(count_of_saved(&history, shared, has_served_copy), count);
+    let cases = [(30, true, Count::Exact), (30, false, Count::AtLeast), (0, true, Count::Unsure)];
+    for (shared, has_served_copy, count) in cases {
+        assert_eq!(count_of_saved(shared, has_served_copy), count);
     }
 }
 

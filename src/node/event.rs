@@ -51,7 +51,7 @@ pub enum Event {
     LossUnknown,
     VersionUnread,
     FinalVersion(u64),
-    InterimFound { term: u64, version: u64 },
+    AwaitingStateFiles,
     CopyForked { version: u64, common_version: Option<u64> },
     Recovery(Option<Recovery>),
     StateRecovered(Recalled),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const ANCESTORS: usize = 4;
 
 /// Each promotion starts a timeline, as in PostgreSQL: the same version may mean other changes on
-/// another. So does a master that hears of an interim one. The default means that none is known.
+/// another. The default means that none is known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timeline {
     pub term: u64,
@@ -24,11 +24,17 @@ pub struct Ancestor {
     pub served: bool,
 }
 
-/// Where an *interim master* left this history. It was elected, and then overruled by a history that doesn't know it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BranchPoint {
-    pub timeline: Timeline,
-    pub version: u64,
+/// How far a copy's timeline can be taken at its word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    /// Its own server wrote it as master, or it has no markers to go by.
+    #[default]
+    Trusted,
+    /// A shadow received it. If that was ahead of a new master, it has missed the marker, and may have gone on to take
+    /// that master's changes. So it is sound only if it has nothing beyond its common version.
+    Replicated,
+    /// Its markers show that it has changes from two histories.
+    Spliced,
 }
 
 /// Why a leader's time ended, and so why the next was elected. Those about its host or server are its *faults*.
@@ -117,8 +123,8 @@ pub struct History {
     pub ancestors: [Option<Ancestor>; ANCESTORS],
     pub takeover: Option<Takeover>,
     pub metaloggers: Metaloggers,
-    /// The timeline that began with `takeover`, if its master has since moved on to this one.
-    pub began_as: Option<Timeline>,
+    /// The timeline begins with a marker in the change log.
+    pub marked: bool,
     /// The term of the last restore of a backup, or 0.
     pub restored_in: u64,
     /// Changes may have been lost, and no master has yet skipped the ids that they gave out. This many are known.
@@ -132,50 +138,47 @@ impl History {
         order(self) > order(other)
     }
 
-    /// For a history that no leader vouches for. Terms usually tell, but a voter that restarts may forget one.
-    /// `newest` and `others_newest` are the highest versions known on each.
+    /// Which of two histories goes on, when no leader vouches for either. `newest` and `others_newest` are the highest
+    /// versions known on each.
     pub fn is_preferred_to(&self, newest: u64, other: &History, others_newest: u64) -> bool {
         self.has_outlived(other, others_newest) || (self.supersedes(other) && !other.has_outlived(self, newest))
     }
 
-    /// `other` began from a timeline of this history and did not last, while this one went on beyond all that it knew of.
+    /// Terms can mislead in two ways. Voters may forget a master that was lost at once, and elect another in an earlier
+    /// term. And upstream's daemon begins its terms anew. Either way, the history that really went on has a floor beyond
+    /// every version that the other has heard of.
     fn has_outlived(&self, other: &History, others_newest: u64) -> bool {
-        let (Some(parent), Some(takeover)) = (other.ancestors[0], other.takeover) else { return false };
-        let diverges = self.timeline != Timeline::default()
-            && self.common_version(parent.timeline, 0).is_some()
-            && self.common_version(other.timeline, 0).is_none();
-        let known_to_other = parent.common_version.saturating_add(takeover.lost).max(others_newest);
-        diverges && other.floor <= parent.common_version && self.floor > known_to_other
+        let (Some(parent), Some(theirs), Some(ours)) = (other.ancestors[0], other.takeover, self.takeover) else {
+            return false;
+        };
+        let was_lost_at_once = self.knows(parent.timeline) && other.floor <= parent.common_version;
+        let is_earlier = theirs.unix_time < ours.unix_time && !other.knows(self.timeline);
+        let heard_of = parent.common_version.saturating_add(theirs.lost).max(others_newest);
+        self.floor > heard_of
+            && !self.knows(other.timeline)
+            && (was_lost_at_once || (is_earlier && other.restored_in <= self.restored_in))
     }
 
-    /// `None` unless `other` is an interim master's.
-    pub fn branch_point_of(&self, other: &History) -> Option<BranchPoint> {
-        let knows = |timeline| timeline != Timeline::default() && self.common_version(timeline, 0).is_some();
-        let parent = other.ancestors.iter().flatten().find(|ancestor| knows(ancestor.timeline))?;
-        (!knows(other.timeline)).then_some(BranchPoint { timeline: parent.timeline, version: parent.common_version })
+    /// It is the live timeline or one of its ancestors.
+    pub fn knows(&self, timeline: Timeline) -> bool {
+        self.timeline != Timeline::default() && self.common_version(timeline, 0).is_some()
     }
 
-    /// If so, a shadow that followed the interim master, unseen by its daemon, passes for a copy of this history.
-    pub fn trusts_copies_beyond(&self, point: BranchPoint) -> bool {
-        self.timeline != Timeline::default() && self.common_version(point.timeline, u64::MAX) > Some(point.version)
+    /// It is a *rival*: its master was elected, but this history went on without it.
+    pub fn has_overruled(&self, timeline: Timeline) -> bool {
+        let oldest = self.ancestors.iter().flatten().last().map_or(self.timeline, |oldest| oldest.timeline);
+        self.timeline != Timeline::default() && !self.knows(timeline) && timeline.term > oldest.term
     }
 
-    /// The same master goes on, on a `timeline` that earlier copies match only up to `point`.
-    pub fn disowning(&self, timeline: Timeline, point: BranchPoint, floor: u64) -> History {
-        let ancestors = self.ancestors_of_fork(point.version);
-        History {
-            term: timeline.term,
-            timeline,
-            floor,
-            revision: 0,
-            ancestors,
-            began_as: Some(self.timeline_of_takeover()),
-            ..*self
-        }
+    /// The live timeline began with every change that a client was told of on `parent`.
+    pub fn lost_nothing_of(&self, parent: Timeline) -> bool {
+        self.ancestors[0].is_some_and(|last| last.timeline == parent)
+            && self.takeover.is_some_and(|takeover| takeover.exact && takeover.lost == 0)
     }
 
-    pub fn timeline_of_takeover(&self) -> Timeline {
-        self.began_as.unwrap_or(self.timeline)
+    /// Upstream's leaders record no timelines.
+    pub fn is_upstreams(&self) -> bool {
+        self.timeline == Timeline::default() && self.served
     }
 
     pub fn set_tail(&mut self, tail: Tail) {
@@ -227,6 +230,8 @@ impl History {
     /// The history that starts when a copy on `former` at `version` is promoted.
     pub fn fork(&self, timeline: Timeline, former: Timeline, version: u64, takeover: Takeover) -> History {
         let common = self.common_version(former, version);
+        // Where no node remembers a history, the copy's own timeline is the parent.
+        let parent = if self.term == 0 { former } else { self.timeline };
         History {
             term: timeline.term,
             timeline,
@@ -234,24 +239,24 @@ impl History {
             floor: self.floor.min(common.unwrap_or(version)),
             tail: Tail::Open,
             revision: 0,
-            ancestors: common.map(|common| self.ancestors_of_fork(common)).unwrap_or_default(),
+            ancestors: common.map(|common| self.ancestors_of_fork(parent, common)).unwrap_or_default(),
             takeover: Some(takeover),
             metaloggers: self.metaloggers,
-            began_as: None,
+            marked: false,
             restored_in: self.restored_in,
             unrecovered: self.unrecovered,
         }
     }
 
-    fn ancestors_of_fork(&self, common: u64) -> [Option<Ancestor>; ANCESTORS] {
+    fn ancestors_of_fork(&self, parent: Timeline, common: u64) -> [Option<Ancestor>; ANCESTORS] {
         // Copies may rest on the unnamed timeline although nobody announced it as served.
         let served = self.served || self.timeline == Timeline::default();
-        let mut ancestors = vec![Ancestor { timeline: self.timeline, common_version: common, served }];
+        let mut ancestors = vec![Ancestor { timeline: parent, common_version: common, served }];
         let older = self.ancestors.iter().flatten();
         ancestors.extend(older.map(|old| Ancestor { common_version: old.common_version.min(common), ..*old }));
         if ancestors.len() > ANCESTORS {
-            // Only its own leader is ever on a timeline that never served. Forgetting those first
-            // keeps a run of failed promotions from disowning every other copy.
+            // Hardly any copy is on a timeline that never served. Forgetting those first keeps
+            // a run of failed promotions from making strangers of all other copies.
             let unserved = ancestors[1..].iter().rposition(|ancestor| !ancestor.served);
             ancestors.remove(unserved.map_or(ANCESTORS, |position| position + 1));
         }
@@ -316,20 +321,26 @@ mod tests {
     }
 
     #[test]
-    fn an_interim_master_casts_doubt_on_copies_beyond_its_branch_point_until_they_are_disowned() {
-        let interim = fork(&first(), 3, 1, 279, true);
-        let point = BranchPoint { timeline: timeline(1), version: 279 };
-        for (history, trusts) in
-            [(first(), true), (fork(&first(), 4, 1, 311, true), true), (fork(&first(), 4, 1, 279, true), false)]
-        {
-            assert_eq!(history.branch_point_of(&interim), Some(point));
-            assert_eq!(history.branch_point_of(&fork(&interim, 5, 3, 400, true)), Some(point));
-            assert_eq!(history.trusts_copies_beyond(point), trusts);
-            let branched = history.disowning(timeline(6), point, 311);
-            assert_eq!(branched.common_version(history.timeline, 315), Some(279));
-            assert!(!branched.trusts_copies_beyond(point));
+    fn a_conversion_that_began_its_terms_anew_is_preferred_to_the_history_before_it() {
+        let at = |unix_time, history: History| History {
+            takeover: history.takeover.map(|takeover| Takeover { unix_time, ..takeover }),
+            ..history
+        };
+        let before = at(1000, History { floor: 300, ..fork(&first(), 500, 1, 100, true) });
+        for (unix_time, floor, is_preferred) in [(2000, 900, true), (2000, 300, false), (999, 900, false)] {
+            let upstreams = History { term: 2, served: true, ..History::default() };
+            let after = at(unix_time, History { floor, ..fork(&upstreams, 3, 0, 300, true) });
+            assert_eq!(after.is_preferred_to(floor, &before, 300), is_preferred);
+            assert_eq!(before.is_preferred_to(300, &after, floor), !is_preferred);
         }
-        assert_eq!(fork(&interim, 5, 3, 400, true).branch_point_of(&interim), None);
+    }
+
+    #[test]
+    fn a_timeline_is_a_rival_unless_it_is_known_or_older_than_all_that_are() {
+        let history = (3..9).fold(fork(&first(), 2, 1, 50, true), |last, term| fork(&last, term, term - 1, 50, true));
+        let other = |term| Timeline { term, tag: 8 };
+        let timelines = [timeline(2), timeline(6), other(6), other(20)];
+        assert_eq!(timelines.map(|each| history.has_overruled(each)), [false, false, true, true]);
     }
 
     #[test]
@@ -340,7 +351,7 @@ mod tests {
     }
 
     #[test]
-    fn failed_promotions_do_not_disown_an_absent_copy() {
+    fn failed_promotions_leave_an_absent_copy_in_the_history() {
         let history = (2..20).fold(first(), |history, term| fork(&history, term, term - 1, 50, false));
         assert_eq!(history.common_version(timeline(1), 50), Some(50));
     }

@@ -1,7 +1,7 @@
 //! What nodes tell each other. `wire` has the formats.
 
 use super::fitness::{ClientLink, Defects, Reach, Stranger};
-use super::history::{BranchPoint, Cause, History, Timeline};
+use super::history::{Cause, History, Origin, Timeline};
 use super::member_list::{Change, ConfigProgress, MemberList};
 use super::obstacle::{Obstacle, Refusal};
 use super::params::{Kind, NodeId};
@@ -30,7 +30,8 @@ pub struct Message {
     /// Left out of acknowledgements, whose receiver wrote it.
     pub history: Option<History>,
     pub floor: FloorReport,
-    pub interim: Option<BranchPoint>,
+    /// The latest master that any node knows to have been overruled.
+    pub rival: Timeline,
     pub release: Option<Release>,
     /// The sender's member list in memory, and on disk.
     pub list_held: ConfigProgress,
@@ -108,9 +109,12 @@ pub struct NodeState {
     pub server: Server,
     /// The timeline that its copy is on.
     pub timeline: Timeline,
+    pub origin: Origin,
+    /// The live timeline by its state file. `None` if a restart would not trust that file, and from 0.2.0.
+    pub stored_timeline: Option<Timeline>,
     pub obstacle: Option<Obstacle>,
     pub defects: Defects,
-    /// Those that it has, or had lately. `None` until its checks have run, and from 0.1.0.
+    /// Those that it has, or had lately. `None` until its checks have run.
     pub suspected: Option<Defects>,
     pub reach: Option<Reach>,
     /// `leil-uraftctl run` has a command for it.
@@ -118,13 +122,15 @@ pub struct NodeState {
     /// The age of the oldest change that its shadow lacks.
     pub lag_s: Option<u32>,
     pub readiness: Readiness,
+    /// It has no leader, and its version has stopped moving since the last one went.
+    pub settled: bool,
     /// It has heard a leader since it started, or has waited out `URAFT_STARTUP_WAIT`.
     pub past_cold_start: bool,
     /// It may stand although its copy is not fresh enough: an operator said so, or no copy is better.
     pub ignores_floor: bool,
     /// It or its leader has just restarted, so for now no release frees it to back another node.
     pub promise_is_binding: bool,
-    /// Its state file was unreadable, and it has yet to learn again what that held.
+    /// Its state file was lost, and it has yet to learn again what that held.
     pub state_lost: bool,
     /// That file said which timeline its copy is on, and the copy has not been reloaded since.
     pub timeline_lost: bool,
@@ -142,8 +148,6 @@ pub struct NodeState {
     pub refreshed: Option<Time>,
     /// From a leader.
     pub recovery: Option<Recovery>,
-    /// From a leader: since when, by its clock, its server has been master under an unbroken lease.
-    pub serving_since: Option<Time>,
     /// From the last master's node.
     pub restart: Option<Restart>,
 }
@@ -222,7 +226,7 @@ pub struct PeerConfig {
     pub election_max_ms: u32,
     pub heartbeat_ms: u32,
     pub flags: ClusterFlags,
-    /// The serial of the flags that are on its disk. 0.1.0 doesn't say.
+    /// The serial of the flags that are on its disk.
     pub flags_stored: Option<u64>,
     pub floating_ips: Option<Vec<IpAddr>>,
     pub client_link: Option<ClientLink>,
@@ -235,6 +239,7 @@ pub struct PeerConfig {
     /// What would keep it from recovering after a failover.
     pub refused_ip: Option<IpAddr>,
     pub cannot_hold: bool,
+    pub state_is_out_of_date: bool,
 }
 
 /// The frame of upstream's daemon.

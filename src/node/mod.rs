@@ -30,7 +30,7 @@ mod timers;
 pub use election::{KnownHosts, Lease, LeaseBook, Peer, Reconfig, Role, View, usable_part};
 pub use event::*;
 pub use fitness::{ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Jobs, Reach, Stranger};
-pub use history::{Ancestor, BranchPoint, Cause, History, Tail, Takeover, Timeline};
+pub use history::{Ancestor, Cause, History, Origin, Tail, Takeover, Timeline};
 pub use invariants::Invariant;
 pub use member_list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
 pub use message::*;
@@ -43,7 +43,7 @@ pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange,
 pub use rule::{Rule, UnlessOff};
 pub use service::{AddressState, Input, Reading};
 pub use status::{Admission, Loading, Mark, Server, ServerState};
-pub use stored::{KnownHost, KnownPeer, PersistentState, RuntimeState};
+pub use stored::{KnownHost, KnownPeer, PersistentState, RuntimeState, StoredCopy};
 
 use crate::time::{Time, ms};
 use election::Election;
@@ -52,8 +52,6 @@ use service::Service;
 use std::time::Duration;
 use timers::{Timer, Timers};
 
-/// A busy master's floor rises all the time; this bounds the disk writes.
-const FLOOR_STORE_PERIOD: Duration = ms(1000);
 /// How late a node at rest may notice what has no timer, such as a silent peer.
 const SETTLE_PERIOD: Duration = ms(100);
 /// The two halves agree within three rounds. The bound only keeps a bug from hanging the loop.
@@ -65,27 +63,16 @@ pub struct Node {
     cx: Context,
     timers: Timers,
     settled_at: Time,
-    /// What the driver was last told to write to each of the two files.
+    /// What the driver was last told to write to the runtime file.
     runtime: RuntimeState,
-    stored: PersistentState,
-    stored_at: Time,
 }
 
 impl Node {
     pub fn new(now: Time, rng: fastrand::Rng, params: Params, runtime: RuntimeState, stored: PersistentState) -> Node {
         let mut cx = Context::new(now, rng);
         let service = Service::new(&mut cx, &params, runtime.promoted);
-        let election = Election::new(&mut cx, params, runtime, &stored);
-        let mut node = Node {
-            election,
-            service,
-            cx,
-            timers: Timers::new(now),
-            settled_at: now,
-            runtime,
-            stored,
-            stored_at: Time::ZERO,
-        };
+        let election = Election::new(&mut cx, params, runtime, stored);
+        let mut node = Node { election, service, cx, timers: Timers::new(now), settled_at: now, runtime };
         node.settle();
         node
     }
@@ -130,7 +117,7 @@ impl Node {
 
     /// This is now on disk.
     pub fn handle_stored(&mut self, now: Time, stored: &PersistentState) {
-        self.step(now, |node| node.election.note_stored(stored));
+        self.step(now, |node| node.election.note_stored(now, stored));
     }
 
     /// Starts an orderly exit; see [`Node::has_stopped`].
@@ -174,7 +161,8 @@ impl Node {
 
     /// What `promote` is to write into the change log, if anything.
     pub fn timeline(&self) -> Option<Timeline> {
-        Some(self.view().freshness.history().timeline)
+        let history = self.view().freshness.history();
+        history.marked.then_some(history.timeline)
     }
 
     /// This node holds a lease and its server is master.
@@ -239,6 +227,7 @@ impl Node {
             }
         }
         self.settled_at = now;
+        self.election.store_changes(&mut self.cx, self.service.has_stopped());
         self.publish();
     }
 
@@ -249,30 +238,16 @@ impl Node {
         self.timers = Timers::new(now);
         self.election.set_timers(now, &mut self.timers);
         self.service.set_timers(now, &mut self.timers);
-        self.store_changes();
     }
 
     /// Ahead of every other output, since those may depend on it.
     fn write_runtime_state(&mut self) {
-        let runtime = RuntimeState { promoted: self.service.may_be_master(), ..self.view().leases.runtime_state() };
+        let runtime =
+            RuntimeState { promoted: self.service.may_be_master(), ..self.election.runtime_state(self.cx.now) };
         if runtime != self.runtime {
             self.runtime = runtime;
             self.cx.outputs.retain(|output| !matches!(output, Output::WriteRuntime(_)));
             self.cx.outputs.push_front(Output::WriteRuntime(runtime));
         }
-    }
-
-    fn store_changes(&mut self) {
-        let due = match self.election.unstored(&self.stored) {
-            stored::Unstored::Nothing => return,
-            stored::Unstored::FloorOnly if !self.has_stopped() => self.stored_at + FLOOR_STORE_PERIOD,
-            stored::Unstored::FloorOnly | stored::Unstored::More => self.cx.now,
-        };
-        if due > self.cx.now {
-            return self.timers.set(Timer::Store, due);
-        }
-        self.stored = self.election.persistent_state();
-        self.stored_at = self.cx.now;
-        self.cx.output(Output::Store(Box::new(self.stored.clone())));
     }
 }

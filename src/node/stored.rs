@@ -1,14 +1,15 @@
 //! What a node remembers across restarts.
 
-use super::history::{BranchPoint, History, Timeline};
+use super::history::{History, Origin, Timeline};
 use super::member_list::{ConfigProgress, MemberList};
 use super::params::{Kind, NodeId};
 use super::recovery::Storage;
 use super::request::ClusterFlags;
+use super::status::Mark;
+use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
-/// The runtime file. It outlasts the daemon but not the host, whose boot takes longer than any promise.
-/// Without it a node backs nobody for one promise of the length that is now configured.
+/// The runtime file. It outlasts the daemon but not the host. Without it a node backs nobody for one promise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct RuntimeState {
     /// The only node to which a promise may still run.
@@ -16,6 +17,7 @@ pub struct RuntimeState {
     pub promise_ms: u32,
     /// The server may be in master mode.
     pub promoted: bool,
+    pub state_is_out_of_date: bool,
 }
 
 /// The state file.
@@ -24,10 +26,11 @@ pub struct PersistentState {
     pub history: History,
     /// The highest version that the history was known to have reached.
     pub newest: u64,
-    pub interim: Option<BranchPoint>,
+    pub rival: Timeline,
     /// The timeline of this node's own copy.
     pub timeline: Timeline,
-    /// An earlier file was unreadable, and `timeline` has not been known since.
+    pub copy: StoredCopy,
+    /// An earlier file was lost, and `timeline` has not been known since.
     pub timeline_lost: bool,
     /// The version of a backup that a restore may have put in the place of this node's copy.
     pub backup: Option<u64>,
@@ -40,7 +43,9 @@ pub struct PersistentState {
     pub ballot: u64,
     pub list: MemberList,
     pub hosts: Vec<KnownHost>,
-    /// The file is there but unreadable, so the defaults in the other fields mean nothing.
+    /// As in the runtime file, for a start that finds none.
+    pub promise_ms: u32,
+    /// The file is unreadable or out of date, so this node may have known of later masters and changes.
     pub lost: bool,
 }
 
@@ -63,10 +68,10 @@ pub struct KnownHost {
     pub removed: bool,
 }
 
-/// What the state file lacks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unstored {
-    Nothing,
-    FloorOnly,
-    More,
+/// `OwnCopy` says what these are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StoredCopy {
+    pub origin: Origin,
+    pub mark: Mark,
+    pub free_of: Timeline,
 }

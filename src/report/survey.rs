@@ -2,7 +2,7 @@
 
 use super::labels;
 use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
-use super::words::{CANNOT_HOLD, UNREAD_MASTER, explain, exports_refuse};
+use super::words::{CANNOT_HOLD, STATE_OUT_OF_DATE, UNREAD_MASTER, explain, exports_refuse};
 use crate::node::{
     self, Cause, ConfigVersion, Diagnosis, Fitness, Kind, Member, Metalogger, NodeId, NodeState, Obstacle, Peer,
     Readiness, Tail, Timeline, View,
@@ -122,6 +122,7 @@ fn warnings(view: &View) -> Vec<String> {
     for (node, state) in view.reachable().chain([(view.me(), view.own)]) {
         if let Some(config) = view.peers.get(node).map_or(Some(&own_config), Peer::config) {
             warnings.extend(config.refused_ip.map(|ip| format!("{}: {}", view.name(node), exports_refuse(ip))));
+            warnings.extend(config.state_is_out_of_date.then(|| format!("{}: {STATE_OUT_OF_DATE}", view.name(node))));
             warnings.extend(config.cannot_hold.then(|| format!("{}: {CANNOT_HOLD}", view.name(node))));
         }
         if let Some(disk) = state.server.disk.filter(|disk| disk.is_warning()) {
@@ -157,7 +158,8 @@ fn warnings(view: &View) -> Vec<String> {
         warnings.push(format!("this node's URAFT_NODE_ADDRESS list differs from the stored one; {consequence}"));
     }
     if view.freshness.state_is_lost() {
-        warnings.push("this node's state file is unreadable, and it has yet to learn what that held".to_owned());
+        warnings
+            .push("this node's state file is lost or out of date, and it has yet to learn what that held".to_owned());
     }
     if view.freshness.history().tail == Tail::Unread && view.leader().is_some() {
         warnings.push(UNREAD_MASTER.to_owned());
@@ -253,7 +255,7 @@ fn status_from(view: &View, node: NodeId, state: &NodeState) -> NodeStatus {
     let is_unknown = view.freshness.state_is_lost()
         || (state.timeline_lost && history.timeline != Timeline::default())
         || view.admits(node, state) == Err(Obstacle::LagUnknown);
-    let common_version = state.server.version.and_then(|version| history.common_version(state.timeline, version));
+    let common_version = state.server.version.and(view.freshness.common_version(state));
     let below_floor = common_version.filter(|_| !is_unknown).map(|has| view.freshness.floor().saturating_sub(has));
     let check_message = match view.peers.get(node) {
         Some(peer) => peer.config().and_then(|config| config.check_message.as_deref()),

@@ -136,6 +136,7 @@ macro_rules! unchanged {
 }
 
 unchanged!((), bool, u8, u16, u32, u64, String, IpAddr, Ipv4Addr, SocketAddr, [u8; 6], [u16; 3]);
+unchanged!(crate::node::Origin, crate::node::StoredCopy);
 
 impl Convert for Time {
     type Wire = u64;

@@ -90,9 +90,8 @@ pub struct FloorReport {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct BranchPoint {
-    pub timeline: v1::Timeline,
-    pub version: u64,
+struct Fork {
+    timeline: v1::Timeline,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -162,6 +161,7 @@ pub struct Stranger {
 pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(6, "state_lost", &mut message.state.state_lost);
     fields.value(15, "timeline_lost", &mut message.state.timeline_lost);
+    fields.value(52, "origin", &mut message.state.origin);
     fields.value(7, "fencing", &mut message.state.fencing);
     fields.value(38, "restoring", &mut message.state.restoring);
     fields.value(51, "restart", &mut message.state.restart);
@@ -191,7 +191,9 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
         history(sent, fields);
     }
     fields.value(12, "freshness", &mut message.floor);
-    fields.value(49, "interim", &mut message.interim);
+    fields.value(57, "stored_timeline", &mut message.state.stored_timeline);
+    fields.value(58, "rival", &mut message.rival);
+    fields.value(64, "settled", &mut message.state.settled);
     if let Body::Hello(config) = &mut message.body {
         fields.value(13, "flags_stored", &mut config.flags_stored);
     }
@@ -209,7 +211,6 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(46, "has_jobs", &mut message.state.has_jobs);
     fields.value(28, "disk", &mut message.state.server.disk);
     fields.value(29, "lag_s", &mut message.state.lag_s);
-    fields.value(60, "serving_since", &mut message.state.serving_since);
     if let Some(sent) = &mut message.history {
         takeover_details(sent, fields);
     }
@@ -221,6 +222,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
         fields.value(48, "stranger", &mut config.stranger);
         fields.value(65, "refused_ip", &mut config.refused_ip);
         fields.value(66, "cannot_hold", &mut config.cannot_hold);
+        fields.value(59, "state_is_out_of_date", &mut config.state_is_out_of_date);
         fields.value(37, "check_message", &mut config.check_message);
     }
 }
@@ -232,7 +234,15 @@ pub fn state_file(state: &mut PersistentState, fields: &mut impl Fields) {
     fields.value(55, "storage", &mut state.storage);
     fields.value(45, "hosts", &mut state.hosts);
     fields.value(14, "newest", &mut state.newest);
-    fields.value(49, "interim", &mut state.interim);
+    // 0.2.0 noted where a rival had left the history, and not its timeline. Any later one has the same effect.
+    let mut fork: Option<Fork> = None;
+    fields.exchange(49, "interim", &mut fork);
+    if let Some(Fork { timeline }) = fork {
+        state.rival = node::Timeline { term: timeline.term.saturating_add(1), tag: 0 };
+    }
+    fields.value(58, "rival", &mut state.rival);
+    fields.value(62, "copy", &mut state.copy);
+    fields.value(63, "promise_ms", &mut state.promise_ms);
     fields.value(15, "timeline_lost", &mut state.timeline_lost);
 }
 
@@ -241,7 +251,7 @@ fn history(history: &mut History, fields: &mut impl Fields) {
     fields.value(39, "restored_in", &mut history.restored_in);
     fields.value(53, "unrecovered", &mut history.unrecovered);
     fields.value(10, "revision", &mut history.revision);
-    fields.value(50, "began_as", &mut history.began_as);
+    fields.value(56, "marked", &mut history.marked);
     if let Some(takeover) = &mut history.takeover {
         fields.value(11, "takeover_exact", &mut takeover.exact);
         fields.variant(5, "takeover_cause", &mut takeover.cause);

@@ -8,13 +8,13 @@ use super::{later, v1};
 use crate::node;
 
 structs! {
-    v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor, interim }
+    v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor, rival }
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, serving_since, restart, recovery }
+    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, origin, settled, stored_timeline, restart, recovery }
     v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, metaloggers, started, software, refused_ip, mark }
-    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, metaloggers, began_as, restored_in, unrecovered }
+    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, metaloggers, marked, restored_in, unrecovered }
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
     v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact, from, outage_ms }
@@ -22,16 +22,16 @@ structs! {
     v1::LeaseRequest = node::LeaseRequest { incarnation, term, sent }
     v1::LeaseReply = node::LeaseReply { request, promise_ms }
     v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags }
-        + { flags_stored, floating_ips, client_link, stranger, check_message, software, server_software, refused_ip, cannot_hold }
+        + { flags_stored, floating_ips, client_link, stranger, check_message, software, server_software, refused_ip, cannot_hold, state_is_out_of_date }
     v1::ClusterFlags = node::ClusterFlags { serial, paused, drained }
     v1::MemberList = node::MemberList { stamp = version, members, former, outdated }
     v1::ConfigVersion = node::ConfigVersion { era, ballot, version = changes }
     v1::ConfigProgress = node::ConfigProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
-    } + { newest, interim, lost, timeline_lost, hosts, backup, storage }
+    } + { newest, rival, copy, promise_ms, lost, timeline_lost, hosts, backup, storage }
     v1::KnownPeer = node::KnownPeer { id, kind }
-    v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted }
+    v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted } + { state_is_out_of_date }
     later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
     later::Storage = node::Storage { chunkservers, missing_chunks }
     later::RefreshOrder = node::RefreshOrder { node, began }
@@ -40,7 +40,6 @@ structs! {
     later::KnownHost = node::KnownHost { name, ip, removed }
     later::Metalogger = node::Metalogger { ip, in_doubt }
     later::Stranger = node::Stranger { ip, mac }
-    later::BranchPoint = node::BranchPoint { timeline, version }
     later::FloorReport = node::FloorReport { timeline, floor, newest }
 }
 

@@ -40,6 +40,10 @@ structs! {
 
 impl Sealed for Runtime {
     const FILE: &str = "runtime";
+
+    fn later(&mut self, fields: &mut impl Fields) {
+        fields.value(59, "state_is_out_of_date", &mut self.runtime.state_is_out_of_date);
+    }
 }
 
 /// Displays as `LINE: cause`, to follow the file's name and a colon.

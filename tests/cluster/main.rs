@@ -19,6 +19,7 @@ mod one_master {
 
 /// The next master has the last changes.
 mod no_stale_master {
+    pub mod copies;
     pub mod crashes;
     pub mod fresh_successor;
     pub mod honest_verbs;
@@ -128,6 +129,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         no_harm::sessions::TESTS,
         availability::large_filesystems::TESTS,
         no_harm::backups::TESTS,
+        no_stale_master::copies::TESTS,
         no_stale_master::crashes::TESTS,
         availability::dumps_end::TESTS,
         no_harm::applications::TESTS,

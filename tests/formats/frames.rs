@@ -66,7 +66,7 @@ pub fn message(body: Body) -> Message {
     let history = Some(History { term: 3, timeline, served: true, floor: 300, ..History::default() });
     Message {
         incarnation: 9,
-        interim: None,
+        rival: Timeline::default(),
         term: 3,
         state,
         history,
@@ -271,17 +271,14 @@ fn later_fields_follow_the_message() {
     let as_version_one = link.encode(Time::ZERO, &Packet::Native(sent.clone())).split_off(30);
     sent.body = Body::PreVoteReply(Err(Refusal::StateLost));
     sent.state = NodeState { state_lost: true, fencing: true, obstacle: Some(Obstacle::NoGuard), ..sent.state };
-    sent.history = sent.history.map(|history| History {
-        tail: Tail::Final,
-        revision: 5,
-        began_as: Some(Timeline { term: 2, tag: 8 }),
-        ..history
-    });
+    sent.history = sent.history.map(|history| History { tail: Tail::Final, revision: 5, marked: true, ..history });
     sent.floor = FloorReport { timeline: Timeline { term: 3, tag: 7 }, floor: 300, newest: 334 };
-    sent.interim = Some(BranchPoint { timeline: Timeline { term: 2, tag: 9 }, version: 279 });
+    sent.rival = Timeline { term: 2, tag: 9 };
+    (sent.state.origin, sent.state.stored_timeline) = (Origin::Spliced, Some(Timeline { term: 2, tag: 8 }));
     let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
-    let fields =
-        bytes("060101 070101 010101 020100 090102 0a0105 3203 01 02 08  0c06 03 07 ac02 ce02  3105 01 02 09 9702");
+    let fields = bytes(
+        "060101 340102 070101 010101 020100 090102 0a0105 380101 0c06 03 07 ac02 ce02  3903 01 02 08  3a02 02 09",
+    );
     assert_eq!(frame[30..], [as_version_one, fields].concat());
     assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(Packet::Native(sent)));
 }

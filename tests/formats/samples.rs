@@ -166,7 +166,7 @@ pub fn messages() -> Vec<Message> {
         };
         Message {
             incarnation: 0x0123_4567_89ab_cdef,
-            interim: None,
+            rival: Timeline::default(),
             term: 6,
             state,
             history: (n != 8).then(|| history(CAUSES[(n + 1) % CAUSES.len()])),
@@ -199,5 +199,5 @@ pub fn states() -> Vec<PersistentState> {
 pub const BOOT_ID: &str = "3f0c8a52-7d1e-4b69-9a40-5c2e6f81d7b3";
 
 pub fn note() -> RuntimeState {
-    RuntimeState { promised_to: Some(member(2)), promise_ms: 400, promoted: true }
+    RuntimeState { promised_to: Some(member(2)), promise_ms: 400, promoted: true, ..RuntimeState::default() }
 }

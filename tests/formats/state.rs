@@ -48,37 +48,44 @@ fn the_recorded_runtime_file_is_read_and_written() {
 
 #[test]
 fn unknown_and_unreadable_keys_never_cost_the_file() {
-    let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
     for keys in [r#""from_the_future":{"a":[1]}"#, r#""takeover_cause":"Meteor""#, r#""takeover_cause":[]"#] {
-        let body = format!("{open},{keys}}}");
-        let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
+        let file = with_keys(keys);
         assert_eq!(seal(&unseal::<PersistentState>(&file).unwrap()), FORMAT_ONE, "{keys}");
     }
 }
 
+/// The recorded file with more keys, which are in the order of the alphabet.
+fn with_keys(keys: &str) -> String {
+    let body = format!("{},{keys}}}", FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap());
+    format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)))
+}
+
 #[test]
 fn later_keys_are_read_and_written() {
-    let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
-    let interim = r#""interim":{"timeline":{"tag":9,"term":2},"version":279}"#;
-    let body = format!(
-        r#"{open},"began_as":{{"tag":8,"term":2}},{interim},"newest":334,"revision":5,"tail":"Unread","takeover_exact":true}}"#
-    );
-    let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
+    let copy = r#""copy":{"free_of":{"tag":0,"term":0},"mark":{"spliced":true,"timeline":{"tag":8,"term":2}},"origin":"Spliced"}"#;
+    let file = with_keys(&format!(
+        r#"{copy},"marked":true,"newest":334,"promise_ms":400,"revision":5,"rival":{{"tag":9,"term":2}},"tail":"Unread","takeover_exact":true"#
+    ));
     let state: PersistentState = unseal(&file).unwrap();
     assert_eq!((state.newest, state.history.revision, state.history.tail), (334, 5, Tail::Unread));
-    assert!(state.history.takeover.unwrap().exact);
-    assert_eq!(state.interim.map(|interim| (interim.timeline.term, interim.version)), Some((2, 279)));
+    assert!(state.history.takeover.unwrap().exact && state.history.marked && state.copy.mark.spliced);
+    assert_eq!((state.rival.tag, state.promise_ms), (9, 400));
     assert_eq!(seal(&state), file);
 }
 
 #[test]
+fn an_interim_master_that_release_two_stored_is_a_rival() {
+    let file = with_keys(r#""began_as":{"tag":8,"term":2},"interim":{"timeline":{"tag":9,"term":5},"version":279}"#);
+    let state: PersistentState = unseal(&file).unwrap();
+    assert!(state.history.has_overruled(state.rival), "{state:?}");
+}
+
+#[test]
 fn the_keys_of_restores_and_known_hosts_are_read_and_written() {
-    let open = FORMAT_ONE.lines().nth(1).unwrap().strip_suffix('}').unwrap();
     let hosts = r#""hosts":[{"ip":"192.0.2.9","name":"ash","removed":true}]"#;
-    let body = format!(
-        r#"{open},"backup":50,{hosts},"restored_in":3,"takeover_from":"192.0.2.2:9427","takeover_outage_ms":28}}"#
-    );
-    let file = format!("leil-uraft state 1 {}\n{body}\n", hex::encode(Sha256::digest(&body)));
+    let file = with_keys(&format!(
+        r#""backup":50,{hosts},"restored_in":3,"takeover_from":"192.0.2.2:9427","takeover_outage_ms":28"#
+    ));
     let state: PersistentState = unseal(&file).unwrap();
     assert_eq!((state.backup, state.history.restored_in, state.hosts[0].name.as_str()), (Some(50), 3, "ash"));
     assert_eq!(state.history.takeover.unwrap().outage_ms, Some(28));

@@ -2,7 +2,7 @@
 //!
 //! It never asks a node how fresh a leader must be. It sees only the writes, the versions that the master announces, and the disks.
 
-use crate::data::Data;
+use crate::copy::Data;
 use crate::world::{DATA_TICK, MS, Micros, World};
 use leil_uraft::node::{Message, Restart, ServerState};
 use leil_uraft::time::micros;
@@ -155,10 +155,12 @@ impl World {
         self.require(has_all || machine.daemon.is_none(), || format!("ids given twice: {master} has skipped none"));
     }
 
-    /// With its state file gone, nothing tells a forked copy from a fresher one.
+    /// With no marker and no state file, nothing tells a forked copy from a fresher one.
     fn is_taken_on_trust(&self, host: usize) -> bool {
         let machine = &self.hosts[host];
         let live = self.account.live.as_ref().unwrap();
-        machine.state_was_damaged && machine.server.data.version() > machine.server.data.shared_with(live)
+        !self.has_markers()
+            && machine.state_was_damaged
+            && machine.server.data.version() > machine.server.data.shared_with(live)
     }
 }

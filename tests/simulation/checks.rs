@@ -1,6 +1,6 @@
 //! The guarantees, judged from the true state of the world and never from a node's own opinion.
 
-use crate::data::Data;
+use crate::copy::Data;
 use crate::world::{MS, World};
 use leil_uraft::node::{Kind, MemberList};
 use leil_uraft::time::micros;
@@ -23,6 +23,8 @@ pub struct Checks {
     pub acknowledged: MemberList,
     /// Files were lost, an operator accepted a loss, or upstream's daemon votes, so a stale master is no violation.
     pub freshness_is_waived: bool,
+    /// `promote --accept-loss` takes any copy.
+    pub operator_has_chosen: bool,
     /// Upstream's daemon has led, and it keeps no account of timelines.
     pub forks_went_unrecorded: bool,
     /// Nothing else is wrong, so the next promotion must pick the best copy there is.
@@ -52,13 +54,15 @@ impl World {
 
     pub fn check_promotion(&mut self, host: usize) {
         self.checks.promotions += 1;
+        self.check_not_spliced(host);
         let data = self.hosts[host].server.data.clone();
         self.note(host, format!("* promoted with {data:?}"));
         self.account.promoted(self.now, host, &data);
         let is_old = self.checks.restored.as_ref().is_some_and(|backup| data.shared_with(backup) == 0);
         self.require(!is_old, || format!("an old copy wins after a restore: {data:?}"));
         if let Some(former) = self.checks.hands_over.take() {
-            let had = self.hosts[former].server.data.clone();
+            let mut had = self.hosts[former].server.data.clone();
+            had.truncate(had.version() - self.hosts[former].server.late_changes);
             self.require(data.shared_with(&had) == had.version(), || {
                 format!("the handover lost changes: {had:?} became {data:?}")
             });

@@ -2,7 +2,7 @@
 
 use crate::host::Setup;
 use crate::world::World;
-use leil_uraft::node::Kind;
+use leil_uraft::node::{Kind, Timing};
 use leil_uraft::time::ms;
 
 /// At least `fewest` hosts. Waits are shorter than the defaults, so that more happens in each simulated second.
@@ -30,6 +30,11 @@ pub fn cluster(rng: &mut fastrand::Rng, fewest: usize) -> Vec<Setup> {
         .collect();
     rng.shuffle(&mut setups);
     setups
+}
+
+/// With these, a failover after a lost host ends before the floor has passed the shadows.
+pub fn tolerating_lag(setup: Setup) -> Setup {
+    Setup { timing: Timing { max_lag: ms(2000), ..setup.timing }, ..setup }
 }
 
 /// Boots the cluster and waits for a master, whose host it also returns.

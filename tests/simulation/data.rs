@@ -1,79 +1,15 @@
 //! Metadata servers and their asynchronous replication.
 
+use crate::copy::Data;
 use crate::fitness::Flaw;
+use crate::host::Host;
 use crate::world::{Micros, World};
-use leil_uraft::node::{Input, Outcome, ServerState};
+use leil_uraft::node::{Input, Outcome, ServerState, Timeline};
 use leil_uraft::time::micros;
 
 /// What a shadow is connected to while `send-changes` feeds it.
 const NO_PROMOTION: u64 = 0;
 const SKIP_TIME: Micros = 100_000;
-
-/// A copy of the metadata: runs of changes, as (the promotion that wrote them, the last version).
-#[derive(Clone, Debug, PartialEq)]
-pub struct Data(Vec<(u64, u64)>);
-
-impl Default for Data {
-    fn default() -> Data {
-        Data::at(100)
-    }
-}
-
-impl Data {
-    pub fn at(version: u64) -> Data {
-        Data(vec![(0, version)])
-    }
-
-    /// It shares no change with any other.
-    pub fn backup(version: u64) -> Data {
-        Data(vec![(u64::MAX, version)])
-    }
-
-    pub fn version(&self) -> u64 {
-        self.0.last().unwrap().1
-    }
-
-    fn extend_to(&mut self, writer: u64, version: u64) {
-        match self.0.last_mut() {
-            Some((_, end)) if *end >= version => {}
-            Some((last, end)) if *last == writer => *end = version,
-            _ => self.0.push((writer, version)),
-        }
-    }
-
-    /// Whether the change that ended in `version` is `writer`'s.
-    pub fn has(&self, writer: u64, version: u64) -> bool {
-        self.0.iter().find(|(_, end)| *end >= version).is_some_and(|(wrote, _)| *wrote == writer)
-    }
-
-    pub fn truncate(&mut self, version: u64) {
-        if let Some(last) = self.0.iter().position(|(_, end)| *end >= version) {
-            self.0.truncate(last + 1);
-            self.0[last].1 = version;
-        }
-    }
-
-    /// Takes whatever is numbered after its own last change, as a real shadow does.
-    fn follow(&mut self, master: &Data) {
-        for &(writer, end) in &master.0 {
-            self.extend_to(writer, end);
-        }
-    }
-
-    /// The version up to which both hold the same changes.
-    pub fn shared_with(&self, other: &Data) -> u64 {
-        let mut shared = 0;
-        for (ours, theirs) in self.0.iter().zip(&other.0) {
-            if ours.0 == theirs.0 {
-                shared = ours.1.min(theirs.1);
-            }
-            if ours != theirs {
-                break;
-            }
-        }
-        shared
-    }
-}
 
 #[derive(Default)]
 pub struct Server {
@@ -84,6 +20,10 @@ pub struct Server {
     pub loaded: bool,
     /// The number of the promotion that made it master.
     pub master_of: Option<u64>,
+    /// The version at that promotion. It has no earlier change to send to a shadow that lags.
+    backlog_from: u64,
+    /// The changes that it logged after `quick-stop` had told its final version.
+    pub late_changes: u64,
     /// The host and promotion that it believes itself connected to.
     upstream: Option<(usize, u64)>,
     pub frozen: bool,
@@ -166,7 +106,8 @@ impl World {
     pub fn write_and_replicate(&mut self) {
         let Some(master) = self.master() else { return };
         let data = self.hosts[master].server.data.clone();
-        let promotion = self.hosts[master].server.master_of.unwrap();
+        let (promotion, backlog_from) =
+            (self.hosts[master].server.master_of.unwrap(), self.hosts[master].server.backlog_from);
         for host in self.all().filter(|&host| host != master) {
             let connects = self.reaches(host, master) && self.data_rng.u8(..4) == 0;
             let server = &mut self.hosts[host].server;
@@ -176,9 +117,12 @@ impl World {
             let free = server.upstream.is_none()
                 || (server.upstream != Some((master, promotion)) && self.data_rng.u8(..8) == 0);
             if connects && able && free && !server.download_is_cut {
-                if !server.loaded || server.data.version() > data.version() {
+                if server.loaded && server.data.version() > data.version() && self.data_rng.bool() {
+                    server.data.replay_onto(&data);
+                } else if !server.loaded || !(backlog_from..=data.version()).contains(&server.data.version()) {
                     server.data = data.clone();
                     server.loaded = true;
+                    server.late_changes = 0;
                 }
                 server.upstream = Some((master, promotion));
             }
@@ -186,6 +130,7 @@ impl World {
         for host in self.listeners(master) {
             self.hosts[host].server.receive(&data);
         }
+        self.check_no_spliced_standby(master);
         self.recover(master);
         let is_held = self.hosts[master].daemon.as_ref().is_some_and(|daemon| daemon.holds_clients);
         self.checks.held_ticks += u64::from(is_held);
@@ -193,6 +138,11 @@ impl World {
             self.check_ids(master);
             self.hosts[master].server.data.extend_to(promotion, data.version() + self.data_rng.u64(1..10));
             self.account.acknowledged(self.now, master, promotion, &self.hosts[master].server.data);
+            // As after a rotation of its log.
+            let timeline = data.mark().timeline;
+            if self.data_rng.u8(..100) == 0 && self.hosts[master].setup.has_watch && timeline != Timeline::default() {
+                self.hosts[master].server.data.write_marker(promotion, timeline);
+            }
         }
     }
 
@@ -236,6 +186,10 @@ impl World {
             server.loaded = true;
             server.upstream = None;
             server.master_of = Some(self.checks.promotions);
+            server.backlog_from = server.data.version();
+            server.late_changes = 0;
+            // Whatever it is made of, it is the filesystem now.
+            server.data.spliced_at = None;
         }
     }
 
@@ -271,6 +225,9 @@ impl World {
         for shadow in listeners {
             self.hosts[shadow].server.data.follow(&data);
         }
+        let Host { server, setup, .. } = &mut self.hosts[host];
+        server.late_changes = if setup.has_watch { self.data_rng.u64(..8).saturating_sub(5) } else { 0 };
+        server.data.extend_to(server.master_of.unwrap(), data.version() + server.late_changes);
         self.stop_server(host);
         Outcome::Success { version: Some(data.version()) }
     }

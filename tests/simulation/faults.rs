@@ -26,6 +26,8 @@ impl World {
 
     pub fn lose_state(&mut self, host: usize) {
         self.note(host, "* state file is lost");
+        // Only a marker tells such a node from a new one.
+        self.checks.freshness_is_waived |= !self.has_markers();
         self.power_off(host);
         self.hosts[host].persistent = PersistentState::default();
         self.hosts[host].intended = PersistentState::default();
@@ -41,6 +43,7 @@ impl World {
     }
 
     pub fn ask(&mut self, host: usize, executor: usize, id: u64, request: AdminRequest) -> Option<Progress> {
+        self.checks.operator_has_chosen |= request == AdminRequest::Promote { accept_loss: true };
         self.drive(host, |node, now| node.handle_request(now, address(executor), id, request))?
     }
 
@@ -75,6 +78,11 @@ impl World {
         machine.helper.quick_stop_fault = None;
         machine.server.pace = None;
         machine.guards.drop_ip_fails = false;
+        machine.state_disk_is_full = false;
+        if let Some(write) = machine.unwritten.take() {
+            self.schedule(0, host, write);
+        }
+        let machine = &mut self.hosts[host];
         if std::mem::take(&mut machine.guards.cannot_start) && machine.daemon.is_some() {
             self.start_guard(host);
         }

@@ -1,19 +1,15 @@
 //! Schedules in which the copies differ in age, so that it matters which one is promoted.
 
-use crate::clusters::{cluster, established, shadows, stall_all_but};
-use crate::data::Data;
+use crate::clusters::{cluster, established, stall_all_but, tolerating_lag};
+use crate::copy::Data;
 use crate::handovers::{StepDown, step_down};
+use crate::host::Setup;
 use crate::weights::at_random;
 use crate::world::{MS, World};
-use leil_uraft::time::ms;
 
 /// The master's host vanishes while shadows lag by different amounts. The freshest must succeed it.
 pub fn one_failure(rng: &mut fastrand::Rng) -> World {
-    let mut setups = cluster(rng, 3);
-    for setup in &mut setups {
-        // Longer than the stall and the election together.
-        setup.timing.max_lag = ms(2000);
-    }
+    let setups = cluster(rng, 3).into_iter().map(tolerating_lag).collect();
     let (mut world, master) = established(rng, setups);
     for host in world.all() {
         world.hosts[host].server.stalled = rng.bool();
@@ -29,10 +25,7 @@ pub fn one_failure(rng: &mut fastrand::Rng) -> World {
 
 /// No leader lasts for `URAFT_MAX_LAG`, while some shadows fall ever further behind.
 pub fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
-    let mut setups = cluster(rng, 5);
-    for setup in &mut setups {
-        setup.timing.max_lag = ms(2000);
-    }
+    let setups = cluster(rng, 5).into_iter().map(tolerating_lag).collect();
     let (mut world, master) = established(rng, setups);
     let mut fresh = stall_all_but(&mut world, master, 1);
     fresh.push(master);
@@ -50,31 +43,6 @@ pub fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
         world.power_off(host);
     }
     world.run(2500 * MS);
-    world
-}
-
-/// A shadow whose daemon is down follows a master that doesn't last. The one before may then go on.
-pub fn interim_master(rng: &mut fastrand::Rng) -> World {
-    let setups = cluster(rng, 5);
-    let (mut world, master) = established(rng, setups);
-    world.run(500 * MS);
-    let unseen = shadows(&world, master)[0];
-    world.kill_daemon(unseen);
-    world.network.isolate(master);
-    world.checks.faults += 3;
-    world.run_until(2000 * MS, |world| world.master().is_some_and(|interim| interim != master));
-    let Some(interim) = world.master() else { return world };
-    world.close_stale_connection(unseen);
-    world.run(rng.u64(..200 * MS));
-    for host in world.all().filter(|host| ![interim, unseen].contains(host)).collect::<Vec<_>>() {
-        world.network.isolate(host);
-    }
-    world.run(1500 * MS);
-    world.heal_network();
-    if rng.bool() {
-        world.power_off(interim);
-    }
-    world.run(rng.u64(..2000 * MS));
     world
 }
 
@@ -96,7 +64,7 @@ pub fn unread_master(rng: &mut fastrand::Rng) -> World {
     world
 }
 
-/// The only fresh copy is away, and the others restart, some with damaged state files.
+/// The only fresh copy is away, and the others restart, some with damaged state files or none.
 pub fn damaged_state(rng: &mut fastrand::Rng) -> World {
     let setups = cluster(rng, 3);
     let (mut world, master) = established(rng, setups);
@@ -105,15 +73,43 @@ pub fn damaged_state(rng: &mut fastrand::Rng) -> World {
     world.power_off(master);
     for host in world.all().filter(|&host| host != master) {
         world.checks.faults += 1;
-        if rng.u8(..4) > 0 {
-            world.damage_state(host);
-            world.boot(host);
+        match rng.u8(..4) {
+            0 => continue,
+            1 => world.lose_state(host),
+            _ => world.damage_state(host),
         }
+        world.boot(host);
     }
     world.run(3000 * MS);
     if rng.bool() {
         world.damage_state(master);
     }
+    world
+}
+
+/// The voters can't store that the master was replaced. They restart, and the old master returns in the new one's place.
+pub fn full_state_disks(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 3).into_iter().map(|setup| Setup { has_watch: true, ..tolerating_lag(setup) });
+    let (mut world, first) = established(rng, setups.collect());
+    world.run(1500 * MS);
+    for host in &mut world.hosts {
+        host.state_disk_is_full = true;
+    }
+    world.network.isolate(first);
+    world.checks.faults += 3;
+    let is_replaced = world.run_until(6000 * MS, |world| world.master().is_some_and(|master| master != first));
+    world.require(is_replaced, || "full state disks prevent a failover".into());
+    world.run(4000 * MS);
+    let Some(second) = world.master() else { return world };
+    world.power_off(second);
+    for host in world.all().filter(|host| ![first, second].contains(host)).collect::<Vec<_>>() {
+        world.kill_daemon(host);
+        world.start_daemon(host);
+    }
+    world.heal_network();
+    world.run(3000 * MS);
+    world.boot(second);
+    world.run(500 * MS);
     world
 }
 

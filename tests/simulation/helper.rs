@@ -1,15 +1,17 @@
 //! The helper's verbs, which may be slow or fail.
 
-use crate::data::Data;
+use crate::copy::Data;
 use crate::world::{DATA_TICK, Happening, MS, Micros, World};
 use leil_uraft::guard::Order;
-use leil_uraft::node::{Input, Outcome, Reading, Server, ServerState, Verb};
+use leil_uraft::node::{Input, Outcome, Reading, Server, ServerState, Timeline, Verb};
 
 #[derive(Default)]
 pub struct Helper {
     /// The verb, the number of this run, and the daemon start that asked for it.
     pub running: Option<(Verb, u64, u64)>,
     runs: u64,
+    /// What `promote` has been given to write.
+    timeline: Option<Timeline>,
     /// The most that is added, at random, to the time of a verb or probe.
     pub slowness: Micros,
     pub promote_fails: bool,
@@ -39,6 +41,7 @@ impl World {
         let overlaps = machine.helper.running.is_some_and(|(.., start)| start == machine.starts);
         machine.helper.runs += 1;
         machine.helper.running = Some((verb, machine.helper.runs, machine.starts));
+        machine.helper.timeline = machine.daemon.as_ref().and_then(|daemon| daemon.node.timeline());
         let run = machine.helper.runs;
         let admitted = machine.guards.admits(self.now);
         self.require(!overlaps, || format!("{verb:?} started while another verb ran"));
@@ -92,7 +95,14 @@ impl World {
                 return self.schedule(delay, host, Happening::VerbStep { run, last: true });
             }
             Verb::Promote if !machine.server.is_working_master() => outcome = Outcome::Failure,
-            Verb::Promote | Verb::AssignIp => self.add_address(host),
+            Verb::Promote => {
+                if let Some(timeline) = machine.helper.timeline.filter(|_| machine.setup.has_watch) {
+                    let server = &mut self.hosts[host].server;
+                    server.data.write_marker(server.master_of.unwrap(), timeline);
+                }
+                self.add_address(host)
+            }
+            Verb::AssignIp => self.add_address(host),
             Verb::Demote => self.restart_server(host),
             Verb::Reinit | Verb::Restore(_) => {
                 let server = &mut self.hosts[host].server;
@@ -160,7 +170,8 @@ impl World {
                 ..Server::default()
             },
         };
-        let seen = Server { disk: self.disk(host).filter(|_| watched), ..seen };
+        let mark = (watched && seen.version.is_some()).then(|| server.data.mark());
+        let seen = Server { disk: self.disk(host).filter(|_| watched), mark, ..seen };
         let reading = (!machine.helper.prints_junk).then_some(Reading { server: seen, watched, alert: watched });
         self.tell(host, 50, Input::Probed(reading));
     }

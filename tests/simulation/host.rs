@@ -88,6 +88,9 @@ pub struct Host {
     pub state_was_damaged: bool,
     had_lease: bool,
     pub disk_delay: Micros,
+    pub state_disk_is_full: bool,
+    /// The write that is to be tried again.
+    pub unwritten: Option<Happening>,
     disk_free_at: Micros,
 }
 
@@ -112,6 +115,8 @@ impl Host {
             state_was_damaged: false,
             had_lease: false,
             disk_delay: 5 * MS,
+            state_disk_is_full: false,
+            unwritten: None,
             disk_free_at: 0,
         }
     }
@@ -151,13 +156,19 @@ impl World {
     }
 
     pub fn start_daemon(&mut self, host: usize) {
+        // A daemon that starts tries to write its state file.
+        self.hosts[host].runtime.state_is_out_of_date |=
+            self.hosts[host].state_disk_is_full && self.hosts[host].daemon.is_none();
         let Host { setup, runtime, .. } = self.hosts[host];
         if self.hosts[host].daemon.is_some() || self.hosts[host].legacy.is_some() {
             return;
         }
         self.note(host, "* daemon starts");
         self.hosts[host].starts += 1;
-        self.account.restarted(host);
+        // A node that could not store what it heard still answers for it.
+        if !self.hosts[host].runtime.state_is_out_of_date {
+            self.account.restarted(host);
+        }
         if let Some(upstream) = setup.upstream {
             self.hosts[host].legacy = Some(LegacyPeer::new(self.now, upstream, &setup.timing));
             return;
@@ -297,6 +308,10 @@ impl World {
             }
             (Happening::Checks { start }, _) if start == machine.starts => self.report_flaws(host),
             (Happening::Input { .. } | Happening::Probe { .. } | Happening::Checks { .. }, _) => {}
+            (Happening::Stored { start, heard, .. }, _) if machine.state_disk_is_full => {
+                let persistent = Box::new(machine.intended.clone());
+                machine.unwritten = Some(Happening::Stored { start, persistent, heard });
+            }
             (Happening::Stored { start, persistent, heard }, _) if runs && start == machine.starts => {
                 machine.persistent = (*persistent).clone();
                 self.account.stored(host, heard);

@@ -6,9 +6,11 @@ mod account;
 mod applications;
 mod checks;
 mod clusters;
+mod copy;
 mod data;
 mod faults;
 mod fitness;
+mod forks;
 mod freshness;
 mod guard;
 mod handovers;
@@ -84,7 +86,12 @@ fn switching_off_a_rule_is_caught() {
         (Rule::UnreadMaster, "stale master"),
         (Rule::LostState, "stale master"),
         (Rule::Timeline, "forked"),
-        (Rule::Interim, "forked"),
+        (Rule::Marker, "spliced"),
+        (Rule::Rival, "forked"),
+        (Rule::AheadOfMarker, "spliced"),
+        (Rule::StoredFirst, "spliced"),
+        (Rule::OutOfDateState, "stale master"),
+        (Rule::MissingState, "stale master"),
         (Rule::Ranking, "not the freshest"),
         (Rule::ColdStart, "not the freshest"),
         (Rule::FlushBeforeHandover, "handover lost"),
@@ -97,8 +104,11 @@ fn switching_off_a_rule_is_caught() {
         (Rule::Damping, "bounces"),
         (Rule::RestoreOutranks, "an old copy"),
     ];
-    for (rule, symptom) in expected {
+    let is_missed = |&(rule, symptom): &(Rule, &str)| {
         let shows = |seed: &u64| schedules::run(*seed).is_err_and(|violation| violation.contains(symptom));
-        assert!(rule.switched_off(|| CI_SEEDS.into_iter().find(shows)).is_some(), "no schedule misses {rule:?}");
-    }
+        let seed = rule.switched_off(|| CI_SEEDS.into_iter().find(shows));
+        println!("{rule:?}: seed {seed:?}");
+        seed.is_none()
+    };
+    assert_eq!(Vec::from_iter(expected.into_iter().filter(is_missed)), [], "no schedule needs these rules");
 }

@@ -193,8 +193,8 @@ impl World {
             self.busy = !self.busy;
             return self.note(victim, if self.busy { "* clients write again" } else { "* clients stop writing" });
         }
-        self.checks.freshness_is_waived = true;
         if self.rng.bool() || !self.may_lose_state_files() {
+            self.checks.freshness_is_waived = true;
             self.note(victim, "* an operator promotes it, accepting a loss");
             self.ask(other, victim, self.now, AdminRequest::Promote { accept_loss: true });
         } else {

@@ -1,7 +1,7 @@
 //! Schedules in which a host, one copy or the whole filesystem is replaced.
 
 use crate::clusters::{cluster, established, shadows, stall_all_but};
-use crate::data::Data;
+use crate::copy::Data;
 use crate::host::Setup;
 use crate::world::{MS, World};
 use leil_uraft::node::{AdminRequest, Kind};

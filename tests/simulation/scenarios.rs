@@ -2,7 +2,7 @@
 //!
 //! Indented lines are the expected log. `SIM_REWRITE=1` replaces them with the actual one.
 
-use crate::data::Data;
+use crate::copy::Data;
 use crate::fitness::Flaw;
 use crate::helper::QuickStopFault;
 use crate::host::{Setup, Upstream};

@@ -5,7 +5,7 @@ use crate::clusters::{cluster, established};
 use crate::host::{Setup, Upstream};
 use crate::weights::{Weights, at_random, in_turn};
 use crate::world::{MS, World};
-use crate::{fitness, freshness, handovers, replacements};
+use crate::{fitness, forks, freshness, handovers, replacements};
 use leil_uraft::node::Kind;
 use leil_uraft::time::ms;
 
@@ -18,9 +18,10 @@ enum Schedule {
     MixedCluster,
     ChangingMembers,
     BurstOfFailovers,
-    InterimMaster,
+    ShortLivedMaster,
     UnreadMaster,
     DamagedState,
+    FullStateDisks,
     FailingFence,
     StuckPromotion,
     TroubledHandover,
@@ -46,8 +47,9 @@ const SCHEDULES: &Weights<&Weights<Schedule>> = &[
     (1, &[(1, Schedule::ColdStart)]),
     (1, &[(1, Schedule::MixedCluster)]),
     (5, &[(1, Schedule::ChangingMembers)]),
-    (1, &[(2, Schedule::BurstOfFailovers), (1, Schedule::InterimMaster)]),
-    (1, &[(1, Schedule::UnreadMaster), (3, Schedule::DamagedState)]),
+    (1, &[(1, Schedule::BurstOfFailovers)]),
+    (3, &[(1, Schedule::ShortLivedMaster)]),
+    (1, &[(1, Schedule::UnreadMaster), (3, Schedule::DamagedState), (1, Schedule::FullStateDisks)]),
     (1, &[(1, Schedule::FailingFence), (1, Schedule::StuckPromotion), (2, Schedule::TroubledHandover)]),
     (1, &[(2, Schedule::CrashWhileLagging), (1, Schedule::LateMounts)]),
     (
@@ -86,9 +88,10 @@ pub fn run(seed: u64) -> Result<World, String> {
         Schedule::MixedCluster => mixed_cluster(rng),
         Schedule::ChangingMembers => changing_members(rng),
         Schedule::BurstOfFailovers => freshness::burst_of_failovers(rng),
-        Schedule::InterimMaster => freshness::interim_master(rng),
+        Schedule::ShortLivedMaster => forks::short_lived_master(rng),
         Schedule::UnreadMaster => freshness::unread_master(rng),
         Schedule::DamagedState => freshness::damaged_state(rng),
+        Schedule::FullStateDisks => freshness::full_state_disks(rng),
         Schedule::FailingFence => handovers::failing_fence(rng),
         Schedule::StuckPromotion => handovers::stuck_promotion(rng),
         Schedule::TroubledHandover => handovers::troubled_handover(rng),

@@ -48,7 +48,7 @@ impl Daemon {
             self.observe_takeover();
         }
         if let Some(news) = self.state.recoverer.tally.news.take() {
-            self.note_aftermath(self.node.view().freshness.history().timeline_of_takeover(), news);
+            self.note_aftermath(self.node.view().freshness.history().timeline, news);
         }
     }
 
@@ -89,7 +89,7 @@ impl Daemon {
     pub fn begin_saving_changes(&mut self, shared: u64) {
         let (history, keeper) = (self.node.view().freshness.history(), &mut self.state.history);
         let copy = if keeper.copy == history.timeline { keeper.former_copy } else { keeper.copy };
-        let count = count_of_saved(history, shared, keeper.served == Some(copy));
+        let count = count_of_saved(shared, keeper.served == Some(copy));
         keeper.saving = Some((successor_of(history, copy), count));
     }
 

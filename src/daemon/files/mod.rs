@@ -49,6 +49,14 @@ impl Folder {
         None
     }
 
+    /// It has a state file that can't be replaced.
+    fn is_stuck(&self) -> bool {
+        let [file, trial] = [PersistentState::FILE, "state.trial"].map(|name| self.path.join(name));
+        let has_room = fs::write(&trial, "\n").is_ok();
+        let _ = fs::remove_file(trial);
+        file.exists() && !has_room
+    }
+
     /// Where a damaged file is kept. The name has its modification time, so any number of restarts keep one copy.
     fn aside<T: Sealed>(&self) -> PathBuf {
         let file = self.path.join(T::FILE);
@@ -95,8 +103,10 @@ impl Files {
         let unreadable = state.as_ref().filter(|_| persistent.lost).map(Folder::aside::<PersistentState>);
         let Runtime { boot_id: written_in, mut runtime } = run.as_ref().and_then(Folder::load).unwrap_or_default();
         if boot_id.is_none() || written_in != boot_id {
-            runtime = RuntimeState { promise_ms: runtime.promise_ms, ..RuntimeState::default() };
+            runtime = RuntimeState { promised_to: None, promoted: false, ..runtime };
         }
+        // A reboot loses the runtime file's word on that.
+        runtime.state_is_out_of_date |= state.as_ref().is_some_and(Folder::is_stuck);
         let mut files = Files {
             persistent: Store::new(state.as_ref().map(|folder| folder.path.clone()), unreadable),
             history: Store::new(None, None),

@@ -60,7 +60,7 @@ impl Daemon {
         snapshot.warnings.extend(self.state.client_network.warnings(&self.node.view()));
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));
         // The history has better names, and the old master may have counted the loss since.
-        let timeline = self.node.view().freshness.history().timeline_of_takeover();
+        let timeline = self.node.view().freshness.history().timeline;
         if let Some(record) = self.state.history.failovers.records().rfind(|record| record.timeline() == timeline) {
             snapshot.last_failover = Some(MasterChange::from(record).into());
         }

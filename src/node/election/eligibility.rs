@@ -7,7 +7,7 @@ use super::restore;
 use super::role::{Leaderless, PreCandidate};
 use super::view::View;
 use crate::node::event::NodeRef;
-use crate::node::history::Cause;
+use crate::node::history::{Cause, Timeline};
 use crate::node::message::{NodeState, Readiness};
 use crate::node::obstacle::{Obstacle, Refusal, Wait};
 use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, Kind, NodeId};
@@ -129,7 +129,7 @@ pub fn wait(view: &View) -> Option<Wait> {
         Some(Wait::MasterElsewhere)
     } else if let Some(leader) = awaited_master(view).filter(|_| waits_for_copies) {
         Some(Wait::LoadedMaster(view.membership.node_ref(leader)))
-    } else if !version_is_settled(view) {
+    } else if !own.settled {
         Some(Wait::Settling)
     } else if waits_for_copies && !own.past_cold_start.unless_off(Rule::ColdStart, true) {
         first_missing_copy(view).map(Wait::ColdStart)
@@ -210,7 +210,7 @@ pub fn ignores_floor(view: &View) -> bool {
         restore::next_step(view) == Some(restore::Step::Stand)
     } else if view.admin.accepts_loss() {
         true
-    } else if view.freshness.own_copy().is_backup(&view.service.server) {
+    } else if view.freshness.own_copy().is_backup(&view.service.server) || !view.freshness.is_whole(view.own) {
         false
     } else if view.own.timeline_lost
         && view.freshness.history().restored_in > 0
@@ -219,18 +219,22 @@ pub fn ignores_floor(view: &View) -> bool {
         // It ranks by its version alone, and one from before the restore would be the highest.
         false
     } else if view.freshness.state_is_lost() {
-        no_copy_has_more(view, view.freshness.ranking_version(view.own))
+        no_copy_has_more(view, view.own.timeline, view.freshness.ranking_version(view.own))
     } else {
         is_best_copy_left(view)
     }
 }
 
-/// Every copy is in sight, and none has more than `common_version`. Then no floor could ask for more.
-pub fn no_copy_has_more(view: &View, common_version: Option<u64>) -> bool {
+/// Every copy is in sight, and none has more than `common_version` or tells of a later master than `timeline`'s that
+/// nobody remembers. Then no floor could ask for more.
+pub fn no_copy_has_more(view: &View, timeline: Timeline, common_version: Option<u64>) -> bool {
+    let copies = view.peers.iter().filter_map(Peer::state).chain([view.own]);
+    let has_later_master = view.freshness.forgotten_master(copies) > Some(timeline);
     let own_is_known = view.own.kind != Kind::Metadata || view.own.server.version.is_some();
     let of_peer = |peer: &Peer| peer.state().map_or(peer.version(), |state| view.freshness.ranking_version(state));
     let best = view.peers.iter().map(of_peer).max().flatten().max(view.freshness.ranking_version(view.own));
-    (own_is_known && first_missing_copy(view).is_none() && common_version >= best).unless_off(Rule::LostState, true)
+    (own_is_known && !has_later_master && first_missing_copy(view).is_none() && common_version >= best)
+        .unless_off(Rule::LostState, true)
 }
 
 /// No copy meets the floor, yet every one is in sight and none is better than this node's.
@@ -281,7 +285,7 @@ mod tests {
             (|f| f.wait(3000), Some(Wait::NoMajority { present: 1, members: 3, needed: 2 })),
             (|f| f.promise_to(1), Some(Wait::Promised(NodeRef::Member(1)))),
             (|f| f.hear(2, NodeState { fencing: true, ..shadow(100) }), Some(Wait::Fence(NodeRef::Member(2)))),
-            (|f| f.service.steady = false, Some(Wait::Settling)),
+            (|f| f.own.settled = false, Some(Wait::Settling)),
             (|f| f.own.past_cold_start = false, Some(Wait::ColdStart(NodeRef::Member(2)))),
         ];
         for (setup, expected) in cases {

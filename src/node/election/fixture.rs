@@ -8,6 +8,7 @@ use super::legacy::LegacyPeers;
 use super::membership::Membership;
 use super::peers::Peers;
 use super::role::{Leaderless, Role};
+use super::state_file::StateFile;
 use super::term::Term;
 use super::view::View;
 use crate::node::status::ServiceStatus;
@@ -29,6 +30,7 @@ pub struct Fixture {
     pub checks: Checks,
     admin: AdminRequests,
     pub legacy: LegacyPeers,
+    state_file: StateFile,
     pub service: ServiceStatus,
     pub own: NodeState,
     pub stopping: bool,
@@ -64,6 +66,7 @@ impl Fixture {
             checks: Checks::default(),
             admin: AdminRequests::new(ClusterFlags::default()),
             legacy: LegacyPeers::new(at(0), &params, 0),
+            state_file: StateFile::new(stored.clone()),
             service: ServiceStatus { read_at: Some(now), ..service(100) },
             own: shadow(100),
             stopping: false,
@@ -95,6 +98,7 @@ impl Fixture {
             checks: &self.checks,
             admin: &self.admin,
             legacy: &self.legacy,
+            state_file: &self.state_file,
             service: &self.service,
             own: &self.own,
             stopping: self.stopping,
@@ -170,6 +174,7 @@ pub fn shadow(version: u64) -> NodeState {
         timeline: timeline(1),
         readiness: Readiness::Ready,
         past_cold_start: true,
+        settled: true,
         ..NodeState::default()
     }
 }
@@ -177,7 +182,7 @@ pub fn shadow(version: u64) -> NodeState {
 pub fn message(state: NodeState) -> Message {
     Message {
         incarnation: 1,
-        interim: None,
+        rival: Timeline::default(),
         term: 1,
         state,
         history: None,

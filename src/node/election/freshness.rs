@@ -3,7 +3,7 @@
 use super::floor::Floor;
 use super::own_copy::OwnCopy;
 use crate::node::event::{Event, Excuse, Recalled};
-use crate::node::history::{BranchPoint, Cause, History, Tail, Takeover, Timeline};
+use crate::node::history::{Cause, History, Origin, Tail, Takeover, Timeline};
 use crate::node::message::{FloorReport, NodeState, Restart};
 use crate::node::metaloggers::Metaloggers;
 use crate::node::obstacle::Obstacle;
@@ -20,15 +20,16 @@ const CHANGES_OF_A_SKIP: u64 = 10_000;
 
 pub struct Freshness {
     me: NodeId,
-    kind: Kind,
     max_lag: Duration,
     history: History,
     floor: Floor,
     copy: OwnCopy,
-    /// Passed on and stored until a master has disowned the copies in doubt.
-    interim: Option<BranchPoint>,
-    /// The state file was unreadable, so `history` and `floor` may be behind what this node once knew.
+    /// The latest master that is known to have been overruled.
+    rival: Timeline,
+    /// The state file was unreadable, out of date or missing, so this node may once have known more.
     state_lost: bool,
+    /// It remembers no master. Its state counts as lost as soon as anything shows that there has been one.
+    seems_new: bool,
     /// The same file said which timeline the copy is on.
     timeline_lost: bool,
 }
@@ -37,12 +38,12 @@ impl Freshness {
     pub fn new(now: Time, params: &Params, stored: &PersistentState) -> Freshness {
         Freshness {
             me: params.me,
-            kind: params.kind,
             max_lag: params.timing.max_lag,
             history: stored.history,
             floor: Floor::restored(&stored.history, stored.newest),
             copy: OwnCopy::new(now, params.me, params.kind, stored),
-            interim: stored.interim,
+            rival: stored.rival,
+            seems_new: stored.history.term == 0 && !stored.lost,
             state_lost: stored.lost,
             timeline_lost: stored.lost || stored.timeline_lost,
         }
@@ -73,8 +74,8 @@ impl Freshness {
         self.floor.report()
     }
 
-    pub fn interim(&self) -> Option<BranchPoint> {
-        self.interim.unless_off(Rule::Interim, None)
+    pub fn rival(&self) -> Timeline {
+        self.rival
     }
 
     pub fn own_copy(&self) -> &OwnCopy {
@@ -113,7 +114,7 @@ impl Freshness {
     }
 
     fn check_against(&self, floor: u64, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
-        let has = self.history.common_version(state.timeline, state.version()).ok_or(Obstacle::OtherTimeline)?;
+        let has = self.common_version(state).filter(|_| self.is_whole(state)).ok_or(Obstacle::OtherTimeline)?;
         let needs = floor.unless_off(Rule::Floor, 0);
         let lag_is_unknown = self.history.tail == Tail::Unread && self.history.leader() != Some(node);
         if has < needs {
@@ -125,18 +126,40 @@ impl Freshness {
         }
     }
 
-    /// Any other copy may hold an interim master's changes in place of the last master's.
-    pub fn is_only_sure_copy(&self, node: NodeId, state: &NodeState) -> bool {
-        let is_last_masters = self.history.leader() == Some(node) && state.timeline == self.history.timeline;
-        self.interim().is_some() && is_last_masters && self.history.served && self.check_copy(node, state).is_ok()
+    /// How much of a copy is part of the live history. `None` if nobody can tell.
+    pub fn common_version(&self, state: &NodeState) -> Option<u64> {
+        self.history.common_version(state.timeline, state.version()).filter(|_| state.origin != Origin::Spliced)
     }
 
-    /// A copy's common version or, if its timeline is lost, its plain version, which is good enough only for ranking.
+    /// All its changes are known to be of one history, even if that is not the live one.
+    pub fn is_whole(&self, state: &NodeState) -> bool {
+        let is_within_history =
+            (self.common_version(state) == Some(state.version())).unless_off(Rule::AheadOfMarker, true);
+        match state.origin {
+            Origin::Trusted => true,
+            Origin::Replicated => is_within_history || self.is_later_than_history(state),
+            Origin::Spliced => false,
+        }
+    }
+
+    /// After a power cut, a copy's marker may be all that is left of the last election.
+    fn is_later_than_history(&self, state: &NodeState) -> bool {
+        state.timeline.term > self.history.term && state.origin != Origin::Spliced
+    }
+
+    /// The latest master that has left changes in these copies, but that no node of theirs remembers.
+    pub fn forgotten_master<'a>(&self, copies: impl Iterator<Item = &'a NodeState> + Clone) -> Option<Timeline> {
+        let is_remembered = |timeline| copies.clone().any(|state| state.timeline == timeline && !state.state_lost);
+        let timelines = copies.clone().map(|state| state.timeline);
+        timelines.filter(|&timeline| timeline.term > self.history.term && !is_remembered(timeline)).max()
+    }
+
+    /// A copy's common version or, where the history can't place it, its plain version, which is good only for ranking.
     pub fn ranking_version(&self, state: &NodeState) -> Option<u64> {
-        if state.timeline_lost {
+        if state.timeline_lost || (state.state_lost && self.is_later_than_history(state)) {
             Some(state.version())
         } else {
-            self.history.common_version(state.timeline, state.version())
+            self.common_version(state)
         }
     }
 
@@ -150,12 +173,19 @@ impl Freshness {
     pub fn adopt(&mut self, history: &History) {
         let overruled = std::mem::replace(&mut self.history, *history);
         self.floor.follow(history);
-        self.observe_interim(history.branch_point_of(&overruled));
+        self.observe_timeline(overruled.timeline);
+        // Under upstream's daemon there was nothing to remember.
+        if history.is_upstreams() && std::mem::take(&mut self.seems_new) {
+            self.state_lost = false;
+        }
     }
 
-    pub fn observe_interim(&mut self, point: Option<BranchPoint>) {
-        let open = self.interim.into_iter().chain(point).filter(|&point| self.history.trusts_copies_beyond(point));
-        self.interim = open.min_by_key(|point| point.version).filter(|_| self.kind != Kind::Plain);
+    /// Some node remembers a master of this timeline, or has its changes.
+    pub fn observe_timeline(&mut self, timeline: Timeline) {
+        self.state_lost |= (self.seems_new && timeline != Timeline::default()).unless_off(Rule::MissingState, false);
+        if self.history.has_overruled(timeline) {
+            self.rival = self.rival.max(timeline);
+        }
     }
 
     /// Any node's copy shows how far the history has come.
@@ -163,7 +193,7 @@ impl Freshness {
         // While there is a master, files that nothing has loaded say nothing about it.
         if state.kind == Kind::Metadata
             && !(state.server.on_disk && has_leader)
-            && let Some(version) = self.history.common_version(state.timeline, state.version())
+            && let Some(version) = self.common_version(state)
         {
             self.floor.observe(now, version, self.max_lag);
         }
@@ -199,6 +229,16 @@ impl Freshness {
         if let Some(event) = self.copy.follow(cx.now, &self.history, service, leader_version) {
             cx.event(event);
         }
+        self.observe_timeline(self.own_timeline());
+        // Only a master that serves can give the shadow its metadata.
+        if self.history.served && leader_version.is_some() && service.server.version.is_some() {
+            self.copy.hear_rival(
+                cx.now,
+                &self.history,
+                self.rival.unless_off(Rule::Rival, Timeline::default()),
+                &service.server,
+            );
+        }
     }
 
     pub fn own_copy_mut(&mut self) -> &mut OwnCopy {
@@ -210,6 +250,7 @@ impl Freshness {
     }
 
     pub fn recover_state(&mut self, cx: &mut Context, how: Recalled) {
+        let seemed_new = std::mem::take(&mut self.seems_new);
         if !std::mem::take(&mut self.state_lost) {
             return;
         }
@@ -217,7 +258,9 @@ impl Freshness {
             // The dates are lost, as at any restart.
             self.floor.raise(self.newest());
         }
-        cx.event(Event::StateRecovered(how));
+        if !seemed_new {
+            cx.event(Event::StateRecovered(how));
+        }
     }
 
     // What a leader writes.
@@ -244,10 +287,13 @@ impl Freshness {
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
         self.publish_floor();
         let known = self.history.metaloggers;
+        // A marker vouches for all that comes before it. Beyond a fork, a shadow's changes may not be this copy's.
+        let marked = own.server.mark.is_some() && (cause == Cause::Restore || common_version == Some(own.version()));
         self.adopt(&match cause {
             Cause::Restore => History::restored(timeline, own.version(), takeover),
             _ => self.history.fork(timeline, own.timeline, own.version(), takeover),
         });
+        self.history.marked = marked;
         self.set_metaloggers(if may_have_lost { known.all_in_doubt() } else { known });
         self.copy.become_master_of(timeline);
         self.recover_state(cx, Recalled::Elected);
@@ -284,19 +330,6 @@ impl Freshness {
         self.copy.become_master_of(self.history.timeline);
     }
 
-    /// Has every shadow that may have followed the interim master load this master's metadata, before it counts as fresh.
-    pub fn disown_copies(&mut self, cx: &mut Context, term: u64, interim: BranchPoint, own: &NodeState) {
-        let timeline = Timeline { term, tag: cx.rng.u32(..) };
-        // A reload gives a shadow all that this master has. The old floor holds only up to the branch point, since beyond
-        // that it may rest on the interim master's changes.
-        let floor = own.version().max(self.floor().min(interim.version));
-        self.adopt(&self.history.disowning(timeline, interim, floor));
-        self.copy.become_master_of(timeline);
-        self.suspect_loss(0);
-        cx.event(Event::InterimFound { term, version: interim.version });
-        self.set_metaloggers(self.history.metaloggers.all_in_doubt());
-    }
-
     pub fn publish_floor(&mut self) {
         self.history.floor = self.floor();
     }
@@ -322,14 +355,13 @@ impl Freshness {
     }
 
     /// Call after [`Freshness::require_all_of`], once this master is certain not to go on.
-    pub fn close_timeline(&mut self, successor: Option<NodeId>) {
+    pub fn close_timeline(&mut self) {
         self.publish_floor();
         self.set_tail(Tail::Final);
-        self.copy.hand_over(successor, self.floor());
     }
 
     /// Call while this node doesn't lead.
-    pub fn tell_final_version(&mut self, cx: &mut Context, service: &ServiceStatus) {
+    pub fn tell_final_version(&mut self, cx: &mut Context, service: &ServiceStatus, cause: Cause) {
         // A lower version than is known, or another timeline, means that the copy has been replaced.
         if let Some(version) = service.final_version
             && self.owes_final_version()
@@ -338,10 +370,12 @@ impl Freshness {
         {
             cx.event(Event::FinalVersion(version));
             self.require_all_of(version);
-            self.close_timeline(None);
+            self.close_timeline();
         } else if let Some(version) = service.master_ended_at
             && (self.history.tail, self.history.leader()) == (Tail::Open, Some(self.me))
             && self.history.served
+            // The majority that it lost may have elected another master, and forgotten that since.
+            && cause != Cause::QuorumLost
         {
             // Nobody waits for this. It lets the next master say what it lacks, even after a stop of all nodes.
             self.floor.observe(cx.now, version, self.max_lag);
@@ -374,12 +408,13 @@ mod tests {
     }
 
     #[test]
-    fn a_floor_that_an_interim_masters_changes_raised_falls_to_the_masters_version() {
+    fn a_shadow_that_was_ahead_of_a_new_master_is_refused_but_not_the_old_master() {
         let mut freshness = Fixture::new().freshness;
-        freshness.adopt(&History { floor: 400, ..history(1, 0) });
-        let mut cx = Context::new(at(0), fastrand::Rng::with_seed(1));
-        freshness.disown_copies(&mut cx, 4, BranchPoint { timeline: timeline(1), version: 279 }, &shadow(311));
-        assert_eq!(freshness.check_copy(node(1), &shadow(400)), Err(Obstacle::BelowFloor { has: 279, needs: 311 }));
+        freshness.adopt(&history(2, 100));
+        let cases = [(Origin::Trusted, 101, true), (Origin::Replicated, 100, true), (Origin::Replicated, 101, false)];
+        for (origin, version, is_admitted) in cases.into_iter().chain([(Origin::Spliced, 100, false)]) {
+            assert_eq!(freshness.check_copy(node(0), &NodeState { origin, ..shadow(version) }).is_ok(), is_admitted);
+        }
     }
 
     #[test]

@@ -357,16 +357,14 @@ fn leave_unflushed(view: &View, cause: Cause, target: Option<NodeId>) -> Step {
 }
 
 pub fn leave(view: &View, cause: Cause, target: Option<NodeId>, last_changes: LastChanges) -> Step {
-    // A successor waits for no rival, and after an interim master only this node's copy is sure.
-    let successor = target.or_else(|| best_follower(view)).filter(|_| view.freshness.interim().is_none());
+    let successor = target.or_else(|| best_follower(view));
     Step::Leave(Departure { cause, successor, last_changes, result: None })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, node, shadow, timeline};
-    use crate::node::history::BranchPoint;
+    use crate::node::election::fixture::{Fixture, node, shadow};
     use crate::node::message::Readiness;
 
     /// Node 0 hands over to node 1, which has had `version` for `waited` ms.
@@ -398,18 +396,6 @@ mod tests {
             let mut fixture = Fixture::new();
             (fixture.service.promotion, fixture.service.exposed) = (promotion, exposed);
             assert_eq!(promotion_should_give_way(&fixture.view()), gives_way, "{promotion:?}, {exposed}");
-        }
-    }
-
-    #[test]
-    fn a_leader_that_knows_of_an_interim_master_names_no_successor() {
-        for (interim, named) in
-            [(None, Some(node(1))), (Some(BranchPoint { timeline: timeline(1), version: 90 }), None)]
-        {
-            let mut fixture = Fixture::new();
-            fixture.freshness.observe_interim(interim);
-            let step = leave(&fixture.view(), Cause::ServerDied, None, LastChanges::AtRisk);
-            assert!(matches!(step, Step::Leave(Departure { successor, .. }) if successor == named), "{step:?}");
         }
     }
 

@@ -6,11 +6,12 @@ use super::recovering::RecoveryState;
 use super::refresh::News;
 use super::{Election, legacy};
 use crate::node::event::{Event, Withdrawal};
-use crate::node::history::{Cause, Tail};
-use crate::node::message::{Body, Readiness};
+use crate::node::history::{Cause, Tail, Timeline};
+use crate::node::message::{Body, NodeState, Readiness};
 use crate::node::output::{Context, Output};
 use crate::node::params::{Kind, NodeId};
 use crate::node::request::{AdminError, AdminStep, Progress, RefreshStage};
+use crate::node::rule::{Rule, UnlessOff};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -32,6 +33,7 @@ impl Election {
         // during a stall must be seen to have ended.
         self.review_lease(cx);
         if self.role.lease().is_some() {
+            self.count_state_files(cx.now);
             self.publish_history(cx);
             self.advance_member_change(cx);
             self.track_failback(cx.now);
@@ -148,10 +150,38 @@ impl Election {
                 cx.event(Event::SessionsLost(self.own.unknown_sessions()));
             }
             cx.output(Output::CloseStaleConnections);
+            // A shadow that is ahead would take this master's changes and miss its marker. Only the history then shows
+            // that, so a majority must be unable to forget it first.
+            if self.shadow_may_be_ahead(cx.now).unless_off(Rule::StoredFirst, false)
+                && let Some(leader) = self.role.as_leader_mut()
+            {
+                leader.awaits_state_files = true;
+                cx.event(Event::AwaitingStateFiles);
+            }
         }
         if let Some(leader) = self.role.as_leader_mut().filter(|_| self.params.kind == Kind::Metadata) {
             leader.recovery = Some(RecoveryState::begin(cx, &self.own, self.freshness.history()));
         }
+    }
+
+    fn shadow_may_be_ahead(&self, now: Time) -> bool {
+        let history = self.freshness.history();
+        let is_not_ahead =
+            |state: &NodeState| state.server.on_disk || (state.settled && state.version() <= self.own.version());
+        let mut shadows =
+            self.peers.iter().filter(|peer| peer.may_hold_data() && Some(peer.id()) != history.last_master());
+        history.marked
+            && history.unrecovered.is_some()
+            && shadows
+                .any(|peer| !peer.state_within(now, self.params.timing.contact_timeout()).is_some_and(is_not_ahead))
+    }
+
+    fn count_state_files(&mut self, now: Time) {
+        let Some(leader) = self.role.as_leader_mut().filter(|leader| leader.awaits_state_files) else { return };
+        let has_stored = |stored: Option<Timeline>| stored.is_none_or(|it| it == self.freshness.history().timeline);
+        let heard = self.peers.iter().filter(|peer| peer.heard_within(now, self.params.timing.contact_timeout()));
+        let files = heard.map(|peer| peer.state()?.stored_timeline).chain([self.own.stored_timeline]);
+        leader.awaits_state_files = files.filter(|&stored| has_stored(stored)).count() < self.membership.quorum();
     }
 
     fn publish_history(&mut self, cx: &mut Context) {
@@ -159,14 +189,6 @@ impl Election {
         self.freshness.publish_floor();
         let is_flushing = leader.handover.is_some_and(|handover| handover.flush_method().is_some());
         if self.service.promoted && !is_flushing {
-            // Only a master that serves can give the shadows its metadata.
-            let serves = self.freshness.history().served && self.own.server.version.is_some();
-            if let Some(interim) = self.freshness.interim().filter(|_| serves) {
-                self.term.vote(self.params.me, self.term.number().saturating_add(1));
-                self.freshness.disown_copies(cx, self.term.number(), interim, &self.own);
-                leader.next_heartbeat = cx.now;
-                leader.recovery = Some(RecoveryState::begin(cx, &self.own, self.freshness.history()));
-            }
             // A master whose version nobody has seen for too long may be any way ahead.
             let seen_at = self.service.read_at.unwrap_or_default().max(self.freshness.newest_rose_at());
             leader.version_seen_at = leader.version_seen_at.max(seen_at);
@@ -312,11 +334,11 @@ impl Election {
             cx.event(Event::PromotionStuck);
         }
         match last_changes {
-            LastChanges::Flushed => self.freshness.close_timeline(successor),
+            LastChanges::Flushed => self.freshness.close_timeline(),
             LastChanges::Delivered(final_version) => {
                 cx.event(Event::NothingLost { final_version });
                 self.freshness.require_all_of(final_version);
-                self.freshness.close_timeline(successor);
+                self.freshness.close_timeline();
             }
             LastChanges::OnDisk => {
                 let final_version = self.view(cx.now).crash_version();

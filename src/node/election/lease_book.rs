@@ -107,7 +107,7 @@ impl LeaseBook {
 
     /// Must be on file before a message that follows a change to it is sent.
     pub fn runtime_state(&self) -> RuntimeState {
-        RuntimeState { promised_to: self.promise.to, promise_ms: short_millis(self.longest), promoted: false }
+        RuntimeState { promised_to: self.promise.to, promise_ms: short_millis(self.longest), ..RuntimeState::default() }
     }
 
     pub fn promise_end(&self) -> Time {

@@ -192,7 +192,7 @@ pub fn judge_candidate(view: &View, candidate: NodeId, version: u64) -> Option<R
         return Some(Err(Refusal::Unfit(Obstacle::BelowFloor { has: version, needs })));
     } else if view.freshness.history().tail == Tail::Unread {
         return Some(Err(Refusal::Unfit(Obstacle::LagUnknown)));
-    } else if let Err(refusal) = voting::check_lost_state(view, Some(version)) {
+    } else if let Err(refusal) = voting::check_lost_state(view, view.own.timeline, Some(version)) {
         return Some(Err(refusal));
     } else if eligibility::unfenced_leader(view).is_some() {
         return None;

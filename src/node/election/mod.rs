@@ -41,6 +41,7 @@ mod requests;
 mod restart;
 mod restore;
 mod role;
+mod state_file;
 mod successor;
 mod term;
 mod transitions;
@@ -55,14 +56,14 @@ pub use role::Role;
 pub use view::View;
 
 use super::event::Event;
-use super::history::History;
 use super::member_list::MemberList;
 use super::message::{Body, Message, NodeState, Packet, Release};
 use super::output::{Context, Output};
 use super::params::{HELLO_PERIOD, NodeId, Params};
 use super::recovery::UsualStorage;
+use super::rule::{Rule, UnlessOff};
 use super::status::{DesiredRole, DesiredState, ServerState, ServiceStatus};
-use super::stored::{PersistentState, RuntimeState, Unstored};
+use super::stored::{PersistentState, RuntimeState};
 use super::timers::{Timer, Timers};
 use crate::time::Time;
 use admin::AdminRequests;
@@ -75,6 +76,7 @@ use membership::Membership;
 use peers::Peers;
 use restart::Restarts;
 use role::Leaderless;
+use state_file::StateFile;
 use term::Term;
 
 /// After so many, a follower reads its version: a node with a shorter timeout may soon ask for it.
@@ -96,12 +98,14 @@ pub struct Election {
     legacy: LegacyPeers,
     restarts: Restarts,
     storage: UsualStorage,
+    state_file: StateFile,
+    next_store: Time,
 
     service: ServiceStatus,
     /// What this node tells the others of itself. [`Election::refresh_own_state`] derives it.
     own: NodeState,
     stopping: bool,
-    /// The master changed while no daemon ran here. By the time that this one follows, it knows how old its shadow is.
+    /// The master changed while no daemon ran here. By the time that this one follows, it has read its copy's marker.
     may_have_stale_connection: bool,
     /// When a master was last known to be at work, on any node.
     master_seen_at: Option<Time>,
@@ -118,7 +122,10 @@ pub struct Election {
 }
 
 impl Election {
-    pub fn new(cx: &mut Context, params: Params, runtime: RuntimeState, stored: &PersistentState) -> Election {
+    pub fn new(cx: &mut Context, params: Params, mut runtime: RuntimeState, mut stored: PersistentState) -> Election {
+        stored.lost |= runtime.state_is_out_of_date.unless_off(Rule::OutOfDateState, false);
+        runtime.promise_ms = runtime.promise_ms.max(stored.promise_ms);
+        let stored = &stored;
         let (now, timing) = (cx.now, params.timing);
         let incarnation = cx.rng.u64(..);
         let mut election = Election {
@@ -135,6 +142,8 @@ impl Election {
             legacy: LegacyPeers::new(now, &params, incarnation),
             restarts: Restarts::default(),
             storage: UsualStorage::new(now, stored.storage),
+            state_file: StateFile::new(stored.clone()),
+            next_store: Time::NEVER,
             service: ServiceStatus::default(),
             own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,
@@ -167,6 +176,7 @@ impl Election {
             checks: &self.checks,
             admin: &self.admin,
             legacy: &self.legacy,
+            state_file: &self.state_file,
             service: &self.service,
             own: &self.own,
             stopping: self.stopping,
@@ -207,7 +217,8 @@ impl Election {
         let is_replaced = history.served && history.leader() != Some(self.params.me);
         // Loading may take minutes, so a sound master is kept until another node has been elected.
         let may_resume = self.view(now).is_incumbent() && self.membership.includes_me() && !self.stopping;
-        let role = if self.role.lease().is_some() && !self.legacy.leader_may_linger(now) {
+        let awaits_state_files = self.role.as_leader().is_some_and(|leader| leader.awaits_state_files);
+        let role = if self.role.lease().is_some() && !self.legacy.leader_may_linger(now) && !awaits_state_files {
             DesiredRole::Master
         } else if (now < self.grace_end && !is_replaced) || may_resume {
             DesiredRole::FencedMaster
@@ -258,6 +269,7 @@ impl Election {
         timers.set_due(Timer::Hello, self.next_hello);
         timers.set(Timer::PromiseEnd, self.leases.promise_end());
         timers.set(Timer::BindingPromiseEnd, self.leases.unreleasable_until());
+        timers.set(Timer::Store, self.next_store);
         timers.set(Timer::GraceEnd, self.grace_end);
         timers.set(Timer::LegacyGraceEnd, self.legacy.lingers_until());
         timers.set(Timer::MissedHeartbeats, self.heartbeats_missed_at().unwrap_or(Time::NEVER));
@@ -354,7 +366,7 @@ impl Election {
                 state: self.own,
                 history: (!acknowledges).then_some(*self.freshness.history()),
                 floor: self.freshness.report(),
-                interim: self.freshness.interim(),
+                rival: self.freshness.rival(),
                 release: self.release,
                 list_held: self.membership.reconfig().held(),
                 list_stored: self.membership.reconfig().stored(),
@@ -364,12 +376,17 @@ impl Election {
         }
     }
 
-    pub fn persistent_state(&self) -> PersistentState {
+    pub fn runtime_state(&self, now: Time) -> RuntimeState {
+        RuntimeState { state_is_out_of_date: self.state_file.is_out_of_date(now), ..self.leases.runtime_state() }
+    }
+
+    fn persistent_state(&self) -> PersistentState {
         let list = self.membership.list();
         PersistentState {
             history: *self.freshness.history(),
             newest: self.freshness.newest(),
-            interim: self.freshness.interim(),
+            rival: self.freshness.rival(),
+            copy: self.freshness.own_copy().to_store(),
             timeline: self.freshness.own_timeline(),
             timeline_lost: self.freshness.timeline_is_lost(),
             backup: self.freshness.own_copy().backup(),
@@ -380,38 +397,26 @@ impl Election {
             ballot: self.membership.reconfig().held().ballot,
             list: if list.is_stored() { list.clone() } else { MemberList::default() },
             hosts: self.membership.known_hosts().to_vec(),
+            promise_ms: self.leases.runtime_state().promise_ms,
             lost: false,
         }
     }
 
-    /// How [`Election::persistent_state`] would differ from `stored`, without the cost of building it.
-    pub fn unstored(&self, stored: &PersistentState) -> Unstored {
-        let history = self.freshness.history();
-        if self.freshness.state_is_lost() {
-            // The unreadable file stays meanwhile, so that a restart doesn't make this node trust itself.
-            Unstored::Nothing
-        } else if stored.lost
-            || (History { floor: stored.history.floor, ..*history }) != stored.history
-            || self.freshness.interim() != stored.interim
-            || self.freshness.own_timeline() != stored.timeline
-            || self.freshness.own_copy().backup() != stored.backup
-            || self.storage.get() != stored.storage
-            || *self.admin.flags() != stored.flags
-            || self.membership.reconfig().held() != stored.config_progress()
-            || self.membership.known_hosts() != stored.hosts
-            || !self.peers.known().eq(stored.peers.iter().copied())
-        {
-            Unstored::More
-        } else if history.floor != stored.history.floor || self.freshness.newest() != stored.newest {
-            Unstored::FloorOnly
-        } else {
-            Unstored::Nothing
+    pub fn store_changes(&mut self, cx: &mut Context, is_exiting: bool) {
+        let state = self.persistent_state();
+        // A lost file stays until this node has made up for it, so that a restart doesn't make the node trust itself.
+        let due = self.state_file.due(&state).filter(|_| !self.freshness.state_is_lost());
+        self.next_store = due.unwrap_or(Time::NEVER);
+        if due.is_some_and(|due| due <= cx.now || is_exiting) {
+            self.next_store = Time::NEVER;
+            self.state_file.begin_write(cx.now, state.clone());
+            cx.output(Output::Store(Box::new(state)));
         }
     }
 
-    pub fn note_stored(&mut self, stored: &PersistentState) {
+    pub fn note_stored(&mut self, now: Time, stored: &PersistentState) {
+        self.state_file.end_write(now, stored);
         self.membership.reconfig_mut().note_stored(stored.config_progress());
-        self.freshness.own_copy_mut().note_stored(stored);
         if self.admin.flags_stored() != stored.flags.serial {
             self.admin.note_stored(&stored.flags);
             self.next_hello = Time::ZERO;

@@ -1,37 +1,39 @@
-//! Which timeline this node's own copy of the data is on.
+//! Which timeline this node's own copy is on, and whether it has to load the master's metadata again.
 //!
-//! A shadow attaches to a new master by version number alone. One that was ahead of that master
-//! keeps changes the master never had, and nothing in the server notices.
+//! A shadow attaches to a master by version alone, so the server never notices a fork. Each master therefore writes a
+//! marker into the replicated log, and the copy is on the timeline of the last marker that it has.
+//!
+//! Where the master or this node's helper has no markers, there are two other ways onto the live timeline: a version
+//! that shows nothing beyond its start, or a reload that this node has seen.
 
 use crate::node::event::Event;
-use crate::node::history::{Ancestor, History, Timeline};
+use crate::node::history::{History, Origin, Timeline};
 use crate::node::output::Outcome;
 use crate::node::params::{Kind, NodeId};
-use crate::node::status::{Replacement, Server, ServiceStatus, Source};
-use crate::node::stored::PersistentState;
+use crate::node::rule::{Rule, UnlessOff};
+use crate::node::status::{Mark, Replacement, Server, ServiceStatus, Source};
+use crate::node::stored::{PersistentState, StoredCopy};
 use crate::time::Time;
-use std::time::Duration;
-
-/// Another node's clock is taken to gain no more than one part in this many.
-const CLOCK_TOLERANCE: u32 = 50;
 
 pub struct OwnCopy {
     me: NodeId,
     kind: Kind,
     timeline: Timeline,
+    origin: Origin,
+    /// The last that the helper has read.
+    mark: Mark,
+    /// The latest rival that this copy is known not to have followed.
+    free_of: Timeline,
     /// The version of a backup that may have taken the copy's place, and since when.
     backup: Option<(u64, Time)>,
-    /// The state file says so.
-    backup_is_stored: bool,
-    /// The cluster's timeline, which the copy is to join, and when this node learned of it.
+    /// The live timeline, which the copy is to join.
     target: Timeline,
-    target_since: Time,
-    /// A timeline, and a time from which on its master has been the only one.
-    master_since: Option<(Timeline, Time)>,
     verdict: Verdict,
-    /// The successor and the final version of a handover that this node has just made.
-    handed_over: Option<(NodeId, u64)>,
-    /// The last new master's timeline, and how much of this copy that master is certain to have had.
+    /// When the target or the copy last changed. Nothing seen earlier counts.
+    since: Time,
+    /// The last live timeline that the copy was on.
+    joined: Timeline,
+    /// A new master's timeline, and how much of the copy that master is certain to have had.
     fork: Option<(Timeline, u64)>,
 }
 
@@ -39,26 +41,25 @@ pub struct OwnCopy {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Verdict {
     Unjudged,
-    /// The target began with this very copy, or with all of it.
-    Origin,
-    /// Its version shows nothing beyond what the new master began with, or it has loaded all from that master.
     Matches,
     Forked,
 }
 
 impl OwnCopy {
     pub fn new(now: Time, me: NodeId, kind: Kind, stored: &PersistentState) -> OwnCopy {
+        let StoredCopy { origin, mark, free_of } = stored.copy;
         OwnCopy {
             me,
             kind,
             timeline: stored.timeline,
+            origin,
+            mark,
+            free_of,
             backup: stored.backup.map(|version| (version, now)),
-            backup_is_stored: stored.backup.is_some(),
             target: stored.history.timeline,
-            target_since: now,
-            master_since: None,
             verdict: Verdict::Unjudged,
-            handed_over: None,
+            since: now,
+            joined: stored.timeline,
             fork: None,
         }
     }
@@ -66,6 +67,131 @@ impl OwnCopy {
     pub fn timeline(&self) -> Timeline {
         self.timeline
     }
+
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
+    pub fn to_store(&self) -> StoredCopy {
+        StoredCopy { origin: self.origin, mark: self.mark, free_of: self.free_of }
+    }
+
+    pub fn fork(&self) -> Option<(Timeline, u64)> {
+        self.fork
+    }
+
+    pub fn unjudged_since(&self) -> Option<Time> {
+        (!self.is_live() && self.verdict == Verdict::Unjudged).then_some(self.since)
+    }
+
+    pub fn forked_since(&self) -> Option<Time> {
+        (!self.is_live() && self.verdict == Verdict::Forked).then_some(self.since)
+    }
+
+    fn is_live(&self) -> bool {
+        self.timeline == self.target && self.origin != Origin::Spliced
+    }
+
+    pub fn become_master_of(&mut self, timeline: Timeline) {
+        (self.timeline, self.joined, self.origin) = (timeline, timeline, Origin::Trusted);
+        self.backup = None;
+    }
+
+    /// Takes in the latest reading. `leader_version` is that of the master that this node follows, if it does.
+    pub fn follow(
+        &mut self,
+        now: Time,
+        history: &History,
+        service: &ServiceStatus,
+        leader_version: Option<u64>,
+    ) -> Option<Event> {
+        let has_reloaded_since = |time| service.reload.is_some_and(|reload| reload.after >= time);
+        self.backup.take_if(|(_, since)| !service.replacing && leader_version.is_some() && has_reloaded_since(*since));
+        self.follow_target(now, history);
+        if let Some(mark) = service.server.mark.unless_off(Rule::Marker, None) {
+            self.follow_mark(now, mark);
+        }
+        if history.served && self.joined != self.target && !history.lost_nothing_of(self.joined) {
+            self.fork = Some((self.target, history.common_version(self.joined, u64::MAX).unwrap_or(0)));
+        }
+        let event = self.judge(history, service).filter(|_| !has_reloaded_since(self.since));
+        let joins = self.verdict == Verdict::Matches || self.has_reloaded(history, service, leader_version);
+        if history.served && !self.is_live() && (joins || history.is_upstreams()) {
+            self.timeline = self.target;
+            self.origin = if service.server.mark.is_some() { Origin::Replicated } else { Origin::Trusted };
+        }
+        if history.served && self.is_live() {
+            self.joined = self.target;
+        }
+        event
+    }
+
+    fn follow_target(&mut self, now: Time, history: &History) {
+        if self.target == history.timeline {
+            return;
+        }
+        // A crash may have come before this node stored that it led.
+        if history.leader() == Some(self.me) && self.target.term < history.timeline.term && self.mark == Mark::default()
+        {
+            self.timeline = history.timeline;
+        }
+        (self.target, self.verdict, self.since) = (history.timeline, Verdict::Unjudged, now);
+    }
+
+    fn follow_mark(&mut self, now: Time, mark: Mark) {
+        let is_news =
+            std::mem::replace(&mut self.mark, mark) != mark || (mark.timeline == self.target && !self.is_live());
+        let is_own = mark.timeline == self.timeline && self.origin == Origin::Trusted;
+        if !is_news || is_own || mark == Mark::default() {
+            return;
+        }
+        let origin = if mark.spliced { Origin::Spliced } else { Origin::Replicated };
+        if (mark.timeline, origin) != (self.timeline, self.origin) {
+            (self.timeline, self.origin) = (mark.timeline, origin);
+            (self.verdict, self.since) = (Verdict::Unjudged, now);
+        }
+    }
+
+    /// The rule for a copy without markers: it may have followed any rival master unseen.
+    pub fn hear_rival(&mut self, now: Time, history: &History, rival: Timeline, server: &Server) {
+        let is_news = std::mem::replace(&mut self.free_of, rival) != rival;
+        let has_markers = history.marked && server.mark.is_some();
+        if is_news && history.has_overruled(rival) && !has_markers && history.leader() != Some(self.me) {
+            self.doubt(now);
+        }
+    }
+
+    fn doubt(&mut self, now: Time) {
+        (self.timeline, self.verdict, self.since) = (Timeline::default(), Verdict::Forked, now);
+    }
+
+    fn judge(&mut self, history: &History, service: &ServiceStatus) -> Option<Event> {
+        // An earlier reading may have missed the old master's last changes.
+        let is_current = service.read_at >= self.unjudged_since() || self.kind != Kind::Metadata;
+        let version = service.server.version.filter(|_| self.unjudged_since().is_some() && is_current)?;
+        let common_version = history.common_version(self.timeline, version).filter(|_| self.origin != Origin::Spliced);
+        if self.kind == Kind::Metadata && common_version != Some(version) {
+            self.verdict = Verdict::Forked;
+            return Some(Event::CopyForked { version, common_version });
+        }
+        let awaits_marker = history.marked && service.server.mark.is_some();
+        if !awaits_marker.unless_off(Rule::Marker, false) {
+            self.verdict = Verdict::Matches;
+        }
+        None
+    }
+
+    fn has_reloaded(&self, history: &History, service: &ServiceStatus, leader_version: Option<u64>) -> bool {
+        // A helper that lacks `reinit` can do no better than a reload, and counts as done.
+        let is_replaced = self.replacement(history).is_none_or(|due| {
+            service.replaced.is_some_and(|(done, outcome)| done == due && outcome != Outcome::Failure)
+        });
+        // One that ends up ahead of the master has replayed its own log on top of the download.
+        is_replaced
+            && service.reload.is_some_and(|reload| reload.after >= self.since && Some(reload.version) <= leader_version)
+    }
+
+    // Restores.
 
     pub fn backup(&self) -> Option<u64> {
         self.backup.map(|(version, _)| version)
@@ -76,18 +202,9 @@ impl OwnCopy {
         // The files of an earlier restore would otherwise pass for the old copy.
         let may_hold_another = self.is_backup(server) || (self.backup.is_some() && server.version.is_none());
         if may_hold_another && self.backup() != Some(version) {
-            (self.timeline, self.verdict, self.target_since) = (Timeline::default(), Verdict::Forked, now);
+            self.doubt(now);
         }
-        self.backup_is_stored &= self.backup() == Some(version);
         self.backup = Some((version, now));
-    }
-
-    pub fn backup_is_stored(&self) -> bool {
-        self.backup_is_stored
-    }
-
-    pub fn note_stored(&mut self, stored: &PersistentState) {
-        self.backup_is_stored = stored.backup == self.backup();
     }
 
     /// A shadow loads nothing but its master's metadata, so one that has loaded is rid of the backup.
@@ -97,122 +214,11 @@ impl OwnCopy {
 
     /// Its change logs may hold numbers that the restored filesystem has yet to reach, so a reload is not enough.
     pub fn predates_restore(&self, history: &History) -> bool {
-        self.kind == Kind::Metadata && self.timeline.term < history.restored_in && self.verdict != Verdict::Origin
+        self.kind == Kind::Metadata && self.joined.term < history.restored_in && history.leader() != Some(self.me)
     }
 
     pub fn replacement(&self, history: &History) -> Option<Replacement> {
-        self.predates_restore(history).then_some(Replacement { since: self.target_since, source: Source::Master })
-    }
-
-    pub fn fork(&self) -> Option<(Timeline, u64)> {
-        self.fork
-    }
-
-    pub fn unjudged_since(&self) -> Option<Time> {
-        self.since_if(Verdict::Unjudged)
-    }
-
-    pub fn forked_since(&self) -> Option<Time> {
-        self.since_if(Verdict::Forked)
-    }
-
-    fn since_if(&self, verdict: Verdict) -> Option<Time> {
-        (self.timeline != self.target && self.verdict == verdict).then_some(self.target_since)
-    }
-
-    pub fn become_master_of(&mut self, timeline: Timeline) {
-        self.timeline = timeline;
-        self.backup = None;
-        self.handed_over = None;
-    }
-
-    pub fn hand_over(&mut self, successor: Option<NodeId>, final_version: u64) {
-        self.handed_over = successor.map(|successor| (successor, final_version));
-    }
-
-    /// The master of `timeline` has served for `span`, by its own clock.
-    pub fn hear_master(&mut self, now: Time, timeline: Timeline, span: Duration) {
-        self.master_since = Some((timeline, now - (span - span / CLOCK_TOLERANCE)));
-    }
-
-    /// Such a shadow can have reached no other master, even if no daemon saw it load.
-    pub fn is_younger_than_master(&self, history: &History, server: &Server) -> bool {
-        self.master_since.is_some_and(|(timeline, since)| timeline == history.timeline && server.started >= Some(since))
-    }
-
-    /// Judges the copy against a new timeline, and moves it there once it matches or has been reloaded.
-    pub fn follow(
-        &mut self,
-        now: Time,
-        history: &History,
-        service: &ServiceStatus,
-        leader_version: Option<u64>,
-    ) -> Option<Event> {
-        self.backup.take_if(|(_, since)| {
-            !service.replacing
-                && leader_version.is_some()
-                && service.reload.is_some_and(|reload| reload.after >= *since)
-        });
-        if self.target != history.timeline {
-            self.verdict = if self.is_origin_of(history) { Verdict::Origin } else { Verdict::Unjudged };
-            self.target = history.timeline;
-            self.target_since = now;
-            self.handed_over = None;
-        }
-        if self.timeline == self.target {
-            return None;
-        }
-        // Even a copy that seems to match may have been reloaded before this node could look.
-        if history.served && self.verdict != Verdict::Origin && self.target != Timeline::default() {
-            self.fork = Some((self.target, history.common_version(self.timeline, u64::MAX).unwrap_or(0)));
-        }
-        if self.is_younger_than_master(history, &service.server)
-            && service.server.is_loaded_shadow()
-            && !self.predates_restore(history)
-            && self.verdict != Verdict::Origin
-        {
-            self.verdict = Verdict::Matches;
-        }
-        let reload = service.reload.filter(|reload| reload.after >= self.target_since);
-        // After a reload, a version beyond the common one is most likely the new master's own, and no news.
-        let event = self.judge(history, service).filter(|_| reload.is_none());
-        // The helper keeps a restarted server from replaying its own log on top of what it downloads.
-        // Where it could not, a reload that ends up ahead of the master has brought the fork back.
-        // After a restore that is not enough. A helper that lacks `reinit` can do no better, and counts as done.
-        let is_replaced = self.replacement(history).is_none_or(|due| {
-            service.replaced.is_some_and(|(done, outcome)| done == due && outcome != Outcome::Failure)
-        });
-        let reloaded = is_replaced && reload.is_some_and(|reload| Some(reload.version) <= leader_version);
-        let joins = history.served && (reloaded || matches!(self.verdict, Verdict::Origin | Verdict::Matches));
-        if joins || self.target == Timeline::default() {
-            self.timeline = self.target;
-        }
-        event
-    }
-
-    fn is_origin_of(&self, history: &History) -> bool {
-        // After a handover the server is down and can't be asked, and this daemon may exit before it is back.
-        let handed_over = self.handed_over.is_some_and(|(successor, version)| {
-            let parent = Ancestor { timeline: self.timeline, common_version: version, served: true };
-            history.leader() == Some(successor) && history.ancestors[0] == Some(parent)
-        });
-        // A crash may have come before this node stored that it led.
-        let led = history.leader() == Some(self.me) && self.target.term < history.timeline.term;
-        handed_over || led
-    }
-
-    fn judge(&mut self, history: &History, service: &ServiceStatus) -> Option<Event> {
-        let version = service.server.version.filter(|_| self.verdict == Verdict::Unjudged)?;
-        let common_version = history.common_version(self.timeline, version);
-        // An earlier reading may have missed the old master's last changes.
-        let is_current = service.read_at >= Some(self.target_since);
-        if self.kind != Kind::Metadata || (is_current && common_version == Some(version)) {
-            self.verdict = Verdict::Matches;
-        } else if is_current {
-            self.verdict = Verdict::Forked;
-            return Some(Event::CopyForked { version, common_version });
-        }
-        None
+        self.predates_restore(history).then_some(Replacement { since: self.since, source: Source::Master })
     }
 }
 
@@ -224,7 +230,13 @@ mod tests {
 
     /// The second master began at version 100.
     fn follow(copy: &mut OwnCopy, service: ServiceStatus) -> Option<Event> {
-        copy.follow(at(10), &history(2, 100), &ServiceStatus { read_at: Some(at(10)), ..service }, Some(150))
+        let history = History { marked: true, ..history(2, 100) };
+        copy.follow(at(10), &history, &ServiceStatus { read_at: Some(at(10)), ..service }, Some(150))
+    }
+
+    fn marked(term: u64, spliced: bool, version: u64) -> ServiceStatus {
+        let mark = Some(Mark { timeline: timeline(term), spliced });
+        ServiceStatus { server: Server { mark, ..service(version).server }, ..service(version) }
     }
 
     fn on_the_first_timeline() -> OwnCopy {
@@ -233,20 +245,48 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_that_was_not_ahead_joins_as_it_is() {
+    fn a_copy_is_on_the_timeline_of_its_last_marker_and_reloads_unless_that_is_part_of_the_history() {
+        let cases = [
+            (marked(1, false, 100), 1, false),
+            (marked(2, false, 140), 2, false),
+            (marked(1, false, 101), 1, true),
+            (marked(7, false, 90), 7, true),
+            (marked(2, true, 140), 2, true),
+        ];
+        for (service, term, reloads) in cases {
+            let mut copy = on_the_first_timeline();
+            follow(&mut copy, service);
+            assert_eq!((copy.timeline(), copy.forked_since().is_some()), (timeline(term), reloads), "{service:?}");
+        }
+    }
+
+    #[test]
+    fn a_copy_without_markers_that_was_not_ahead_joins_as_it_is() {
         let mut copy = on_the_first_timeline();
         assert_eq!(follow(&mut copy, service(100)), None);
         assert_eq!((copy.timeline(), copy.fork()), (timeline(2), Some((timeline(2), 100))));
     }
 
     #[test]
-    fn a_shadow_that_is_ahead_joins_only_if_it_started_after_this_very_master() {
-        for (started, master, joined) in [(6, 2, 2), (4, 2, 1), (6, 1, 1)] {
-            let mut copy = on_the_first_timeline();
-            copy.hear_master(at(10), timeline(master), crate::time::ms(5));
-            let server = Server { started: Some(at(started)), ..service(140).server };
-            follow(&mut copy, ServiceStatus { server, ..service(140) });
+    fn a_copy_without_markers_that_was_ahead_joins_only_after_a_true_reload() {
+        let mut copy = on_the_first_timeline();
+        assert_eq!(
+            follow(&mut copy, service(101)),
+            Some(Event::CopyForked { version: 101, common_version: Some(100) })
+        );
+        for (after, version, joined) in [(9, 140, 1), (11, 151, 1), (11, 140, 2)] {
+            follow(&mut copy, ServiceStatus { reload: Some(Reload { after: at(after), version }), ..service(version) });
             assert_eq!(copy.timeline(), timeline(joined));
+        }
+    }
+
+    #[test]
+    fn only_a_copy_without_markers_reloads_for_a_rival() {
+        for (service, reloads) in [(service(100), true), (marked(2, false, 140), false)] {
+            let mut copy = on_the_first_timeline();
+            follow(&mut copy, service);
+            copy.hear_rival(at(10), &History { marked: true, ..history(2, 100) }, timeline(7), &service.server);
+            assert_eq!(copy.forked_since().is_some(), reloads);
         }
     }
 
@@ -259,18 +299,5 @@ mod tests {
         assert_eq!(copy.timeline(), timeline(1));
         copy.expect_backup(at(2), 50, &on_disk(500));
         assert_eq!(copy.timeline(), Timeline::default());
-    }
-
-    #[test]
-    fn a_copy_that_was_ahead_joins_only_after_a_true_reload() {
-        let mut copy = on_the_first_timeline();
-        assert_eq!(
-            follow(&mut copy, service(101)),
-            Some(Event::CopyForked { version: 101, common_version: Some(100) })
-        );
-        for (after, version, joined) in [(9, 140, 1), (11, 151, 1), (11, 140, 2)] {
-            follow(&mut copy, ServiceStatus { reload: Some(Reload { after: at(after), version }), ..service(version) });
-            assert_eq!(copy.timeline(), timeline(joined));
-        }
     }
 }

@@ -3,6 +3,7 @@
 use super::{Election, defects, eligibility};
 use crate::node::event::Event;
 use crate::node::fitness::{Defect, Defects, Diagnosis, Finding};
+use crate::node::history::Cause;
 use crate::node::message::{Body, NodeState, Readiness, Restart};
 use crate::node::output::Context;
 use crate::node::params::Kind;
@@ -16,6 +17,7 @@ impl Election {
         let own = NodeState {
             server: self.service.server,
             timeline: self.freshness.timeline_of(&self.service.server),
+            origin: self.freshness.own_copy().origin(),
             ..self.own
         };
         self.freshness.observe_copy(cx.now, &own, has_leader);
@@ -30,7 +32,8 @@ impl Election {
         self.own.lag_s = lag;
         self.note_master(cx.now);
         if self.role.as_leader().is_none() {
-            self.freshness.tell_final_version(cx, &self.service);
+            let cause = self.role.leaderless().map_or(Cause::LeaderSilent, |leaderless| leaderless.cause);
+            self.freshness.tell_final_version(cx, &self.service, cause);
         }
         self.track_restart(cx);
     }
@@ -86,6 +89,8 @@ impl Election {
             priority: self.params.priority,
             server: self.service.server,
             timeline: self.freshness.timeline_of(&self.service.server),
+            origin: self.freshness.own_copy().origin(),
+            stored_timeline: self.state_file.timeline(now),
             defects: self.checks.defects(),
             suspected: self.checks.suspected(now),
             has_jobs: self.checks.jobs().is_some(),
@@ -96,8 +101,6 @@ impl Election {
             timeline_lost: self.freshness.timeline_is_lost(),
             fencing: self.service.fencing,
             address_missing: self.role.lease().is_some() && !self.service.address_in_place,
-            serving_since: (self.role.lease().is_some() && self.service.promoted)
-                .then(|| before.serving_since.unwrap_or(now)),
             unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
             refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
             recovery: self.recovery(),
@@ -106,6 +109,7 @@ impl Election {
         };
         // Each of these depends on those before it.
         self.wait_out_cold_start(now);
+        self.own.settled = self.role.leaderless().is_some() && eligibility::version_is_settled(&self.view(now));
         self.own.ignores_floor = eligibility::ignores_floor(&self.view(now));
         self.own.obstacle = eligibility::obstacle(&self.view(now));
         self.own.readiness = eligibility::readiness(&self.view(now));

@@ -30,7 +30,6 @@ pub struct Rank {
 pub enum DataRank {
     OtherTimeline { term: u64, version: u64 },
     CommonVersion(u64),
-    OnlySureCopy,
 }
 
 impl Rank {
@@ -42,9 +41,8 @@ impl Rank {
 
 pub fn rank(view: &View, node: NodeId, state: &NodeState) -> Rank {
     let unrelated = DataRank::OtherTimeline { term: state.timeline.term, version: state.version() };
-    let by_version = view.freshness.ranking_version(state).map_or(unrelated, DataRank::CommonVersion);
     Rank {
-        data: if view.freshness.is_only_sure_copy(node, state) { DataRank::OnlySureCopy } else { by_version },
+        data: view.freshness.ranking_version(state).map_or(unrelated, DataRank::CommonVersion),
         named_successor: view.successor() == Some(node),
         still_master: state.server.state == ServerState::Master && view.freshness.history().leader() == Some(node),
         in_memory: !state.server.on_disk,
@@ -117,8 +115,7 @@ pub fn best_copy(view: &View) -> Option<NodeId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, node, shadow, timeline};
-    use crate::node::history::BranchPoint;
+    use crate::node::election::fixture::{Fixture, node, shadow};
     use crate::node::obstacle::Obstacle;
 
     #[test]
@@ -138,27 +135,6 @@ mod tests {
             fixture.hear(1, state);
             assert_eq!(better_node(&fixture.view(), node(0), &fixture.own), is_better.then_some(node(1)), "{state:?}");
         }
-    }
-
-    #[test]
-    fn after_an_interim_master_the_last_masters_copy_beats_a_higher_version() {
-        let mut fixture = Fixture::new();
-        let last_master_wins = |fixture: &Fixture| {
-            rank(&fixture.view(), node(2), &shadow(311)) > rank(&fixture.view(), node(1), &shadow(315))
-        };
-        assert!(!last_master_wins(&fixture));
-        fixture.freshness.observe_interim(Some(BranchPoint { timeline: timeline(1), version: 279 }));
-        assert!(last_master_wins(&fixture));
-    }
-
-    #[test]
-    fn after_an_interim_master_the_last_master_is_awaited_like_one_that_is_ahead() {
-        let mut fixture = Fixture::new();
-        fixture.wait(1799);
-        fixture.hear(2, NodeState { readiness: Readiness::Waiting, ..shadow(99) });
-        assert_eq!(awaited_rival(&fixture.view()), None);
-        fixture.freshness.observe_interim(Some(BranchPoint { timeline: timeline(1), version: 90 }));
-        assert_eq!(awaited_rival(&fixture.view()), Some(node(2)));
     }
 
     #[test]

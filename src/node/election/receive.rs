@@ -2,7 +2,7 @@
 
 use super::legacy::{self, Inbound};
 use super::role::Role;
-use super::{Election, voting};
+use super::{Election, Peer, voting};
 use crate::node::event::{Event, Recalled, Withdrawal};
 use crate::node::history::{Cause, History, Timeline};
 use crate::node::message::{
@@ -45,7 +45,7 @@ impl Election {
             && peer.state() == Some(&message.state)
             && message.term == self.term.number()
             && message.release.is_none()
-            && message.interim.is_none()
+            && message.rival == self.freshness.rival()
             && message.history.as_ref().is_none_or(|history| history == self.freshness.history())
             && message.list_held == self.membership.reconfig().held()
     }
@@ -65,11 +65,6 @@ impl Election {
         }
         peer.record(cx.now, message, self.params.timing.contact_timeout());
         self.learn_of_data(cx, from, message);
-        if let (Body::Heartbeat { request, .. }, Some(since), Some(history)) =
-            (&message.body, message.state.serving_since, &message.history)
-        {
-            self.freshness.own_copy_mut().hear_master(cx.now, history.timeline, request.sent.since(since));
-        }
         if let Some(release) = message.release {
             self.take_release(cx, from, message, release);
         }
@@ -96,18 +91,22 @@ impl Election {
                 self.meet_term(cx, from, history.term.max(self.term.number().saturating_add(1)));
             }
         }
-        self.freshness
-            .observe_interim(message.history.and_then(|other| self.freshness.history().branch_point_of(&other)));
-        self.freshness.observe_interim(message.interim);
+        for timeline in [message.rival, message.floor.timeline, message.state.timeline] {
+            self.freshness.observe_timeline(timeline);
+        }
         self.freshness.observe_copy(cx.now, &message.state, self.view(cx.now).leader().is_some());
         self.freshness.observe_report(cx.now, &message.floor, trusted);
-        if !self.freshness.state_is_lost() {
+        if message.state.readiness == Readiness::Leading {
+            return self.freshness.recover_state(cx, Recalled::FromLeader);
+        } else if !self.freshness.state_is_lost() {
             return;
         }
-        let intact = self.peers.iter().filter(|peer| peer.state().is_some_and(|state| !state.state_lost)).count();
-        if message.state.readiness == Readiness::Leading {
-            self.freshness.recover_state(cx, Recalled::FromLeader);
-        } else if intact > self.membership.members().len() - self.membership.quorum() {
+        // One that is in no term is new, or has yet to find that it is not.
+        let is_intact = |peer: &&Peer| peer.term() > 0 && peer.state().is_some_and(|state| !state.state_lost);
+        let intact = self.peers.iter().filter(is_intact).count();
+        let copies = self.peers.iter().filter_map(Peer::state).chain([&self.own]);
+        let all_have_forgotten = self.freshness.forgotten_master(copies).is_some();
+        if intact > self.membership.members().len() - self.membership.quorum() && !all_have_forgotten {
             // Every majority that this node was part of includes one of these.
             self.freshness.recover_state(cx, Recalled::FromPeers);
         }

@@ -118,7 +118,9 @@ fn before_restoring(view: &View, version: u64, since: Time) -> Step {
         Step::End(Progress::Refused(AdminError::Busy))
     } else if !nobody_leads {
         Step::AwaitNoMaster
-    } else if copy.backup() != Some(version) || !(copy.backup_is_stored() || view.freshness.state_is_lost()) {
+    } else if copy.backup() != Some(version)
+        || !(view.state_file.on_disk().backup == Some(version) || view.freshness.state_is_lost())
+    {
         Step::NoteBackup(version)
     } else {
         Step::Replace(Replacement { since, source: Source::Backup(version) })

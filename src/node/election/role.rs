@@ -104,6 +104,8 @@ pub struct LeaderState {
     pub votes: Tally<bool>,
     pub lease: Option<Lease>,
     pub had_lease: bool,
+    /// It may not be promoted yet: see `Election::take_over`.
+    pub awaits_state_files: bool,
     pub next_heartbeat: Time,
     /// When the master's version was last read, or seen to rise on a shadow.
     pub version_seen_at: Time,

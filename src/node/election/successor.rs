@@ -61,10 +61,7 @@ pub fn best_follower(view: &View) -> Option<NodeId> {
 pub fn caught_up(view: &View, wanted: Wanted) -> Option<NodeId> {
     let is_following = |state: &NodeState| !(wanted.connected && state.server.state == ServerState::Disconnected);
     let has_it = |state: &NodeState| {
-        // After an interim master, the same version may be other changes.
-        view.freshness.interim().is_none()
-            && state.readiness == Readiness::FollowingHandover
-            && view.freshness.ranking_version(state) >= Some(wanted.version)
+        state.readiness == Readiness::FollowingHandover && view.freshness.ranking_version(state) >= Some(wanted.version)
     };
     let ready = fit_followers(view).filter(|&(node, state)| {
         wanted.target.is_none_or(|target| target == node) && is_following(state) && has_it(state)
@@ -81,23 +78,12 @@ pub fn caught_up(view: &View, wanted: Wanted) -> Option<NodeId> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, node, shadow, timeline};
-    use crate::node::history::BranchPoint;
+    use crate::node::election::fixture::{Fixture, node, shadow};
 
     fn follower(version: u64, unknown_sessions: u32) -> NodeState {
         let mut state = NodeState { readiness: Readiness::FollowingHandover, ..shadow(version) };
         state.server.unknown_sessions = Some(unknown_sessions);
         state
-    }
-
-    #[test]
-    fn no_shadow_has_caught_up_while_an_interim_master_is_known() {
-        let mut fixture = Fixture::new();
-        fixture.hear(1, follower(100, 0));
-        let wanted = Wanted { target: None, version: 100, connected: false, may_wait: false };
-        assert_eq!(caught_up(&fixture.view(), wanted), Some(node(1)));
-        fixture.freshness.observe_interim(Some(BranchPoint { timeline: timeline(1), version: 90 }));
-        assert_eq!(caught_up(&fixture.view(), wanted), None);
     }
 
     #[test]

@@ -51,9 +51,10 @@ impl Election {
             cx.event(Event::NewLeader { leader: self.view(cx.now).name(leader), term: self.term.number() });
             self.release = None;
         }
-        if std::mem::take(&mut self.may_have_stale_connection)
-            && !self.freshness.own_copy().is_younger_than_master(self.freshness.history(), &self.service.server)
-        {
+        // A shadow that has the master's marker is connected to that master.
+        let has_marker =
+            self.service.server.mark.is_some_and(|mark| mark.timeline == self.freshness.history().timeline);
+        if std::mem::take(&mut self.may_have_stale_connection) && !has_marker {
             cx.output(Output::CloseStaleConnections);
         }
         let order = self.peers.get(leader).and_then(|leader| leader.state()?.refresh);
@@ -102,7 +103,9 @@ impl Election {
     }
 
     fn stand(&mut self, cx: &mut Context, leaderless: Leaderless) {
-        let own_terms = self.term.number().max(self.freshness.history().term);
+        // Where state files are lost, only the copies' markers may tell of the earlier terms.
+        let copies = self.peers.iter().filter_map(Peer::state).chain([&self.own]).map(|state| state.timeline.term);
+        let own_terms = copies.fold(self.term.number().max(self.freshness.history().term), u64::max);
         // A node that is away may be in any term, and after a disaster nobody here may remember it.
         let beyond_all = if self.admin.is_restoring() { cx.wall_clock.unless_off(Rule::RestoreOutranks, 0) } else { 0 };
         let term = self.peers.iter().map(Peer::term).fold(own_terms.max(beyond_all), u64::max).saturating_add(1);
@@ -147,6 +150,7 @@ impl Election {
             votes: votes.clone(),
             lease: None,
             had_lease: false,
+            awaits_state_files: false,
             next_heartbeat: now,
             version_seen_at: now,
             recovery: None,

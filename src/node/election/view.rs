@@ -8,6 +8,7 @@ use super::legacy::LegacyPeers;
 use super::membership::Membership;
 use super::peers::{Peer, Peers};
 use super::role::Role;
+use super::state_file::StateFile;
 use super::term::Term;
 use crate::node::event::{Disagreement, NodeName};
 use crate::node::message::{NodeState, PeerConfig, RefreshOrder, Restart};
@@ -32,6 +33,7 @@ pub struct View<'a> {
     pub checks: &'a Checks,
     pub admin: &'a AdminRequests,
     pub legacy: &'a LegacyPeers,
+    pub state_file: &'a StateFile,
     pub service: &'a ServiceStatus,
     /// What this node tells the others of itself.
     pub own: &'a NodeState,
@@ -158,6 +160,7 @@ impl<'a> View<'a> {
             server_software: self.service.server.software,
             refused_ip: self.service.server.refused_ip,
             cannot_hold: self.checks.cannot_hold(),
+            state_is_out_of_date: self.state_file.is_out_of_date(self.now) && !self.freshness.state_is_lost(),
         }
     }
 

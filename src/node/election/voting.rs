@@ -5,6 +5,7 @@
 use super::eligibility::{admits, no_copy_has_more, unfenced_leader};
 use super::ranking::{better_node, deserves_wait};
 use super::view::View;
+use crate::node::history::Timeline;
 use crate::node::message::{Message, NodeState};
 use crate::node::obstacle::Refusal;
 use crate::node::params::{Kind, NodeId};
@@ -26,7 +27,7 @@ pub fn judge_candidate(view: &View, candidate: NodeId, state: &NodeState) -> Res
         return Err(Refusal::FenceUnconfirmed);
     }
     if state.kind != Kind::Plain && !state.ignores_floor {
-        check_lost_state(view, view.freshness.ranking_version(state))?;
+        check_lost_state(view, state.timeline, view.freshness.ranking_version(state))?;
     }
     let unbacked_leader = view.role.leaderless().and_then(|leaderless| leaderless.unbacked_leader);
     if unbacked_leader.is_some_and(|(leader, _)| leader != candidate)
@@ -38,8 +39,8 @@ pub fn judge_candidate(view: &View, candidate: NodeId, state: &NodeState) -> Res
 }
 
 /// A node that has lost its floor backs only a copy that no floor could have refused.
-pub fn check_lost_state(view: &View, common_version: Option<u64>) -> Result<(), Refusal> {
-    if view.freshness.state_is_lost() && !no_copy_has_more(view, common_version) {
+pub fn check_lost_state(view: &View, timeline: Timeline, common_version: Option<u64>) -> Result<(), Refusal> {
+    if view.freshness.state_is_lost() && !no_copy_has_more(view, timeline, common_version) {
         Err(Refusal::StateLost)
     } else {
         Ok(())

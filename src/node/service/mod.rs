@@ -71,7 +71,7 @@ pub struct Service {
     fault: Option<Cause>,
     /// `quick-stop` or a promotion from disk ends the server, and that is no crash.
     stopped_on_purpose: bool,
-    /// What `quick-stop` has printed since the last hold began.
+    /// What `quick-stop` has printed, while the copy is the one that it stopped.
     quick_stopped_at: Option<u64>,
     has_guard: bool,
     no_carrier_since: Option<Time>,
@@ -233,6 +233,14 @@ impl Service {
             if server.busy || self.hold.address() != AddressState::Present {
                 self.promotions.note_loading(cx.now);
             }
+        }
+        if let Some(Reading { server, .. }) = &mut reading
+            && let Some(final_version) = self.quick_stopped_at
+        {
+            // A server may log a few more changes as it exits. No client was told of them.
+            server.version =
+                server.version.map(|version| if server.on_disk { version.min(final_version) } else { version });
+            self.quick_stopped_at.take_if(|_| server.is_loaded_shadow());
         }
         let was_alive = !matches!(self.health.state(), ServerState::Unknown | ServerState::Dead);
         let news = self.health.record(cx, reading, self.desired.leader_version);

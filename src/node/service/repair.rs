@@ -110,6 +110,7 @@ impl Service {
 
     fn begin_replacement(&mut self, cx: &mut Context, replacement: Replacement) {
         self.repairs.begun = Some(replacement);
+        self.quick_stopped_at = None;
         self.prepare_to_stop(cx);
         match replacement.source {
             Source::Backup(version) => self.run(cx, Verb::Restore(version), Motive::OperatorAsked),

@@ -58,6 +58,7 @@ impl EventKind {
             | Voted { .. }
             | Refused { .. }
             | LossUnknown
+            | AwaitingStateFiles
             | FinalVersion(_)
             | Recovery(_)
             | StateRecovered(_)
@@ -76,7 +77,6 @@ impl EventKind {
             | Running(..) => EventKind::Notice,
             ChangesLost { .. }
             | VersionUnread
-            | InterimFound { .. }
             | CopyForked { .. }
             | HandoverAbandoned(_)
             | NoShadowCatchesUp
@@ -140,10 +140,9 @@ impl Display for Event {
             Event::LossUnknown => write!(f, "it is not known whether this server has the last master's final changes"),
             Event::VersionUnread => UNREAD_MASTER.fmt(f),
             Event::FinalVersion(version) => write!(f, "the last master ended at change {version}"),
-            Event::InterimFound { term, version } => write!(
+            Event::AwaitingStateFiles => write!(
                 f,
-                "another node was once elected at change {version}, and a shadow may have followed it, so those \
-                 beyond that must load again; moving on to election {term}"
+                "another shadow may have more changes, so the promotion waits until a majority has stored this election"
             ),
             Event::CopyForked { version, common_version: Some(common) } => {
                 write!(f, "the server is at change {version}, but agrees with the master only up to change {common}")

@@ -12,6 +12,8 @@ use crate::node::{Change, NodeName, NodeRef, ServerState};
 use std::fmt::{Display, Formatter, Result};
 use std::net::IpAddr;
 
+pub const STATE_OUT_OF_DATE: &str = "its state file cannot be written in time; if its daemon restarts while there is no \
+     master, it votes only once all metadata nodes are present";
 pub const CANNOT_HOLD: &str =
     "the daemon cannot hold clients during a failover, which needs CAP_NET_ADMIN and the nftables of Linux 5.12";
 pub const EXPORTS_REFUSE: &str = "the server's exports do not admit the recovery after a failover";

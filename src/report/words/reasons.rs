@@ -63,7 +63,9 @@ impl Display for Refusal<NodeRef> {
             Refusal::Unfit(obstacle) => obstacle.fmt(f),
             Refusal::Outranked(node) => write!(f, "{node} ranks higher"),
             Refusal::Unsettled => write!(f, "the voter may be fresher, and is finding out"),
-            Refusal::StateLost => write!(f, "the voter's state file is unreadable, so it cannot tell who is fresh"),
+            Refusal::StateLost => {
+                write!(f, "the voter's state file is lost or out of date, so it cannot tell who is fresh")
+            }
             Refusal::LegacyGrace => Wait::LegacyGrace.fmt(f),
         }
     }
@@ -80,7 +82,7 @@ impl Display for Wait {
             Wait::Fence(node) => write!(f, "the floating IP is not confirmed gone from {node}; its log says why"),
             Wait::StateLost => write!(
                 f,
-                "this node's state file is unreadable, so it waits for all metadata nodes and the freshest of them; \
+                "this node's state file is lost or out of date, so it waits for all metadata nodes and the freshest of them; \
                  'leil-uraftctl promote --accept-loss' goes ahead without them"
             ),
             Wait::LegacyGrace => {

@@ -15,7 +15,6 @@ crate::tests! {
     the_floor_outlasts_a_run_of_switchovers: Real + "nft",
     a_master_that_cannot_be_read_leaves_no_stale_successor: Real + "nft",
     nodes_with_damaged_state_elect_nobody_blind: Real + "nft",
-    a_shadow_that_followed_an_interim_master_unseen_loads_again: Real,
     a_slow_quick_stop_loses_nothing: Real + "nft",
     a_stopping_leader_waits_for_its_shadows: Real + "nft",
     a_stopped_leader_is_followed_by_no_shadow_that_lags: Real + "nft",
@@ -44,45 +43,6 @@ fn with_a_stalled_shadow(server: Server, helper_cases: &str) -> (Cluster, usize,
 fn expect_no_master(cluster: &Cluster, gains: usize) {
     pause(6000);
     assert_eq!((cluster.record().holding, cluster.record().gains.len()), (vec![], gains));
-}
-
-fn a_shadow_that_followed_an_interim_master_unseen_loads_again(server: Server) {
-    let mut cluster = Cluster::new(3, server);
-    let first = cluster.boot();
-    let stored = |host: &Host, term: u64| {
-        let is_current = |file: &String| unseal(file).is_ok_and(|state: PersistentState| state.history.term >= term);
-        wait_for("the election to be stored", || Some(host.read("state/state")).filter(is_current))
-    };
-    let first_term = cluster[first].status().unwrap().term;
-    let states: Vec<_> = cluster.hosts.iter().map(|host| stored(host, first_term)).collect();
-    cluster[first].unplug();
-    let interim = cluster.await_other_master(first);
-    let shadow = 3 - first - interim;
-    write(&cluster);
-    await_following(&cluster[shadow], &cluster[interim]);
-    let forked_at = version(&cluster[shadow]);
-    stored(&cluster[interim], first_term + 1);
-    cluster[interim].power_off();
-
-    // The shadow's node forgets that election, and its server stays away until the first master has overtaken it.
-    cluster[shadow].end_daemon(Signal::SIGKILL);
-    fs::write(cluster[shadow].folder.join("state/state"), &states[shadow]).unwrap();
-    cluster[shadow].signal_server(Signal::SIGSTOP);
-    cluster[shadow].start_daemon();
-    cluster[first].plug();
-    wait_until("the first master to resume", || cluster.master() == Some(first));
-    let client = Client::start(&cluster, GENTLY);
-    wait_until("it to overtake the shadow", || version(&cluster[first]) > forked_at);
-    cluster[shadow].signal_server(Signal::SIGCONT);
-
-    let (forked, gains) = (cluster[shadow].server_pid(), cluster.record().gains.len());
-    cluster[interim].power_on();
-    cluster[first].await_log("another node was once elected");
-    wait_until("the shadow's restart", || cluster[shadow].server_pid().is_some_and(|pid| Some(pid) != forked));
-    assert_eq!((cluster.await_settled(), cluster.record().gains.len()), (first, gains));
-    cluster[first].expect_ctl(&format!("switchover {shadow}"), 0, "is master");
-    client.await_progress();
-    assert_eq!(client.stop(), 0);
 }
 
 fn the_floor_outlasts_two_lost_masters(server: Server) {
@@ -164,7 +124,7 @@ fn nodes_with_damaged_state_elect_nobody_blind(server: Server) {
         for &host in &stale {
             start(&mut cluster[host]);
         }
-        cluster[stale[0]].await_reason("saved file is unreadable");
+        cluster[stale[0]].await_reason("saved file is lost");
         expect_no_master(&cluster, 1);
     }
     cluster[stale[1]].await_log("state/state:1: it has format \"2\"");

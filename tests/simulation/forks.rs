@@ -1,0 +1,119 @@
+//! Schedules in which a shadow can come to hold changes of two masters, and the checks that this is seen.
+
+use crate::clusters::{cluster, established, shadows, tolerating_lag};
+use crate::handovers::{StepDown, step_down};
+use crate::host::Setup;
+use crate::weights::{Weights, at_random};
+use crate::world::{MS, World};
+use leil_uraft::node::Kind;
+
+impl World {
+    /// Every server's helper writes markers and reads them. Other helpers leave the daemons to infer what they can.
+    pub fn has_markers(&self) -> bool {
+        let mut servers = self.hosts.iter().filter(|host| host.setup.kind == Kind::Metadata);
+        servers.all(|host| host.setup.has_watch) && !self.checks.forks_went_unrecorded
+    }
+
+    pub fn check_not_spliced(&mut self, host: usize) {
+        let data = self.hosts[host].server.data.clone();
+        let is_excused = self.checks.operator_has_chosen || !self.has_markers();
+        self.require(data.spliced_at.is_none() || is_excused, || format!("a spliced master: {host} has {data:?}"));
+    }
+
+    /// A shadow is judged by the version that its node has last told.
+    pub fn check_no_spliced_standby(&mut self, master: usize) {
+        let is_at_stake = self.has_markers() && self.hosts.iter().any(|host| host.server.data.spliced_at.is_some());
+        let Some(snapshot) = is_at_stake.then(|| self.snapshot(master)).flatten() else { return };
+        for node in snapshot.nodes.iter().filter(|node| node.could_take_over && snapshot.holds_lease) {
+            let host = crate::world::host_of(node.address.unwrap());
+            let data = self.hosts[host].server.data.clone();
+            let is_sound = data.spliced_at.is_none_or(|at| node.version <= Some(at));
+            self.require(is_sound || self.checks.operator_has_chosen, || {
+                format!("a spliced standby: {host}, {data:?}")
+            });
+        }
+    }
+}
+
+/// What becomes of a voter's memory of a master that has not lasted.
+#[derive(Clone, Copy, Debug)]
+enum Memory {
+    Stays,
+    LostWithThePower,
+    Damaged,
+    Deleted,
+}
+
+const MEMORIES: &Weights<Memory> =
+    &[(1, Memory::Stays), (6, Memory::LostWithThePower), (1, Memory::Damaged), (1, Memory::Deleted)];
+
+/// A shadow follows a master that doesn't last. Its daemon may be down, and it may have been ahead of that master.
+pub fn short_lived_master(rng: &mut fastrand::Rng) -> World {
+    let fewest = rng.choice([3, 5, 5]).unwrap();
+    let all_watch = rng.u8(..4) > 0;
+    let setups = cluster(rng, fewest)
+        .into_iter()
+        .map(|setup| Setup { has_watch: setup.has_watch || all_watch, ..tolerating_lag(setup) });
+    let (mut world, first) = established(rng, setups.collect());
+    world.run(500 * MS);
+    let mut others = shadows(&world, first);
+    let unseen = others.remove(0);
+    world.checks.faults += 3;
+    // Without markers, a master that nobody remembers leaves no trace.
+    let forgets = world.has_markers();
+    if rng.bool() {
+        for &host in &others {
+            world.hosts[host].server.stalled = true;
+        }
+        world.run(rng.u64(50..150) * MS);
+    }
+    if rng.u8(..4) > 0 {
+        world.kill_daemon(unseen);
+    }
+    for host in world.all().filter(|_| forgets) {
+        world.hosts[host].disk_delay = rng.u64(5..1500) * MS;
+    }
+    world.network.isolate(first);
+    world.run_until(4000 * MS, |world| world.master().is_some_and(|master| master != first));
+    let Some(brief) = world.master() else { return world };
+    for host in others {
+        world.hosts[host].server.stalled = false;
+    }
+    world.close_stale_connection(unseen);
+    world.run(rng.u64(..400 * MS));
+    world.network.isolate(brief);
+    // It stays away until another master may have passed its version.
+    world.hosts[unseen].server.stalled = rng.bool();
+    let mut memory = Memory::Stays;
+    let voters: Vec<_> = world.all().filter(|host| ![first, brief].contains(host)).collect();
+    for &host in &voters {
+        if forgets && (host == voters[0] || rng.u8(..3) == 0) {
+            memory = at_random(MEMORIES, rng);
+        }
+        match world.record_fault(host, memory) {
+            Memory::Stays => {}
+            Memory::LostWithThePower | Memory::Damaged if host == unseen && rng.bool() => world.kill_daemon(host),
+            Memory::LostWithThePower => world.power_off(host),
+            Memory::Damaged => world.damage_state(host),
+            Memory::Deleted => world.lose_state(host),
+        }
+    }
+    world.run(rng.u64(..500 * MS));
+    for (host, chance) in [(first, 1), (brief, 3)] {
+        if rng.u8(..4) < chance {
+            world.power_off(host);
+        }
+    }
+    world.heal_network();
+    for host in voters {
+        world.boot(host);
+    }
+    world.run(rng.u64(..3000 * MS));
+    world.hosts[unseen].server.stalled = false;
+    world.run(rng.u64(..1000 * MS));
+    if let Some(master) = world.master().filter(|_| rng.bool()) {
+        step_down(&mut world, master, StepDown::Switchover, 1);
+        world.run(1000 * MS);
+    }
+    world
+}
