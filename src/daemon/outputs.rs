@@ -60,11 +60,11 @@ impl Daemon {
             }
             let may_run = self.node.is_serving() && self.state.fenced.is_none();
             self.state.runners.tell(now, &mut self.control, lease.filter(|_| may_run), self.node.is_winding_down());
-            if self.state.runners.jobs() != self.node.view().checks.jobs() {
+            if self.state.runners.jobs() != self.node.election().checks.jobs() {
                 self.node.handle_finding(sys::now(), Finding::Jobs(self.state.runners.jobs()));
                 continue;
             }
-            if self.state.holder.has_failed != self.node.view().checks.cannot_hold() {
+            if self.state.holder.has_failed != self.node.election().checks.cannot_hold() {
                 self.node.handle_finding(sys::now(), Finding::CannotHold(self.state.holder.has_failed));
                 continue;
             }
@@ -92,7 +92,7 @@ impl Daemon {
     /// A hold outlasts the lease until the address is gone, or clients would get in meanwhile.
     fn hold_clients(&mut self, is_wanted: bool) {
         let holder = &mut self.state.holder;
-        let is_fencing = self.node.lease().is_none() && !self.node.view().service.address_gone;
+        let is_fencing = self.node.lease().is_none() && !self.node.election().service.address_gone;
         let addresses = self.guard_supervisor.as_ref().map_or(&[][..], GuardSupervisor::addresses);
         if is_wanted != holder.is_wanted() && !is_fencing && !addresses.is_empty() {
             let ips: Vec<_> = addresses.iter().map(|address| address.ip).collect();
@@ -159,7 +159,7 @@ impl Daemon {
         }
         let program = self.resolved.config.notify_program().filter(|_| Notifier::wants(kind));
         if program.is_some() || self.control.has_subscribers() {
-            let line = EventLine::new(sys::unix_time(), kind, text, &report::snapshot(&self.node.view()));
+            let line = EventLine::new(sys::unix_time(), kind, text, &report::snapshot(self.node.election()));
             if let Some(program) = program {
                 self.state.notifier.push(&mut self.reactor, program, self.resolved.config.path.as_deref(), &line);
             }

@@ -59,7 +59,7 @@ impl Daemon {
 
     /// The name of a member that is silent may have moved to another host. So may any, if a member has another list.
     pub(super) fn look_up_silent_members(&mut self) {
-        let (view, resolved) = (self.node.view(), &mut self.resolved);
+        let (view, resolved) = (self.node.election(), &mut self.resolved);
         let lists_differ = view.peers.iter().any(|peer| view.has_other_list(peer));
         for node in &resolved.config.nodes {
             let Some(id) = resolved.names.node_id(node) else { continue };

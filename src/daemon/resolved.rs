@@ -59,7 +59,7 @@ impl ResolvedConfig {
     /// Call before [`ResolvedConfig::guard_config`]. The node may know of members that the file doesn't list.
     pub fn check_floating(&mut self, node: &Node) {
         let listed = self.config.nodes.iter().filter_map(|node| self.names.get(&node.host));
-        let stored = report::snapshot(&node.view()).nodes.into_iter().filter_map(|node| Some(node.address?.ip()));
+        let stored = report::snapshot(node.election()).nodes.into_iter().filter_map(|node| Some(node.address?.ip()));
         let members: Vec<_> = listed.chain(stored).collect();
         let refuse = |floating: &Floating| floating.check(self.names.get(&floating.host)?, &members).err();
         self.refusals = self.config.floating.iter().filter_map(refuse).collect();

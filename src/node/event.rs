@@ -1,29 +1,16 @@
 //! A node's decisions and observations, each with its reason. `report` has the words.
 
-use super::fitness::{Defect, Diagnosis};
-use super::history::Cause;
-use super::member_list::Change;
-use super::obstacle::{Obstacle, Reason, Refusal};
-use super::output::Verb;
-use super::params::NodeId;
+use super::params::{NodeId, NodeName, NodeRef};
 use super::recovery::Recovery;
 use super::request::{AdminError, Progress};
 use super::status::{Admission, ServerState};
+use super::verb::{Motive, Verb};
+use crate::node::copy::history::Cause;
+use crate::node::fitness::defect::{Defect, Diagnosis};
+use crate::node::fitness::obstacle::{Obstacle, Reason, Refusal};
+use crate::node::members::list::Change;
 use std::net::IpAddr;
 use std::time::Duration;
-
-/// A member by its place in the list, or any other node by its address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeRef {
-    Member(usize),
-    Other(NodeId),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NodeName {
-    pub node: NodeRef,
-    pub name: String,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Event {
@@ -141,27 +128,4 @@ pub enum Disagreement {
     Timing { key: &'static str, theirs: u32, ours: u32 },
     PromiseTooShort,
     SameName,
-}
-
-/// Why a verb is run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Motive {
-    HoldsLease,
-    LeaseIsBack,
-    AddressMissing,
-    AddressVanished,
-    SuccessorReady,
-    FinalVersionOnDisk,
-    PromotionFailed,
-    ServerDied,
-    StaysDead,
-    MayBeMaster,
-    Forked,
-    StoppedFollowing,
-    DownloadStalled,
-    UnknownSessions,
-    ShadowsLackChanges,
-    ServerHung,
-    OperatorAsked,
-    RestoredElsewhere,
 }

@@ -1,14 +1,15 @@
 //! What nodes tell each other. `wire` has the formats.
 
-use super::fitness::{ClientLink, Defects, Reach, Stranger};
-use super::history::{Cause, History, Origin, Timeline};
-use super::member_list::{Change, ConfigProgress, MemberList};
-use super::obstacle::{Obstacle, Refusal};
 use super::params::{Kind, NodeId};
 use super::recovery::Recovery;
 use super::request::{AdminRequest, ClusterFlags, Progress};
 use super::status::{Server, ServerState};
+use crate::node::copy::history::{Cause, History, Origin, Timeline};
+use crate::node::fitness::defect::{ClientLink, Defects, Reach, Stranger};
+use crate::node::fitness::obstacle::{Obstacle, Refusal};
+use crate::node::members::list::{Change, ConfigProgress, MemberList};
 use crate::time::Time;
+use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
 /// Random, and new at each start of a daemon. Terms aren't stored, so it takes both to identify a candidacy.
@@ -94,7 +95,7 @@ pub struct Release {
 }
 
 /// How far the sender knows `timeline` to have come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FloorReport {
     pub timeline: Timeline,
     pub floor: u64,
@@ -153,7 +154,7 @@ pub struct NodeState {
 }
 
 /// How the restart of a crashed master goes, whose last changes have reached no shadow.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Restart {
     /// Only a copy that has the final version may take over.
     UnderWay { final_version: Option<u64> },
@@ -162,7 +163,7 @@ pub enum Restart {
 }
 
 /// `node` is to restart its shadow, which then knows every session.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RefreshOrder {
     pub node: NodeId,
     pub began: Time,

@@ -6,17 +6,31 @@
 //! [`Node::poll_deadline`] or the next input. Read the clock after receiving a packet, not before:
 //! a promise must not be dated earlier than the request for it.
 //!
-//! `docs/protocol.md` has the glossary, the roles and the invariants.
+//! | Folder | Job |
+//! |---|---|
+//! | `lease` | One master |
+//! | `copy` | No stale master, and no forked one |
+//! | `members` | Who the members are |
+//! | `fitness` | What makes a node unfit or degraded |
+//! | `leader` | When a leader moves the master, and how |
+//! | `election` | Roles and votes: it owns the parts above, and routes between them |
+//! | `service` | What to ask of the helper and the guard |
+//!
+//! The files beside this one hold the words that they share. `docs/protocol.md` has the glossary and the invariants.
 
+mod copy;
 mod election;
 mod event;
+mod field;
 mod fitness;
-mod history;
+#[cfg(test)]
+mod fixture;
 mod invariants;
-mod member_list;
+mod leader;
+mod lease;
+mod legacy;
+mod members;
 mod message;
-mod metaloggers;
-mod obstacle;
 mod output;
 mod params;
 mod recovery;
@@ -26,31 +40,40 @@ mod service;
 mod status;
 mod stored;
 mod timers;
+mod verb;
 
-pub use election::{KnownHosts, Lease, LeaseBook, Peer, Reconfig, Role, View, usable_part};
+pub use copy::history::{Ancestor, Cause, History, Origin, Tail, Takeover, Timeline};
+pub use copy::metaloggers::{Metalogger, Metaloggers};
+pub use election::role::Role;
+pub use election::state::Election;
 pub use event::*;
-pub use fitness::{ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Jobs, Reach, Stranger};
-pub use history::{Ancestor, Cause, History, Origin, Tail, Takeover, Timeline};
+pub use field::{Contender, Field};
+pub use fitness::defect::{
+    ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Jobs, Reach, Stranger,
+};
+pub use fitness::obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use invariants::Invariant;
-pub use member_list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
+pub use lease::book::{Lease, LeaseBook, usable_part};
+pub use members::known_hosts::KnownHosts;
+pub use members::list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
+pub use members::peers::Peer;
+pub use members::reconfig::Reconfig;
 pub use message::*;
-pub use metaloggers::{Metalogger, Metaloggers};
-pub use obstacle::{Obstacle, Reason, Refusal, Wait};
-pub use output::{Outcome, Output, Verb};
-pub use params::{Kind, MAX_MEMBERS, Member, NodeId, Params, Timing};
+pub use output::Output;
+pub use params::{Kind, MAX_MEMBERS, Member, NodeId, NodeName, NodeRef, Params, Timing};
 pub use recovery::{Recovery, RecoveryOrder, Storage};
 pub use request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress, RefreshStage};
 pub use rule::{Rule, UnlessOff};
 pub use service::{AddressState, Input, Reading};
 pub use status::{Admission, Loading, Mark, Server, ServerState};
 pub use stored::{KnownHost, KnownPeer, PersistentState, RuntimeState, StoredCopy};
+pub use verb::{Motive, Outcome, Verb};
 
 use crate::time::{Time, ms};
-use election::Election;
 use output::Context;
 use service::Service;
 use std::time::Duration;
-use timers::{Timer, Timers};
+use timers::Timers;
 
 /// How late a node at rest may notice what has no timer, such as a silent peer.
 const SETTLE_PERIOD: Duration = ms(100);
@@ -71,14 +94,15 @@ impl Node {
     pub fn new(now: Time, rng: fastrand::Rng, params: Params, runtime: RuntimeState, stored: PersistentState) -> Node {
         let mut cx = Context::new(now, rng);
         let service = Service::new(&mut cx, &params, runtime.promoted);
-        let election = Election::new(&mut cx, params, runtime, stored);
+        let mut election = Election::new(now, cx.rng.u64(..), params, runtime, stored);
+        election.follow_membership(&mut cx);
         let mut node = Node { election, service, cx, timers: Timers::new(now), settled_at: now, runtime };
         node.settle();
         node
     }
 
     pub fn handle_timeout(&mut self, now: Time) {
-        self.cx.now = now;
+        (self.cx.now, self.election.now) = (now, now);
         self.renew_or_settle();
     }
 
@@ -91,7 +115,7 @@ impl Node {
 
     /// A peer has completed the wire's handshake and knows nothing of this node yet.
     pub fn handle_new_session(&mut self, now: Time, peer: NodeId) {
-        self.step(now, |node| node.election.greet(now, peer));
+        self.step(now, |node| node.election.greet(peer));
     }
 
     pub fn handle_input(&mut self, now: Time, input: Input) {
@@ -99,7 +123,7 @@ impl Node {
     }
 
     pub fn handle_finding(&mut self, now: Time, finding: Finding) {
-        self.step(now, |node| node.election.record_finding(finding));
+        self.step(now, |node| node.election.checks.record(finding));
     }
 
     /// `recover` has come to this step, or to its end.
@@ -135,7 +159,7 @@ impl Node {
     /// Asks `executor` to carry out a request. Repeat it with the same `id` to follow its progress.
     pub fn handle_request(&mut self, now: Time, executor: NodeId, id: u64, request: AdminRequest) -> Option<Progress> {
         self.step(now, |node| node.election.forward_request(&mut node.cx, executor, id, request));
-        self.view().admin.progress(id).cloned()
+        self.election.admin.progress(id).cloned()
     }
 
     pub fn set_wall_clock(&mut self, unix_time: u64) {
@@ -151,17 +175,17 @@ impl Node {
     }
 
     /// All that the node knows, to be read only.
-    pub fn view(&self) -> View<'_> {
-        self.election.view(self.cx.now)
+    pub fn election(&self) -> &Election {
+        &self.election
     }
 
     pub fn lease(&self) -> Option<Lease> {
-        self.view().role.lease()
+        self.election.role.lease()
     }
 
     /// What `promote` is to write into the change log, if anything.
     pub fn timeline(&self) -> Option<Timeline> {
-        let history = self.view().freshness.history();
+        let history = self.election.freshness.history();
         history.marked.then_some(history.timeline)
     }
 
@@ -172,7 +196,7 @@ impl Node {
 
     /// A handover is under way, so the commands of `leil-uraftctl run` are to end.
     pub fn is_winding_down(&self) -> bool {
-        self.view().role.as_leader().is_some_and(|leader| leader.handover.is_some())
+        self.election.role.operation().handover().is_some()
     }
 
     /// Clients' requests are to be kept from the server, from before any further output.
@@ -191,7 +215,7 @@ impl Node {
 
     /// What is true after every `handle_*` call. The simulator checks it each time.
     pub fn check_invariants(&self) -> Result<(), Invariant> {
-        invariants::check(&self.view(), self.service.is_holding(), &self.timers)
+        invariants::check(&self.election, self.service.is_holding(), &self.timers)
     }
 
     fn step(&mut self, now: Time, change: impl FnOnce(&mut Node)) {
@@ -202,7 +226,7 @@ impl Node {
 
     /// After a stall, whatever ran out must end before an input is judged.
     fn catch_up(&mut self, now: Time) {
-        self.cx.now = now;
+        (self.cx.now, self.election.now) = (now, now);
         if now >= self.timers.next() {
             self.renew_or_settle();
         }
@@ -211,7 +235,7 @@ impl Node {
     /// Nearly every step of a cluster at rest only renews the lease, and can do without the decisions.
     fn renew_or_settle(&mut self) {
         let now = self.cx.now;
-        let nothing_is_due = now < self.timers.next_but(Timer::Heartbeat) && now < self.settled_at + SETTLE_PERIOD;
+        let nothing_is_due = now < self.timers.others && now < self.settled_at + SETTLE_PERIOD;
         if nothing_is_due && self.election.renew(&mut self.cx) { self.publish() } else { self.settle() }
     }
 
@@ -236,7 +260,7 @@ impl Node {
         self.write_runtime_state();
         self.election.send_outbox(&mut self.cx);
         self.timers = Timers::new(now);
-        self.election.set_timers(now, &mut self.timers);
+        self.election.set_timers(&mut self.timers);
         self.service.set_timers(now, &mut self.timers);
     }
 

@@ -4,6 +4,7 @@ use super::event::Event;
 use super::message::Packet;
 use super::params::NodeId;
 use super::stored::{PersistentState, RuntimeState};
+use super::verb::Verb;
 use crate::time::Time;
 use std::collections::VecDeque;
 
@@ -44,68 +45,6 @@ pub enum Output {
     /// The address is not coming back to this server, whose end of them would hold up its exit.
     CloseServedConnections,
     Event(Event),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
-    Promote,
-    Demote,
-    Dead,
-    Cleanup,
-    AssignIp,
-    IsFloatingIpAlive,
-    QuickStop,
-    /// Keep what the copy has beyond this version.
-    SaveChanges(u64),
-    /// Give the shadows a crashed master's last changes, from its disk. It runs until the fence kills it.
-    SendChanges,
-    /// Keep all of the copy's files, under other names too.
-    KeepCopy,
-    /// Set them aside, and start the server as a shadow with none.
-    Reinit,
-    /// The same, with the backup of this version, which `leil-uraftctl restore` has staged, in their place.
-    Restore(u64),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// `quick-stop` may print the server's final version, and `reinit` and `restore` that of the new files.
-    Success {
-        version: Option<u64>,
-    },
-    Failure,
-}
-
-impl Verb {
-    pub fn name(self) -> &'static str {
-        match self {
-            Verb::Promote => "promote",
-            Verb::Demote => "demote",
-            Verb::Dead => "dead",
-            Verb::Cleanup => "cleanup",
-            Verb::AssignIp => "assign-ip",
-            Verb::IsFloatingIpAlive => "is-floating-ip-alive",
-            Verb::QuickStop => "quick-stop",
-            Verb::SaveChanges(_) => "save-changes",
-            Verb::SendChanges => "send-changes",
-            Verb::KeepCopy => "keep-copy",
-            Verb::Reinit => "reinit",
-            Verb::Restore(_) => "restore",
-        }
-    }
-
-    pub fn argument(self) -> Option<u64> {
-        if let Verb::SaveChanges(version) | Verb::Restore(version) = self { Some(version) } else { None }
-    }
-
-    pub fn adds_address(self) -> bool {
-        matches!(self, Verb::Promote | Verb::AssignIp)
-    }
-
-    /// Such a verb runs only under a lease, and a fence kills it.
-    pub fn needs_lease(self) -> bool {
-        self.adds_address() || self == Verb::SendChanges
-    }
 }
 
 /// The node's window on the world during one call: the time and the random source in, the outputs out.

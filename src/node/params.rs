@@ -34,6 +34,19 @@ pub struct Member {
     pub id: Option<NodeId>,
 }
 
+/// A member by its place in the list, or any other node by its address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeRef {
+    Member(usize),
+    Other(NodeId),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeName {
+    pub node: NodeRef,
+    pub name: String,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Params {
     pub me: NodeId,
@@ -94,8 +107,8 @@ impl Timing {
         self.election_max * 3
     }
 
-    /// How long it waits for a node that may turn out to be better.
-    pub fn rival_timeout(&self) -> Duration {
+    /// How long an election waits for a node that is reading its version, and may turn out to be better.
+    pub fn reading_timeout(&self) -> Duration {
         self.promise / 4
     }
 

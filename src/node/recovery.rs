@@ -2,8 +2,8 @@
 //!
 //! The helper's `recover` verb does the work. The node only knows when it is due, and what it needs to be told.
 
-use super::history::Timeline;
 use super::status::Admission;
+use crate::node::copy::history::Timeline;
 use crate::time::{Time, ms};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -11,7 +11,7 @@ use std::time::Duration;
 /// Storage that has been worse off for this long is taken to stay so.
 const SETTLING_TIME: Duration = ms(600_000);
 
-/// The steps, in their order.
+/// The steps. Their order is that on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Recovery {
@@ -23,10 +23,10 @@ pub enum Recovery {
     EndingWrites,
     /// More chunks are missing than before the failover.
     Mending,
-    /// One that is away may have copies from the lost changes, so the chunks that are written are raised past those.
-    AwaitingChunkservers,
     /// Clients are let in all the same, and the verb is tried again.
     Failed,
+    /// One that is away may have copies from the lost changes, so the chunks that are written are raised past those.
+    AwaitingChunkservers,
 }
 
 /// What `recover` is told.
@@ -41,7 +41,7 @@ pub struct RecoveryOrder {
 }
 
 /// How things stood before a failover. A new master can't tell by itself which chunkservers it lacks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Storage {
     pub chunkservers: u32,
     pub missing_chunks: u64,

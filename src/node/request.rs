@@ -1,10 +1,9 @@
 //! What an operator can ask of the cluster, and what can come of it. `report` has the words.
 
-use super::event::NodeName;
-use super::history::Cause;
-use super::member_list::Change;
-use super::obstacle::{Obstacle, Reason};
-use super::params::NodeId;
+use super::params::{NodeId, NodeName};
+use crate::node::copy::history::Cause;
+use crate::node::fitness::obstacle::{Obstacle, Reason};
+use crate::node::members::list::Change;
 use serde::{Deserialize, Serialize};
 use std::net::Ipv4Addr;
 

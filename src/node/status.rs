@@ -1,10 +1,10 @@
 //! The states that `election` and `service` show each other. Neither sees more of the other.
 
-use super::fitness::Disk;
-use super::history::{Cause, Timeline};
-use super::metaloggers::Metaloggers;
-use super::obstacle::Obstacle;
-use super::output::Outcome;
+use super::verb::{Motive, Outcome, Verb};
+use crate::node::copy::history::{Cause, Timeline};
+use crate::node::copy::metaloggers::Metaloggers;
+use crate::node::fitness::defect::Disk;
+use crate::node::fitness::obstacle::Obstacle;
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
@@ -21,10 +21,10 @@ pub struct ServiceStatus {
     pub watched: bool,
     /// Since when the server has been running with nothing loaded.
     pub unloaded_since: Option<Time>,
-    pub reload: Option<Reload>,
+    pub reloaded: Option<Reloaded>,
+    /// A reload that replaces the files is under way. `replaced` is the last that has ended.
     pub replacing: bool,
-    /// The last that has ended.
-    pub replaced: Option<(Replacement, Outcome)>,
+    pub replaced: Option<(Reload, Outcome)>,
     /// The version at which the server has come to rest since its address went.
     pub final_version: Option<u64>,
     /// The version at which this node's master ended its writes, by `quick-stop` or at rest behind the fence.
@@ -50,27 +50,29 @@ pub struct ServiceStatus {
     pub flush: Flush,
 }
 
-/// The server has loaded a master's metadata.
+/// The server is to start afresh, unless it has done so since `after`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reload {
+    pub after: Time,
+    /// `demote` lets the download overwrite the files. `reinit` and `restore` set them aside.
+    pub verb: Verb,
+    pub reason: Motive,
+}
+
+/// The copy may have changes that the master of `term` lacks. `verb` keeps them, before a reload overwrites them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rescue {
+    pub term: u64,
+    pub verb: Verb,
+}
+
+/// The server has loaded a master's metadata.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reloaded {
     /// It had nothing loaded at this time.
     pub after: Time,
     /// The lowest version that it has shown since.
     pub version: u64,
-}
-
-/// Setting the server's files aside. `since` tells one from the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Replacement {
-    pub since: Time,
-    pub source: Source,
-}
-
-/// Where the new metadata comes from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Master,
-    Backup(u64),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -108,15 +110,8 @@ pub struct DesiredState {
     pub keep_reading: bool,
     /// The master has been dead since this time, so a connection to it leads nowhere.
     pub reconnect_after: Option<Time>,
-    /// The server's history is not the master's. It must start afresh after this time.
-    pub reload_after: Option<Time>,
-    /// It must do so after this time too, to learn the sessions, but only if it follows the master.
-    pub refresh_after: Option<Time>,
-    /// A new master's timeline, and the last version that this node's copy shares with it for certain.
-    pub fork: Option<(Timeline, u64)>,
-    /// The term of a restore that this copy predates. Its files are to be kept before the new master's overwrite them.
-    pub keep_copy: Option<u64>,
-    pub replace: Option<Replacement>,
+    pub reload: Option<Reload>,
+    pub rescue: Option<Rescue>,
     pub leader_version: Option<u64>,
 }
 

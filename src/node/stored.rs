@@ -1,11 +1,11 @@
 //! What a node remembers across restarts.
 
-use super::history::{History, Origin, Timeline};
-use super::member_list::{ConfigProgress, MemberList};
 use super::params::{Kind, NodeId};
 use super::recovery::Storage;
 use super::request::ClusterFlags;
 use super::status::Mark;
+use crate::node::copy::history::{History, Origin, Timeline};
+use crate::node::members::list::{ConfigProgress, MemberList};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -61,7 +61,7 @@ pub struct KnownPeer {
     pub kind: Kind,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KnownHost {
     pub name: String,
     pub ip: IpAddr,

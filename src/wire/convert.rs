@@ -22,20 +22,21 @@ pub trait Extended: Sized {
 }
 
 /// Converts structs field by field. A field that the core names differently is written
-/// `wire_name = core_name`. The core's fields in a further `+ { .. }` start at their defaults.
+/// `wire_name = core_name`. The core's other fields start at their defaults: all of them after `..default`,
+/// or those in a further `+ { .. }`.
 macro_rules! structs {
-    ($($wire:path = $core:path { $($field:ident $(= $name:ident)?),* } $(+ { $($later:ident),* })?)*) => {$(
+    ($($wire:path = $core:path { $($field:ident $(= $name:ident)?),* } $(+ { $($later:ident),* })? $(.. $rest:ident)?)*) => {$(
         impl Convert for $core {
             type Wire = $wire;
 
             fn to_wire(&self) -> $wire {
-                let Self { $($($name:)? $field,)* $($($later: _,)*)? } = self;
+                let Self { $($($name:)? $field,)* .. } = self;
                 Self::Wire { $($field: $field.to_wire()),* }
             }
 
             fn from_wire(wire: $wire) -> Self {
                 $(let $field = Convert::from_wire(wire.$field);)*
-                Self { $($($name:)? $field,)* $($($later: Default::default(),)*)? }
+                Self { $($($name:)? $field,)* $($($later: Default::default(),)*)? $(..Self::$rest())? }
             }
         }
     )*};
@@ -135,8 +136,7 @@ macro_rules! unchanged {
     )*};
 }
 
-unchanged!((), bool, u8, u16, u32, u64, String, IpAddr, Ipv4Addr, SocketAddr, [u8; 6], [u16; 3]);
-unchanged!(crate::node::Origin, crate::node::StoredCopy);
+unchanged!((), bool, u8, u16, u32, u64, String, IpAddr, Ipv4Addr, SocketAddr);
 
 impl Convert for Time {
     type Wire = u64;

@@ -1,6 +1,6 @@
 //! Tagged fields, which follow the version-1 part of a message or a file.
 
-use super::convert::{Convert, Extended};
+use super::convert::Extended;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
@@ -12,11 +12,16 @@ pub trait Fields {
     fn exchange<T: Serialize + DeserializeOwned>(&mut self, tag: u8, name: &str, slot: &mut Option<T>);
 
     /// A value that version 1 has no place for. Its default is not written.
-    fn value<T: Convert + Default + PartialEq>(&mut self, tag: u8, name: &str, value: &mut T) {
-        let mut slot = (*value != T::default()).then(|| value.to_wire());
+    fn value<T: Serialize + DeserializeOwned + Clone + Default + PartialEq>(
+        &mut self,
+        tag: u8,
+        name: &str,
+        value: &mut T,
+    ) {
+        let mut slot = (*value != T::default()).then(|| value.clone());
         self.exchange(tag, name, &mut slot);
         if let Some(found) = slot {
-            *value = T::from_wire(found);
+            *value = found;
         }
     }
 
@@ -110,7 +115,7 @@ impl Fields for FileReader {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::wire::convert::{enums, structs};
+    use crate::wire::convert::{Convert, enums, structs};
     use serde::Deserialize;
     use serde_json::json;
 

@@ -1,16 +1,14 @@
 //! All that the formats have gained since version 1. It travels in tagged fields, which a release
 //! that doesn't know them skips.
 //!
-//! - **A field.** In `mapping.rs`, put `+ { full }` after its struct. Here, add a line such as
-//!   `fields.value(99, "full", &mut message.state.full)`. From an older node it reads as its default.
-//!   If it is a struct, declare a copy of it here and pair the two in `mapping.rs`.
+//! - **A field.** Add a line here, such as `fields.value(99, "full", &mut message.state.full)`. It travels as the
+//!   core's own type, and reads as its default from an older node. Pin its bytes in `tests/formats/frames.rs`.
 //! - **A variant.** Append it to its enum here. In `mapping.rs`, add a line such as
 //!   `Full = Full => v1::Obstacle::ServerDead,` to its `+` block. An older node sees the last.
 //!
 //! List either in `docs/formats.md`. Once released, a tag, a name and a variant's place are frozen.
 
 use super::fields::Fields;
-use super::v1;
 use crate::node::{self, Body, History, LeaseReply, Message, PersistentState};
 use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
@@ -54,107 +52,8 @@ pub enum AdminRequest {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Tail {
-    Open,
-    Unread,
-    Final,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Restart {
-    UnderWay { final_version: Option<u64> },
-    Failed { floor: u64 },
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Recovery {
-    SkippingIds,
-    SkippingMoreIds,
-    EndingWrites,
-    Mending,
-    Failed,
-    AwaitingChunkservers,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Storage {
-    pub chunkservers: u32,
-    pub missing_chunks: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct FloorReport {
-    pub timeline: v1::Timeline,
-    pub floor: u64,
-    pub newest: u64,
-}
-
-#[derive(Serialize, Deserialize)]
 struct Fork {
-    timeline: v1::Timeline,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Admission {
-    pub refuses_clients: bool,
-    pub missing_chunks: u64,
-    pub chunkservers: u32,
-    pub chunkservers_back_ms: Option<u32>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct RefreshOrder {
-    pub node: SocketAddr,
-    pub began: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Loading {
-    pub downloading: bool,
-    pub percent: Option<u8>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Disk {
-    Low,
-    Full,
-    ReadOnly,
-    Gone,
-    Hanging,
-    Recovering,
-    DumpsFail,
-}
-
-#[derive(Serialize, Deserialize)]
-pub enum Reach {
-    Nobody,
-    OtherHosts,
-    Members,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct ClientLink {
-    pub mac: [u8; 6],
-    pub address: Option<IpAddr>,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct KnownHost {
-    pub name: String,
-    pub ip: IpAddr,
-    pub removed: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Metalogger {
-    pub ip: Ipv4Addr,
-    pub in_doubt: bool,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Stranger {
-    pub ip: IpAddr,
-    pub mac: [u8; 6],
+    timeline: node::Timeline,
 }
 
 /// In order of need: a frame that is full leaves out the last.

@@ -1,7 +1,7 @@
 //! Which of the core's types, fields and variants each part of the formats stands for.
 //!
-//! The format's name is on the left of each `=`, and the core's on the right. A change to the core
-//! that these tables don't follow fails to compile.
+//! The format's name is on the left of each `=`, and the core's on the right. A struct's
+//! further fields are in `later.rs`.
 
 use super::convert::{Convert, Extended, enums, structs, texts};
 use super::{later, v1};
@@ -12,59 +12,25 @@ structs! {
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
         warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
-    } + { state_lost, timeline_lost, fencing, address_missing, unloaded_s, refresh, refreshed, defects, suspected, reach, lag_s, restoring, has_jobs, origin, settled, stored_timeline, restart, recovery }
-    v1::Server = node::Server { state, version, on_disk, new } + { unknown_sessions, admission, loading, stalled, volatile, busy, disk, metaloggers, started, software, refused_ip, mark }
-    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } + { tail, revision, metaloggers, marked, restored_in, unrecovered }
+    } ..default
+    v1::Server = node::Server { state, version, on_disk, new } ..default
+    v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } ..default
     v1::Timeline = node::Timeline { term, tag }
     v1::Ancestor = node::Ancestor { branch = timeline, shared = common_version, served }
     v1::Takeover = node::Takeover { leader, cause, unix_time, lost } + { exact, from, outage_ms }
     v1::Release = node::Release { term, cause, successor }
     v1::LeaseRequest = node::LeaseRequest { incarnation, term, sent }
     v1::LeaseReply = node::LeaseReply { request, promise_ms }
-    v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags }
-        + { flags_stored, floating_ips, client_link, stranger, check_message, software, server_software, refused_ip, cannot_hold, state_is_out_of_date }
+    v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags } ..default
     v1::ClusterFlags = node::ClusterFlags { serial, paused, drained }
     v1::MemberList = node::MemberList { stamp = version, members, former, outdated }
     v1::ConfigVersion = node::ConfigVersion { era, ballot, version = changes }
     v1::ConfigProgress = node::ConfigProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
-    } + { newest, rival, copy, promise_ms, lost, timeline_lost, hosts, backup, storage }
+    } ..default
     v1::KnownPeer = node::KnownPeer { id, kind }
-    v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted } + { state_is_out_of_date }
-    later::Admission = node::Admission { refuses_clients, missing_chunks, chunkservers, chunkservers_back_ms }
-    later::Storage = node::Storage { chunkservers, missing_chunks }
-    later::RefreshOrder = node::RefreshOrder { node, began }
-    later::Loading = node::Loading { downloading, percent }
-    later::ClientLink = node::ClientLink { mac, address }
-    later::KnownHost = node::KnownHost { name, ip, removed }
-    later::Metalogger = node::Metalogger { ip, in_doubt }
-    later::Stranger = node::Stranger { ip, mac }
-    later::FloorReport = node::FloorReport { timeline, floor, newest }
-}
-
-impl Convert for node::Defects {
-    type Wire = u8;
-
-    fn to_wire(&self) -> u8 {
-        self.0
-    }
-
-    fn from_wire(bits: u8) -> Self {
-        Self(bits)
-    }
-}
-
-impl Convert for node::Metaloggers {
-    type Wire = Vec<later::Metalogger>;
-
-    fn to_wire(&self) -> Self::Wire {
-        self.iter().map(|metalogger| metalogger.to_wire()).collect()
-    }
-
-    fn from_wire(wire: Self::Wire) -> Self {
-        wire.into_iter().map(node::Metalogger::from_wire).collect()
-    }
+    v1::RuntimeState = node::RuntimeState { backed = promised_to, promise_ms, promoted } ..default
 }
 
 texts!(node::AdminStep, node::AdminError);
@@ -82,20 +48,6 @@ enums! {
         Ask { id, request } = Ask,
         Answer { id, progress } = Answer,
         MemberList(list) = MemberList,
-    }
-
-    later::Restart = node::Restart {
-        UnderWay { final_version } = UnderWay,
-        Failed { floor } = Failed,
-    }
-
-    later::Recovery = node::Recovery {
-        SkippingIds = SkippingIds,
-        SkippingMoreIds = SkippingMoreIds,
-        EndingWrites = EndingWrites,
-        Mending = Mending,
-        AwaitingChunkservers = AwaitingChunkservers,
-        Failed = Failed,
     }
 
     v1::Kind = node::Kind {
@@ -185,28 +137,6 @@ enums! {
         CutOff = CutOff => v1::Cause::NoCarrier,
         Failback = Failback => v1::Cause::Switchover,
         Restore = Restore => v1::Cause::Forced,
-    }
-
-    later::Disk = node::Disk {
-        Low = Low,
-        Full = Full,
-        ReadOnly = ReadOnly,
-        Gone = Gone,
-        Hanging = Hanging,
-        Recovering = Recovering,
-        DumpsFail = DumpsFail,
-    }
-
-    later::Reach = node::Reach {
-        Nobody = Nobody,
-        OtherHosts = OtherHosts,
-        Members = Members,
-    }
-
-    later::Tail = node::Tail {
-        Open = Open,
-        Unread = Unread,
-        Final = Final,
     }
 
     v1::AdminRequest = node::AdminRequest {

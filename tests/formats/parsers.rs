@@ -120,7 +120,7 @@ pub fn stored_files(bytes: &[u8]) {
     let runtime = open::<Runtime>(&body).unwrap_or_default().runtime;
     let mut node = start_node(runtime, open(&body).unwrap_or_default());
     node.handle_timeout(Time::ZERO + ms(10_000));
-    report::table(&report::snapshot(&node.view()));
+    report::table(&report::snapshot(node.election()));
 }
 
 /// Answers to probes, which any host on the link may send.
@@ -217,7 +217,7 @@ pub fn frames(mut bytes: &[u8]) {
                 _ => {}
             }
         }
-        let snapshot = leil_uraft::report::snapshot(&node.view());
+        let snapshot = leil_uraft::report::snapshot(node.election());
         assert!(report::status_text(&snapshot).lines().count() <= 16 && !report::table(&snapshot).contains('\u{1b}'));
         report::respond(&report::parse_request(bytes), &snapshot, &Default::default());
         let [length, pause, rest @ ..] = bytes else { return };

@@ -106,13 +106,13 @@ impl World {
         self.run(20 * MS);
         let is_stopping = |world: &World| {
             let mut daemons = world.hosts.iter().filter_map(|host| host.daemon.as_ref());
-            daemons.any(|daemon| daemon.node.view().stopping)
+            daemons.any(|daemon| daemon.node.election().stopping)
         };
         let stopped = self.run_until(crate::checks::RECOVERY_BOUND, |world| !is_stopping(world));
         self.require(stopped, || "a daemon never finishes stopping".into());
         self.repair_all();
         let has_flags = |host: &Host| {
-            let in_memory = host.daemon.as_ref().map_or(0, |daemon| daemon.node.view().admin.flags().serial);
+            let in_memory = host.daemon.as_ref().map_or(0, |daemon| daemon.node.election().admin.flags().serial);
             in_memory > 0 || host.persistent.flags.serial > 0
         };
         if self.hosts.iter().any(has_flags) {

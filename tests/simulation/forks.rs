@@ -45,75 +45,77 @@ enum Memory {
 }
 
 const MEMORIES: &Weights<Memory> =
-    &[(1, Memory::Stays), (6, Memory::LostWithThePower), (1, Memory::Damaged), (1, Memory::Deleted)];
+    &[(2, Memory::Stays), (6, Memory::LostWithThePower), (1, Memory::Damaged), (1, Memory::Deleted)];
 
 /// A shadow follows a master that doesn't last. Its daemon may be down, and it may have been ahead of that master.
 pub fn short_lived_master(rng: &mut fastrand::Rng) -> World {
     let fewest = rng.choice([3, 5, 5]).unwrap();
-    let all_watch = rng.u8(..4) > 0;
-    let setups = cluster(rng, fewest)
-        .into_iter()
-        .map(|setup| Setup { has_watch: setup.has_watch || all_watch, ..tolerating_lag(setup) });
+    let has_watch = rng.u8(..4) > 0;
+    let setups = cluster(rng, fewest).into_iter().map(|setup| Setup { has_watch, ..tolerating_lag(setup) });
     let (mut world, first) = established(rng, setups.collect());
-    world.run(500 * MS);
+    world.run(1200 * MS);
     let mut others = shadows(&world, first);
     let unseen = others.remove(0);
     world.checks.faults += 3;
-    // Without markers, a master that nobody remembers leaves no trace.
-    let forgets = world.has_markers();
-    if rng.bool() {
-        for &host in &others {
-            world.hosts[host].server.stalled = true;
-        }
-        world.run(rng.u64(50..150) * MS);
+    let was_ahead = has_watch && rng.bool();
+    for &host in &others {
+        world.hosts[host].server.stalled = was_ahead;
     }
+    world.run(rng.u64(50..150) * MS);
     if rng.u8(..4) > 0 {
         world.kill_daemon(unseen);
     }
-    for host in world.all().filter(|_| forgets) {
-        world.hosts[host].disk_delay = rng.u64(5..1500) * MS;
+    for host in &mut world.hosts {
+        host.disk_delay = rng.u64(500..1900) * MS;
     }
     world.network.isolate(first);
     world.run_until(4000 * MS, |world| world.master().is_some_and(|master| master != first));
     let Some(brief) = world.master() else { return world };
-    for host in others {
-        world.hosts[host].server.stalled = false;
-    }
+    // The shadow looks for its master only once that has passed its version, so it needs no download.
+    world.hosts[unseen].server.stalled = true;
+    world.run_until(1000 * MS, |world| has_passed(world, brief, unseen));
+    world.hosts[unseen].server.stalled = false;
     world.close_stale_connection(unseen);
-    world.run(rng.u64(..400 * MS));
+    world.run(rng.u64(100..400) * MS);
     world.network.isolate(brief);
-    // It stays away until another master may have passed its version.
-    world.hosts[unseen].server.stalled = rng.bool();
-    let mut memory = Memory::Stays;
+    world.hosts[unseen].server.stalled = true;
+
+    let mut memory = Memory::LostWithThePower;
     let voters: Vec<_> = world.all().filter(|host| ![first, brief].contains(host)).collect();
     for &host in &voters {
-        if forgets && (host == voters[0] || rng.u8(..3) == 0) {
+        // Without markers, only a state file can tell that there was such a master.
+        if has_watch && rng.u8(..4) == 0 {
             memory = at_random(MEMORIES, rng);
         }
         match world.record_fault(host, memory) {
             Memory::Stays => {}
-            Memory::LostWithThePower | Memory::Damaged if host == unseen && rng.bool() => world.kill_daemon(host),
+            Memory::LostWithThePower if host == unseen => world.kill_daemon(host),
             Memory::LostWithThePower => world.power_off(host),
             Memory::Damaged => world.damage_state(host),
             Memory::Deleted => world.lose_state(host),
         }
     }
-    world.run(rng.u64(..500 * MS));
-    for (host, chance) in [(first, 1), (brief, 3)] {
-        if rng.u8(..4) < chance {
-            world.power_off(host);
-        }
+    if has_watch && rng.bool() {
+        world.power_off(first);
     }
-    world.heal_network();
     for host in voters {
+        world.hosts[host].server.stalled = true;
         world.boot(host);
     }
-    world.run(rng.u64(..3000 * MS));
+    world.heal_network();
+    world.network.isolate(brief);
+    world.run_until(4000 * MS, |world| {
+        world.master().is_some_and(|master| master != brief && has_passed(world, master, unseen))
+    });
     world.hosts[unseen].server.stalled = false;
-    world.run(rng.u64(..1000 * MS));
-    if let Some(master) = world.master().filter(|_| rng.bool()) {
+    world.run(rng.u64(..1500 * MS));
+    if let Some(master) = world.master().filter(|_| has_watch && rng.bool()) {
         step_down(&mut world, master, StepDown::Switchover, 1);
         world.run(1000 * MS);
     }
     world
+}
+
+fn has_passed(world: &World, master: usize, shadow: usize) -> bool {
+    world.hosts[master].server.data.version() >= world.hosts[shadow].server.data.version()
 }

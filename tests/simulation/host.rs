@@ -270,7 +270,7 @@ impl World {
 
     pub fn snapshot(&mut self, host: usize) -> Option<Snapshot> {
         self.drive(host, Node::handle_timeout);
-        self.drive(host, |node, _| report::snapshot(&node.view()))
+        self.drive(host, |node, _| report::snapshot(node.election()))
     }
 
     pub fn timer_expired(&mut self, host: usize) {

@@ -142,12 +142,14 @@ pub fn restore(rng: &mut fastrand::Rng) -> World {
     if rng.bool() {
         world.power_off(away);
         for host in world.all().filter(|&host| host != away && rng.u8(..8) > 0).collect::<Vec<_>>() {
+            // A disaster may have taken the markers too.
             world.lose_state(host);
+            world.hosts[host].server.data = Data::at(0);
             world.boot(host);
         }
     }
     world.run(1200 * MS);
-    let backup = Data::backup(rng.u64(2..2000));
+    let backup = Data::backup(rng.u64(2..500));
     world.hosts[restorer].server.staged = Some(backup.clone());
     world.drive(restorer, |node, _| node.set_wall_clock(1_798_000_000));
     world.ask(restorer, restorer, world.now, AdminRequest::Restore { version: backup.version() });

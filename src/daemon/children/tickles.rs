@@ -94,7 +94,7 @@ impl Daemon {
     }
 
     pub fn take_list_note(&mut self, now: Time, from: NodeId, note: ListNote) {
-        let is_leader = self.node.view().leader() == Some(from);
+        let is_leader = self.node.election().leader() == Some(from);
         let lists = &mut self.state.tickles.lists;
         if let Some(answer) = lists.receive(now, from, is_leader, note) {
             self.peers.send_note(now, from, &answer);

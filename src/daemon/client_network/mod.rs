@@ -10,7 +10,7 @@ mod witnesses;
 use super::event_loop::Daemon;
 use super::timers::Timer;
 use crate::address::{Assigned, Change, Claimants, FloatingIp, Interfaces, Link, Mac, Monitor, Prober, Question};
-use crate::node::{ClientLink, Finding, Reach, View};
+use crate::node::{ClientLink, Election, Finding, Reach};
 use crate::sys;
 use crate::tickle::Lists;
 use crate::time::{Time, ms};
@@ -72,7 +72,7 @@ struct Surveyor {
 }
 
 impl Surveyor {
-    fn advance(&mut self, now: Time, port: Port, view: &View, lists: &Lists) {
+    fn advance(&mut self, now: Time, port: Port, view: &Election, lists: &Lists) {
         if now < self.next_round {
             return;
         }
@@ -96,7 +96,7 @@ impl Surveyor {
 
 impl ClientNetwork {
     /// Of the strangers that this node has found, or else the master.
-    pub fn warnings(&self, view: &View) -> impl Iterator<Item = String> {
+    pub fn warnings(&self, view: &Election) -> impl Iterator<Item = String> {
         let told = view.leader().and_then(|leader| view.peers.get(leader)?.config()?.stranger);
         let told = told.map(|stranger| Claimants::of(stranger.ip).warning(Mac(stranger.mac)));
         self.strangers.iter().flat_map(Strangers::warnings).chain(told)
@@ -126,7 +126,7 @@ impl ClientNetwork {
     }
 
     /// Returns the link to publish. Heartbeats test their own link, so the first other one is surveyed.
-    fn probe(&mut self, now: Time, view: &View, lists: &Lists, holds: bool) -> io::Result<Option<ClientLink>> {
+    fn probe(&mut self, now: Time, view: &Election, lists: &Lists, holds: bool) -> io::Result<Option<ClientLink>> {
         let interfaces = &self.interfaces;
         let ips: Vec<_> = self.floating.iter().map(|address| address.ip).collect();
         let ports: Vec<_> = self.floating.iter().map(|address| Port::find(interfaces, address, &ips)).collect();
@@ -159,7 +159,7 @@ impl Daemon {
         let (network, lists) = (&mut self.state.client_network, &self.state.tickles.lists);
         let probed = network
             .follow_interfaces(supervisor.addresses())
-            .and_then(|()| network.probe(now, &self.node.view(), lists, supervisor.holds_addresses()));
+            .and_then(|()| network.probe(now, self.node.election(), lists, supervisor.holds_addresses()));
         if let Err(error) = &probed
             && !std::mem::replace(&mut network.has_warned, true)
         {
@@ -173,7 +173,7 @@ impl Daemon {
         let rounds = network.strangers.iter().filter_map(Strangers::next_round).chain(surveyor.map(|s| s.next_round));
         self.reactor.timers.set(Timer::ClientNetwork, rounds.fold(now + IDLE_PERIOD, Time::min).max(now + ms(10)));
         let stranger = network.strangers.iter().find_map(Strangers::first);
-        if stranger != self.node.view().checks.stranger() {
+        if stranger != self.node.election().checks.stranger() {
             self.node.handle_finding(now, Finding::Stranger(stranger));
         }
         if std::mem::replace(&mut network.told, found) != found {

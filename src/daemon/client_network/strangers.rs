@@ -4,7 +4,7 @@
 
 use super::Port;
 use crate::address::{Claimants, Interfaces, Mac, Prober};
-use crate::node::{Stranger, View};
+use crate::node::{Election, Stranger};
 use crate::time::{Time, ms};
 use std::io;
 use std::net::IpAddr;
@@ -39,7 +39,13 @@ impl Strangers {
     }
 
     /// `port` is `None` unless this node holds the address.
-    pub fn advance(&mut self, now: Time, port: Option<Port>, view: &View, interfaces: &Interfaces) -> io::Result<()> {
+    pub fn advance(
+        &mut self,
+        now: Time,
+        port: Option<Port>,
+        view: &Election,
+        interfaces: &Interfaces,
+    ) -> io::Result<()> {
         let Some(port) = port else {
             self.claimants = Claimants::of(self.floating);
             self.next_round = None;

@@ -3,7 +3,7 @@
 use crate::daemon::event_loop::Daemon;
 use crate::failovers::{Exchange, Failovers, Witness, count_of_saved, successor_of};
 use crate::helper_output::SavedChanges;
-use crate::node::{NodeId, Peer, Readiness, Takeover, Timeline};
+use crate::node::{NodeId, Peer, Takeover, Timeline};
 use crate::report::shortfall;
 use crate::time::Time;
 use crate::wire::failovers::{Aftermath, Count, HistoryFile, HistoryNote, NameSource, Saved};
@@ -35,7 +35,7 @@ impl HistoryKeeper {
 impl Daemon {
     /// Call after each step of the node.
     pub fn follow_history(&mut self) {
-        let (view, keeper) = (self.node.view(), &mut self.state.history);
+        let (view, keeper) = (self.node.election(), &mut self.state.history);
         let (history, copy) = (view.freshness.history(), view.freshness.own_timeline());
         if copy != keeper.copy {
             keeper.former_copy = std::mem::replace(&mut keeper.copy, copy);
@@ -48,19 +48,17 @@ impl Daemon {
             self.observe_takeover();
         }
         if let Some(news) = self.state.recoverer.tally.news.take() {
-            self.note_aftermath(self.node.view().freshness.history().timeline, news);
+            self.note_aftermath(self.node.election().freshness.history().timeline, news);
         }
     }
 
     /// Worth repeating now and then, since a node's name may be heard later than of its takeover.
     pub fn observe_takeover(&mut self) {
-        let view = self.node.view();
+        let view = self.node.election();
         let history = view.freshness.history();
-        let is_at_work =
-            |id| view.in_contact().any(|(node, state)| node == id && state.readiness == Readiness::Leading);
         let witness = match history.leader() {
             Some(master) if master == view.me() && view.role.lease().is_some() => Witness::IsMaster,
-            Some(master) if is_at_work(master) => Witness::Follows,
+            Some(master) if view.known_leader() == Some(master) => Witness::Follows,
             _ => Witness::Remembers,
         };
         self.state.history.failovers.observe(history, witness, |id| {
@@ -71,7 +69,7 @@ impl Daemon {
     }
 
     pub fn take_history_note(&mut self, now: Time, from: NodeId, note: HistoryNote) {
-        let (peers, keeper) = (self.node.view().peers, &mut self.state.history);
+        let (peers, keeper) = (&self.node.election().peers, &mut self.state.history);
         if peers.get(from).is_none() {
             return;
         }
@@ -87,7 +85,7 @@ impl Daemon {
     }
 
     pub fn begin_saving_changes(&mut self, shared: u64) {
-        let (history, keeper) = (self.node.view().freshness.history(), &mut self.state.history);
+        let (history, keeper) = (self.node.election().freshness.history(), &mut self.state.history);
         let copy = if keeper.copy == history.timeline { keeper.former_copy } else { keeper.copy };
         let count = count_of_saved(shared, keeper.served == Some(copy));
         keeper.saving = Some((successor_of(history, copy), count));
@@ -95,7 +93,7 @@ impl Daemon {
 
     pub fn note_saved_changes(&mut self, SavedChanges { changes, file }: SavedChanges, news: Option<Aftermath>) {
         let Some((timeline, count)) = self.state.history.saving.take() else { return };
-        let node = self.node.view().params.name.clone();
+        let node = self.node.election().params.name.clone();
         self.state.history.failovers.add_saved(timeline, Saved { count, changes, node, file });
         if let Some(news) = news {
             // Changes that the new master may have say nothing about its skip.
@@ -106,7 +104,7 @@ impl Daemon {
 
     fn note_aftermath(&mut self, Timeline { term, tag }: Timeline, mut news: Aftermath) {
         for mended in &mut news.mended {
-            mended.node = self.node.view().params.name.clone();
+            mended.node = self.node.election().params.name.clone();
         }
         self.state.history.failovers.add_aftermath(Aftermath { term, tag, ..news });
         self.publish_history();

@@ -27,7 +27,7 @@ impl Daemon {
 
     /// The core's view, with the cause if this node cannot use its floating IP.
     pub fn survey(&self) -> Snapshot {
-        let view = self.node.view();
+        let view = self.node.election();
         let mut snapshot = report::snapshot(&view);
         if let Some(link) = self.link_trouble() {
             snapshot.reason = view.reason().map(|reason| report::explain(reason, view.me().port(), Some(&link)));
@@ -37,7 +37,7 @@ impl Daemon {
     }
 
     pub fn link_trouble(&self) -> Option<LinkTrouble> {
-        (self.node.view().own.obstacle == Some(Obstacle::NoCarrier)).then(|| self.resolved.link_trouble())?
+        (self.node.election().own.obstacle == Some(Obstacle::NoCarrier)).then(|| self.resolved.link_trouble())?
     }
 
     /// As of now, and with what only the daemon knows.
@@ -57,10 +57,10 @@ impl Daemon {
         snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
         let sockets = [self.status.trouble(), self.http.trouble(), self.control.trouble()];
         snapshot.warnings.extend(sockets.into_iter().flatten().cloned());
-        snapshot.warnings.extend(self.state.client_network.warnings(&self.node.view()));
+        snapshot.warnings.extend(self.state.client_network.warnings(self.node.election()));
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));
         // The history has better names, and the old master may have counted the loss since.
-        let timeline = self.node.view().freshness.history().timeline;
+        let timeline = self.node.election().freshness.history().timeline;
         if let Some(record) = self.state.history.failovers.records().rfind(|record| record.timeline() == timeline) {
             snapshot.last_failover = Some(MasterChange::from(record).into());
         }

@@ -1,7 +1,7 @@
 //! The cluster's flags, and the operators' requests that this node carries out or passes on.
 
-use super::plan::Plan;
-use crate::node::history::Cause;
+use crate::node::copy::history::Cause;
+use crate::node::leader::plan::Plan;
 use crate::node::params::{MAX_MEMBERS, NodeId};
 use crate::node::request::{AdminRequest, ClusterFlags, FlagChange, Progress};
 use crate::time::Time;
@@ -83,6 +83,13 @@ impl AdminRequests {
         self.results.push_front((id, progress));
     }
 
+    /// For an operation that may or may not have been asked for.
+    pub fn record_for(&mut self, id: Option<u64>, progress: Progress) {
+        if let Some(id) = id {
+            self.record(id, progress);
+        }
+    }
+
     pub fn begin(&mut self, now: Time, id: u64, request: AdminRequest) {
         self.current = Some(Current { id, request, since: now, at_work_at: now });
     }
@@ -141,7 +148,7 @@ impl AdminRequests {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{at, node};
+    use crate::node::fixture::{at, node};
     use crate::node::request::AdminStep;
 
     #[test]

@@ -1,9 +1,11 @@
 //! What a node makes of itself at the start of each step, and then tells the others.
 
-use super::{Election, defects, eligibility};
+use super::state::Election;
+use super::{defects, waits};
+use crate::node::copy::history::Cause;
 use crate::node::event::Event;
-use crate::node::fitness::{Defect, Defects, Diagnosis, Finding};
-use crate::node::history::Cause;
+use crate::node::field::Field;
+use crate::node::fitness::defect::{Defect, Defects, Diagnosis};
 use crate::node::message::{Body, NodeState, Readiness, Restart};
 use crate::node::output::Context;
 use crate::node::params::Kind;
@@ -11,8 +13,7 @@ use crate::time::Time;
 
 impl Election {
     pub(super) fn track_data(&mut self, cx: &mut Context) {
-        let view = self.view(cx.now);
-        let (leader_version, has_leader) = (view.leader_version(), view.leader().is_some());
+        let (leader_version, has_leader) = (self.leader_version(), self.leader().is_some());
         self.freshness.follow_own_copy(cx, &self.service, leader_version);
         let own = NodeState {
             server: self.service.server,
@@ -21,7 +22,7 @@ impl Election {
             ..self.own
         };
         self.freshness.observe_copy(cx.now, &own, has_leader);
-        if let Some(version) = self.view(cx.now).crash_version() {
+        if let Some(version) = self.crash_version() {
             self.freshness.observe_crash(cx.now, version);
         }
         self.freshness.advance(cx.now);
@@ -56,25 +57,24 @@ impl Election {
     }
 
     pub(super) fn note_master(&mut self, now: Time) {
-        if self.view(now).has_master() {
+        if self.has_master() {
             self.master_seen_at = Some(self.role.as_follower().map_or(now, |follower| follower.heard));
         }
     }
 
-    pub fn record_finding(&mut self, finding: Finding) {
-        self.checks.record(finding);
-    }
-
     pub(super) fn track_defects(&mut self, cx: &mut Context) {
         let before = self.checks.defects();
-        self.checks.observe(cx.now, defects::found(&self.view(cx.now)));
+        let follows_a_master = self.role.as_follower().is_some() && self.has_master();
+        self.checks.observe(cx.now, defects::found(&self.field(), &self.checks, &self.service, follows_a_master));
         let defects = self.checks.defects();
         // A failure as leader has been logged already, and counts only for the suspicion that it leaves.
         let newly = |defects: Defects, without: Defects| {
             defects.iter().filter(move |&defect| !without.has(defect) && defect != Defect::Promotion)
         };
         for defect in newly(defects, before) {
-            self.forget_failed_tries();
+            if let Some(leader) = self.role.as_leader_mut() {
+                leader.planner.forget_failures();
+            }
             let check_message = self.checks.check_message().map(str::to_owned);
             cx.event(Event::Degraded(Diagnosis { defect, disk: self.service.server.disk, check_message }));
         }
@@ -102,17 +102,22 @@ impl Election {
             fencing: self.service.fencing,
             address_missing: self.role.lease().is_some() && !self.service.address_in_place,
             unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
-            refresh: self.role.as_leader().and_then(|leader| leader.refreshes.order()),
-            recovery: self.recovery(),
+            refresh: self.role.operation().refresh().map(|refresh| refresh.order),
+            recovery: self.role.as_leader().and_then(|leader| leader.recovery?.step()),
             refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
             ..before
         };
         // Each of these depends on those before it.
-        self.wait_out_cold_start(now);
-        self.own.settled = self.role.leaderless().is_some() && eligibility::version_is_settled(&self.view(now));
-        self.own.ignores_floor = eligibility::ignores_floor(&self.view(now));
-        self.own.obstacle = eligibility::obstacle(&self.view(now));
-        self.own.readiness = eligibility::readiness(&self.view(now));
+        let field = self.field();
+        self.wait_out_cold_start(&field);
+        self.own.settled = self.role.leaderless().is_some_and(|leaderless| {
+            leaderless.unbacked_leader.is_none()
+                && self.service.steady
+                && self.service.read_at >= Some(leaderless.since)
+        });
+        self.own.ignores_floor = self.ignores_floor(&field);
+        self.own.obstacle = self.obstacle(&field);
+        self.own.readiness = self.readiness(&field);
 
         // The others hear of it at once if an election or a handover is waiting for it.
         if let Some(leaderless) = self.role.leaderless_mut() {
@@ -127,14 +132,13 @@ impl Election {
         }
     }
 
-    fn wait_out_cold_start(&mut self, now: Time) {
+    fn wait_out_cold_start(&mut self, field: &Field) {
         if self.own.past_cold_start {
             return;
         }
-        let counts =
-            self.own.kind == Kind::Metadata && eligibility::voters_present(&self.view(now)) >= self.membership.quorum();
+        let counts = self.own.kind == Kind::Metadata && self.voters_present() >= self.membership.quorum();
         let Some(leaderless) = self.role.leaderless_mut() else { return };
-        let majority_since = counts.then(|| *leaderless.majority_since.get_or_insert(now));
-        self.own.past_cold_start = eligibility::cold_start_is_over(&self.view(now), majority_since);
+        let majority_since = counts.then(|| *leaderless.majority_since.get_or_insert(field.now));
+        self.own.past_cold_start = waits::cold_start_is_over(field, majority_since);
     }
 }

@@ -1,14 +1,15 @@
 //! Taking in a packet: first its sender's state, then its request or reply.
 
-use super::legacy::{self, Inbound};
 use super::role::Role;
-use super::{Election, Peer, voting};
+use super::state::Election;
+use crate::node::copy::history::{Cause, History, Timeline};
 use crate::node::event::{Event, Recalled, Withdrawal};
-use crate::node::history::{Cause, History, Timeline};
+use crate::node::fitness::obstacle::Refusal;
+use crate::node::legacy::Inbound;
+use crate::node::members::peers::Peer;
 use crate::node::message::{
     Body, LeaseReply, LeaseRequest, LegacyFrame, Message, Packet, PeerConfig, Readiness, Release,
 };
-use crate::node::obstacle::Refusal;
 use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
 use crate::time::{Time, ms, short_millis};
@@ -73,8 +74,8 @@ impl Election {
     fn learn_of_data(&mut self, cx: &mut Context, from: NodeId, message: &Message) {
         // A follower believes its leader alone. Any other node may be out of date, or have just
         // restarted with too high a floor.
-        let trusted = self.view(cx.now).leader().is_none_or(|leader| leader == from);
-        let has_leader = self.view(cx.now).leader().is_some() || message.state.readiness.has_leader();
+        let trusted = self.leader().is_none_or(|leader| leader == from);
+        let has_leader = self.leader().is_some() || message.state.readiness.has_leader();
         let is_news = |history: &History| {
             let own = self.freshness.history();
             if has_leader {
@@ -94,7 +95,7 @@ impl Election {
         for timeline in [message.rival, message.floor.timeline, message.state.timeline] {
             self.freshness.observe_timeline(timeline);
         }
-        self.freshness.observe_copy(cx.now, &message.state, self.view(cx.now).leader().is_some());
+        self.freshness.observe_copy(cx.now, &message.state, self.leader().is_some());
         self.freshness.observe_report(cx.now, &message.floor, trusted);
         if message.state.readiness == Readiness::Leading {
             return self.freshness.recover_state(cx, Recalled::FromLeader);
@@ -121,7 +122,7 @@ impl Election {
                 _ => cx.output(Output::CloseStaleConnections),
             }
             if self.role.as_leader().is_some() {
-                self.give_way(cx, |_| Withdrawal::LaterMaster);
+                self.give_way(cx, Withdrawal::LaterMaster);
             }
         }
         self.freshness.adopt(history);
@@ -133,7 +134,7 @@ impl Election {
         // A release is repeated in every message, and is news only once.
         let is_news = ended_promise || unbacked_leader.is_some_and(|(leader, _)| leader == from);
         if let Some(cause) = release.cause.filter(|_| is_news) {
-            cx.event(Event::LeaderSteppedDown { leader: self.view(cx.now).name(from), cause });
+            cx.event(Event::LeaderSteppedDown { leader: self.name(from), cause });
             self.become_leaderless(cx.now, cause, from, release.successor);
         }
     }
@@ -141,7 +142,9 @@ impl Election {
     fn respond(&mut self, cx: &mut Context, from: NodeId, message: Message) {
         let reply =
             |request, promise: Result<Duration, Refusal>| LeaseReply { request, promise_ms: promise.map(short_millis) };
-        let list_is_current = voting::check_list(&self.view(cx.now), &message);
+        // Nobody with an older member list gets any backing.
+        let is_current = self.membership.reconfig().may_back(message.list_held.version);
+        let list_is_current = if is_current { Ok(()) } else { Err(Refusal::OldList) };
         let answer = match message.body {
             Body::Update | Body::MemberList(_) => return,
             Body::Hello(config) => return self.take_config(cx, from, config),
@@ -149,8 +152,7 @@ impl Election {
             Body::Leaderless { pre_vote: false } if self.role.as_follower().is_none() => return,
             Body::Leaderless { pre_vote: false } => Body::Update,
             Body::Leaderless { pre_vote: true } => {
-                let verdict =
-                    list_is_current.and_then(|()| voting::judge_candidate(&self.view(cx.now), from, &message.state));
+                let verdict = list_is_current.and_then(|()| self.judge_candidate(from));
                 Body::PreVoteReply(self.log_refusal(cx, from, verdict))
             }
             Body::PreVoteReply(verdict) => {
@@ -160,7 +162,7 @@ impl Election {
                 return;
             }
             Body::Vote(request) => {
-                let verdict = voting::judge_candidate(&self.view(cx.now), from, &message.state);
+                let verdict = self.judge_candidate(from);
                 let promise = list_is_current.and_then(|()| self.vote(cx, from, request, verdict));
                 Body::VoteReply(reply(request, self.log_refusal(cx, from, promise)))
             }
@@ -189,10 +191,10 @@ impl Election {
             verdict?;
         }
         let length = self.leases.grant(cx.now, candidate, request, self.service.address_gone)?;
-        self.give_way(cx, |view| Withdrawal::OtherStands(view.name(candidate)));
+        self.give_way(cx, Withdrawal::OtherStands(self.name(candidate)));
         self.term.vote(candidate, request.term);
         if is_new {
-            cx.event(Event::Voted { candidate: self.view(cx.now).name(candidate), term: request.term });
+            cx.event(Event::Voted { candidate: self.name(candidate), term: request.term });
             if self.role.as_follower().is_some() {
                 // Only the leader itself could get this vote, so it has restarted or resigned.
                 self.become_leaderless(cx.now, Cause::LeaderSilent, candidate, None);
@@ -209,9 +211,9 @@ impl Election {
         handover: Option<Time>,
     ) -> Result<Duration, Refusal> {
         self.own.past_cold_start = true;
-        voting::judge_heartbeat(&self.view(cx.now), leader, request.term)?;
+        self.judge_heartbeat(leader, request.term)?;
         if self.role.lease().is_none() {
-            self.give_way(cx, |view| Withdrawal::OtherLeads(view.name(leader)));
+            self.give_way(cx, Withdrawal::OtherLeads(self.name(leader)));
             self.release_once_fenced(cx.now);
         }
         let promise = self.leases.grant(cx.now, leader, request, self.service.address_gone);
@@ -254,14 +256,13 @@ impl Election {
             self.adopt_flags(cx, config.flags.clone());
         }
         let Some(peer) = self.peers.get(from).filter(|peer| peer.config() != Some(&config)) else { return };
-        let known = self.view(cx.now).disagreements(peer);
+        let known = self.disagreements(peer);
         if let Some(peer) = self.peers.get_mut(from) {
             peer.record_config(config);
         }
-        let view = self.view(cx.now);
-        for disagreement in view.peers.get(from).into_iter().flat_map(|peer| view.disagreements(peer)) {
+        for disagreement in self.peers.get(from).into_iter().flat_map(|peer| self.disagreements(peer)) {
             if !known.contains(&disagreement) {
-                cx.event(Event::Disagrees(view.name(from), disagreement));
+                cx.event(Event::Disagrees(self.name(from), disagreement));
             }
         }
     }
@@ -270,7 +271,7 @@ impl Election {
         let refusal = answer.as_ref().err().copied();
         if let Some(refusal) = self.peers.get_mut(node).and_then(|peer| peer.record_refusal(refusal)) {
             let refusal = refusal.map_node(|id| self.membership.node_ref(id));
-            cx.event(Event::Refused { node: self.view(cx.now).name(node), refusal });
+            cx.event(Event::Refused { node: self.name(node), refusal });
         }
         answer
     }
@@ -290,7 +291,7 @@ impl Election {
                 promise
             }
             Inbound::VoteRequest(request) => {
-                let Some(verdict) = legacy::judge_candidate(&self.view(cx.now), from, frame.version) else { return };
+                let Some(verdict) = self.judge_legacy_candidate(from, frame.version) else { return };
                 self.vote(cx, from, request, verdict)
             }
             Inbound::Ack(request) => {
@@ -309,6 +310,6 @@ impl Election {
             }
         };
         let granted = self.log_refusal(cx, from, promise).is_ok();
-        legacy::send_reply(cx, &self.view(cx.now), from, frame, granted);
+        self.send_legacy_reply(cx, from, frame, granted);
     }
 }

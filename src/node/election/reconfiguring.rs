@@ -1,31 +1,27 @@
 //! Carrying out a change of members, whether an operator, edited files or a name's new address asks for it.
 
-use super::Election;
-use super::member_change::{self, MemberChange, Motive, Step};
+use super::state::Election;
+use crate::node::copy::history::Cause;
 use crate::node::event::{Event, Withdrawal};
-use crate::node::history::Cause;
-use crate::node::member_list::{Change, MemberList};
+use crate::node::leader::operation::Operation;
+use crate::node::members::change::{MemberChange, Motive, Step};
+use crate::node::members::list::{Change, MemberList};
 use crate::node::message::{Body, Message};
 use crate::node::output::Context;
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, AdminStep, FlagChange, Progress};
 use crate::time::{Time, ms};
-use std::time::Duration;
-
-const FILE_RETRY: Duration = ms(10_000);
 
 impl Election {
     // The leader's part in a change of members.
 
     pub(super) fn begin_member_change(&mut self, cx: &mut Context, change: Change, motive: Motive) {
         cx.event(match motive {
-            Motive::Moved(moved) => Event::Replacing { node: self.view(cx.now).name(moved.from), by: moved.to },
+            Motive::Moved(moved) => Event::Replacing { node: self.name(moved.from), by: moved.to },
             _ => Event::ChangeBegun { change, by_operator: motive != Motive::Files },
         });
-        let begun = MemberChange::new(&self.view(cx.now), change, motive);
-        if let Some(leader) = self.role.as_leader_mut() {
-            leader.member_change = Some(begun);
-        }
+        let begun = MemberChange::new(cx.now, change, motive, self.membership.ids());
+        self.replace_operation(cx, Operation::MemberChange(begun), Progress::Interrupted);
         self.next_hello = Time::ZERO;
     }
 
@@ -38,40 +34,36 @@ impl Election {
             self.membership.digest().is_some() && self.peers.iter().any(|peer| peer.list_version() > list.version);
         // A node that knows no hosts, as after the loss of its state, would go by a moved name unless it is sent a list.
         let has_moves = self.membership.digest().is_some() && self.membership.moves().next().is_some();
-        if !list.is_stored() && !is_contested && !has_moves && leader.member_change.is_none() {
+        let current = leader.operation.member_change().copied();
+        if !list.is_stored() && !is_contested && !has_moves && current.is_none() {
             return;
         }
+        let is_free = leader.operation.may_be_ended() && cx.now >= leader.follow_files_after;
         let committed = self.membership.reconfig_mut().commit(self.params.me);
-        let view = self.view(cx.now);
-        let Some(current) = leader.member_change else {
-            if committed
-                && leader.handover.is_none()
-                && cx.now >= leader.follow_files_after
-                && let Some(change) = member_change::asked_by_files(&view)
-            {
+        let Some(current) = current else {
+            if let Some(change) = self.asked_by_files().filter(|_| committed && is_free) {
                 self.begin_member_change(cx, change, Motive::Files);
             }
             return;
         };
-        match current.next_step(&view, committed) {
+        let (next, learner) = (current.next_change(self.membership.ids()), self.peers.learner());
+        let hears_learner = learner.is_none_or(|learner| learner.heard_within(cx.now, self.timing().contact_timeout()));
+        let verdict = self.check_change(next).map(|()| self.keeps_lease(next) && hears_learner);
+        match current.next_step(cx.now, committed, verdict, learner) {
             Step::Wait => {}
             Step::Invite(node) => {
                 self.peers.set_learner(Some(node));
                 self.follow_membership(cx);
-                self.report_member_change(current, Progress::Working(AdminStep::AwaitingLearner(node)));
+                self.admin.record_for(current.request(), Progress::Working(AdminStep::AwaitingLearner(node)));
             }
-            Step::Apply(change) => self.apply_member_change(cx, current, change),
-            Step::End(result) => self.end_member_change(cx, result),
+            Step::Apply => self.apply_member_change(cx, current, next),
+            Step::End(result) => self.replace_operation(cx, Operation::None, result),
         }
     }
 
     fn apply_member_change(&mut self, cx: &mut Context, mut current: MemberChange, change: Change) {
         // Any other change is newer than what the files said until now.
-        let outdated = if current.motive() == Motive::Files {
-            Vec::new()
-        } else {
-            member_change::file_digests(&self.view(cx.now))
-        };
+        let outdated = if current.motive() == Motive::Files { Vec::new() } else { self.file_digests() };
         if let Motive::Moved(moved) = current.motive()
             && self.admin.is_drained(moved.from)
         {
@@ -85,33 +77,11 @@ impl Election {
             }
         }
         if let Some(leader) = self.role.as_leader_mut() {
-            leader.member_change = Some(current);
+            leader.operation = Operation::MemberChange(current);
             leader.next_heartbeat = cx.now;
         }
         self.announce_members(cx, changed, true);
-        self.report_member_change(current, Progress::Working(AdminStep::StoringNewList));
-    }
-
-    /// Whether a change that is under way holds is now for the next lease to settle.
-    pub(super) fn interrupt_member_change(&mut self, cx: &mut Context) {
-        self.membership.reconfig_mut().lease_ended();
-        self.end_member_change(cx, Progress::Interrupted);
-    }
-
-    fn end_member_change(&mut self, cx: &mut Context, result: Progress) {
-        let Some(leader) = self.role.as_leader_mut() else { return };
-        let Some(ended) = leader.member_change.take() else { return };
-        leader.follow_files_after = cx.now + if result == Progress::Done { Duration::ZERO } else { FILE_RETRY };
-        cx.event(Event::ChangeEnded { change: ended.change(), result: result.clone() });
-        self.peers.set_learner(None);
-        self.follow_membership(cx);
-        self.report_member_change(ended, result);
-    }
-
-    fn report_member_change(&mut self, change: MemberChange, progress: Progress) {
-        if let Motive::Operator { request } = change.motive() {
-            self.admin.record(request, progress);
-        }
+        self.admin.record_for(current.request(), Progress::Working(AdminStep::StoringNewList));
     }
 
     /// For a message from a learner, a node that has been removed, or the new host behind a member's name.
@@ -130,7 +100,9 @@ impl Election {
                 let promised = reply
                     .promise_ms
                     .is_ok_and(|length| self.leases.count(cx.now, from, reply.request, ms(length.into())));
-                if let Some(change) = self.role.as_leader_mut().and_then(|leader| leader.member_change.as_mut()) {
+                if let Some(Operation::MemberChange(change)) =
+                    self.role.as_leader_mut().map(|leader| &mut leader.operation)
+                {
                     change.set_learner_ready(promised && message.list_stored.version == self.membership.list().version);
                 }
                 // Standing in vain until now may have raised its term.
@@ -146,11 +118,10 @@ impl Election {
         if config.file_list == self.membership.resolved_digest() {
             self.membership.note_new_host(cx.now, from);
         }
-        let view = self.view(cx.now);
-        if member_change::may_replace(&view, moved) {
+        if self.may_replace(moved) {
             self.begin_member_change(cx, Change::Add(from), Motive::Moved(moved));
-        } else if member_change::most_have_moved(&view) {
-            self.give_way(cx, |_| Withdrawal::ListChanged);
+        } else if self.most_have_moved() {
+            self.give_way(cx, Withdrawal::ListChanged);
             self.membership.start_afresh();
             self.announce_members(cx, true, false);
         }
@@ -161,7 +132,7 @@ impl Election {
     /// Under upstream's daemon no member can be replaced, so names are then followed as they resolve.
     pub(super) fn track_hosts(&mut self, cx: &mut Context) {
         let has_legacy_peer = self.peers.iter().any(|peer| peer.is_legacy());
-        if self.view(cx.now).leader().is_some() && self.membership.learn_hosts(!has_legacy_peer) {
+        if self.leader().is_some() && self.membership.learn_hosts(!has_legacy_peer) {
             self.follow_membership(cx);
         }
     }
@@ -179,11 +150,11 @@ impl Election {
     }
 
     fn consider_list(&mut self, cx: &mut Context, from: NodeId, list: &MemberList) {
-        if !self.membership.accepts(list, from, self.view(cx.now).leader()) {
+        if !self.membership.accepts(list, from, self.leader()) {
             return;
         }
         if list.members != self.membership.ids() {
-            self.give_way(cx, |_| Withdrawal::ListChanged);
+            self.give_way(cx, Withdrawal::ListChanged);
         }
         let was_member = self.membership.includes_me();
         let changed = self.membership.adopt(list);
@@ -203,7 +174,7 @@ impl Election {
         for &removed in self.membership.dropped().iter().filter(|&&node| node != me) {
             self.outbox.push((removed, Body::MemberList(Box::new(list.clone()))));
         }
-        if let Some(leader) = self.view(cx.now).leader().filter(|leader| !list.members.contains(leader)) {
+        if let Some(leader) = self.leader().filter(|leader| !list.members.contains(leader)) {
             self.become_leaderless(cx.now, Cause::LeaderSilent, leader, None);
         }
     }

@@ -1,17 +1,21 @@
 //! Every role that a node can be in, each with the state that has meaning only there.
 //! `transitions.rs` moves a node between them.
 
-use super::handover::Handover;
-use super::lease_book::Lease;
-use super::member_change::MemberChange;
-use super::plan::Failback;
-use super::recovering::RecoveryState;
-use super::refresh::Refreshes;
-use crate::node::history::Cause;
-use crate::node::obstacle::Refusal;
+use crate::node::copy::history::Cause;
+use crate::node::fitness::obstacle::Refusal;
+use crate::node::leader::handover::Handover;
+use crate::node::leader::operation::Operation;
+use crate::node::leader::plan::Planner;
+use crate::node::leader::recovery::RecoveryState;
+use crate::node::leader::refresh::RefreshPace;
+use crate::node::lease::book::Lease;
 use crate::node::params::NodeId;
 use crate::node::status::ServiceStatus;
-use crate::time::Time;
+use crate::time::{Time, ms};
+use std::time::Duration;
+
+/// Silent peers may be upstream's, and only a real vote finds those. This keeps such votes rare.
+const UNANSWERED_PAUSE: Duration = ms(5000);
 
 #[expect(clippy::large_enum_variant, reason = "a node has just one")]
 pub enum Role {
@@ -38,7 +42,7 @@ pub struct Follower {
 impl Follower {
     /// The refresh that this node has carried out.
     pub fn refreshed(&self, service: &ServiceStatus) -> Option<Time> {
-        let (refresh, reload) = self.refresh.zip(service.reload)?;
+        let (refresh, reload) = self.refresh.zip(service.reloaded)?;
         (reload.after >= refresh.heard).then_some(refresh.began)
     }
 }
@@ -82,6 +86,12 @@ pub struct Leaderless {
     pub next_call: Time,
 }
 
+impl Leaderless {
+    pub fn earliest_candidacy(&self) -> Time {
+        self.stand_after + if self.unanswered { UNANSWERED_PAUSE } else { Duration::ZERO }
+    }
+}
+
 pub struct PreCandidate {
     pub leaderless: Leaderless,
     /// Each with the time of its arrival, since a pre-vote binds nobody and soon goes out of date.
@@ -110,15 +120,11 @@ pub struct LeaderState {
     /// When the master's version was last read, or seen to rise on a shadow.
     pub version_seen_at: Time,
     pub recovery: Option<RecoveryState>,
-    pub refreshes: Refreshes,
-    pub handover: Option<Handover>,
+    pub operation: Operation,
+    pub planner: Planner,
+    pub refresh_pace: RefreshPace,
     /// Handovers whose last changes reached no successor.
     pub missed_flushes: u32,
-    /// No handover begins by itself before this time, so that one that fails is not repeated at once.
-    pub next_try: Time,
-    pub failed_tries: u32,
-    pub failback: Option<Failback>,
-    pub member_change: Option<MemberChange>,
     /// A change that edited files ask for, and that failed, is tried again at this time.
     pub follow_files_after: Time,
 }
@@ -126,6 +132,14 @@ pub struct LeaderState {
 impl Role {
     pub fn lease(&self) -> Option<Lease> {
         self.as_leader()?.lease
+    }
+
+    pub fn operation(&self) -> &Operation {
+        self.as_leader().map_or(&Operation::None, |leader| &leader.operation)
+    }
+
+    pub fn handover_mut(&mut self) -> Option<&mut Handover> {
+        if let Operation::Handover(handover) = &mut self.as_leader_mut()?.operation { Some(handover) } else { None }
     }
 
     pub fn as_follower(&self) -> Option<&Follower> {

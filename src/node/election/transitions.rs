@@ -1,17 +1,23 @@
-//! Every change of role. `docs/protocol.md` has them as a diagram.
+//! Every change of role, and of a leader's operation. `docs/protocol.md` has the roles as a diagram.
 
-use super::refresh::Refreshes;
 use super::role::{Candidate, Follower, LeaderState, Leaderless, Notice, PreCandidate, Role, Tally};
-use super::{Election, Peer, eligibility, legacy};
+use super::state::Election;
+use crate::node::copy::history::Cause;
 use crate::node::event::{Event, Withdrawal};
-use crate::node::history::Cause;
+use crate::node::leader::operation::Operation;
+use crate::node::leader::plan::Planner;
+use crate::node::leader::refresh::RefreshPace;
+use crate::node::members::peers::Peer;
 use crate::node::message::{Body, Release};
 use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
 use crate::node::request::{AdminError, Progress};
 use crate::node::rule::{Rule, UnlessOff};
-use crate::time::{Time, micros};
+use crate::time::{Time, micros, ms};
 use std::time::Duration;
+
+/// For a change of members that edited files ask for.
+const FILE_RETRY: Duration = ms(10_000);
 
 impl Election {
     /// Follower → Leaderless, when the promise to the leader has run out.
@@ -20,7 +26,7 @@ impl Election {
         if let Some(&Follower { leader, .. }) = self.role.as_follower()
             && cx.now >= self.leases.promise_end()
         {
-            cx.event(Event::LeaderSilent { leader: self.view(cx.now).name(leader), silence: timing.promise });
+            cx.event(Event::LeaderSilent { leader: self.name(leader), silence: timing.promise });
             self.become_leaderless(cx.now, Cause::LeaderSilent, leader, None);
         } else if let Some((leader, heard)) = self.role.leaderless().and_then(|leaderless| leaderless.unbacked_leader)
             && cx.now >= heard + timing.contact_timeout()
@@ -48,7 +54,7 @@ impl Election {
     pub(super) fn follow(&mut self, cx: &mut Context, leader: NodeId, handover: Option<Time>) {
         let before = self.role.as_follower().filter(|follower| follower.leader == leader).copied();
         if before.is_none() {
-            cx.event(Event::NewLeader { leader: self.view(cx.now).name(leader), term: self.term.number() });
+            cx.event(Event::NewLeader { leader: self.name(leader), term: self.term.number() });
             self.release = None;
         }
         // A shadow that has the master's marker is connected to that master.
@@ -75,7 +81,7 @@ impl Election {
         };
         let (now, timing) = (cx.now, self.params.timing);
         leaderless.unanswered &= !self.peers.iter().any(|peer| peer.heard_within(now, timing.contact_timeout()));
-        let may_stand = eligibility::may_stand(&self.view(now), &leaderless);
+        let may_stand = self.may_stand(&leaderless);
         match &mut self.role {
             _ if !may_stand => self.role = Role::Leaderless(leaderless),
             Role::PreCandidate(asking) => asking.leaderless = leaderless,
@@ -85,7 +91,7 @@ impl Election {
             }
         }
         if let Role::PreCandidate(asking) = &self.role
-            && eligibility::has_pre_votes(&self.view(now), asking)
+            && self.has_pre_votes(asking)
         {
             self.stand(cx, leaderless);
         } else if now >= leaderless.next_call && self.membership.includes_me() {
@@ -97,7 +103,7 @@ impl Election {
         let Some(leaderless) = self.role.leaderless_mut() else { return };
         leaderless.next_call = cx.now + self.params.timing.heartbeat;
         if self.legacy.begin_probe(cx.now, leaderless.since) {
-            legacy::send_probes(cx, &self.view(cx.now));
+            self.send_legacy_probes(cx);
         }
         self.broadcast(Body::Leaderless { pre_vote });
     }
@@ -130,7 +136,7 @@ impl Election {
                 return self.withdraw(cx, Withdrawal::PromisedToAnother);
             };
             self.broadcast(Body::Vote(request));
-            legacy::send_vote_requests(cx, &self.view(cx.now));
+            self.send_legacy_vote_requests(cx);
         }
         if granted >= quorum {
             self.become_leader(cx.now);
@@ -154,13 +160,10 @@ impl Election {
             next_heartbeat: now,
             version_seen_at: now,
             recovery: None,
-            refreshes: Refreshes::new(now),
-            handover: None,
+            operation: Operation::None,
+            planner: Planner::default(),
+            refresh_pace: RefreshPace::new(now),
             missed_flushes: 0,
-            next_try: now,
-            failed_tries: 0,
-            failback: None,
-            member_change: None,
             follow_files_after: now,
         });
     }
@@ -180,7 +183,7 @@ impl Election {
 
     /// Leader → Leaderless. The service then fences, and the release follows.
     pub(super) fn step_down(&mut self, cx: &mut Context, cause: Cause, successor: Option<NodeId>) {
-        cx.event(Event::SteppedDown { cause, successor: successor.map(|id| self.view(cx.now).name(id)) });
+        cx.event(Event::SteppedDown { cause, successor: successor.map(|id| self.name(id)) });
         if self.role.lease().is_some() {
             // The restart of this server waits until the successor's promotion is out of the way.
             self.grace_end = cx.now + successor.map_or(Duration::ZERO, |_| self.params.timing.promise / 2);
@@ -199,10 +202,10 @@ impl Election {
     }
 
     /// Candidate, Leader → Leaderless, because another node has the better claim.
-    pub(super) fn give_way(&mut self, cx: &mut Context, why: impl FnOnce(&super::View) -> Withdrawal) {
+    pub(super) fn give_way(&mut self, cx: &mut Context, why: Withdrawal) {
         match self.role {
-            Role::Candidate(_) => self.withdraw(cx, why(&self.view(cx.now))),
-            Role::Leader(_) => self.abdicate(cx, why(&self.view(cx.now))),
+            Role::Candidate(_) => self.withdraw(cx, why),
+            Role::Leader(_) => self.abdicate(cx, why),
             _ => {}
         }
     }
@@ -224,9 +227,9 @@ impl Election {
             leader.next_heartbeat = cx.now;
             self.term.vote(self.params.me, term);
             self.freshness.continue_timeline(term);
-            cx.event(Event::TermRaised { term, peer: self.view(cx.now).name(peer), peers_term });
+            cx.event(Event::TermRaised { term, peer: self.name(peer), peers_term });
         } else {
-            self.give_way(cx, |view| Withdrawal::HigherTerm(view.name(peer), peers_term));
+            self.give_way(cx, Withdrawal::HigherTerm(self.name(peer), peers_term));
             self.term.advance_to(peers_term);
         }
     }
@@ -240,5 +243,42 @@ impl Election {
             self.refresh_own_state(now);
             self.broadcast(Body::Update);
         }
+    }
+
+    /// Makes way for `next`. A change of members ends with `result`, and a shadow that was refreshed goes on loading.
+    pub(super) fn replace_operation(&mut self, cx: &mut Context, next: Operation, result: Progress) {
+        let Some(leader) = self.role.as_leader_mut() else { return };
+        match std::mem::replace(&mut leader.operation, next) {
+            Operation::None | Operation::Handover(_) => {}
+            Operation::Refresh(refresh) => leader.refresh_pace.rest_after(cx.now, &refresh),
+            Operation::MemberChange(change) => {
+                leader.follow_files_after = cx.now + if result == Progress::Done { Duration::ZERO } else { FILE_RETRY };
+                cx.event(Event::ChangeEnded { change: change.change(), result: result.clone() });
+                self.peers.set_learner(None);
+                self.follow_membership(cx);
+                self.admin.record_for(change.request(), result);
+            }
+        }
+    }
+
+    /// Whether a change of members that is under way holds is now for the next lease to settle.
+    pub(super) fn interrupt_member_change(&mut self, cx: &mut Context) {
+        self.membership.reconfig_mut().lease_ended();
+        if self.role.operation().member_change().is_some() {
+            self.replace_operation(cx, Operation::None, Progress::Interrupted);
+        }
+    }
+
+    /// Brings the other parts, and the wire, in line with the member list.
+    pub fn follow_membership(&mut self, cx: &mut Context) {
+        self.peers.set_members(self.membership.others());
+        if let Some(votes) = self.role.votes_mut() {
+            votes.forget_all_but(self.membership.ids());
+        }
+        let mut contacts = self.membership.contacts();
+        contacts.extend(self.peers.learner().map(Peer::id));
+        self.leases.forget_all_but(&contacts);
+        cx.output(Output::Contacts(contacts));
+        self.next_hello = Time::ZERO;
     }
 }

@@ -1,44 +1,13 @@
 //! Ending the master's writes under its lease, and finding its true final version.
 
 use super::hold::Phase;
-use super::{Outcome, ServerRole, Service};
-use crate::node::event::{Event, Motive};
-use crate::node::output::{Context, Output, Verb};
+use super::state::{ServerRole, Service, Stage};
+use crate::node::event::Event;
+use crate::node::output::{Context, Output};
 use crate::node::params::Kind;
-use crate::node::status::{Flush, FlushMethod, ServerState};
+use crate::node::status::{FlushMethod, ServerState};
+use crate::node::verb::{Motive, Outcome, Verb};
 use crate::time::Time;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    Idle,
-    QuickStopping {
-        deadline: Time,
-    },
-    /// `quick-stop` has failed, but the server may be stopping all the same.
-    Checking {
-        since: Time,
-    },
-    /// The other way to end the writes: with the address gone no client can reach the server.
-    MustFence,
-    /// The version that the server then rests at is final.
-    AwaitingFinalVersion,
-    /// `send-changes` runs. It ends by itself only if it can't help.
-    Sending,
-    Done {
-        final_version: u64,
-    },
-    Refused,
-}
-
-impl Stage {
-    pub fn outcome(self) -> Flush {
-        match self {
-            Stage::Done { final_version } => Flush::Done { final_version },
-            Stage::Refused => Flush::Refused,
-            _ => Flush::Pending,
-        }
-    }
-}
 
 impl Service {
     pub(super) fn flush(&mut self, cx: &mut Context, method: FlushMethod) {
@@ -69,7 +38,7 @@ impl Service {
                 if self.hold.phase() == Phase::Clear && state == ServerState::Dead && !self.desired.paused =>
             {
                 self.role = ServerRole::NeedsDemotion;
-                if self.repairs.may_restart(cx.now) {
+                if !self.repairs.restarts.is_waiting(cx.now) {
                     self.run(cx, Verb::Demote, Motive::FinalVersionOnDisk);
                 }
             }

@@ -1,11 +1,11 @@
 //! When to look at the server, and what the answers add up to.
 
 use crate::node::event::Event;
-use crate::node::fitness::Disk;
-use crate::node::obstacle::Obstacle;
+use crate::node::fitness::defect::Disk;
+use crate::node::fitness::obstacle::Obstacle;
 use crate::node::output::{Context, Output};
 use crate::node::params::Timing;
-use crate::node::status::{Admission, Reload, Server, ServerState};
+use crate::node::status::{Admission, Reloaded, Server, ServerState};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -48,7 +48,7 @@ pub struct Health {
     steady: bool,
     dead_since: Option<Time>,
     unloaded_since: Option<Time>,
-    reload: Option<Reload>,
+    reloaded: Option<Reloaded>,
     /// How far the change log of a dead master goes.
     crash_version: Option<u64>,
     /// The last time at which the server is known to have had nothing loaded.
@@ -100,8 +100,8 @@ impl Health {
         self.unloaded_since
     }
 
-    pub fn reload(&self) -> Option<Reload> {
-        self.reload
+    pub fn reloaded(&self) -> Option<Reloaded> {
+        self.reloaded
     }
 
     pub fn crash_version(&self) -> Option<u64> {
@@ -264,8 +264,8 @@ impl Health {
             _ => false,
         };
         if reloaded {
-            let version = self.reload.map_or(version, |reload| reload.version.min(version));
-            self.reload = self.empty_at.map(|after| Reload { after, version });
+            let version = self.reloaded.map_or(version, |reload| reload.version.min(version));
+            self.reloaded = self.empty_at.map(|after| Reloaded { after, version });
         }
     }
 
@@ -273,7 +273,7 @@ impl Health {
         self.empty_at = Some(at);
         self.unloaded_itself = false;
         self.version_when_empty = None;
-        self.reload = None;
+        self.reloaded = None;
         self.level_since = None;
     }
 
@@ -303,7 +303,7 @@ impl Health {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{at, timing};
+    use crate::node::fixture::{at, timing};
 
     /// The master is at version 9.
     fn after(readings: impl IntoIterator<Item = (u64, Server)>) -> Health {
@@ -319,7 +319,7 @@ mod tests {
     /// When the server was last empty before a reload, if it shows these a second apart.
     fn reloaded_after(servers: &[(ServerState, bool)]) -> Option<Time> {
         let server = |&(state, on_disk)| Server { state, on_disk, version: Some(7), ..Server::default() };
-        after((1..).zip(servers.iter().map(server))).reload().map(|reload| reload.after)
+        after((1..).zip(servers.iter().map(server))).reloaded().map(|reload| reload.after)
     }
 
     #[test]

@@ -1,14 +1,14 @@
 //! The server under a lease: its promotion, its address and its faults.
 
-use super::flush::Stage;
 use super::hold::Phase;
+use super::state::{ServerRole, Service, Stage};
 use super::upkeep::Chore;
-use super::{ServerRole, Service};
-use crate::node::event::{Event, Motive};
-use crate::node::history::Cause;
-use crate::node::output::{Context, Verb};
+use crate::node::copy::history::Cause;
+use crate::node::event::Event;
+use crate::node::output::Context;
 use crate::node::params::Kind;
 use crate::node::status::{FlushMethod, ServerState};
+use crate::node::verb::{Motive, Verb};
 use crate::time::Time;
 
 impl Service {
@@ -104,7 +104,7 @@ impl Service {
         } else {
             self.role = ServerRole::NeedsDemotion;
             self.fault = Some(Cause::PromotionFailed);
-            self.repairs.owe_cleanup();
+            self.repairs.owes_cleanup = true;
             // A promotion that the fence cut short says nothing against the server.
             if self.is_holding() {
                 self.promotions.owe_backoff();

@@ -10,24 +10,27 @@ mod hold;
 mod leading;
 mod promotion;
 mod repair;
+mod state;
 mod upkeep;
 
 pub use health::Reading;
 pub use hold::AddressState;
+pub use state::Service;
 
-use super::event::{Event, Motive};
-use super::history::Cause;
-use super::obstacle::Obstacle;
-use super::output::{Context, Outcome, Output, Verb};
+use super::copy::history::Cause;
+use super::event::Event;
+use super::fitness::obstacle::Obstacle;
+use super::output::{Context, Output};
 use super::params::{Kind, Params, Timing};
 use super::status::{DesiredRole, DesiredState, FlushMethod, Server, ServerState, ServiceStatus};
-use super::timers::{Timer, Timers};
+use super::timers::Timers;
+use super::verb::{Outcome, Verb};
 use crate::time::Time;
-use flush::Stage;
 use health::Health;
 use hold::{Hold, Phase};
 use promotion::Promotions;
-use repair::Repairs;
+use repair::DEAD_BEFORE_RESTART;
+use state::{Repairs, ServerRole, Stage};
 use upkeep::Upkeep;
 
 /// News from the helper or the guard.
@@ -46,42 +49,6 @@ pub enum Input {
     Carrier(bool),
     /// Whether there is a guard. Without one, the driver has fenced as best it can.
     Guard(bool),
-}
-
-/// What this daemon has made of the server, as against the [`ServerState`] that it sees.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum ServerRole {
-    Shadow,
-    Promoting,
-    Serving,
-    /// It may be in master mode, but must not serve again before it has been demoted.
-    NeedsDemotion,
-}
-
-pub struct Service {
-    kind: Kind,
-    timing: Timing,
-    has_floating_ip: bool,
-    desired: DesiredState,
-    stopping: bool,
-
-    role: ServerRole,
-    running: Option<Verb>,
-    /// Why this node must stop leading. It stays until the node has.
-    fault: Option<Cause>,
-    /// `quick-stop` or a promotion from disk ends the server, and that is no crash.
-    stopped_on_purpose: bool,
-    /// What `quick-stop` has printed, while the copy is the one that it stopped.
-    quick_stopped_at: Option<u64>,
-    has_guard: bool,
-    no_carrier_since: Option<Time>,
-
-    hold: Hold,
-    health: Health,
-    upkeep: Upkeep,
-    promotions: Promotions,
-    flush: Stage,
-    repairs: Repairs,
 }
 
 impl Service {
@@ -126,18 +93,6 @@ impl Service {
         self.stopping && self.hold.phase() == Phase::Clear && (!self.may_be_master() || self.desired.paused)
     }
 
-    pub fn may_be_master(&self) -> bool {
-        self.role != ServerRole::Shadow
-    }
-
-    pub fn is_holding(&self) -> bool {
-        self.hold.phase() == Phase::Held
-    }
-
-    pub fn is_serving(&self) -> bool {
-        self.is_holding() && self.role == ServerRole::Serving
-    }
-
     pub fn status(&self, now: Time) -> ServiceStatus {
         // A plain node has no server, and so counts as one that is always at rest at version 0.
         let plain = self.kind == Kind::Plain;
@@ -148,9 +103,9 @@ impl Service {
             steady: plain || self.health.is_steady(),
             watched: self.health.is_watched(),
             unloaded_since: self.health.unloaded_since(),
-            reload: self.health.reload(),
+            reloaded: self.health.reloaded(),
             replacing: self.is_replacing(),
-            replaced: self.repairs.replaced(),
+            replaced: self.repairs.replaced,
             final_version: self.final_version(),
             master_ended_at: self.master_ended_at(),
             crash_version: self.health.crash_version(),
@@ -252,7 +207,7 @@ impl Service {
         // A promotion from disk restarts the server.
         let is_expected = self.promotions.is_under_way() || self.stopped_on_purpose;
         if was_alive && self.health.state() == ServerState::Dead && !is_expected {
-            self.repairs.owe_dead();
+            self.repairs.owes_dead = true;
         }
     }
 
@@ -299,19 +254,20 @@ impl Service {
 
     pub fn set_timers(&self, now: Time, timers: &mut Timers) {
         if let Some(due) = self.probe_wanted(now).and_then(|wanted| self.health.probe_due(&self.timing, wanted)) {
-            timers.set(Timer::Probe, due);
+            timers.set(due);
         }
         if let Some(since) = self.no_carrier_since {
-            timers.set(Timer::CarrierLost, since + self.timing.promise);
+            timers.set(since + self.timing.promise);
         }
         if let Stage::QuickStopping { deadline } = self.flush {
-            timers.set(Timer::QuickStop, deadline);
+            timers.set(deadline);
         }
         if self.is_serving() && self.hold.address() != AddressState::Present {
-            timers.set(Timer::AddressCheck, self.upkeep.next_check());
+            timers.set(self.upkeep.next_check());
         }
         self.promotions.set_timers(&self.timing, timers);
-        self.repairs.set_timers(self.health.dead_since(), timers);
+        timers.set(self.repairs.restarts.until());
+        timers.set(self.health.dead_since().map(|since| since + DEAD_BEFORE_RESTART));
     }
 
     /// During a pause the operator may stop and start a master, or the daemon beside it.
@@ -326,27 +282,6 @@ impl Service {
         }
     }
 
-    fn is_replacing(&self) -> bool {
-        matches!(self.running, Some(Verb::Reinit | Verb::Restore(_)))
-    }
-
-    fn server_is_in_flux(&self) -> bool {
-        let guard_is_demoting = self.hold.phase() == Phase::Fencing && self.fence_demotes();
-        guard_is_demoting
-            || self.is_replacing()
-            || matches!(self.running, Some(Verb::Promote | Verb::Demote | Verb::QuickStop))
-    }
-
-    /// With no floating IP to remove, the guard can fence a master only by demoting it.
-    fn fence_demotes(&self) -> bool {
-        self.kind == Kind::Metadata && !self.has_floating_ip && self.hold.was_ever_held()
-    }
-
-    fn fence(&mut self, cx: &mut Context) {
-        self.health.distrust_pending_answer();
-        self.hold.fence(cx);
-    }
-
     fn fenced(&mut self, cx: &mut Context, generation: u64) {
         if !self.hold.confirm_fence(cx.now, generation) {
             return;
@@ -359,19 +294,6 @@ impl Service {
         } else if self.kind == Kind::Plain {
             self.role = ServerRole::Shadow;
         }
-    }
-
-    fn run(&mut self, cx: &mut Context, verb: Verb, motive: Motive) {
-        cx.event(Event::Running(verb, motive));
-        self.run_quietly(cx, verb);
-    }
-
-    fn run_quietly(&mut self, cx: &mut Context, verb: Verb) {
-        self.running = Some(verb);
-        if self.server_is_in_flux() {
-            self.health.distrust_pending_answer();
-        }
-        cx.output(Output::Run(verb));
     }
 
     fn verb_ended(&mut self, cx: &mut Context, outcome: Outcome) {

@@ -3,7 +3,7 @@
 use super::backoff::Backoff;
 use crate::node::params::Timing;
 use crate::node::status::Promotion;
-use crate::node::timers::{Timer, Timers};
+use crate::node::timers::Timers;
 use crate::time::Time;
 use std::time::Duration;
 
@@ -90,12 +90,12 @@ impl Promotions {
     }
 
     pub fn set_timers(&self, timing: &Timing, timers: &mut Timers) {
-        timers.set(Timer::PromotionBackoff, self.backoff.until());
+        timers.set(self.backoff.until());
         let Some(attempt) = self.current else { return };
-        timers.set(Timer::SlowPromotion, attempt.since + timing.check_period);
+        timers.set(attempt.since + timing.check_period);
         if let Some(allowed) = self.allowed(timing) {
-            timers.set(Timer::SlowPromotion, attempt.since + allowed);
-            timers.set(Timer::SlowPromotion, attempt.last_seen_loading + allowed);
+            timers.set(attempt.since + allowed);
+            timers.set(attempt.last_seen_loading + allowed);
         }
     }
 }
@@ -103,7 +103,7 @@ impl Promotions {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{at, timing};
+    use crate::node::fixture::{at, timing};
 
     #[test]
     fn loading_is_not_hanging_and_each_try_gets_twice_the_time() {

@@ -1,58 +1,17 @@
 //! The server without a lease: making it a working shadow again.
 
-use super::backoff::Backoff;
 use super::promotion::Promotions;
-use super::{Outcome, ServerRole, Service};
-use crate::node::event::{Event, Motive};
-use crate::node::history::Timeline;
-use crate::node::output::{Context, Output, Verb};
+use super::state::{ServerRole, Service};
+use crate::node::event::Event;
+use crate::node::output::{Context, Output};
 use crate::node::params::Kind;
-use crate::node::status::{DesiredRole, Replacement, ServerState, Source};
-use crate::node::timers::{Timer, Timers};
+use crate::node::status::{DesiredRole, Reload, ServerState};
+use crate::node::verb::{Motive, Outcome, Verb};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
 /// Leaves time for a restart that someone else has begun.
-const DEAD_BEFORE_RESTART: Duration = ms(2000);
-
-/// Verbs that wait for their turn.
-#[derive(Default)]
-pub struct Repairs {
-    owes_cleanup: bool,
-    owes_dead: bool,
-    /// The last timeline for whose start `save-changes` has run.
-    saved_for: Timeline,
-    /// The last restore for which `keep-copy` has run.
-    kept_for: Option<u64>,
-    /// The last death of a master after which the shadow's connection has been reset.
-    reconnected_for: Option<Time>,
-    begun: Option<Replacement>,
-    replaced: Option<(Replacement, Outcome)>,
-    restarts: Backoff,
-}
-
-impl Repairs {
-    pub fn owe_cleanup(&mut self) {
-        self.owes_cleanup = true;
-    }
-
-    pub fn owe_dead(&mut self) {
-        self.owes_dead = true;
-    }
-
-    pub fn replaced(&self) -> Option<(Replacement, Outcome)> {
-        self.replaced
-    }
-
-    pub fn may_restart(&self, now: Time) -> bool {
-        !self.restarts.is_waiting(now)
-    }
-
-    pub fn set_timers(&self, dead_since: Option<Time>, timers: &mut Timers) {
-        timers.set(Timer::Restart, self.restarts.until());
-        timers.set(Timer::Restart, dead_since.unwrap_or(Time::NEVER) + DEAD_BEFORE_RESTART);
-    }
-}
+pub const DEAD_BEFORE_RESTART: Duration = ms(2000);
 
 impl Service {
     /// Called only while fenced, with no verb running.
@@ -69,21 +28,22 @@ impl Service {
             self.begin_backoff(cx);
         }
         let has_failed = |wanted| self.repairs.replaced == Some((wanted, Outcome::Failure));
-        let is_due = |&wanted: &Replacement| {
-            Some(wanted) != self.repairs.begun && (!has_failed(wanted) || self.repairs.may_restart(cx.now))
+        let replaces_files = |&reload: &Reload| {
+            let must_wait = has_failed(reload) && self.repairs.restarts.is_waiting(cx.now);
+            reload.verb != Verb::Demote && Some(reload) != self.repairs.begun && !must_wait
         };
-        let replace = self.desired.replace.filter(is_due);
-        if self.desired.keep_copy.is_some() && self.desired.keep_copy != self.repairs.kept_for {
-            self.repairs.kept_for = self.desired.keep_copy;
-            self.run(cx, Verb::KeepCopy, Motive::RestoredElsewhere);
-        } else if let Some(replacement) = replace.filter(|_| !self.desired.paused && !self.stopping) {
-            self.begin_replacement(cx, replacement);
-        } else if let Some((timeline, common_version)) = self.desired.fork.filter(|_| self.desired.keep_copy.is_none())
-            && timeline != self.repairs.saved_for
-            && self.health.is_watched()
+        let rescue = self.desired.rescue.filter(|_| self.desired.rescue != self.repairs.rescued);
+        if let Some(rescue) = rescue.filter(|rescue| rescue.verb == Verb::KeepCopy) {
+            self.repairs.rescued = Some(rescue);
+            self.run(cx, rescue.verb, Motive::RestoredElsewhere);
+        } else if let Some(rescue) = rescue.filter(|_| self.health.is_watched()) {
+            self.repairs.rescued = Some(rescue);
+            self.run_quietly(cx, rescue.verb);
+        } else if let Some(reload) =
+            self.desired.reload.filter(replaces_files).filter(|_| !self.desired.paused && !self.stopping)
         {
-            self.repairs.saved_for = timeline;
-            self.run_quietly(cx, Verb::SaveChanges(common_version));
+            (self.repairs.begun, self.quick_stopped_at) = (Some(reload), None);
+            self.restart(cx, reload.verb, reload.reason);
         } else if self.desired.paused {
             self.repairs.owes_dead = false;
         } else if std::mem::take(&mut self.repairs.owes_cleanup) {
@@ -108,17 +68,6 @@ impl Service {
         }
     }
 
-    fn begin_replacement(&mut self, cx: &mut Context, replacement: Replacement) {
-        self.repairs.begun = Some(replacement);
-        self.quick_stopped_at = None;
-        self.prepare_to_stop(cx);
-        match replacement.source {
-            Source::Backup(version) => self.run(cx, Verb::Restore(version), Motive::OperatorAsked),
-            Source::Master if self.desired.keep_copy.is_some() => self.run(cx, Verb::Reinit, Motive::RestoredElsewhere),
-            Source::Master => self.run(cx, Verb::Reinit, Motive::OperatorAsked),
-        }
-    }
-
     /// A helper that lacks the verb may well exit with 0, but prints no version.
     pub(super) fn replacement_ended(&mut self, cx: &mut Context, outcome: Outcome) {
         self.repairs.replaced = self.repairs.begun.map(|begun| (begun, outcome));
@@ -133,27 +82,28 @@ impl Service {
         }
     }
 
-    fn prepare_to_stop(&mut self, cx: &mut Context) {
+    fn restart(&mut self, cx: &mut Context, verb: Verb, motive: Motive) {
         if self.may_be_master() {
             self.role = ServerRole::NeedsDemotion;
             cx.output(Output::CloseServedConnections);
         }
+        self.run(cx, verb, motive);
     }
 
     fn demote_if_needed(&mut self, cx: &mut Context) {
         if self.health.state() == ServerState::Master && self.role == ServerRole::Shadow {
             self.role = ServerRole::NeedsDemotion;
         }
-        let Some(motive) = self.reason_to_demote(cx.now) else { return };
-        self.prepare_to_stop(cx);
-        self.run(cx, Verb::Demote, motive);
+        if let Some(motive) = self.reason_to_demote(cx.now) {
+            self.restart(cx, Verb::Demote, motive);
+        }
     }
 
     fn reason_to_demote(&self, now: Time) -> Option<Motive> {
         let server = self.health.server();
         // A master must not wait behind the back-off of earlier crashes, nor a shutdown at all.
         let urgent = self.role == ServerRole::Serving || (self.stopping && self.may_be_master());
-        if !urgent && (self.stopping || !self.repairs.may_restart(now)) {
+        if !urgent && (self.stopping || self.repairs.restarts.is_waiting(now)) {
             None
         } else if self.may_be_master() {
             Some(Motive::MayBeMaster)
@@ -161,16 +111,17 @@ impl Service {
             (now >= since + DEAD_BEFORE_RESTART).then_some(Motive::StaysDead)
         } else {
             let is_loaded = server.state.answers() && !server.on_disk;
-            let is_due =
-                |after: Option<Time>| is_loaded && after.is_some_and(|after| !self.health.was_empty_after(after));
-            if is_due(self.desired.reload_after) {
-                Some(Motive::Forked)
-            } else if self.health.is_stuck() {
-                Some(if is_loaded { Motive::StoppedFollowing } else { Motive::DownloadStalled })
-            } else {
+            // This also stands in for a `reinit` that the helper lacks.
+            match self.desired.reload.filter(|reload| is_loaded && !self.health.was_empty_after(reload.after)) {
+                Some(Reload { reason: Motive::Forked | Motive::RestoredElsewhere, .. }) => Some(Motive::Forked),
+                _ if self.health.is_stuck() => {
+                    Some(if is_loaded { Motive::StoppedFollowing } else { Motive::DownloadStalled })
+                }
                 // Without a master it could not load again.
-                let follows = server.state == ServerState::Shadow;
-                (follows && is_due(self.desired.refresh_after)).then_some(Motive::UnknownSessions)
+                Some(Reload { reason: Motive::UnknownSessions, .. }) if server.state == ServerState::Shadow => {
+                    Some(Motive::UnknownSessions)
+                }
+                _ => None,
             }
         }
     }
@@ -213,12 +164,12 @@ impl Service {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::election::fixture::{Fixture, at};
+    use crate::node::fixture::{Fixture, at};
 
     /// As when another verb has run for all the time that the promotion had.
     #[test]
     fn the_wait_after_a_promotion_that_never_ran_ends() {
-        let params = Fixture::new().params;
+        let params = Fixture::new().0.params;
         let mut cx = Context::new(at(0), fastrand::Rng::with_seed(1));
         let mut service = Service::new(&mut cx, &params, false);
         service.promotions.begin(at(0));

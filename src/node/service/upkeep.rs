@@ -1,7 +1,7 @@
 //! Putting the floating IP back when it goes missing under a lease.
 
 use super::hold::AddressState;
-use crate::node::event::Motive;
+use crate::node::verb::Motive;
 use crate::time::Time;
 use std::time::Duration;
 

@@ -125,7 +125,7 @@ impl Display for Reason {
             ),
             Reason::Waiting(wait) => wait.fmt(f),
             Reason::Unanswered => write!(f, "no other node answers"),
-            Reason::AwaitingRival(node) => write!(f, "waiting to hear how fresh {node} is"),
+            Reason::AwaitingPeer(node) => write!(f, "waiting to hear how fresh {node} is"),
             Reason::Yielding(node) => write!(f, "leaving the election to {node}, which ranks higher"),
             Reason::RefusedBy(node, refusal) => write!(f, "{node} refuses this one: {refusal}"),
             Reason::Electing => write!(f, "an election is under way"),

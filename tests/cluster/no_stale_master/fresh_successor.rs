@@ -1,12 +1,10 @@
 //! Stale copies, and planned handovers that lost changes.
 
-use crate::rig::by_hand::{await_following, version, write};
+use crate::rig::by_hand::{await_following, version};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{await_exit, lan, pause, sandbox, wait_for, wait_until};
-use leil_uraft::node::PersistentState;
-use leil_uraft::wire::unseal;
+use crate::rig::{await_exit, lan, pause, sandbox, wait_until};
 use nix::sys::signal::Signal;
 use std::fs;
 

@@ -1,0 +1,79 @@
+//! When a copy may be promoted although it is not known to be fresh: every copy is in sight, and none is better.
+
+use super::freshness::Freshness;
+use super::history::Timeline;
+use crate::node::field::{Contender, Field};
+use crate::node::fitness::obstacle::Obstacle;
+use crate::node::params::Kind;
+use crate::node::rule::{Rule, UnlessOff};
+
+/// Whether this node may stand whatever the floor says.
+pub fn may_ignore_floor(field: &Field, freshness: &Freshness) -> bool {
+    let own = &field.me.state;
+    let has_other_copies = field.missing_copy.is_some()
+        || field.upstreams_version.is_some()
+        || field.others.iter().any(|node| node.state.kind == Kind::Metadata);
+    // Such a copy ranks by its version alone, and one from before the restore would be the highest.
+    let may_predate_restore = own.timeline_lost && freshness.history().restored_in > 0 && has_other_copies;
+    if may_predate_restore || !freshness.is_whole(own) {
+        false
+    } else if freshness.state_is_lost() {
+        no_copy_has_more(field, freshness, own.timeline, field.me.common_version())
+    } else {
+        is_best_of_stale_copies(field, freshness)
+    }
+}
+
+/// For a node that has lost its floor: no floor could have refused a copy on `timeline` with `common_version`.
+pub fn no_copy_has_more(field: &Field, freshness: &Freshness, timeline: Timeline, common_version: Option<u64>) -> bool {
+    let own = &field.me.state;
+    let all_are_known = field.missing_copy.is_none() && (own.kind != Kind::Metadata || own.server.version.is_some());
+    let highest = field.all().filter_map(Contender::common_version).max().max(field.upstreams_version);
+    let forgotten_master = freshness.forgotten_master(field.all().map(|node| &node.state));
+    (all_are_known && common_version >= highest && forgotten_master <= Some(timeline)).unless_off(Rule::LostState, true)
+}
+
+fn is_best_of_stale_copies(field: &Field, freshness: &Freshness) -> bool {
+    let falls_short = |Contender { id, state, .. }: &Contender| {
+        let has_data = state.server.state.answers() && state.version() > 0 && !state.server.new;
+        has_data && (state.state_lost || freshness.check_copy(*id, state).is_err())
+    };
+    let is_no_better = |peer: &Contender| {
+        let is_at_rest = field.in_contact().any(|node| node.id == peer.id)
+            && !peer.state.readiness.has_leader()
+            && !matches!(peer.state.obstacle, Some(Obstacle::Demoting | Obstacle::HoldsBackup));
+        is_at_rest && falls_short(peer) && peer.rank.data <= field.me.rank.data
+    };
+    falls_short(&field.me)
+        && field.missing_copy.is_none()
+        && field.upstreams_version.is_none()
+        && field.others.iter().filter(|peer| peer.state.kind == Kind::Metadata).all(is_no_better)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::fixture::{Fixture, shadow, timeline};
+    use crate::node::message::NodeState;
+
+    #[test]
+    fn the_floor_gives_way_only_to_the_best_of_all_copies() {
+        for (last_copy, expected) in [(None, false), (Some(100), true), (Some(101), false)] {
+            let mut fixture = Fixture::new();
+            fixture.freshness.require_all_of(500);
+            if let Some(version) = last_copy {
+                fixture.hear(2, shadow(version));
+            }
+            assert_eq!(may_ignore_floor(&fixture.field(), &fixture.freshness), expected, "{last_copy:?}");
+        }
+    }
+
+    #[test]
+    fn with_all_memory_lost_a_higher_version_does_not_beat_a_later_master() {
+        for (term, expected) in [(1, true), (2, false)] {
+            let mut fixture = Fixture::new();
+            fixture.lose_state_and_hear(2, NodeState { timeline: timeline(term), state_lost: true, ..shadow(90) });
+            assert_eq!(may_ignore_floor(&fixture.field(), &fixture.freshness), expected);
+        }
+    }
+}

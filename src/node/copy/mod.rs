@@ -1,0 +1,21 @@
+//! No stale master, and no forked one.
+//!
+//! 1. Each promotion begins a timeline, and the `history` says how much of each earlier one it has kept.
+//! 2. A copy says which timeline it is on, by a marker in its change log (`own_copy`). So every node can work out its
+//!    *common version*: how much of it is part of the live history.
+//! 3. Every node keeps a `floor`: the version that the live history had reached `URAFT_MAX_LAG` ago.
+//! 4. A copy is promoted only if its common version reaches the floor, and it holds no changes of another history
+//!    (`Freshness::check_copy`). The candidate and each of its voters check that.
+//! 5. A node that may have forgotten any of this (`state_file`) doesn't trust itself, and waits for every copy.
+//!
+//! `last_resort` has the two cases in which a copy is promoted although it fails the check.
+
+pub mod floor;
+pub mod freshness;
+pub mod history;
+pub mod lag;
+pub mod last_resort;
+pub mod metaloggers;
+pub mod own_copy;
+pub mod restart;
+pub mod state_file;

@@ -1,0 +1,5 @@
+//! How well a node would serve clients. An `obstacle` makes it unfit, and a `defect` degraded.
+
+pub mod checks;
+pub mod defect;
+pub mod obstacle;
