@@ -28,7 +28,7 @@ impl Daemon {
     /// The core's view, with the cause if this node cannot use its floating IP.
     pub fn survey(&self) -> Snapshot {
         let view = self.node.election();
-        let mut snapshot = report::snapshot(&view);
+        let mut snapshot = report::snapshot(view);
         if let Some(link) = self.link_trouble() {
             snapshot.reason = view.reason().map(|reason| report::explain(reason, view.me().port(), Some(&link)));
             snapshot.nodes[snapshot.id].cannot_lead = Some(link.to_string());

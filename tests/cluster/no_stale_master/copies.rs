@@ -26,8 +26,10 @@ fn stored(host: &Host, term: u64) -> String {
 }
 
 /// A shadow follows a master that is then lost and forgotten, and returns to the one before. Nobody hears of the lost
-/// one until `meanwhile`, which is given its id.
-fn fork_and_return(mut cluster: Cluster, meanwhile: fn(&mut Cluster, usize)) {
+/// one until `meanwhile`, which is given its host.
+fn fork_and_return(server: Server, helper_cases: &str, meanwhile: fn(&mut Host)) {
+    // A skip of ids would take the rival too far ahead.
+    let mut cluster = Cluster::with_helper(3, server, &format!("recover) exit 0 ;;\n{helper_cases}"));
     let first = cluster.boot();
     let first_term = cluster[first].status().unwrap().term;
     let states: Vec<_> = cluster.hosts.iter().map(|host| stored(host, first_term)).collect();
@@ -52,7 +54,7 @@ fn fork_and_return(mut cluster: Cluster, meanwhile: fn(&mut Cluster, usize)) {
     let gains = cluster.record().gains.len();
     cluster[shadow].signal_server(Signal::SIGCONT);
 
-    meanwhile(&mut cluster, rival);
+    meanwhile(&mut cluster[rival]);
     wait_until("the shadow's restart", || cluster[shadow].server_pid().is_some_and(|pid| Some(pid) != forked));
     assert_eq!((cluster.await_settled(), cluster.record().gains.len()), (first, gains));
     cluster[first].expect_ctl(&format!("switchover {shadow}"), 0, "is master");
@@ -61,16 +63,11 @@ fn fork_and_return(mut cluster: Cluster, meanwhile: fn(&mut Cluster, usize)) {
 }
 
 fn a_shadow_that_followed_a_forgotten_master_loads_again(server: Server) {
-    fork_and_return(Cluster::new(3, server), |_, _| {});
+    fork_and_return(server, "", |_| {});
 }
 
 fn a_shadow_without_markers_loads_again_once_a_rival_is_heard_of(server: Server) {
-    fork_and_return(
-        Cluster::with_helper(3, server, "promote) unset URAFT_TIMELINE ;;\nwatch) exit 2 ;;"),
-        |cluster, rival| {
-            cluster[rival].power_on();
-        },
-    );
+    fork_and_return(server, "watch) exit 2 ;;", Host::power_on);
 }
 
 fn a_shadow_that_kept_following_while_its_daemon_was_down_stays_loaded(server: Server) {
