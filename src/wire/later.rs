@@ -151,6 +151,7 @@ fn history(history: &mut History, fields: &mut impl Fields) {
     fields.value(53, "unrecovered", &mut history.unrecovered);
     fields.value(10, "revision", &mut history.revision);
     fields.value(56, "marked", &mut history.marked);
+    fields.value(70, "stored_first", &mut history.stored_first);
     if let Some(takeover) = &mut history.takeover {
         fields.value(11, "takeover_exact", &mut takeover.exact);
         fields.variant(5, "takeover_cause", &mut takeover.cause);

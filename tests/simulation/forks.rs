@@ -1,6 +1,6 @@
 //! Schedules in which a shadow can come to hold changes of two masters, and the checks that this is seen.
 
-use crate::clusters::{cluster, established, shadows, tolerating_lag};
+use crate::clusters::{cluster, established, shadows, stall_all_but, tolerating_lag};
 use crate::handovers::{StepDown, step_down};
 use crate::host::Setup;
 use crate::weights::{Weights, at_random};
@@ -69,6 +69,10 @@ pub fn short_lived_master(rng: &mut fastrand::Rng) -> World {
         host.disk_delay = rng.u64(500..1900) * MS;
     }
     world.network.isolate(first);
+    if has_watch && rng.u8(..4) == 0 {
+        // Its floor then rises to its final version, unheard.
+        world.terminate(first);
+    }
     world.run_until(4000 * MS, |world| world.master().is_some_and(|master| master != first));
     let Some(brief) = world.master() else { return world };
     // The shadow looks for its master only once that has passed its version, so it needs no download.
@@ -113,6 +117,30 @@ pub fn short_lived_master(rng: &mut fastrand::Rng) -> World {
         step_down(&mut world, master, StepDown::Switchover, 1);
         world.run(1000 * MS);
     }
+    world
+}
+
+/// The freshest shadow is elected, and its daemon dies before the promotion. Its server then follows the next master.
+pub fn winner_is_never_promoted(rng: &mut fastrand::Rng) -> World {
+    let setups = cluster(rng, 5).into_iter().map(|setup| Setup { has_watch: true, ..tolerating_lag(setup) });
+    let (mut world, first) = established(rng, setups.collect());
+    world.run(1200 * MS);
+    let Some(&winner) = stall_all_but(&mut world, first, 1).first() else { return world };
+    world.run(100 * MS);
+    world.hosts[winner].helper.promote_hangs = true;
+    world.power_off(first);
+    world.checks.faults += 3;
+    world.run_until(3000 * MS, |world| world.hosts[winner].helper.running.is_some());
+    world.run(50 * MS);
+    world.kill_daemon(winner);
+    world.hosts[winner].server.stalled = true;
+    world.run_until(3000 * MS, |world| world.master().is_some_and(|master| has_passed(world, master, winner)));
+    let Some(second) = world.master() else { return world };
+    world.hosts[winner].server.stalled = false;
+    world.run(rng.u64(200..500) * MS);
+    world.power_off(second);
+    world.repair(winner);
+    world.run(2500 * MS);
     world
 }
 

@@ -15,7 +15,7 @@ use crate::node::stored::PersistentState;
 use crate::time::{Time, short_millis};
 use std::time::Duration;
 
-/// The last master may have skipped ids unseen, and given out those that follow. This is as far as our helper skips at least.
+/// The least that our helper skips. The last master may have done so unseen, and given out the ids that follow.
 const CHANGES_OF_A_SKIP: u64 = 10_000;
 
 pub struct Freshness {
@@ -30,7 +30,7 @@ pub struct Freshness {
     state_lost: bool,
     /// It remembers no master. Its state counts as lost as soon as anything shows that there has been one.
     seems_new: bool,
-    /// The same file said which timeline the copy is on.
+    /// The copy's timeline was lost with that file, and no marker tells it.
     timeline_lost: bool,
 }
 
@@ -136,8 +136,8 @@ impl Freshness {
         let is_within_history =
             (self.common_version(state) == Some(state.version())).unless_off(Rule::AheadOfMarker, true);
         match state.origin {
-            Origin::Trusted => true,
-            Origin::Replicated => is_within_history || self.is_later_than_history(state),
+            Origin::Whole => true,
+            Origin::Replicated => is_within_history || self.is_later_than_history(state) || state.timeline_lost,
             Origin::Spliced => false,
         }
     }
@@ -308,6 +308,10 @@ impl Freshness {
         self.history.set_unrecovered(Some(unrecovered).unless_off(Rule::SkipIds, None));
     }
 
+    pub fn mark_stored_first(&mut self) {
+        self.history.set_stored_first();
+    }
+
     pub fn mark_recovered(&mut self) {
         self.history.set_unrecovered(None);
     }
@@ -411,7 +415,7 @@ mod tests {
     fn a_shadow_that_was_ahead_of_a_new_master_is_refused_but_not_the_old_master() {
         let mut freshness = Fixture::new().0.freshness;
         freshness.adopt(&history(2, 100));
-        let cases = [(Origin::Trusted, 101, true), (Origin::Replicated, 100, true), (Origin::Replicated, 101, false)];
+        let cases = [(Origin::Whole, 101, true), (Origin::Replicated, 100, true), (Origin::Replicated, 101, false)];
         for (origin, version, is_admitted) in cases.into_iter().chain([(Origin::Spliced, 100, false)]) {
             assert_eq!(freshness.check_copy(node(0), &NodeState { origin, ..shadow(version) }).is_ok(), is_admitted);
         }

@@ -24,16 +24,16 @@ pub struct Ancestor {
     pub served: bool,
 }
 
-/// How far a copy's timeline can be taken at its word.
+/// Whether a copy's changes are all of one history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
-    /// Its own server wrote it as master, or it has no markers to go by.
+    /// Up to its common version they are. A shadow that was ahead of a new master has missed the marker, and may have
+    /// gone on to take that master's changes.
     #[default]
-    Trusted,
-    /// A shadow received it. If that was ahead of a new master, it has missed the marker, and may have gone on to take
-    /// that master's changes. So it is sound only if it has nothing beyond its common version.
     Replicated,
-    /// Its markers show that it has changes from two histories.
+    /// They are: its own server wrote them as master, or it was seen not to be ahead of the new master.
+    Whole,
+    /// Its markers show that they are not.
     Spliced,
 }
 
@@ -117,7 +117,7 @@ pub struct History {
     /// The leader's floor.
     pub floor: u64,
     pub tail: Tail,
-    /// Counts the changes of `tail`, `unrecovered` and `metaloggers`, so that the latest spreads.
+    /// Counts the changes of `tail`, `unrecovered`, `metaloggers` and `stored_first`, so that the latest spreads.
     pub revision: u32,
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
@@ -125,6 +125,8 @@ pub struct History {
     pub metaloggers: Metaloggers,
     /// The timeline begins with a marker in the change log.
     pub marked: bool,
+    /// A majority had stored the timeline before its master served, so no later election can have overlooked it.
+    pub stored_first: bool,
     /// The term of the last restore of a backup, or 0.
     pub restored_in: u64,
     /// Changes may have been lost, and no master has yet skipped the ids that they gave out. This many are known.
@@ -151,12 +153,12 @@ impl History {
         let (Some(parent), Some(theirs), Some(ours)) = (other.ancestors[0], other.takeover, self.takeover) else {
             return false;
         };
-        let was_lost_at_once = self.knows(parent.timeline) && other.floor <= parent.common_version;
+        let was_forgotten = self.knows(parent.timeline) && other.floor <= parent.common_version && !other.stored_first;
         let is_earlier = theirs.unix_time < ours.unix_time && !other.knows(self.timeline);
         let heard_of = parent.common_version.saturating_add(theirs.lost).max(others_newest);
         self.floor > heard_of
             && !self.knows(other.timeline)
-            && (was_lost_at_once || (is_earlier && other.restored_in <= self.restored_in))
+            && (was_forgotten || (is_earlier && other.restored_in <= self.restored_in))
     }
 
     /// It is the live timeline or one of its ancestors.
@@ -187,6 +189,10 @@ impl History {
 
     pub fn set_unrecovered(&mut self, unrecovered: Option<u64>) {
         self.revise(History { unrecovered, ..*self });
+    }
+
+    pub fn set_stored_first(&mut self) {
+        self.revise(History { stored_first: true, ..*self });
     }
 
     fn revise(&mut self, revised: History) {
@@ -243,6 +249,7 @@ impl History {
             takeover: Some(takeover),
             metaloggers: self.metaloggers,
             marked: false,
+            stored_first: false,
             restored_in: self.restored_in,
             unrecovered: self.unrecovered,
         }
@@ -309,6 +316,7 @@ mod tests {
             (150, brief, 400, false),
             (1000, with_loss, 110, false),
             (1000, lasting, 110, false),
+            (1000, History { stored_first: true, ..brief }, 110, false),
         ];
         for (floor, other, reached, goes_on) in cases {
             let resumed = History { term: 2, floor, ..first() };

@@ -5,6 +5,12 @@
 //!
 //! Where the master or this node's helper has no markers, there are two other ways onto the live timeline: a version
 //! that shows nothing beyond its start, or a reload that this node has seen.
+//!
+//! | The copy is not on the live timeline, and | Verdict | It gets there |
+//! |---|---|---|
+//! | has not been read since that began, or is behind its marker | `Unjudged` | when the marker arrives |
+//! | has no markers to go by, and nothing beyond its common version | `Matches` | once the master serves |
+//! | has more than that, or is spliced | `Forked` | by a reload |
 
 use super::history::{History, Origin, Timeline};
 use crate::node::event::Event;
@@ -68,7 +74,7 @@ impl OwnCopy {
     }
 
     pub fn origin(&self) -> Origin {
-        self.origin
+        if self.verdict == Verdict::Matches && !self.is_live() { Origin::Whole } else { self.origin }
     }
 
     pub fn to_store(&self) -> StoredCopy {
@@ -97,7 +103,11 @@ impl OwnCopy {
     }
 
     pub fn become_master_of(&mut self, timeline: Timeline) {
-        (self.timeline, self.joined, self.origin) = (timeline, timeline, Origin::Trusted);
+        (self.timeline, self.joined) = (timeline, timeline);
+        if self.origin == Origin::Spliced {
+            // An operator has chosen it.
+            self.origin = Origin::Replicated;
+        }
         self.backup = None;
     }
 
@@ -129,8 +139,12 @@ impl OwnCopy {
         let event = self.judge(history, service).filter(|_| !has_reloaded_since(self.since));
         let joins = self.verdict == Verdict::Matches || self.has_reloaded(history, service, leader_version);
         if history.served && !self.is_live() && (joins || history.is_upstreams()) {
-            self.timeline = self.target;
-            self.origin = if service.server.mark.is_some() { Origin::Replicated } else { Origin::Trusted };
+            (self.timeline, self.origin) = (self.target, Origin::Replicated);
+        }
+        if service.promoted || service.exposed {
+            self.origin = Origin::Whole;
+        } else if self.origin == Origin::Whole && service.server.is_loaded_shadow() {
+            self.origin = Origin::Replicated;
         }
         if history.served && self.is_live() {
             self.joined = self.target;
@@ -153,7 +167,7 @@ impl OwnCopy {
     fn follow_mark(&mut self, now: Time, mark: Mark) {
         let is_news =
             std::mem::replace(&mut self.mark, mark) != mark || (mark.timeline == self.target && !self.is_live());
-        let is_own = mark.timeline == self.timeline && self.origin == Origin::Trusted;
+        let is_own = mark.timeline == self.timeline && self.origin == Origin::Whole;
         if !is_news || is_own || mark == Mark::default() {
             return;
         }

@@ -4,6 +4,7 @@ use super::state::Election;
 use crate::node::copy::history::{Cause, Tail, Timeline};
 use crate::node::event::{Event, Withdrawal};
 use crate::node::leader::recovery::RecoveryState;
+use crate::node::members::peers::Peer;
 use crate::node::message::{Body, NodeState, Readiness};
 use crate::node::output::{Context, Output};
 use crate::node::params::Kind;
@@ -139,9 +140,8 @@ impl Election {
                 cx.event(Event::SessionsLost(self.own.unknown_sessions()));
             }
             cx.output(Output::CloseStaleConnections);
-            // A shadow that is ahead would take this master's changes and miss its marker. Only the history then shows
-            // that, so a majority must be unable to forget it first.
-            if self.shadow_may_be_ahead(cx.now).unless_off(Rule::StoredFirst, false)
+            // Only the history shows that a shadow has missed the marker, so a majority must be unable to forget it.
+            if self.marker_may_be_missed().unless_off(Rule::StoredFirst, false)
                 && let Some(leader) = self.role.as_leader_mut()
             {
                 leader.awaits_state_files = true;
@@ -153,24 +153,30 @@ impl Election {
         }
     }
 
-    fn shadow_may_be_ahead(&self, now: Time) -> bool {
+    fn marker_may_be_missed(&self) -> bool {
         let history = self.freshness.history();
         let is_not_ahead =
             |state: &NodeState| state.server.on_disk || (state.settled && state.version() <= self.own.version());
-        let mut shadows =
-            self.peers.iter().filter(|peer| peer.may_hold_data() && Some(peer.id()) != history.last_master());
-        history.marked
-            && history.unrecovered.is_some()
-            && shadows
-                .any(|peer| !peer.state_within(now, self.params.timing.contact_timeout()).is_some_and(is_not_ahead))
+        let may_be_ahead = |peer: &Peer| {
+            let state = peer.state_within(self.now, self.timing().contact_timeout());
+            peer.may_hold_data() && Some(peer.id()) != history.last_master() && !state.is_some_and(is_not_ahead)
+        };
+        let has_lost_nothing = history.takeover.is_some_and(|takeover| takeover.exact && takeover.lost == 0);
+        let nobody_is_ahead = has_lost_nothing || !self.peers.iter().any(may_be_ahead);
+        self.own.server.mark.is_some() && !(history.marked && nobody_is_ahead)
     }
 
     fn count_state_files(&mut self, now: Time) {
         let Some(leader) = self.role.as_leader_mut().filter(|leader| leader.awaits_state_files) else { return };
+        // A node that says that it cannot store will not trust its file after a restart.
         let has_stored = |stored: Option<Timeline>| stored.is_none_or(|it| it == self.freshness.history().timeline);
         let heard = self.peers.iter().filter(|peer| peer.heard_within(now, self.params.timing.contact_timeout()));
         let files = heard.map(|peer| peer.state()?.stored_timeline).chain([self.own.stored_timeline]);
         leader.awaits_state_files = files.filter(|&stored| has_stored(stored)).count() < self.membership.quorum();
+        if !leader.awaits_state_files {
+            leader.next_heartbeat = now;
+            self.freshness.mark_stored_first();
+        }
     }
 
     fn publish_history(&mut self, cx: &mut Context) {
