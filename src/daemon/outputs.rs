@@ -60,11 +60,11 @@ impl Daemon {
             }
             let may_run = self.node.is_serving() && self.state.fenced.is_none();
             self.state.runners.tell(now, &mut self.control, lease.filter(|_| may_run), self.node.is_winding_down());
-            if self.state.runners.jobs() != self.node.election().checks.jobs() {
+            if self.state.runners.jobs() != self.node.election().checks.jobs {
                 self.node.handle_finding(sys::now(), Finding::Jobs(self.state.runners.jobs()));
                 continue;
             }
-            if self.state.holder.has_failed != self.node.election().checks.cannot_hold() {
+            if self.state.holder.has_failed != self.node.election().checks.cannot_hold {
                 self.node.handle_finding(sys::now(), Finding::CannotHold(self.state.holder.has_failed));
                 continue;
             }

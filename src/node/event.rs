@@ -30,7 +30,7 @@ pub enum Event {
     LeaderSteppedDown { leader: NodeName, cause: Cause },
     Blocked(Reason),
     Degraded(Diagnosis),
-    Recovered(Defect),
+    DefectGone(Defect),
     DiskLow,
 
     // The data.
@@ -41,7 +41,7 @@ pub enum Event {
     AwaitingStateFiles,
     CopyForked { version: u64, common_version: Option<u64> },
     Recovery(Option<Recovery>),
-    StateRecovered(Recalled),
+    StateRecalled(Recalled),
 
     // Handovers.
     HandingOver(Cause),
@@ -111,7 +111,7 @@ pub enum Excuse {
     RestartFailed,
 }
 
-/// How a node has made up for an unreadable state file.
+/// How a node has made up for a state file that was unreadable, out of date or missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Recalled {
     FromLeader,

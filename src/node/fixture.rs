@@ -145,8 +145,8 @@ pub fn message(state: NodeState) -> Message {
         history: None,
         floor: FloorReport::default(),
         release: None,
-        list_held: ConfigProgress::default(),
-        list_stored: ConfigProgress::default(),
+        list_held: ListProgress::default(),
+        list_stored: ListProgress::default(),
         body: Body::Update,
     }
 }

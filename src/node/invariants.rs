@@ -12,7 +12,7 @@ pub enum Invariant {
     LeaseEndWakesTheNode,
     LeaseHolderOwnsTheHistory,
     FollowerHasPromised,
-    ContenderVotedForItself,
+    CandidateVotedForItself,
     LeaderSendsHeartbeats,
     FloorCoversTheLeaders,
     PeersAreTheOtherMembers,
@@ -36,9 +36,9 @@ pub fn check(election: &Election, holds_address: bool, timers: &Timers) -> Resul
             require(Invariant::FollowerHasPromised, election.leases.is_promised_to(election.now, follower.leader))?;
         }
         Role::Leaderless(_) | Role::PreCandidate(_) => {}
-        Role::Candidate(_) => require(Invariant::ContenderVotedForItself, election.term.voted_for() == Some(me))?,
+        Role::Candidate(_) => require(Invariant::CandidateVotedForItself, election.term.voted_for() == Some(me))?,
         Role::Leader(_) => {
-            require(Invariant::ContenderVotedForItself, election.term.voted_for() == Some(me))?;
+            require(Invariant::CandidateVotedForItself, election.term.voted_for() == Some(me))?;
             require(Invariant::LeaderSendsHeartbeats, timers.heartbeat < Time::NEVER)?;
         }
     }

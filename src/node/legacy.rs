@@ -1,4 +1,4 @@
-//! The state and the rules for peers that run upstream's daemon. `election/upstream.rs` routes their frames.
+//! The state and the rules for *legacy* peers, which run upstream's daemon. `election/legacy_peers.rs` routes their frames.
 //!
 //! They know nothing of pre-votes, releases or floors, say nothing while they follow, and don't
 //! fence: a leader of theirs may stay master for its grace after the promises to it have ended.

@@ -7,12 +7,12 @@ use super::status::{Server, ServerState};
 use crate::node::copy::history::{Cause, History, Origin, Timeline};
 use crate::node::fitness::defect::{ClientLink, Defects, Reach, Stranger};
 use crate::node::fitness::obstacle::{Obstacle, Refusal};
-use crate::node::members::list::{Change, ConfigProgress, MemberList};
+use crate::node::members::list::{Change, ListProgress, MemberList};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
-/// Random, and new at each start of a daemon. Terms aren't stored, so it takes both to identify a candidacy.
+/// Random, and new at each start of a daemon. A term can be used twice, so it takes both to identify a candidacy.
 pub type Incarnation = u64;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -35,8 +35,8 @@ pub struct Message {
     pub rival: Timeline,
     pub release: Option<Release>,
     /// The sender's member list in memory, and on disk.
-    pub list_held: ConfigProgress,
-    pub list_stored: ConfigProgress,
+    pub list_held: ListProgress,
+    pub list_stored: ListProgress,
     pub body: Body,
 }
 
@@ -111,7 +111,7 @@ pub struct NodeState {
     /// The timeline that its copy is on.
     pub timeline: Timeline,
     pub origin: Origin,
-    /// The live timeline by its state file. `None` if a restart would not trust that file, and from 0.2.0.
+    /// The live timeline by its state file. `None` if a restart would not trust that file, or it runs 0.2.0.
     pub stored_timeline: Option<Timeline>,
     pub obstacle: Option<Obstacle>,
     pub defects: Defects,
@@ -130,7 +130,7 @@ pub struct NodeState {
     /// It may stand although its copy is not fresh enough: an operator said so, or no copy is better.
     pub ignores_floor: bool,
     /// It or its leader has just restarted, so for now no release frees it to back another node.
-    pub promise_is_binding: bool,
+    pub promise_is_unreleasable: bool,
     /// Its state file was lost, and it has yet to learn again what that held.
     pub state_lost: bool,
     /// That file said which timeline its copy is on, and the copy has not been reloaded since.
@@ -179,7 +179,7 @@ impl NodeState {
     }
 
     /// Its server is silent, but not because it has yet to load.
-    pub fn is_pausing(&self) -> bool {
+    pub fn is_briefly_silent(&self) -> bool {
         self.server.state == ServerState::Silent && self.unloaded_s.is_none()
     }
 

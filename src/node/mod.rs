@@ -1,22 +1,26 @@
 //! One cluster member, with no I/O. The daemon and the simulator both drive this type.
 //!
-//! Call a `handle_*` method with the current time, then arm the guard with [`Node::lease`] and
-//! heed [`Node::holds_clients`], then
-//! carry out everything from [`Node::poll_output`] in order, then sleep until
-//! [`Node::poll_deadline`] or the next input. Read the clock after receiving a packet, not before:
-//! a promise must not be dated earlier than the request for it.
+//! Each step goes like this:
 //!
-//! | Folder | Job |
+//! 1. Call a `handle_*` method with the time. Read the clock after receiving a packet, not before: a promise must not
+//!    be dated earlier than the request for it.
+//! 2. Arm the guard with [`Node::lease`], and heed [`Node::holds_clients`].
+//! 3. Carry out everything from [`Node::poll_output`], in order.
+//! 4. Sleep until [`Node::poll_deadline`] or the next input.
+//!
+//! | Part | Job |
 //! |---|---|
 //! | `lease` | One master |
 //! | `copy` | No stale master, and no forked one |
 //! | `members` | Who the members are |
 //! | `fitness` | What makes a node unfit or degraded |
+//! | `field.rs` | How the members rank |
+//! | `legacy.rs` | Peers that run upstream's daemon |
 //! | `leader` | When a leader moves the master, and how |
 //! | `election` | Roles and votes: it owns the parts above, and routes between them |
 //! | `service` | What to ask of the helper and the guard |
 //!
-//! The files beside this one hold the words that they share. `docs/protocol.md` has the glossary and the invariants.
+//! The other files hold the types that these share. `docs/protocol.md` has the glossary and the invariants.
 
 mod copy;
 mod election;
@@ -55,7 +59,7 @@ pub use fitness::obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use invariants::Invariant;
 pub use lease::book::{Lease, LeaseBook, usable_part};
 pub use members::known_hosts::KnownHosts;
-pub use members::list::{Change, ConfigProgress, ConfigVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
+pub use members::list::{Change, ListProgress, ListVersion, MAX_FORMER, MAX_OUTDATED, MemberList};
 pub use members::peers::Peer;
 pub use members::reconfig::Reconfig;
 pub use message::*;

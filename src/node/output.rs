@@ -50,7 +50,7 @@ pub enum Output {
 /// The node's window on the world during one call: the time and the random source in, the outputs out.
 pub struct Context {
     pub now: Time,
-    /// Seconds since 1970. For reports, and for a restore's term. No timeout depends on it.
+    /// Seconds since 1970. For reports, a restore's term, and histories that share no timeline. No timeout depends on it.
     pub wall_clock: u64,
     pub rng: fastrand::Rng,
     pub outputs: VecDeque<Output>,

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-/// A member is known by its UDP address, which `KnownHosts` ties to its name. Its index in the list, which operators call its id, is only for show.
+/// A member is known by its UDP address, which `KnownHosts` ties to its name. Its index in the list is the id
+/// that operators see, and breaks ties.
 pub type NodeId = SocketAddr;
 
 pub const MAX_MEMBERS: usize = 31;
@@ -112,7 +113,7 @@ impl Timing {
         self.promise / 4
     }
 
-    /// For a step of a planned handover to show progress. Turning hang detection off doesn't lift this.
+    /// How long a step of a handover, a refresh or a restart may show no progress. Turning hang detection off doesn't lift this.
     pub fn stall_limit(&self) -> Duration {
         self.hang_timeout.unwrap_or(Duration::from_secs(30)).max(Duration::from_secs(3))
     }

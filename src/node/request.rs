@@ -122,7 +122,7 @@ pub enum AdminError {
     IsMaster,
     MayBeOnlyCopy,
     NoMajority,
-    OlderRelease(NodeName),
+    RunsUpstream(NodeName),
     ReplaceFailed,
     BackupReplaced,
     UnknownMetalogger,

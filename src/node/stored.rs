@@ -5,7 +5,7 @@ use super::recovery::Storage;
 use super::request::ClusterFlags;
 use super::status::Mark;
 use crate::node::copy::history::{History, Origin, Timeline};
-use crate::node::members::list::{ConfigProgress, MemberList};
+use crate::node::members::list::{ListProgress, MemberList};
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -50,8 +50,8 @@ pub struct PersistentState {
 }
 
 impl PersistentState {
-    pub fn config_progress(&self) -> ConfigProgress {
-        ConfigProgress { ballot: self.ballot, version: self.list.version }
+    pub fn list_progress(&self) -> ListProgress {
+        ListProgress { ballot: self.ballot, version: self.list.version }
     }
 }
 
@@ -73,5 +73,5 @@ pub struct KnownHost {
 pub struct StoredCopy {
     pub origin: Origin,
     pub mark: Mark,
-    pub free_of: Timeline,
+    pub checked_rival: Timeline,
 }

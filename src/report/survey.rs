@@ -4,7 +4,7 @@ use super::labels;
 use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{CANNOT_HOLD, STATE_OUT_OF_DATE, UNREAD_MASTER, explain, exports_refuse};
 use crate::node::{
-    self, Cause, ConfigVersion, Contender, Diagnosis, Election, Field, Fitness, Kind, Member, Metalogger, NodeId,
+    self, Cause, Contender, Diagnosis, Election, Field, Fitness, Kind, ListVersion, Member, Metalogger, NodeId,
     Obstacle, Peer, Tail, Timeline,
 };
 use crate::time::{micros, millis, ms};
@@ -28,7 +28,7 @@ pub fn snapshot(election: &Election) -> Snapshot {
     Snapshot {
         id: index_of(Some(election.me())).unwrap_or(members.len()),
         members: members.len(),
-        member_list_is_stored: membership.list().is_stored() && stored_list != ConfigVersion::default(),
+        member_list_is_stored: membership.list().is_stored() && stored_list != ListVersion::default(),
         member_changes: stored_list.changes,
         member_change: election
             .own_config()
@@ -215,7 +215,7 @@ fn own_status(election: &Election, me: &Contender) -> NodeStatus {
         reachable: true,
         last_contact_ms: Some(0),
         flags_serial: Some(election.admin.flags().serial),
-        flags_stored: Some(election.admin.flags_stored()),
+        flags_stored: election.own_config().flags_stored,
         granted_vote: true,
         answered_in_term: true,
         ..status_from(election, me)

@@ -11,7 +11,7 @@ structs! {
     v1::Message = node::Message { incarnation, term, state, history, release, held = list_held, stored = list_stored, body } + { floor, rival }
     v1::NodeState = node::NodeState {
         kind, priority, server, timeline, obstacle, readiness,
-        warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_binding
+        warm = past_cold_start, accepts_loss = ignores_floor, bound = promise_is_unreleasable
     } ..default
     v1::Server = node::Server { state, version, on_disk, new } ..default
     v1::History = node::History { term, branch = timeline, served, floor, ancestors, takeover } ..default
@@ -24,8 +24,8 @@ structs! {
     v1::PeerConfig = node::PeerConfig { name, file_list, changing, promise_ms, election_max_ms, heartbeat_ms, flags } ..default
     v1::ClusterFlags = node::ClusterFlags { serial, paused, drained }
     v1::MemberList = node::MemberList { stamp = version, members, former, outdated }
-    v1::ConfigVersion = node::ConfigVersion { era, ballot, version = changes }
-    v1::ConfigProgress = node::ConfigProgress { ballot, version }
+    v1::ListVersion = node::ListVersion { era, ballot, version = changes }
+    v1::ListProgress = node::ListProgress { ballot, version }
     v1::PersistentState = node::PersistentState {
         history, branch = timeline, orders = flags, peers, address, ballot, roster = list
     } ..default

@@ -13,8 +13,8 @@ pub struct Message {
     pub state: NodeState,
     pub history: Option<History>,
     pub release: Option<Release>,
-    pub held: ConfigProgress,
-    pub stored: ConfigProgress,
+    pub held: ListProgress,
+    pub stored: ListProgress,
     pub body: Body,
 }
 
@@ -223,23 +223,23 @@ pub const INTERRUPTED: &str = "the lease ended first; the next leader completes 
 
 #[derive(Serialize, Deserialize)]
 pub struct MemberList {
-    pub stamp: ConfigVersion,
+    pub stamp: ListVersion,
     pub members: Vec<SocketAddr>,
     pub former: Vec<SocketAddr>,
     pub outdated: Vec<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ConfigVersion {
+pub struct ListVersion {
     pub era: u64,
     pub ballot: u64,
     pub version: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ConfigProgress {
+pub struct ListProgress {
     pub ballot: u64,
-    pub version: ConfigVersion,
+    pub version: ListVersion,
 }
 
 #[derive(Serialize, Deserialize)]

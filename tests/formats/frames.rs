@@ -60,7 +60,7 @@ pub fn message(body: Body) -> Message {
         readiness: Readiness::Leading,
         past_cold_start: true,
         ignores_floor: false,
-        promise_is_binding: false,
+        promise_is_unreleasable: false,
         ..NodeState::default()
     };
     let history = Some(History { term: 3, timeline, served: true, floor: 300, ..History::default() });
@@ -71,8 +71,8 @@ pub fn message(body: Body) -> Message {
         state,
         history,
         release: None,
-        list_held: ConfigProgress::default(),
-        list_stored: ConfigProgress::default(),
+        list_held: ListProgress::default(),
+        list_stored: ListProgress::default(),
         body,
         floor: FloorReport::default(),
     }
@@ -165,7 +165,7 @@ fn a_replaced_key_is_accepted_only_for_the_overlap() {
 /// The longest frame with these members and this many MACs, while no term, ballot or serial exceeds `count`.
 fn longest_frame(member: NodeId, members: usize, macs: u8, count: u64) -> usize {
     let timeline = Timeline { term: count, tag: u32::MAX };
-    let mark = ConfigProgress { ballot: count, version: ConfigVersion { era: count, ballot: count, changes: count } };
+    let mark = ListProgress { ballot: count, version: ListVersion { era: count, ballot: count, changes: count } };
     let list = MemberList {
         version: mark.version,
         members: vec![member; members],

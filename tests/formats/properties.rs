@@ -3,7 +3,7 @@
 use crate::frames::{message, node};
 use crate::parsers;
 use leil_uraft::config::Settings;
-use leil_uraft::node::{AdminRequest, Body, Change, ConfigVersion, LeaseRequest, MemberList};
+use leil_uraft::node::{AdminRequest, Body, Change, LeaseRequest, ListVersion, MemberList};
 use leil_uraft::time::Time;
 use leil_uraft::wire::{MAX_DATAGRAM, encode_message};
 use proptest::prelude::*;
@@ -24,7 +24,7 @@ fn setting() -> impl Strategy<Value = String> {
 fn datagram() -> impl Strategy<Value = Vec<u8>> {
     let request = LeaseRequest { incarnation: 9, term: 3, sent: Time::ZERO };
     let list = MemberList {
-        version: ConfigVersion { era: 0, ballot: 1, changes: 1 },
+        version: ListVersion { era: 0, ballot: 1, changes: 1 },
         members: vec![node(2), node(1)],
         former: vec![node(3)],
         outdated: vec![1],

@@ -53,7 +53,7 @@ fn flags() -> ClusterFlags {
 
 fn list() -> MemberList {
     MemberList {
-        version: ConfigVersion { era: 1, ballot: 2, changes: 3 },
+        version: ListVersion { era: 1, ballot: 2, changes: 3 },
         members: vec![member(1), member(2), far_member()],
         former: vec![member(3)],
         outdated: vec![12_345_678_901_234_567_890],
@@ -161,7 +161,7 @@ pub fn messages() -> Vec<Message> {
             readiness: readiness[n % readiness.len()],
             past_cold_start: bit(2),
             ignores_floor: bit(3),
-            promise_is_binding: bit(4),
+            promise_is_unreleasable: bit(4),
             ..NodeState::default()
         };
         Message {
@@ -171,8 +171,8 @@ pub fn messages() -> Vec<Message> {
             state,
             history: (n != 8).then(|| history(CAUSES[(n + 1) % CAUSES.len()])),
             release: (n < 20).then(|| Release { term: 5, cause: CAUSES.get(n).copied(), successor: Some(member(2)) }),
-            list_held: ConfigProgress { ballot: 14, version: ConfigVersion { era: 1, ballot: 12, changes: 13 } },
-            list_stored: ConfigProgress { ballot: 11, version: ConfigVersion { era: 0, ballot: 9, changes: 10 } },
+            list_held: ListProgress { ballot: 14, version: ListVersion { era: 1, ballot: 12, changes: 13 } },
+            list_stored: ListProgress { ballot: 11, version: ListVersion { era: 0, ballot: 9, changes: 10 } },
             body,
             floor: FloorReport::default(),
         }

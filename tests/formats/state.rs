@@ -62,7 +62,7 @@ fn with_keys(keys: &str) -> String {
 
 #[test]
 fn later_keys_are_read_and_written() {
-    let copy = r#""copy":{"free_of":{"tag":0,"term":0},"mark":{"spliced":true,"timeline":{"tag":8,"term":2}},"origin":"Spliced"}"#;
+    let copy = r#""copy":{"checked_rival":{"tag":0,"term":0},"mark":{"spliced":true,"timeline":{"tag":8,"term":2}},"origin":"Spliced"}"#;
     let file = with_keys(&format!(
         r#"{copy},"marked":true,"newest":334,"promise_ms":400,"revision":5,"rival":{{"tag":9,"term":2}},"tail":"Unread","takeover_exact":true"#
     ));

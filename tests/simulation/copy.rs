@@ -50,6 +50,10 @@ impl Data {
     }
 
     pub fn write_marker(&mut self, writer: u64, timeline: Timeline) {
+        // The helper has a spliced master begin its logs afresh.
+        if self.mark().spliced {
+            (self.markers, self.has_replayed) = (Vec::new(), false);
+        }
         let (version, parent) = (self.version() + 1, self.mark().timeline);
         self.extend_to(writer, version);
         self.markers.push(Marker { version, timeline, parent });

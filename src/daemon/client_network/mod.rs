@@ -173,7 +173,7 @@ impl Daemon {
         let rounds = network.strangers.iter().filter_map(Strangers::next_round).chain(surveyor.map(|s| s.next_round));
         self.reactor.timers.set(Timer::ClientNetwork, rounds.fold(now + IDLE_PERIOD, Time::min).max(now + ms(10)));
         let stranger = network.strangers.iter().find_map(Strangers::first);
-        if stranger != self.node.election().checks.stranger() {
+        if stranger != self.node.election().checks.stranger {
             self.node.handle_finding(now, Finding::Stranger(stranger));
         }
         if std::mem::replace(&mut network.told, found) != found {

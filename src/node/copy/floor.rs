@@ -23,7 +23,7 @@ pub struct Floor {
 
 impl Floor {
     /// Nobody can tell how long a node was down, so all that it had stored counts as old.
-    pub fn restored(history: &History, newest: u64) -> Floor {
+    pub fn from_stored(history: &History, newest: u64) -> Floor {
         let value = history.floor.max(newest);
         Floor { timeline: history.timeline, value, recent: VecDeque::new(), rose_at: Time::ZERO }
     }
@@ -108,7 +108,7 @@ mod tests {
     }
 
     fn floor_of_100_and_200() -> Floor {
-        let mut floor = Floor::restored(&history(1, 0, 0), 0);
+        let mut floor = Floor::from_stored(&history(1, 0, 0), 0);
         floor.observe(at(1000), 100, MAX_LAG);
         floor.observe(at(3000), 200, MAX_LAG);
         floor

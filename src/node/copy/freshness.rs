@@ -40,7 +40,7 @@ impl Freshness {
             me: params.me,
             max_lag: params.timing.max_lag,
             history: stored.history,
-            floor: Floor::restored(&stored.history, stored.newest),
+            floor: Floor::from_stored(&stored.history, stored.newest),
             copy: OwnCopy::new(now, params.me, params.kind, stored),
             rival: stored.rival,
             seems_new: stored.history.term == 0 && !stored.lost,
@@ -249,7 +249,7 @@ impl Freshness {
         self.floor.advance(now, self.max_lag);
     }
 
-    pub fn recover_state(&mut self, cx: &mut Context, how: Recalled) {
+    pub fn recall_state(&mut self, cx: &mut Context, how: Recalled) {
         let seemed_new = std::mem::take(&mut self.seems_new);
         if !std::mem::take(&mut self.state_lost) {
             return;
@@ -259,7 +259,7 @@ impl Freshness {
             self.floor.raise(self.newest());
         }
         if !seemed_new {
-            cx.event(Event::StateRecovered(how));
+            cx.event(Event::StateRecalled(how));
         }
     }
 
@@ -288,7 +288,8 @@ impl Freshness {
         self.publish_floor();
         let known = self.history.metaloggers;
         // A marker vouches for all that comes before it. Beyond a fork, a shadow's changes may not be this copy's.
-        let marked = own.server.mark.is_some() && (cause == Cause::Restore || common_version == Some(own.version()));
+        let starts_afresh = cause == Cause::Restore || own.origin == Origin::Spliced;
+        let marked = own.server.mark.is_some() && (starts_afresh || common_version == Some(own.version()));
         self.adopt(&match cause {
             Cause::Restore => History::restored(timeline, own.version(), takeover),
             _ => self.history.fork(timeline, own.timeline, own.version(), takeover),
@@ -296,7 +297,7 @@ impl Freshness {
         self.history.marked = marked;
         self.set_metaloggers(if may_have_lost { known.all_in_doubt() } else { known });
         self.copy.become_master_of(timeline);
-        self.recover_state(cx, Recalled::Elected);
+        self.recall_state(cx, Recalled::Elected);
         if may_have_lost {
             self.suspect_loss(lost.saturating_add(unseen_skip));
         }
@@ -405,7 +406,10 @@ mod tests {
         ];
         for (term, version, verdict) in cases {
             assert_eq!(
-                freshness.check_copy(node(0), &NodeState { timeline: timeline(term), ..shadow(version) }),
+                freshness.check_copy(
+                    node(0),
+                    &NodeState { timeline: timeline(term), origin: Origin::Whole, ..shadow(version) }
+                ),
                 verdict
             );
         }

@@ -8,7 +8,12 @@
 //!    (`Freshness::check_copy`). The candidate and each of its voters check that.
 //! 5. A node that may have forgotten any of this (`state_file`) doesn't trust itself, and waits for every copy.
 //!
-//! `last_resort` has the two cases in which a copy is promoted although it fails the check.
+//! There are four exceptions, and voters take a node's word for them:
+//!
+//! - An operator has run `promote --accept-loss` or `restore`.
+//! - Every copy is in sight, all are stale, and this is the best (`last_resort`).
+//! - Every copy is in sight, this node has lost its floor, and none has more (`last_resort`).
+//! - A crashed master could not be started again, so the floor at its crash counts (`restart`).
 
 pub mod floor;
 pub mod freshness;

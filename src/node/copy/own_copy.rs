@@ -28,8 +28,8 @@ pub struct OwnCopy {
     origin: Origin,
     /// The last that the helper has read.
     mark: Mark,
-    /// The latest rival that this copy is known not to have followed.
-    free_of: Timeline,
+    /// The last rival that the copy has been checked for.
+    checked_rival: Timeline,
     /// The version of a backup that may have taken the copy's place, and since when.
     backup: Option<(u64, Time)>,
     /// The live timeline, which the copy is to join.
@@ -52,14 +52,14 @@ enum Verdict {
 
 impl OwnCopy {
     pub fn new(now: Time, me: NodeId, kind: Kind, stored: &PersistentState) -> OwnCopy {
-        let StoredCopy { origin, mark, free_of } = stored.copy;
+        let StoredCopy { origin, mark, checked_rival } = stored.copy;
         OwnCopy {
             me,
             kind,
             timeline: stored.timeline,
             origin,
             mark,
-            free_of,
+            checked_rival,
             backup: stored.backup.map(|version| (version, now)),
             target: stored.history.timeline,
             verdict: Verdict::Unjudged,
@@ -78,7 +78,7 @@ impl OwnCopy {
     }
 
     pub fn to_store(&self) -> StoredCopy {
-        StoredCopy { origin: self.origin, mark: self.mark, free_of: self.free_of }
+        StoredCopy { origin: self.origin, mark: self.mark, checked_rival: self.checked_rival }
     }
 
     pub fn rescue(&self) -> Option<Rescue> {
@@ -180,7 +180,7 @@ impl OwnCopy {
 
     /// The rule for a copy without markers: it may have followed any rival master unseen.
     pub fn hear_rival(&mut self, now: Time, history: &History, rival: Timeline, server: &Server) {
-        let is_news = std::mem::replace(&mut self.free_of, rival) != rival;
+        let is_news = std::mem::replace(&mut self.checked_rival, rival) != rival;
         let has_markers = history.marked && server.mark.is_some();
         if is_news && history.has_overruled(rival) && !has_markers && history.leader() != Some(self.me) {
             self.doubt(now);

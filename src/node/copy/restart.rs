@@ -12,9 +12,9 @@ use crate::node::status::Server;
 use crate::time::{Time, ms};
 use std::time::Duration;
 
-/// A server keeps dying if it has crashed this often, each time within `SETTLED_TIME` of its promotion.
+/// A server keeps dying if it has crashed this often, each time within `STABLE_AFTER` of its promotion.
 const MAX_CRASHES: u32 = 3;
-const SETTLED_TIME: Duration = ms(60_000);
+const STABLE_AFTER: Duration = ms(60_000);
 
 #[derive(Default)]
 pub struct Restarts {
@@ -39,7 +39,7 @@ impl Restarts {
     /// `final_version` is where its change log ends, if that is known.
     pub fn begin(&mut self, now: Time, timing: &Timing, floor: u64, final_version: Option<u64>) {
         let served_within = |span| now.is_within(span, self.serving_since);
-        self.crashes = if served_within(SETTLED_TIME) { self.crashes + 1 } else { 1 };
+        self.crashes = if served_within(STABLE_AFTER) { self.crashes + 1 } else { 1 };
         if !served_within(timing.max_lag) {
             self.floor = floor;
         }

@@ -13,8 +13,6 @@ const REMEMBERED: usize = 16;
 
 pub struct AdminRequests {
     flags: ClusterFlags,
-    /// The serial of the flags on disk.
-    flags_stored: u64,
     /// By id, the latest first.
     results: VecDeque<(u64, Progress)>,
     /// Any but a change of members, which is the leader's own state.
@@ -31,7 +29,7 @@ struct Current {
 
 impl AdminRequests {
     pub fn new(flags: ClusterFlags) -> AdminRequests {
-        AdminRequests { flags_stored: flags.serial, flags, results: VecDeque::new(), current: None }
+        AdminRequests { flags, results: VecDeque::new(), current: None }
     }
 
     pub fn flags(&self) -> &ClusterFlags {
@@ -63,14 +61,6 @@ impl AdminRequests {
     pub fn replace_flags(&mut self, mut flags: ClusterFlags) -> ClusterFlags {
         flags.drained.truncate(MAX_MEMBERS);
         std::mem::replace(&mut self.flags, flags)
-    }
-
-    pub fn flags_stored(&self) -> u64 {
-        self.flags_stored
-    }
-
-    pub fn note_stored(&mut self, flags: &ClusterFlags) {
-        self.flags_stored = flags.serial;
     }
 
     pub fn progress(&self, id: u64) -> Option<&Progress> {

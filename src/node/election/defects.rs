@@ -13,10 +13,10 @@ use std::net::IpAddr;
 pub fn found(field: &Field, checks: &Checks, service: &ServiceStatus, follows_a_master: bool) -> Defects {
     let shows = |defect: &Defect| match defect {
         Defect::Disk => service.server.disk.is_some_and(Disk::is_fault),
-        Defect::ClientNetwork => better_connected(field, checks.reach()).next().is_some(),
+        Defect::ClientNetwork => better_connected(field, checks.reach).next().is_some(),
         Defect::Replication => service.server.state == ServerState::Disconnected && follows_a_master,
         Defect::HealthCheck => checks.check_message().is_some(),
-        Defect::Job => checks.jobs().is_some_and(|jobs| jobs.failing),
+        Defect::Job => checks.jobs.is_some_and(|jobs| jobs.failing),
         Defect::Promotion => {
             service.obstacle == Some(Obstacle::BackingOff)
                 || service.fault.is_some_and(|fault| !fault.spares_the_server())

@@ -216,7 +216,7 @@ impl Election {
             crash_version: self.crash_version(),
             is_stopping: self.stopping,
             is_paused: self.admin.is_paused(),
-            jobs_run: self.checks.jobs().is_some_and(|jobs| jobs.running),
+            jobs_run: self.checks.jobs.is_some_and(|jobs| jobs.running),
             missed_flushes: self.role.as_leader().map_or(0, |leader| leader.missed_flushes),
         }
     }
@@ -239,15 +239,15 @@ impl Election {
             election_max_ms: short_millis(timing.election_max),
             heartbeat_ms: short_millis(timing.heartbeat),
             flags: self.admin.flags().clone(),
-            flags_stored: Some(self.admin.flags_stored()),
+            flags_stored: Some(self.state_file.on_disk().flags.serial),
             floating_ips: self.params.resolved_floating_ips.clone(),
-            client_link: self.checks.client_link(),
-            stranger: self.checks.stranger(),
+            client_link: self.checks.client_link,
+            stranger: self.checks.stranger,
             check_message: self.checks.check_message().map(str::to_owned),
             software: Some(env!("CARGO_PKG_VERSION").to_owned()),
             server_software: self.service.server.software,
             refused_ip: self.service.server.refused_ip,
-            cannot_hold: self.checks.cannot_hold(),
+            cannot_hold: self.checks.cannot_hold,
             state_is_out_of_date: self.state_file.is_out_of_date(self.now) && !self.freshness.state_is_lost(),
         }
     }

@@ -102,7 +102,7 @@ impl Election {
             }
         }
         if had != lease.is_some() {
-            self.refresh_own_state(cx.now);
+            self.derive_own_state(cx.now);
         }
     }
 

@@ -1,13 +1,13 @@
 //! Who leads. `Election` (in `state.rs`) owns the parts of the other folders, and routes between them:
 //! a message or a timer in, a decision asked, the `role` changed, outputs out.
 //!
-//! Its files come in three layers, and each uses only those before it.
+//! Its files come in four layers, and each uses only those before it.
 //!
-//! 1. What it knows and decides, with no change to anything: `knowledge`, `eligibility`, `voting`,
-//!    `member_rules`, `restore`, `explain`.
-//! 2. What changes it: `own_state`, `transitions`, `reconfiguring`, `moving`, `leading`,
-//!    `requests`, `recovering`.
-//! 3. The ways in: `receive` for a packet, and `step` for all else.
+//! 1. Its own small parts: `role`, `admin`, `reason_log`, `defects`, `waits`.
+//! 2. What it knows and decides, with no change to anything: `knowledge`, `restore`, `eligibility`, `voting`,
+//!    `member_rules`, `legacy_peers`, `explain`.
+//! 3. What changes it: `own_state`, `transitions`, `reconfiguring`, `moving`, `leading`, `requests`, `recovering`.
+//! 4. The ways in: `receive` for a packet, and `step` for all else.
 
 mod admin;
 mod defects;
@@ -15,6 +15,7 @@ mod eligibility;
 mod explain;
 mod knowledge;
 mod leading;
+mod legacy_peers;
 mod member_rules;
 mod moving;
 mod own_state;
@@ -28,6 +29,5 @@ pub mod role;
 pub mod state;
 mod step;
 mod transitions;
-mod upstream;
 mod voting;
 mod waits;

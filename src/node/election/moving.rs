@@ -101,10 +101,14 @@ impl Election {
             match self.next_handover_step() {
                 Step::Wait => return,
                 Step::Begin(handover) => self.begin_handover(cx, handover),
-                Step::Enter(phase) => self.enter_phase(phase, false),
+                Step::Enter(phase) => self.enter_phase(phase),
                 Step::StopAnyway => {
                     cx.event(Event::NoShadowCatchesUp);
-                    self.enter_phase(Phase::Stopping(Some(FlushMethod::QuickStop)), true);
+                    self.enter_phase(Phase::Stopping(Some(FlushMethod::QuickStop)));
+                    // Trying again would gain nothing.
+                    if let Some(leader) = self.role.as_leader_mut() {
+                        leader.missed_flushes = handover::MAX_SHUTDOWN_TRIES;
+                    }
                 }
                 // The service must see this before any new handover begins.
                 Step::Abandon(why) => return self.abandon_handover(cx, why),
@@ -135,13 +139,12 @@ impl Election {
         if let Some(leader) = self.role.as_leader_mut() {
             leader.next_heartbeat = cx.now;
         }
-        self.enter_phase(handover.phase, false);
+        self.enter_phase(handover.phase);
     }
 
-    fn enter_phase(&mut self, phase: Phase, is_last_try: bool) {
+    fn enter_phase(&mut self, phase: Phase) {
         let Some(handover) = self.role.handover_mut() else { return };
         handover.enter(self.now, phase);
-        handover.is_last_try |= is_last_try;
         match phase {
             _ if !handover.is_planned() => {}
             Phase::StoppingJobs => self.admin.report(Progress::Working(AdminStep::StoppingJobs)),

@@ -79,11 +79,11 @@ impl Election {
             cx.event(Event::Degraded(Diagnosis { defect, disk: self.service.server.disk, check_message }));
         }
         for defect in newly(before, defects) {
-            cx.event(Event::Recovered(defect));
+            cx.event(Event::DefectGone(defect));
         }
     }
 
-    pub(super) fn refresh_own_state(&mut self, now: Time) {
+    pub(super) fn derive_own_state(&mut self, now: Time) {
         let before = self.own;
         self.own = NodeState {
             priority: self.params.priority,
@@ -93,10 +93,10 @@ impl Election {
             stored_timeline: self.state_file.timeline(now),
             defects: self.checks.defects(),
             suspected: self.checks.suspected(now),
-            has_jobs: self.checks.jobs().is_some(),
-            reach: self.checks.reach(),
+            has_jobs: self.checks.jobs.is_some(),
+            reach: self.checks.reach,
             restoring: self.admin.is_restoring(),
-            promise_is_binding: now < self.leases.unreleasable_until(),
+            promise_is_unreleasable: now < self.leases.unreleasable_until(),
             state_lost: self.freshness.state_is_lost(),
             timeline_lost: self.freshness.timeline_is_lost(),
             fencing: self.service.fencing,

@@ -98,7 +98,7 @@ impl Election {
         self.freshness.observe_copy(cx.now, &message.state, self.leader().is_some());
         self.freshness.observe_report(cx.now, &message.floor, trusted);
         if message.state.readiness == Readiness::Leading {
-            return self.freshness.recover_state(cx, Recalled::FromLeader);
+            return self.freshness.recall_state(cx, Recalled::FromLeader);
         } else if !self.freshness.state_is_lost() {
             return;
         }
@@ -109,7 +109,7 @@ impl Election {
         let all_have_forgotten = self.freshness.forgotten_master(copies).is_some();
         if intact > self.membership.members().len() - self.membership.quorum() && !all_have_forgotten {
             // Every majority that this node was part of includes one of these.
-            self.freshness.recover_state(cx, Recalled::FromPeers);
+            self.freshness.recall_state(cx, Recalled::FromPeers);
         }
     }
 
@@ -283,7 +283,7 @@ impl Election {
         self.meet_term(cx, from, frame.term);
         let promise = match inbound {
             Inbound::Heartbeat(request, history) => {
-                self.freshness.recover_state(cx, Recalled::FromLegacyLeader);
+                self.freshness.recall_state(cx, Recalled::FromLegacyLeader);
                 let promise = self.acknowledge(cx, from, request, None);
                 if promise.is_ok() && history.supersedes(self.freshness.history()) {
                     self.adopt_history(cx, &history);

@@ -58,7 +58,7 @@ impl Election {
         } else if self.restorer().is_some() || is_being_elected {
             Err(AdminError::Busy)
         } else if let Some(peer) = reachable().find(|peer| peer.is_legacy()) {
-            Err(AdminError::OlderRelease(self.name(peer.id())))
+            Err(AdminError::RunsUpstream(self.name(peer.id())))
         } else if 1 + reachable().count() < self.membership.quorum() {
             Err(AdminError::NoMajority)
         } else if let Some(obstacle) = stays_unfit {

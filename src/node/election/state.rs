@@ -1,4 +1,4 @@
-//! The parts of an election. Reports read them, and only this folder changes them.
+//! The parts of an election. Reports read them, and only this folder and `Node` change them.
 
 use super::admin::AdminRequests;
 use super::reason_log::ReasonLog;

@@ -28,7 +28,7 @@ impl Election {
         self.track_recovery(cx.now);
         self.expire_requests(cx.now);
         self.advance_restore(cx.now);
-        self.refresh_own_state(cx.now);
+        self.derive_own_state(cx.now);
 
         // Each does nothing outside its role. A node that is alone passes through all in one step.
         self.seek_leader(cx);
@@ -231,11 +231,10 @@ impl Election {
     }
 
     pub fn note_stored(&mut self, now: Time, stored: &PersistentState) {
-        self.state_file.end_write(now, stored);
-        self.membership.reconfig_mut().note_stored(stored.config_progress());
-        if self.admin.flags_stored() != stored.flags.serial {
-            self.admin.note_stored(&stored.flags);
+        self.membership.reconfig_mut().note_stored(stored.list_progress());
+        if self.state_file.on_disk().flags != stored.flags {
             self.next_hello = Time::ZERO;
         }
+        self.state_file.end_write(now, stored);
     }
 }

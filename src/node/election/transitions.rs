@@ -1,4 +1,6 @@
-//! Every change of role, and of a leader's operation. `docs/protocol.md` has the roles as a diagram.
+//! Every change of role. `docs/protocol.md` has them as a diagram.
+//!
+//! A candidate that gives up *withdraws*, and a leader *steps down*. Either *gives way* to another node's better claim.
 
 use super::role::{Candidate, Follower, LeaderState, Leaderless, Notice, PreCandidate, Role, Tally};
 use super::state::Election;
@@ -198,7 +200,7 @@ impl Election {
         if let Some(leaderless) = self.role.leaderless_mut() {
             leaderless.delays_exit = self.stopping && (successor.is_some() || self.freshness.owes_final_version());
         }
-        self.refresh_own_state(cx.now);
+        self.derive_own_state(cx.now);
     }
 
     /// Candidate, Leader → Leaderless, because another node has the better claim.
@@ -240,7 +242,7 @@ impl Election {
             let why = self.pending_release.take();
             self.release =
                 Some(why.map_or(Release { term, cause: None, successor: None }, |why| Release { term, ..why }));
-            self.refresh_own_state(now);
+            self.derive_own_state(now);
             self.broadcast(Body::Update);
         }
     }

@@ -37,8 +37,8 @@ impl Election {
     }
 
     pub(super) fn judge_heartbeat(&self, leader: NodeId, term: u64) -> Result<(), Refusal> {
-        // A leader that has its lease has just restored this node's state. So this one has none, and may be an old
-        // leader whose successor only the lost file knew of.
+        // The word of a leader with a lease would have made up for the lost file. So this leader has none, and may
+        // be an old one whose successor only that file knew of.
         let may_be_replaced = self.freshness.state_is_lost() && self.term.voted_for() != Some(leader);
         if term < self.term.number() {
             Err(Refusal::OldTerm)

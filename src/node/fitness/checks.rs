@@ -16,12 +16,12 @@ const MEMORY: Duration = ms(3_600_000);
 
 #[derive(Default)]
 pub struct Checks {
-    reach: Option<Reach>,
-    client_link: Option<ClientLink>,
-    stranger: Option<Stranger>,
+    pub reach: Option<Reach>,
+    pub client_link: Option<ClientLink>,
+    pub stranger: Option<Stranger>,
+    pub jobs: Option<Jobs>,
+    pub cannot_hold: bool,
     health_check: HealthCheck,
-    jobs: Option<Jobs>,
-    cannot_hold: bool,
     records: [Record; Defect::ALL.len()],
 }
 
@@ -35,7 +35,7 @@ struct Record {
 
 /// How long a defect must be seen before it counts. It is longer than the period of its check, so that
 /// when all nodes fail together, each has heard of the others by then.
-fn settling_time(defect: Defect) -> Duration {
+fn damping_time(defect: Defect) -> Duration {
     match defect {
         Defect::Disk | Defect::Replication | Defect::HealthCheck => ms(3000),
         // A master that is cut off must be replaced before the floor passes the shadows.
@@ -61,26 +61,6 @@ impl Checks {
         }
     }
 
-    pub fn reach(&self) -> Option<Reach> {
-        self.reach
-    }
-
-    pub fn client_link(&self) -> Option<ClientLink> {
-        self.client_link
-    }
-
-    pub fn stranger(&self) -> Option<Stranger> {
-        self.stranger
-    }
-
-    pub fn jobs(&self) -> Option<Jobs> {
-        self.jobs
-    }
-
-    pub fn cannot_hold(&self) -> bool {
-        self.cannot_hold
-    }
-
     /// Why the health check failed, if it did.
     pub fn check_message(&self) -> Option<&str> {
         if let HealthCheck::Failed(message) = &self.health_check { Some(message) } else { None }
@@ -90,7 +70,7 @@ impl Checks {
     pub fn observe(&mut self, now: Time, found: Defects) {
         for (defect, record) in Defect::ALL.into_iter().zip(&mut self.records) {
             record.found_since = found.has(defect).then(|| record.found_since.unwrap_or(now));
-            let has_lasted = record.found_since.is_some_and(|since| now >= since + settling_time(defect));
+            let has_lasted = record.found_since.is_some_and(|since| now >= since + damping_time(defect));
             if has_lasted && !record.has_lasted {
                 record.suspicion = match record.suspected_until {
                     Some(until) if now < until => record.suspicion,

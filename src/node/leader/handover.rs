@@ -34,7 +34,7 @@ const RECONNECT_TIME: Duration = ms(1200);
 /// For the commands of `leil-uraftctl run` to end after SIGTERM.
 const JOB_LIMIT: Duration = ms(10_000);
 /// Without `quick-stop`, each try may cut off the last changes, and a shutdown can't be refused.
-const MAX_SHUTDOWN_TRIES: u32 = 5;
+pub const MAX_SHUTDOWN_TRIES: u32 = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handover {
@@ -47,8 +47,6 @@ pub struct Handover {
     /// The sum of the possible successors' versions, and when that or the phase last changed.
     progress: u64,
     progress_at: Time,
-    /// No shadow caught up, so trying again would gain nothing.
-    pub is_last_try: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +117,7 @@ fn phase_after_jobs(situation: &Situation) -> Phase {
 
 impl Handover {
     fn new(now: Time, cause: Cause, target: Option<NodeId>, phase: Phase) -> Handover {
-        Handover { began: now, cause, target, phase, entered: now, progress: 0, progress_at: now, is_last_try: false }
+        Handover { began: now, cause, target, phase, entered: now, progress: 0, progress_at: now }
     }
 
     pub fn enter(&mut self, now: Time, phase: Phase) {
@@ -198,8 +196,8 @@ impl Handover {
     fn while_serving(&self, situation: &Situation, stalled: bool) -> Step {
         let Situation { field, service, .. } = situation;
         // A master that is stalled could not be stopped now. And the successor will need every node's promise.
-        let must_wait =
-            service.server.state == ServerState::Silent || field.in_contact().any(|node| node.state.promise_is_binding);
+        let must_wait = service.server.state == ServerState::Silent
+            || field.in_contact().any(|node| node.state.promise_is_unreleasable);
         let wanted = |version| Wanted { target: self.target, version, connected: true, may_wait: !stalled };
         match self.phase {
             // The promotion has not ended, and there may be no end to wait for.
@@ -231,7 +229,7 @@ impl Handover {
         };
         // One that is silent or unheard just now may be back in time.
         let can_be_fed = |node: &Contender| {
-            let may_be_loaded = node.state.server.is_loaded_shadow() || node.state.is_pausing();
+            let may_be_loaded = node.state.server.is_loaded_shadow() || node.state.is_briefly_silent();
             field.now < node.heard_at + SENDING_LIMIT && node.is_prospect() && may_be_loaded
         };
         let can_send = field.others.iter().any(can_be_fed);
@@ -247,7 +245,7 @@ impl Handover {
 
     fn after_quick_stop(&self, situation: &Situation, final_version: u64, stalled: bool) -> Step {
         let field = &situation.field;
-        let has_tries_left = !self.is_last_try && situation.missed_flushes + 1 < MAX_SHUTDOWN_TRIES;
+        let has_tries_left = situation.missed_flushes + 1 < MAX_SHUTDOWN_TRIES;
         // There is no master now, and a shadow that kept up has the rest in a moment.
         let may_wait = field.now < self.progress_at + field.timing.contact_timeout();
         match self.fed(field, final_version, may_wait) {
@@ -299,15 +297,15 @@ impl Handover {
     /// A large server is silent for seconds at a time, as when it forks for a dump, and is not hung for that.
     fn waits_out_a_silence(&self, situation: &Situation) -> bool {
         let field = &situation.field;
-        let is_pausing = |Contender { state, .. }: &Contender| {
+        let is_briefly_silent = |Contender { state, .. }: &Contender| {
             let has_time = field.now < self.entered + field.timing.stall_limit();
-            state.is_pausing() && (has_time || (state.server.busy && self.flush_method().is_none()))
+            state.is_briefly_silent() && (has_time || (state.server.busy && self.flush_method().is_none()))
         };
-        let mut pausing = field.prospects(self.target).filter(|node| is_pausing(node));
+        let mut pausing = field.prospects(self.target).filter(|node| is_briefly_silent(node));
         match self.phase {
             // All servers fork for their dumps in the same minute.
             _ if self.flush_method() == Some(FlushMethod::SendChanges) => pausing.any(|node| node.state.server.busy),
-            Phase::ReadingVersion | Phase::CatchingUp(_) => is_pausing(&field.me) || pausing.next().is_some(),
+            Phase::ReadingVersion | Phase::CatchingUp(_) => is_briefly_silent(&field.me) || pausing.next().is_some(),
             // There is no master now. But unless some shadow has it all, the other way is to load the old one again.
             Phase::Feeding(_, version) => {
                 let anyone = Handover { target: None, ..*self }.fed(field, version, false);

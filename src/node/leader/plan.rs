@@ -66,8 +66,9 @@ impl Planner {
     /// Keeps track of the node to fail back to. Returns whether that has changed.
     pub fn follow_preference(&mut self, field: &Field, is_promoted: bool, refreshing: Option<NodeId>) -> bool {
         // Neither its hourly dump nor the refresh before a handover is a break.
-        let is_dumping =
-            |id| field.in_contact().any(|node| node.id == id && node.state.is_pausing() && node.state.server.busy);
+        let is_dumping = |id| {
+            field.in_contact().any(|node| node.id == id && node.state.is_briefly_silent() && node.state.server.busy)
+        };
         let known = self.preferred.map(|(node, _)| node);
         let own = &field.me.state;
         let is_preferred = |Contender { state, .. }: &&Contender| {

@@ -19,7 +19,7 @@ pub struct Wanted {
 /// For a leader that can't wait for anyone to catch up.
 pub fn best_follower(field: &Field) -> Option<NodeId> {
     // One that a release doesn't free can't even vote for itself yet.
-    field.fit().max_by_key(|node| (node.rank.data, !node.state.promise_is_binding, node.rank)).map(|node| node.id)
+    field.fit().max_by_key(|node| (node.rank.data, !node.state.promise_is_unreleasable, node.rank)).map(|node| node.id)
 }
 
 /// The best follower that has the wanted version.

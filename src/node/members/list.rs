@@ -1,4 +1,4 @@
-//! The member list that the cluster itself keeps, once an operator has changed it.
+//! The member list that the cluster itself keeps, once the members have changed.
 
 use crate::node::params::NodeId;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ pub const MAX_OUTDATED: usize = 20;
 
 /// Orders the lists. The default belongs to a list that comes from the configuration file.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ConfigVersion {
+pub struct ListVersion {
     /// Counts forced changes, which outrank whatever the abandoned nodes go on to do.
     pub era: u64,
     /// Of the leader that last committed it. Ballots are to lists what terms are to Raft's log.
@@ -20,15 +20,15 @@ pub struct ConfigVersion {
 
 /// How far a node has come, in memory or on disk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct ConfigProgress {
+pub struct ListProgress {
     /// The highest ballot that it has heard of.
     pub ballot: u64,
-    pub version: ConfigVersion,
+    pub version: ListVersion,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct MemberList {
-    pub version: ConfigVersion,
+    pub version: ListVersion,
     pub members: Vec<NodeId>,
     /// Newest first.
     pub former: Vec<NodeId>,
@@ -57,7 +57,7 @@ impl Change {
 
 impl MemberList {
     pub fn is_stored(&self) -> bool {
-        self.version != ConfigVersion::default()
+        self.version != ListVersion::default()
     }
 
     pub fn apply(&mut self, change: Change) {

@@ -274,10 +274,10 @@ fn whole_digest(members: &[Member]) -> Option<u64> {
 mod tests {
     use super::*;
     use crate::node::fixture::{members, node};
-    use crate::node::members::list::ConfigVersion;
+    use crate::node::members::list::ListVersion;
 
     fn list(ids: &[u8], changes: u64) -> MemberList {
-        let version = ConfigVersion { era: 0, ballot: 1, changes };
+        let version = ListVersion { era: 0, ballot: 1, changes };
         MemberList { version, members: ids.iter().map(|&id| node(id)).collect(), ..MemberList::default() }
     }
 

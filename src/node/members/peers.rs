@@ -1,6 +1,6 @@
 //! What each other member last said, and when.
 
-use super::list::ConfigVersion;
+use super::list::ListVersion;
 use crate::node::fitness::obstacle::Refusal;
 use crate::node::message::{Incarnation, LegacyFrame, Message, NodeState, PeerConfig};
 use crate::node::params::{Kind, NodeId};
@@ -24,7 +24,7 @@ pub struct Peer {
 #[derive(Clone, Copy)]
 #[expect(clippy::large_enum_variant, reason = "boxing would allocate on every heartbeat")]
 enum Heard {
-    Native { incarnation: Incarnation, state: NodeState, list: ConfigVersion },
+    Native { incarnation: Incarnation, state: NodeState, list: ListVersion },
     Legacy { version: u64 },
 }
 
@@ -74,8 +74,8 @@ impl Peer {
         if let Some((_, Heard::Native { incarnation, .. })) = self.last { Some(incarnation) } else { None }
     }
 
-    pub fn list_version(&self) -> ConfigVersion {
-        if let Some((_, Heard::Native { list, .. })) = self.last { list } else { ConfigVersion::default() }
+    pub fn list_version(&self) -> ListVersion {
+        if let Some((_, Heard::Native { list, .. })) = self.last { list } else { ListVersion::default() }
     }
 
     pub fn version(&self) -> Option<u64> {

@@ -5,7 +5,7 @@
 //! ballot, then its list stamped with that ballot, and only then each change in turn. Nobody backs
 //! a node whose list is older than their own. The exhaustive check drives this type.
 
-use super::list::{Change, ConfigProgress, ConfigVersion, MemberList};
+use super::list::{Change, ListProgress, ListVersion, MemberList};
 use crate::node::params::NodeId;
 use crate::node::rule::{Rule, UnlessOff};
 
@@ -14,7 +14,7 @@ pub struct Reconfig {
     /// The highest that this node has heard of.
     ballot: u64,
     list: MemberList,
-    stored: ConfigProgress,
+    stored: ListProgress,
     round: Option<Round>,
 }
 
@@ -23,13 +23,13 @@ pub struct Reconfig {
 struct Round {
     ballot: u64,
     /// Sorted by node.
-    reports: Vec<(NodeId, ConfigProgress)>,
+    reports: Vec<(NodeId, ListProgress)>,
 }
 
 impl Reconfig {
     /// From the state file.
     pub fn new(ballot: u64, list: MemberList) -> Reconfig {
-        Reconfig { ballot, stored: ConfigProgress { ballot, version: list.version }, list, round: None }
+        Reconfig { ballot, stored: ListProgress { ballot, version: list.version }, list, round: None }
     }
 
     /// Has no effect once a list is stored.
@@ -44,24 +44,24 @@ impl Reconfig {
     }
 
     /// In memory.
-    pub fn held(&self) -> ConfigProgress {
-        ConfigProgress { ballot: self.ballot, version: self.list.version }
+    pub fn held(&self) -> ListProgress {
+        ListProgress { ballot: self.ballot, version: self.list.version }
     }
 
-    pub fn stored(&self) -> ConfigProgress {
+    pub fn stored(&self) -> ListProgress {
         self.stored.unless_off(Rule::ListOnDisk, self.held())
     }
 
-    pub fn note_stored(&mut self, progress: ConfigProgress) {
+    pub fn note_stored(&mut self, progress: ListProgress) {
         self.stored = progress;
     }
 
     /// Call for every message, before acting on it.
-    pub fn hear(&mut self, theirs: ConfigProgress) {
+    pub fn hear(&mut self, theirs: ListProgress) {
         self.ballot = self.ballot.max(theirs.ballot);
     }
 
-    pub fn may_back(&self, theirs: ConfigVersion) -> bool {
+    pub fn may_back(&self, theirs: ListVersion) -> bool {
         (theirs >= self.list.version).unless_off(Rule::NewestList, true)
     }
 
@@ -77,7 +77,7 @@ impl Reconfig {
 
     /// Notes what a node has on disk. Call only for a message that also promised to back this
     /// leader: the node then had it on disk before it could vote for any other.
-    pub fn count(&mut self, from: NodeId, stored: ConfigProgress) {
+    pub fn count(&mut self, from: NodeId, stored: ListProgress) {
         let Some(Round { reports, .. }) = &mut self.round else { return };
         match reports.binary_search_by_key(&from, |(node, _)| *node) {
             Ok(known) => reports[known].1 = stored,
@@ -105,7 +105,7 @@ impl Reconfig {
             && self.on_majority(|stored| stored.version == version).unless_off(Rule::OneChange, true)
     }
 
-    fn on_majority(&self, holds: impl Fn(ConfigProgress) -> bool) -> bool {
+    fn on_majority(&self, holds: impl Fn(ListProgress) -> bool) -> bool {
         let reports = self.round.iter().flat_map(|round| &round.reports);
         let count = reports.filter(|(node, stored)| self.list.members.contains(node) && holds(*stored)).count();
         count > self.list.members.len() / 2
@@ -150,6 +150,6 @@ mod tests {
         assert!(leader.commit(node(0)));
         leader.lease_ended();
         assert!(!leader.commit(node(0)));
-        assert!(!leader.may_back(ConfigVersion::default()));
+        assert!(!leader.may_back(ListVersion::default()));
     }
 }

@@ -38,7 +38,7 @@ impl Service {
                 if self.hold.phase() == Phase::Clear && state == ServerState::Dead && !self.desired.paused =>
             {
                 self.role = ServerRole::NeedsDemotion;
-                if !self.repairs.restarts.is_waiting(cx.now) {
+                if !self.repairs.backoff.is_waiting(cx.now) {
                     self.run(cx, Verb::Demote, Motive::FinalVersionOnDisk);
                 }
             }
@@ -63,7 +63,7 @@ impl Service {
         self.flush = match outcome {
             Outcome::Success { version: Some(version) } => {
                 self.role = ServerRole::NeedsDemotion;
-                let final_version = version.max(self.health.server().version.unwrap_or(0));
+                let final_version = version.max(self.health.server.version.unwrap_or(0));
                 self.quick_stopped_at = Some(final_version);
                 Stage::Done { final_version }
             }
@@ -80,7 +80,7 @@ impl Service {
 
     /// The version at which the server has come to rest since the fence.
     pub(super) fn final_version(&self) -> Option<u64> {
-        let at_rest = self.health.is_steady() && self.health.read_at() >= Some(self.hold.clear_since()?);
-        self.health.server().version.filter(|_| at_rest)
+        let at_rest = self.health.steady && self.health.read_at >= Some(self.hold.clear_since()?);
+        self.health.server.version.filter(|_| at_rest)
     }
 }

@@ -38,19 +38,19 @@ pub struct Wanted {
 
 #[derive(Default)]
 pub struct Health {
-    server: Server,
-    watched: bool,
+    pub server: Server,
+    pub watched: bool,
     alert: bool,
     /// When the latest version was asked for.
-    read_at: Option<Time>,
+    pub read_at: Option<Time>,
     /// When the latest answer of any kind was asked for.
     looked_at: Option<Time>,
-    steady: bool,
-    dead_since: Option<Time>,
-    unloaded_since: Option<Time>,
-    reloaded: Option<Reloaded>,
+    pub steady: bool,
+    pub dead_since: Option<Time>,
+    pub unloaded_since: Option<Time>,
+    pub reloaded: Option<Reloaded>,
     /// How far the change log of a dead master goes.
-    crash_version: Option<u64>,
+    pub crash_version: Option<u64>,
     /// The last time at which the server is known to have had nothing loaded.
     empty_at: Option<Time>,
     /// It has dropped its metadata without a restart. It may then replay its own changes, so that is no reload.
@@ -72,40 +72,8 @@ pub struct Health {
 }
 
 impl Health {
-    pub fn server(&self) -> Server {
-        self.server
-    }
-
     pub fn state(&self) -> ServerState {
         self.server.state
-    }
-
-    pub fn is_watched(&self) -> bool {
-        self.watched
-    }
-
-    pub fn is_steady(&self) -> bool {
-        self.steady
-    }
-
-    pub fn read_at(&self) -> Option<Time> {
-        self.read_at
-    }
-
-    pub fn dead_since(&self) -> Option<Time> {
-        self.dead_since
-    }
-
-    pub fn unloaded_since(&self) -> Option<Time> {
-        self.unloaded_since
-    }
-
-    pub fn reloaded(&self) -> Option<Reloaded> {
-        self.reloaded
-    }
-
-    pub fn crash_version(&self) -> Option<u64> {
-        self.crash_version
     }
 
     pub fn has_looked_since(&self, time: Time) -> bool {
@@ -319,7 +287,7 @@ mod tests {
     /// When the server was last empty before a reload, if it shows these a second apart.
     fn reloaded_after(servers: &[(ServerState, bool)]) -> Option<Time> {
         let server = |&(state, on_disk)| Server { state, on_disk, version: Some(7), ..Server::default() };
-        after((1..).zip(servers.iter().map(server))).reloaded().map(|reload| reload.after)
+        after((1..).zip(servers.iter().map(server))).reloaded.map(|reload| reload.after)
     }
 
     #[test]

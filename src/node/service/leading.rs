@@ -83,7 +83,7 @@ impl Service {
             self.run(cx, Verb::AssignIp, Motive::LeaseIsBack);
         } else {
             self.role = ServerRole::Promoting;
-            self.stopped_on_purpose = self.health.server().on_disk;
+            self.stopped_on_purpose = self.health.server.on_disk;
             self.run(cx, Verb::Promote, Motive::HoldsLease);
         }
     }

@@ -98,17 +98,17 @@ impl Service {
         let plain = self.kind == Kind::Plain;
         let promotion_went_wrong = self.fault.is_some() || self.promotions.is_slow(now, &self.timing);
         ServiceStatus {
-            server: if plain { Server { version: Some(0), ..Server::default() } } else { self.health.server() },
-            read_at: if plain { Some(now) } else { self.health.read_at() },
-            steady: plain || self.health.is_steady(),
-            watched: self.health.is_watched(),
-            unloaded_since: self.health.unloaded_since(),
-            reloaded: self.health.reloaded(),
+            server: if plain { Server { version: Some(0), ..Server::default() } } else { self.health.server },
+            read_at: if plain { Some(now) } else { self.health.read_at },
+            steady: plain || self.health.steady,
+            watched: self.health.watched,
+            unloaded_since: self.health.unloaded_since,
+            reloaded: self.health.reloaded,
             replacing: self.is_replacing(),
             replaced: self.repairs.replaced,
             final_version: self.final_version(),
             master_ended_at: self.master_ended_at(),
-            crash_version: self.health.crash_version(),
+            crash_version: self.health.crash_version,
             obstacle: self.obstacle(now),
             address_gone: self.address_gone(),
             fencing: self.hold.phase() == Phase::Fencing && self.hold.was_ever_held() && self.has_floating_ip,
@@ -266,8 +266,8 @@ impl Service {
             timers.set(self.upkeep.next_check());
         }
         self.promotions.set_timers(&self.timing, timers);
-        timers.set(self.repairs.restarts.until());
-        timers.set(self.health.dead_since().map(|since| since + DEAD_BEFORE_RESTART));
+        timers.set(self.repairs.backoff.until());
+        timers.set(self.health.dead_since.map(|since| since + DEAD_BEFORE_RESTART));
     }
 
     /// During a pause the operator may stop and start a master, or the daemon beside it.

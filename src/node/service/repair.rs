@@ -29,14 +29,14 @@ impl Service {
         }
         let has_failed = |wanted| self.repairs.replaced == Some((wanted, Outcome::Failure));
         let replaces_files = |&reload: &Reload| {
-            let must_wait = has_failed(reload) && self.repairs.restarts.is_waiting(cx.now);
+            let must_wait = has_failed(reload) && self.repairs.backoff.is_waiting(cx.now);
             reload.verb != Verb::Demote && Some(reload) != self.repairs.begun && !must_wait
         };
         let rescue = self.desired.rescue.filter(|_| self.desired.rescue != self.repairs.rescued);
         if let Some(rescue) = rescue.filter(|rescue| rescue.verb == Verb::KeepCopy) {
             self.repairs.rescued = Some(rescue);
             self.run(cx, rescue.verb, Motive::RestoredElsewhere);
-        } else if let Some(rescue) = rescue.filter(|_| self.health.is_watched()) {
+        } else if let Some(rescue) = rescue.filter(|_| self.health.watched) {
             self.repairs.rescued = Some(rescue);
             self.run_quietly(cx, rescue.verb);
         } else if let Some(reload) =
@@ -61,7 +61,7 @@ impl Service {
     /// A reset discards what it has yet to read, so it first gets the time for that.
     pub(super) fn reset_dead_connection(&mut self, cx: &mut Context) {
         let Some(since) = self.desired.reconnect_after else { return };
-        let has_read_all = self.health.is_steady() && self.health.has_looked_since(since + self.timing.fence_time());
+        let has_read_all = self.health.steady && self.health.has_looked_since(since + self.timing.fence_time());
         if has_read_all && self.health.state() == ServerState::Shadow && self.repairs.reconnected_for != Some(since) {
             self.repairs.reconnected_for = Some(since);
             cx.output(Output::CloseStaleConnections);
@@ -73,11 +73,11 @@ impl Service {
         self.repairs.replaced = self.repairs.begun.map(|begun| (begun, outcome));
         if outcome == Outcome::Failure {
             self.repairs.begun = None;
-            self.repairs.restarts.lengthen(cx.now);
+            self.repairs.backoff.lengthen(cx.now);
         } else if outcome != (Outcome::Success { version: None }) {
             // What the old files did to this node says nothing of the new ones.
             self.promotions = Promotions::default();
-            self.repairs.restarts.reset();
+            self.repairs.backoff.reset();
             self.demoted(cx);
         }
     }
@@ -100,14 +100,14 @@ impl Service {
     }
 
     fn reason_to_demote(&self, now: Time) -> Option<Motive> {
-        let server = self.health.server();
+        let server = self.health.server;
         // A master must not wait behind the back-off of earlier crashes, nor a shutdown at all.
         let urgent = self.role == ServerRole::Serving || (self.stopping && self.may_be_master());
-        if !urgent && (self.stopping || self.repairs.restarts.is_waiting(now)) {
+        if !urgent && (self.stopping || self.repairs.backoff.is_waiting(now)) {
             None
         } else if self.may_be_master() {
             Some(Motive::MayBeMaster)
-        } else if let Some(since) = self.health.dead_since() {
+        } else if let Some(since) = self.health.dead_since {
             (now >= since + DEAD_BEFORE_RESTART).then_some(Motive::StaysDead)
         } else {
             let is_loaded = server.state.answers() && !server.on_disk;
@@ -129,7 +129,7 @@ impl Service {
     pub(super) fn demote_ended(&mut self, cx: &mut Context, succeeded: bool) {
         let was_master = self.may_be_master();
         self.stopped_on_purpose = false;
-        let restarts = &mut self.repairs.restarts;
+        let restarts = &mut self.repairs.backoff;
         if restarts.is_stale(cx.now) {
             restarts.reset();
         }

@@ -18,6 +18,7 @@ use crate::time::Time;
 /// | From | To | When |
 /// |---|---|---|
 /// | `Shadow` | `Promoting` | This node has a lease, and `promote` begins. |
+/// | `Shadow` | `Serving` | The same, on a node that has no server. A fence undoes that. |
 /// | `Promoting` | `Serving` | It has succeeded. |
 /// | `Promoting` | `NeedsDemotion` | It has failed, or a fence has demoted the server meanwhile. |
 /// | `Serving` | `NeedsDemotion` | The server has a fault or has been stopped, or another node is master. |
@@ -103,7 +104,7 @@ pub struct Repairs {
     /// The last reload that replaces the files to have begun, and the last to have ended.
     pub begun: Option<Reload>,
     pub replaced: Option<(Reload, Outcome)>,
-    pub restarts: Backoff,
+    pub backoff: Backoff,
 }
 
 impl Service {

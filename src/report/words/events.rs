@@ -49,7 +49,7 @@ impl EventKind {
             Blocked(_) => EventKind::Blocked,
             MembersChanged(_) => EventKind::Members,
             Promoted => EventKind::Promoted,
-            Degraded(_) | Recovered(_) | DiskLow => EventKind::Health,
+            Degraded(_) | DefectGone(_) | DiskLow => EventKind::Health,
             ServerState(_) | ServerStopped | Loading | RefusesClients(_) | AdmitsClients(_) => EventKind::Health,
             Version(_) => EventKind::Version,
             Recovery(Some(crate::node::Recovery::Failed)) => EventKind::Warning,
@@ -61,7 +61,7 @@ impl EventKind {
             | AwaitingStateFiles
             | FinalVersion(_)
             | Recovery(_)
-            | StateRecovered(_)
+            | StateRecalled(_)
             | HandingOver(_)
             | NothingLost { .. }
             | Refreshing { .. }
@@ -131,7 +131,7 @@ impl Display for Event {
             Event::LeaderSteppedDown { leader, cause } => write!(f, "{leader} has stepped down: {cause}"),
             Event::Blocked(reason) => reason.fmt(f),
             Event::Degraded(diagnosis) => write!(f, "this node is degraded: {diagnosis}"),
-            Event::Recovered(defect) => write!(f, "this node has recovered: {}", recovery(*defect)),
+            Event::DefectGone(defect) => write!(f, "this node has recovered: {}", recovery(*defect)),
             Event::DiskLow => write!(f, "this node needs attention: {}", Disk::Low),
             Event::ChangesLost { count: lost, exact, excuse } => {
                 let at_least = if *exact { "" } else { "at least " };
@@ -152,7 +152,7 @@ impl Display for Event {
             }
             Event::Recovery(Some(step)) => step.fmt(f),
             Event::Recovery(None) => write!(f, "the recovery holds nothing up"),
-            Event::StateRecovered(how) => write!(f, "this node has recovered what its state file held, {how}"),
+            Event::StateRecalled(how) => write!(f, "this node has recovered what its state file held, {how}"),
             Event::HandingOver(cause) => write!(f, "handing over: {cause}"),
             Event::HandoverAbandoned(why) => write!(f, "the handover is off, and this node stays master: {why}"),
             Event::NoShadowCatchesUp => write!(f, "no shadow is catching up; stopping the master all the same"),
