@@ -103,7 +103,7 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     configure_servers(&cluster, "");
     cluster.boot();
     let client = Client::start(&cluster, if server == Server::Real { GENTLY / 5 } else { GENTLY * 4 });
-    let (chunkservers, ledger) = (server == Server::Real).then(|| start_applications(&cluster, seed, count)).unzip();
+    let (chunkservers, ledger) = (server == Server::Real).then(|| start_applications(&cluster, seed)).unzip();
     let mut chaos = Chaos {
         chunkservers: chunkservers.unwrap_or_default(),
         cluster,
@@ -118,7 +118,7 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     while !faults.is_empty() {
         let master = chaos.cluster.await_settled();
         client.await_progress();
-        // Otherwise missing chunks would pile up, until each new master turned clients away for two minutes.
+        // With every host back, no chunk may stay missing.
         chaos.cluster[master].await_status("the mending", |status| status.recovery != Some(Recovery::Mending));
         let mut round = faults.split_off(faults.len().saturating_sub(chaos.rng.usize(1..=4)));
         // The kill during a promotion goes first, since other faults may prevent the promotion.
@@ -163,18 +163,12 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     }
 }
 
-fn start_applications(cluster: &Cluster, seed: u64, faults: u64) -> (Vec<Chunkserver>, Ledger) {
+fn start_applications(cluster: &Cluster, seed: u64) -> (Vec<Chunkserver>, Ledger) {
     let mut chunkservers = vec![Chunkserver::add_on(cluster, SHARED_HOST, QUICK_RECONNECTION)];
     chunkservers.extend(Chunkserver::pair(cluster, QUICK_RECONNECTION));
     let mounts = [(); 2].map(|()| Mount::new(cluster));
     let mut ledger = Ledger::default();
-    // Two masters can raise different copies of a chunk to one version, which nothing mends. Whether that happens
-    // depends on the order in which chunkservers return, so the short run keeps one copy.
-    let folders = if faults > SHORT_RUN {
-        [("single", "1"), ("copied", "2"), ("coded", ERASURE_CODED), ("tripled", "3")]
-    } else {
-        ["first", "second", "third", "fourth"].map(|folder| (folder, "1"))
-    };
+    let folders = [("single", "1"), ("copied", "2"), ("coded", ERASURE_CODED), ("tripled", "3")];
     for (number, (folder, goal)) in folders.into_iter().enumerate() {
         let mount = &mounts[number % mounts.len()];
         mount.set_goal(folder, goal);
