@@ -66,7 +66,10 @@ impl Change {
             Some(Lock { inode: number(0)?, index: word(1)?, id, chunk: result.parse().ok()?, raises_version })
         };
         Some(match name {
-            "CREATE" | "SYMLINK" | "CLONE" => Operation::MakeInode { name: argument(1).unwrap_or_default() },
+            "CREATE" | "SYMLINK" => Operation::MakeInode { name: argument(1).unwrap_or_default() },
+            "CLONE" => Operation::Share { inodes: [number(0)?, number(2)?], makes_inode: true },
+            "APPEND" => Operation::Share { inodes: [number(0)?, number(1)?], makes_inode: false },
+            "LENGTH" => Operation::Length { inode: number(0)?, length: number(1)? },
             "SESSION" => Operation::MakeSession,
             "WRITE" => Operation::Lock(lock(word(3)?, word(2)? == 1)?),
             "TRUNC" => Operation::Lock(lock(word(2)?, true)?),
@@ -81,24 +84,6 @@ impl Change {
 
     pub fn lock(&self) -> Option<Lock> {
         if let Operation::Lock(lock) = self.operation() { Some(lock) } else { None }
-    }
-
-    /// The chunk that this change has the chunkservers make, or give its next version.
-    pub fn raised_chunk(&self) -> Option<u64> {
-        match self.operation() {
-            Operation::Lock(Lock { chunk, raises_version: true, .. }) | Operation::Raise { chunk } => Some(chunk),
-            _ => None,
-        }
-    }
-
-    /// The files between which this change shares chunks.
-    pub fn sharing_inodes(&self) -> Vec<u64> {
-        let (places, arguments) = match self.fields() {
-            Some((_, "CLONE", arguments, _)) => ([0, 2], arguments),
-            Some((_, "APPEND", arguments, _)) => ([0, 1], arguments),
-            _ => return Vec::new(),
-        };
-        places.into_iter().filter_map(|at| arguments.split(',').nth(at)?.parse().ok()).collect()
     }
 
     /// The release of a range lock on the root folder, as [`Unlock`] asks for it.
@@ -124,6 +109,8 @@ impl Change {
 #[derive(Debug, PartialEq, Eq)]
 pub enum Operation<'a> {
     MakeInode { name: &'a str },
+    Share { inodes: [u64; 2], makes_inode: bool },
+    Length { inode: u64, length: u64 },
     MakeSession,
     Lock(Lock),
     Unlock { chunk: u64 },
@@ -132,6 +119,20 @@ pub enum Operation<'a> {
     Close { inode: u64, session: u32 },
     NextChunkId(u64),
     Other,
+}
+
+impl Operation<'_> {
+    pub fn makes_inode(&self) -> bool {
+        matches!(self, Operation::MakeInode { .. } | Operation::Share { makes_inode: true, .. })
+    }
+
+    /// The chunk that the chunkservers are told to make, or to give its next version.
+    pub fn raised_chunk(&self) -> Option<u64> {
+        match *self {
+            Operation::Lock(Lock { chunk, raises_version: true, .. }) | Operation::Raise { chunk } => Some(chunk),
+            _ => None,
+        }
+    }
 }
 
 /// On a chunk, for a write or a truncation.

@@ -91,7 +91,7 @@ pub fn used_by(lost: &[Change]) -> Ids {
     let mut used = Ids::default();
     for change in lost {
         match change.operation() {
-            Operation::MakeInode { .. } => used.inodes += 1,
+            operation if operation.makes_inode() => used.inodes += 1,
             Operation::MakeSession => used.sessions += 1,
             _ => {}
         }
@@ -110,7 +110,8 @@ fn inodes_made_lately(server: &MetadataServer, promoted_at: u64) -> io::Result<u
     while let Some(change) = history.previous()?
         && change.time() + PACE_SECONDS >= *last_time.get_or_insert(change.time())
     {
-        count += u64::from(matches!(change.operation(), Operation::MakeInode { name } if name != FIFO));
+        let operation = change.operation();
+        count += u64::from(operation.makes_inode() && operation != Operation::MakeInode { name: FIFO });
     }
     Ok(count)
 }

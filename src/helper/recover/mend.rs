@@ -8,7 +8,7 @@ use super::chunkservers::{Chunkservers, Stock, Stored};
 use super::master::Master;
 use super::parts::{self, Part};
 use super::session::Chunk;
-use crate::helper::datadir::changelog::{Change, History, Lock};
+use crate::helper::datadir::changelog::{Change, History, Operation};
 use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::datadir::{archive, disk, metadata_file};
 use crate::helper::output::print;
@@ -221,15 +221,18 @@ impl<'a> Mender<'a> {
     fn has_filled_a_hole(&self, inode: u64, chunk: &Chunk) -> Result<bool> {
         let dump = self.folder.metadata();
         let (dumped_at, mut history) = (metadata_file::version(&dump)?, History::of(self.folder));
-        let mut next = None;
+        let (start, mut next) = (parts::start_of_chunk(chunk.index), None);
         while next != Some(dumped_at) {
             let is_next = |change: &Change| next.is_none_or(|next| change.number + 1 == next);
             let Some(change) = history.previous()?.filter(is_next) else { return Ok(false) };
-            let is_earlier = |lock: Lock| (lock.inode, lock.index) == (inode, chunk.index) && lock.chunk != chunk.id;
-            if change.sharing_inodes().contains(&inode) || change.lock().is_some_and(is_earlier) {
-                return Ok(false);
+            match change.operation() {
+                Operation::Length { inode: cut, length } if cut == inode && length <= start => return Ok(true),
+                Operation::Share { inodes, .. } if inodes.contains(&inode) => return Ok(false),
+                Operation::Lock(lock) if (lock.inode, lock.index) == (inode, chunk.index) && lock.chunk != chunk.id => {
+                    return Ok(false);
+                }
+                _ => next = Some(change.number),
             }
-            next = Some(change.number);
         }
         Ok(disk::size(&dump) <= MAX_DUMP_BYTES && !metadata_file::has_chunk(&dump, inode, chunk.index)?)
     }

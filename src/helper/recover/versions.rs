@@ -57,7 +57,7 @@ impl<'a> Versions<'a> {
 /// A former master's part. Its copies that are ahead stay on their disks for a while, where a write could catch up.
 pub fn raise_past(master: &mut Master, lost: &[Change]) -> Result<()> {
     let mut times = BTreeMap::<u64, u32>::new();
-    for chunk in lost.iter().filter_map(Change::raised_chunk) {
+    for chunk in lost.iter().filter_map(|change| change.operation().raised_chunk()) {
         *times.entry(chunk).or_default() += 1;
     }
     let locks = BTreeMap::from_iter(raising_locks(lost).map(|lock| (lock.chunk, lock)));

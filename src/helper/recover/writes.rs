@@ -77,10 +77,11 @@ impl<'a> Writes<'a> {
         let (mut may_be_behind, mut is_used) = (BTreeSet::new(), BTreeSet::new());
         for _ in 0..MAX_CHANGES_READ {
             let Some(change) = history.previous()? else { break };
-            copied.extend(change.sharing_inodes());
-            may_be_behind.extend(change.raised_chunk().filter(|chunk| !is_used.contains(chunk)));
-            match change.operation() {
-                _ if change.time() + LOCK_SECONDS < *last_time.get_or_insert(change.time()) => break,
+            let (time, operation) = (change.time(), change.operation());
+            may_be_behind.extend(operation.raised_chunk().filter(|chunk| !is_used.contains(chunk)));
+            match operation {
+                _ if time + LOCK_SECONDS < *last_time.get_or_insert(time) => break,
+                Operation::Share { inodes, .. } => copied.extend(inodes),
                 Operation::Unlock { chunk } => _ = (seen.insert(chunk), is_used.insert(chunk)),
                 Operation::Open { inode, session } => _ = is_open.entry((inode, session)).or_insert(true),
                 Operation::Close { inode, session } => _ = is_open.entry((inode, session)).or_insert(false),
@@ -91,7 +92,7 @@ impl<'a> Writes<'a> {
                     if seen.insert(lock.chunk) && !copied.contains(&lock.inode) {
                         let write = Write {
                             lock,
-                            logged_at: change.time(),
+                            logged_at: time,
                             writer: Writer::MayBeAtWork,
                             tried_at: Time::ZERO,
                             tries: 0,
@@ -221,10 +222,8 @@ impl<'a> Writes<'a> {
             if let Some(lock) = change.lock() {
                 self.may_be_behind.remove(&lock.chunk);
             }
-            for inode in change.sharing_inodes() {
-                self.unfinished.retain(|_, write| write.lock.inode != inode);
-            }
             match change.operation() {
+                Operation::Share { inodes, .. } => self.unfinished.retain(|_, it| !inodes.contains(&it.lock.inode)),
                 // A server that has granted the lock itself renews it at the same version, which shuts nobody out.
                 Operation::Lock(lock)
                     if lock.raises_version

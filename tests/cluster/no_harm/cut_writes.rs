@@ -121,19 +121,21 @@ fn no_writer_waits_for_a_session_that_the_new_master_has_only_downloaded(_: Serv
     expect_to_go_on(writer);
 }
 
-/// The log has all of the first file's past. The second is older than the last dump.
+/// The log has all of the first file's past. The second is older than the last dump. The third once had data.
 fn a_crash_before_a_hole_is_filled_stops_no_writer(_: Server) {
     let mut filesystem = Filesystem::new("");
     filesystem.add_chunkserver();
-    let mut files = Files::named("sparse", 2);
+    let mut files = Files::named("sparse", 3);
     files.0.values_mut().for_each(|data| data.fill(0));
     let make = |mount: &Mount, name| mount.run(move |root| File::create(root.join(name))?.set_len(8192)).unwrap();
     make(&Mount::new(&filesystem.cluster), "sparse1");
     let [mount] = filesystem.mounts();
     make(&mount, "sparse0");
+    mount.run(|root| fs::write(root.join("sparse2"), "data")).unwrap();
+    make(&mount, "sparse2");
     lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(filesystem.master))]);
     let mut each = Vec::from_iter(files.0.into_iter().map(|file| Files([file].into())));
-    let writers = await_locks(&filesystem, 2, || {
+    let writers = await_locks(&filesystem, 3, || {
         Vec::from_iter(each.iter_mut().map(|file| file.start_patching(&mount, b"fills the hole..")))
     });
     filesystem.crash_master();
