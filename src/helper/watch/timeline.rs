@@ -111,6 +111,8 @@ impl TimelineWatch {
 
 fn read_slice(reader: &mut MarkerReader, folder: &DataFolder, is_master: bool) -> Reading {
     let reading = match reader.read_on(folder, sys::now() + SLICE) {
+        // The folder has gone from under the server, or is yet to be filled.
+        Ok(true) if reader.chain.span.is_none() && !folder.metadata().exists() => Reading::Unreadable,
         Ok(true) => {
             if is_master {
                 reader.chain.note_master();

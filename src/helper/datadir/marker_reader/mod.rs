@@ -63,9 +63,9 @@ impl MarkerReader {
         fs::read(folder.join(FILE)).ok().and_then(|text| serde_json::from_slice(&text).ok()).unwrap_or_default()
     }
 
-    /// A failure only makes the next reader start further back.
+    /// A failure only makes the next reader start further back. A folder with no log may be a bare mount point.
     pub fn store_when_due(&mut self, folder: &DataFolder) {
-        if self.unstored_bytes >= MAX_UNSTORED_BYTES {
+        if self.place.is_some() && self.unstored_bytes >= MAX_UNSTORED_BYTES {
             self.unstored_bytes = 0;
             let _ = disk::replace(folder, FILE, &serde_json::to_vec(self).unwrap_or_default());
         }
