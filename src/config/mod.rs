@@ -204,6 +204,11 @@ fn file_entries(path: &Path, text: &str) -> Result<(PathBuf, Vec<Entry>), Error>
     Ok((path, entries))
 }
 
+/// Whether this helper runs in the daemon's sandbox, which the server must not inherit. The daemon's unit says so.
+pub fn is_sandboxed() -> bool {
+    std::env::var_os("LEIL_URAFT_LAUNCHER").is_some_and(|value| value == "required")
+}
+
 fn deserialize(entries: &[Entry]) -> Result<Settings, Error> {
     let read = |table| serde_json::from_value::<Settings>(Value::Object(table));
     let mut table = Map::new();

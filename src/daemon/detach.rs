@@ -3,23 +3,25 @@
 use crate::sys::log_writer::{self, is_regular_file};
 use crate::sys::logging;
 use crate::sys::notify::ServiceManager;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nix::unistd::{ForkResult, dup2_stderr, dup2_stdin, dup2_stdout, fork, setsid};
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{PipeWriter, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub struct Startup {
     /// The parent exits with success when it reads a byte from this, and with failure when it closes.
     parent: Option<PipeWriter>,
     pidfile: Option<PathBuf>,
+    /// Keeps a second daemon from replacing the pid file, or removing it.
+    pidfile_lock: Option<File>,
     complete: bool,
 }
 
 impl Startup {
     /// With `detach`, returns only in the child.
     pub fn begin(detach: bool, pidfile: Option<PathBuf>) -> Result<Startup> {
-        let mut startup = Startup { parent: None, pidfile, complete: false };
+        let mut startup = Startup { parent: None, pidfile, pidfile_lock: None, complete: false };
         if detach {
             let (mut from_child, to_parent) = std::io::pipe().context("cannot make a pipe")?;
             // SAFETY: there is one thread, so the child inherits no lock that is held.
@@ -44,8 +46,7 @@ impl Startup {
             return Ok(());
         }
         if let Some(path) = &self.pidfile {
-            std::fs::write(path, format!("{}\n", std::process::id()))
-                .context(format!("cannot write {}", path.display()))?;
+            self.pidfile_lock = Some(write_pid(path).context(format!("cannot write {}", path.display()))?);
         }
         self.complete = true;
         if self.parent.is_some() {
@@ -66,6 +67,15 @@ impl Startup {
         }
         ServiceManager::from_environment().tell("READY=1");
     }
+}
+
+fn write_pid(path: &Path) -> Result<File> {
+    let mut file = File::options().append(true).create(true).open(path)?;
+    ensure!(!matches!(file.try_lock(), Err(TryLockError::WouldBlock)), "another daemon is using it");
+    // It may be /dev/null.
+    let _ = file.set_len(0);
+    file.write_all(format!("{}\n", std::process::id()).as_bytes())?;
+    Ok(file)
 }
 
 impl Drop for Startup {

@@ -1,32 +1,21 @@
 //! The loop: each source and timer is handed to its part, and what comes of it goes to the node.
 
-use super::children::guard_supervisor::GuardSupervisor;
-use super::children::health_check::HealthChecker;
-use super::children::notifier::Notifier;
-use super::children::probes::{Helper, Probes};
-use super::children::tickles::Tickles;
-use super::children::verbs::{self, Call};
-use super::client_network::ClientNetwork;
-use super::files::Files;
-use super::files::failovers::HistoryKeeper;
-use super::files::reload::Reloader;
-use super::listeners::control::Control;
-use super::listeners::listener::Listener;
-use super::listeners::peers::Peers;
-use super::listeners::runners::Runners;
-use super::reactor::{Reactor, Source};
-use super::recovery::{Holder, Recoverer};
-use super::resolved::ResolvedConfig;
+use super::children::verbs::Call;
+use super::client_network::Member;
+use super::files::reload::Reloaded;
+use super::parts::Daemon;
+use super::reactor::Source;
 use super::timers::Timer;
 use crate::guard::Report;
-use crate::node::{Finding, HealthCheck, Input, Node, Outcome, Verb};
-use crate::report::{Counters, summary};
-use crate::sys::child::Program;
+use crate::node::{Finding, HealthCheck, Input};
+use crate::report::summary;
 use crate::sys::notify::ServiceManager;
 use crate::sys::process::{Exit, missing_programs, reap};
 use crate::sys::{self, log_writer, logging};
-use crate::time::{Time, ms};
+use crate::time::ms;
+use crate::wire::{Key, fingerprints};
 use anyhow::{Context, Result};
+use logging::DECISION;
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP};
 use std::time::Duration;
@@ -37,73 +26,63 @@ const HOUSEKEEPING_PERIOD: Duration = ms(2000);
 const LEADING_HOUSEKEEPING_PERIOD: Duration = ms(500);
 /// How long an exit waits for the state file and for `URAFT_NOTIFY`.
 const EXIT_WAIT: Duration = ms(1000);
-/// Datagrams from non-members are logged this often at most, whatever addresses they claim.
-const UNKNOWN_SENDER_WARNING_GAP: Duration = ms(10_000);
 
-pub struct Daemon {
-    pub resolved: ResolvedConfig,
-    pub reactor: Reactor,
-    pub node: Node,
-    pub peers: Peers,
-    pub status: Listener,
-    pub http: Listener,
-    pub control: Control,
-    pub files: Files,
-    /// `None` on an elector, which never holds the address.
-    pub guard_supervisor: Option<GuardSupervisor>,
-    pub helper: Option<Program>,
-    pub service_manager: ServiceManager,
-    pub state: LoopState,
+pub fn run(mut daemon: Daemon) -> Result<()> {
+    let mut life = Life { service_manager: ServiceManager::from_environment(), ..Life::default() };
+    daemon.begin();
+    while !life.is_over(&mut daemon) {
+        let sources = daemon.reactor.wait().context("cannot wait for events")?;
+        daemon.node.set_wall_clock(sys::unix_time().as_secs());
+        for source in sources {
+            daemon.handle_source(source, &mut life);
+            daemon.carry_out();
+        }
+        let now = sys::now();
+        while let Some(timer) = daemon.reactor.timers.pop_expired(now) {
+            daemon.handle_timer(timer, &mut life);
+            daemon.carry_out();
+        }
+    }
+    daemon.helper.probes.stop();
+    daemon.health_checker.stop();
+    log::info!("exiting");
+    Ok(())
 }
 
-/// The parts of the daemon that start out empty.
+/// How far the process is from its exit.
 #[derive(Default)]
-pub struct LoopState {
-    pub inputs: Vec<Input>,
-    pub verb: Option<(Verb, Call)>,
-    pub probes: Probes,
-    pub holder: Holder,
-    pub recoverer: Recoverer,
-    pub notifier: Notifier,
-    pub health_checker: HealthChecker,
-    pub runners: Runners,
-    pub tickles: Tickles,
-    pub history: HistoryKeeper,
-    pub client_network: ClientNetwork,
-    /// The guard has ended the hold with this number. The node is told once the commands of all `leil-uraftctl run`
-    /// clients have stopped too.
-    pub fenced: Option<u64>,
-    pub counters: Counters,
-    pub reloader: Reloader,
-    /// What the start or the last reload found wrong.
-    pub config_warnings: Vec<String>,
-    next_unknown_sender_warning: Time,
-    stopping: bool,
-    exit_wait_expired: bool,
+struct Life {
+    service_manager: ServiceManager,
+    is_stopping: bool,
+    has_waited: bool,
 }
 
-impl LoopState {
-    pub fn new(history: HistoryKeeper) -> LoopState {
-        LoopState { history, ..LoopState::default() }
+impl Life {
+    fn is_over(&self, Daemon { node, files, reactor, notifier, .. }: &mut Daemon) -> bool {
+        if node.has_stopped() {
+            files.start_storing(reactor);
+            reactor.timers.set_no_later_than(Timer::Exit, sys::now() + EXIT_WAIT);
+        }
+        self.has_waited || (node.has_stopped() && files.is_stored() && notifier.is_idle())
     }
 }
 
 impl Daemon {
-    pub fn run(mut self) -> Result<()> {
-        self.state.config_warnings = missing_programs(self.resolved.config.programs());
-        for warning in &self.state.config_warnings {
+    fn begin(&mut self) {
+        self.reloader.warnings = missing_programs(self.resolved.config.programs());
+        for warning in &self.reloader.warnings {
             log::error!("{warning}");
         }
-        if let Some(helper) = &self.helper {
-            self.state.probes.watch.start(&mut self.reactor, helper);
+        if let Some(program) = &self.helper.program {
+            self.helper.probes.watch.start(&mut self.reactor, program);
             if !self.resolved.config.floating.is_empty() {
-                self.state.holder.rehearse();
+                self.holder.rehearse();
             }
         }
         // Until the guard's first report, the node would tell everyone that its link is down.
         self.node.handle_input(sys::now(), Input::Carrier(self.resolved.link_trouble().is_none()));
         self.report_health(Some(HealthCheck::Pending));
-        self.state.health_checker.restart(&mut self.reactor, &self.resolved.config);
+        self.health_checker.restart(&mut self.reactor, &self.resolved.config);
         self.carry_out();
         // Start-up ignored readiness events, and `mio` does not repeat them.
         for source in [Source::Names, Source::Status, Source::Signals] {
@@ -111,125 +90,98 @@ impl Daemon {
         }
         self.reactor.timers.set(Timer::Housekeeping, sys::now());
         self.reactor.timers.set(Timer::ClientNetwork, sys::now());
-        while !self.may_exit() {
-            let sources = self.reactor.wait().context("cannot wait for events")?;
-            self.node.set_wall_clock(sys::unix_time().as_secs());
-            for source in sources {
-                self.handle_source(source);
-                self.carry_out();
-            }
-            let now = sys::now();
-            while let Some(timer) = self.reactor.timers.pop_expired(now) {
-                self.handle_timer(timer);
-                self.carry_out();
-            }
-        }
-        self.state.probes.stop();
-        self.state.health_checker.stop();
-        log::info!("exiting");
-        Ok(())
     }
 
-    fn may_exit(&mut self) -> bool {
-        if self.node.has_stopped() {
-            self.files.start_storing(&mut self.reactor);
-            self.reactor.timers.set_no_later_than(Timer::Exit, sys::now() + EXIT_WAIT);
-        }
-        self.state.exit_wait_expired
-            || (self.node.has_stopped() && self.files.is_stored() && self.state.notifier.is_idle())
-    }
-
-    fn handle_source(&mut self, source: Source) {
+    fn handle_source(&mut self, source: Source, life: &mut Life) {
+        let reactor = &mut self.reactor;
         match source {
             Source::Guard => self.take_guard_reports(),
             Source::Peers => self.receive_datagrams(),
-            Source::Signals => self.handle_signals(),
-            Source::Verb => {
-                if let Some((_, call)) = &mut self.state.verb {
-                    call.read(false);
+            Source::Signals => self.handle_signals(life),
+            Source::Store => {
+                if let Some(stored) = self.files.take_stored(reactor) {
+                    self.node.handle_stored(sys::now(), &stored);
                 }
             }
-            Source::Probe => self.state.probes.read(&mut self.reactor, &mut self.state.inputs),
-            Source::Recovery => self.state.recoverer.read(&mut self.reactor, false),
-            Source::Notify => self.state.notifier.read(),
-            Source::HealthCheck => self.state.health_checker.read(),
-            Source::Names if self.resolved.names.advance(&mut self.reactor) => self.apply_config(),
+            Source::Verb => self.helper.call().into_iter().for_each(|call| call.read(false)),
+            Source::Probe => self.helper.probes.read(reactor, &mut self.inputs),
+            Source::Recovery => self.recoverer.read(reactor, false),
+            Source::Notify => self.notifier.read(),
+            Source::HealthCheck => self.health_checker.read(),
+            Source::Reload => {
+                if let Some(reloaded) = self.reloader.take() {
+                    self.adopt(reloaded);
+                }
+                self.reloader.advance(&mut self.reactor, &self.resolved.config);
+            }
+            Source::Names if self.resolved.names.advance(reactor) => self.apply_config(),
             Source::Names => {}
             Source::Control => self.serve_control(),
             Source::Status => self.serve_status(),
             Source::Http => self.serve_http(),
-            Source::Tickles => self.take_changed_connections(),
+            Source::Tickles => self.tickles.take_changes(reactor),
         }
     }
 
-    fn handle_timer(&mut self, timer: Timer) {
+    fn handle_timer(&mut self, timer: Timer, life: &mut Life) {
+        let reactor = &mut self.reactor;
         match timer {
             Timer::Node => self.node.handle_timeout(sys::now()),
-            Timer::Housekeeping => self.housekeeping(),
+            Timer::Housekeeping => self.housekeeping(life),
             Timer::GuardAnswer => {
                 self.take_guard_reports();
-                if let Some(guard_supervisor) = &mut self.guard_supervisor {
-                    guard_supervisor.answer_is_due(&mut self.reactor);
-                }
+                self.guard.answer_is_due(&mut self.reactor);
             }
-            Timer::Verb => {
-                if let Some((_, call)) = &mut self.state.verb {
-                    call.time_out();
-                }
-            }
-            Timer::Probe => self.state.probes.time_out(),
+            Timer::Verb => self.helper.call().into_iter().for_each(Call::time_out),
+            Timer::Probe => self.helper.probes.time_out(),
             Timer::Watch => {
-                if let Some(helper) = &self.helper {
-                    self.state.probes.watch.timer_expired(&mut self.reactor, helper);
+                if let Some(program) = &self.helper.program {
+                    self.helper.probes.watch.timer_expired(reactor, program);
                 }
             }
-            Timer::Recovery => self.state.recoverer.timer_expired(&mut self.reactor),
-            Timer::Notify => self.state.notifier.timer_expired(&mut self.reactor),
+            Timer::Recovery => self.recoverer.timer_expired(reactor),
+            Timer::Notify => self.notifier.timer_expired(reactor),
             Timer::HealthCheck => {
-                let result = self.state.health_checker.timer_expired(&mut self.reactor, &self.resolved.config);
+                let result = self.health_checker.timer_expired(reactor, &self.resolved.config);
                 self.report_health(result);
             }
-            Timer::Names => self.reactor.revisit(Source::Names),
+            Timer::Names => reactor.revisit(Source::Names),
             Timer::Connections => {
-                self.reactor.revisit(Source::Status);
-                self.reactor.revisit(Source::Http);
+                reactor.revisit(Source::Status);
+                reactor.revisit(Source::Http);
             }
             // Only there to cause the call of `carry_out` that follows every timer.
             Timer::Runners => {}
-            Timer::Store => self.files.start_storing(&mut self.reactor),
-            Timer::Lists => self.send_changed_connections(),
+            Timer::Store => self.files.start_storing(reactor),
+            Timer::Lists => self.tickles.send_changes(reactor, &mut self.peers),
             Timer::ClientNetwork => self.check_client_network(),
-            Timer::Exit => self.state.exit_wait_expired = true,
+            Timer::Exit => life.has_waited = true,
         }
     }
 
     fn receive_datagrams(&mut self) {
         for _ in 0..MAX_DATAGRAMS_PER_TURN {
             let Some((now, from, received)) = self.peers.receive() else { return };
-            if let Some(trouble) = received.new_trouble {
-                log::warn!("the node at {from} {trouble}");
-            }
-            if received.stranger && now >= self.state.next_unknown_sender_warning {
-                self.state.next_unknown_sender_warning = now + UNKNOWN_SENDER_WARNING_GAP;
-                log::warn!("ignoring {from}, which is not in this node's member list");
-            }
             if received.new_session {
                 self.node.handle_new_session(now, from);
-                // It may have restarted as an older release.
-                self.state.tickles.lists.retain_members(|member| member != from);
+                // A new daemon has none of what its predecessor was sent.
+                self.tickles.lists.retain_members(|member| member != from);
             }
             let has_note = received.note.is_some() || received.history_note.is_some();
             if let Some(note) = received.note {
-                self.take_list_note(now, from, note);
+                let is_leader = self.node.election().leader() == Some(from);
+                self.tickles.take_note(&mut self.reactor, &mut self.peers, from, is_leader, note);
             }
             if let Some(note) = received.history_note {
-                self.take_history_note(now, from, note);
+                for answer in self.history.take_note(&self.node, now, from, note) {
+                    self.peers.send_history_note(now, from, &answer);
+                }
             }
             match received.packet {
                 Some(packet) => self.node.handle_packet(now, from, packet),
                 None if received.new_session || received.greet || has_note => {}
                 None => {
-                    self.state.counters.datagrams_dropped += 1;
+                    self.counters.datagrams_dropped += 1;
                     continue;
                 }
             }
@@ -239,31 +191,29 @@ impl Daemon {
     }
 
     fn take_guard_reports(&mut self) {
-        while let Some(report) =
-            self.guard_supervisor.as_mut().and_then(|guard_supervisor| guard_supervisor.next_report(&mut self.reactor))
-        {
+        while let Some(report) = self.guard.next_report(&mut self.reactor) {
             match report {
-                Report::Fenced { generation } => self.state.fenced = self.state.fenced.max(Some(generation)),
-                Report::Address(state) => self.state.inputs.push(Input::Address(state)),
-                Report::Carrier(up) => self.state.inputs.push(Input::Carrier(up)),
-                Report::Running(runs) => self.state.inputs.push(Input::Guard(runs)),
+                Report::Fenced { generation } => self.listeners.runners.note_fence(generation),
+                Report::Address(state) => self.inputs.push(Input::Address(state)),
+                Report::Carrier(up) => self.inputs.push(Input::Carrier(up)),
+                Report::Running(runs) => self.inputs.push(Input::Guard(runs)),
                 Report::Pong => {}
             }
         }
     }
 
-    fn handle_signals(&mut self) {
+    fn handle_signals(&mut self, life: &mut Life) {
         for signal in self.reactor.signals.pending() {
             match signal {
                 SIGCHLD => {}
-                SIGHUP => self.request_reload(),
-                _ if self.state.stopping => {
+                SIGHUP => self.reloader.is_wanted = true,
+                _ if life.is_stopping => {
                     log::info!("already stopping; SIGKILL ends the wait, and the floating IP is still removed")
                 }
                 _ => {
                     log::info!("stopping on signal {signal}");
-                    self.service_manager.tell("STOPPING=1");
-                    self.state.stopping = true;
+                    life.service_manager.tell("STOPPING=1");
+                    life.is_stopping = true;
                     self.node.handle_shutdown(sys::now());
                     self.carry_out();
                 }
@@ -272,45 +222,22 @@ impl Daemon {
         while let Some((pid, exit)) = reap() {
             self.child_ended(pid, exit);
         }
+        self.reloader.advance(&mut self.reactor, &self.resolved.config);
     }
 
     fn child_ended(&mut self, pid: Pid, exit: Exit) {
-        let reactor = &mut self.reactor;
-        let state = &mut self.state;
-        let (mut saved, mut aftermath) = (None, None);
-        if let Some((verb, call)) = state.verb.take_if(|(_, call)| call.pid() == pid) {
-            let mut ended = call.end(reactor, exit);
-            saved = ended.output.saved().filter(|_| matches!(verb, Verb::SaveChanges(_)));
-            aftermath = ended.aftermath.take();
-            let outcome = verbs::outcome(verb, ended);
-            state.counters.helper_failures += u64::from(outcome == Outcome::Failure);
-            if let Some(guard_supervisor) = &mut self.guard_supervisor {
-                guard_supervisor.set_group(None);
-            }
-            state.inputs.push(Input::VerbEnded(outcome));
+        let (reactor, settings) = (&mut self.reactor, &self.resolved.config.settings);
+        if let Some((saved, aftermath)) =
+            self.helper.child_ended(reactor, &mut self.guard, settings, (pid, exit), &mut self.inputs)
+        {
+            self.history.note_saved_changes(&self.node, saved, aftermath);
         }
-        if let Some(program) = &self.helper {
-            let helper = Helper { program, settings: &self.resolved.config.settings };
-            state.probes.child_ended(reactor, &helper, pid, exit, &mut state.inputs);
-        }
-        if let Some(guard_supervisor) = &mut self.guard_supervisor {
-            guard_supervisor.child_ended(reactor, pid, exit);
-        }
-        if let Some(stored) = self.files.child_ended(reactor, pid, exit) {
-            self.node.handle_stored(sys::now(), &stored);
-        }
-        state.recoverer.child_ended(reactor, pid, exit);
-        state.notifier.child_ended(reactor, pid, exit);
-        state.tickles.child_ended(pid, exit);
-        let health = state.health_checker.child_ended(reactor, pid, exit);
-        if let Some(result) = state.reloader.child_ended(pid, exit) {
-            self.finish_reload(result);
-        }
-        if let Some(saved) = saved {
-            self.note_saved_changes(saved, aftermath);
-        }
+        self.guard.child_ended(reactor, pid, exit);
+        self.recoverer.child_ended(reactor, pid, exit);
+        self.notifier.child_ended(reactor, pid, exit);
+        self.reloader.child_ended(pid);
+        let health = self.health_checker.child_ended(reactor, pid, exit);
         self.report_health(health);
-        self.advance_reload();
     }
 
     fn report_health(&mut self, result: Option<HealthCheck>) {
@@ -319,24 +246,79 @@ impl Daemon {
         }
     }
 
-    fn housekeeping(&mut self) {
+    fn check_client_network(&mut self) {
+        let view = self.node.election();
+        let members = view.peers.iter().map(|peer| Member {
+            id: peer.id(),
+            link: peer.config().and_then(|config| config.client_link),
+            reach: peer.state().and_then(|state| state.reach),
+            heard_at: peer.heard_at().filter(|_| view.is_reachable(peer)),
+        });
+        let (members, lists) = (members.collect::<Vec<_>>(), &self.tickles.lists);
+        for finding in self.client_network.check(&mut self.reactor, &self.guard, view.me(), &members, lists) {
+            self.node.handle_finding(sys::now(), finding);
+        }
+    }
+
+    fn housekeeping(&mut self, life: &Life) {
         let now = sys::now();
         let usual = if self.node.lease().is_some() { LEADING_HOUSEKEEPING_PERIOD } else { HOUSEKEEPING_PERIOD };
         let period = ServiceManager::watchdog_period().map_or(usual, |limit| usual.min(limit / 3));
         self.reactor.timers.set(Timer::Housekeeping, now + period.max(ms(10)));
-        if let Some(guard_supervisor) = &mut self.guard_supervisor {
-            guard_supervisor.ping(&mut self.reactor);
-        }
+        self.guard.ping(&mut self.reactor);
         self.files.retry_runtime();
-        self.open_sockets();
-        self.observe_takeover();
+        self.listeners.open(&self.reactor, &self.resolved, self.files.has_run_folder());
+        self.history.observe_takeover(&self.node);
         self.look_up_silent_members();
-        self.advance_reload();
+        self.reloader.advance(&mut self.reactor, &self.resolved.config);
         log_writer::restart_if_ended();
         logging::flush_repeats(now);
-        if self.service_manager.is_present() {
-            let state = if self.state.stopping { "STOPPING" } else { "READY" };
-            self.service_manager.tell(&format!("{state}=1\nWATCHDOG=1\nSTATUS={}", summary(&self.survey())));
+        if life.service_manager.is_present() {
+            let state = if life.is_stopping { "STOPPING" } else { "READY" };
+            life.service_manager.tell(&format!("{state}=1\nWATCHDOG=1\nSTATUS={}", summary(&self.survey())));
         }
+    }
+
+    /// The name of a member that is silent may have moved to another host. So may any, if a member has another list.
+    fn look_up_silent_members(&mut self) {
+        let (view, resolved) = (self.node.election(), &mut self.resolved);
+        let lists_differ = view.peers.iter().any(|peer| view.has_other_list(peer));
+        for node in &resolved.config.nodes {
+            let Some(id) = resolved.names.node_id(node) else { continue };
+            let answers = view.peers.get(id).is_some_and(|peer| view.is_reachable(peer));
+            if (!answers || lists_differ) && id.ip() != resolved.me.ip() {
+                resolved.names.look_up_again(&mut self.reactor, &node.host);
+            }
+        }
+    }
+
+    fn adopt(&mut self, Reloaded { settings, secrets, file_warnings, warnings }: Reloaded) {
+        let old = self.resolved.config.settings.table();
+        let changed = settings.table().into_iter().filter(|(key, value)| old.get(key) != Some(value));
+        let changed: String = changed.map(|(key, value)| format!("; {key} is now {value}")).collect();
+        for warning in &file_warnings {
+            log::warn!("{warning}");
+        }
+        self.resolved.config.settings = settings;
+        self.resolved.config.warnings = file_warnings;
+        let keys: Vec<_> = secrets.into_iter().map(Key::new).collect();
+        if !self.resolved.key_fingerprints.is_empty() || !keys.is_empty() {
+            log::info!(target: DECISION, "using {}", fingerprints(&keys));
+        }
+        self.resolved.key_fingerprints = keys.iter().map(Key::fingerprint).collect();
+        self.peers.wire.set_keys(sys::now(), keys);
+        self.apply_config();
+        self.health_checker.restart(&mut self.reactor, &self.resolved.config);
+        log::info!(target: DECISION, "reloaded the configuration{changed}");
+        self.reloader.set_warnings(warnings);
+    }
+
+    /// After a reload, or once a name has a new address.
+    fn apply_config(&mut self) {
+        self.resolved.check_floating(&self.node);
+        let guard_config = self.resolved.guard_config();
+        self.helper.program = guard_config.helper.clone();
+        self.guard.set_config(&mut self.reactor, guard_config);
+        self.node.handle_params(sys::now(), self.resolved.params());
     }
 }

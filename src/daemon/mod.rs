@@ -8,9 +8,10 @@ mod event_loop;
 mod files;
 mod listeners;
 mod outputs;
+mod parts;
 mod reactor;
-mod reconfigure;
 mod recovery;
+mod requests;
 mod resolved;
 mod setup;
 mod timers;
@@ -71,7 +72,7 @@ fn run(arguments: &Arguments) -> Result<()> {
     let keys = config.keys()?;
     let mut startup = Startup::begin(arguments.detach, arguments.pidfile.clone())?;
     match setup::start(config, keys, arguments.overrides.clone(), &mut startup)? {
-        Some(daemon) => daemon.run(),
+        Some(daemon) => event_loop::run(daemon),
         None => Ok(()),
     }
 }

@@ -1,7 +1,7 @@
 //! Waiting for descriptors, signals and timers together.
 
 use super::timers::Wheel;
-use crate::sys::{self, child::Child};
+use crate::sys::{self, Job, child::Child};
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
@@ -18,11 +18,13 @@ pub enum Source {
     Guard,
     Peers,
     Signals,
+    Store,
     Verb,
     Probe,
     Recovery,
     Notify,
     HealthCheck,
+    Reload,
     Names,
     Control,
     Status,
@@ -31,9 +33,25 @@ pub enum Source {
 }
 
 /// In order of urgency.
-const SOURCES: [Source; 13] = {
+const SOURCES: [Source; 15] = {
     use Source::*;
-    [Guard, Peers, Signals, Verb, Probe, Recovery, Notify, HealthCheck, Names, Control, Status, Http, Tickles]
+    [
+        Guard,
+        Peers,
+        Signals,
+        Store,
+        Verb,
+        Probe,
+        Recovery,
+        Notify,
+        HealthCheck,
+        Reload,
+        Names,
+        Control,
+        Status,
+        Http,
+        Tickles,
+    ]
 };
 
 pub struct Reactor {
@@ -58,6 +76,12 @@ impl Reactor {
     /// Lasts until the descriptor is closed.
     pub fn watch(&self, descriptor: impl AsFd, source: Source, interest: Interest) -> io::Result<()> {
         self.poll.registry().register(&mut SourceFd(&descriptor.as_fd().as_raw_fd()), Token(source as usize), interest)
+    }
+
+    /// Ends a job that cannot be watched, since its result would never be read.
+    pub fn watch_job<T>(&self, job: &mut Job<T>, source: Source) -> io::Result<()> {
+        let watched = job.source().map_or(Ok(()), |socket| self.watch(socket, source, Interest::READABLE));
+        watched.inspect_err(|_| *job = Job::default())
     }
 
     pub fn watch_output(&self, child: &Child, source: Source) {

@@ -4,8 +4,7 @@
 use super::children::names::Names;
 use crate::address::{FloatingIp, Interfaces};
 use crate::config::{
-    CONFIG_VARIABLE, Config, DEFAULT_HELPER, Entry, Floating, Refusal, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE,
-    parse_host,
+    CONFIG_VARIABLE, Config, DEFAULT_HELPER, Floating, Refusal, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE, parse_host,
 };
 use crate::guard::GuardConfig;
 use crate::node::{Kind, Member, Node, NodeId, Params};
@@ -15,7 +14,6 @@ use std::path::PathBuf;
 
 pub struct ResolvedConfig {
     pub config: Config,
-    pub overrides: Vec<Entry>,
     pub names: Names,
     pub id: usize,
     pub me: NodeId,

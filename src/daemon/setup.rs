@@ -1,14 +1,16 @@
 //! Start-up: finding out which of the listed nodes this is, and opening its sockets and files.
 
 use super::children::guard_supervisor::GuardSupervisor;
+use super::children::helper::Helper;
 use super::children::names::Names;
 use super::detach::Startup;
-use super::event_loop::{Daemon, LoopState};
 use super::files::Files;
 use super::files::failovers::HistoryKeeper;
-use super::listeners::control::Control;
+use super::files::reload::Reloader;
+use super::listeners::Listeners;
 use super::listeners::listener::Listener;
 use super::listeners::peers::Peers;
+use super::parts::Daemon;
 use super::reactor::{Reactor, Source};
 use super::resolved::ResolvedConfig;
 use super::timers::Timer;
@@ -51,7 +53,6 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     let mut resolved = ResolvedConfig {
         helper_path,
         config,
-        overrides,
         names,
         id,
         me,
@@ -79,22 +80,32 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     let node = Node::new(sys::now(), fastrand::Rng::with_seed(sys::random()), params, runtime, persistent);
     resolved.check_floating(&node);
     let guard_config = resolved.guard_config();
-    let guard_supervisor = (kind != Kind::Elector).then(|| GuardSupervisor::new(guard_config.clone(), fence_time));
-    let mut daemon = Daemon {
-        helper: guard_config.helper,
-        control: Control::default(),
-        service_manager: ServiceManager::from_environment(),
-        state: LoopState::new(history),
-        resolved,
-        reactor,
+    let mut helper = Helper::default();
+    helper.program = guard_config.helper.clone();
+    let guard =
+        if kind == Kind::Elector { GuardSupervisor::default() } else { GuardSupervisor::new(guard_config, fence_time) };
+    let mut listeners = Listeners::new(status);
+    listeners.open(&reactor, &resolved, files.has_run_folder());
+    let daemon = Daemon {
         node,
-        peers,
-        status,
-        http: Listener::new(Source::Http),
+        inputs: Vec::new(),
+        reactor,
+        counters: Default::default(),
+        resolved,
+        reloader: Reloader::new(overrides),
         files,
-        guard_supervisor,
+        history,
+        peers,
+        listeners,
+        client_network: Default::default(),
+        guard,
+        helper,
+        holder: Default::default(),
+        recoverer: Default::default(),
+        tickles: Default::default(),
+        notifier: Default::default(),
+        health_checker: Default::default(),
     };
-    daemon.open_sockets();
     startup.succeed();
     Ok(Some(daemon))
 }

@@ -2,12 +2,13 @@
 
 use super::datadir::data_folder::DataFolder;
 use super::datadir::repair::{self, Depth};
-use super::datadir::{disk, mount, space};
+use super::datadir::{locks, mount, space};
 use super::installation;
 use super::master_config::MasterConfig;
 use super::output::say;
 use super::process::probe::WhileAlive;
 use super::process::procfs;
+use super::process::version_query::VersionQuery;
 use super::protocol::admin::Admin;
 use super::protocol::reports::Chunkserver;
 use crate::config::Config;
@@ -74,7 +75,7 @@ impl MetadataServer {
 
     /// Its id is 0 if it is in another PID namespace.
     pub fn process(&self) -> Result<Option<Pid>> {
-        match if self.avoids_disk { Ok(None) } else { disk::lock_holder(&self.data_path) } {
+        match if self.avoids_disk { Ok(None) } else { locks::lock_holder(&self.data_path) } {
             Ok(Some(pid)) => Ok(Some(pid)),
             unlocked => self.process_by_name().map_or(unlocked, |pid| Ok(Some(pid))),
         }
@@ -88,7 +89,7 @@ impl MetadataServer {
     /// Whether the data folder was unmounted or moved under the server. If so, that is noted for later calls, since a
     /// new shadow would fill the empty mount point, on the wrong disk, and then be fit to lead.
     pub fn has_lost_its_folder(&self) -> bool {
-        let is_locked = || disk::lock_holder(&self.data_path).map(|holder| holder.is_some());
+        let is_locked = || locks::lock_holder(&self.data_path).map(|holder| holder.is_some());
         match is_locked() {
             Ok(true) => {
                 let _ = fs::remove_file(&self.lost_folder);
@@ -210,9 +211,9 @@ impl MetadataServer {
         }
     }
 
-    pub fn query_disk(&self) -> Result<disk::VersionQuery> {
+    pub fn query_disk(&self) -> Result<VersionQuery> {
         self.check_files()?;
         repair::trim_logs(&self.data_path, Depth::LastLine)?;
-        disk::VersionQuery::start(&self.data_path)
+        VersionQuery::start(&self.data_path)
     }
 }

@@ -84,7 +84,7 @@ impl<T: Serialize + DeserializeOwned> Job<T> {
 
     /// Like [`Job::take`], but waits for the result, and reaps a process that is done. `None` if there is none.
     pub fn result_by(&mut self, deadline: Time) -> Option<T> {
-        let pid = self.running.as_ref()?.pid;
+        let pid = self.pid()?;
         while super::wait_readable(&[self.source()?], deadline)[0] {
             if let Some(result) = self.take() {
                 if self.running.is_none() {
@@ -100,6 +100,10 @@ impl<T: Serialize + DeserializeOwned> Job<T> {
 impl<T> Job<T> {
     pub fn is_running(&self) -> bool {
         self.running.is_some()
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        self.running.as_ref().map(|running| running.pid)
     }
 
     /// Becomes readable when there may be something to take.

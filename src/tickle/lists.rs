@@ -1,7 +1,8 @@
 //! One member's copy of the holder's list of connections, and the holder's account of who has what. No I/O.
 //!
 //! Every hello says how much of the list its sender has, and the holder sends the pages that have changed since. That
-//! one rule serves a lost datagram, a restart and a new member. An older release says nothing, and is sent nothing.
+//! one rule serves a lost datagram, a restart and a new member. A member that cannot hold the address says nothing, and
+//! is sent nothing.
 
 use crate::node::NodeId;
 use crate::time::{Time, ms};

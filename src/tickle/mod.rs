@@ -10,4 +10,4 @@ mod pages;
 mod worker;
 
 pub use lists::Lists;
-pub use worker::Worker;
+pub use worker::work;

@@ -3,16 +3,12 @@
 
 use super::pages::{MAX_CONNECTIONS, Pages};
 use crate::address::{Interfaces, Monitor, TcpCounters, list_connections, tickle};
-use crate::sys::process::fork_worker;
+use crate::sys::Owner;
 use crate::time::ms;
-use crate::wire::{Connection, MAX_DATAGRAM, Page};
-use nix::sys::signal::{Signal, kill};
+use crate::wire::{Connection, Page};
 use nix::time::{ClockId, clock_gettime};
-use nix::unistd::{Pid, getpid, getppid};
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::net::UnixDatagram;
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -27,45 +23,8 @@ const LISTING_GAP: Duration = ms(500);
 /// The pause after a listing is at least this many times its CPU time.
 const REST_FACTOR: u32 = 100;
 
-/// The daemon's side.
-pub struct Worker {
-    pub pid: Pid,
-    socket: UnixDatagram,
-}
-
-impl Worker {
-    /// Call once `ips` have been announced. Only the new process goes through `inherited`.
-    pub fn start<'a>(ips: &[IpAddr], inherited: impl Iterator<Item = &'a Connection>) -> io::Result<Worker> {
-        let (socket, far_end) = UnixDatagram::pair()?;
-        socket.set_nonblocking(true)?;
-        let daemon = getpid();
-        let pid = fork_worker(c"uraft-tickle", &[far_end.as_raw_fd()], || {
-            if nix::sys::prctl::set_pdeathsig(Signal::SIGKILL).is_ok() && getppid() == daemon {
-                run(ips, inherited.copied().collect(), &far_end);
-            }
-            1
-        })?;
-        Ok(Worker { pid, socket })
-    }
-
-    pub fn next_change(&self) -> Option<Page> {
-        let mut buffer = [0; MAX_DATAGRAM];
-        let length = self.socket.recv(&mut buffer).ok()?;
-        postcard::from_bytes(&buffer[..length]).ok()
-    }
-
-    pub fn kill(self) {
-        let _ = kill(self.pid, Signal::SIGKILL);
-    }
-}
-
-impl AsFd for Worker {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
-    }
-}
-
-fn run(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &UnixDatagram) -> ! {
+/// Call once `ips` have been announced. `asleep` are the last master's connections.
+pub fn work(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &Owner<Page>) {
     let mut lister = Lister { ips, daemon, pages: Pages::default(), live: Vec::new(), counters: None, warned: false };
     asleep.retain(|connection| ips.contains(&connection.floating.0));
     asleep.sort_unstable();
@@ -115,7 +74,7 @@ fn cpu_time() -> Duration {
 
 struct Lister<'a> {
     ips: &'a [IpAddr],
-    daemon: &'a UnixDatagram,
+    daemon: &'a Owner<Page>,
     pages: Pages,
     /// Sorted.
     live: Vec<Connection>,
@@ -142,8 +101,7 @@ impl Lister<'_> {
             self.warn_once(&format!("the floating IP has more than {MAX_CONNECTIONS} connections"), "the newest");
         }
         for page in self.pages.update(&self.live) {
-            // This waits for room, and fails only if the daemon has ended the hold.
-            let _ = self.daemon.send(&postcard::to_allocvec(&page).unwrap_or_default());
+            self.daemon.send(&page);
         }
     }
 

@@ -1,6 +1,6 @@
 //! The checks of a floating IP's link: its kind, its subnet, and who else has the address.
 
-use super::Findings;
+use super::findings::Findings;
 use crate::address::{Claimants, FloatingIp, Interfaces, Link, Prober};
 use crate::report::Snapshot;
 use crate::time::ms;

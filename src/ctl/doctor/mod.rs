@@ -1,5 +1,6 @@
 //! `doctor`: the mistakes that people make, looked for before or after start-up.
 
+mod findings;
 mod link;
 mod ports;
 mod server;
@@ -17,32 +18,10 @@ use crate::sys::process::missing_programs;
 use crate::sys::resolve::resolve;
 use crate::time::ms;
 use crate::wire::{Key, fingerprints};
+use findings::Findings;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::ExitCode;
-
-#[derive(Default)]
-struct Findings {
-    problems: usize,
-    warnings: usize,
-}
-
-impl Findings {
-    fn ok(&mut self, text: impl std::fmt::Display) {
-        say(format!("ok       {text}"));
-    }
-
-    fn warning(&mut self, text: impl std::fmt::Display) {
-        self.warnings += 1;
-        say(format!("warning  {text}"));
-    }
-
-    fn problem(&mut self, text: impl std::fmt::Display) {
-        self.problems += 1;
-        // `#` prints an error with its causes.
-        say(format!("PROBLEM  {text:#}"));
-    }
-}
 
 pub fn run(file: Option<&Path>) -> ExitCode {
     let mut found = Findings::default();

@@ -3,7 +3,7 @@
 //! A shadow listens on all three, and at once closes what it doesn't serve. A master only logs a bare connection,
 //! except on the chunkservers' port: there it counts a chunkserver as lost, and puts off rebuilding missing copies.
 
-use super::Findings;
+use super::findings::Findings;
 use crate::helper::MetadataServer;
 use crate::helper::protocol::admin::Admin;
 use crate::time::ms;

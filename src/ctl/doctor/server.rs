@@ -1,6 +1,6 @@
 //! The checks of the metadata server and its chunkservers.
 
-use super::Findings;
+use super::findings::Findings;
 use crate::config::Config;
 use crate::generations::Files;
 use crate::helper::{MetadataServer, WITHOUT_FILES};

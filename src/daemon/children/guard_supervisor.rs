@@ -20,7 +20,10 @@ const SHORTEST_ANSWER_TIME: Duration = ms(5);
 /// Keeps a guard that can't start from being forked in a tight loop.
 const RESTART_GAP: Duration = ms(50);
 
+#[derive(Default)]
 pub struct GuardSupervisor {
+    /// False on an elector, which never holds the address.
+    is_needed: bool,
     config: GuardConfig,
     guard: Option<Guard>,
     started: Time,
@@ -44,21 +47,7 @@ pub struct GuardSupervisor {
 
 impl GuardSupervisor {
     pub fn new(config: GuardConfig, fence_time: Duration) -> GuardSupervisor {
-        GuardSupervisor {
-            config,
-            guard: None,
-            started: Time::ZERO,
-            lease: None,
-            fence_time,
-            unfinished_order: None,
-            on_interface: None,
-            is_present: false,
-            group: None,
-            running: false,
-            own_reports: VecDeque::new(),
-            unanswered_pings: 0,
-            restarts: 0,
-        }
+        GuardSupervisor { is_needed: true, config, fence_time, ..GuardSupervisor::default() }
     }
 
     pub fn guard(&self) -> Option<&Guard> {
@@ -69,13 +58,14 @@ impl GuardSupervisor {
         &self.config.addresses
     }
 
-    /// The floating IPs are on this host, rightly, and have been announced.
-    pub fn holds_addresses(&self) -> bool {
-        self.is_present && self.lease.is_some() && matches!(self.unfinished_order, Some(Order::Hold { .. }))
+    /// The floating IPs, if they are on this host, rightly, and have been announced.
+    pub fn held_addresses(&self) -> Option<&[FloatingIp]> {
+        let is_holding = self.lease.is_some() && matches!(self.unfinished_order, Some(Order::Hold { .. }));
+        (self.is_present && is_holding).then(|| self.addresses())
     }
 
     pub fn set_config(&mut self, reactor: &mut Reactor, config: GuardConfig) {
-        if config != self.config {
+        if self.is_needed && config != self.config {
             self.is_present &= config.addresses == self.config.addresses;
             self.config = config;
             self.start(reactor);
@@ -121,7 +111,9 @@ impl GuardSupervisor {
     }
 
     pub fn ping(&mut self, reactor: &mut Reactor) {
-        self.ping_within(reactor, ROUTINE_ANSWER_TIME);
+        if self.is_needed {
+            self.ping_within(reactor, ROUTINE_ANSWER_TIME);
+        }
     }
 
     fn ping_within(&mut self, reactor: &mut Reactor, limit: Duration) {
@@ -187,7 +179,9 @@ impl GuardSupervisor {
     }
 
     fn start(&mut self, reactor: &mut Reactor) {
-        if let Some(old) = self.guard.take() {
+        if !self.is_needed {
+            return;
+        } else if let Some(old) = self.guard.take() {
             old.kill();
         }
         self.started = sys::now();

@@ -2,6 +2,7 @@
 
 pub mod guard_supervisor;
 pub mod health_check;
+pub mod helper;
 pub mod names;
 pub mod notifier;
 pub mod probes;

@@ -4,16 +4,11 @@ use crate::config::Endpoint;
 use crate::daemon::reactor::{Reactor, Source};
 use crate::daemon::timers::Timer;
 use crate::node::NodeId;
-use crate::sys::child::Lines;
-use crate::sys::process::fork_worker;
-use crate::sys::{self, resolve};
+use crate::sys::{self, Job, resolve};
 use crate::time::{Time, ms};
-use anyhow::anyhow;
-use mio::Interest;
 use std::collections::BTreeMap;
-use std::io::{self, Write};
+use std::io;
 use std::net::IpAddr;
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 const RETRY_PERIOD: Duration = ms(1000);
@@ -28,7 +23,7 @@ struct Name {
 
 enum Lookup {
     Due(Time),
-    Running(Lines),
+    Running(Job<Result<IpAddr, String>>),
     Done(Time),
 }
 
@@ -78,15 +73,16 @@ impl Names {
                         name.lookup = running;
                         continue;
                     }
-                    Err(error) => Err(error.into()),
+                    Err(error) => Err(error.to_string()),
                 },
                 Lookup::Due(at) => {
                     reactor.timers.set_no_later_than(Timer::Names, *at);
                     continue;
                 }
-                Lookup::Running(lines) => match lines.read(false).pop() {
-                    Some(line) => line.parse().map_err(|_| anyhow!(line)),
-                    None if lines.source().is_none() => Err(anyhow!("the lookup of {host} ended without an answer")),
+                Lookup::Running(job) => match job.take() {
+                    Some(answer) => {
+                        answer.unwrap_or_else(|_| Err(format!("the lookup of {host} ended without an answer")))
+                    }
                     None => continue,
                 },
                 Lookup::Done(_) => continue,
@@ -98,7 +94,7 @@ impl Names {
                     has_changed = true;
                 }
                 Err(error) if name.address.is_none() => {
-                    log::warn!("{error:#}; going on without it, and trying again");
+                    log::warn!("{error}; going on without it, and trying again");
                     name.has_failed = true;
                     name.lookup = Lookup::Due(now + RETRY_PERIOD);
                     reactor.timers.set_no_later_than(Timer::Names, now + RETRY_PERIOD);
@@ -111,11 +107,7 @@ impl Names {
 }
 
 fn start(reactor: &Reactor, host: &str) -> io::Result<Lookup> {
-    let (reader, mut writer) = io::pipe()?;
-    reactor.watch(&reader, Source::Names, Interest::READABLE)?;
-    fork_worker(c"uraft-resolve", &[writer.as_raw_fd()], || {
-        let answer = resolve::resolve(host).map_or_else(|error| format!("{error:#}"), |ip| ip.to_string());
-        i32::from(writer.write_all(format!("{answer}\n").as_bytes()).is_err())
-    })?;
-    Lines::new(reader).map(Lookup::Running)
+    let mut job = Job::default();
+    job.start(c"uraft-resolve", || resolve::resolve(host).map_err(|error| format!("{error:#}")))?;
+    reactor.watch_job(&mut job, Source::Names).map(|()| Lookup::Running(job))
 }

@@ -28,17 +28,18 @@ pub struct Probes {
     pub failures: u64,
 }
 
-/// The helper, and the settings that its arguments and timeouts come from.
-pub struct Helper<'a> {
-    pub program: &'a Program,
-    pub settings: &'a Settings,
-}
-
 impl Probes {
-    pub fn probe(&mut self, reactor: &mut Reactor, helper: &Helper, with_version: bool, inputs: &mut Vec<Input>) {
+    pub fn probe(
+        &mut self,
+        reactor: &mut Reactor,
+        helper: &Program,
+        settings: &Settings,
+        with_version: bool,
+        inputs: &mut Vec<Input>,
+    ) {
         if !self.watch.ask(reactor) {
             self.wants_version = with_version;
-            self.call(reactor, helper, IS_ALIVE, inputs);
+            self.call(reactor, helper, settings, IS_ALIVE, inputs);
         }
     }
 
@@ -46,19 +47,19 @@ impl Probes {
         if verb == IS_ALIVE { &mut self.alive_timeout } else { &mut self.version_timeout }
     }
 
-    fn call(&mut self, reactor: &mut Reactor, helper: &Helper, verb: &'static str, inputs: &mut Vec<Input>) {
-        let host = &helper.settings.local_master_address.0;
-        let port = helper.settings.local_master_matocl_port.0.to_string();
+    fn call(
+        &mut self,
+        reactor: &mut Reactor,
+        helper: &Program,
+        settings: &Settings,
+        verb: &'static str,
+        inputs: &mut Vec<Input>,
+    ) {
+        let host = &settings.local_master_address.0;
+        let port = settings.local_master_matocl_port.0.to_string();
         let arguments = if verb == IS_ALIVE { vec![verb] } else { vec![verb, host, &port] };
-        let timeout = helper.settings.uraft_getversion_timeout.span().max(*self.learned_timeout(verb));
-        let call = Call::start(
-            reactor,
-            (Source::Probe, Timer::Probe),
-            verb,
-            helper.program.command(&arguments),
-            timeout,
-            None,
-        );
+        let timeout = settings.uraft_getversion_timeout.span().max(*self.learned_timeout(verb));
+        let call = Call::start(reactor, (Source::Probe, Timer::Probe), verb, helper.command(&arguments), timeout, None);
         self.call = call.map(|call| (call, sys::now()));
         if self.call.is_none() {
             inputs.push(Input::Probed(None));
@@ -81,9 +82,9 @@ impl Probes {
     pub fn child_ended(
         &mut self,
         reactor: &mut Reactor,
-        helper: &Helper,
-        pid: Pid,
-        exit: Exit,
+        helper: &Program,
+        settings: &Settings,
+        (pid, exit): (Pid, Exit),
         inputs: &mut Vec<Input>,
     ) {
         self.watch.child_ended(reactor, pid, exit, inputs);
@@ -96,7 +97,7 @@ impl Probes {
         let alive = output.filter(|_| verb == IS_ALIVE).and_then(|output| log_extra_line(verb, output, output.alive()));
         let answer = match (verb, alive) {
             (IS_ALIVE, Some(true)) if self.wants_version => {
-                return self.call(reactor, helper, METADATA_VERSION, inputs);
+                return self.call(reactor, helper, settings, METADATA_VERSION, inputs);
             }
             (IS_ALIVE, Some(true)) => server(ServerState::Alive, None),
             (IS_ALIVE, Some(false)) => server(ServerState::Dead, None),

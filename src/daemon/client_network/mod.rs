@@ -3,20 +3,24 @@
 //! A timer drives it all. Each round reads the answers to the round before, so no packet wakes the daemon, and a
 //! stall of the daemon is not taken for silence.
 
+mod port;
 mod reach;
 mod strangers;
 mod witnesses;
 
-use super::event_loop::Daemon;
+pub use reach::Member;
+
+use super::children::guard_supervisor::GuardSupervisor;
+use super::reactor::Reactor;
 use super::timers::Timer;
-use crate::address::{Assigned, Change, Claimants, FloatingIp, Interfaces, Link, Mac, Monitor, Prober, Question};
-use crate::node::{ClientLink, Election, Finding, Reach};
+use crate::address::{Change, Claimants, FloatingIp, Interfaces, Mac, Monitor, Prober};
+use crate::node::{ClientLink, Finding, NodeId, Reach, Stranger};
 use crate::sys;
 use crate::tickle::Lists;
 use crate::time::{Time, ms};
-use reach::{Member, Survey};
+use port::Port;
+use reach::Survey;
 use std::io;
-use std::net::IpAddr;
 use std::time::Duration;
 use strangers::Strangers;
 use witnesses::Witnesses;
@@ -35,33 +39,8 @@ pub struct ClientNetwork {
     surveyor: Option<Surveyor>,
     /// What the node was last told.
     told: (Option<ClientLink>, Option<Reach>),
+    told_stranger: Option<Stranger>,
     has_warned: bool,
-}
-
-/// This host's place on a floating IP's Ethernet link.
-#[derive(Clone, Copy)]
-struct Port<'a> {
-    floating: &'a FloatingIp,
-    link: &'a Link,
-    own: Option<&'a Assigned>,
-}
-
-impl<'a> Port<'a> {
-    fn find(interfaces: &'a Interfaces, floating: &'a FloatingIp, all: &[IpAddr]) -> Option<Port<'a>> {
-        let link = interfaces.link(&floating.interface).filter(|link| link.mac().is_some())?;
-        Some(Port { floating, link, own: interfaces.own_beside(link, floating.ip, all) })
-    }
-
-    fn open(&self) -> io::Result<Prober> {
-        Prober::open(self.link, self.floating.ip.is_ipv4())
-    }
-
-    fn ask(&self, prober: &Prober, questions: Vec<Question>) {
-        let Some(hardware) = &self.link.hardware else { return };
-        for question in questions {
-            prober.ask(hardware, self.own.map(|own| own.ip), question);
-        }
-    }
 }
 
 struct Surveyor {
@@ -72,17 +51,12 @@ struct Surveyor {
 }
 
 impl Surveyor {
-    fn advance(&mut self, now: Time, port: Port, view: &Election, lists: &Lists) {
+    fn advance(&mut self, now: Time, port: Port, members: &[Member], lists: &Lists) {
         if now < self.next_round {
             return;
         }
-        let members = view.peers.iter().map(|peer| Member {
-            id: peer.id(),
-            link: peer.config().and_then(|config| config.client_link),
-            reach: peer.state().and_then(|state| state.reach),
-            heard_at: peer.heard_at().filter(|_| view.is_reachable(peer)),
-        });
-        self.survey.set_members(members, port.own.is_some(), |ip| port.own.is_some_and(|own| own.covers(ip)));
+        self.survey
+            .set_members(members.iter().copied(), port.own.is_some(), |ip| port.own.is_some_and(|own| own.covers(ip)));
         self.survey.take_answers(now, &self.prober.answers(), &self.witnesses);
         if self.survey.needs_witnesses() {
             self.witnesses.refresh(now, port, lists, |ip| self.survey.is_member(ip));
@@ -96,9 +70,8 @@ impl Surveyor {
 
 impl ClientNetwork {
     /// Of the strangers that this node has found, or else the master.
-    pub fn warnings(&self, view: &Election) -> impl Iterator<Item = String> {
-        let told = view.leader().and_then(|leader| view.peers.get(leader)?.config()?.stranger);
-        let told = told.map(|stranger| Claimants::of(stranger.ip).warning(Mac(stranger.mac)));
+    pub fn warnings(&self, masters: Option<Stranger>) -> impl Iterator<Item = String> {
+        let told = masters.map(|stranger| Claimants::of(stranger.ip).warning(Mac(stranger.mac)));
         self.strangers.iter().flat_map(Strangers::warnings).chain(told)
     }
 
@@ -126,15 +99,21 @@ impl ClientNetwork {
     }
 
     /// Returns the link to publish. Heartbeats test their own link, so the first other one is surveyed.
-    fn probe(&mut self, now: Time, view: &Election, lists: &Lists, holds: bool) -> io::Result<Option<ClientLink>> {
+    fn probe(
+        &mut self,
+        now: Time,
+        me: NodeId,
+        members: &[Member],
+        lists: &Lists,
+        holds: bool,
+    ) -> io::Result<Option<ClientLink>> {
         let interfaces = &self.interfaces;
         let ips: Vec<_> = self.floating.iter().map(|address| address.ip).collect();
         let ports: Vec<_> = self.floating.iter().map(|address| Port::find(interfaces, address, &ips)).collect();
         for (strangers, port) in self.strangers.iter_mut().zip(&ports) {
-            strangers.advance(now, port.filter(|_| holds), view, interfaces)?;
+            strangers.advance(now, port.filter(|_| holds), members, interfaces)?;
         }
-        let has_heartbeats =
-            |port: &Port| interfaces.holders(view.me().ip()).any(|(link, _)| link.index == port.link.index);
+        let has_heartbeats = |port: &Port| interfaces.holders(me.ip()).any(|(link, _)| link.index == port.link.index);
         let surveyed = ports.iter().flatten().find(|port| !has_heartbeats(port));
         self.surveyor.take_if(|surveyor| surveyed.is_none_or(|port| !surveyor.prober.is_on(port.link)));
         if let Some(&port) = surveyed {
@@ -145,40 +124,45 @@ impl ClientNetwork {
                     none.insert(Surveyor { prober: port.open()?, survey, witnesses, next_round: now })
                 }
             };
-            surveyor.advance(now, port, view, lists);
+            surveyor.advance(now, port, members, lists);
         }
         let published = surveyed.or(ports.iter().flatten().next());
         Ok(published.and_then(|port| Some(ClientLink { mac: port.link.mac()?.0, address: port.own.map(|own| own.ip) })))
     }
-}
 
-impl Daemon {
-    pub(super) fn check_client_network(&mut self) {
-        let Some(supervisor) = &self.guard_supervisor else { return };
+    /// Takes a round, and returns what has changed.
+    pub fn check(
+        &mut self,
+        reactor: &mut Reactor,
+        guard: &GuardSupervisor,
+        me: NodeId,
+        members: &[Member],
+        lists: &Lists,
+    ) -> Vec<Finding> {
         let now = sys::now();
-        let (network, lists) = (&mut self.state.client_network, &self.state.tickles.lists);
-        let probed = network
-            .follow_interfaces(supervisor.addresses())
-            .and_then(|()| network.probe(now, self.node.election(), lists, supervisor.holds_addresses()));
+        let holds = guard.held_addresses().is_some();
+        let probed =
+            self.follow_interfaces(guard.addresses()).and_then(|()| self.probe(now, me, members, lists, holds));
         if let Err(error) = &probed
-            && !std::mem::replace(&mut network.has_warned, true)
+            && !std::mem::replace(&mut self.has_warned, true)
         {
             log::warn!(
                 "cannot probe the floating IP's network, which takes CAP_NET_RAW, so neither its failure nor another \
                  host with that address will be noticed: {error}"
             );
         }
-        let surveyor = network.surveyor.as_ref().filter(|_| probed.is_ok());
+        let surveyor = self.surveyor.as_ref().filter(|_| probed.is_ok());
         let found = (probed.unwrap_or(None), surveyor.and_then(|surveyor| surveyor.survey.verdict()));
-        let rounds = network.strangers.iter().filter_map(Strangers::next_round).chain(surveyor.map(|s| s.next_round));
-        self.reactor.timers.set(Timer::ClientNetwork, rounds.fold(now + IDLE_PERIOD, Time::min).max(now + ms(10)));
-        let stranger = network.strangers.iter().find_map(Strangers::first);
-        if stranger != self.node.election().checks.stranger {
-            self.node.handle_finding(now, Finding::Stranger(stranger));
+        let rounds = self.strangers.iter().filter_map(Strangers::next_round).chain(surveyor.map(|s| s.next_round));
+        reactor.timers.set(Timer::ClientNetwork, rounds.fold(now + IDLE_PERIOD, Time::min).max(now + ms(10)));
+        let stranger = self.strangers.iter().find_map(Strangers::first);
+        let mut findings = Vec::new();
+        if std::mem::replace(&mut self.told_stranger, stranger) != stranger {
+            findings.push(Finding::Stranger(stranger));
         }
-        if std::mem::replace(&mut network.told, found) != found {
-            self.node.handle_finding(now, Finding::ClientLink(found.0));
-            self.node.handle_finding(now, Finding::Reach(found.1));
+        if std::mem::replace(&mut self.told, found) != found {
+            findings.extend([Finding::ClientLink(found.0), Finding::Reach(found.1)]);
         }
+        findings
     }
 }

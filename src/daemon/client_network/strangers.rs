@@ -2,9 +2,10 @@
 //!
 //! Only the holder asks. On any other node a stranger's answer would replace the master in the neighbour cache.
 
-use super::Port;
+use super::port::Port;
+use super::reach::Member;
 use crate::address::{Claimants, Interfaces, Mac, Prober};
-use crate::node::{Election, Stranger};
+use crate::node::Stranger;
 use crate::time::{Time, ms};
 use std::io;
 use std::net::IpAddr;
@@ -43,7 +44,7 @@ impl Strangers {
         &mut self,
         now: Time,
         port: Option<Port>,
-        view: &Election,
+        members: &[Member],
         interfaces: &Interfaces,
     ) -> io::Result<()> {
         let Some(port) = port else {
@@ -62,11 +63,11 @@ impl Strangers {
         let mut answers = prober.answers();
         // Those from before this hold are the last master's.
         answers.retain(|_| was_asking);
-        let members: Vec<_> = view.peers.iter().map(|peer| peer.id().ip()).collect();
-        let links = || view.peers.iter().filter_map(|peer| peer.config()?.client_link);
+        let ips: Vec<_> = members.iter().map(|member| member.id.ip()).collect();
+        let links = || members.iter().filter_map(|member| member.link);
         let is_known = |mac: Mac| interfaces.has_mac(mac) || links().any(|link| link.mac == mac.0);
         let before: Vec<_> = self.claimants.strangers().collect();
-        port.ask(prober, self.claimants.round(&answers, &members, is_known));
+        port.ask(prober, self.claimants.round(&answers, &ips, is_known));
         let after: Vec<_> = self.claimants.strangers().collect();
         for &mac in after.iter().filter(|mac| !before.contains(mac)) {
             log::warn!("{}", self.claimants.warning(mac));

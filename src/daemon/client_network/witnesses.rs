@@ -1,6 +1,6 @@
 //! The hosts outside the cluster that can tell which of two members has lost the network.
 
-use super::Port;
+use super::port::Port;
 use crate::address::Neighbours;
 use crate::tickle::Lists;
 use crate::time::{Time, ms};

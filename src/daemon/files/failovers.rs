@@ -1,12 +1,12 @@
 //! Keeping the history of changes of master: what this node sees, what peers send, and what the helper saves.
 
-use crate::daemon::event_loop::Daemon;
 use crate::failovers::{Exchange, Failovers, Witness, count_of_saved, successor_of};
 use crate::helper_output::SavedChanges;
-use crate::node::{NodeId, Peer, Takeover, Timeline};
+use crate::node::{Node, NodeId, Peer, Takeover, Timeline};
 use crate::report::shortfall;
 use crate::time::Time;
 use crate::wire::failovers::{Aftermath, Count, HistoryFile, HistoryNote, NameSource, Saved};
+use std::path::PathBuf;
 
 #[derive(Default)]
 pub struct HistoryKeeper {
@@ -23,106 +23,122 @@ pub struct HistoryKeeper {
     saving: Option<(Timeline, Count)>,
     /// The failovers that have skipped too few ids, and of which the log has said so.
     shortfalls: Vec<Timeline>,
+    /// A warning that stands until the peers have made up for the file.
+    pub damage: Option<String>,
+    /// Nothing has changed since [`HistoryKeeper::publish`].
+    is_published: bool,
 }
 
 impl HistoryKeeper {
-    pub fn new(file: HistoryFile) -> HistoryKeeper {
+    pub fn new(loaded: Result<HistoryFile, PathBuf>) -> HistoryKeeper {
+        let damage = loaded.as_ref().err().map(|aside| {
+            format!("this node's history was unreadable and is kept as {}; other nodes refill it", aside.display())
+        });
+        let file = loaded.unwrap_or_default();
         let shortfalls = shortfalls(&file).map(|(timeline, _)| timeline).collect();
-        HistoryKeeper { failovers: Failovers::restored(file), shortfalls, ..HistoryKeeper::default() }
+        HistoryKeeper { failovers: Failovers::restored(file), shortfalls, damage, ..HistoryKeeper::default() }
     }
-}
 
-impl Daemon {
     /// Call after each step of the node.
-    pub fn follow_history(&mut self) {
-        let (view, keeper) = (self.node.election(), &mut self.state.history);
+    pub fn follow(&mut self, node: &Node, news: Option<Aftermath>) {
+        let view = node.election();
         let (history, copy) = (view.freshness.history(), view.freshness.own_timeline());
-        if copy != keeper.copy {
-            keeper.former_copy = std::mem::replace(&mut keeper.copy, copy);
+        if copy != self.copy {
+            self.former_copy = std::mem::replace(&mut self.copy, copy);
         }
-        if self.node.is_serving() {
-            keeper.served = Some(history.timeline);
+        if node.is_serving() {
+            self.served = Some(history.timeline);
         }
         let current = history.takeover.filter(|_| history.served).map(|takeover| (history.timeline, takeover));
-        if std::mem::replace(&mut keeper.observed, current) != current || self.peers.wire.history_note.is_none() {
-            self.observe_takeover();
+        if std::mem::replace(&mut self.observed, current) != current {
+            self.observe_takeover(node);
         }
-        if let Some(news) = self.state.recoverer.tally.news.take() {
-            self.note_aftermath(self.node.election().freshness.history().timeline, news);
+        if let Some(news) = news {
+            self.note_aftermath(node, history.timeline, news);
         }
     }
 
     /// Worth repeating now and then, since a node's name may be heard later than of its takeover.
-    pub fn observe_takeover(&mut self) {
-        let view = self.node.election();
+    pub fn observe_takeover(&mut self, node: &Node) {
+        let view = node.election();
         let history = view.freshness.history();
         let witness = match history.leader() {
             Some(master) if master == view.me() && view.role.lease().is_some() => Witness::IsMaster,
             Some(master) if view.known_leader() == Some(master) => Witness::Follows,
             _ => Witness::Remembers,
         };
-        self.state.history.failovers.observe(history, witness, |id| {
+        self.failovers.observe(history, witness, |id| {
             let is_heard = id == view.me() || view.peers.get(id).and_then(Peer::config).is_some();
             (if is_heard { NameSource::Node } else { NameSource::MemberList }, view.name(id).name)
         });
-        self.publish_history();
+        self.is_published = false;
     }
 
-    pub fn take_history_note(&mut self, now: Time, from: NodeId, note: HistoryNote) {
-        let (peers, keeper) = (&self.node.election().peers, &mut self.state.history);
+    /// Returns the answers.
+    pub fn take_note(&mut self, node: &Node, now: Time, from: NodeId, note: HistoryNote) -> Vec<HistoryNote> {
+        let peers = &node.election().peers;
         if peers.get(from).is_none() {
-            return;
+            return Vec::new();
         }
-        keeper.exchange.retain_members(|member| peers.get(member).is_some());
-        for answer in keeper.exchange.receive(now, from, note, &mut keeper.failovers) {
-            self.peers.send_history_note(now, from, &answer);
-        }
-        if self.files.history_damage.is_some() && keeper.exchange.agrees(now, &keeper.failovers) == Some(true) {
+        self.exchange.retain_members(|member| peers.get(member).is_some());
+        let answers = self.exchange.receive(now, from, note, &mut self.failovers);
+        if self.damage.take_if(|_| self.exchange.agrees(now, &self.failovers) == Some(true)).is_some() {
             log::info!("the history of failovers has been refilled from the other nodes");
-            self.files.history_damage = None;
         }
-        self.publish_history();
+        self.is_published = false;
+        answers
     }
 
-    pub fn begin_saving_changes(&mut self, shared: u64) {
-        let (history, keeper) = (self.node.election().freshness.history(), &mut self.state.history);
-        let copy = if keeper.copy == history.timeline { keeper.former_copy } else { keeper.copy };
-        let count = count_of_saved(shared, keeper.served == Some(copy));
-        keeper.saving = Some((successor_of(history, copy), count));
+    pub fn begin_saving_changes(&mut self, node: &Node, shared: u64) {
+        let history = node.election().freshness.history();
+        let copy = if self.copy == history.timeline { self.former_copy } else { self.copy };
+        let count = count_of_saved(shared, self.served == Some(copy));
+        self.saving = Some((successor_of(history, copy), count));
     }
 
-    pub fn note_saved_changes(&mut self, SavedChanges { changes, file }: SavedChanges, news: Option<Aftermath>) {
-        let Some((timeline, count)) = self.state.history.saving.take() else { return };
-        let node = self.node.election().params.name.clone();
-        self.state.history.failovers.add_saved(timeline, Saved { count, changes, node, file });
+    pub fn note_saved_changes(
+        &mut self,
+        node: &Node,
+        SavedChanges { changes, file }: SavedChanges,
+        news: Option<Aftermath>,
+    ) {
+        let Some((timeline, count)) = self.saving.take() else { return };
+        let name = node.election().params.name.clone();
+        self.failovers.add_saved(timeline, Saved { count, changes, node: name, file });
         if let Some(news) = news {
             // Changes that the new master may have say nothing about its skip.
-            self.note_aftermath(timeline, Aftermath { used: news.used.filter(|_| count != Count::Unsure), ..news });
+            self.note_aftermath(
+                node,
+                timeline,
+                Aftermath { used: news.used.filter(|_| count != Count::Unsure), ..news },
+            );
         }
-        self.publish_history();
+        self.is_published = false;
     }
 
-    fn note_aftermath(&mut self, Timeline { term, tag }: Timeline, mut news: Aftermath) {
+    fn note_aftermath(&mut self, node: &Node, Timeline { term, tag }: Timeline, mut news: Aftermath) {
         for mended in &mut news.mended {
-            mended.node = self.node.election().params.name.clone();
+            mended.node = node.election().params.name.clone();
         }
-        self.state.history.failovers.add_aftermath(Aftermath { term, tag, ..news });
-        self.publish_history();
+        self.failovers.add_aftermath(Aftermath { term, tag, ..news });
+        self.is_published = false;
     }
 
-    fn publish_history(&mut self) {
-        let keeper = &mut self.state.history;
-        self.peers.wire.history_note = Some(keeper.failovers.digests());
-        if let Some(file) = keeper.failovers.take_unstored() {
-            let told = std::mem::take(&mut keeper.shortfalls);
-            for (timeline, words) in shortfalls(&file) {
-                if !told.contains(&timeline) {
-                    log::error!("after election {}, {words}", timeline.term);
-                }
-                keeper.shortfalls.push(timeline);
-            }
-            self.files.store_history(&mut self.reactor, file);
+    /// Brings the note for the peers up to date. Returns the file if it has to be written.
+    pub fn publish(&mut self, note: &mut Option<HistoryNote>) -> Option<HistoryFile> {
+        if std::mem::replace(&mut self.is_published, true) {
+            return None;
         }
+        *note = Some(self.failovers.digests());
+        let file = self.failovers.take_unstored()?;
+        let told = std::mem::take(&mut self.shortfalls);
+        for (timeline, words) in shortfalls(&file) {
+            if !told.contains(&timeline) {
+                log::error!("after election {}, {words}", timeline.term);
+            }
+            self.shortfalls.push(timeline);
+        }
+        Some(file)
     }
 }
 

@@ -7,11 +7,9 @@ pub mod store;
 use super::reactor::Reactor;
 use crate::config::{Config, read_text};
 use crate::node::{PersistentState, RuntimeState};
-use crate::sys::process::Exit;
 use crate::wire::failovers::HistoryFile;
 use crate::wire::{Runtime, Sealed, seal, unseal};
 use anyhow::{Context, Result, bail};
-use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -73,8 +71,6 @@ pub struct Files {
     unwritten_runtime: Option<RuntimeState>,
     persistent: Store<PersistentState>,
     history: Store<HistoryFile>,
-    /// A warning that stands until the peers have made up for the file.
-    pub history_damage: Option<String>,
     pub warnings: Vec<String>,
 }
 
@@ -110,7 +106,6 @@ impl Files {
         let mut files = Files {
             persistent: Store::new(state.as_ref().map(|folder| folder.path.clone()), unreadable),
             history: Store::new(None, None),
-            history_damage: None,
             state,
             run,
             boot_id,
@@ -158,16 +153,12 @@ impl Files {
         self.persistent.set(reactor, persistent);
     }
 
-    /// Call once, before [`Files::store_history`].
-    pub fn load_history(&mut self) -> HistoryFile {
-        let Some(folder) = &self.state else { return HistoryFile::default() };
-        let loaded = folder.load();
-        let aside = loaded.is_none().then(|| folder.aside::<HistoryFile>());
-        self.history_damage = aside.as_ref().map(|aside| {
-            format!("this node's history was unreadable and is kept as {}; other nodes refill it", aside.display())
-        });
-        self.history = Store::new(Some(folder.path.clone()), aside);
-        loaded.unwrap_or_default()
+    /// Call once, before [`Files::store_history`]. The error is where an unreadable file is kept.
+    pub fn load_history(&mut self) -> Result<HistoryFile, PathBuf> {
+        let Some(folder) = &self.state else { return Ok(HistoryFile::default()) };
+        let loaded = folder.load().ok_or_else(|| folder.aside::<HistoryFile>());
+        self.history = Store::new(Some(folder.path.clone()), loaded.as_ref().err().cloned());
+        loaded
     }
 
     pub fn store_history(&mut self, reactor: &mut Reactor, history: HistoryFile) {
@@ -180,9 +171,9 @@ impl Files {
     }
 
     /// Returns the state that has reached the disk, if any.
-    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Box<PersistentState>> {
-        self.history.child_ended(reactor, pid, exit);
-        self.persistent.child_ended(reactor, pid, exit)
+    pub fn take_stored(&mut self, reactor: &mut Reactor) -> Option<Box<PersistentState>> {
+        self.history.take_stored(reactor);
+        self.persistent.take_stored(reactor)
     }
 
     pub fn is_stored(&self) -> bool {
@@ -191,6 +182,6 @@ impl Files {
 
     /// What is wrong with the files just now.
     pub fn troubles(&self) -> impl Iterator<Item = &String> {
-        self.warnings.iter().chain(&self.persistent.error).chain(&self.history.error).chain(&self.history_damage)
+        self.warnings.iter().chain(&self.persistent.error).chain(&self.history.error)
     }
 }

@@ -1,12 +1,10 @@
-//! A file that must survive a power cut. A worker writes it, so that a slow disk delays nothing else.
+//! A file that must survive a power cut. A job writes it, so that a slow disk delays nothing else.
 
-use crate::daemon::reactor::Reactor;
+use crate::daemon::reactor::{Reactor, Source};
 use crate::daemon::timers::Timer;
-use crate::sys;
-use crate::sys::process::{Exit, fork_worker};
+use crate::sys::{self, Job};
 use crate::time::ms;
 use crate::wire::{Sealed, seal};
-use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -18,7 +16,8 @@ pub struct Store<T> {
     /// Without one, nothing is written.
     folder: Option<PathBuf>,
     unstored: Option<Box<T>>,
-    storing: Option<(Pid, Box<T>)>,
+    storing: Option<Box<T>>,
+    job: Job<Result<(), String>>,
     /// The file was unreadable, and must be kept under this name before it is replaced.
     unreadable: Option<PathBuf>,
     /// Why the last write failed.
@@ -27,7 +26,7 @@ pub struct Store<T> {
 
 impl<T: Sealed> Store<T> {
     pub fn new(folder: Option<PathBuf>, unreadable: Option<PathBuf>) -> Store<T> {
-        Store { folder, unstored: None, storing: None, unreadable, error: None }
+        Store { folder, unstored: None, storing: None, job: Job::default(), unreadable, error: None }
     }
 
     pub fn set(&mut self, reactor: &mut Reactor, value: Box<T>) {
@@ -39,31 +38,25 @@ impl<T: Sealed> Store<T> {
     pub fn start(&mut self, reactor: &mut Reactor) {
         let (Some(folder), None) = (&self.folder, &self.storing) else { return };
         let Some(value) = self.unstored.take() else { return };
-        let worker = fork_worker(c"uraft-store", &[], || {
-            let _ = nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL);
-            replace_durably(folder, &*value, self.unreadable.as_deref())
-                .map_or_else(|error| error.raw_os_error().unwrap_or(nix::libc::EIO), |()| 0)
-        });
-        match worker {
-            Ok(pid) => self.storing = Some((pid, value)),
+        let write = || replace_durably(folder, &*value, self.unreadable.as_deref()).map_err(|error| error.to_string());
+        match self.job.start(c"uraft-store", write).and_then(|()| reactor.watch_job(&mut self.job, Source::Store)) {
+            Ok(()) => self.storing = Some(value),
             Err(error) => self.failed(reactor, value, &error),
         }
     }
 
-    /// Returns what has reached the disk, if anything.
-    pub fn child_ended(&mut self, reactor: &mut Reactor, pid: Pid, exit: Exit) -> Option<Box<T>> {
-        let (_, value) = self.storing.take_if(|(worker, _)| *worker == pid)?;
-        match exit {
-            Exit::Status(0) => {
-                self.unreadable = None;
-                self.error = None;
-                self.start(reactor);
-                return Some(value);
-            }
-            Exit::Status(code) => self.failed(reactor, value, &io::Error::from_raw_os_error(code)),
-            Exit::Signal(_) => self.failed(reactor, value, &exit),
+    /// What has reached the disk, if anything.
+    pub fn take_stored(&mut self, reactor: &mut Reactor) -> Option<Box<T>> {
+        let written = self.job.take()?.unwrap_or_else(|error| Err(error.to_string()));
+        let value = self.storing.take()?;
+        if let Err(cause) = written {
+            self.failed(reactor, value, &cause);
+            return None;
         }
-        None
+        self.unreadable = None;
+        self.error = None;
+        self.start(reactor);
+        Some(value)
     }
 
     fn failed(&mut self, reactor: &mut Reactor, value: Box<T>, cause: &dyn std::fmt::Display) {

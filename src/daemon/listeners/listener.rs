@@ -1,7 +1,6 @@
 //! A TCP port that gives each client one answer: the status port, and HTTP. The daemon works without either.
 
 use crate::config::Endpoint;
-use crate::daemon::children::names::Names;
 use crate::daemon::reactor::{Reactor, Source};
 use crate::daemon::timers::Timer;
 use crate::sys;
@@ -94,9 +93,9 @@ impl Listener {
         });
     }
 
-    pub fn open_http_port(&mut self, reactor: &Reactor, endpoint: &Endpoint, names: &Names) {
+    pub fn open_http_port(&mut self, reactor: &Reactor, endpoint: &Endpoint, ip: Option<IpAddr>) {
         self.socket.open(format_args!("URAFT_HTTP_ADDRESS {endpoint}"), || {
-            let ip = names.get(&endpoint.host).ok_or_else(|| io::Error::other("the name does not resolve"))?;
+            let ip = ip.ok_or_else(|| io::Error::other("the name does not resolve"))?;
             listen_on(reactor, self.source, (ip, endpoint.port).into())
         });
     }

@@ -3,7 +3,7 @@
 use crate::daemon::reactor::{Reactor, Source};
 use crate::node::{NodeId, Packet};
 use crate::sys;
-use crate::time::Time;
+use crate::time::{Time, ms};
 use crate::wire::failovers::HistoryNote;
 use crate::wire::{Key, ListNote, MAX_DATAGRAM, Received, Wire};
 use mio::Interest;
@@ -11,12 +11,16 @@ use mio::net::UdpSocket;
 use nix::sys::socket::{setsockopt, sockopt};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::time::Duration;
 
 /// Room for the members' frames among a burst of junk.
 const RECEIVE_BUFFER_BYTES: usize = 1 << 20;
+/// Datagrams from non-members are logged this often at most, whatever addresses they claim.
+const STRANGER_WARNING_GAP: Duration = ms(10_000);
 
 pub struct Peers {
     socket: UdpSocket,
+    next_stranger_warning: Time,
     pub wire: Wire,
 }
 
@@ -32,7 +36,7 @@ impl Peers {
             setsockopt(&socket, sockopt::SndBuf, &(4 * RECEIVE_BUFFER_BYTES))?;
         }
         reactor.watch(&socket, Source::Peers, Interest::READABLE)?;
-        Ok(Peers { socket, wire: Wire::new(keys, Box::new(sys::random)) })
+        Ok(Peers { socket, next_stranger_warning: Time::ZERO, wire: Wire::new(keys, Box::new(sys::random)) })
     }
 
     /// The next datagram with its sender, and the time just after its arrival.
@@ -46,6 +50,13 @@ impl Peers {
             && let Some(greeting) = self.wire.greeting(now, from, &buffer[..length])
         {
             let _ = self.socket.send_to(greeting, from);
+        }
+        if let Some(trouble) = &received.new_trouble {
+            log::warn!("the node at {from} {trouble}");
+        }
+        if received.stranger && now >= self.next_stranger_warning {
+            self.next_stranger_warning = now + STRANGER_WARNING_GAP;
+            log::warn!("ignoring {from}, which is not in this node's member list");
         }
         Some((now, from, received))
     }

@@ -2,6 +2,7 @@
 
 use super::control::{ClientId, Control};
 use crate::control::Response;
+use crate::daemon::timers::{Timer, Wheel};
 use crate::node::{Jobs, Lease};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -19,26 +20,30 @@ struct Runner {
 }
 
 #[derive(Default)]
-pub struct Runners(Vec<Runner>);
+pub struct Runners {
+    all: Vec<Runner>,
+    /// The guard has ended the hold with this number, and the node has yet to be told.
+    fenced: Option<u64>,
+}
 
 impl Runners {
     pub fn add(&mut self, control: &Control, client: ClientId) {
-        for runner in self.0.iter_mut().filter(|runner| !control.is_connected(runner.client)) {
+        for runner in self.all.iter_mut().filter(|runner| !control.is_connected(runner.client)) {
             runner.job = Jobs::default();
         }
-        if self.0.iter().all(|runner| runner.client != client) {
-            self.0.push(Runner { client, lease_sent: None, job: Jobs::default(), stops: 0, gone_by: Time::ZERO });
+        if self.all.iter().all(|runner| runner.client != client) {
+            self.all.push(Runner { client, lease_sent: None, job: Jobs::default(), stops: 0, gone_by: Time::ZERO });
         }
     }
 
     pub fn tell(&mut self, now: Time, control: &mut Control, lease: Option<Lease>, wind_down: bool) {
-        let lease = lease.map(|lease| (lease, wind_down));
+        let lease = lease.filter(|_| self.fenced.is_none()).map(|lease| (lease, wind_down));
         // One that has given up counts a little longer, since the other nodes may be about to start theirs.
         let counts = |runner: &Runner| {
             now < runner.gone_by || (runner.job.failing && lease.is_some() && now < runner.gone_by + FAILURE_MEMORY)
         };
-        self.0.retain(|runner| control.is_connected(runner.client) || counts(runner));
-        for runner in self.0.iter_mut().filter(|runner| runner.lease_sent != lease) {
+        self.all.retain(|runner| control.is_connected(runner.client) || counts(runner));
+        for runner in self.all.iter_mut().filter(|runner| runner.lease_sent != lease) {
             runner.lease_sent = lease;
             match lease {
                 Some((Lease { until, fence }, _))
@@ -56,25 +61,35 @@ impl Runners {
     }
 
     pub fn note_job(&mut self, client: ClientId, job: Jobs) {
-        if let Some(runner) = self.0.iter_mut().find(|runner| runner.client == client) {
+        if let Some(runner) = self.all.iter_mut().find(|runner| runner.client == client) {
             runner.job = job;
         }
     }
 
     pub fn jobs(&self) -> Option<Jobs> {
-        let any = |holds: fn(Jobs) -> bool| self.0.iter().any(|runner| holds(runner.job));
-        (!self.0.is_empty()).then(|| Jobs { running: any(|job| job.running), failing: any(|job| job.failing) })
+        let any = |holds: fn(Jobs) -> bool| self.all.iter().any(|runner| holds(runner.job));
+        (!self.all.is_empty()).then(|| Jobs { running: any(|job| job.running), failing: any(|job| job.failing) })
     }
 
     pub fn stopped(&mut self, client: ClientId, id: u64) {
         let answers =
             |runner: &&mut Runner| runner.client == client && runner.lease_sent.is_none() && runner.stops == id;
-        if let Some(runner) = self.0.iter_mut().find(answers) {
+        if let Some(runner) = self.all.iter_mut().find(answers) {
             runner.gone_by = Time::ZERO;
         }
     }
 
-    pub fn all_gone_by(&self) -> Time {
-        self.0.iter().map(|runner| runner.gone_by).max().unwrap_or_default()
+    pub fn note_fence(&mut self, generation: u64) {
+        self.fenced = self.fenced.max(Some(generation));
+    }
+
+    /// The hold that the guard has ended, once every command has stopped too.
+    pub fn take_fence(&mut self, now: Time, timers: &mut Wheel) -> Option<u64> {
+        let all_gone_by = self.fenced.and(self.all.iter().map(|runner| runner.gone_by).max()).unwrap_or_default();
+        if now < all_gone_by {
+            timers.set(Timer::Runners, all_gone_by);
+            return None;
+        }
+        self.fenced.take()
     }
 }

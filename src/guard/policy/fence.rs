@@ -1,6 +1,5 @@
 //! One fence: what is done when, and what counts as proof that the address is gone.
 
-use super::{Ending, FenceVerb};
 use crate::node::{Rule, UnlessOff};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -8,6 +7,36 @@ use std::time::Duration;
 /// Retries begin soon enough to fit in the fence time, and then slow down.
 const FIRST_RETRY_GAP: Duration = ms(10);
 const MAX_RETRY_GAP: Duration = ms(1000);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FenceVerb {
+    DropIp,
+    /// Confirms `drop-ip` where the kernel can't.
+    IsFloatingIpAlive,
+    /// The fence of a service with no floating IP.
+    Demote,
+}
+
+impl FenceVerb {
+    pub fn name(self) -> &'static str {
+        match self {
+            FenceVerb::DropIp => "drop-ip",
+            FenceVerb::IsFloatingIpAlive => "is-floating-ip-alive",
+            FenceVerb::Demote => "demote",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Success,
+    /// It failed, timed out, or printed no answer.
+    Failure,
+    // The rest are for `is-floating-ip-alive`.
+    SaidAlive,
+    SaidDead,
+    NoSuchVerb,
+}
 
 /// What the hold has shown of where its address is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,6 +7,8 @@ mod fence;
 #[cfg(test)]
 mod tests;
 
+pub use fence::{Ending, FenceVerb};
+
 use super::channel::{Order, Report};
 use crate::node::AddressState;
 use crate::time::{Time, ms};
@@ -29,36 +31,6 @@ pub struct Rules {
     pub shared_stack: bool,
     /// Admitted process groups get SIGTERM, and half the fence time, before SIGKILL.
     pub terminates_gently: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FenceVerb {
-    DropIp,
-    /// Confirms `drop-ip` where the kernel can't.
-    IsFloatingIpAlive,
-    /// The fence of a service with no floating IP.
-    Demote,
-}
-
-impl FenceVerb {
-    pub fn name(self) -> &'static str {
-        match self {
-            FenceVerb::DropIp => "drop-ip",
-            FenceVerb::IsFloatingIpAlive => "is-floating-ip-alive",
-            FenceVerb::Demote => "demote",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Success,
-    /// It failed, timed out, or printed no answer.
-    Failure,
-    // The rest are for `is-floating-ip-alive`.
-    SaidAlive,
-    SaidDead,
-    NoSuchVerb,
 }
 
 /// The host at one instant.

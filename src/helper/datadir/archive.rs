@@ -1,7 +1,7 @@
 //! The folder in which an operator finds the changes that a copy had to give up.
 
-use super::disk::sync_folder;
-use std::fs::{self, DirBuilder, File};
+use super::disk::{sync_folder, write_whole};
+use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, lchown};
 use std::path::{Path, PathBuf};
@@ -35,21 +35,13 @@ pub fn files(data_path: &Path) -> io::Result<Vec<PathBuf>> {
 pub fn keep(data_path: &Path, name: &str, text: &[u8]) -> io::Result<PathBuf> {
     let folder = make_folder(data_path, FOLDER)?;
     let path = folder.join(name);
-    let draft = path.with_file_name(".draft").with_extension(path.extension().unwrap_or_default());
-    let _ = fs::remove_file(&draft);
-    let mut file = File::create_new(&draft)?;
-    if let Err(error) = file.write_all(text).and_then(|()| file.sync_all()) {
-        let _ = fs::remove_file(&draft);
-        return Err(error);
-    }
-    fs::rename(draft, &path)?;
+    write_whole(&folder, name, |mut file| file.write_all(text))?;
     let mut others = files(data_path)?;
     others.retain(|other| other.extension() == path.extension() && *other != path);
     others.sort_by_cached_key(|other| fs::metadata(other).and_then(|file| file.modified()).ok());
     for old in others.iter().rev().skip(MAX_FILES - 1) {
         fs::remove_file(old)?;
     }
-    sync_folder(&folder)?;
     sync_folder(data_path)?;
     Ok(path)
 }

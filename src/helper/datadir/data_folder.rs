@@ -1,6 +1,6 @@
 //! Which folder holds the server's data, and what its files are called.
 
-use super::disk;
+use super::locks;
 use crate::generations::{ALL_FILES, Files, Generation};
 use anyhow::{Context, Result, bail};
 use std::fs;
@@ -33,7 +33,7 @@ impl AsRef<Path> for DataFolder {
 impl DataFolder {
     /// The one among its `defaults` that the server uses.
     pub fn choose(generation: &'static Generation, defaults: &[PathBuf]) -> Result<DataFolder> {
-        let running = || defaults.iter().find(|path| matches!(disk::lock_holder(path), Ok(Some(_))));
+        let running = || defaults.iter().find(|path| matches!(locks::lock_holder(path), Ok(Some(_))));
         let path = match defaults {
             [only] => only,
             _ if let Some(path) = running() => path,

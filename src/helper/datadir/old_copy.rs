@@ -6,6 +6,7 @@ use super::archive::make_folder;
 use super::changelog::{self, Lines};
 use super::data_folder::DataFolder;
 use super::disk::{self, sync_folder};
+use super::locks;
 use super::repair::{self, Depth};
 use super::snapshots::LogSnapshots;
 use super::space;
@@ -22,6 +23,8 @@ const MOVING: &str = ".leil-uraft-moving";
 const LINKING: &str = ".leil-uraft-linking";
 /// A symbolic link to the folder of a copy that has been linked but not yet moved.
 const KEPT: &str = ".leil-uraft-kept";
+/// Says which backup was last installed, so that `restore` can be repeated until a server has loaded that file.
+pub const INSTALLED: &str = ".leil-uraft-restored";
 /// A dump renames the files, but not again and again.
 const LINK_TRIES: usize = 5;
 
@@ -57,7 +60,7 @@ fn part(own: &Files, name: &str) -> Option<Part> {
 
 /// Each with its inode. The restore tool also reads a metalogger's files, which stay only while one uses them.
 fn files(folder: &DataFolder) -> Result<Vec<(Part, String, u64)>> {
-    let has_metalogger = disk::has_metalogger(folder)?;
+    let has_metalogger = locks::has_metalogger(folder)?;
     let own = folder.files();
     let mut found = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -77,7 +80,12 @@ fn is_empty(files: &[(Part, String, u64)]) -> bool {
 
 /// Call before a server starts, which must not find some of the old logs.
 pub fn finish_moving(folder: &DataFolder) -> Result<()> {
-    if folder.join(MOVING).exists() && disk::lock_holder(folder)?.is_none() { move_aside(folder) } else { Ok(()) }
+    if folder.join(MOVING).exists() && locks::lock_holder(folder)?.is_none() { move_aside(folder) } else { Ok(()) }
+}
+
+/// A master may take changes before it has replaced the file, and a repeated `restore` would set those aside.
+pub fn note_loaded(folder: &Path) {
+    let _ = fs::remove_file(folder.join(INSTALLED));
 }
 
 /// Call only while no server runs.

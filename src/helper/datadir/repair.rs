@@ -2,7 +2,7 @@
 
 use super::changelog::{self, Lines};
 use super::data_folder::DataFolder;
-use super::{archive, disk};
+use super::{archive, locks};
 use crate::helper::output::say;
 use crate::sys;
 use anyhow::{Context, Result};
@@ -45,7 +45,7 @@ pub fn remove_unused_draft(folder: &DataFolder) -> Result<()> {
     let in_use = match lease(&draft) {
         Ok(()) => false,
         Err(Errno::EAGAIN) => true,
-        Err(_) => disk::lock_holder(folder)?.is_some(),
+        Err(_) => locks::lock_holder(folder)?.is_some(),
     };
     drop(draft);
     if in_use {
@@ -77,7 +77,7 @@ pub fn trim_logs(folder: &DataFolder, depth: Depth) -> Result<()> {
             .custom_flags(libc::O_NOFOLLOW)
             .open(&path)
             .context(attempt.clone())?;
-        if lease(&log).is_ok() || disk::lock_holder(folder)?.is_none() {
+        if lease(&log).is_ok() || locks::lock_holder(folder)?.is_none() {
             trim(folder, name, &log, depth).context(attempt)?;
         }
     }

@@ -9,6 +9,7 @@
 use super::archive::make_folder;
 use super::changelog::{History, Log};
 use super::data_folder::DataFolder;
+use super::disk::FileId;
 use crate::helper::output::say;
 use crate::helper::protocol::admin::Status;
 use crate::node::ServerState;
@@ -16,7 +17,6 @@ use crate::sys::Job;
 use crate::time::Time;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const FOLDER: &str = ".leil-uraft-logs";
@@ -42,16 +42,12 @@ impl LogSnapshot {
     }
 
     pub fn includes(&self, file: &Path) -> bool {
-        self.logs.iter().any(|log| inode(&log.path) == inode(file))
+        self.logs.iter().any(|log| FileId::at(&log.path) == FileId::at(file))
     }
 
-    fn contents(&self) -> Vec<(Option<u64>, u64)> {
-        self.logs.iter().map(|log| (inode(&log.path), log.length)).collect()
+    fn contents(&self) -> Vec<(Option<FileId>, u64)> {
+        self.logs.iter().map(|log| (FileId::at(&log.path), log.length)).collect()
     }
-}
-
-fn inode(path: &Path) -> Option<u64> {
-    fs::metadata(path).ok().map(|file| file.ino())
 }
 
 /// The entries that are named with two numbers, in order.

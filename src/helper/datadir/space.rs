@@ -2,7 +2,8 @@
 
 use super::data_folder::DataFolder;
 use super::disk;
-use crate::helper::process::launcher;
+use super::locks;
+use crate::config::is_sandboxed;
 use crate::sys;
 use nix::errno::Errno;
 use nix::libc;
@@ -39,8 +40,8 @@ impl Space {
             free_bytes: bytes(figures.blocks_available()),
             free_files: if figures.files() == 0 { u64::MAX } else { figures.files_available().into() },
             is_read_only: match figures.flags().contains(FsFlags::ST_RDONLY) {
-                true => !(launcher::is_required() && is_writable_elsewhere(&open)),
-                false => disk::refuses_writers(folder),
+                true => !(is_sandboxed() && is_writable_elsewhere(&open)),
+                false => locks::refuses_writers(folder),
             },
         };
         // A project's quota is in the figures above. The server makes its own files, so they tell who it is.

@@ -6,6 +6,7 @@
 use super::server_log::Destination;
 use super::start::Personality;
 use crate::config::Config;
+use crate::config::is_sandboxed;
 use crate::generations::LEILFS;
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
@@ -25,8 +26,6 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 const SOCKET_NAME: &str = ".leil-uraft-launcher";
-/// Set by a unit whose sandbox the server must not inherit.
-const REQUIRED_VARIABLE: &str = "LEIL_URAFT_LAUNCHER";
 const REQUESTS: [(u8, Personality); 2] = [(b's', Personality::Shadow), (b'm', Personality::Master)];
 const STARTED: &str = "started";
 const MAX_REPLY_BYTES: u64 = 4096;
@@ -55,11 +54,6 @@ fn listen(server: &MetadataServer) -> io::Result<UnixListener> {
     fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).map(|()| listener)
 }
 
-/// Whether this helper runs in the daemon's sandbox.
-pub fn is_required() -> bool {
-    std::env::var_os(REQUIRED_VARIABLE).is_some_and(|value| value == "required")
-}
-
 /// Starts a shadow for an operator, who knows whether an empty data folder is the right one.
 pub fn start_anywhere(server: &MetadataServer) -> Result<()> {
     server.forget_lost_folder();
@@ -73,7 +67,7 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
     }
     let mut launcher = match connect(server) {
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {
-            if is_required() {
+            if is_sandboxed() {
                 bail!(
                     "{}.service is not running or cannot use {}, and only it may start the server",
                     LEILFS.server_unit,

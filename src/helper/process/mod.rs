@@ -8,3 +8,4 @@ pub mod progress;
 pub mod server_log;
 pub mod start;
 pub mod stop;
+pub mod version_query;

@@ -3,7 +3,7 @@
 use super::procfs;
 use super::progress::Silence;
 use crate::helper::datadir::data_folder::DataFolder;
-use crate::helper::protocol::admin::{Admin, Status};
+use crate::helper::protocol::admin::{Admin, KEEP_ALIVE, Status};
 use crate::sys;
 use crate::time::{Time, ms};
 use nix::unistd::Pid;
@@ -60,6 +60,15 @@ impl<S: Borrow<TcpStream>> WhileAlive<S> {
                 return Err(io::Error::new(ErrorKind::TimedOut, "the server does not answer"));
             }
         }
+    }
+}
+
+impl Admin<WhileAlive> {
+    /// For a connection that is readable. False if something else comes next, which is then left unread.
+    pub fn skip_keep_alive(&mut self) -> io::Result<bool> {
+        let mut kind = [0; 4];
+        let is_next = self.0.stream.peek(&mut kind)? == kind.len() && kind == KEEP_ALIVE.to_be_bytes();
+        if is_next { self.read_frame().map(|_| true) } else { Ok(false) }
     }
 }
 

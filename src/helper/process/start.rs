@@ -4,15 +4,16 @@ use super::procfs;
 use super::server_log::{Destination, ServerLog};
 use super::stop::pause_since;
 use crate::helper::datadir::repair::{self, Depth};
-use crate::helper::datadir::{final_version, old_copy, rotation, snapshots};
+use crate::helper::datadir::sessions::Record;
+use crate::helper::datadir::{disk, final_version, old_copy, rotation, snapshots};
 use crate::helper::output::say;
 use crate::helper::protocol::admin::Admin;
+use crate::helper::protocol::replication;
+use crate::helper::protocol::reports::parse_sessions_file;
 use crate::helper::server::MetadataServer;
-use crate::helper::verbs::backup;
-use crate::helper::watch::sessions::{self, Record};
 use crate::sys::process::{self, Exit};
-use crate::sys::{self, child, privileges};
-use crate::time::ms;
+use crate::sys::{self, Job, child, privileges};
+use crate::time::{Time, ms};
 use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -25,6 +26,10 @@ use std::time::Duration;
 const CONNECT_TIME: Duration = ms(2000);
 /// For a server that has given up to exit, and for its last words to arrive.
 const EXIT_TIME: Duration = ms(200);
+/// Each start waits this long where there is no master.
+const MASTER_CONNECT_TIME: Duration = ms(300);
+/// A large master stalls for seconds as it forks, and a shadow that starts without the file has to load twice.
+const FETCH_TIME: Duration = ms(15_000);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Personality {
@@ -53,11 +58,11 @@ impl MetadataServer {
         let attempt = format!("cannot put the change logs in {} in order", self.data_path.display());
         if personality == Personality::Master {
             rotation::gather(&self.data_path).context(attempt)?;
-            return self.run_program(personality, log).inspect(|()| backup::note_loaded(&self.data_path));
+            return self.run_program(personality, log).inspect(|()| old_copy::note_loaded(&self.data_path));
         }
         rotation::close_log(&self.data_path).context(attempt)?;
         // Sessions are worth less than a running shadow.
-        if let Err(error) = sessions::fetch(self) {
+        if let Err(error) = fetch_sessions(self) {
             say(format_args!("{error:#}"));
         }
         let record = Record::before_start(&self.data_path);
@@ -120,4 +125,23 @@ impl MetadataServer {
             pause_since(started);
         }
     }
+}
+
+/// Replaces the file of sessions with the master's, if a master hands over a whole one in time.
+fn fetch_sessions(server: &MetadataServer) -> Result<()> {
+    let download = || -> Result<Vec<u8>> {
+        let mut master = Admin::connect(server.config.master_replication_address()?, MASTER_CONNECT_TIME)?;
+        master.remove_timeout()?;
+        Ok(replication::download_sessions(&mut master)?)
+    };
+    let mut job = Job::default();
+    job.start(c"uraft-look", || download().ok()).context("cannot fetch the master's sessions")?;
+    let file = job.result_by(sys::now() + FETCH_TIME).flatten();
+    job.kill();
+    job.result_by(Time::NEVER);
+    let Some(file) = file else { return Ok(()) };
+    parse_sessions_file(&file).context("cannot read the master's file of sessions, so this server keeps its own")?;
+    let name = server.data_path.files().sessions;
+    disk::replace(&server.data_path, name, &file)
+        .context(format!("cannot replace {name} in {}", server.data_path.display()))
 }

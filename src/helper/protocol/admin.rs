@@ -1,6 +1,5 @@
 //! The metadata server's admin protocol.
 
-use crate::helper::process::probe::WhileAlive;
 use crate::node::ServerState;
 use md5::{Digest, Md5};
 use nix::sys::socket::{setsockopt, sockopt};
@@ -9,7 +8,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
-const KEEP_ALIVE: u32 = 0;
+pub const KEEP_ALIVE: u32 = 0;
 /// Each reply's type is its request's plus one.
 const STATUS: u32 = 0x609;
 const CHALLENGE: u32 = 0x611;
@@ -61,15 +60,6 @@ impl Admin {
     /// From now on, only the end of the connection ends a wait for the server.
     pub fn remove_timeout(&self) -> io::Result<()> {
         self.0.set_read_timeout(None)
-    }
-}
-
-impl Admin<WhileAlive> {
-    /// For a connection that is readable. False if something else comes next, which is then left unread.
-    pub(crate) fn skip_keep_alive(&mut self) -> io::Result<bool> {
-        let mut kind = [0; 4];
-        let is_next = self.0.stream.peek(&mut kind)? == kind.len() && kind == KEEP_ALIVE.to_be_bytes();
-        if is_next { self.read_frame().map(|_| true) } else { Ok(false) }
     }
 }
 

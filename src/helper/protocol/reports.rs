@@ -1,7 +1,6 @@
 //! What a master tells about its mounts and chunkservers, and the file in which it keeps its sessions.
 
 use super::admin::{Admin, PACKET_VERSION, frame};
-use crate::helper::recover::SESSION_NAME;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -18,6 +17,8 @@ const ASK_FOR_CHALLENGE: u8 = 1;
 const CHUNKSERVER_BYTES: usize = 54;
 /// What this helper names when it speaks as a chunkserver.
 pub(crate) const OWN_CHUNKSERVER_PORT: u16 = 1;
+/// What it names as its mount point when it speaks as a client.
+pub const RECOVERY_SESSION: &str = "leil-uraft";
 /// In the place of a chunkserver's software version.
 const DISCONNECTED: [u8; 4] = [1, 0, 0, 0];
 /// 4.7.0: a metalogger from then on is known to tell the master its settings.
@@ -161,7 +162,7 @@ pub fn parse_mounts(list: &[u8]) -> Option<Vec<u32>> {
         // Address and version; mount point; exported path; flags and four ids.
         let mount_point = fields.take(8).and(fields.text())?;
         fields.text().and(fields.take(17 + counters))?;
-        sessions.extend((mount_point != SESSION_NAME.as_bytes()).then_some(session));
+        sessions.extend((mount_point != RECOVERY_SESSION.as_bytes()).then_some(session));
     }
     Some(sessions)
 }

@@ -11,7 +11,7 @@ mod session;
 mod versions;
 mod writes;
 
-pub use session::{NAME as SESSION_NAME, SOFTWARE as SESSION_SOFTWARE};
+pub use session::SOFTWARE as SESSION_SOFTWARE;
 
 use super::datadir::changelog::Change;
 use super::datadir::metadata_file;

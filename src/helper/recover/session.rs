@@ -3,15 +3,15 @@
 use super::parts::Part;
 use crate::helper::datadir::changelog::Lock;
 use crate::helper::protocol::admin::{Admin, PACKET_VERSION, frame};
-use crate::helper::protocol::reports::{CLIENT_MAGIC, Fields, REGISTER_CLIENT, is_closed, understood};
+use crate::helper::protocol::reports::{
+    CLIENT_MAGIC, Fields, RECOVERY_SESSION, REGISTER_CLIENT, is_closed, understood,
+};
 use crate::report::exports_refuse;
 use anyhow::{Result, bail};
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::time::Duration;
 
-/// In the place of a mount point.
-pub const NAME: &str = "leil-uraft";
 /// 4.0.0, which any master takes and to which it tells of erasure-coded parts.
 pub const SOFTWARE: [u8; 4] = [0, 4, 0, 0];
 const NEW_SESSION: u8 = 2;
@@ -65,11 +65,12 @@ impl Session {
     pub fn open(master: SocketAddr, inode_bits: usize, timeout: Duration) -> Result<Option<Session>> {
         let mut link = Admin::connect(master, timeout)?;
         let text = |text: &str| [&(text.len() as u32 + 1).to_be_bytes(), text.as_bytes(), &[0]].concat();
-        let reply =
-            match link.request(REGISTER_CLIENT, &[CLIENT_MAGIC, &[NEW_SESSION], &SOFTWARE, &text(NAME), &text("/")]) {
-                Err(error) if is_closed(&error) => return Ok(None),
-                reply => reply?,
-            };
+        let reply = match link
+            .request(REGISTER_CLIENT, &[CLIENT_MAGIC, &[NEW_SESSION], &SOFTWARE, &text(RECOVERY_SESSION), &text("/")])
+        {
+            Err(error) if is_closed(&error) => return Ok(None),
+            reply => reply?,
+        };
         let own_ip = link.0.local_addr()?.ip();
         let mut fields = Fields(&reply);
         let session = fields.word().zip(fields.word()).map(|(masters_software, id)| Session {

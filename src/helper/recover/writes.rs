@@ -7,10 +7,10 @@
 use super::master::Master;
 use crate::config::Config;
 use crate::helper::datadir::changelog::{History, Lock, Operation};
+use crate::helper::datadir::sessions;
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
 use crate::helper::verbs::addresses;
-use crate::helper::watch::sessions;
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::Result;

@@ -3,6 +3,7 @@
 use super::{addresses, roles};
 use crate::config::Config;
 use crate::generations::{Generation, LEILFS};
+use crate::helper::datadir::old_copy::INSTALLED;
 use crate::helper::datadir::{disk, metadata_file, old_copy, space};
 use crate::helper::process::launcher;
 use crate::helper::server::MetadataServer;
@@ -14,8 +15,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const STAGED: &str = ".leil-uraft-backup";
-/// Says which file was last installed, so that `restore` can be repeated until a server has loaded that file.
-const INSTALLED: &str = ".leil-uraft-restored";
 const BUFFER_BYTES: usize = 1 << 20;
 
 /// Returns its version. It is checked as for the newest generation, which can load the files of every other.
@@ -94,11 +93,6 @@ pub fn restore(config: &Config, expected: u64) -> Result<u64> {
     };
     install().context(format!("cannot install the backup as {}", metadata.display()))?;
     launcher::start_anywhere(&server).map(|()| version)
-}
-
-/// A master may take changes before it has replaced the file, and a repeated `restore` would set those aside.
-pub fn note_loaded(folder: &Path) {
-    let _ = fs::remove_file(folder.join(INSTALLED));
 }
 
 fn identity(path: &Path) -> Option<String> {

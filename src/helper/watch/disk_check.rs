@@ -1,7 +1,7 @@
 //! Judging the data disk without writing to it. Any call here may hang with the disk.
 
 use crate::helper::datadir::data_folder::DataFolder;
-use crate::helper::datadir::disk;
+use crate::helper::datadir::locks;
 use crate::helper::datadir::space::Space;
 use crate::helper::server::MetadataServer;
 use crate::node::Disk;
@@ -58,7 +58,7 @@ impl DiskCheck {
         // Behind the writes of a dump, a read may take long on a healthy disk.
         if draft.is_none() && !sys::now().is_within(READ_PERIOD, self.read_at) {
             self.read_at = Some(sys::now());
-            self.read_has_failed = read_from_device(folder).is_err_and(|error| disk::is_failure(&error));
+            self.read_has_failed = read_from_device(folder).is_err_and(|error| locks::is_failure(&error));
         }
         if self.read_has_failed || space.is_some_and(|space| space.is_read_only) {
             return Some(Disk::ReadOnly);

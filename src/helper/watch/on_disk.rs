@@ -1,6 +1,7 @@
 //! The version on disk of a server that has nothing loaded, as `watch` follows it.
 
-use crate::helper::datadir::disk::{self, Fingerprint, VersionQuery};
+use crate::helper::datadir::disk::{self, Fingerprint};
+use crate::helper::process::version_query::VersionQuery;
 use crate::helper::server::MetadataServer;
 use crate::sys;
 use crate::time::ms;

@@ -2,9 +2,9 @@
 
 use super::disk_watch::DiskWatch;
 use super::on_disk::OnDisk;
-use super::sessions::Record;
 use crate::config::Config;
 use crate::helper::datadir::disk::NEW_FILESYSTEM;
+use crate::helper::datadir::sessions::Record;
 use crate::helper::datadir::{changelog, final_version};
 use crate::helper::master_config::WITHOUT_FILES;
 use crate::helper::output::say;

@@ -54,6 +54,10 @@ fn going_to_the_background_reports_the_result(server: Server) {
     let pid = Pid::from_raw(host.read("pid").trim().parse().unwrap());
     let second = start();
     assert!(!second.status.success() && String::from_utf8_lossy(&second.stderr).contains("running already"));
+    // One that waits for its address has bound no port that could be in use.
+    let waiting = host.tool("leil-uraft", "-d --id 0 -p").arg(&pidfile).arg("192.0.2.77").output().unwrap();
+    assert!(String::from_utf8_lossy(&waiting.stderr).contains("another daemon is using it"), "{waiting:?}");
+    assert_eq!(host.read("pid").trim(), pid.to_string());
     cluster.await_master();
     kill(pid, Signal::SIGTERM).unwrap();
     wait_until("the pid file to go", || !pidfile.exists());

@@ -1,11 +1,10 @@
 //! Answering the status port, HTTP and the control socket.
 
+use super::parts::Daemon;
 use crate::control::{Request, Response};
-use crate::daemon::event_loop::Daemon;
-use crate::node::Obstacle;
 use crate::report::{
-    self, Counters, EventKind, EventLine, HistoryTotals, LinkTrouble, MasterChange, Parsed, Snapshot, parse_request,
-    respond, status_text, summary,
+    self, Counters, EventKind, EventLine, HistoryTotals, MasterChange, Parsed, Snapshot, parse_request, respond,
+    status_text, summary,
 };
 use crate::sys;
 
@@ -13,18 +12,6 @@ use crate::sys;
 const FIRST_HELLOS_MS: u64 = 1500;
 
 impl Daemon {
-    /// Opens those that are not open yet.
-    pub fn open_sockets(&mut self) {
-        let config = &self.resolved.config;
-        self.status.open_status_port(&self.reactor, config.settings.uraft_status_port.get());
-        if let Some(endpoint) = &config.http {
-            self.http.open_http_port(&self.reactor, endpoint, &self.resolved.names);
-        }
-        if self.files.has_run_folder() {
-            self.control.open(&self.reactor, &config.settings.control_socket());
-        }
-    }
-
     /// The core's view, with the cause if this node cannot use its floating IP.
     pub fn survey(&self) -> Snapshot {
         let view = self.node.election();
@@ -34,10 +21,6 @@ impl Daemon {
             snapshot.nodes[snapshot.id].cannot_lead = Some(link.to_string());
         }
         snapshot
-    }
-
-    pub fn link_trouble(&self) -> Option<LinkTrouble> {
-        (self.node.election().own.obstacle == Some(Obstacle::NoCarrier)).then(|| self.resolved.link_trouble())?
     }
 
     /// As of now, and with what only the daemon knows.
@@ -54,14 +37,15 @@ impl Daemon {
             }
         }
         snapshot.key_fingerprints = Some(self.resolved.key_fingerprints.clone());
-        snapshot.warnings.extend(self.files.troubles().chain(&self.state.config_warnings).cloned());
-        let sockets = [self.status.trouble(), self.http.trouble(), self.control.trouble()];
-        snapshot.warnings.extend(sockets.into_iter().flatten().cloned());
-        snapshot.warnings.extend(self.state.client_network.warnings(self.node.election()));
+        let files = self.files.troubles().chain(&self.history.damage);
+        snapshot.warnings.extend(files.chain(&self.reloader.warnings).chain(self.listeners.troubles()).cloned());
+        let view = self.node.election();
+        let masters_stranger = view.leader().and_then(|leader| view.peers.get(leader)?.config()?.stranger);
+        snapshot.warnings.extend(self.client_network.warnings(masters_stranger));
         snapshot.warnings.extend(self.resolved.refusals.iter().map(ToString::to_string));
         // The history has better names, and the old master may have counted the loss since.
         let timeline = self.node.election().freshness.history().timeline;
-        if let Some(record) = self.state.history.failovers.records().rfind(|record| record.timeline() == timeline) {
+        if let Some(record) = self.history.failovers.records().rfind(|record| record.timeline() == timeline) {
             snapshot.last_failover = Some(MasterChange::from(record).into());
         }
         snapshot
@@ -69,7 +53,7 @@ impl Daemon {
 
     fn history(&mut self) -> Response {
         let snapshot = self.snapshot();
-        let history = &self.state.history;
+        let history = &self.history;
         let agrees = history.exchange.agrees(sys::now(), &history.failovers);
         Response::History {
             changes: history
@@ -83,31 +67,31 @@ impl Daemon {
 
     pub fn serve_status(&mut self) {
         let text = status_text(&self.snapshot());
-        self.status.serve(&mut self.reactor, |_| Some(text.clone().into_bytes()));
+        self.listeners.status.serve(&mut self.reactor, |_| Some(text.clone().into_bytes()));
     }
 
     pub fn serve_http(&mut self) {
         let snapshot = self.snapshot();
         let counters = Counters {
-            helper_failures: self.state.counters.helper_failures + self.state.probes.failures,
-            guard_restarts: self.guard_supervisor.as_ref().map_or(0, |guard_supervisor| guard_supervisor.restarts),
-            history: HistoryTotals::of(self.state.history.failovers.records()),
-            ..self.state.counters
+            helper_failures: self.helper.failures(),
+            guard_restarts: self.guard.restarts,
+            history: HistoryTotals::of(self.history.failovers.records()),
+            ..self.counters
         };
-        self.http.serve(&mut self.reactor, |bytes| match parse_request(bytes) {
+        self.listeners.http.serve(&mut self.reactor, |bytes| match parse_request(bytes) {
             Parsed::Incomplete => None,
             request => Some(respond(&request, &snapshot, &counters)),
         });
     }
 
     pub fn serve_control(&mut self) {
-        for (client, request) in self.control.requests(&mut self.reactor) {
+        for (client, request) in self.listeners.control.requests(&mut self.reactor) {
             let response = match request {
                 Request::Status => Response::Status(Box::new(self.snapshot())),
                 Request::History => self.history(),
                 Request::Events => {
                     let snapshot = self.snapshot();
-                    self.control.subscribe(client);
+                    self.listeners.control.subscribe(client);
                     Response::Event(EventLine::new(sys::unix_time(), EventKind::Current, summary(&snapshot), &snapshot))
                 }
                 Request::ChangeFlags(change) => {
@@ -118,20 +102,20 @@ impl Daemon {
                     Response::Progress(self.node.handle_request(sys::now(), executor, id, request))
                 }
                 Request::Run => {
-                    self.state.runners.add(&self.control, client);
+                    self.listeners.runners.add(&self.listeners.control, client);
                     Response::Status(Box::new(self.snapshot()))
                 }
                 Request::Job(job) => {
-                    self.state.runners.note_job(client, job);
+                    self.listeners.runners.note_job(client, job);
                     continue;
                 }
                 Request::Stopped { id } => {
-                    self.state.runners.stopped(client, id);
+                    self.listeners.runners.stopped(client, id);
                     continue;
                 }
             };
             self.carry_out();
-            self.control.send(client, &response);
+            self.listeners.control.send(client, &response);
         }
     }
 }
