@@ -3,6 +3,7 @@
 use crate::rig::chunkserver::{Chunkserver, QUICK_RECONNECTION};
 use crate::rig::client::Client;
 use crate::rig::cluster::{Cluster, Server};
+use crate::rig::filesystem::Filesystem;
 use crate::rig::mount::Mount;
 use crate::rig::work::{STORED_FILES, Work, store_files};
 use crate::rig::{pause, wait_until};
@@ -71,10 +72,11 @@ fn data_survives_a_lost_host(server: Server) {
     });
 }
 
-fn work_through(server: Server, fault: impl FnOnce(&mut Cluster, usize, &Mount)) {
-    let (mut cluster, _) = Cluster::running(server);
+fn work_through(_: Server, fault: impl FnOnce(&mut Cluster, usize, &Mount)) {
+    let filesystem = Filesystem::new("");
+    let [mount] = filesystem.mounts();
+    let mut cluster = filesystem.cluster;
     let _chunkservers = Chunkserver::pair(&cluster, QUICK_RECONNECTION);
-    let mount = Mount::new(&cluster);
     store_files(&mount);
     let works = [Work::Read, Work::Write, Work::Append, Work::MakeFolders];
     let clients = works.map(|work| Client::on(&mount, work, GAP));
