@@ -95,6 +95,10 @@ impl Freshness {
         self.state_lost
     }
 
+    pub fn seems_new(&self) -> bool {
+        self.seems_new
+    }
+
     pub fn timeline_is_lost(&self) -> bool {
         self.timeline_lost && self.own_timeline() == Timeline::default()
     }
@@ -366,7 +370,7 @@ impl Freshness {
     }
 
     /// Call while this node doesn't lead.
-    pub fn tell_final_version(&mut self, cx: &mut Context, service: &ServiceStatus, cause: Cause) {
+    pub fn tell_final_version(&mut self, cx: &mut Context, service: &ServiceStatus, was_cut_off: bool) {
         // A lower version than is known, or another timeline, means that the copy has been replaced.
         if let Some(version) = service.final_version
             && self.owes_final_version()
@@ -380,7 +384,7 @@ impl Freshness {
             && (self.history.tail, self.history.leader()) == (Tail::Open, Some(self.me))
             && self.history.served
             // The majority that it lost may have elected another master, and forgotten that since.
-            && cause != Cause::QuorumLost
+            && !was_cut_off
         {
             // Nobody waits for this. It lets the next master say what it lacks, even after a stop of all nodes.
             self.floor.observe(cx.now, version, self.max_lag);

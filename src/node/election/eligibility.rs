@@ -107,6 +107,10 @@ impl Election {
             })
         } else if let Some(leader) = self.unfenced_leader() {
             Some(Wait::Fence(self.membership.node_ref(leader)))
+        } else if waits_for_copies && self.freshness.seems_new() && own.server.state == ServerState::Shadow {
+            // Some cluster has a master, and this node is not in it yet. Several such nodes, each started with a
+            // file that lists them all, could otherwise make a majority and elect a second one.
+            Some(Wait::MasterElsewhere)
         } else if own.state_lost && own.kind != Kind::Plain && !own.ignores_floor {
             Some(Wait::StateLost)
         } else if !own.may_contend() {
@@ -114,10 +118,6 @@ impl Election {
             None
         } else if self.legacy.leader_may_linger(self.now) {
             Some(Wait::LegacyGrace)
-        } else if waits_for_copies && history.term == 0 && own.server.state == ServerState::Shadow {
-            // Some cluster has a master, and this node is not in it yet. Several such nodes, each started with a
-            // file that lists them all, could otherwise make a majority and elect a second one.
-            Some(Wait::MasterElsewhere)
         } else if waits_for_copies
             && history.served
             && let Some(master) = fell_silent.and_then(|leaderless| leaderless.former_leader)

@@ -33,8 +33,10 @@ impl Election {
         self.own.lag_s = lag;
         self.note_master(cx.now);
         if self.role.as_leader().is_none() {
-            let cause = self.role.leaderless().map_or(Cause::LeaderSilent, |leaderless| leaderless.cause);
-            self.freshness.tell_final_version(cx, &self.service, cause);
+            // When all nodes stop together, the majority may be gone before the handover has ended.
+            let has_lost_majority =
+                self.role.leaderless().is_some_and(|leaderless| leaderless.cause == Cause::QuorumLost);
+            self.freshness.tell_final_version(cx, &self.service, has_lost_majority && !self.stopping);
         }
         self.track_restart(cx);
     }

@@ -93,7 +93,7 @@ impl Display for AdminError {
                 f,
                 "no majority of the nodes answers; start their daemons, or see 'members --help' if they are gone for good"
             ),
-            AdminError::RunsUpstream(node) => write!(f, "{node} runs an older daemon; upgrade or stop it first"),
+            AdminError::RunsUpstream(node) => write!(f, "{node} runs upstream's daemon; convert or stop it first"),
             AdminError::ReplaceFailed => {
                 write!(f, "the helper failed, or lacks the verb; that node's log has the cause")
             }
