@@ -1,7 +1,6 @@
 //! What helpers print, for the side that prints it and the side that reads it.
 
 use crate::node::{Disk, Loading, Mark, Metaloggers, Recovery, RecoveryOrder, Server, ServerState, Timeline};
-use crate::time::{Time, millis, ms};
 use crate::wire::failovers::Ids;
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
@@ -231,7 +230,6 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     words.extend(server.stalled.then(|| "stalled".to_owned()));
     words.extend(server.volatile.then(|| "volatile".to_owned()));
     words.extend(server.busy.then(|| "busy".to_owned()));
-    words.extend(server.started.map(|at| format!("started={}", millis(at.since(Time::ZERO)))));
     words.extend(server.unknown_sessions.map(|count| format!("unknown-sessions={count}")));
     if let Some(admission) = server.admission {
         words.push(format!("chunkservers={} missing-chunks={}", admission.chunkservers, admission.missing_chunks));
@@ -275,7 +273,6 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             ("volatile", _) => server.volatile = true,
             ("busy", _) => server.busy = true,
             ("metalogger", ip) => server.metaloggers = server.metaloggers.with(Metaloggers::at(ip.parse().ok())),
-            ("started", millis) => server.started = Some(Time::ZERO + ms(millis.parse().ok()?)),
             ("unknown-sessions", count) => server.unknown_sessions = Some(count.parse().ok()?),
             ("chunkservers", count) => server.admission.get_or_insert_default().chunkservers = count.parse().ok()?,
             ("missing-chunks", count) => {

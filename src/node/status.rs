@@ -156,8 +156,6 @@ pub struct Server {
     /// It is silent, or its version is still unknown, but the work that holds it up is seen to advance.
     pub busy: bool,
     pub disk: Option<Disk>,
-    /// When the helper started it as a shadow, with no change log to replay. Peers don't hear of this.
-    pub started: Option<Time>,
     /// Its release, as major, minor and patch. Peers hear of it in `PeerConfig`.
     pub software: Option<[u16; 3]>,
     /// The address that recovery comes from, if the exports don't admit it. Peers hear of it in `PeerConfig`.

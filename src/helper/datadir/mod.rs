@@ -4,7 +4,6 @@ pub mod archive;
 pub mod changelog;
 pub mod data_folder;
 pub mod disk;
-pub mod final_version;
 pub mod locks;
 pub mod marker;
 pub mod marker_reader;

@@ -79,7 +79,7 @@ impl Record {
     }
 
     /// There is one only for a server that this helper has started as a shadow.
-    pub fn of(folder: &DataFolder, pid: Pid) -> Option<Record> {
+    fn of(folder: &DataFolder, pid: Pid) -> Option<Record> {
         let record: Record = serde_json::from_slice(&fs::read(folder.join(RECORD)).ok()?).ok()?;
         (record.process? == identity(pid)?).then_some(record)
     }

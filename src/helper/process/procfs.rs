@@ -39,12 +39,8 @@ pub fn start_time(pid: Pid) -> Option<u64> {
     stat(pid)?.get(START_TIME)?.parse().ok()
 }
 
-pub fn started_at(pid: Pid) -> Option<Time> {
-    Some(Time::ZERO + ms(start_time(pid)?.checked_mul(MILLIS_PER_TICK)?))
-}
-
 pub fn age(pid: Pid) -> Option<Duration> {
-    Some(sys::now().since(started_at(pid)?))
+    Some(sys::now().since(Time::ZERO + ms(start_time(pid)?.checked_mul(MILLIS_PER_TICK)?)))
 }
 
 pub fn is_asleep(pid: Pid) -> bool {

@@ -5,7 +5,7 @@ use super::server_log::{Destination, ServerLog};
 use super::stop::pause_since;
 use crate::helper::datadir::repair::{self, Depth};
 use crate::helper::datadir::sessions::Record;
-use crate::helper::datadir::{disk, final_version, old_copy, rotation, snapshots};
+use crate::helper::datadir::{disk, old_copy, rotation, snapshots};
 use crate::helper::output::say;
 use crate::helper::protocol::admin::Admin;
 use crate::helper::protocol::replication;
@@ -53,7 +53,6 @@ impl MetadataServer {
         if let Err(error) = repair::trim_logs(&self.data_path, Depth::Unsynced) {
             say(format_args!("{error:#}"));
         }
-        final_version::enforce(&self.data_path).context("cannot drop the changes logged after the last stop")?;
         snapshots::take_or_warn(&self.data_path, 0);
         let attempt = format!("cannot put the change logs in {} in order", self.data_path.display());
         if personality == Personality::Master {

@@ -144,7 +144,7 @@ fn continues(later: &LogSnapshot, earlier: &LogSnapshot, last: u64, shared: u64)
 }
 
 /// A file is named `FIRST-LAST-DIGEST.txt`, so it can be found from its last change.
-pub fn name_ending(last: &Change) -> String {
+fn name_ending(last: &Change) -> String {
     format!("-{}-{}.txt", last.number, hex::encode(&Md5::digest(&last.line)[..4]))
 }
 

@@ -10,7 +10,7 @@
 use super::addresses;
 use super::send_changes::{self, Backlog};
 use crate::config::Config;
-use crate::helper::datadir::{changelog, disk, final_version, space};
+use crate::helper::datadir::{changelog, disk, space};
 use crate::helper::output::say;
 use crate::helper::process::probe::WhileAlive;
 use crate::helper::process::procfs;
@@ -66,7 +66,7 @@ pub fn run(config: &Config) -> Result<u64> {
         if let Some(peer) = peer {
             return Ok(send_from_memory(config, server, admin, read_late_changes(peer, pid, reached)));
         } else if let Some(version) = logged_version(server, reached).filter(|_| is_cut_off) {
-            return Ok(conclude(config, server, version, version > reached));
+            return Ok(conclude(config, version, version > reached));
         }
     }
     admin.await_quick_stop().context("cannot stop the server")?;
@@ -79,7 +79,7 @@ pub fn run(config: &Config) -> Result<u64> {
     let version =
         version.or_else(|| noted_version(server, reached)).map_or_else(|| version_on_disk(server, reached), Ok);
     let version = version.context("the server has stopped, but its final version is unknown")?;
-    Ok(if is_for_daemon { conclude(config, server, version, has_ended && version > reached) } else { version })
+    Ok(if is_for_daemon { conclude(config, version, has_ended && version > reached) } else { version })
 }
 
 fn disk_hangs(server: &MetadataServer) -> bool {
@@ -178,16 +178,13 @@ fn noted_version(server: &MetadataServer, reached: u64) -> Option<u64> {
 
 /// The server goes on with long tasks, such as a recursive removal, after the shadows have left. Without those changes
 /// none of them could follow it, and there would be no master until this one had loaded again.
-fn conclude(config: &Config, server: &MetadataServer, mut version: u64, has_late_changes: bool) -> u64 {
+fn conclude(config: &Config, mut version: u64, has_late_changes: bool) -> u64 {
     if has_late_changes {
         say("the server has made changes since its shadows left; killing it, to send them from its log");
         match send_changes::run(config, sys::now() + RECONNECT_TIME) {
             Ok(sent) => version = version.max(sent),
             Err(error) => say(format_args!("{error:#}")),
         }
-    }
-    if let Err(error) = final_version::record(&server.data_path, version) {
-        say(format_args!("cannot note the final version in {}: {error}", server.data_path.display()));
     }
     version
 }
@@ -202,10 +199,6 @@ fn send_from_memory(config: &Config, server: &MetadataServer, mut admin: Admin<W
         if let Err(error) = server.kill().and_then(|()| send_changes::offer(config, server, &mut late, until)) {
             say(format_args!("{error:#}"));
         }
-    }
-    if !server.avoids_disk && server.data_path.metadata().exists() {
-        // On a disk that is full or read-only this fails, and so does the server's logging.
-        let _ = final_version::record(&server.data_path, late.end());
     }
     late.end()
 }

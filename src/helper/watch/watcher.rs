@@ -3,9 +3,8 @@
 use super::disk_watch::DiskWatch;
 use super::on_disk::OnDisk;
 use crate::config::Config;
+use crate::helper::datadir::changelog;
 use crate::helper::datadir::disk::NEW_FILESYSTEM;
-use crate::helper::datadir::sessions::Record;
-use crate::helper::datadir::{changelog, final_version};
 use crate::helper::master_config::WITHOUT_FILES;
 use crate::helper::output::say;
 use crate::helper::process::probe::ask_status;
@@ -42,7 +41,6 @@ pub struct Watcher<'a> {
     /// The server's process, and its last answer.
     pub process: Option<Pid>,
     pub answer: Option<Status>,
-    started: Option<Time>,
     silence: Silence,
     download: DownloadWatch,
     log_reader: Job<Option<u64>>,
@@ -65,7 +63,6 @@ impl Watcher<'_> {
             admin: None,
             process: None,
             answer: None,
-            started: None,
             silence: Silence::default(),
             download: DownloadWatch::default(),
             log_reader: Job::default(),
@@ -139,7 +136,6 @@ impl Watcher<'_> {
             loading,
             stalled,
             busy: self.on_disk.is_reading(),
-            started: self.started.filter(|_| state.is_shadow()),
             ..Server::default()
         })
     }
@@ -187,11 +183,9 @@ impl Watcher<'_> {
         if self.log_reader.is_running() {
             return None;
         }
-        let read = || {
-            // A few dumps with no change between them leave no log.
-            let logged = changelog::version(folder).ok().filter(|_| server.keeps_its_log())?.unwrap_or(answer.version);
-            Some(logged.min(final_version::recorded(folder).unwrap_or(u64::MAX)))
-        };
+        // A few dumps with no change between them leave no log.
+        let read =
+            || Some(changelog::version(folder).ok().filter(|_| server.keeps_its_log())?.unwrap_or(answer.version));
         self.log_reader.start(c"uraft-look", read).ok()?;
         self.log_reader.result_by(sys::now() + LOG_WAIT)?
     }
@@ -218,8 +212,6 @@ impl Watcher<'_> {
             self.silence = Silence::default();
             self.on_disk.forget();
             self.memory = procfs::Memory::open(process);
-            let record = self.with_disk().and_then(|server| Record::of(&server.data_path, process));
-            self.started = record.and(procfs::started_at(process));
         }
         if let Ok(admin) = Admin::connect(address?, CONNECT_TIME)
             && let Ok(status) = ask_status(&admin, self.process)

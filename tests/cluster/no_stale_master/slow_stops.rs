@@ -1,8 +1,7 @@
 //! Servers that are slow to stop, or that stop on a full disk.
 
 use crate::rig::by_hand::{
-    by_hand, changes_in, close_connections, expect_refusal, helper, kept_files, logged_since, spawn_helper, version,
-    write,
+    by_hand, close_connections, expect_refusal, helper, logged_since, spawn_helper, version, write,
 };
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::data_disk::use_a_small_disk;
@@ -17,7 +16,7 @@ crate::tests! {
     a_demote_on_a_full_disk_says_so_and_ends_when_there_is_room: Both,
     quick_stop_outwaits_a_slow_server: Both,
     quick_stop_falls_back_on_the_change_log_or_fails: Real,
-    changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed: StandIn,
+    changes_that_a_server_logs_after_quick_stop_never_join_the_history: StandIn,
 }
 
 #[track_caller]
@@ -95,7 +94,7 @@ fn quick_stop_falls_back_on_the_change_log_or_fails(server: Server) {
     expect_refusal(host, "quick-stop", "final version is unknown");
 }
 
-fn changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed(server: Server) {
+fn changes_that_a_server_logs_after_quick_stop_never_join_the_history(server: Server) {
     let (cluster, old) = Cluster::running(server);
     write(&cluster);
     let last = version(&cluster[old]);
@@ -105,7 +104,14 @@ fn changes_that_a_server_logs_after_quick_stop_are_saved_and_not_replayed(server
     cluster[old].expect_ctl("switchover", 0, "is master");
     cluster[old].unplug();
     cluster[old].fault(stand_in::slow::EXIT, false);
-    cluster[old].await_log("logged after it had stopped serving");
-    assert_eq!(stand_in::version_on_disk(&cluster[old].data("")), last);
-    assert_eq!(changes_in(&kept_files(&cluster[old]).concat()), [format!("{last}: 17|LAST()")]);
+    wait_until("the late change", || stand_in::version_on_disk(&cluster[old].data("")) == last + 1);
+    cluster[old].plug();
+    let new = cluster.await_settled();
+    assert_ne!(new, old);
+    cluster[new].await_ctl("status", 0, "no change was lost");
+    // Its version was the new master's too, after that one's marker.
+    cluster[new].expect_ctl(&format!("switchover host{old}"), 0, "is master");
+    for log in ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"] {
+        assert!(!cluster[old].read(&format!("data/{log}")).contains("LAST"), "{log}");
+    }
 }
