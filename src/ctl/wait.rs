@@ -103,6 +103,9 @@ fn judge(snapshot: &Snapshot, goal: Goal, taken: Time) -> Result<(String, Option
     let oldest = master.reported_at(taken).min(node.reported_at(taken));
     if node.address == master.address {
         Ok((format!("{} is master.", master.name), oldest))
+    } else if snapshot.leader.is_none() || !snapshot.is_member() {
+        // A node hears who is master before the master has admitted it.
+        Err(format!("{} has yet to accept this node", master.name).into())
     } else if node.could_take_over {
         Ok((format!("{} is ready to take over from {}.", node.name, master.name), oldest))
     } else {
