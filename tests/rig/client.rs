@@ -97,11 +97,6 @@ impl Client {
         self.stop_and_list_losses().iter().map(|loss| loss.writes).sum()
     }
 
-    pub fn stop_after(self, millis: u64) -> usize {
-        pause(millis);
-        self.stop()
-    }
-
     pub fn stop_and_list_losses(self) -> Vec<Loss> {
         self.stop_and_check().losses()
     }

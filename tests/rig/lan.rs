@@ -96,13 +96,15 @@ impl Namespace {
 
     /// Whether it has any nftables table. The tests' own filters are on the bridge.
     pub fn holds_clients(&self) -> bool {
-        let kind = (libc::NFNL_SUBSYS_NFTABLES << 8 | libc::NFT_MSG_GETTABLE) as u16;
+        let kind = |message| ((libc::NFNL_SUBSYS_NFTABLES << 8 | message) as u16).to_ne_bytes();
         let flags = (libc::NLM_F_REQUEST | libc::NLM_F_DUMP) as u16;
-        let request = [&20u32.to_ne_bytes()[..], &kind.to_ne_bytes(), &flags.to_ne_bytes(), &[0; 12]].concat();
+        let request =
+            [&20u32.to_ne_bytes()[..], &kind(libc::NFT_MSG_GETTABLE), &flags.to_ne_bytes(), &[0; 12]].concat();
         self.inside(|| {
-            let socket = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_NETFILTER).unwrap();
+            // A kernel without nftables has no such socket, or answers with an error.
+            let Ok(socket) = netlink_sys::Socket::new(netlink_sys::protocols::NETLINK_NETFILTER) else { return false };
             socket.send(&request, 0).unwrap();
-            socket.recv_from_full().unwrap().0[4..6] != (libc::NLMSG_DONE as u16).to_ne_bytes()
+            socket.recv_from_full().unwrap().0[4..6] == kind(libc::NFT_MSG_NEWTABLE)
         })
     }
 

@@ -77,6 +77,7 @@ fn the_master_leaves_a_full_disk_but_only_for_one_with_room(server: Server) {
             await_disk(cluster, host, Some(Disk::Full));
         }
         cluster[2].await_ctl("doctor", 1, "data disk is full");
+        // Longer than a handover takes to begin.
         pause(1000);
         client.await_progress();
     });

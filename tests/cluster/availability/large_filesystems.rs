@@ -187,6 +187,7 @@ fn promote_and_quick_stop_wait_out_a_stall(_: Server) {
         [(0, "quick-stop"), (1, "metadata-version"), (2, "promote")].map(|(id, verb)| spawn_helper(&cluster[id], verb));
     assert!(!await_exit(&mut hopeless).success() && cluster[2].log().contains("does not answer"));
     drop(endless_loop);
+    // The other two have now waited for longer than the one that gave up.
     pause(2000);
     for (dump, verb) in dumps.into_iter().zip([&mut stop, &mut version]).rev() {
         assert_eq!(verb.try_wait().unwrap(), None);
@@ -319,7 +320,7 @@ fn a_short_cut_while_the_shadows_load_restarts_no_master(_: Server) {
     let process = cluster[0].server_pid();
     cluster[0].unplug();
     cluster.await_no_holder();
-    pause(1000);
+    cluster[0].await_status("the end of its grace", |status| status.leader.is_none());
     cluster[0].plug();
     assert_eq!((cluster.await_master(), cluster[0].server_pid()), (0, process));
     drop(loading);

@@ -43,6 +43,7 @@ fn a_rebuilt_host_rejoins_under_its_name_and_never_votes_beside_the_old_one(serv
     cluster[2].restart_daemon();
     cluster[3].await_log("is node 1");
     cluster[2].await_status("a warning", |status| status.warnings.iter().any(|text| text.contains("now resolves")));
+    // Longer than an election.
     pause(3000);
     assert_eq!([2, 3].map(|host| cluster[host].status().unwrap().leader), [None, None]);
 

@@ -156,6 +156,7 @@ fn upstreams_master_is_no_stranger(server: Server) {
     assert!(cluster[2].ctl("doctor").1.contains(NO_STRANGER));
     cluster[2].boot();
     cluster[2].await_status("the leader", |status| status.leader.is_some());
+    // Longer than it takes to find a stranger or a lack of answers, and to believe it.
     pause(5000);
     assert!(cluster[2].ctl("doctor").1.contains(NO_STRANGER));
     assert!(!cluster[2].log().contains(OUTSIDE) && !cluster[2].log().contains("no answers"));

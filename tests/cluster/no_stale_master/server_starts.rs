@@ -168,7 +168,7 @@ fn a_loading_shadow_is_neither_restarted_nor_elected(server: Server) {
     });
     let process = cluster[1].server_pid();
     cluster[1].await_reason("still taking in the metadata");
-    pause(4000);
+    cluster[1].await_status("twice the hang timeout to pass", |status| status.me().unloaded_s > Some(4));
     cluster[0].power_off();
     assert_eq!(cluster.await_other_master(0), 2);
     assert_eq!(cluster[1].server_pid(), process);

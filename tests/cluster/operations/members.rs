@@ -84,6 +84,7 @@ fn stale_files_change_nothing_and_edited_ones_do(server: Server) {
         host.boot();
     }
     cluster.await_settled();
+    // Longer than a leader takes to act on edited files.
     pause(2000);
     await_members(&cluster[0], &[0, 1, 2, 3]);
     cluster[0].await_ctl("status", 0, "differs from the stored one; the stored list is in force");
@@ -166,6 +167,7 @@ fn new_nodes_that_list_each_other_do_not_elect(server: Server) {
     for host in &cluster.hosts[1..] {
         host.await_reason("follows a master that it has not heard from");
     }
+    // Longer than an election.
     pause(3000);
     cluster[0].expect_ctl("members set 0 192.0.2.2 192.0.2.3", 0, "Members: 3");
     assert_eq!(cluster.record().gains, [0]);

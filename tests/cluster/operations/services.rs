@@ -154,6 +154,7 @@ fn redis_fails_over_and_refuses_a_stale_replica(server: Server) {
     cluster[1 - first].await_reason("is needed");
     cluster[first].power_off();
     cluster[2].await_reason("is needed");
+    // Longer than an election.
     pause(3000);
     assert!(cluster.record().holding.is_empty());
     assert_eq!(redis(cluster[1 - first].ip, "MGET a b c d"), "1\n1\n1");
