@@ -84,11 +84,12 @@ fn a_shadow_that_followed_the_new_master_without_its_daemon_reports_no_loss(serv
     wait_until("the shadow to follow", || version(alone) == version(new));
     // It cannot then ask the master for its version, which would show that the shadow follows.
     lan::drop_matching(&[format!("ip daddr {} tcp sport 9421", cluster[alone].ip)]);
+    let shadow = cluster[alone].server_pid();
     cluster[alone].start_daemon();
-    cluster[alone].await_log("running demote");
-    lan::drop_matching(&[]);
     cluster.await_settled();
-    assert_eq!(history(&cluster[alone])[1]["lost_changes"], 0);
+    assert_eq!(cluster[alone].server_pid(), shadow, "its marker shows whom it follows");
+    assert!(!cluster[alone].data("lost-changes").exists());
+    assert_eq!(await_history(&cluster[alone], 2)[1]["lost_changes"], 0);
 }
 
 /// `stop` ends the daemons, given the master.
