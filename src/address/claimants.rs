@@ -3,7 +3,8 @@
 //! One that also answers for a member's own address is that member, whichever daemon it runs, or else a proxy that
 //! answers for everybody, as in some clouds. Neither is a stranger.
 
-use super::prober::{Answer, Mac, Question};
+use super::interfaces::Mac;
+use super::prober::{Answer, Question};
 use std::net::IpAddr;
 
 const MAX_CLAIMANTS: usize = 8;

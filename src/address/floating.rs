@@ -1,6 +1,5 @@
 //! A floating IP whose name has resolved.
 
-use super::interfaces::subnet;
 use crate::config::Floating;
 use std::net::IpAddr;
 
@@ -23,5 +22,12 @@ impl FloatingIp {
 
     pub fn covers(&self, ip: IpAddr) -> bool {
         subnet(ip, self.prefix) == subnet(self.ip, self.prefix)
+    }
+}
+
+pub(super) fn subnet(ip: IpAddr, prefix: u8) -> IpAddr {
+    match ip {
+        IpAddr::V4(ip) => IpAddr::V4((ip.to_bits() & !u32::MAX.unbounded_shr(prefix.into())).into()),
+        IpAddr::V6(ip) => IpAddr::V6((ip.to_bits() & !u128::MAX.unbounded_shr(prefix.into())).into()),
     }
 }

@@ -1,8 +1,7 @@
 //! This host's links and addresses at one moment.
 
-use super::floating::LEASED_LIFETIME_SECONDS;
+use super::floating::{LEASED_LIFETIME_SECONDS, subnet};
 use super::netlink::{Netlink, attribute, attributes};
-use super::prober::Mac;
 use super::secondaries;
 use netlink_packet_core::{Emitable, NLM_F_DUMP};
 use netlink_packet_route::address::{AddressHeader, AddressHeaderFlags, AddressMessage};
@@ -23,6 +22,15 @@ pub struct Link {
     pub hardware: Option<Hardware>,
     alternative_names: Vec<String>,
     pub(super) promotes_secondaries: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mac(pub [u8; 6]);
+
+impl std::fmt::Display for Mac {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -200,13 +208,6 @@ impl Assigned {
 
 pub(super) fn parse_ip(bytes: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(bytes).map(IpAddr::from).or(<[u8; 16]>::try_from(bytes).map(IpAddr::from)).ok()
-}
-
-pub(super) fn subnet(ip: IpAddr, prefix: u8) -> IpAddr {
-    match ip {
-        IpAddr::V4(ip) => IpAddr::V4((ip.to_bits() & !u32::MAX.unbounded_shr(prefix.into())).into()),
-        IpAddr::V6(ip) => IpAddr::V6((ip.to_bits() & !u128::MAX.unbounded_shr(prefix.into())).into()),
-    }
 }
 
 fn text(bytes: &[u8]) -> String {

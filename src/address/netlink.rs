@@ -1,25 +1,17 @@
-//! Netlink requests and notifications. Only what is asked for is parsed, so newer kernels can't confuse it.
+//! Netlink requests. Only what is asked for is parsed, so newer kernels can't confuse it.
 
-use super::interfaces::Assigned;
 use netlink_packet_core::{
     Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer,
 };
-use netlink_packet_route::link::LinkHeader;
 use netlink_sys::Socket;
-use nix::libc;
 use std::io;
-use std::net::IpAddr;
-use std::os::fd::{AsFd, BorrowedFd};
 
 const HEADER_LENGTH: usize = 16;
 /// The most that the kernel puts into one part of a dump.
 const BUFFER_LENGTH: usize = 32768;
-/// A longer one is cut short, and counts as a change.
-const NOTIFICATION_LENGTH: usize = 8192;
-const MAX_NOTIFICATIONS_PER_TURN: usize = 256;
 
 pub struct Netlink {
-    socket: Socket,
+    pub socket: Socket,
     pub port: u32,
     sequence: u32,
 }
@@ -107,7 +99,7 @@ impl Netlink {
     }
 }
 
-fn messages(mut bytes: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
+pub fn messages(mut bytes: &[u8]) -> impl Iterator<Item = NetlinkBuffer<&[u8]>> {
     std::iter::from_fn(move || {
         let message = NetlinkBuffer::new_checked(bytes).ok()?;
         bytes = bytes.get((message.length() as usize).next_multiple_of(4)..).unwrap_or_default();
@@ -129,61 +121,4 @@ pub fn attributes(mut bytes: &[u8], kind: u16) -> impl Iterator<Item = &[u8]> {
 
 pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
     attributes(bytes, kind).next()
-}
-
-/// Readable whenever a link or an address has changed.
-pub struct Monitor(Socket);
-
-impl Monitor {
-    pub fn open() -> io::Result<Monitor> {
-        let socket = Netlink::open(netlink_sys::protocols::NETLINK_ROUTE)?.socket;
-        for group in [libc::RTNLGRP_LINK, libc::RTNLGRP_IPV4_IFADDR, libc::RTNLGRP_IPV6_IFADDR] {
-            socket.add_membership(group)?;
-        }
-        Ok(Monitor(socket))
-    }
-
-    /// Returns whether anything happened other than renewals made through `own_port`.
-    pub fn drain(&self, own_port: Option<u32>) -> bool {
-        !self.changes(own_port).is_empty()
-    }
-
-    /// What has happened, other than renewals made through `own_port`.
-    pub fn changes(&self, own_port: Option<u32>) -> Vec<Change> {
-        let mut changes = Vec::new();
-        let mut buffer = [0; NOTIFICATION_LENGTH];
-        for _ in 0..MAX_NOTIFICATIONS_PER_TURN {
-            let event = match self.0.recv(&mut &mut buffer[..], 0) {
-                Ok(length) => messages(&buffer[..length]).next(),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return changes,
-                // Notifications were lost.
-                Err(_) => None,
-            };
-            let change = match event.as_ref().map(|event| (event.message_type(), event)) {
-                Some((libc::RTM_NEWADDR, event)) if Some(event.port_number()) == own_port => continue,
-                Some((libc::RTM_NEWADDR | libc::RTM_DELADDR, event)) => {
-                    Assigned::parse(event.payload()).map(|address| Change::Address(address.ip))
-                }
-                Some((_, event)) => LinkHeader::parse(event.payload()).ok().map(|link| Change::Link(link.index)),
-                None => None,
-            };
-            changes.push(change.unwrap_or(Change::Unknown));
-        }
-        changes.push(Change::Unknown);
-        changes
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Change {
-    /// Such as its carrier or its MAC address, or a bond's active port.
-    Link(u32),
-    Address(IpAddr),
-    Unknown,
-}
-
-impl AsFd for Monitor {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
-    }
 }

@@ -1,6 +1,6 @@
 //! Asking who has an address on an Ethernet link. Kernels answer, so it works whatever runs on the other host.
 
-use super::interfaces::{Hardware, Link};
+use super::interfaces::{Hardware, Link, Mac};
 use super::{arp, ndp};
 use nix::errno::Errno;
 use nix::libc;
@@ -10,15 +10,6 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsRawFd, OwnedFd};
 
 const MAX_ANSWERS_PER_CALL: usize = 256;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mac(pub [u8; 6]);
-
-impl std::fmt::Display for Mac {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str(&self.0.map(|byte| format!("{byte:02x}")).join(":"))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Question {

@@ -1,5 +1,7 @@
 //! Answers go to stdout, and everything else to stderr.
 
+use crate::helper_output::RecoveryLine;
+use crate::node::Recovery;
 use anyhow::{Context, Result};
 use std::io::Write;
 
@@ -17,4 +19,9 @@ pub fn answer(word: impl std::fmt::Display) -> Result<()> {
     let mut stdout = std::io::stdout();
     let end = if std::io::IsTerminal::is_terminal(&stdout) { "\n" } else { "" };
     write!(stdout, "{word}{end}").and_then(|()| stdout.flush()).context("cannot write")
+}
+
+/// The step that `recover` has come to.
+pub fn tell(step: Recovery) -> Result<Recovery> {
+    print(RecoveryLine::Step(step).line()).map(|()| step)
 }

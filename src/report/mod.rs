@@ -9,16 +9,18 @@ mod snapshot;
 mod status_port;
 mod survey;
 mod table;
+mod text;
 mod words;
 
 pub use check::{Severity, Verdict};
 pub use history::{HistoryTotals, MasterChange, history_table, shortfall};
 pub use http::{Parsed, parse_request, respond};
 pub use metrics::{Counters, metrics};
-pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
+pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot, with_progress};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
-pub use table::{table, with_progress};
+pub use table::table;
+pub use text::{printable, utc};
 pub use words::{CANNOT_HOLD, EXPORTS_REFUSE, EventKind, LinkTrouble, SKIPPED_LATE, count, explain, exports_refuse};
 
 use serde::{Deserialize, Serialize};
@@ -66,21 +68,4 @@ pub fn summary(snapshot: &Snapshot) -> String {
         None => "no master".to_owned(),
     };
     printable(&snapshot.reason.iter().fold(position, |line, reason| format!("{line}; {reason}")))
-}
-
-/// Escapes control characters, so that text from elsewhere can't forge a line or steer a terminal.
-pub fn printable(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() { escaped.extend(character.escape_default()) } else { escaped.push(character) }
-    }
-    escaped
-}
-
-/// RFC 3339.
-pub fn utc(unix_time: Duration, with_millis: bool) -> String {
-    // The formatter refuses years past 9999, and a peer may claim any time.
-    let time = std::time::UNIX_EPOCH + unix_time.min(Duration::from_secs(253_402_300_799));
-    if with_millis { humantime::format_rfc3339_millis(time) } else { humantime::format_rfc3339_seconds(time) }
-        .to_string()
 }

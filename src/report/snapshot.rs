@@ -120,7 +120,7 @@ impl Snapshot {
 
     pub fn why_no_master(&self) -> String {
         match self.leader {
-            Some(leader) => super::with_progress(&self.nodes[leader], "is being promoted"),
+            Some(leader) => with_progress(&self.nodes[leader], "is being promoted"),
             None => self.reason.as_deref().unwrap_or("an election is under way").to_owned(),
         }
     }
@@ -296,4 +296,10 @@ pub struct Failover {
     /// It was a start with no earlier master on record, as that of a new cluster is.
     #[serde(default)]
     pub is_first: bool,
+}
+
+/// Such as "ash is being promoted (loading 40%, for 12 s)".
+pub fn with_progress(node: &NodeStatus, predicate: &str) -> String {
+    let progress = node.load_progress().map(|progress| format!(" ({progress})"));
+    format!("{} {predicate}{}", node.name, progress.unwrap_or_default())
 }

@@ -92,12 +92,6 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
     lines
 }
 
-/// Such as "ash is being promoted (loading 40%, for 12 s)".
-pub fn with_progress(node: &NodeStatus, predicate: &str) -> String {
-    let progress = node.load_progress().map(|progress| format!(" ({progress})"));
-    format!("{} {predicate}{}", node.name, progress.unwrap_or_default())
-}
-
 fn locks(snapshot: &Snapshot, at_risk: u32) -> String {
     let lacking = snapshot.nodes.iter().filter(|node| node.reachable).filter_map(|node| {
         let mounts = node.unknown_sessions.filter(|&mounts| mounts > at_risk)?;

@@ -3,11 +3,10 @@
 use super::master::Master;
 use super::own_chunkserver::NO_VERSION;
 use super::refusal::Refusal;
-use super::tell;
 use crate::config::Config;
 use crate::helper::datadir::changelog::{Change, History, Operation};
 use crate::helper::datadir::metadata_file;
-use crate::helper::output::{print, say};
+use crate::helper::output::{print, say, tell};
 use crate::helper::server::MetadataServer;
 use crate::helper_output::RecoveryLine;
 use crate::node::Recovery;

@@ -14,6 +14,8 @@ use anyhow::{Context, Result};
 use std::net::SocketAddr;
 use std::time::Duration;
 
+/// Some 5 million files. A larger dump takes too long to write or to search.
+pub const MAX_DUMP_BYTES: u64 = 512 << 20;
 /// How often the chunkservers are asked about their disks, while the same ones are connected.
 const DISKS_PACE: Duration = ms(1000);
 

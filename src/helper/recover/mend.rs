@@ -3,9 +3,8 @@
 //! The master repairs a file as a whole, and takes the highest version that it finds, however old. So every missing
 //! chunk of the file is looked at first.
 
-use super::MAX_DUMP_BYTES;
 use super::chunkservers::{Chunkservers, Stock, Stored};
-use super::master::Master;
+use super::master::{MAX_DUMP_BYTES, Master};
 use super::parts::{self, Part};
 use super::session::Chunk;
 use crate::helper::datadir::changelog::{Change, History, Operation};

@@ -15,7 +15,7 @@ pub use session::SOFTWARE as SESSION_SOFTWARE;
 
 use super::datadir::changelog::Change;
 use super::datadir::metadata_file;
-use super::output::{print, say};
+use super::output::{print, say, tell};
 use super::server::MetadataServer;
 use crate::config::Config;
 use crate::helper_output::RecoveryLine;
@@ -37,8 +37,6 @@ const IDLE_ROUND: Duration = ms(1000);
 const ANSWER_TIME: Duration = ms(30_000);
 /// Twice the time after which a chunkserver tries again.
 const RECONNECTION_TIME: Duration = ms(10_000);
-/// Some 5 million files. A larger dump takes too long to write or to search.
-const MAX_DUMP_BYTES: u64 = 512 << 20;
 const NOTICING_TIME: Duration = ms(3000);
 /// Its node does nothing else for its server meanwhile.
 const FORMER_MASTERS_TIME: Duration = ms(2000);
@@ -159,8 +157,4 @@ pub fn mend_after(server: &MetadataServer, lost: &[Change]) -> Result<()> {
         Mender::new(&server.data_path).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)?;
     }
     versions::raise_past(&mut master, lost).and_then(|()| master.dismiss_own_chunkserver())
-}
-
-fn tell(step: Recovery) -> Result<Recovery> {
-    print(RecoveryLine::Step(step).line()).map(|()| step)
 }

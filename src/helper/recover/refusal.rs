@@ -3,11 +3,10 @@
 //! It turns all away for two minutes, or until it has once counted fewer than 100 missing chunks. So our own
 //! chunkserver claims every chunk until the next count, while clients are held.
 
-use super::MAX_DUMP_BYTES;
-use super::master::Master;
+use super::master::{MAX_DUMP_BYTES, Master};
 use crate::config::Config;
 use crate::helper::datadir::{disk, metadata_file};
-use crate::helper::output::say;
+use crate::helper::output::{say, tell};
 use crate::helper::server::MetadataServer;
 use crate::helper::verbs::addresses;
 use crate::node::Recovery;
@@ -67,7 +66,7 @@ impl<'a> Refusal<'a> {
         for batch in chunks.chunks(CHUNKS_PER_MESSAGE) {
             master.own_chunkserver()?.claim(batch)?;
             master.keep_alive()?;
-            super::tell(step)?;
+            tell(step)?;
         }
         let deadline = sys::now() + COUNTING_TIME;
         while master.refuses_clients()? && sys::now() < deadline {
@@ -76,7 +75,7 @@ impl<'a> Refusal<'a> {
         for batch in chunks.chunks(CHUNKS_PER_MESSAGE) {
             master.own_chunkserver()?.give_up(batch)?;
             master.keep_alive()?;
-            super::tell(step)?;
+            tell(step)?;
         }
         master.dismiss_own_chunkserver()
     }

@@ -59,7 +59,10 @@ fn a_backup_replaces_every_copy_and_the_old_ones_are_kept(server: Server) {
     assert_eq!(helper(&cluster[2], "reinit").0, "0");
     assert_eq!(helper(&cluster[2], "metadata-version").0, "0");
     helper(&cluster[0], "promote");
-    assert_eq!(version(&cluster[0]), backed_up);
+    // A master may log a change of its own at any moment.
+    let logged =
+        || ["data/changelog.sfs", "data/changelog.sfs.1"].map(|log| cluster[0].read(log)).concat().lines().count();
+    wait_until("the backup's version", || version(&cluster[0]) == backed_up + logged() as u64);
     // The verb can be repeated until the server has replaced the backup.
     metadata::dump(&cluster[0]);
     expect_refusal(&cluster[0], restore, "no backup is staged");
