@@ -86,11 +86,16 @@ fn await_check(host: &Host, status: i32, texts: &[&str]) {
     });
 }
 
+/// In batches, since each call to the mount has only the rig's patience.
 fn make_files(mount: &Mount, prefix: &'static str, count: usize) -> Vec<u64> {
-    mount.run(move |root| {
-        let make = |number| File::create(root.join(format!("{prefix}{number}"))).unwrap().metadata().unwrap().ino();
-        (0..count).map(make).collect()
-    })
+    const BATCH: usize = 500;
+    let make_batch = |first: usize| {
+        mount.run(move |root| {
+            let make = |number| File::create(root.join(format!("{prefix}{number}"))).unwrap().metadata().unwrap().ino();
+            Vec::from_iter((first..count).take(BATCH).map(make))
+        })
+    };
+    (0..count).step_by(BATCH).flat_map(make_batch).collect()
 }
 
 fn exports_that_refuse_are_told_beforehand_and_stop_no_failover(_: Server) {
