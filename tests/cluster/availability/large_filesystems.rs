@@ -265,7 +265,8 @@ fn a_shadow_that_loads_is_shown_as_that_and_not_as_ready(_: Server) {
     let half = fs::metadata(cluster[2].data("metadata.sfs")).unwrap().len() / 2;
     lan::drop_matching(&[format!("{} tcp sport 9419 quota over {half} bytes", lan::to(2))]);
     let loading = slow::loading(&cluster[2]);
-    cluster[0].set("URAFT_PRIORITY", 200);
+    // A skip of ids would share that connection, and use up part of its quota.
+    cluster[0].set("URAFT_PRIORITY", 200).use_helper("recover) exit 0 ;;");
     cluster.start();
     let expect_shown = |word: &str, percents: RangeInclusive<u8>| {
         let has_percent = |row: &&str| percents.clone().any(|percent| row.contains(&format!(" {word} {percent}%")));
