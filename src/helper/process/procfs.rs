@@ -91,6 +91,12 @@ pub fn cpu_ticks(pid: Pid) -> Option<[u64; 2]> {
     Some([fields.get(USER_TIME)?.parse().ok()?, fields.get(USER_TIME + 1)?.parse().ok()?])
 }
 
+/// How often it has given up the CPU to wait for something.
+pub fn sleeps(pid: Pid) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse().ok())
+}
+
 pub fn children(pid: Pid) -> Vec<Pid> {
     let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
     list.split_whitespace()

@@ -39,6 +39,7 @@ impl Advance {
 struct Sample {
     user_ticks: u64,
     system_ticks: u64,
+    sleeps: Option<u64>,
     /// Of the whole host, since a child that is being made can't be seen yet.
     page_tables: Option<u64>,
     memory: Option<u64>,
@@ -52,15 +53,16 @@ impl Sample {
         Some(Sample {
             user_ticks,
             system_ticks,
+            sleeps: procfs::sleeps(pid),
             page_tables: procfs::host_page_table_bytes(),
             memory: procfs::anonymous_bytes(pid),
             draft: size(&folder.draft()).filter(|_| procfs::children(pid).is_empty()),
         })
     }
 
-    /// A fork is one long system call, which copies page tables.
+    /// A fork is one long system call, which copies page tables and does not sleep.
     fn forks_since(self, earlier: Sample) -> bool {
-        self.user_ticks == earlier.user_ticks
+        (self.user_ticks, self.sleeps) == (earlier.user_ticks, earlier.sleeps)
             && self.system_ticks >= earlier.system_ticks + FORK_TICKS
             && self.page_tables > earlier.page_tables
     }
@@ -180,13 +182,15 @@ mod tests {
         let sample = |user_ticks, system_ticks, tables| Sample {
             user_ticks,
             system_ticks,
+            sleeps: Some(1),
             page_tables: Some(tables),
             memory: None,
             draft: None,
         };
         let before = sample(10, 10, 10);
         assert!(sample(10, 110, 20).forks_since(before));
-        for other in [sample(110, 10, 20), sample(20, 100, 20), sample(10, 110, 10), sample(10, 11, 20)] {
+        let has_slept = Sample { sleeps: Some(2), ..sample(10, 110, 20) };
+        for other in [has_slept, sample(110, 10, 20), sample(20, 100, 20), sample(10, 110, 10), sample(10, 11, 20)] {
             assert!(!other.forks_since(before));
         }
     }
