@@ -10,9 +10,9 @@ mod floating;
 mod interfaces;
 mod monitor;
 mod ndp;
-mod neighbours;
 mod netlink;
 mod prober;
+mod router;
 mod secondaries;
 mod tickle;
 
@@ -26,6 +26,6 @@ pub use floating::{FloatingIp, LEASED_LIFETIME_SECONDS};
 pub use interfaces::{Assigned, Hardware, Interfaces, Link, Mac};
 pub use monitor::{Change, Monitor};
 pub use ndp::advertised as advertised_neighbour;
-pub use neighbours::Neighbours;
 pub use prober::{Answer, Prober, Question};
+pub use router::router_on;
 pub use tickle::{may_tickle, tickle};

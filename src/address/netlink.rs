@@ -1,8 +1,6 @@
 //! Netlink requests. Only what is asked for is parsed, so newer kernels can't confuse it.
 
-use netlink_packet_core::{
-    Emitable, NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer,
-};
+use netlink_packet_core::{Emitable, NLM_F_ACK, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer, NlaBuffer};
 use netlink_sys::Socket;
 use std::io;
 
@@ -33,27 +31,11 @@ impl Netlink {
         payload: &impl Emitable,
         take: impl FnMut(&[u8]),
     ) -> io::Result<()> {
-        self.exchange(usize::MAX, kind, flags, payload, take)
-    }
-
-    /// The first part of a dump, so that the work is bounded however large the table is.
-    pub fn dump_start(mut self, kind: u16, payload: &impl Emitable, take: impl FnMut(&[u8])) -> io::Result<()> {
-        self.exchange(1, kind, NLM_F_DUMP, payload, take)
-    }
-
-    fn exchange(
-        &mut self,
-        max_parts: usize,
-        kind: u16,
-        flags: u16,
-        payload: &impl Emitable,
-        take: impl FnMut(&[u8]),
-    ) -> io::Result<()> {
         self.sequence = self.sequence.wrapping_add(1);
         let mut request = self.blank(kind, NLM_F_ACK | flags, payload.buffer_len());
         payload.emit(&mut request[HEADER_LENGTH..]);
         self.socket.send(&request, 0)?;
-        self.receive(max_parts, take)
+        self.receive(take)
     }
 
     /// Sends messages together, each a type, flags and a payload. The kernel answers only those that fail.
@@ -63,7 +45,7 @@ impl Netlink {
             [&self.blank(*kind, *flags, payload.len())[..HEADER_LENGTH], payload].concat()
         };
         self.socket.send(&messages.iter().flat_map(whole).collect::<Vec<_>>(), 0)?;
-        match self.receive(usize::MAX, |_| {}) {
+        match self.receive(|_| {}) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
             answer => answer,
         }
@@ -80,9 +62,9 @@ impl Netlink {
         request.into_inner()
     }
 
-    fn receive(&mut self, max_parts: usize, mut take: impl FnMut(&[u8])) -> io::Result<()> {
+    fn receive(&mut self, mut take: impl FnMut(&[u8])) -> io::Result<()> {
         let mut buffer = [0; BUFFER_LENGTH];
-        for _ in 0..max_parts {
+        loop {
             let length = self.socket.recv(&mut &mut buffer[..], 0)?;
             for reply in messages(&buffer[..length]).filter(|reply| reply.sequence_number() == self.sequence) {
                 if ![NLMSG_DONE, NLMSG_ERROR].contains(&reply.message_type()) {
@@ -95,7 +77,6 @@ impl Netlink {
                 };
             }
         }
-        Ok(())
     }
 }
 

@@ -13,6 +13,8 @@ use std::time::Duration;
 /// For a node that has stopped answering. One that answers has timeouts of its own, and is awaited without limit.
 const REQUEST_TIMEOUT: Duration = ms(30_000);
 const LEADER_TIMEOUT: Duration = ms(30_000);
+/// A server waits two minutes at most for its chunkservers.
+const ADMISSION_TIMEOUT: Duration = ms(150_000);
 /// How often a long wait prints how it is getting on.
 pub const PROGRESS_PERIOD: Duration = ms(5000);
 const WRONG_NODE: &str = "that is not the node that was meant to take over; its log says why";
@@ -38,6 +40,8 @@ pub fn switchover(client: &mut Client, target: Option<&str>, skip_refresh: bool)
     if after.holder == Some(leader) || target.is_some_and(|(id, _)| after.holder != Some(id)) {
         return Err(WRONG_NODE.to_owned().into());
     }
+    await_clients(client, after)?;
+    say(format!("Clients are admitted, after {} ms.", millis(sys::now().since(started))));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -209,6 +213,27 @@ pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapsh
         }
         say(format!("Waiting: {state}."));
     }
+}
+
+/// A move is judged by its clients. `now` is from just after it.
+fn await_clients(client: &mut Client, mut now: Snapshot) -> Result<(), Failure> {
+    let (master, started) = (now.holder, sys::now());
+    let name = master.map(|master| now.nodes[master].name.clone()).unwrap_or_default();
+    let mut next_reminder = started + PROGRESS_PERIOD;
+    while let Some(why) = now.wait_of_clients() {
+        if sys::now() >= next_reminder {
+            say(format!("Waiting for {name}: {why}."));
+            next_reminder = sys::now() + PROGRESS_PERIOD;
+        }
+        std::thread::sleep(POLL_PERIOD / 4);
+        now = client.status()?;
+        if now.holder != master {
+            return Err(format!("{name} has served no client, and the master is moving on: {why}").into());
+        } else if sys::now() >= started + ADMISSION_TIMEOUT {
+            return Err(format!("{name} is master, but has yet to serve a client: {why}").into());
+        }
+    }
+    Ok(())
 }
 
 pub fn report_master(snapshot: &Snapshot, took: Duration) {

@@ -1,7 +1,6 @@
 //! The loop: each source and timer is handed to its part, and what comes of it goes to the node.
 
 use super::children::verbs::Call;
-use super::client_network::Member;
 use super::files::reload::Reloaded;
 use super::parts::Daemon;
 use super::reactor::Source;
@@ -119,6 +118,7 @@ impl Daemon {
             Source::Control => self.serve_control(),
             Source::Status => self.serve_status(),
             Source::Http => self.serve_http(),
+            Source::ClientNetwork => self.check_client_network(),
             Source::Tickles => self.tickles.take_changes(reactor),
         }
     }
@@ -247,16 +247,12 @@ impl Daemon {
     }
 
     fn check_client_network(&mut self) {
-        let view = self.node.election();
-        let members = view.peers.iter().map(|peer| Member {
-            id: peer.id(),
-            link: peer.config().and_then(|config| config.client_link),
-            reach: peer.state().and_then(|state| state.reach),
-            heard_at: peer.heard_at().filter(|_| view.is_reachable(peer)),
-        });
-        let (members, lists) = (members.collect::<Vec<_>>(), &self.tickles.lists);
-        for finding in self.client_network.check(&mut self.reactor, &self.guard, view.me(), &members, lists) {
-            self.node.handle_finding(sys::now(), finding);
+        let (election, floating) =
+            (self.node.election(), (self.guard.addresses(), self.guard.held_addresses().is_some()));
+        let found =
+            self.client_network.check(&mut self.reactor, election, &self.resolved, floating, &self.tickles.lists);
+        if found != election.checks.client_side {
+            self.node.handle_finding(sys::now(), Finding::ClientSide(found));
         }
     }
 

@@ -78,6 +78,7 @@ impl Daemon {
             }
             if self.inputs.is_empty() {
                 self.reactor.timers.set(Timer::Node, self.node.poll_deadline());
+                self.client_network.follow_master(&mut self.reactor, self.node.election().open_master());
                 self.tickles.follow_hold(&self.reactor, now, self.guard.held_addresses());
                 return;
             }

@@ -29,11 +29,12 @@ pub enum Source {
     Control,
     Status,
     Http,
+    ClientNetwork,
     Tickles,
 }
 
 /// In order of urgency.
-const SOURCES: [Source; 15] = {
+const SOURCES: [Source; 16] = {
     use Source::*;
     [
         Guard,
@@ -50,6 +51,7 @@ const SOURCES: [Source; 15] = {
         Control,
         Status,
         Http,
+        ClientNetwork,
         Tickles,
     ]
 };

@@ -172,7 +172,12 @@ impl Failovers {
         let mut lists = BTreeSet::new();
         new.mended.retain(|mended| lists.insert((mended.node.clone(), mended.list.clone())));
         new.mended.truncate(MAX_LISTS);
-        let joined = Aftermath { skipped: new.skipped.max(known.skipped), used: new.used.max(known.used), ..new };
+        let joined = Aftermath {
+            skipped: new.skipped.max(known.skipped),
+            used: new.used.max(known.used),
+            admitted_ms: new.admitted_ms.max(known.admitted_ms),
+            ..new
+        };
         self.changed |= joined != known;
         let print = fingerprint(&joined);
         self.aftermaths.insert(timeline, (joined, print));

@@ -191,7 +191,7 @@ fn aftermaths_merge_between_nodes_and_are_no_difference_to_a_release_without_the
     meet(1, &mut nodes);
     assert_eq!(meet(2, &mut nodes), 0);
     let mended = [of("new", 9).mended, of("old", 4).mended].concat();
-    let whole = Aftermath { term: 2, tag: 7, skipped: ids, used: ids, mended };
+    let whole = Aftermath { term: 2, tag: 7, skipped: ids, used: ids, mended, admitted_ms: None };
     for (failovers, exchange) in &mut nodes {
         assert_eq!(Failovers::restored(failovers.take_unstored().unwrap()).aftermath(timeline(2)), Some(&whole));
         let older = HistoryNote::Digest(seen([1, 2]).digest(Scope::Records));

@@ -22,6 +22,8 @@ pub struct Field {
     pub others: Vec<Contender>,
     /// The highest version among those that run upstream's.
     pub upstreams_version: Option<u64>,
+    /// The one before the last.
+    pub former_master: Option<NodeId>,
     /// The first member that may hold data and has not said how much.
     pub missing_copy: Option<NodeRef>,
 }

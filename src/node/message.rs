@@ -5,8 +5,11 @@ use super::recovery::Recovery;
 use super::request::{AdminRequest, ClusterFlags, Progress};
 use super::status::{Server, ServerState};
 use crate::node::copy::history::{Cause, History, Origin, Timeline};
-use crate::node::fitness::defect::{ClientLink, Defects, Reach, Stranger};
+use crate::node::fitness::admission::Awaited;
+use crate::node::fitness::defect::Defects;
+use crate::node::fitness::finding::Stranger;
 use crate::node::fitness::obstacle::{Obstacle, Refusal};
+use crate::node::fitness::reach::Reach;
 use crate::node::members::list::{Change, ListProgress, MemberList};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
@@ -117,7 +120,6 @@ pub struct NodeState {
     pub defects: Defects,
     /// Those that it has, or had lately. `None` until its checks have run.
     pub suspected: Option<Defects>,
-    pub reach: Option<Reach>,
     /// `leil-uraftctl run` has a command for it.
     pub has_jobs: bool,
     /// The age of the oldest change that its shadow lacks.
@@ -149,6 +151,8 @@ pub struct NodeState {
     pub refreshed: Option<Time>,
     /// From a leader.
     pub recovery: Option<Recovery>,
+    /// From a leader whose master has yet to serve clients.
+    pub awaits: Option<Awaited>,
     /// From the last master's node.
     pub restart: Option<Restart>,
 }
@@ -215,7 +219,7 @@ impl Readiness {
     }
 }
 
-/// What changes seldom, sent once a second.
+/// What changes seldom, sent once a second and when `reach` does.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PeerConfig {
     pub name: String,
@@ -230,7 +234,8 @@ pub struct PeerConfig {
     /// The serial of the flags that are on its disk.
     pub flags_stored: Option<u64>,
     pub floating_ips: Option<Vec<IpAddr>>,
-    pub client_link: Option<ClientLink>,
+    /// One for each floating IP.
+    pub reach: Vec<Reach>,
     pub stranger: Option<Stranger>,
     /// Why its health check fails.
     pub check_message: Option<String>,

@@ -52,10 +52,11 @@ pub use election::role::Role;
 pub use election::state::Election;
 pub use event::*;
 pub use field::{Contender, Field};
-pub use fitness::defect::{
-    ClientLink, Defect, Defects, Diagnosis, Disk, Finding, Fitness, HealthCheck, Jobs, Reach, Stranger,
-};
+pub use fitness::admission::Awaited;
+pub use fitness::defect::{Defect, Defects, Diagnosis, Disk, Fitness};
+pub use fitness::finding::{ClientSide, Finding, HealthCheck, Jobs, Stranger};
 pub use fitness::obstacle::{Obstacle, Reason, Refusal, Wait};
+pub use fitness::reach::{Answer, Reach};
 pub use invariants::Invariant;
 pub use lease::book::{Lease, LeaseBook, usable_part};
 pub use members::known_hosts::KnownHosts;
@@ -127,7 +128,7 @@ impl Node {
     }
 
     pub fn handle_finding(&mut self, now: Time, finding: Finding) {
-        self.step(now, |node| node.election.checks.record(finding));
+        self.step(now, |node| node.election.take_finding(finding));
     }
 
     /// `recover` has come to this step, or to its end.

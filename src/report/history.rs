@@ -21,6 +21,8 @@ pub struct MasterChange {
     pub cause: String,
     pub why: String,
     pub outage_ms: Option<u32>,
+    /// From the same start as the outage until clients were admitted.
+    pub admitted_ms: Option<u32>,
     /// `None` if none is known to be lost, but some may be.
     pub lost_changes: Option<u64>,
     /// If not, more may have been lost.
@@ -91,10 +93,11 @@ pub fn shortfall(skipped: Ids, used: Ids) -> Option<String> {
 
 impl MasterChange {
     pub fn with(self, aftermath: Option<&Aftermath>) -> MasterChange {
-        let Aftermath { skipped, used, mended, .. } = aftermath.cloned().unwrap_or_default();
+        let Aftermath { skipped, used, mended, admitted_ms, .. } = aftermath.cloned().unwrap_or_default();
         let late = (skipped == Some(Ids::default())).then(|| super::SKIPPED_LATE.to_owned());
         let warning = late.or_else(|| shortfall(skipped?, used?));
-        MasterChange { mended, skipped_ids: skipped, used_ids: used, warning, ..self }
+        let admitted_ms = self.outage_ms.zip(admitted_ms).map(|(outage, further)| outage.saturating_add(further));
+        MasterChange { admitted_ms, mended, skipped_ids: skipped, used_ids: used, warning, ..self }
     }
 
     fn is_first(&self) -> bool {
@@ -124,6 +127,7 @@ impl From<&Record> for MasterChange {
             cause: labels::cause(cause).to_owned(),
             why: cause.to_string(),
             outage_ms: record.outage_ms,
+            admitted_ms: None,
             lost_changes: (exact || lost > 0).then_some(lost),
             loss_is_exact: exact,
             saved: saved.collect(),
@@ -141,7 +145,8 @@ pub fn history_table(changes: &[MasterChange]) -> String {
     }
     let row = |change: &MasterChange| {
         let unknown = if change.is_first() { "-" } else { "unknown" };
-        let outage = change.outage_ms.map_or(unknown.to_owned(), |millis| span(millis.into()));
+        let [outage, admitted] = [change.outage_ms, change.admitted_ms]
+            .map(|time| time.map_or(unknown.to_owned(), |millis| span(millis.into())));
         let lost = match change.lost_changes {
             None => unknown.to_owned(),
             Some(0) => "nothing".to_owned(),
@@ -149,9 +154,10 @@ pub fn history_table(changes: &[MasterChange]) -> String {
             Some(lost) => format!("at least {}", count(lost, "change")),
         };
         let from = change.from.clone().unwrap_or_else(|| "-".to_owned());
-        [change.time.clone(), from, change.to.clone(), outage, lost, change.why.clone()]
+        [change.time.clone(), from, change.to.clone(), outage, admitted, lost, change.why.clone()]
     };
-    let mut rows = columns(["TIME", "FROM", "TO", "OUTAGE", "LOST", "BECAUSE"], changes.iter().map(row)).into_iter();
+    let mut rows =
+        columns(["TIME", "FROM", "TO", "OUTAGE", "ADMITTED", "LOST", "BECAUSE"], changes.iter().map(row)).into_iter();
     let mut lines = Vec::from_iter(rows.next());
     for (row, change) in rows.zip(changes) {
         lines.push(row);
@@ -196,8 +202,12 @@ mod tests {
     #[test]
     fn a_start_leaves_the_loss_in_doubt_only_after_an_earlier_master() {
         for (from, cells, words) in [
-            (None, "birch  -       -     there", "; no earlier master is on record"),
-            (Some(birch()), "birch  unknown  unknown  there", "; whether the last changes were lost is not known"),
+            (None, "birch  -       -         -     there", "; no earlier master is on record"),
+            (
+                Some(birch()),
+                "birch  unknown  unknown   unknown  there",
+                "; whether the last changes were lost is not known",
+            ),
         ] {
             let change = MasterChange::from(&Record { from, ..record(Cause::Start) });
             let status = table(&Snapshot { last_failover: Some(change.clone().into()), ..Snapshot::default() });
@@ -225,7 +235,10 @@ mod tests {
             let change = MasterChange::from(&record);
             assert_eq!(change.lost_changes.is_none(), words == "unknown");
             let table = history_table(&[change]);
-            assert!(table.contains(&format!("1970-01-01T00:00:00Z  -     birch  30 ms   {words}  ")), "{table}");
+            assert!(
+                table.contains(&format!("1970-01-01T00:00:00Z  -     birch  30 ms   unknown   {words}  ")),
+                "{table}"
+            );
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
-use crate::node::{Admission, Defect, Disk, Fitness, Kind, Loading, NodeId, Recovery, ServerState};
+use crate::node::{Admission, Awaited, Defect, Disk, Fitness, Kind, Loading, NodeId, Recovery, ServerState};
 use crate::time::{Time, ms};
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +30,9 @@ pub struct Snapshot {
     /// What its master is still doing about the last failover.
     #[serde(default)]
     pub recovery: Option<Recovery>,
+    /// What that master is waiting for, if it has yet to serve clients.
+    #[serde(default)]
+    pub awaits: Option<Awaited>,
     /// The node whose shadow is being restarted to learn the sessions.
     #[serde(default)]
     pub refreshing: Option<usize>,
@@ -102,6 +105,11 @@ impl Snapshot {
         let refusal = self.admission.filter(|admission| admission.refuses_clients);
         let hold = self.recovery.filter(|&step| step == Recovery::SkippingIds).map(|step| step.to_string());
         refusal.map(|admission| format!("clients are {admission}")).or(hold)
+    }
+
+    /// Why a new master has yet to serve clients.
+    pub fn wait_of_clients(&self) -> Option<String> {
+        self.awaits.map(|step| self.refusal_of_clients().unwrap_or_else(|| step.to_string()))
     }
 
     /// Why clients can't use a master that works.
@@ -263,6 +271,9 @@ impl NodeStatus {
             (Some(progress), _) => format!("its shadow has yet to take in the metadata ({progress})"),
             (None, Some(obstacle)) => obstacle.clone(),
             _ if self.is_unknown() => self.why_unknown().into(),
+            _ if self.degraded.iter().any(|defect| defect.check.turns_clients_away()) => {
+                "it could not serve clients".into()
+            }
             _ if self.server == ServerState::Disconnected => "its shadow is not connected to the master".into(),
             _ => "its server has yet to catch up with the master".into(),
         }

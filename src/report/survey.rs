@@ -4,7 +4,7 @@ use super::labels;
 use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{CANNOT_HOLD, STATE_OUT_OF_DATE, UNREAD_MASTER, explain, exports_refuse};
 use crate::node::{
-    self, Cause, Contender, Diagnosis, Election, Field, Fitness, Kind, ListVersion, Member, Metalogger, NodeId,
+    self, Cause, Contender, Defect, Diagnosis, Election, Field, Fitness, Kind, ListVersion, Member, Metalogger, NodeId,
     Obstacle, Peer, Tail, Timeline,
 };
 use crate::time::{micros, millis, ms};
@@ -47,6 +47,7 @@ pub fn snapshot(election: &Election) -> Snapshot {
         address_missing: leaders_state.is_some_and(|state| state.address_missing),
         admission: leaders_state.filter(|_| leader.is_some()).and_then(|state| state.server.admission),
         recovery: election.leaders_state().and_then(|state| state.recovery),
+        awaits: leaders_state.and_then(|state| state.awaits),
         refreshing: index_of(election.refresh_order().map(|order| order.node)),
         voted_for: index_of(election.term.voted_for()),
         promised_to_other: election.leases.may_back_self(election.now).is_err(),
@@ -273,12 +274,15 @@ fn status_from(election: &Election, contender: &Contender) -> NodeStatus {
         let diagnosis = Diagnosis { defect, disk: state.server.disk, check_message: check_message.map(str::to_owned) };
         Degradation { check: defect, why: diagnosis.to_string() }
     };
+    // A defect that the master shares would leave clients no worse off.
+    let masters = election.leaders_state().map(|master| master.defects).unwrap_or_default();
+    let sets_back = |defect: Defect| defect.turns_clients_away() && !masters.has(defect);
     NodeStatus {
         fitness: Fitness::of(state.obstacle, state.defects),
         degraded: state.defects.iter().map(degradation).collect(),
         disk: state.server.disk,
         could_take_over: match election.known_leader() {
-            Some(leader) => leader != node && contender.is_standby(),
+            Some(leader) => leader != node && contender.is_standby() && !state.defects.iter().any(sets_back),
             None => state.obstacle.is_none(),
         },
         lag_s: state.lag_s,

@@ -73,7 +73,7 @@ pub enum Count {
     Exact,
 }
 
-/// What the recovery did after the change of master with this timeline. It is frozen whole, as a record is.
+/// What followed the change of master with this timeline. It is frozen whole, as a record is.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Aftermath {
     pub term: u64,
@@ -83,6 +83,8 @@ pub struct Aftermath {
     /// By the lost changes.
     pub used: Option<Ids>,
     pub mended: Vec<Mended>,
+    /// From the promotion until clients were admitted.
+    pub admitted_ms: Option<u32>,
 }
 
 /// How many of each.

@@ -99,6 +99,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(17, "unknown_sessions", &mut message.state.server.unknown_sessions);
     fields.value(18, "admission", &mut message.state.server.admission);
     fields.value(54, "recovery", &mut message.state.recovery);
+    fields.value(72, "awaits", &mut message.state.awaits);
     fields.value(19, "refresh", &mut message.state.refresh);
     fields.value(20, "refreshed", &mut message.state.refreshed);
     fields.value(22, "busy", &mut message.state.server.busy);
@@ -106,7 +107,6 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(24, "loading", &mut message.state.server.loading);
     fields.value(25, "defects", &mut message.state.defects.0);
     fields.value(26, "suspected", &mut message.state.suspected);
-    fields.value(27, "reach", &mut message.state.reach);
     fields.value(46, "has_jobs", &mut message.state.has_jobs);
     fields.value(28, "disk", &mut message.state.server.disk);
     fields.value(29, "lag_s", &mut message.state.lag_s);
@@ -115,7 +115,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     }
     if let Body::Hello(config) = &mut message.body {
         fields.value(33, "floating_ips", &mut config.floating_ips);
-        fields.value(34, "client_link", &mut config.client_link);
+        fields.value(71, "reach", &mut config.reach);
         fields.value(35, "software", &mut config.software);
         fields.value(36, "server_software", &mut config.server_software);
         fields.value(48, "stranger", &mut config.stranger);

@@ -47,6 +47,7 @@ mod no_harm {
 /// There is a master that clients can reach.
 mod availability {
     pub mod client_network;
+    pub mod client_ports;
     pub mod dumps_end;
     pub mod failing_disks;
     pub mod failover;
@@ -119,6 +120,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
     let modules = [
         chaos::TESTS,
         no_harm::cut_writes::TESTS,
+        availability::client_ports::TESTS,
         operations::upgrade::TESTS,
         operations::compatibility::TESTS,
         no_stale_master::server_starts::TESTS,

@@ -316,8 +316,8 @@ fn news_of_the_host_follows_the_message() {
     sent.state = NodeState {
         obstacle: Some(Obstacle::OtherFloatingIp(ip)),
         defects: [Defect::Disk, Defect::HealthCheck].into_iter().collect(),
-        suspected: Some([Defect::Job].into_iter().collect()),
-        reach: Some(Reach::OtherHosts),
+        suspected: Some([Defect::Job, Defect::Chunkservers].into_iter().collect()),
+        awaits: Some(Awaited::Chunkservers),
         lag_s: Some(7),
         restoring: true,
         has_jobs: true,
@@ -326,7 +326,12 @@ fn news_of_the_host_follows_the_message() {
     };
     sent.body = Body::Hello(Box::new(PeerConfig {
         floating_ips: Some(vec![ip]),
-        client_link: Some(ClientLink { mac, address: None }),
+        reach: vec![Reach {
+            address: Some(ip),
+            master: None,
+            answers: vec![((ip, 5).into(), Answer::HostOnly)],
+            outsider_answers: true,
+        }],
         software: Some("1".into()),
         server_software: Some([4, 7, 0]),
         stranger: Some(Stranger { ip, mac }),
@@ -335,8 +340,8 @@ fn news_of_the_host_follows_the_message() {
     }));
     let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
     let fields = [
-        "2601 01  0106 03 00 c0000264  1901 09  1a02 01 20  1b02 01 01  2e01 01  1c02 01 03  1d02 01 07",
-        "2107 01 01 00 c0000264  2208 01 010203040506 00  2303 01 01 31  2404 01 04 07 00",
+        "2601 01  0106 03 00 c0000264  4802 01 02  1901 09  1a03 01 a002  2e01 01  1c02 01 03  1d02 01 07",
+        "2107 01 01 00 c0000264  4711 01 01 00 c0000264 00 01 00 c0000264 05 01 01  2303 01 01 31  2404 01 04 07 00",
         "300c 01 00 c0000264 010203040506  2504 01 02 6e6f",
     ];
     assert_eq!(hex::encode(&frame[30..]), hex::encode([as_version_one, bytes(&fields.concat())].concat()));

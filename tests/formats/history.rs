@@ -34,13 +34,14 @@ fn frame(link: &mut Link, note: &HistoryNote) -> Vec<u8> {
 fn the_layout_is_fixed() {
     let recorded = "28 1f 02 00 03 07 ac02 00 02 0161 00c0000201 50 0103 0a 011e 04 00 01 01 05 0162 022f63";
     let (skipped, mended) = (Ids { inodes: 5, sessions: 1 }, Mended { files: 2, node: "b".into(), list: "/c".into() });
-    let aftermath = Aftermath { term: 3, tag: 7, skipped: Some(skipped), used: None, mended: vec![mended] };
+    let aftermath =
+        Aftermath { term: 3, tag: 7, skipped: Some(skipped), used: None, mended: vec![mended], admitted_ms: Some(9) };
     for (note, digits) in [
         (HistoryNote::Digest([1; 8]), "28 09 00 0101010101010101"),
         (HistoryNote::Has(vec![[2; 8]]), "28 0a 01 01 0202020202020202"),
         (HistoryNote::Record(record().into()), recorded),
         (HistoryNote::Digests { records: [1; 8], whole: [2; 8] }, "28 09 00 0101010101010101 43 08 0202020202020202"),
-        (HistoryNote::Aftermath(aftermath), "28 0e 03 03 07 01 05 01 00 01 02 0162 022f63"),
+        (HistoryNote::Aftermath(aftermath), "28 10 03 03 07 01 05 01 00 01 02 0162 022f63 01 09"),
     ] {
         let mut link = Link::established(None);
         let frame = frame(&mut link, &note);
@@ -68,8 +69,14 @@ fn the_longest_notes_fit_the_smallest_ipv6_packet() {
     };
     let ids = Some(Ids { inodes: u64::MAX, sessions: u64::MAX });
     let mended = Mended { files: u64::MAX, node: "n".repeat(MAX_NAME_BYTES), list: "f".repeat(MAX_PATH_BYTES) };
-    let aftermath =
-        Aftermath { term: u64::MAX, tag: u32::MAX, skipped: ids, used: ids, mended: vec![mended; MAX_LISTS] };
+    let aftermath = Aftermath {
+        term: u64::MAX,
+        tag: u32::MAX,
+        skipped: ids,
+        used: ids,
+        mended: vec![mended; MAX_LISTS],
+        admitted_ms: Some(u32::MAX),
+    };
     for note in
         [HistoryNote::Record(longest.into()), HistoryNote::Aftermath(aftermath), HistoryNote::Has(vec![[0; 8]; 100])]
     {

@@ -81,7 +81,7 @@ impl Server {
 }
 
 impl World {
-    fn reaches(&self, one: usize, other: usize) -> bool {
+    pub fn reaches(&self, one: usize, other: usize) -> bool {
         self.network.passes(one, other)
             && self.network.passes(other, one)
             && self.hosts[one].carrier

@@ -3,7 +3,7 @@
 use crate::clusters::{cluster, established, shadows};
 use crate::host::Setup;
 use crate::world::{Happening, MS, Micros, World};
-use leil_uraft::node::{Disk, Finding, HealthCheck, Input, Kind, Reach};
+use leil_uraft::node::{Disk, Finding, HealthCheck, Input, Kind};
 use leil_uraft::time::ms;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,7 +12,15 @@ pub enum Flaw {
     FailingCheck,
     /// Heartbeats travel another way, and pass.
     NoClientNetwork,
+    /// It drops the client port.
+    Firewall,
+    /// It keeps this host from the others' client ports.
+    OutboundFirewall,
+    NoChunkservers,
 }
+
+/// Those that make a node degraded at once, whether or not it is master.
+pub const DEGRADING: [Flaw; 4] = [Flaw::FullDisk, Flaw::FailingCheck, Flaw::NoClientNetwork, Flaw::Firewall];
 
 impl World {
     pub fn has_flaw(&self, host: usize, flaw: Flaw) -> bool {
@@ -31,7 +39,7 @@ impl World {
         self.note(host, format!("* {flaw:?}: {present}"));
         self.hosts[host].flaws.retain(|&other| other != flaw);
         self.hosts[host].flaws.extend(present.then_some(flaw));
-        let delay = if flaw == Flaw::NoClientNetwork { self.rng.u64(1000..1500) } else { self.rng.u64(..1000) };
+        let delay = self.rng.u64(..1000);
         self.look_for_flaws(host, delay * MS);
     }
 
@@ -45,16 +53,13 @@ impl World {
         }
         let fails = self.has_flaw(host, Flaw::FailingCheck);
         let check = if fails { HealthCheck::Failed("no cable".into()) } else { HealthCheck::Passed };
-        let reach = if self.has_flaw(host, Flaw::NoClientNetwork) { Reach::Nobody } else { Reach::Members };
-        for finding in [Finding::HealthCheck(check), Finding::Reach(Some(reach))] {
-            self.drive(host, |node, now| node.handle_finding(now, finding));
-        }
+        self.drive(host, |node, now| node.handle_finding(now, Finding::HealthCheck(check)));
         self.tell(host, 0, Input::ServerChanged);
     }
 }
 
 /// Only `watch` tells of disks. The lag is the default, within which a cut must be found.
-fn watched_cluster(rng: &mut fastrand::Rng) -> Vec<Setup> {
+pub fn watched_cluster(rng: &mut fastrand::Rng) -> Vec<Setup> {
     let mut setups = cluster(rng, 3);
     for setup in &mut setups {
         setup.has_watch = true;
@@ -67,8 +72,7 @@ fn watched_cluster(rng: &mut fastrand::Rng) -> Vec<Setup> {
 pub fn flawed_master(rng: &mut fastrand::Rng) -> World {
     let setups = watched_cluster(rng);
     let (mut world, master) = established(rng, setups);
-    let flaw =
-        world.record_fault(master, rng.choice([Flaw::FullDisk, Flaw::FailingCheck, Flaw::NoClientNetwork]).unwrap());
+    let flaw = world.record_fault(master, rng.choice(DEGRADING).unwrap());
     let mut others = shadows(&world, master);
     rng.shuffle(&mut others);
     for &host in &others[1..] {
@@ -78,7 +82,7 @@ pub fn flawed_master(rng: &mut fastrand::Rng) -> World {
     world.checks.faults += 1;
     world.checks.hands_over = (flaw != Flaw::NoClientNetwork).then_some(master);
     let promotions = world.checks.promotions;
-    let moved = world.run_until(6000 * MS, |world| world.master().is_some_and(|now| !world.has_flaw(now, flaw)));
+    let moved = world.run_until(7000 * MS, |world| world.master().is_some_and(|now| !world.has_flaw(now, flaw)));
     world.require(moved, || "a flawed master stays".into());
     world.run(1500 * MS);
     world.require(world.checks.promotions == promotions + 1, || "a needless second move".into());
@@ -89,8 +93,7 @@ pub fn flawed_master(rng: &mut fastrand::Rng) -> World {
 pub fn shared_flaw(rng: &mut fastrand::Rng) -> World {
     let setups = watched_cluster(rng);
     let (mut world, master) = established(rng, setups);
-    let flaw =
-        world.record_fault(master, rng.choice([Flaw::FullDisk, Flaw::FailingCheck, Flaw::NoClientNetwork]).unwrap());
+    let flaw = world.record_fault(master, rng.choice(DEGRADING).unwrap());
     let hosts = if rng.u8(..4) == 0 { shadows(&world, master) } else { world.all().collect() };
     let losses = world.checks.address_losses;
     for present in [true, false] {
@@ -98,7 +101,7 @@ pub fn shared_flaw(rng: &mut fastrand::Rng) -> World {
             world.set_flaw(host, flaw, present);
         }
         world.checks.faults += 1;
-        world.run(if present { 5000 * MS } else { 2500 * MS });
+        world.run(if present { 6000 * MS } else { 2500 * MS });
     }
     world.require(world.checks.address_losses == losses, || "a needless move, with no node better off".into());
     world

@@ -166,6 +166,7 @@ impl World {
                 on_disk: !server.loaded,
                 stalled: server.download_is_cut,
                 new: version == Some(1),
+                admission: server.master_of.map(|_| self.admission(host)),
                 unknown_sessions: (server.master_of.is_none() && server.loaded).then(|| self.mounts - server.mounts),
                 ..Server::default()
             },

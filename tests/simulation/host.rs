@@ -184,6 +184,7 @@ impl World {
             self.start_guard(host);
         }
         self.look_for_flaws(host, 0);
+        self.schedule(0, host, Happening::Round { start: self.hosts[host].starts, earlier: Vec::new() });
         self.carry_out(host);
     }
 
@@ -293,6 +294,7 @@ impl World {
                 waiting @ (Happening::Datagram { .. }
                 | Happening::Input { .. }
                 | Happening::Checks { .. }
+                | Happening::Round { .. }
                 | Happening::StoreEnded(_)),
                 Some(backlog),
             ) => backlog.push(waiting),
@@ -307,7 +309,11 @@ impl World {
                 self.answer_probe(host, with_version)
             }
             (Happening::Checks { start }, _) if start == machine.starts => self.report_flaws(host),
-            (Happening::Input { .. } | Happening::Probe { .. } | Happening::Checks { .. }, _) => {}
+            (Happening::Round { start, earlier }, _) if start == machine.starts => self.ask_members(host, &earlier),
+            (
+                Happening::Input { .. } | Happening::Probe { .. } | Happening::Checks { .. } | Happening::Round { .. },
+                _,
+            ) => {}
             (Happening::Stored { start, heard, .. }, _) if machine.state_disk_is_full => {
                 let persistent = Box::new(machine.intended.clone());
                 machine.unwritten = Some(Happening::Stored { start, persistent, heard });

@@ -5,6 +5,7 @@
 mod account;
 mod applications;
 mod checks;
+mod client_ports;
 mod clusters;
 mod copy;
 mod data;
@@ -101,6 +102,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::ListOnDisk, "acknowledged with"),
         (Rule::KnownHosts, "two holders"),
         (Rule::BetterOff, "no node better off"),
+        (Rule::OddOneOut, "the odd one out"),
         (Rule::Damping, "bounces"),
         (Rule::RestoreOutranks, "an old copy"),
     ];

@@ -1,6 +1,6 @@
 //! Which faults a random schedule draws, and how often.
 
-use crate::fitness::Flaw;
+use crate::fitness::DEGRADING;
 use crate::weights::{Weights, at_random};
 use crate::world::{MS, Network, World, address};
 use leil_uraft::node::{AdminRequest, FlagChange, RuntimeState};
@@ -151,7 +151,7 @@ impl World {
             Fault::SlowDisk => self.hosts[other].disk_delay = self.rng.u64(..2000 * MS),
             Fault::KeepKillingServer => self.hosts[other].server.keeps_dying = true,
             Fault::Flaw => {
-                let flaw = self.rng.choice([Flaw::FullDisk, Flaw::FailingCheck, Flaw::NoClientNetwork]).unwrap();
+                let flaw = self.rng.choice(DEGRADING).unwrap();
                 self.set_flaw(victim, flaw, true);
             }
             Fault::Mount => self.mounts += 1,

@@ -5,7 +5,7 @@ use crate::clusters::{cluster, established};
 use crate::host::{Setup, Upstream};
 use crate::weights::{Weights, at_random, in_turn};
 use crate::world::{MS, World};
-use crate::{fitness, forks, freshness, handovers, replacements};
+use crate::{client_ports, fitness, forks, freshness, handovers, replacements};
 use leil_uraft::node::Kind;
 use leil_uraft::time::ms;
 
@@ -32,6 +32,8 @@ enum Schedule {
     SharedFlaw,
     FlappingChecks,
     Failback,
+    OddOneOut,
+    SuccessorWithoutChunkservers,
     MovedName,
     Restore,
     Reinit,
@@ -60,6 +62,8 @@ const SCHEDULES: &Weights<&Weights<Schedule>> = &[
             (6, Schedule::SharedFlaw),
             (1, Schedule::FlappingChecks),
             (3, Schedule::Failback),
+            (2, Schedule::OddOneOut),
+            (1, Schedule::SuccessorWithoutChunkservers),
         ],
     ),
     (
@@ -103,6 +107,8 @@ pub fn run(seed: u64) -> Result<World, String> {
         Schedule::SharedFlaw => fitness::shared_flaw(rng),
         Schedule::FlappingChecks => fitness::flapping_checks(rng),
         Schedule::Failback => fitness::failback(rng),
+        Schedule::OddOneOut => client_ports::odd_one_out(rng),
+        Schedule::SuccessorWithoutChunkservers => client_ports::successor_without_chunkservers(rng),
         Schedule::MovedName => replacements::moved_name(rng),
         Schedule::Restore => replacements::restore(rng),
         Schedule::MostNamesMove => replacements::most_names_move(rng),

@@ -4,7 +4,7 @@ use crate::account::Account;
 use crate::checks::Checks;
 use crate::host::{Host, Setup};
 use leil_uraft::guard::policy::FenceVerb;
-use leil_uraft::node::{Input, NodeId, PersistentState};
+use leil_uraft::node::{Answer, Input, NodeId, PersistentState};
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -44,6 +44,11 @@ pub enum Happening {
     /// The daemon runs its checks of the host.
     Checks {
         start: u64,
+    },
+    /// It asks the others at their client ports.
+    Round {
+        start: u64,
+        earlier: Vec<Answer>,
     },
     FenceVerb {
         start: u64,

@@ -4,7 +4,7 @@ use crate::failovers::{Exchange, Failovers, Witness, count_of_saved, successor_o
 use crate::helper_output::SavedChanges;
 use crate::node::{Node, NodeId, Peer, Takeover, Timeline};
 use crate::report::shortfall;
-use crate::time::Time;
+use crate::time::{Time, short_millis};
 use crate::wire::failovers::{Aftermath, Count, HistoryFile, HistoryNote, NameSource, Saved};
 use std::path::PathBuf;
 
@@ -19,6 +19,8 @@ pub struct HistoryKeeper {
     former_copy: Timeline,
     /// The last that this run of the daemon has served as master.
     served: Option<Timeline>,
+    /// How long this node's master took to admit clients, once that has been written down.
+    admitted_ms: Option<u32>,
     /// For the `save-changes` that runs: the timeline whose master lacked them, and what its count will be worth.
     saving: Option<(Timeline, Count)>,
     /// The failovers that have skipped too few ids, and of which the log has said so.
@@ -55,6 +57,10 @@ impl HistoryKeeper {
         }
         if let Some(news) = news {
             self.note_aftermath(node, history.timeline, news);
+        }
+        let admitted_ms = view.admitting.took().map(short_millis);
+        if std::mem::replace(&mut self.admitted_ms, admitted_ms).is_none() && admitted_ms.is_some() {
+            self.note_aftermath(node, history.timeline, Aftermath { admitted_ms, ..Aftermath::default() });
         }
     }
 

@@ -93,8 +93,18 @@ pub fn cpu_ticks(pid: Pid) -> Option<[u64; 2]> {
 
 /// How often it has given up the CPU to wait for something.
 pub fn sleeps(pid: Pid) -> Option<u64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse().ok())
+    number_after(pid, "status", "voluntary_ctxt_switches:")
+}
+
+/// Its table of descriptors has grown to its limit. The descriptors themselves may be hidden.
+pub fn may_be_out_of_descriptors(pid: Pid) -> bool {
+    number_after(pid, "limits", "Max open files")
+        .is_some_and(|limit| number_after(pid, "status", "FDSize:") >= Some(limit))
+}
+
+fn number_after(pid: Pid, file: &str, label: &str) -> Option<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
 }
 
 pub fn children(pid: Pid) -> Vec<Pid> {

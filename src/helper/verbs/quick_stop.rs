@@ -10,9 +10,10 @@
 use super::addresses;
 use super::send_changes::{self, Backlog};
 use crate::config::Config;
+use crate::helper::datadir::disk::NEW_FILESYSTEM;
 use crate::helper::datadir::{changelog, disk, space};
 use crate::helper::output::say;
-use crate::helper::process::probe::WhileAlive;
+use crate::helper::process::probe::{WhileAlive, ask_status};
 use crate::helper::process::procfs;
 use crate::helper::protocol::admin::{Admin, frame};
 use crate::helper::protocol::replication::{self, Broadcast};
@@ -44,6 +45,16 @@ pub fn run(config: &Config) -> Result<u64> {
     server.avoids_disk = is_for_daemon && disk_hangs(&server);
     let server = &server;
     let pid = server.process()?.context("the server is not running")?;
+    if is_for_daemon
+        && is_out_of_descriptors(server, pid)
+        && let Some(version) = logged_version(server, NEW_FILESYSTEM)
+    {
+        say(
+            "the server is out of descriptors, so it can't be asked to stop; killing it, to send its changes from its log",
+        );
+        server.kill()?;
+        return Ok(send_from_log(config, logged_version(server, version).unwrap_or(version)));
+    }
     // This comes first, so that the server has dealt with it by the end of the login.
     let peer = is_for_daemon.then(|| listen_in(server)).flatten();
     let mut admin = server.log_in()?;
@@ -80,6 +91,12 @@ pub fn run(config: &Config) -> Result<u64> {
         version.or_else(|| noted_version(server, reached)).map_or_else(|| version_on_disk(server, reached), Ok);
     let version = version.context("the server has stopped, but its final version is unknown")?;
     Ok(if is_for_daemon { conclude(config, version, has_ended && version > reached) } else { version })
+}
+
+fn is_out_of_descriptors(server: &MetadataServer, pid: Pid) -> bool {
+    let answers =
+        |address| Admin::connect(address, CONNECT_TIME).and_then(|admin| ask_status(&admin, Some(pid))).is_ok();
+    procfs::may_be_out_of_descriptors(pid) && !server.address().is_ok_and(answers)
 }
 
 fn disk_hangs(server: &MetadataServer) -> bool {
@@ -178,15 +195,18 @@ fn noted_version(server: &MetadataServer, reached: u64) -> Option<u64> {
 
 /// The server goes on with long tasks, such as a recursive removal, after the shadows have left. Without those changes
 /// none of them could follow it, and there would be no master until this one had loaded again.
-fn conclude(config: &Config, mut version: u64, has_late_changes: bool) -> u64 {
-    if has_late_changes {
-        say("the server has made changes since its shadows left; killing it, to send them from its log");
-        match send_changes::run(config, sys::now() + RECONNECT_TIME) {
-            Ok(sent) => version = version.max(sent),
-            Err(error) => say(format_args!("{error:#}")),
-        }
+fn conclude(config: &Config, version: u64, has_late_changes: bool) -> u64 {
+    if !has_late_changes {
+        return version;
     }
-    version
+    say("the server has made changes since its shadows left; killing it, to send them from its log");
+    send_from_log(config, version)
+}
+
+/// Returns the final version, which is at least `version`.
+fn send_from_log(config: &Config, version: u64) -> u64 {
+    let sent = send_changes::run(config, sys::now() + RECONNECT_TIME);
+    sent.inspect_err(|error| say(format_args!("{error:#}"))).map_or(version, |sent| sent.max(version))
 }
 
 /// The server was going to exit without a dump, so nothing is lost by killing it once the shadows have hung up.

@@ -1,87 +1,107 @@
 //! What is wrong with this node, judged beside the others: a fault that all share is no reason to move.
 
-use crate::node::field::{Contender, Field};
-use crate::node::fitness::checks::Checks;
-use crate::node::fitness::defect::{Defect, Defects, Disk, Reach};
+use super::state::Election;
+use crate::node::field::Field;
+use crate::node::fitness::admission::Awaited;
+use crate::node::fitness::defect::{Defect, Defects, Disk};
 use crate::node::fitness::obstacle::Obstacle;
-use crate::node::members::peers::{Peer, Peers};
+use crate::node::fitness::reach::{Answer, Reach};
+use crate::node::members::peers::Peer;
 use crate::node::params::{Kind, NodeId};
-use crate::node::status::{ServerState, ServiceStatus};
+use crate::node::recovery::Recovery;
+use crate::node::status::ServerState;
 use std::net::IpAddr;
 
-/// The defects that show at this instant. `Checks` damps them.
-pub fn found(field: &Field, checks: &Checks, service: &ServiceStatus, follows_a_master: bool) -> Defects {
-    let shows = |defect: &Defect| match defect {
-        Defect::Disk => service.server.disk.is_some_and(Disk::is_fault),
-        Defect::ClientNetwork => better_connected(field, checks.reach).next().is_some(),
-        Defect::Replication => service.server.state == ServerState::Disconnected && follows_a_master,
-        Defect::HealthCheck => checks.check_message().is_some(),
-        Defect::Job => checks.jobs.is_some_and(|jobs| jobs.failing),
-        Defect::Promotion => {
-            service.obstacle == Some(Obstacle::BackingOff)
-                || service.fault.is_some_and(|fault| !fault.spares_the_server())
-        }
-    };
-    Defect::ALL.into_iter().filter(shows).collect()
-}
-
-/// Clients can't reach this node, and one that they can reach is fit to lead. Its shadows are cut off
-/// with them, so unlike any other defect this one allows no handover without loss.
-pub fn is_cut_off(field: &Field) -> bool {
-    let own = &field.me.state;
-    own.defects.has(Defect::ClientNetwork) && better_connected(field, own.reach).any(Contender::is_fit)
-}
-
-/// The peers that reach more of the clients' network. There are none where no probe passes, or all of it is down.
-fn better_connected(field: &Field, own: Option<Reach>) -> impl Iterator<Item = &Contender> {
-    field.reachable().filter(move |node| own.is_some() && node.state.reach > own)
-}
-
-/// A floating IP that the cluster has and this node's file lacks. It is the cluster's if most of the
-/// nodes that may lead have it, or half of them and the last leader.
-pub fn missing_floating_ip(own: &[IpAddr], peers: &Peers, last_leader: Option<NodeId>) -> Option<IpAddr> {
-    fn listed(peer: &Peer) -> Option<(NodeId, &Vec<IpAddr>)> {
-        Some((peer.id(), peer.config()?.floating_ips.as_ref().filter(|_| peer.kind() != Some(Kind::Elector))?))
+impl Election {
+    /// The defects that show at this instant. `Checks` damps them.
+    pub(super) fn defects_found(&self) -> Defects {
+        let (checks, service) = (&self.checks, &self.service);
+        let of_reach: Defects = self.defects_of_reach().collect();
+        let shows = |&defect: &Defect| match defect {
+            Defect::Disk => service.server.disk.is_some_and(Disk::is_fault),
+            Defect::ClientNetwork => of_reach.has(defect),
+            // A server that is busy or loading answers nobody, and has time limits of its own.
+            Defect::ClientPort => of_reach.has(defect) && service.server.state != ServerState::Silent,
+            Defect::Chunkservers => {
+                self.role.lease().is_some() && self.admitting.awaited() == Some(Awaited::Chunkservers)
+            }
+            Defect::Announcement => checks.client_side.cannot_announce,
+            Defect::Replication => {
+                let follows_a_master = self.role.as_follower().is_some() && self.has_master();
+                service.server.state == ServerState::Disconnected && follows_a_master
+            }
+            Defect::HealthCheck => checks.check_message().is_some(),
+            Defect::Job => checks.jobs.is_some_and(|jobs| jobs.failing),
+            Defect::Promotion => {
+                service.obstacle == Some(Obstacle::BackingOff)
+                    || service.fault.is_some_and(|fault| !fault.spares_the_server())
+            }
+        };
+        Defect::ALL.into_iter().filter(shows).collect()
     }
-    let others = || peers.iter().filter_map(listed);
-    let is_the_clusters = |ip: &&IpAddr| {
-        let having = || others().filter(|(_, ips)| ips.contains(ip));
-        let has_the_last_leader = having().any(|(node, _)| last_leader == Some(node));
-        2 * having().count() + usize::from(has_the_last_leader) > 1 + others().count()
-    };
-    others().flat_map(|(_, ips)| ips).filter(|ip| !own.contains(ip)).find(is_the_clusters).copied()
+
+    fn defects_of_reach(&self) -> impl Iterator<Item = Defect> {
+        let networks = self.checks.client_side.reach.iter().enumerate();
+        networks.filter_map(|(network, own)| own.defect(self.me(), self.reach_of_peers(network)))
+    }
+
+    fn reach_of_peers(&self, network: usize) -> impl Iterator<Item = &Reach> + Clone {
+        let heard = self.peers.iter().filter(|peer| self.is_reachable(peer));
+        heard.filter_map(move |peer| peer.config()?.reach.get(network))
+    }
+
+    /// The node that clients should get an answer from at the floating IP just now.
+    pub fn open_master(&self) -> Option<NodeId> {
+        let holds_clients = self.leaders_state()?.recovery == Some(Recovery::SkippingIds);
+        self.leader().filter(|_| self.has_master() && !holds_clients)
+    }
+
+    /// The others have asked this master at the floating IPs, and find nothing wrong with it.
+    pub(super) fn is_found_open(&self) -> bool {
+        let me = self.me();
+        let has_been_asked = |network| {
+            let mut answers =
+                self.reach_of_peers(network).map(|peer| peer.answer_of(me).filter(|_| peer.master == Some(me)));
+            answers.clone().any(|answer| answer == Some(Answer::Whole)) || answers.all(|answer| answer.is_some())
+        };
+        self.open_master() == Some(me)
+            && (0..self.checks.client_side.reach.len()).all(has_been_asked)
+            && self.defects_of_reach().next().is_none()
+    }
+
+    /// Clients can't reach this node, and one that they can reach is fit to lead. Its shadows are cut off
+    /// with them, so unlike any other defect this one allows no handover without loss.
+    pub(super) fn is_cut_off(&self, field: &Field) -> bool {
+        let is_connected = |node| {
+            let config = self.peers.get(node).and_then(Peer::config);
+            config.is_some_and(|config| config.reach.iter().all(Reach::includes_anybody))
+        };
+        self.own.defects.has(Defect::ClientNetwork)
+            && field.reachable().any(|node| node.is_fit() && is_connected(node.id))
+    }
+
+    /// A floating IP that the cluster has and this node's file lacks. It is the cluster's if most of the
+    /// nodes that may lead have it, or half of them and the last leader.
+    pub(super) fn missing_floating_ip(&self) -> Option<IpAddr> {
+        fn listed(peer: &Peer) -> Option<(NodeId, &Vec<IpAddr>)> {
+            Some((peer.id(), peer.config()?.floating_ips.as_ref().filter(|_| peer.kind() != Some(Kind::Elector))?))
+        }
+        let (own, last_leader) = (self.params.resolved_floating_ips.as_ref()?, self.freshness.history().leader());
+        let others = || self.peers.iter().filter_map(listed);
+        let is_the_clusters = |ip: &&IpAddr| {
+            let having = || others().filter(|(_, ips)| ips.contains(ip));
+            let has_the_last_leader = having().any(|(node, _)| last_leader == Some(node));
+            2 * having().count() + usize::from(has_the_last_leader) > 1 + others().count()
+        };
+        others().flat_map(|(_, ips)| ips).filter(|ip| !own.contains(ip)).find(is_the_clusters).copied()
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::fitness::defect::Finding;
-    use crate::node::fixture::{Fixture, node, shadow};
-    use crate::node::message::{NodeState, PeerConfig};
-
-    #[test]
-    fn the_client_network_is_a_defect_only_beside_a_node_that_reaches_more() {
-        use Reach::*;
-        let cases = [
-            (Some(Nobody), Some(Members), true),
-            (Some(Nobody), Some(OtherHosts), true),
-            (Some(OtherHosts), Some(Members), true),
-            (Some(Nobody), Some(Nobody), false),
-            (Some(OtherHosts), Some(OtherHosts), false),
-            (Some(Nobody), None, false),
-            (None, Some(Members), false),
-        ];
-        for (own, reach, expected) in cases {
-            let mut fixture = Fixture::new();
-            fixture.checks.record(Finding::Reach(own));
-            fixture.hear(1, NodeState { reach, ..shadow(100) });
-            assert_eq!(
-                found(&fixture.field(), &fixture.checks, &fixture.service, false).has(Defect::ClientNetwork),
-                expected,
-                "{own:?} beside {reach:?}"
-            );
-        }
-    }
+    use crate::node::fixture::{Fixture, node};
+    use crate::node::message::PeerConfig;
 
     /// Node 2 was the last leader.
     #[test]

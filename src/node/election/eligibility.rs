@@ -2,7 +2,7 @@
 
 use super::role::{Leaderless, PreCandidate};
 use super::state::Election;
-use super::{defects, restore, waits};
+use super::{restore, waits};
 use crate::node::copy::history::Cause;
 use crate::node::copy::last_resort;
 use crate::node::field::Field;
@@ -54,7 +54,7 @@ impl Election {
         } else if let Some(ip) = self.missing_floating_ip() {
             Some(Obstacle::OtherFloatingIp(ip))
         } else {
-            defects::is_cut_off(field).then_some(Obstacle::CutOff)
+            self.is_cut_off(field).then_some(Obstacle::CutOff)
         }
     }
 

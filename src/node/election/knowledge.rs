@@ -1,6 +1,5 @@
 //! What follows from an election's parts: who leads, whom it hears, and how they compare.
 
-use super::defects;
 use super::state::Election;
 use crate::node::event::Disagreement;
 use crate::node::field::{Contender, DataRank, Field, Rank};
@@ -15,7 +14,6 @@ use crate::node::status::ServerState;
 use crate::time::{Time, ms, short_millis};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::time::Duration;
 
 impl Election {
@@ -130,11 +128,6 @@ impl Election {
         self.freshness.own_copy().is_backup(&self.service.server)
     }
 
-    pub(super) fn missing_floating_ip(&self) -> Option<IpAddr> {
-        let own = self.params.resolved_floating_ips.as_ref()?;
-        defects::missing_floating_ip(own, &self.peers, self.freshness.history().leader())
-    }
-
     /// What any voter can hold against a node. The last leader may resume where others may not start.
     pub(super) fn admits(&self, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
         let resumes =
@@ -176,6 +169,7 @@ impl Election {
             me: self.contender(self.me(), &self.own),
             others: self.peers.iter().filter_map(of_peer).collect(),
             upstreams_version: self.peers.iter().filter(|peer| peer.is_legacy()).filter_map(Peer::version).max(),
+            former_master: self.freshness.history().takeover.and_then(|takeover| takeover.from),
             missing_copy: unresolved.or(silent.map(|peer| self.membership.node_ref(peer.id()))),
         }
     }
@@ -241,8 +235,8 @@ impl Election {
             flags: self.admin.flags().clone(),
             flags_stored: Some(self.state_file.on_disk().flags.serial),
             floating_ips: self.params.resolved_floating_ips.clone(),
-            client_link: self.checks.client_link,
-            stranger: self.checks.stranger,
+            reach: self.checks.client_side.reach.clone(),
+            stranger: self.checks.client_side.stranger,
             check_message: self.checks.check_message().map(str::to_owned),
             software: Some(env!("CARGO_PKG_VERSION").to_owned()),
             server_software: self.service.server.software,

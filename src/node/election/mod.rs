@@ -3,9 +3,9 @@
 //!
 //! Its files come in four layers, and each uses only those before it.
 //!
-//! 1. Its own small parts: `role`, `admin`, `reason_log`, `defects`, `waits`.
-//! 2. What it knows and decides, with no change to anything: `knowledge`, `restore`, `eligibility`, `voting`,
-//!    `member_rules`, `legacy_peers`, `explain`.
+//! 1. Its own small parts: `role`, `admin`, `reason_log`, `waits`.
+//! 2. What it knows and decides, with no change to anything: `knowledge`, `defects`, `restore`, `eligibility`,
+//!    `voting`, `member_rules`, `legacy_peers`, `explain`.
 //! 3. What changes it: `own_state`, `transitions`, `reconfiguring`, `moving`, `leading`, `requests`, `recovering`.
 //! 4. The ways in: `receive` for a packet, and `step` for all else.
 

@@ -1,11 +1,12 @@
 //! What a node makes of itself at the start of each step, and then tells the others.
 
 use super::state::Election;
-use super::{defects, waits};
+use super::waits;
 use crate::node::copy::history::Cause;
 use crate::node::event::Event;
 use crate::node::field::Field;
 use crate::node::fitness::defect::{Defect, Defects, Diagnosis};
+use crate::node::fitness::finding::Finding;
 use crate::node::message::{Body, NodeState, Readiness, Restart};
 use crate::node::output::Context;
 use crate::node::params::Kind;
@@ -64,10 +65,29 @@ impl Election {
         }
     }
 
+    pub fn take_finding(&mut self, finding: Finding) {
+        // The others judge themselves by what this node gets from them, so they hear of it at once.
+        if matches!(finding, Finding::ClientSide(_)) {
+            self.next_hello = Time::ZERO;
+        }
+        self.checks.record(finding);
+    }
+
+    pub(super) fn track_admission(&mut self, now: Time) {
+        let (history, own) = (self.freshness.history(), self.service.server);
+        let server =
+            if self.role.lease().is_some() { Some(own) } else { self.leaders_state().map(|state| state.server) };
+        self.admitting.follow(history.timeline, server.and_then(|server| server.admission));
+        if self.role.lease().is_some() && history.served && self.admitting.took().is_none() {
+            // A helper that tells the server's release also tells whether it admits clients.
+            let admits = own.admission.map_or(own.software.is_none(), |report| !report.refuses_clients);
+            self.admitting.serve(now, admits, self.is_found_open());
+        }
+    }
+
     pub(super) fn track_defects(&mut self, cx: &mut Context) {
         let before = self.checks.defects();
-        let follows_a_master = self.role.as_follower().is_some() && self.has_master();
-        self.checks.observe(cx.now, defects::found(&self.field(), &self.checks, &self.service, follows_a_master));
+        self.checks.observe(cx.now, self.defects_found());
         let defects = self.checks.defects();
         // A failure as leader has been logged already, and counts only for the suspicion that it leaves.
         let newly = |defects: Defects, without: Defects| {
@@ -96,7 +116,6 @@ impl Election {
             defects: self.checks.defects(),
             suspected: self.checks.suspected(now),
             has_jobs: self.checks.jobs.is_some(),
-            reach: self.checks.reach,
             restoring: self.admin.is_restoring(),
             promise_is_unreleasable: now < self.leases.unreleasable_until(),
             state_lost: self.freshness.state_is_lost(),
@@ -106,6 +125,7 @@ impl Election {
             unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
             refresh: self.role.operation().refresh().map(|refresh| refresh.order),
             recovery: self.role.as_leader().and_then(|leader| leader.recovery?.step()),
+            awaits: self.role.lease().and(self.admitting.awaited()),
             refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
             ..before
         };

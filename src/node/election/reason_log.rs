@@ -4,36 +4,29 @@ use crate::node::fitness::obstacle::Reason;
 use crate::node::params::Timing;
 use crate::time::Time;
 
+#[derive(Default)]
 pub struct ReasonLog {
     logged: Option<Reason>,
-    /// About when the reason stopped being the logged one.
-    differs_since: Time,
-    differs: bool,
+    /// When the reason stopped being the logged one.
+    differs_since: Option<Time>,
 }
 
 impl ReasonLog {
-    pub fn new(now: Time) -> ReasonLog {
-        ReasonLog { logged: None, differs_since: now, differs: false }
-    }
-
     pub fn deadline(&self, timing: &Timing) -> Option<Time> {
-        self.differs.then(|| self.differs_since + timing.reading_timeout())
+        Some(self.differs_since? + timing.reading_timeout() + timing.heartbeat)
     }
 
     /// Returns the reason if it is to be logged now.
     pub fn observe(&mut self, now: Time, timing: &Timing, reason: Option<Reason>) -> Option<Reason> {
-        self.differs = match (reason, self.logged) {
+        let differs = match (reason, self.logged) {
             (Some(reason), Some(logged)) => !reason.is_like(logged),
             _ => reason != self.logged,
         };
-        if !self.differs {
-            // The next look is about a heartbeat away.
-            self.differs_since = now + timing.heartbeat;
-        }
+        self.differs_since = differs.then(|| self.differs_since.unwrap_or(now));
         if self.deadline(timing).is_none_or(|deadline| now < deadline) {
             return None;
         }
-        *self = ReasonLog { logged: reason, ..ReasonLog::new(now) };
+        *self = ReasonLog { logged: reason, differs_since: None };
         reason
     }
 }

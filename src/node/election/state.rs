@@ -7,6 +7,7 @@ use crate::node::copy::freshness::Freshness;
 use crate::node::copy::lag::Lag;
 use crate::node::copy::restart::Restarts;
 use crate::node::copy::state_file::StateFile;
+use crate::node::fitness::admission::Admitting;
 use crate::node::fitness::checks::Checks;
 use crate::node::lease::book::LeaseBook;
 use crate::node::lease::term::Term;
@@ -34,6 +35,7 @@ pub struct Election {
     pub peers: Peers,
     pub freshness: Freshness,
     pub checks: Checks,
+    pub admitting: Admitting,
     pub admin: AdminRequests,
     pub legacy: LegacyPeers,
     pub(super) lag: Lag,
@@ -82,13 +84,14 @@ impl Election {
             membership,
             freshness: Freshness::new(now, &params, &stored),
             checks: Checks::default(),
+            admitting: Admitting::default(),
             admin: AdminRequests::new(stored.flags.clone()),
             legacy: LegacyPeers::new(now, &params, incarnation),
             lag: Lag::default(),
             restarts: Restarts::default(),
             storage: UsualStorage::new(now, stored.storage),
             state_file: StateFile::new(stored),
-            reason_log: ReasonLog::new(now),
+            reason_log: ReasonLog::default(),
             service: ServiceStatus::default(),
             own: NodeState { kind: params.kind, ..NodeState::default() },
             stopping: false,

@@ -23,6 +23,7 @@ impl Election {
         self.service = service;
         self.notice_silent_leader(cx);
         self.track_data(cx);
+        self.track_admission(cx.now);
         self.track_defects(cx);
         self.track_hosts(cx);
         self.track_recovery(cx.now);

@@ -3,7 +3,8 @@
 //! A defect counts only once it has lasted. After it has gone, the node stays suspected of it for a
 //! while, and nobody hands over to it to escape that defect. That while grows until it outlasts the flapping.
 
-use super::defect::{ClientLink, Defect, Defects, Finding, HealthCheck, Jobs, MAX_CHECK_MESSAGE, Reach, Stranger};
+use super::defect::{Defect, Defects};
+use super::finding::{ClientSide, Finding, HealthCheck, Jobs, MAX_CHECK_MESSAGE};
 use crate::node::rule::{Rule, UnlessOff};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -16,9 +17,7 @@ const MEMORY: Duration = ms(3_600_000);
 
 #[derive(Default)]
 pub struct Checks {
-    pub reach: Option<Reach>,
-    pub client_link: Option<ClientLink>,
-    pub stranger: Option<Stranger>,
+    pub client_side: ClientSide,
     pub jobs: Option<Jobs>,
     pub cannot_hold: bool,
     health_check: HealthCheck,
@@ -37,19 +36,19 @@ struct Record {
 /// when all nodes fail together, each has heard of the others by then.
 fn damping_time(defect: Defect) -> Duration {
     match defect {
-        Defect::Disk | Defect::Replication | Defect::HealthCheck => ms(3000),
+        Defect::Disk | Defect::Replication | Defect::HealthCheck | Defect::ClientPort => ms(3000),
+        // A chunkserver that nothing wakes notices after 20 s that its master is gone, and comes 5 s later.
+        Defect::Chunkservers => ms(30_000),
         // A master that is cut off must be replaced before the floor passes the shadows.
         Defect::ClientNetwork => ms(1200),
-        Defect::Promotion | Defect::Job => Duration::ZERO,
+        Defect::Promotion | Defect::Job | Defect::Announcement => Duration::ZERO,
     }
 }
 
 impl Checks {
     pub fn record(&mut self, finding: Finding) {
         match finding {
-            Finding::Reach(reach) => self.reach = reach,
-            Finding::ClientLink(link) => self.client_link = link,
-            Finding::Stranger(stranger) => self.stranger = stranger,
+            Finding::ClientSide(found) => self.client_side = found,
             Finding::CannotHold(cannot) => self.cannot_hold = cannot,
             Finding::Jobs(jobs) => self.jobs = jobs,
             Finding::HealthCheck(mut result) => {
@@ -86,19 +85,23 @@ impl Checks {
 
     /// Those that have lasted.
     pub fn defects(&self) -> Defects {
-        Defect::ALL.into_iter().filter(|&defect| self.records[defect as usize].has_lasted).collect()
+        self.select(|_, record| record.has_lasted)
     }
 
     /// Those that this node can't be relied on to be free of as master. `None` until every check has run.
     pub fn suspected(&self, now: Time) -> Option<Defects> {
-        let is_suspected = |&defect: &Defect| {
-            let record = self.records[defect as usize];
+        let is_suspected = |defect, record: Record| {
             // A master has no need to replicate, and every failover disconnects the shadows.
             defect != Defect::Replication
                 && (record.found_since.is_some()
                     || (Some(now) < record.suspected_until).unless_off(Rule::Damping, false))
         };
-        (self.health_check != HealthCheck::Pending).then(|| Defect::ALL.into_iter().filter(is_suspected).collect())
+        (self.health_check != HealthCheck::Pending).then(|| self.select(is_suspected))
+    }
+
+    fn select(&self, is_wanted: impl Fn(Defect, Record) -> bool) -> Defects {
+        let all = Defect::ALL.into_iter().zip(self.records);
+        all.filter(|&(defect, record)| is_wanted(defect, record)).map(|(defect, _)| defect).collect()
     }
 }
 

@@ -1,11 +1,7 @@
-//! What makes a node degraded, and the findings that show it.
+//! What makes a node degraded.
 
 use super::obstacle::Obstacle;
 use serde::{Deserialize, Serialize};
-use std::net::IpAddr;
-
-/// In bytes, of a failed health check's message.
-pub const MAX_CHECK_MESSAGE: usize = 120;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -34,7 +30,7 @@ impl Fitness {
 #[serde(rename_all = "kebab-case")]
 pub enum Defect {
     Disk = 0,
-    /// Another member reaches more of the clients' network.
+    /// It reaches nobody on the clients' network, and another member does.
     ClientNetwork = 1,
     /// Its shadow is not connected to the master.
     Replication = 2,
@@ -43,15 +39,28 @@ pub enum Defect {
     Promotion = 4,
     /// A command of `leil-uraftctl run` keeps failing.
     Job = 5,
+    /// That network works, and the members that ask at its client port get no answer.
+    ClientPort = 7,
+    /// None has come to it as master, although the master before it had some.
+    Chunkservers = 8,
+    /// It can't tell its neighbours that the floating IP has come to it.
+    Announcement = 9,
 }
 
 impl Defect {
-    pub const ALL: [Defect; 6] =
-        [Defect::Disk, Defect::ClientNetwork, Defect::Replication, Defect::HealthCheck, Defect::Promotion, Defect::Job];
+    pub const ALL: [Defect; 9] = {
+        use Defect::*;
+        [Disk, ClientNetwork, Replication, HealthCheck, Promotion, Job, ClientPort, Chunkservers, Announcement]
+    };
+
+    /// A master with it would serve nobody, so a shadow with it is not ready to take over.
+    pub fn turns_clients_away(self) -> bool {
+        matches!(self, Defect::ClientNetwork | Defect::ClientPort)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Defects(pub u8);
+pub struct Defects(pub u16);
 
 impl Defects {
     pub fn iter(self) -> impl Iterator<Item = Defect> {
@@ -112,60 +121,6 @@ impl Disk {
     pub fn hinders_loading(self) -> bool {
         !self.is_warning()
     }
-}
-
-/// Who answers a node on the floating IP's interface. It means something only beside another member's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Reach {
-    Nobody,
-    /// Such as a router or a client, but no member.
-    OtherHosts,
-    Members,
-}
-
-/// How the other members can find a node on the floating IP's interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ClientLink {
-    pub mac: [u8; 6],
-    pub address: Option<IpAddr>,
-}
-
-/// A host outside the cluster that answers for a floating IP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Stranger {
-    pub ip: IpAddr,
-    pub mac: [u8; 6],
-}
-
-/// The last result of `URAFT_HEALTH_CHECK`.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum HealthCheck {
-    /// Or there is none.
-    #[default]
-    Passed,
-    Pending,
-    Failed(String),
-}
-
-/// Of `leil-uraftctl run`'s commands, taken together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Jobs {
-    pub running: bool,
-    pub failing: bool,
-}
-
-/// What the driver has found out about its host.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Finding {
-    /// `None` where this is not checked, or not known yet.
-    Reach(Option<Reach>),
-    ClientLink(Option<ClientLink>),
-    Stranger(Option<Stranger>),
-    HealthCheck(HealthCheck),
-    /// Whether the last try to hold clients has failed.
-    CannotHold(bool),
-    /// `None` if there are none.
-    Jobs(Option<Jobs>),
 }
 
 /// A defect with all that is known about it, for reports.

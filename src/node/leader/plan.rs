@@ -97,14 +97,18 @@ fn escape(field: &Field) -> Option<Plan> {
     };
     // All will have caught up by the time that it matters.
     let rank = |node: &&Contender| Rank { data: DataRank::CommonVersion(0), ..node.rank };
-    let target = field.standbys().filter(is_better_off).max_by_key(rank)?;
+    // The chunkservers are known to find the former master, so that one is worth waiting for.
+    let former = field
+        .former_master
+        .filter(|&former| own.has(Defect::Chunkservers) && field.prospects(Some(former)).count() > 0);
+    let target = field.standbys().filter(|node| node.suits(former)).filter(is_better_off).max_by_key(rank)?;
     // A restart would take minutes, and this master may be unable to send its metadata.
     Some(Plan { cause: Cause::Degraded, target: Some(target.id), refreshes: false })
 }
 
 /// The `successor` has a lasting defect that this node lacks, so as master it would hand straight back.
 pub fn would_hand_back(own: &NodeState, successor: &NodeState) -> bool {
-    let is_lasting = |defect: &Defect| matches!(defect, Defect::Disk | Defect::ClientNetwork | Defect::HealthCheck);
+    let is_lasting = |defect: &Defect| !matches!(defect, Defect::Replication | Defect::Promotion | Defect::Job);
     own.suspected.is_some_and(|own| own.are_fewer_than(successor.defects.iter().filter(is_lasting).collect()))
 }
 

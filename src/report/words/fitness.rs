@@ -1,6 +1,6 @@
 //! Why a node is degraded.
 
-use crate::node::{Defect, Diagnosis, Disk};
+use crate::node::{Awaited, Defect, Diagnosis, Disk};
 use std::fmt::{Display, Formatter, Result};
 
 impl Display for Diagnosis {
@@ -11,6 +11,14 @@ impl Display for Diagnosis {
             (Defect::ClientNetwork, ..) => {
                 write!(f, "it gets no answers on the floating IP's interface, where other nodes do")
             }
+            (Defect::ClientPort, ..) => Awaited::Answer.fmt(f),
+            (Defect::Chunkservers, ..) => Awaited::Chunkservers.fmt(f),
+            (Defect::Announcement, ..) => {
+                write!(
+                    f,
+                    "it lacks CAP_NET_RAW, so it cannot announce the floating IP, and clients would be slow to find it"
+                )
+            }
             (Defect::Replication, ..) => write!(
                 f,
                 "its shadow is not connected to the master; 'leil-uraftctl doctor' there tests the ports (9419 by default)"
@@ -20,6 +28,21 @@ impl Display for Diagnosis {
             (Defect::Job, ..) => write!(f, "the command of 'leil-uraftctl run' keeps failing"),
             (Defect::Promotion, ..) => write!(f, "it has just failed as master"),
         }
+    }
+}
+
+impl Display for Awaited {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        f.write_str(match self {
+            Awaited::Admission => "its server has yet to admit clients",
+            Awaited::Answer => {
+                "the other nodes get no answer from its client port; a firewall may drop that port or large packets, \
+                 or the server may be out of descriptors"
+            }
+            Awaited::Chunkservers => {
+                "no chunkserver has connected since its promotion; a firewall may drop their port (9420 by default)"
+            }
+        })
     }
 }
 
@@ -40,7 +63,10 @@ impl Display for Disk {
 pub fn recovery(defect: Defect) -> &'static str {
     match defect {
         Defect::Disk => "its data disk works again",
-        Defect::ClientNetwork => "no other node reaches more of the clients' network",
+        Defect::ClientNetwork => "it is no longer alone in being cut off from the clients' network",
+        Defect::ClientPort => "the other nodes no longer find its client port closed",
+        Defect::Chunkservers => "it no longer waits for chunkservers",
+        Defect::Announcement => "it can announce the floating IP",
         Defect::Replication => "its shadow is connected again, or has no master to connect to",
         Defect::HealthCheck => "URAFT_HEALTH_CHECK passes",
         Defect::Job => "no command of 'leil-uraftctl run' is failing here",

@@ -18,14 +18,14 @@ crate::tests! {
     a_secondary_address_on_an_alias_of_a_stacked_link_with_no_address_is_watched: StandIn,
     loss_a_stall_and_a_restart_degrade_nobody: StandIn + "nft",
     a_failure_of_the_whole_client_network_moves_nothing: StandIn + "nft",
-    a_network_that_passes_arp_for_one_node_only_degrades_nobody: StandIn + "nft",
+    two_that_cannot_ask_each_other_degrade_nobody: StandIn + "nft",
     a_member_on_another_segment_is_not_degraded: StandIn,
-    a_member_that_cannot_probe_says_so_once_and_is_a_witness: StandIn + "setpriv",
+    a_member_whose_daemon_has_stopped_breaks_the_tie_between_two: StandIn,
 }
 
 const DEGRADED: &str = "degraded: it gets no answers on the floating IP's interface";
 /// Longer than it takes to find a loss and to believe it.
-const VERDICT_MS: u64 = 3500;
+const VERDICT_MS: u64 = 4000;
 /// A hello, a round of questions and its answers.
 const MEETING_MS: u64 = 2500;
 
@@ -161,13 +161,11 @@ fn a_failure_of_the_whole_client_network_moves_nothing(server: Server) {
     expect_degraded(&cluster, &[]);
 }
 
-/// Each node knows a neighbour that the other doesn't, and only that of node 1 answers.
-fn a_network_that_passes_arp_for_one_node_only_degrades_nobody(server: Server) {
+/// As on a switch that isolates its ports from each other, and not from the router.
+fn two_that_cannot_ask_each_other_degrade_nobody(server: Server) {
     let mut cluster = two_and_an_elector(server, Family::V4);
-    lan::drop_matching(&[lan::from(0), lan::to(0)].map(|port| format!("{port} ether type arp")));
-    cluster[0].net.ip("neighbour add 192.0.2.77 dev eth0 lladdr 02:00:00:00:77:00 nud stale");
-    cluster[1].net.ip("neighbour add 192.0.2.200 dev eth0 lladdr 02:00:00:00:ff:00 nud stale");
-    cluster[0].set("URAFT_PRIORITY", 200);
+    add_router(&cluster, &[0, 1]);
+    lan::drop_matching(&[(0, 1), (1, 0)].map(|(from, to)| format!("{} {}", lan::from(from), lan::to(to))));
     cluster.set("URAFT_HELPER", "none").start();
     cluster[0].await_status("a leader", |status| status.holder.is_some());
     pause(MEETING_MS + VERDICT_MS);
@@ -192,19 +190,15 @@ fn a_member_on_another_segment_is_not_degraded(server: Server) {
     expect_degraded(&cluster, &[]);
 }
 
-/// To the others it looks like a member that runs an older daemon: it says nothing about that network.
-fn a_member_that_cannot_probe_says_so_once_and_is_a_witness(server: Server) {
-    let mut cluster = Cluster::with_two_networks(3, server, Family::V4);
-    cluster[2].set("URAFT_PRIORITY", 1).start_server();
-    cluster[2].start_daemon_without_raw_sockets();
-    cluster[0].boot();
-    cluster[1].boot();
-    let old = cluster.await_settled();
+/// Its kernel still answers.
+fn a_member_whose_daemon_has_stopped_breaks_the_tie_between_two(server: Server) {
+    let mut cluster = Cluster::with_two_networks(4, server, Family::V4);
+    cluster[3].set("URAFT_ELECTOR_MODE", 1).net.ip("link del eth0");
+    cluster[2].set("URAFT_PRIORITY", 1);
+    let old = boot_and_meet(&mut cluster);
     assert_ne!(old, 2);
-    cluster[1 - old].net.inside(|| TcpStream::connect("192.0.2.3:9421").unwrap());
-    pause(MEETING_MS);
+    cluster[2].end_daemon(Signal::SIGTERM);
     cluster[old].unplug();
     assert_eq!(cluster.await_other_master(old), 1 - old);
     expect_degraded(&cluster, &[old]);
-    cluster[2].await_log_once("cannot probe the floating IP's network");
 }

@@ -2,9 +2,11 @@
 
 use super::replication::change_frame;
 use super::*;
+use leil_uraft::helper::protocol::admin::{KEEP_ALIVE, frame};
 use md5::{Digest, Md5};
 
 // Each reply is numbered one higher.
+const PING: u32 = 3;
 const STATUS: u32 = 0x609;
 const ASK_CHALLENGE: u32 = 0x611;
 const LOG_IN: u32 = 0x613;
@@ -35,6 +37,13 @@ impl Server {
                 let _ = self.await_own_peers(client.local_addr()?.ip());
             }
             let mut state = self.state.lock().unwrap();
+            if kind == PING {
+                let length = u32::from_be_bytes(*body.first_chunk().unwrap());
+                client.write_all(&frame(PING + 1, &[&vec![0; length as usize]]))?;
+            }
+            if [KEEP_ALIVE, PING].contains(&kind) {
+                continue;
+            }
             let reply = match kind {
                 STATUS => {
                     let role = if state.master { 1 } else { 3 - u8::from(state.connected) };

@@ -1,0 +1,147 @@
+//! Whom this node asks on one floating IP's network, and what it tells the others of that.
+
+use super::asking::Asking;
+use super::attempt::{Depth, Question};
+use crate::address::{FloatingIp, Interfaces, Link, router_on};
+use crate::daemon::reactor::Reactor;
+use crate::node::{Answer, Election, NodeId, Peer, Reach};
+use crate::tickle::Lists;
+use crate::time::Time;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// Besides the master. They are the next in the member list, so each member is asked by as many.
+const MAX_MEMBERS_ASKED: usize = 3;
+const MAX_OUTSIDERS_ASKED: usize = 4;
+const MAX_CONNECTIONS_SEARCHED: usize = 4096;
+/// A chunkserver's firewall lets it through, and any other host's refusal is as good.
+const OUTSIDERS_PORT: u16 = 9422;
+/// An older server may fill a long answer with what was in its memory.
+const ANSWERS_WITH_ZEROS: [u16; 3] = [5, 8, 0];
+
+/// All that a survey goes by.
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub election: &'a Election,
+    pub interfaces: &'a Interfaces,
+    pub connections: &'a Lists,
+    pub client_port: u16,
+    pub floating_ips: &'a [IpAddr],
+}
+
+pub struct Survey {
+    /// The floating IP's place among this node's, which is the same on the others.
+    network: usize,
+    floating: FloatingIp,
+    asking: Asking,
+    /// Something has answered this host at the floating IP. Until then, silence there may only mean that it has no route.
+    has_route: bool,
+}
+
+impl Survey {
+    pub fn new(network: usize, floating: FloatingIp) -> Survey {
+        Survey { network, floating, asking: Asking::default(), has_route: false }
+    }
+
+    /// Returns what to tell the others, and when to call again.
+    pub fn advance(&mut self, reactor: &Reactor, now: Time, scene: Scene) -> (Reach, Time) {
+        let election = scene.election;
+        let Some(link) = scene.interfaces.link(&self.floating.interface) else {
+            return (Reach::default(), Time::NEVER);
+        };
+        let address = self.own_address(scene, link);
+        let at_home = |peer: &Peer| Some((peer.id(), question(scene, link, peer, self.address_of(scene, peer)?)));
+        let members: Vec<_> = members_to_ask(election).filter_map(at_home).collect();
+        let master = election.open_master().and_then(|master| election.peers.get(master));
+        let master = master.filter(|peer| self.address_of(scene, peer).is_some());
+        // Without an address of its own on the link, this host can't ask the floating IP there.
+        let at_floating_ip = master.filter(|_| address.is_some_and(|own| !is_link_local(own)));
+        let at_floating_ip = at_floating_ip.map(|peer| (peer.id(), question(scene, link, peer, self.floating.ip)));
+
+        let is_alone = !members.is_empty() && members.iter().all(|(_, question)| self.asking.is_silent(question));
+        let outsiders = if is_alone { self.outsiders(scene, link) } else { Vec::new() };
+        let questions = members.iter().chain(&at_floating_ip).map(|(_, question)| question).chain(&outsiders);
+        let next_round = self.asking.advance(reactor, now, &questions.collect::<Vec<_>>());
+
+        let answered = |(node, question): &(NodeId, Question)| Some((*node, self.asking.answer_to(question)?));
+        let mut answers: Vec<_> = members.iter().filter_map(answered).collect();
+        let of_master = at_floating_ip.as_ref().and_then(answered);
+        self.has_route |= of_master.is_some_and(|(_, answer)| answer != Answer::Nothing);
+        if let Some((master, answer)) = of_master.filter(|_| self.has_route) {
+            answers.retain(|&(node, _)| node != master);
+            answers.push((master, answer));
+        }
+        let is_pending = at_floating_ip.is_some() && of_master.is_none();
+        let master = master.map(Peer::id).filter(|_| !is_pending);
+        let outsider_answers = outsiders.iter().any(|question| self.asking.answer_to(question) > Some(Answer::Nothing));
+        (Reach { address, master, answers, outsider_answers }, next_round)
+    }
+
+    /// Any link has one in IPv6. A floating IP on `lo` or a tunnel is reached by way of the host's listed address.
+    fn own_address(&self, scene: Scene, link: &Link) -> Option<IpAddr> {
+        if link.hardware.is_none() {
+            return Some(scene.election.me().ip());
+        }
+        let beside = |ip| scene.interfaces.own_beside(link, ip, scene.floating_ips).map(|own| own.ip);
+        let any_ipv6 = || scene.interfaces.own_on(link, Ipv6Addr::UNSPECIFIED.into(), &[]).map(|own| own.ip);
+        beside(self.floating.ip).or_else(|| any_ipv6().find(|&ip| is_link_local(ip)))
+    }
+
+    /// Nothing can be learned from a member on this same host.
+    fn address_of(&self, scene: Scene, peer: &Peer) -> Option<IpAddr> {
+        peer.config()?.reach.get(self.network)?.address.filter(|&ip| !scene.interfaces.is_local(ip))
+    }
+
+    /// The hosts that can tell which of two members has lost the network: the router, members whose daemon is silent,
+    /// and the floating IP's peers, of which the chunkservers come first.
+    fn outsiders(&self, scene: Scene, link: &Link) -> Vec<Question> {
+        let Scene { election, interfaces, .. } = scene;
+        let unheard = election.peers.iter().filter(|peer| !election.is_reachable(peer));
+        let is_member =
+            |ip| election.peers.iter().any(|peer| peer.id().ip() == ip || self.address_of(scene, peer) == Some(ip));
+        let peers = |of_clients: bool| {
+            let all = scene.connections.all().take(MAX_CONNECTIONS_SEARCHED);
+            let ours = all.filter(move |one| {
+                one.floating.0 == self.floating.ip && (one.floating.1 == scene.client_port) == of_clients
+            });
+            ours.map(|one| one.peer.0).filter(move |&ip| !is_member(ip) && !interfaces.is_local(ip))
+        };
+        let known = router_on(link, self.floating.ip.is_ipv4())
+            .into_iter()
+            .chain(unheard.filter_map(|peer| self.address_of(scene, peer)));
+        let mut questions = Vec::new();
+        for ip in known.chain(peers(false)).chain(peers(true)) {
+            let link = link.hardware.is_some().then(|| link.name.clone());
+            let question = Question { to: (ip, OUTSIDERS_PORT).into(), depth: Depth::Knock, link };
+            if questions.len() == MAX_OUTSIDERS_ASKED {
+                break;
+            } else if !questions.contains(&question) {
+                questions.push(question);
+            }
+        }
+        questions
+    }
+}
+
+/// Only those that are heard, so that no complaint is waiting for a member when it comes back.
+fn members_to_ask(election: &Election) -> impl Iterator<Item = &Peer> {
+    let place = election.membership.index_of(election.me()).unwrap_or(0);
+    let ring = election.peers.iter().skip(place).chain(election.peers.iter().take(place));
+    let heard = ring.filter(|peer| election.is_reachable(peer) && peer.config().is_some_and(|it| !it.reach.is_empty()));
+    let is_asked = |&(turn, peer): &(usize, &Peer)| turn < MAX_MEMBERS_ASKED || election.leader() == Some(peer.id());
+    heard.enumerate().filter(is_asked).map(|(_, peer)| peer)
+}
+
+/// Only a LeilFS server tells its release, and it speaks only IPv4.
+fn question(scene: Scene, link: &Link, peer: &Peer, ip: IpAddr) -> Question {
+    let can_answer = ip.is_ipv4() && peer.state().is_some_and(|state| state.server.state.answers());
+    let depth = match peer.config().and_then(|config| config.server_software).filter(|_| can_answer) {
+        None => Depth::Knock,
+        Some(release) if release < ANSWERS_WITH_ZEROS => Depth::Ping,
+        Some(_) => Depth::LongPing,
+    };
+    Question { to: (ip, scene.client_port).into(), depth, link: is_link_local(ip).then(|| link.name.clone()) }
+}
+
+fn is_link_local(ip: IpAddr) -> bool {
+    matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
