@@ -354,6 +354,12 @@ impl Freshness {
         self.history.set_tail(tail);
     }
 
+    pub fn doubt_final_version(&mut self) {
+        if self.history.tail == Tail::Final {
+            self.set_tail(Tail::Open);
+        }
+    }
+
     pub fn set_metaloggers(&mut self, metaloggers: Metaloggers) {
         self.history.set_metaloggers(metaloggers);
     }

@@ -125,6 +125,10 @@ impl OwnCopy {
         if let Some(mark) = service.server.mark.unless_off(Rule::Marker, None) {
             self.follow_mark(now, mark);
         }
+        // Only its marker may tell that the copy has been with a master whom this node was too slow to store.
+        if history.has_overruled(self.timeline) && self.timeline.term <= history.term {
+            self.joined = self.timeline;
+        }
         if self.predates_restore(history) {
             self.rescue = Some(Rescue { term: history.restored_in, verb: Verb::KeepCopy });
         } else if history.served
@@ -260,6 +264,18 @@ mod tests {
     fn marked(term: u64, spliced: bool, version: u64) -> ServiceStatus {
         let mark = Some(Mark { timeline: timeline(term), spliced });
         ServiceStatus { server: Server { mark, ..service(version).server }, ..service(version) }
+    }
+
+    #[test]
+    fn the_changes_of_a_master_that_no_node_has_stored_are_saved() {
+        let stored = PersistentState { history: history(2, 100), timeline: timeline(2), ..PersistentState::default() };
+        let mut copy = OwnCopy::new(at(0), node(0), Kind::Metadata, &stored);
+        let mut service = marked(2, false, 120);
+        follow(&mut copy, service);
+        assert_eq!(copy.rescue(), None);
+        service.server.mark = Some(Mark { timeline: Timeline { term: 2, tag: 9 }, spliced: false });
+        follow(&mut copy, service);
+        assert_eq!(copy.rescue().map(|rescue| rescue.verb), Some(Verb::SaveChanges(0)));
     }
 
     fn on_the_first_timeline() -> OwnCopy {

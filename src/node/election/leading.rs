@@ -135,6 +135,10 @@ impl Election {
             self.freshness.suspect_loss(0);
             self.freshness.continue_timeline(term);
         } else {
+            // After a restart of all, a node that is missing may have been master since, for too short a time to be stored.
+            if self.master_seen_at.is_none() && self.field().missing_copy.is_some() {
+                self.freshness.doubt_final_version();
+            }
             self.freshness.begin_timeline(cx, term, cause, &self.own);
             if self.own.unknown_sessions() > 0 {
                 cx.event(Event::SessionsLost(self.own.unknown_sessions()));
