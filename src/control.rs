@@ -1,7 +1,7 @@
 //! The control socket's protocol: one JSON value per line, in each direction.
 
 use crate::node::{AdminRequest, FlagChange, Jobs, NodeId, Progress};
-use crate::report::{EventLine, MasterChange, Snapshot};
+use crate::report::{EventLine, History, Snapshot};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -43,11 +43,7 @@ impl Request {
 #[serde(rename_all = "kebab-case")]
 pub enum Response {
     Status(Box<Snapshot>),
-    History {
-        changes: Vec<MasterChange>,
-        /// Another node may have what this one has yet to fetch.
-        catching_up: bool,
-    },
+    History(History),
     Event(EventLine),
     Progress(Option<Progress>),
     /// A command may run until this time on `CLOCK_BOOTTIME`, and must be gone `fence` later.

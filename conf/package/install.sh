@@ -37,6 +37,7 @@ for unit in .service @.service; do
 	expand "conf/systemd/leil-uraft$unit" "$units/leil-uraft$unit" conf/systemd/daemon.common
 	expand "conf/systemd/leil-ha-master$unit" "$units/leil-ha-master$unit" conf/systemd/server.common
 done
+expand conf/systemd/leil-uraft-run@.service "$units/leil-uraft-run@.service"
 install -m 644 -t "$units" conf/systemd/leil-uraft-starts@.*
 expand conf/init/launch.sh "$share/leil-uraft/launch.sh"
 chmod 755 "$share/leil-uraft/launch.sh"

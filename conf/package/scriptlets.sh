@@ -90,7 +90,7 @@ take_over() {
 
 stop_everything() {
 	if has_systemd; then
-		systemctl stop leil-uraft.service 'leil-uraft@*.service' 'leil-uraft-starts@*.path' || true
+		systemctl stop 'leil-uraft-run@*.service' leil-uraft.service 'leil-uraft@*.service' 'leil-uraft-starts@*.path' || true
 		systemctl stop leil-ha-master.service 'leil-ha-master@*.service' || true
 	fi
 }

@@ -88,6 +88,10 @@ impl Interfaces {
         Ok(interfaces)
     }
 
+    pub fn links(&self) -> &[Link] {
+        &self.links
+    }
+
     /// The link behind an interface's name, alternative name or alias.
     pub fn link(&self, interface: &str) -> Option<&Link> {
         let named = |name: &str| {

@@ -12,16 +12,17 @@ mod value;
 
 pub use endpoint::{Endpoint, Floating, Refusal, SyntaxError, parse_host};
 pub use error::Error;
-pub use paths::{anchor_paths, are_alike, default_files};
-pub use settings::{DEFAULT_HELPER, NODE_ADDRESS, Settings};
+pub use paths::{anchor_paths, are_alike, default_file, default_files, files_on_this_host};
+pub use settings::{DEFAULT_HELPER, ELECTOR_MARK, NODE_ADDRESS, Settings};
 pub use source::{Entry, read_text};
 pub use typos::nearest_key;
 
 use crate::node::{Kind, Timing};
 use crate::wire::{KEY_LENGTH, Key};
 use key_file::read_secrets;
-use paths::{add_group_folders, default_file};
+use paths::add_group_folders;
 use serde_json::{Map, Value};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use typos::typo_warnings;
 use validate::Validator;
@@ -35,11 +36,14 @@ pub const SHARED_STACK_VARIABLE: &str = "LEIL_URAFT_SHARED_STACK";
 /// Tells `promote` the timeline that it starts.
 pub const TIMELINE_VARIABLE: &str = "URAFT_TIMELINE";
 pub const HELPER_VARIABLES: [&str; 4] = [CONFIG_VARIABLE, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE, TIMELINE_VARIABLE];
+/// Sets `URAFT_ID` for every program in a container, whose file is the same as the other nodes'.
+const ID_VARIABLE: &str = "LEIL_URAFT_ID";
 /// With the floating IPs, the settings that a reload leaves alone.
-const FIXED_KEYS: [&str; 11] = [
+const FIXED_KEYS: [&str; 12] = [
     NODE_ADDRESS,
     "URAFT_ID",
     "URAFT_PORT",
+    "URAFT_LISTEN_ADDRESS",
     "URAFT_STATUS_PORT",
     "URAFT_ELECTOR_MODE",
     "URAFT_HELPER",
@@ -55,6 +59,14 @@ pub struct Config {
     pub path: Option<PathBuf>,
     pub settings: Settings,
     pub nodes: Vec<Endpoint>,
+    /// The places of those that the list marks as electors.
+    pub electors: Vec<usize>,
+    /// This node's place in the list, if `URAFT_ID` gives it or it has been found.
+    pub place: Option<usize>,
+    /// Where to listen if this node's listed address is not one of this host's.
+    pub listen: Option<IpAddr>,
+    /// `LOCAL_MASTER_MATOCL_PORT` is set, and so wins over the server's own file.
+    pub names_server_port: bool,
     pub floating: Vec<Floating>,
     pub http: Option<Endpoint>,
     pub warnings: Vec<String>,
@@ -63,18 +75,24 @@ pub struct Config {
 impl Config {
     /// Reads `path`, or else the first default file that exists. `overrides` win over the file.
     pub fn load(path: Option<&Path>, overrides: &[Entry]) -> Result<Config, Error> {
+        let mut overrides = overrides.to_vec();
+        if let Ok(id) = std::env::var(ID_VARIABLE)
+            && overrides.iter().all(|entry| entry.key != "URAFT_ID")
+        {
+            overrides.push(Entry::new("URAFT_ID", &id, ID_VARIABLE));
+        }
         let default = if path.is_none() { default_file()? } else { None };
         let Some(path) = path.or(default.as_deref()) else {
             if overrides.iter().any(|entry| entry.key == NODE_ADDRESS) {
-                return Config::from_entries(None, Vec::new(), overrides);
+                return Config::from_entries(None, Vec::new(), &overrides);
             }
             return Err(Error(format!(
-                "no configuration: create {}, or name a file with -c",
+                "no configuration: create {}, as 'leil-uraftctl init' does, or name a file with -c",
                 default_files()[0].display()
             )));
         };
         let text = read_text(path).map_err(|error| Error(format!("{}: cannot read: {error}", path.display())))?;
-        Config::parse(path, &text, overrides)
+        Config::parse(path, &text, &overrides)
     }
 
     pub fn parse(path: &Path, text: &str, overrides: &[Entry]) -> Result<Config, Error> {
@@ -117,11 +135,22 @@ impl Config {
         let validator = Validator { entries: &entries, file: &file };
         let checked = (|| {
             let settings = deserialize(&entries)?;
-            let nodes = validator.nodes(&settings)?;
+            let (nodes, electors) = validator.nodes(&settings)?;
             let floating = validator.floating(&settings, &nodes)?;
             let http = validator.http(&settings)?;
             validator.check_names(&settings)?;
-            let mut config = Config { path, settings, nodes, floating, http, warnings: warnings.clone() };
+            let mut config = Config {
+                path,
+                nodes,
+                electors,
+                place: usize::try_from(settings.uraft_id.0).ok(),
+                listen: validator.listen(&settings)?,
+                names_server_port: entries.iter().any(|entry| entry.key == "LOCAL_MASTER_MATOCL_PORT"),
+                floating,
+                http,
+                settings,
+                warnings: warnings.clone(),
+            };
             config.warnings.extend(validator.check_timing(&config.timing())?);
             Ok(config)
         })();
@@ -145,11 +174,18 @@ impl Config {
     }
 
     pub fn kind(&self) -> Kind {
-        match (self.settings.uraft_elector_mode.0, self.settings.uraft_helper.0.as_str()) {
-            (1, _) => Kind::Elector,
-            (_, "none") => Kind::Plain,
+        let is_marked = self.place.is_some_and(|place| self.electors.contains(&place));
+        match self.settings.uraft_helper.0.as_str() {
+            _ if is_marked || self.settings.uraft_elector_mode.0 == 1 => Kind::Elector,
+            "none" => Kind::Plain,
             _ => Kind::Metadata,
         }
+    }
+
+    /// An entry of the list, with its port spelled out.
+    pub fn list_entry(&self, place: usize) -> String {
+        let node = &self.nodes[place];
+        if self.electors.contains(&place) { format!("{node} {ELECTOR_MARK}") } else { node.to_string() }
     }
 
     pub fn timing(&self) -> Timing {

@@ -33,6 +33,14 @@ pub fn default_file() -> Result<Option<PathBuf>, Error> {
     }
 }
 
+/// The main daemon's file, and each group's.
+pub fn files_on_this_host() -> Vec<PathBuf> {
+    let groups = std::fs::read_dir(GROUPS_FOLDER).into_iter().flatten().flatten();
+    let mut files: Vec<_> = groups.map(|group| group.path().join(LEILFS.uraft_config)).collect();
+    files.sort();
+    default_file().ok().flatten().into_iter().chain(files).filter(|file| file.exists()).collect()
+}
+
 pub fn are_alike(one: &Path, other: &Path) -> bool {
     read_text(one).ok() == read_text(other).ok()
 }

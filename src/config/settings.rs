@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 pub const DEFAULT_HELPER: &str = "leil-uraft-helper";
 pub const NODE_ADDRESS: &str = "URAFT_NODE_ADDRESS";
+/// It may follow a node's address.
+pub const ELECTOR_MARK: &str = "elector";
 const EFFECTIVELY_NEVER: Millis = Number(1_000_000_000);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -15,6 +17,7 @@ pub struct Settings {
     pub uraft_id: Number<-1, 1000>,
     pub uraft_node_name: Text,
     pub uraft_port: Port,
+    pub uraft_listen_address: Text,
     pub uraft_status_port: Port,
     pub uraft_elector_mode: Number<0, 1>,
     pub uraft_priority: Number<0, 1_000_000>,
@@ -60,6 +63,7 @@ impl Default for Settings {
             uraft_id: Number(-1),
             uraft_node_name: Text::default(),
             uraft_port: Number(9427),
+            uraft_listen_address: Text::default(),
             uraft_status_port: Number(9428),
             uraft_elector_mode: Number(0),
             uraft_priority: Number(100),

@@ -2,7 +2,7 @@
 
 use super::endpoint::{Endpoint, Floating, parse_host, parse_interface, parse_netmask};
 use super::error::Error;
-use super::settings::{NODE_ADDRESS, Settings};
+use super::settings::{ELECTOR_MARK, NODE_ADDRESS, Settings};
 use super::source::Entry;
 use crate::node::{MAX_MEMBERS, Timing, usable_part};
 use crate::time::millis;
@@ -25,12 +25,21 @@ impl Validator<'_> {
         }
     }
 
-    pub fn nodes(&self, settings: &Settings) -> Result<Vec<Endpoint>, Error> {
+    /// Also returns the places of the electors.
+    pub fn nodes(&self, settings: &Settings) -> Result<(Vec<Endpoint>, Vec<usize>), Error> {
         let entries: Vec<_> = self.entries.iter().filter(|entry| entry.key == NODE_ADDRESS).collect();
         let mut nodes: Vec<Endpoint> = Vec::new();
+        let mut electors = Vec::new();
         let family = |node: &Endpoint| node.host.parse::<IpAddr>().ok().map(|ip| ip.is_ipv4());
         for (text, entry) in settings.uraft_node_address.iter().zip(&entries) {
-            let node = Endpoint::parse(&text.0, Some(settings.uraft_port.get())).map_err(|cause| entry.error(cause))?;
+            let address = match text.0.rsplit_once(char::is_whitespace) {
+                Some((address, word)) if word.eq_ignore_ascii_case(ELECTOR_MARK) => {
+                    electors.push(nodes.len());
+                    address.trim_end()
+                }
+                _ => &text.0,
+            };
+            let node = Endpoint::parse(address, Some(settings.uraft_port.get())).map_err(|cause| entry.error(cause))?;
             if let Some(first) = nodes.iter().position(|known| *known == node) {
                 return Err(
                     entry.error(format!("{node} is already listed at {}; list each node once", entries[first].origin))
@@ -49,6 +58,9 @@ impl Validator<'_> {
                 self.error(&[NODE_ADDRESS], "no node is listed; add one such line for every node, this one too")
             );
         }
+        if electors.len() == nodes.len() {
+            return Err(self.error(&[NODE_ADDRESS], "every node is an elector, so none could be master"));
+        }
         if settings.uraft_id.0 >= nodes.len() as i64 {
             let id = settings.uraft_id.0;
             let last = nodes.len() - 1;
@@ -57,7 +69,14 @@ impl Validator<'_> {
             );
             return Err(self.error(&["URAFT_ID"], cause));
         }
-        Ok(nodes)
+        Ok((nodes, electors))
+    }
+
+    pub fn listen(&self, settings: &Settings) -> Result<Option<IpAddr>, Error> {
+        let cause = |text| format!("{text:?} is not an IP address, such as 0.0.0.0; the port is the listed one");
+        let parse =
+            |text: &str| text.parse().map_err(|_| self.error(&["URAFT_LISTEN_ADDRESS"], cause(text.to_owned())));
+        settings.uraft_listen_address.get().map(parse).transpose()
     }
 
     pub fn floating(&self, settings: &Settings, nodes: &[Endpoint]) -> Result<Vec<Floating>, Error> {

@@ -1,6 +1,7 @@
 //! A connection to the local daemon.
 
 use super::outcome::Failure;
+use super::target::Source;
 use crate::config::Endpoint;
 use crate::control::{Request, Response, line};
 use crate::node::NodeId;
@@ -13,12 +14,14 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-const ANSWER_TIME: Duration = ms(5000);
-const START_TIME: Duration = ms(5000);
+pub const ANSWER_TIME: Duration = ms(5000);
 const MAX_RESPONSE_BYTES: u64 = 1 << 20;
 pub const POLL_PERIOD: Duration = ms(20);
 
-pub struct Client(BufReader<UnixStream>);
+pub struct Client {
+    stream: BufReader<UnixStream>,
+    answer_time: Duration,
+}
 
 fn gone() -> Failure {
     Failure::NoDaemon("the daemon closed the connection: it has stopped, or this command read too slowly".to_owned())
@@ -28,7 +31,7 @@ impl Client {
     pub fn connect(path: &Path) -> Result<Client, Failure> {
         let stream =
             UnixStream::connect(path).and_then(|stream| stream.set_read_timeout(Some(ANSWER_TIME)).map(|()| stream));
-        stream.map(|stream| Client(BufReader::new(stream))).map_err(|error| {
+        stream.map(|stream| Client { stream: BufReader::new(stream), answer_time: ANSWER_TIME }).map_err(|error| {
             Failure::NoDaemon(format!(
                 "cannot reach the daemon at {}: {error}; is it running, with this configuration?",
                 path.display()
@@ -36,9 +39,9 @@ impl Client {
         })
     }
 
-    /// Gives a daemon that has just started the moment that it needs to find the master.
-    pub fn once_started(mut self) -> Result<Client, Failure> {
-        self.await_status(START_TIME, |now| !now.starting).map(|_| self)
+    /// With another limit on the wait for each answer.
+    pub fn within(self, answer_time: Duration) -> Client {
+        Client { answer_time, ..self }
     }
 
     pub fn daemon_pid(&self) -> Option<i32> {
@@ -48,16 +51,16 @@ impl Client {
 
     pub fn send(&mut self, request: &Request) -> Result<(), Failure> {
         // A daemon that refuses the connection says why before closing it, so look for that reason.
-        self.0.get_mut().write_all(&line(request)).or_else(|_| self.receive(Time::ZERO).and(Err(gone())))
+        self.stream.get_mut().write_all(&line(request)).or_else(|_| self.receive(Time::ZERO).and(Err(gone())))
     }
 
     /// `None` if nothing has come by `deadline`.
     pub fn receive(&mut self, deadline: Time) -> Result<Option<Response>, Failure> {
-        if self.0.buffer().is_empty() && !sys::wait_readable(&[self.as_fd()], deadline)[0] {
+        if self.stream.buffer().is_empty() && !sys::wait_readable(&[self.as_fd()], deadline)[0] {
             return Ok(None);
         }
         let mut bytes = Vec::new();
-        let _ = self.0.by_ref().take(MAX_RESPONSE_BYTES).read_until(b'\n', &mut bytes);
+        let _ = self.stream.by_ref().take(MAX_RESPONSE_BYTES).read_until(b'\n', &mut bytes);
         match serde_json::from_slice(&bytes) {
             Ok(Response::Refused(why)) => Err(Failure::Refused(why)),
             Ok(response) => Ok(Some(response)),
@@ -70,8 +73,9 @@ impl Client {
 
     pub fn ask(&mut self, request: &Request) -> Result<Response, Failure> {
         self.send(request)?;
-        let silent = || Failure::NoDaemon(format!("the daemon has not answered for {} s", ANSWER_TIME.as_secs()));
-        self.receive(sys::now() + ANSWER_TIME)?.ok_or_else(silent)
+        let limit = self.answer_time;
+        let silent = || Failure::NoDaemon(format!("the daemon has not answered for {} s", limit.as_secs()));
+        self.receive(sys::now() + limit)?.ok_or_else(silent)
     }
 
     pub fn ask_for_status(&mut self, request: &Request) -> Result<Snapshot, Failure> {
@@ -80,33 +84,17 @@ impl Client {
             other => Err(format!("the daemon answered with {other:?}").into()),
         }
     }
+}
 
-    pub fn status(&mut self) -> Result<Snapshot, Failure> {
+impl Source for Client {
+    fn status(&mut self) -> Result<Snapshot, Failure> {
         self.ask_for_status(&Request::Status)
-    }
-
-    /// The first snapshot that `wanted` accepts, or else the last one within `limit`.
-    pub fn await_status(
-        &mut self,
-        limit: Duration,
-        wanted: impl Fn(&Snapshot) -> bool,
-    ) -> Result<Result<Snapshot, Snapshot>, Failure> {
-        let deadline = sys::now() + limit;
-        loop {
-            let snapshot = self.status()?;
-            if wanted(&snapshot) {
-                return Ok(Ok(snapshot));
-            } else if sys::now() >= deadline {
-                return Ok(Err(snapshot));
-            }
-            std::thread::sleep(POLL_PERIOD);
-        }
     }
 }
 
 impl AsFd for Client {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.get_ref().as_fd()
+        self.stream.get_ref().as_fd()
     }
 }
 

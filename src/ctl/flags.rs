@@ -2,7 +2,9 @@
 
 use super::client::{Client, find_node};
 use super::leadership::{await_new_master, report_master};
-use super::outcome::{Failure, Outcome, say};
+use super::outcome::{Failure, Outcome};
+use super::output::Output;
+use super::target::Source;
 use crate::control::Request;
 use crate::node::{FlagChange, NodeId};
 use crate::report::{NodeStatus, Protocol, Snapshot};
@@ -14,11 +16,11 @@ use std::time::Duration;
 /// A change spreads with the hellos that nodes send once a second. This allows for two of those being lost.
 const SPREAD_TIMEOUT: Duration = ms(3500);
 
-pub fn set_paused(mut client: Client, paused: bool) -> Outcome {
-    issue(&mut client, if paused { FlagChange::Pause } else { FlagChange::Resume }, |snapshot| {
+pub fn set_paused(out: &mut Output, mut client: Client, paused: bool) -> Outcome {
+    issue(out, &mut client, if paused { FlagChange::Pause } else { FlagChange::Resume }, |snapshot| {
         snapshot.paused == paused
     })?;
-    say(if paused {
+    out.say(if paused {
         "Paused: no automatic failover until 'leil-uraftctl resume'."
     } else {
         "Resumed: failover is automatic again."
@@ -26,7 +28,7 @@ pub fn set_paused(mut client: Client, paused: bool) -> Outcome {
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
+pub fn drain(out: &mut Output, mut client: Client, node: Option<&str>) -> Outcome {
     let before = client.status()?;
     let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
     let name = &before.nodes[id].name;
@@ -41,19 +43,21 @@ pub fn drain(mut client: Client, node: Option<&str>) -> Outcome {
         return Err(format!("no other node can take over from {name}; 'leil-uraftctl status' says why").into());
     }
     let started = sys::now();
-    issue(&mut client, FlagChange::Drain(address), |now| is_drained(now, address))?;
-    say(format!("{name} is drained, and will not be elected until 'leil-uraftctl undrain'."));
+    issue(out, &mut client, FlagChange::Drain(address), |now| is_drained(now, address))?;
+    out.say(format!("{name} is drained, and will not be elected until 'leil-uraftctl undrain'."));
     if leads {
-        report_master(&await_new_master(&mut client, &before)?, sys::now().since(started));
+        out.note_change();
+        let after = await_new_master(out, &mut client, &before)?;
+        report_master(out, &after, sys::now().since(started));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn undrain(mut client: Client, node: Option<&str>) -> Outcome {
+pub fn undrain(out: &mut Output, mut client: Client, node: Option<&str>) -> Outcome {
     let before = client.status()?;
     let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
-    issue(&mut client, FlagChange::Undrain(address), |now| !is_drained(now, address))?;
-    say(format!("{} may be master again.", before.nodes[id].name));
+    issue(out, &mut client, FlagChange::Undrain(address), |now| !is_drained(now, address))?;
+    out.say(format!("{} may be master again.", before.nodes[id].name));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -62,7 +66,12 @@ fn is_drained(snapshot: &Snapshot, address: NodeId) -> bool {
 }
 
 /// Returns once every node that answers has the change on its disk.
-fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -> bool) -> Result<(), Failure> {
+fn issue(
+    out: &mut Output,
+    client: &mut Client,
+    change: FlagChange,
+    in_force: impl Fn(&Snapshot) -> bool,
+) -> Result<(), Failure> {
     let before = client.status()?;
     if let Some(node) = before.nodes.iter().find(|node| node.reachable && node.protocol == Some(Protocol::Legacy)) {
         return Err(format!("{} runs upstream's daemon, which would not obey; convert it first", node.name).into());
@@ -70,6 +79,9 @@ fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -
         return Err("this node cannot reach a majority, so it may not know whether the cluster is paused or drained; try another node"
             .to_owned()
             .into());
+    }
+    if !in_force(&before) {
+        out.note_change();
     }
     let serial = client.ask_for_status(&Request::ChangeFlags(change))?.flags_serial;
     let lags = |node: &&NodeStatus| node.reachable && node.flags_serial < Some(serial);
@@ -91,7 +103,7 @@ fn issue(client: &mut Client, change: FlagChange, in_force: impl Fn(&Snapshot) -
         .into());
     }
     for absent in after.nodes.iter().filter(|node| !node.reachable) {
-        say(format!("{} does not answer, and learns of this when it returns.", absent.name));
+        out.say(format!("{} does not answer, and learns of this when it returns.", absent.name));
     }
     Ok(())
 }

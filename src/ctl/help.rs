@@ -1,10 +1,23 @@
 //! Help text.
 
 /// Each command's usage, summary and details.
-pub const COMMANDS: [(&str, &str, &str); 18] = [
-    ("status [--json]", "show the whole cluster", "Exits with 4 if there is no master."),
+pub const COMMANDS: [(&str, &str, &str); 20] = [
     (
-        "history [--json]",
+        "init --floating-ip IP NODE...",
+        "write a new cluster's file and key",
+        "Run it on a metadata node, and copy both files to the others. A NODE is a host name or an\naddress. It never changes a file that exists.\n  \
+         --floating-ip IP[/PREFIX]  the address that follows the master\n  \
+         --elector NODE             a node that only votes; may be repeated\n  \
+         --interface NAME           by default the one in the floating IP's subnet",
+    ),
+    (
+        "setup [--new-filesystem]",
+        "make this node's server fit for the cluster",
+        "Shows what it will change in the server's settings and exports, asks if it has a terminal,\nand keeps a backup. With --new-filesystem it also creates empty metadata, unless there is some.",
+    ),
+    ("status", "show the whole cluster", "Exits with 4 if there is no master."),
+    (
+        "history",
         "list the last 100 changes of master",
         "Oldest first, each with its cause, its outage, what was lost and where that was saved.",
     ),
@@ -94,14 +107,21 @@ fn find(command: Option<&str>) -> Option<(&'static str, &'static str, &'static s
     COMMANDS.into_iter().find(|(usage, ..)| usage.split(' ').next() == command)
 }
 
+pub fn is_command(word: &str) -> bool {
+    find(Some(word)).is_some()
+}
+
 pub fn text(command: Option<&str>) -> String {
     if let Some((usage, summary, details)) = find(command) {
-        return format!("Usage: leil-uraftctl [-c FILE] {usage}\n\nTo {summary}.\n{details}\n");
+        return format!("Usage: leil-uraftctl [OPTION...] {usage}\n\nTo {summary}.\n{details}\n");
     }
     let list: String = COMMANDS.iter().map(|(usage, summary, _)| format!("  {usage:36}{summary}\n")).collect();
     format!(
-        "Usage: leil-uraftctl [-c FILE] COMMAND\n\n{list}\n\
+        "Usage: leil-uraftctl [OPTION...] COMMAND\n\n{list}\n\
          \x20 -c, --config FILE                   the daemon's configuration file\n\
+         \x20     --host HOST:PORT                ask that HTTP port: status, history, check, wait, members\n\
+         \x20     --json                          print the result as JSON, with whether anything changed\n\
+         \x20     --dry-run                       change nothing: init, setup, switchover, restore, members\n\
          \x20 -h, --help                          print this, or more on one COMMAND\n\
          \x20     --version                       print the version\n\n\
          A NODE is a name, an id or an address.\n\

@@ -1,10 +1,12 @@
 //! `switchover` and `promote`.
 
 use super::client::{Client, POLL_PERIOD, find_node};
-use super::outcome::{Failure, Outcome, say};
+use super::outcome::{Failure, Outcome};
+use super::output::Output;
+use super::target::Source;
 use crate::control::{Request, Response};
-use crate::node::{AdminRequest, Kind, Progress};
-use crate::report::{NodeStatus, Snapshot, with_progress};
+use crate::node::{AdminError, AdminRequest, Kind, Progress};
+use crate::report::{Degradation, NodeStatus, Snapshot, count, with_progress};
 use crate::sys;
 use crate::time::{millis, ms};
 use std::process::ExitCode;
@@ -19,33 +21,81 @@ const ADMISSION_TIMEOUT: Duration = ms(150_000);
 pub const PROGRESS_PERIOD: Duration = ms(5000);
 const WRONG_NODE: &str = "that is not the node that was meant to take over; its log says why";
 
-pub fn switchover(client: &mut Client, target: Option<&str>, skip_refresh: bool) -> Outcome {
+pub fn switchover(out: &mut Output, client: &mut Client, target: Option<&str>, skip_refresh: bool) -> Outcome {
     let before = client.status()?;
     let target = target.map(|target| find_node(&before, target)).transpose()?;
     let leader = before.leader.ok_or_else(|| before.no_master())?;
     let name = &before.nodes[leader].name;
     if target.is_some_and(|(id, _)| id == leader) {
-        say(format!("{name} is the master already."));
+        out.say(format!("{name} is the master already."));
+        out.fact("master", name);
         return Ok(ExitCode::SUCCESS);
     } else if before.nodes[leader].kind.is_none() {
         return Err(format!("{name} runs upstream's daemon, which cannot hand over; stop that daemon instead").into());
     }
-    say(format!("Asking {name} to hand over."));
+    if out.is_dry_run() {
+        foretell_switchover(out, &before, leader, target.map(|(id, _)| id), skip_refresh)?;
+    }
+    if !out.begin_change() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    out.say(format!("Asking {name} to hand over."));
     let started = sys::now();
     let to = target.map(|(_, address)| address);
     let request = if skip_refresh { AdminRequest::SwitchoverAtOnce { to } } else { AdminRequest::Switchover { to } };
-    run_request(client, &before, leader, request)?;
-    let after = await_new_master(client, &before)?;
-    report_master(&after, sys::now().since(started));
+    run_request(out, client, &before, leader, request)?;
+    let after = await_new_master(out, client, &before)?;
+    report_master(out, &after, sys::now().since(started));
     if after.holder == Some(leader) || target.is_some_and(|(id, _)| after.holder != Some(id)) {
         return Err(WRONG_NODE.to_owned().into());
     }
-    await_clients(client, after)?;
-    say(format!("Clients are admitted, after {} ms.", millis(sys::now().since(started))));
+    await_clients(out, client, after)?;
+    let admitted_ms = millis(sys::now().since(started));
+    out.say(format!("Clients are admitted, after {admitted_ms} ms."));
+    out.fact("admitted_ms", admitted_ms);
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> Outcome {
+/// What the master's node would answer, as far as this node's snapshot shows.
+fn foretell_switchover(
+    out: &mut Output,
+    snapshot: &Snapshot,
+    leader: usize,
+    target: Option<usize>,
+    skip_refresh: bool,
+) -> Result<(), Failure> {
+    if snapshot.paused {
+        return Err(AdminError::Paused.to_string().into());
+    }
+    let master = &snapshot.nodes[leader];
+    let others = snapshot.member_nodes().iter().enumerate().filter(|&(id, _)| id != leader);
+    let wanted = others.filter(|&(id, _)| target.is_none_or(|target| target == id));
+    let mut able: Vec<_> = wanted.map(|(_, node)| node).filter(|node| node.could_take_over).collect();
+    if able.is_empty() {
+        let why = |node: &NodeStatus| format!("{} is not ready to take over: {}", node.name, node.why_not_ready());
+        return Err(target.map_or(AdminError::NoSuccessor.to_string(), |id| why(&snapshot.nodes[id])).into());
+    }
+    let is_worse_off = |node: &NodeStatus| {
+        let shares = |own: &Degradation| node.degraded.iter().any(|theirs| theirs.check == own.check);
+        node.degraded.len() > master.degraded.len() && master.degraded.iter().all(shares)
+    };
+    able.retain(|node| master.drained || !is_worse_off(node));
+    let Some(unknown) = able.iter().map(|node| node.unknown_sessions.unwrap_or(0)).min() else {
+        return Err(AdminError::WouldReturn.to_string().into());
+    };
+    let names: Vec<_> = able.iter().map(|node| node.name.as_str()).collect();
+    out.say(format!("{} would hand over to {}.", master.name, names.join(" or ")));
+    out.fact("successors", names);
+    let mounts = count(u64::from(unknown), "mount");
+    match (unknown, skip_refresh) {
+        (0, _) => {}
+        (_, true) => out.say(format!("{mounts} would lose locks.")),
+        (_, false) => out.say(format!("Its shadow would be restarted first, for the locks of {mounts}.")),
+    }
+    Ok(())
+}
+
+pub fn promote(out: &mut Output, mut client: Client, target: Option<&str>, accept_loss: bool) -> Outcome {
     let before = client.status()?;
     let target = target.map(|target| find_node(&before, target)).transpose()?.map(|(id, _)| id);
     if let Some(leader) = before.leader {
@@ -68,15 +118,19 @@ pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> O
     let chosen = target.unwrap_or(best);
     let (freshest, node) = (&before.nodes[best], &before.nodes[chosen]);
     check_promotable(node)?;
-    say(format!("The freshest node that answers is {}, at change {}.", freshest.name, freshest.version.unwrap_or(0)));
+    out.say(format!(
+        "The freshest node that answers is {}, at change {}.",
+        freshest.name,
+        freshest.version.unwrap_or(0)
+    ));
     let behind = freshest.version.unwrap_or(0).saturating_sub(node.version.unwrap_or(0));
     if behind > 0 {
-        say(format!("{} lacks at least {behind} of its changes, which would be lost.", node.name));
+        out.say(format!("{} lacks at least {behind} of its changes, which would be lost.", node.name));
         if !accept_loss {
             return Err(format!("promote {} instead, or repeat this with --accept-loss", freshest.name).into());
         }
     }
-    say(match node.below_floor {
+    out.say(match node.below_floor {
         Some(0) if behind > 0 => "No other change is known to be missing.".to_owned(),
         Some(0) if chosen != best => format!("{} has as much, and no change is known to be missing.", node.name),
         Some(0) => "No change is known to be missing from it.".to_owned(),
@@ -86,7 +140,7 @@ pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> O
         None => "How much it lacks of the last master's changes is not known; 'status' says why.".to_owned(),
     });
     for absent in before.nodes.iter().filter(|node| !node.reachable && node.kind != Some(Kind::Elector)) {
-        say(format!("{} does not answer; any later changes that only it has would be lost.", absent.name));
+        out.say(format!("{} does not answer; any later changes that only it has would be lost.", absent.name));
     }
     if node.below_floor != Some(0) && !accept_loss {
         let is_unread = |other: &&NodeStatus| {
@@ -104,9 +158,10 @@ pub fn promote(mut client: Client, target: Option<&str>, accept_loss: bool) -> O
         .into());
     }
     let started = sys::now();
-    run_request(&mut client, &before, chosen, AdminRequest::Promote { accept_loss })?;
-    let after = await_new_master(&mut client, &before)?;
-    report_master(&after, sys::now().since(started));
+    out.note_change();
+    run_request(out, &mut client, &before, chosen, AdminRequest::Promote { accept_loss })?;
+    let after = await_new_master(out, &mut client, &before)?;
+    report_master(out, &after, sys::now().since(started));
     if target.is_some() && after.holder != target {
         return Err(WRONG_NODE.to_owned().into());
     }
@@ -128,6 +183,7 @@ fn check_promotable(node: &NodeStatus) -> Result<(), Failure> {
 
 /// Has the node `executor` carry out the request, and prints each step until it has ended.
 pub fn run_request(
+    out: &mut Output,
     client: &mut Client,
     snapshot: &Snapshot,
     executor: usize,
@@ -163,14 +219,14 @@ pub fn run_request(
             Response::Progress(Some(Progress::Refused(why))) => return Err(format!("{}: {why}", node.name).into()),
             Response::Progress(Some(Progress::Interrupted)) => return Err(Failure::Interrupted),
             Response::Progress(Some(Progress::Working(step))) if Some(&step) != last_said.as_ref() => {
-                say(format!("{}: {step}.", node.name));
+                out.say(format!("{}: {step}.", node.name));
                 last_said = Some(step);
                 next_reminder = sys::now() + PROGRESS_PERIOD;
             }
             Response::Progress(Some(Progress::Working(step))) if sys::now() >= next_reminder => {
                 let loading = now.refreshing.and_then(|shadow| now.nodes[shadow].load_progress());
                 let progress = loading.unwrap_or_else(|| format!("for {} s", sys::now().since(started).as_secs()));
-                say(format!("{}: {step} ({progress}).", node.name));
+                out.say(format!("{}: {step} ({progress}).", node.name));
                 next_reminder = sys::now() + PROGRESS_PERIOD;
             }
             _ => {}
@@ -186,7 +242,7 @@ fn leads(snapshot: &Snapshot, node: &NodeStatus) -> bool {
 }
 
 /// Waits for as long as a promotion runs, since loading from disk may take minutes.
-pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapshot, Failure> {
+pub fn await_new_master(out: &mut Output, client: &mut Client, before: &Snapshot) -> Result<Snapshot, Failure> {
     let mut deadline = sys::now() + LEADER_TIMEOUT;
     loop {
         let is_new = |now: &Snapshot| now.holder.is_some() && now.term > before.term;
@@ -211,18 +267,18 @@ pub fn await_new_master(client: &mut Client, before: &Snapshot) -> Result<Snapsh
         if sys::now() >= deadline {
             return Err(state.into());
         }
-        say(format!("Waiting: {state}."));
+        out.say(format!("Waiting: {state}."));
     }
 }
 
 /// A move is judged by its clients. `now` is from just after it.
-fn await_clients(client: &mut Client, mut now: Snapshot) -> Result<(), Failure> {
+fn await_clients(out: &mut Output, client: &mut Client, mut now: Snapshot) -> Result<(), Failure> {
     let (master, started) = (now.holder, sys::now());
     let name = master.map(|master| now.nodes[master].name.clone()).unwrap_or_default();
     let mut next_reminder = started + PROGRESS_PERIOD;
     while let Some(why) = now.wait_of_clients() {
         if sys::now() >= next_reminder {
-            say(format!("Waiting for {name}: {why}."));
+            out.say(format!("Waiting for {name}: {why}."));
             next_reminder = sys::now() + PROGRESS_PERIOD;
         }
         std::thread::sleep(POLL_PERIOD / 4);
@@ -236,8 +292,9 @@ fn await_clients(client: &mut Client, mut now: Snapshot) -> Result<(), Failure> 
     Ok(())
 }
 
-pub fn report_master(snapshot: &Snapshot, took: Duration) {
+pub fn report_master(out: &mut Output, snapshot: &Snapshot, took: Duration) {
     if let Some(holder) = snapshot.holder {
-        say(format!("{} is master, after {} ms.", snapshot.nodes[holder].name, millis(took)));
+        out.say(format!("{} is master, after {} ms.", snapshot.nodes[holder].name, millis(took)));
+        out.fact("master", &snapshot.nodes[holder].name);
     }
 }

@@ -2,24 +2,29 @@
 
 use super::client::{Client, find_node};
 use super::leadership::{run_request, switchover};
-use super::outcome::{Failure, Outcome, say};
-use crate::config::{Config, Endpoint, NODE_ADDRESS};
-use crate::node::{AdminRequest, Change, Kind, NodeId};
+use super::outcome::{Failure, Outcome};
+use super::output::Output;
+use super::target::{Source, Target};
+use crate::config::{Config, ELECTOR_MARK, Endpoint, NODE_ADDRESS};
+use crate::node::{AdminError, AdminRequest, Change, Kind, NodeId};
 use crate::report::{NodeStatus, Snapshot};
 use crate::sys::resolve;
 use crate::time::ms;
+use serde_json::json;
 use std::net::IpAddr;
 use std::process::ExitCode;
 use std::time::Duration;
 
-const UPDATE_FILES: &str = "Done. Put this list in every member's file. It is in force already; the status warns of an old file until that node's daemon next starts.";
+const UPDATE_FILES: &str = "Done. The list is in force. Put it in every member's file and reload the daemons, which warn of an old file until then.";
 const LEADER_WAIT: Duration = ms(5000);
+/// For a name that only spells the output.
+const LOOKUP_TIME: Duration = ms(200);
 const STORE_WAIT: Duration = ms(5000);
 /// How often one step is asked for again after its leader went.
 const ATTEMPTS: usize = 4;
 
-pub fn list(mut client: Client, listed: &[Endpoint]) -> Outcome {
-    print_list(&client.status()?, listed);
+pub fn list(out: &mut Output, mut target: Target) -> Outcome {
+    print_list(out, &target.status()?, &[]);
     Ok(ExitCode::SUCCESS)
 }
 
@@ -27,32 +32,47 @@ fn parse(config: &Config, text: &str) -> anyhow::Result<Endpoint> {
     Ok(Endpoint::parse(text, Some(config.settings.uraft_port.get()))?)
 }
 
-/// The entries of this node's file, and those that the operator has typed.
-fn spellings(config: &Config, texts: &[&str]) -> Vec<Endpoint> {
-    let typed = texts.iter().filter_map(|text| parse(config, text).ok());
-    config.nodes.iter().cloned().chain(typed).collect()
+/// The new members that the operator has typed, each with its address.
+fn spellings<'a>(config: &Config, texts: &[&'a str]) -> Vec<(NodeId, &'a str)> {
+    let address = |text| parse(config, text).and_then(|entry| resolve::address(&entry.host, entry.port)).ok();
+    texts.iter().filter_map(|&text| Some((address(text)?, text))).collect()
 }
 
-/// In the file's syntax, ready to be pasted. A member keeps the name that it has among `spellings`.
-fn print_list(snapshot: &Snapshot, spellings: &[Endpoint]) {
-    let resolved = spellings.iter().filter_map(|entry| Some((resolve::address(&entry.host, entry.port).ok()?, entry)));
-    let resolved: Vec<_> = resolved.collect();
-    let spell = |address| match resolved.iter().find(|(known, _)| *known == address) {
-        Some((_, entry)) => entry.to_string(),
-        None => address.to_string(),
+/// A member as the daemon's file lists it, or else as it was typed, or else by the name that it gives itself.
+fn spell(snapshot: &Snapshot, node: &NodeStatus, typed: &[(NodeId, &str)]) -> String {
+    let (None, Some(address)) = (&node.listed_as, node.address) else {
+        return node.listed_as.clone().unwrap_or_else(|| node.name.clone());
     };
+    let own_name = || {
+        let named = Endpoint::parse(&node.name, Some(address.port())).ok()?;
+        (resolve::within(LOOKUP_TIME, &[&named.host]) == [Ok(address.ip())]).then(|| named.to_string())
+    };
+    let typed = typed.iter().find(|(known, _)| *known == address).map(|(_, text)| (*text).to_owned());
+    let text = typed.or_else(own_name).unwrap_or_else(|| address.to_string());
+    // An older daemon could not read a list with that word.
+    let is_understood = snapshot.member_nodes().iter().all(|node| node.software == snapshot.me().software);
+    if node.kind == Some(Kind::Elector) && is_understood { format!("{text} {ELECTOR_MARK}") } else { text }
+}
+
+/// In the file's syntax, ready to be pasted.
+fn print_list(out: &mut Output, snapshot: &Snapshot, typed: &[(NodeId, &str)]) {
     let source = if snapshot.member_list_is_stored { "stored by the cluster" } else { "from this node's file" };
-    say(format!("# Members: {}, {source}. A majority is {}.", snapshot.members, snapshot.quorum));
+    out.say(format!("# Members: {}, {source}. A majority is {}.", snapshot.members, snapshot.quorum));
+    let mut members = Vec::new();
     for (id, node) in snapshot.member_nodes().iter().enumerate() {
-        let address = node.address.map_or_else(|| node.name.clone(), spell);
+        let entry = spell(snapshot, node, typed);
         let absence = if node.reachable { "" } else { ", not answering" };
-        say(format!("{NODE_ADDRESS} = {address}  # id {id}, {}{absence}", node.name));
+        out.say(format!("{NODE_ADDRESS} = {entry}  # id {id}, {}{absence}", node.name));
+        members.push(json!({
+            "id": id, "name": node.name, "entry": entry, "address": node.address, "kind": node.kind, "reachable": node.reachable
+        }));
     }
+    out.fact("members", members);
     if let Some(change) = &snapshot.member_change {
-        say(format!("# Under way: {change}."));
+        out.say(format!("# Under way: {change}."));
     }
     if !snapshot.is_member() {
-        say("# This node is not a member.");
+        out.say("# This node is not a member.");
     }
 }
 
@@ -73,22 +93,22 @@ fn locate(snapshot: &Snapshot, config: &Config, text: &str) -> Result<NodeId, Fa
     }
 }
 
-pub fn add(mut client: Client, config: &Config, text: &str) -> Outcome {
+pub fn add(out: &mut Output, mut client: Client, config: &Config, text: &str) -> Outcome {
     let before = client.status()?;
     let node = locate(&before, config, text)?;
     if addresses(&before).contains(&node) {
-        say(format!("{node} is a member already; making sure that a majority has stored that."));
+        out.say(format!("{node} is a member already; making sure that a majority has stored that."));
     }
-    carry_out(&mut client, &before, &[Change::Add(node)], &spellings(config, &[text]))
+    carry_out(out, &mut client, &before, &[Change::Add(node)], &spellings(config, &[text]))
 }
 
-pub fn remove(mut client: Client, listed: &[Endpoint], node: &str) -> Outcome {
+pub fn remove(out: &mut Output, mut client: Client, node: &str) -> Outcome {
     let before = client.status()?;
     let steps = [Change::Remove(find_node(&before, node)?.1)];
-    carry_out(&mut client, &before, &steps, listed)
+    carry_out(out, &mut client, &before, &steps, &[])
 }
 
-pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
+pub fn set(out: &mut Output, mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
     let before = client.status()?;
     let members = addresses(&before);
     let mut steps = Vec::new();
@@ -106,22 +126,39 @@ pub fn set(mut client: Client, config: &Config, texts: &[&str]) -> Outcome {
     // Unreachable nodes go first, which keeps the majority. This node goes last, since it makes the requests.
     leaving.sort_by_key(|&(id, node)| (node.reachable, id == before.id, before.leader == Some(id)));
     steps.extend(leaving.iter().filter_map(|(_, node)| node.address).map(Change::Remove));
-    carry_out(&mut client, &before, &steps, &spellings(config, texts))
+    carry_out(out, &mut client, &before, &steps, &spellings(config, texts))
 }
 
-fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change], spellings: &[Endpoint]) -> Outcome {
+fn carry_out(
+    out: &mut Output,
+    client: &mut Client,
+    before: &Snapshot,
+    steps: &[Change],
+    typed: &[(NodeId, &str)],
+) -> Outcome {
     if !before.is_member() {
         return Err("this node is not a member; run the command on one that is".to_owned().into());
     }
-    check_result(before, steps)?;
+    check_result(out, before, steps)?;
+    if out.is_dry_run() {
+        for (number, &change) in steps.iter().enumerate() {
+            out.say(describe_step(change, number, steps.len()));
+        }
+    }
+    if is_in_force(before, steps) && out.is_dry_run() {
+        out.say("The members would stay as they are.");
+        return Ok(ExitCode::SUCCESS);
+    } else if !is_in_force(before, steps) && !out.begin_change() {
+        return Ok(ExitCode::SUCCESS);
+    }
     for (number, &change) in steps.iter().enumerate() {
-        let (Change::Add(node) | Change::Remove(node) | Change::Swap(node, _)) = change;
-        let verb = if change == Change::Add(node) { "adding" } else { "removing" };
-        say(format!("Step {} of {}: {verb} {node}.", number + 1, steps.len()));
+        out.say(describe_step(change, number, steps.len()));
         let mut attempts = 1..ATTEMPTS;
-        while let Err(failure) = take_step(client, change, steps) {
+        while let Err(failure) = take_step(out, client, change, steps) {
             match &failure {
-                Failure::Interrupted if attempts.next().is_some() => say("The master has changed; asking the new one."),
+                Failure::Interrupted if attempts.next().is_some() => {
+                    out.say("The master has changed; asking the new one.")
+                }
                 _ => return Err(failure),
             }
         }
@@ -131,12 +168,18 @@ fn carry_out(client: &mut Client, before: &Snapshot, steps: &[Change], spellings
     for (id, node) in after.member_nodes().iter().enumerate() {
         let former = before.member_nodes().iter().position(|was| was.address == node.address);
         if let Some(was) = former.filter(|&was| was != id) {
-            say(format!("{} had id {was}, and has {id}.", node.name));
+            out.say(format!("{} had id {was}, and has {id}.", node.name));
         }
     }
-    say(UPDATE_FILES);
-    print_list(&after, spellings);
+    out.say(UPDATE_FILES);
+    print_list(out, &after, typed);
     Ok(ExitCode::SUCCESS)
+}
+
+fn describe_step(change: Change, number: usize, count: usize) -> String {
+    let (Change::Add(node) | Change::Remove(node) | Change::Swap(node, _)) = change;
+    let verb = if change == Change::Add(node) { "adding" } else { "removing" };
+    format!("Step {} of {count}: {verb} {node}.", number + 1)
 }
 
 fn is_in_force(snapshot: &Snapshot, steps: &[Change]) -> bool {
@@ -152,7 +195,7 @@ fn is_floating(snapshot: &Snapshot, ip: IpAddr) -> bool {
 }
 
 /// Refuses, before the first step, what would end badly. A new node is taken to be able to lead.
-fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
+fn check_result(out: &mut Output, before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
     for step in steps {
         if let Change::Add(node) = step
             && is_floating(before, node.ip())
@@ -177,19 +220,19 @@ fn check_result(before: &Snapshot, steps: &[Change]) -> Result<(), Failure> {
         return Err(format!("that would lose the quorum: only {in_reach} of the {size} nodes left answer").into());
     }
     for absent in staying().filter(|node| !node.reachable && added > 0) {
-        say(format!("Warning: {} does not answer. Put the new list in its file before it returns.", absent.name));
+        out.say(format!("Warning: {} does not answer. Put the new list in its file before it returns.", absent.name));
     }
     let survived = |size: usize, servers: usize| ((size - 1) / 2).min(servers.saturating_sub(1));
     let servers_now = before.member_nodes().iter().filter(|node| node.kind != Some(Kind::Elector)).count();
     let now = survived(before.members, servers_now);
     let then = survived(size, servers);
     if then < now {
-        say(format!("Warning: the number of failures that the cluster survives falls from {now} to {then}."));
+        out.say(format!("Warning: the number of failures that the cluster survives falls from {now} to {then}."));
     }
     Ok(())
 }
 
-fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<(), Failure> {
+fn take_step(out: &mut Output, client: &mut Client, change: Change, steps: &[Change]) -> Result<(), Failure> {
     let mut now = client.await_status(LEADER_WAIT, |now| now.holder.is_some())?.unwrap_or_else(|last| last);
     let leader = |now: &Snapshot| now.leader.ok_or_else(|| now.no_master());
     if now.nodes[leader(&now)?].address.map(Change::Remove) == Some(change) {
@@ -197,17 +240,17 @@ fn take_step(client: &mut Client, change: Change, steps: &[Change]) -> Result<()
         let candidates = now.member_nodes().iter().enumerate().filter(|(_, node)| node.address.is_some_and(stays));
         let successor =
             candidates.min_by_key(|(_, node)| (node.cannot_lead.is_some(), node.lag)).map(|(id, _)| id.to_string());
-        switchover(client, successor.as_deref(), false)?;
+        switchover(out, client, successor.as_deref(), false)?;
         now = client.status()?;
     }
     let leader = leader(&now)?;
     if now.nodes[leader].kind.is_none() {
         return Err(format!("{} runs upstream's daemon; convert it first", now.nodes[leader].name).into());
     }
-    run_request(client, &now, leader, AdminRequest::ChangeMembers(change))
+    run_request(out, client, &now, leader, AdminRequest::ChangeMembers(change))
 }
 
-pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: bool) -> Outcome {
+pub fn force(out: &mut Output, mut client: Client, config: &Config, texts: &[&str], accept_loss: bool) -> Outcome {
     let before = client.status()?;
     let mut survivors = 0;
     for text in texts {
@@ -228,16 +271,31 @@ pub fn force(mut client: Client, config: &Config, texts: &[&str], accept_loss: b
         let floor = before.floor;
         return Err(format!("no survivor is known to have the last master's {floor} changes; 'status' shows what they have, and --accept-loss goes ahead").into());
     }
-    run_request(&mut client, &before, before.id, AdminRequest::ForceMembers { survivors })?;
+    if out.is_dry_run() {
+        if before.leader.is_some() || before.members_in_reach() >= before.quorum {
+            return Err(AdminError::MajorityAtWork.to_string().into());
+        } else if let Some((_, node)) = listed(false).find(|(_, node)| node.reachable) {
+            return Err(format!("{} still runs, and so must be among the survivors", node.name).into());
+        } else if let Some((_, node)) = listed(true).find(|(_, node)| !node.reachable) {
+            return Err(format!("{} does not answer, and so cannot be a survivor", node.name).into());
+        }
+        for (_, node) in listed(false) {
+            out.say(format!("{} would be abandoned, and must then never run again.", node.name));
+        }
+    }
+    if !out.begin_change() {
+        return Ok(ExitCode::SUCCESS);
+    }
+    run_request(out, &mut client, &before, before.id, AdminRequest::ForceMembers { survivors })?;
     let after = client.await_status(STORE_WAIT, |now| now.member_changes > before.member_changes)?;
     let after = after.map_err(|_| "the new list is in force, but not on disk; the log says why".to_owned())?;
     for (_, node) in listed(false) {
-        say(format!(
+        out.say(format!(
             "{} is abandoned. Never start it again: if it cannot hear this node, it may become a second master.",
             node.name
         ));
     }
-    say(UPDATE_FILES);
-    print_list(&after, &config.nodes);
+    out.say(UPDATE_FILES);
+    print_list(out, &after, &[]);
     Ok(ExitCode::SUCCESS)
 }

@@ -1,9 +1,6 @@
-//! What a command prints, and how it ends.
+//! How a command ends.
 
 use crate::config;
-use crate::report::printable;
-use anyhow::Context;
-use std::io::Write;
 use std::process::ExitCode;
 
 pub const NO_MASTER: u8 = 4;
@@ -15,6 +12,19 @@ pub enum Failure {
     Usage(String),
     NoDaemon(String),
     NoMaster(String),
+}
+
+impl Failure {
+    /// Its words, and the exit status.
+    pub fn parts(self) -> (String, u8) {
+        match self {
+            Failure::Refused(why) => (why, 1),
+            Failure::Interrupted => (crate::node::Progress::Interrupted.to_string(), 1),
+            Failure::Usage(why) => (why, 2),
+            Failure::NoDaemon(why) => (why, 3),
+            Failure::NoMaster(why) => (why, NO_MASTER),
+        }
+    }
 }
 
 impl From<String> for Failure {
@@ -36,13 +46,3 @@ impl From<config::Error> for Failure {
 }
 
 pub type Outcome = Result<ExitCode, Failure>;
-
-/// Ignores errors, so that a closed pipe can't interrupt a change half-way.
-pub fn say(line: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stdout(), "{}", printable(&line.to_string()));
-}
-
-pub fn print(text: &str) -> Outcome {
-    std::io::stdout().write_all(text.as_bytes()).context("cannot write")?;
-    Ok(ExitCode::SUCCESS)
-}

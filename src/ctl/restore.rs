@@ -2,7 +2,9 @@
 
 use super::client::{Client, find_node};
 use super::leadership::{PROGRESS_PERIOD, await_new_master, run_request};
-use super::outcome::{Failure, Outcome, say};
+use super::outcome::{Failure, Outcome};
+use super::output::Output;
+use super::target::Source;
 use crate::config::{CONFIG_VARIABLE, Config};
 use crate::helper_output::parse_version;
 use crate::node::{AdminError, AdminRequest, Kind, NodeId};
@@ -18,7 +20,7 @@ use std::time::Duration;
 /// For a shadow that shows no sign of loading.
 const IDLE_LIMIT: Duration = ms(60_000);
 
-pub fn reinit(mut client: Client, node: &str) -> Outcome {
+pub fn reinit(out: &mut Output, mut client: Client, node: &str) -> Outcome {
     let before = client.status()?;
     let (id, address) = find_node(&before, node)?;
     let node = &before.nodes[id];
@@ -27,15 +29,16 @@ pub fn reinit(mut client: Client, node: &str) -> Outcome {
     } else if node.software.is_none() {
         return Err(format!("{} runs an older daemon; upgrade it first", node.name).into());
     }
-    run_request(&mut client, &before, id, AdminRequest::Reinit)?;
-    say(format!("{}'s old files are in a new folder in its DATA_PATH; its log has the name.", node.name));
-    await_loaded(&mut client, address)?;
-    say(format!("{} has loaded the master's metadata, and follows it.", node.name));
+    out.note_change();
+    run_request(out, &mut client, &before, id, AdminRequest::Reinit)?;
+    out.say(format!("{}'s old files are in a new folder in its DATA_PATH; its log has the name.", node.name));
+    await_loaded(out, &mut client, address)?;
+    out.say(format!("{} has loaded the master's metadata, and follows it.", node.name));
     Ok(ExitCode::SUCCESS)
 }
 
 /// Loading has no time limit, since it grows with the filesystem.
-fn await_loaded(client: &mut Client, address: NodeId) -> Result<(), Failure> {
+fn await_loaded(out: &mut Output, client: &mut Client, address: NodeId) -> Result<(), Failure> {
     let began = sys::now();
     let has_loaded = |node: &NodeStatus| node.reported_at(sys::now()) >= Some(began) && node.keeps_up();
     let mut deadline = began + IDLE_LIMIT;
@@ -46,12 +49,12 @@ fn await_loaded(client: &mut Client, address: NodeId) -> Result<(), Failure> {
         } else if sys::now() >= deadline {
             return Err(format!("{} is not loading the master's metadata; 'status' says why", node.name).into());
         }
-        say(format!("Waiting: {}.", with_progress(node, "has yet to follow the master")));
+        out.say(format!("Waiting: {}.", with_progress(node, "has yet to follow the master")));
     }
     Ok(())
 }
 
-pub fn restore(mut client: Client, config: &Config, file: &Path, accept_loss: bool) -> Outcome {
+pub fn restore(out: &mut Output, mut client: Client, config: &Config, file: &Path, accept_loss: bool) -> Outcome {
     let before = client.status()?;
     if before.me().kind != Some(Kind::Metadata) {
         return Err("this node has no metadata server; copy the file to one that has, and run this there"
@@ -59,9 +62,10 @@ pub fn restore(mut client: Client, config: &Config, file: &Path, accept_loss: bo
             .into());
     }
     let version = run_helper(config, "check-backup", file)?;
-    say(format!("{} is whole, and holds the filesystem as of change {version}.", file.display()));
-    tell_loss(&before, version);
-    if !accept_loss {
+    out.say(format!("{} is whole, and holds the filesystem as of change {version}.", file.display()));
+    tell_loss(out, &before, version);
+    out.fact("version", version);
+    if !accept_loss && !out.is_dry_run() {
         return Err("nothing was changed; to go ahead, repeat this with --accept-loss".to_owned().into());
     } else if before.nodes.iter().any(|node| node.reachable && node.restoring) {
         return Err(AdminError::Busy.to_string().into());
@@ -70,25 +74,29 @@ pub fn restore(mut client: Client, config: &Config, file: &Path, accept_loss: bo
     } else if before.members_in_reach() < before.quorum {
         return Err(AdminError::NoMajority.to_string().into());
     }
+    if !out.begin_change() {
+        return Ok(ExitCode::SUCCESS);
+    }
     if run_helper(config, "stage-backup", file)? != version {
         return Err(format!("{} has changed meanwhile; nothing was restored", file.display()).into());
     }
     let before = client.status()?;
-    run_request(&mut client, &before, before.id, AdminRequest::Restore { version })?;
-    let after = await_new_master(&mut client, &before)?;
+    run_request(out, &mut client, &before, before.id, AdminRequest::Restore { version })?;
+    let after = await_new_master(out, &mut client, &before)?;
     if after.holder != Some(after.id) {
         return Err("another node has become master meanwhile; 'leil-uraftctl history' says why".to_owned().into());
     }
-    say(format!("{} is master, with the restored filesystem. Mount every client again.", after.me().name));
-    say(
+    out.fact("master", &after.me().name);
+    out.say(format!("{} is master, with the restored filesystem. Mount every client again.", after.me().name));
+    out.say(
         "Each node keeps its old files in a new folder in its DATA_PATH, which its log names, and loads the restored ones.",
     );
     Ok(ExitCode::SUCCESS)
 }
 
-fn tell_loss(snapshot: &Snapshot, version: u64) {
+fn tell_loss(out: &mut Output, snapshot: &Snapshot, version: u64) {
     let newest = snapshot.nodes.iter().filter_map(|node| node.version).fold(snapshot.floor, u64::max);
-    say(match newest.checked_sub(version) {
+    out.say(match newest.checked_sub(version) {
         Some(lost @ 1..) => {
             format!("The cluster has reached change {newest}: at least {} would be lost.", count(lost, "change"))
         }
@@ -97,10 +105,12 @@ fn tell_loss(snapshot: &Snapshot, version: u64) {
         ),
     });
     for absent in snapshot.nodes.iter().filter(|node| !node.reachable && node.kind != Some(Kind::Elector)) {
-        say(format!("{} does not answer. Its copy too would be replaced, when it returns.", absent.name));
+        out.say(format!("{} does not answer. Its copy too would be replaced, when it returns.", absent.name));
     }
-    say("The restored master has the chunkservers delete the data of every file that the backup lacks.");
-    say("A high OPERATIONS_DELAY_INIT in every server's settings, set beforehand, puts that off until you are sure.");
+    out.say("The restored master has the chunkservers delete the data of every file that the backup lacks.");
+    out.say(
+        "A high OPERATIONS_DELAY_INIT in every server's settings, set beforehand, puts that off until you are sure.",
+    );
 }
 
 /// Returns the version that the verb prints. Its errors go straight to the operator.

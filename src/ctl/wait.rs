@@ -1,13 +1,14 @@
 //! `wait`.
 
-use super::client::{Client, find_node};
+use super::client::find_node;
 use super::leadership::PROGRESS_PERIOD;
-use super::outcome::{Failure, Outcome, say};
+use super::outcome::{Failure, Outcome};
+use super::output::Output;
+use super::target::{Source, Target};
 use crate::report::{Snapshot, printable};
 use crate::sys;
 use crate::time::{Time, ms};
 use std::io::Write;
-use std::path::Path;
 use std::time::Duration;
 
 const DEFAULT_TIMEOUT: Duration = ms(300_000);
@@ -33,14 +34,14 @@ pub fn parse_timeout(text: Option<String>) -> Result<Duration, Failure> {
     timeout.ok_or_else(|| Failure::Usage(format!("--timeout takes seconds, or a time such as 10m, and not {text:?}")))
 }
 
-pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
+pub fn wait(out: &mut Output, mut target: Target, goal: Goal, timeout: Duration) -> Outcome {
     let deadline = sys::now() + timeout;
     // What has been true without a break, and since when.
     let mut met: Option<(String, Time)> = None;
     let mut progress = Progress { told: String::new(), at: sys::now() };
     loop {
         let asked = sys::now();
-        let status = Client::connect(socket).and_then(|mut client| client.status());
+        let status = target.status();
         if let (Ok(snapshot), Goal::Ready(name)) = (&status, goal)
             && snapshot.nodes.iter().all(|node| node.reachable && node.software.is_some())
         {
@@ -51,7 +52,7 @@ pub fn wait(socket: &Path, goal: Goal, timeout: Duration) -> Outcome {
             Ok((news, reported_at)) => {
                 let since = met.take().filter(|(known, _)| *known == news).map(|(_, since)| since);
                 if since.is_some_and(|since| reported_at >= Some(since + CONFIRMATION)) {
-                    say(news);
+                    out.say(news);
                     return Ok(std::process::ExitCode::SUCCESS);
                 }
                 if sys::now() >= deadline + LAST_CONFIRMATION {
@@ -90,7 +91,7 @@ impl Progress {
 /// If the goal is met: the words for that, and the time of the oldest report that they rest on.
 fn judge(snapshot: &Snapshot, goal: Goal, taken: Time) -> Result<(String, Option<Time>), Failure> {
     let master = snapshot.working_master().map_err(Failure::NoMaster)?;
-    if let Some(refusal) = snapshot.refusal_of_clients() {
+    if let Some(refusal) = snapshot.refusal_of_clients().or_else(|| snapshot.wait_of_clients()) {
         return Err(format!("{} is master, but {refusal}", master.name).into());
     }
     let node = match goal {

@@ -288,7 +288,15 @@ impl Daemon {
         }
     }
 
-    fn adopt(&mut self, Reloaded { settings, secrets, file_warnings, warnings }: Reloaded) {
+    fn adopt(&mut self, mut reloaded: Reloaded) {
+        let (members, resolved) = (self.node.election().membership.ids(), &mut self.resolved);
+        if let Some(list) = reloaded.list.take()
+            && let Some(place) = list.place_if_in_force(members, resolved.me, resolved.config.kind())
+        {
+            reloaded.accept(&list);
+            resolved.adopt_list(list, place);
+        }
+        let Reloaded { settings, secrets, file_warnings, warnings, .. } = reloaded;
         let old = self.resolved.config.settings.table();
         let changed = settings.table().into_iter().filter(|(key, value)| old.get(key) != Some(value));
         let changed: String = changed.map(|(key, value)| format!("; {key} is now {value}")).collect();

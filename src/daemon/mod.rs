@@ -17,6 +17,7 @@ mod setup;
 mod timers;
 
 use crate::config::Config;
+use crate::helper::this_host::{with_place, with_server_port};
 use crate::sys::process::missing_programs;
 use crate::sys::{log_writer, logging};
 use anyhow::{Context, Result};
@@ -57,18 +58,19 @@ fn print(text: &str) -> Result<()> {
 }
 
 fn check(arguments: &Arguments) -> Result<()> {
-    let mut config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
+    let mut config = with_place(with_server_port(Config::load(arguments.config.as_deref(), &arguments.overrides)?));
     config.keys()?;
     config.warnings.extend(missing_programs(config.programs()));
     for warning in &config.warnings {
         eprintln!("leil-uraft: warning: {warning}");
     }
-    config.settings.uraft_node_address = config.nodes.iter().map(|node| node.to_string().as_str().into()).collect();
+    config.settings.uraft_node_address =
+        (0..config.nodes.len()).map(|place| config.list_entry(place).as_str().into()).collect();
     print(&toml::to_string(&config.settings).context("cannot print the settings")?)
 }
 
 fn run(arguments: &Arguments) -> Result<()> {
-    let config = Config::load(arguments.config.as_deref(), &arguments.overrides)?;
+    let config = with_server_port(Config::load(arguments.config.as_deref(), &arguments.overrides)?);
     let keys = config.keys()?;
     let mut startup = Startup::begin(arguments.detach, arguments.pidfile.clone())?;
     match setup::start(config, keys, arguments.overrides.clone(), &mut startup)? {

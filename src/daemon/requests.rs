@@ -1,10 +1,12 @@
 //! Answering the status port, HTTP and the control socket.
 
+use super::files::failovers::HistoryKeeper;
 use super::parts::Daemon;
+use super::resolved::ResolvedConfig;
 use crate::control::{Request, Response};
 use crate::report::{
-    self, Counters, EventKind, EventLine, HistoryTotals, MasterChange, Parsed, Snapshot, parse_request, respond,
-    status_text, summary,
+    self, Counters, EventKind, EventLine, History, HistoryTotals, MasterChange, NodeStatus, Parsed, Snapshot,
+    parse_request, respond, status_text, summary,
 };
 use crate::sys;
 
@@ -36,6 +38,14 @@ impl Daemon {
                 snapshot.mismatched.push(id);
             }
         }
+        let ResolvedConfig { config, names, .. } = &self.resolved;
+        for (entry, text) in config.nodes.iter().zip(&config.settings.uraft_node_address) {
+            let id = names.node_id(entry);
+            let is_it = |node: &&mut NodeStatus| node.address == id && (id.is_some() || node.name == entry.host);
+            if let Some(node) = snapshot.nodes.iter_mut().find(is_it) {
+                node.listed_as = Some(text.0.clone());
+            }
+        }
         snapshot.key_fingerprints = Some(self.resolved.key_fingerprints.clone());
         let files = self.files.troubles().chain(&self.history.damage);
         snapshot.warnings.extend(files.chain(&self.reloader.warnings).chain(self.listeners.troubles()).cloned());
@@ -49,20 +59,6 @@ impl Daemon {
             snapshot.last_failover = Some(MasterChange::from(record).into());
         }
         snapshot
-    }
-
-    fn history(&mut self) -> Response {
-        let snapshot = self.snapshot();
-        let history = &self.history;
-        let agrees = history.exchange.agrees(sys::now(), &history.failovers);
-        Response::History {
-            changes: history
-                .failovers
-                .records()
-                .map(|record| MasterChange::from(record).with(history.failovers.aftermath(record.timeline())))
-                .collect(),
-            catching_up: !agrees.unwrap_or(snapshot.members == 1 || snapshot.uptime_ms >= FIRST_HELLOS_MS),
-        }
     }
 
     pub fn serve_status(&mut self) {
@@ -80,7 +76,7 @@ impl Daemon {
         };
         self.listeners.http.serve(&mut self.reactor, |bytes| match parse_request(bytes) {
             Parsed::Incomplete => None,
-            request => Some(respond(&request, &snapshot, &counters)),
+            request => Some(respond(&request, &snapshot, &counters, || history(&self.history, &snapshot))),
         });
     }
 
@@ -88,7 +84,10 @@ impl Daemon {
         for (client, request) in self.listeners.control.requests(&mut self.reactor) {
             let response = match request {
                 Request::Status => Response::Status(Box::new(self.snapshot())),
-                Request::History => self.history(),
+                Request::History => {
+                    let snapshot = self.snapshot();
+                    Response::History(history(&self.history, &snapshot))
+                }
                 Request::Events => {
                     let snapshot = self.snapshot();
                     self.listeners.control.subscribe(client);
@@ -117,5 +116,16 @@ impl Daemon {
             self.carry_out();
             self.listeners.control.send(client, &response);
         }
+    }
+}
+
+fn history(keeper: &HistoryKeeper, snapshot: &Snapshot) -> History {
+    let HistoryKeeper { exchange, failovers, .. } = keeper;
+    let changes =
+        failovers.records().map(|record| MasterChange::from(record).with(failovers.aftermath(record.timeline())));
+    let agrees = exchange.agrees(sys::now(), failovers);
+    History {
+        changes: changes.collect(),
+        catching_up: !agrees.unwrap_or(snapshot.members == 1 || snapshot.uptime_ms >= FIRST_HELLOS_MS),
     }
 }

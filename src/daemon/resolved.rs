@@ -2,9 +2,11 @@
 //! the guard and the helper are told as a result.
 
 use super::children::names::Names;
+use super::files::new_list::NewList;
 use crate::address::{FloatingIp, Interfaces};
 use crate::config::{
-    CONFIG_VARIABLE, Config, DEFAULT_HELPER, Floating, Refusal, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE, parse_host,
+    CONFIG_VARIABLE, Config, DEFAULT_HELPER, Endpoint, Floating, Refusal, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE,
+    parse_host,
 };
 use crate::guard::GuardConfig;
 use crate::node::{Kind, Member, Node, NodeId, Params};
@@ -52,6 +54,22 @@ impl ResolvedConfig {
             refreshes_sessions: settings.uraft_session_refresh.0 == 1,
             timing: self.config.timing(),
         }
+    }
+
+    pub fn adopt_list(&mut self, NewList { nodes, electors, .. }: NewList, place: usize) {
+        let Config { nodes: old, http, floating, .. } = &self.config;
+        for Endpoint { host, .. } in old {
+            if http.iter().all(|http| http.host != *host) && floating.iter().all(|floating| floating.host != *host) {
+                self.names.remove(host);
+            }
+        }
+        for (node, address) in &nodes {
+            self.names.insert(&node.host, address.ip());
+        }
+        self.config.nodes = nodes.into_iter().map(|(node, _)| node).collect();
+        self.config.electors = electors;
+        self.config.place = Some(place);
+        self.id = place;
     }
 
     /// Call before [`ResolvedConfig::guard_config`]. The node may know of members that the file doesn't list.

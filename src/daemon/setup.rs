@@ -52,7 +52,7 @@ pub fn start(config: Config, keys: Vec<Key>, overrides: Vec<Entry>, startup: &mu
     let helper_path = found.unwrap_or_else(|| helper.into());
     let mut resolved = ResolvedConfig {
         helper_path,
-        config,
+        config: Config { place: Some(id), ..config },
         names,
         id,
         me,
@@ -124,7 +124,7 @@ fn await_own_address(
         names.advance(reactor);
         if names.all_tried() || sys::now() >= resolver_deadline {
             let missing = match own_address(config, names)? {
-                Some((id, me)) => match Peers::bind(reactor, me, keys.to_vec()) {
+                Some((id, me)) => match Peers::bind(reactor, listen_address(config, me), keys.to_vec()) {
                     Ok(peers) => return Ok(Some((id, me, peers))),
                     Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {
                         format!("this node's address {} is not up", me.ip())
@@ -134,6 +134,10 @@ fn await_own_address(
                     }
                     Err(error) => bail!("cannot listen on UDP {me}: {error}"),
                 },
+                None if config.listen.is_some() => {
+                    "no URAFT_NODE_ADDRESS resolves to this node's address, and LEIL_URAFT_ID names none that resolves"
+                        .to_owned()
+                }
                 None => "no URAFT_NODE_ADDRESS resolves to this node's address yet".to_owned(),
             };
             log::warn!("{missing}; waiting for it");
@@ -162,6 +166,12 @@ fn await_own_address(
     }
 }
 
+/// A node behind a published port is listed under an address that it does not have.
+fn listen_address(config: &Config, me: NodeId) -> NodeId {
+    let is_elsewhere = || Interfaces::read().is_ok_and(|interfaces| !interfaces.is_local(me.ip()));
+    config.listen.filter(|_| is_elsewhere()).map_or(me, |ip| NodeId::new(ip, me.port()))
+}
+
 fn own_address(config: &Config, names: &Names) -> Result<Option<(usize, NodeId)>> {
     let addresses = config.nodes.iter().enumerate().filter_map(|(id, node)| Some((id, names.node_id(node)?)));
     let addresses: Vec<_> = addresses.collect();
@@ -172,7 +182,7 @@ fn own_address(config: &Config, names: &Names) -> Result<Option<(usize, NodeId)>
             bail!("URAFT_NODE_ADDRESS: {first} and {second} are both {address}; list each node once");
         }
     }
-    if let Ok(wanted) = usize::try_from(config.settings.uraft_id.0) {
+    if let Some(wanted) = config.place {
         return Ok(addresses.into_iter().find(|(id, _)| *id == wanted));
     }
     let interfaces = Interfaces::read().context("cannot list this host's addresses")?;

@@ -102,6 +102,10 @@ impl MasterConfig {
         self.listen_address("MATOCL", CLIENT_PORT)
     }
 
+    pub fn client_port(&self) -> Result<u16> {
+        self.port("MATOCL_LISTEN_PORT", CLIENT_PORT)
+    }
+
     fn listen_address(&self, service: &str, default_port: u16) -> Result<SocketAddr> {
         let ip = match self.get(&format!("{service}_LISTEN_HOST")).unwrap_or("*") {
             "*" if self.master_host().parse::<Ipv6Addr>().is_ok() => IpAddr::from(Ipv6Addr::UNSPECIFIED),

@@ -9,6 +9,7 @@ mod process;
 pub mod protocol;
 mod recover;
 mod server;
+pub mod this_host;
 mod verbs;
 pub mod watch;
 
@@ -97,7 +98,7 @@ fn answer_alive(alive: bool) -> Result<ExitCode> {
 
 fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
     let words: Vec<_> = words.iter().map(String::as_str).collect();
-    let config = || Config::inherit(file.as_deref());
+    let config = || Config::inherit(file.as_deref()).map(this_host::with_place);
     let server = || MetadataServer::new(&config()?);
     let is_elector = || config().map(|config| config.kind() == Kind::Elector);
     match words[..] {
@@ -156,6 +157,7 @@ fn act_for_unit(config: &Config, action: &str) -> Result<()> {
         // An elector needs no server installed, and so may have no file to describe one.
         ("start", Kind::Elector) => server().map_or(Ok(()), |server| server.stop()),
         (_, Kind::Elector) => Ok(()),
+        _ if this_host::may_be_elector(config) => Ok(()),
         ("start", _) => server().and_then(|server| match server.process()? {
             Some(_) => Ok(()),
             None => launcher::start_anywhere(&server),

@@ -43,13 +43,20 @@ pub struct MetadataServer {
 
 impl MetadataServer {
     pub fn new(uraft: &Config) -> Result<MetadataServer> {
-        let config = MasterConfig::find(uraft.path.as_deref())?;
+        MetadataServer::with_file(uraft, MasterConfig::find(uraft.path.as_deref())?)
+    }
+
+    pub fn with_file(uraft: &Config, config: MasterConfig) -> Result<MetadataServer> {
         Ok(MetadataServer {
             data_path: DataFolder::choose(config.generation, &config.data_folders())
                 .with_context(|| config.path.display().to_string())?,
-            config,
             host: uraft.settings.local_master_address.0.clone(),
-            port: uraft.settings.local_master_matocl_port.get(),
+            port: if uraft.names_server_port {
+                uraft.settings.local_master_matocl_port.get()
+            } else {
+                config.client_port()?
+            },
+            config,
             hang_timeout: uraft.timing().hang_timeout,
             avoids_disk: false,
             lost_folder: Path::new(&uraft.settings.uraft_run_dir.0).join(LOST_FOLDER),

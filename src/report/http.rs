@@ -1,7 +1,7 @@
 //! The read-only HTTP endpoints.
 
 use super::snapshot::Snapshot;
-use super::{Counters, metrics, printable, summary};
+use super::{Counters, History, metrics, printable, summary};
 use crate::node::{Kind, ServerState};
 
 const MAX_HEADERS: usize = 64;
@@ -26,13 +26,14 @@ pub fn parse_request(bytes: &[u8]) -> Parsed<'_> {
     }
 }
 
-pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Vec<u8> {
+pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters, history: impl Fn() -> History) -> Vec<u8> {
     let verdict = |good| (if good { "200 OK" } else { UNAVAILABLE }, TEXT, summary(snapshot) + "\n");
     let (status, content_type, body) = match *request {
         // HAProxy checks with OPTIONS unless told otherwise.
         Parsed::Request { method: "GET" | "HEAD" | "OPTIONS", path } => match path {
             "/metrics" => ("200 OK", "text/plain; version=0.0.4; charset=utf-8", metrics(snapshot, counters)),
-            "/status" => ("200 OK", "application/json", serde_json::to_string(snapshot).unwrap_or_default() + "\n"),
+            "/status" => json(snapshot),
+            "/history" => json(&history()),
             "/leader" => verdict(snapshot.holder == Some(snapshot.id) && snapshot.me().server != ServerState::Dead),
             "/follower" => verdict(serves_reads(snapshot)),
             "/health" if is_alive(snapshot) && falls_behind(snapshot) => {
@@ -40,7 +41,11 @@ pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Ve
                 (UNAVAILABLE, TEXT, printable(&why) + "\n")
             }
             "/health" | "/alive" => verdict(is_alive(snapshot)),
-            _ => ("404 Not Found", TEXT, "try /metrics, /status, /leader, /follower, /health or /alive\n".to_owned()),
+            _ => (
+                "404 Not Found",
+                TEXT,
+                "try /metrics, /status, /history, /leader, /follower, /health or /alive\n".to_owned(),
+            ),
         },
         Parsed::Request { .. } => ("405 Method Not Allowed", TEXT, "nothing can be changed here\n".to_owned()),
         _ => ("400 Bad Request", TEXT, "malformed request\n".to_owned()),
@@ -52,6 +57,10 @@ pub fn respond(request: &Parsed, snapshot: &Snapshot, counters: &Counters) -> Ve
          Allow: GET, HEAD, OPTIONS\r\nCache-Control: no-store\r\nConnection: close\r\n\r\n{body}"
     )
     .into_bytes()
+}
+
+fn json(value: &impl serde::Serialize) -> (&'static str, &'static str, String) {
+    ("200 OK", "application/json", serde_json::to_string(value).unwrap_or_default() + "\n")
 }
 
 /// A follower of a working master, with a copy that is no more than `URAFT_MAX_LAG` behind it.

@@ -26,6 +26,14 @@ pub use words::{CANNOT_HOLD, EXPORTS_REFUSE, EventKind, LinkTrouble, SKIPPED_LAT
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
+/// The changes of master that one node knows of.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct History {
+    pub changes: Vec<MasterChange>,
+    /// Another node may have what this one has yet to fetch.
+    pub catching_up: bool,
+}
+
 /// One line of `leil-uraftctl events`: what happened, and where this node stands after it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct EventLine {

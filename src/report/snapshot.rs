@@ -174,6 +174,9 @@ pub enum Protocol {
 pub struct NodeStatus {
     pub name: String,
     pub address: Option<NodeId>,
+    /// Its entry in this node's file, as the operator wrote it.
+    #[serde(default)]
+    pub listed_as: Option<String>,
     pub kind: Option<Kind>,
     pub protocol: Option<Protocol>,
     /// The release of its daemon, which 0.1.0 and upstream's don't tell.

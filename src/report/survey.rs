@@ -153,7 +153,7 @@ fn warnings(election: &Election, field: &Field) -> Vec<String> {
     }
     if membership.file_digest() != membership.digest() && membership.includes_me() {
         let consequence = if !membership.file_is_edited() {
-            "the stored list is in force, and 'leil-uraftctl members' prints it for the file, which is read at the next start"
+            "the stored list is in force, and 'leil-uraftctl members' prints it for the file; reload the daemon afterwards"
         } else if membership.file_keeps_a_majority() {
             "it takes effect once the master's daemon and a majority have been restarted with it"
         } else {

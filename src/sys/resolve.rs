@@ -1,7 +1,9 @@
 //! Host names. A lookup blocks, so the daemon makes it in a worker process.
 
+use super::Job;
 use anyhow::{Context, Result};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, ToSocketAddrs};
+use std::time::Duration;
 
 /// The address of a host that needs no lookup.
 pub fn literal(host: &str) -> Option<IpAddr> {
@@ -17,6 +19,24 @@ pub fn resolve(host: &str) -> Result<IpAddr> {
     let found = (host, 0).to_socket_addrs().context(format!("{host} does not resolve"))?;
     // The lowest, so that every node picks the same one of several.
     found.map(|address| address.ip()).min().with_context(|| format!("{host} has no address"))
+}
+
+/// Looks all of them up at once, for a command that must not wait for a resolver that is down.
+pub fn within(limit: Duration, hosts: &[&str]) -> Vec<Result<IpAddr, String>> {
+    let deadline = super::now() + limit;
+    let start = |host: &&str| {
+        let mut job = Job::default();
+        if literal(host).is_none() {
+            let _ = job.start(c"uraft-resolve", || resolve(host).map_err(|error| format!("{error:#}")));
+        }
+        job
+    };
+    let jobs: Vec<_> = hosts.iter().map(start).collect();
+    let finish = |(host, mut job): (&&str, Job<_>)| {
+        let late = || Err(format!("{host} did not resolve within {} ms", limit.as_millis()));
+        literal(host).map(Ok).or_else(|| job.result_by(deadline)).unwrap_or_else(late)
+    };
+    hosts.iter().zip(jobs).map(finish).collect()
 }
 
 pub fn address(host: &str, port: u16) -> Result<SocketAddr> {

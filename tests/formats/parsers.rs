@@ -219,7 +219,7 @@ pub fn frames(mut bytes: &[u8]) {
         }
         let snapshot = leil_uraft::report::snapshot(node.election());
         assert!(report::status_text(&snapshot).lines().count() <= 16 && !report::table(&snapshot).contains('\u{1b}'));
-        report::respond(&report::parse_request(bytes), &snapshot, &Default::default());
+        report::respond(&report::parse_request(bytes), &snapshot, &Default::default(), Default::default);
         let [length, pause, rest @ ..] = bytes else { return };
         let payload = &rest[..rest.len().min(usize::from(*length))];
         let from = ids[1 + usize::from(pause % 2)];

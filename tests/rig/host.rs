@@ -168,7 +168,12 @@ impl Host {
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = self.net.command(program);
+        self.command_in(&self.net, program)
+    }
+
+    /// In another network, such as a container's.
+    pub fn command_in(&self, network: &Namespace, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = network.command(program);
         // The programs under test come before those of a package that this machine has.
         let [own, ours] = [self.folder.join("bin"), self.programs()].map(|folder| folder.display().to_string());
         command.env("PATH", format!("{own}:{ours}:{}", self.path)).stdin(Stdio::null());
@@ -350,6 +355,15 @@ impl Host {
         let (actual, printed) = self.ctl(arguments);
         assert!(actual == status && printed.contains(text), "'{arguments}' exited with {actual}:\n{printed}");
         printed
+    }
+
+    /// What it prints with `--json`.
+    #[track_caller]
+    pub fn ctl_json(&self, arguments: &str, status: i32) -> serde_json::Value {
+        let output = self.tool("leil-uraftctl", arguments).arg("--json").output().unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert_eq!(output.status.code(), Some(status), "{arguments}: {printed}");
+        serde_json::from_str(&printed).unwrap_or_else(|error| panic!("{arguments}: {error}: {printed}"))
     }
 
     /// For a command that only looks, and shows what another node or a worker has yet to tell this one.

@@ -119,6 +119,13 @@ impl Namespace {
         self.ip(&format!("link set eth{link} up"));
     }
 
+    /// Joins the two with a cable, whose ends have the same name.
+    pub fn link_to(&self, other: &Namespace, name: &str) {
+        let path = format!("/proc/{}/fd/{}", std::process::id(), other.file.as_raw_fd());
+        self.ip(&format!("link add {name} up type veth peer name {name} netns {path}"));
+        other.ip(&format!("link set {name} up"));
+    }
+
     /// Everything that the process list shows in this namespace, but the test itself.
     pub fn processes(&self) -> Vec<i32> {
         let own = std::fs::read_link(format!("/proc/self/fd/{}", self.file.as_raw_fd())).unwrap();

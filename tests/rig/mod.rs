@@ -27,6 +27,7 @@ pub mod sandbox;
 pub mod server_settings;
 pub mod slow;
 pub mod stand_in;
+pub mod system;
 pub mod tap;
 pub mod upstream;
 pub mod watch;

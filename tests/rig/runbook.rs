@@ -29,9 +29,13 @@ pub struct Runbook(VecDeque<String>);
 
 impl Runbook {
     pub fn open(heading: &str) -> Runbook {
-        let page = fs::read_to_string(source_file("docs/runbooks.md")).unwrap();
+        Runbook::on_page("runbooks", heading)
+    }
+
+    pub fn on_page(page: &str, heading: &str) -> Runbook {
+        let page = fs::read_to_string(source_file(&format!("docs/{page}.md"))).unwrap();
         let (_, rest) = page.split_once(&format!("# {heading}\n")).expect("the heading");
-        let blocks = rest.split("\n#").next().unwrap().split("```").skip(1).step_by(2);
+        let blocks = rest.split("\n##").next().unwrap().split("```").skip(1).step_by(2);
         Runbook(blocks.map(|block| block.strip_prefix("sh\n").unwrap().to_owned()).collect())
     }
 

@@ -3,6 +3,7 @@
 use super::findings::Findings;
 use crate::address::{Claimants, FloatingIp, Interfaces, Link, Prober};
 use crate::report::Snapshot;
+use crate::sys::{self, Job};
 use crate::time::ms;
 use std::io::Read;
 use std::net::{IpAddr, TcpStream};
@@ -88,8 +89,7 @@ fn check_strangers(found: &mut Findings, site: &Site, link: &Link, ip: IpAddr) {
     }
     let strangers: Vec<_> = claimants.strangers().collect();
     // With `arp_ignore` a member answers for nothing but this link's addresses, and so looks like a stranger.
-    let one_is_the_master =
-        !strangers.is_empty() && !claimants.include_a_member() && others.iter().any(|&member| is_master(site, member));
+    let one_is_the_master = !strangers.is_empty() && !claimants.include_a_member() && one_is_master(site, &others);
     if strangers.len() == usize::from(one_is_the_master) {
         found.ok(format!("no host outside the cluster answers for {ip}"));
     } else if one_is_the_master {
@@ -106,13 +106,23 @@ fn check_strangers(found: &mut Findings, site: &Site, link: &Link, ip: IpAddr) {
     }
 }
 
-/// By the local daemon or else its own status port, which upstream's daemon has too.
-fn is_master(site: &Site, member: IpAddr) -> bool {
+/// By the local daemon or else their own status ports, which upstream's daemon has too.
+fn one_is_master(site: &Site, members: &[IpAddr]) -> bool {
     let leader = site.snapshot.and_then(|snapshot| snapshot.nodes.get(snapshot.leader?)?.address);
-    let mut text = String::new();
-    if let Ok(stream) = TcpStream::connect_timeout(&(member, site.status_port).into(), STATUS_TIMEOUT) {
-        let _ = stream.set_read_timeout(Some(STATUS_TIMEOUT));
-        let _ = stream.take(MAX_STATUS_BYTES).read_to_string(&mut text);
+    if leader.is_some_and(|leader| members.contains(&leader.ip())) {
+        return true;
     }
-    leader.is_some_and(|leader| leader.ip() == member) || text.lines().any(|line| line == "president=1")
+    let ask = |&member: &IpAddr| {
+        let mut job = Job::default();
+        let _ = job.start(c"uraft-doctor", || {
+            let mut text = String::new();
+            if let Ok(stream) = TcpStream::connect((member, site.status_port)) {
+                let _ = stream.take(MAX_STATUS_BYTES).read_to_string(&mut text);
+            }
+            text.lines().any(|line| line == "president=1")
+        });
+        job
+    };
+    let (mut asked, deadline) = (members.iter().map(ask).collect::<Vec<_>>(), sys::now() + STATUS_TIMEOUT);
+    asked.iter_mut().any(|job| job.result_by(deadline) == Some(true))
 }

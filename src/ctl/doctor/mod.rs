@@ -1,49 +1,67 @@
 //! `doctor`: the mistakes that people make, looked for before or after start-up.
 
 mod findings;
+mod groups;
 mod link;
 mod ports;
 mod server;
 mod silence;
 
 use super::client::Client;
-use super::outcome::say;
+use super::output::Output;
+use super::target::{START_TIME, Source};
 use crate::address::{ClientHold, FloatingIp, Interfaces};
-use crate::config::{Config, DEFAULT_HELPER};
+use crate::config::{Config, DEFAULT_HELPER, Endpoint};
 use crate::helper::MetadataServer;
 use crate::node::{Defect, Disk, Kind};
 use crate::report::{CANNOT_HOLD, EXPORTS_REFUSE, Protocol, Snapshot};
 use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
-use crate::sys::resolve::resolve;
+use crate::sys::resolve;
 use crate::time::ms;
 use crate::wire::{Key, fingerprints};
 use findings::Findings;
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::process::ExitCode;
+use std::time::Duration;
 
-pub fn run(file: Option<&Path>) -> ExitCode {
+const LOOKUP_TIME: Duration = ms(1500);
+const DAEMON_TIME: Duration = ms(1500);
+
+/// The hosts that the file names, each with its address or the reason why it has none.
+type Hosts<'a> = BTreeMap<&'a str, Result<IpAddr, String>>;
+
+pub fn run(out: &mut Output, file: Option<&Path>) -> ExitCode {
     let mut found = Findings::default();
     match Config::inherit(file) {
-        Ok(config) => examine(&mut found, &config),
+        Ok(config) => examine(&mut found, config),
         Err(error) => {
             for line in error.0.lines() {
                 found.problem(line);
             }
         }
     }
-    say(format!("Problems: {}. Warnings: {}.", found.problems, found.warnings));
-    ExitCode::from(u8::from(found.problems > 0))
+    ExitCode::from(u8::from(found.tell(out)))
 }
 
-fn examine(found: &mut Findings, config: &Config) {
+fn examine(found: &mut Findings, listed: Config) {
     let interfaces = Interfaces::read().unwrap_or_default();
-    let mut client = Client::connect(&config.settings.control_socket()).and_then(Client::once_started).ok();
-    let snapshot = client.as_mut().and_then(|client| client.status().ok());
+    let names = listed.nodes.iter().map(|node| &node.host).chain(listed.floating.iter().map(|floating| &floating.host));
+    let names: Vec<_> = names.map(String::as_str).collect();
+    let hosts: Hosts = names.iter().copied().zip(resolve::within(LOOKUP_TIME, &names)).collect();
+    let is_here = |node: &Endpoint| hosts[node.host.as_str()].as_ref().is_ok_and(|&ip| interfaces.is_local(ip));
+    let config = &Config { place: listed.place.or(listed.nodes.iter().position(is_here)), ..listed.clone() };
+    let mut client = Client::connect(&config.settings.control_socket()).ok().map(|client| client.within(DAEMON_TIME));
+    let snapshot = client.as_mut().and_then(|client| client.await_status(START_TIME, |now| !now.starting).ok());
+    let snapshot = snapshot.map(|snapshot| snapshot.unwrap_or_else(|last| last));
     check_settings(found, config, snapshot.as_ref().map_or(config.nodes.len(), |snapshot| snapshot.members));
     check_keys(found, config, snapshot.as_ref().and_then(|snapshot| snapshot.key_fingerprints.as_deref()));
-    let mut members = check_addresses(found, config, &interfaces, snapshot.is_none());
+    let mut members = check_addresses(found, config, &hosts, &interfaces, snapshot.is_none());
+    found.meanwhile("the other groups' ports", |found| {
+        groups::check_groups(found, config, |ip| interfaces.is_local(ip))
+    });
     // The stored list may have members that the file lacks.
     members.extend(snapshot.iter().flat_map(|snapshot| &snapshot.nodes).filter_map(|node| Some(node.address?.ip())));
     members.sort_unstable();
@@ -63,17 +81,19 @@ fn examine(found: &mut Findings, config: &Config) {
         match MetadataServer::new(config) {
             Ok(server) => {
                 server::check_server(found, config, &server);
-                server::check_chunkservers(found, &server);
-                ports::check_ports(found, &server, &servers(config, &interfaces, &members, snapshot.as_ref()));
+                found.meanwhile("the chunkservers' settings", |found| server::check_chunkservers(found, &server));
+                ports::check_ports(found, &server, &servers(config, &hosts, &interfaces, &members, snapshot.as_ref()));
             }
             Err(error) if helper == DEFAULT_HELPER => found.problem(error),
             // A site's helper may manage some other service.
             Err(_) => {}
         }
     }
+    found.gather();
     // Last, since a stranger's answer may divert this host's connections to the floating IP for a moment.
     if config.kind() != Kind::Elector {
-        check_floating(found, config, &interfaces, &members, snapshot.as_ref());
+        check_floating(found, config, &hosts, &interfaces, &members, snapshot.as_ref());
+        found.gather();
         if !config.floating.is_empty() {
             check_capabilities(found, client.and_then(|client| client.daemon_pid()));
             // A daemon has tried this itself.
@@ -87,6 +107,7 @@ fn examine(found: &mut Findings, config: &Config) {
 /// The other metadata nodes, and the floating IPs if there may be a master.
 fn servers(
     config: &Config,
+    hosts: &Hosts,
     interfaces: &Interfaces,
     members: &[IpAddr],
     snapshot: Option<&Snapshot>,
@@ -98,7 +119,8 @@ fn servers(
         }
     };
     let Some(snapshot) = snapshot else {
-        for &ip in members {
+        let electors = config.electors.iter().map(|&place| &hosts[config.nodes[place].host.as_str()]);
+        for &ip in members.iter().filter(|&&ip| electors.clone().all(|elector| *elector != Ok(ip))) {
             add(format!("the node at {ip}"), ip, false);
         }
         return targets;
@@ -110,7 +132,7 @@ fn servers(
         }
     }
     for floating in config.floating.iter().filter(|_| snapshot.leader.is_some()) {
-        if let Some(ip) = resolve(&floating.host).ok().filter(|&ip| floating.check(ip, members).is_ok()) {
+        if let Some(ip) = hosts[floating.host.as_str()].clone().ok().filter(|&ip| floating.check(ip, members).is_ok()) {
             // A secondary one may be for a network that this node has no route to.
             let is_first = Some(floating) == config.floating.first();
             add(format!("the floating IP {ip}"), ip, is_first && snapshot.holder.is_some());
@@ -162,12 +184,27 @@ fn check_keys(found: &mut Findings, config: &Config, loaded: Option<&[String]>) 
 }
 
 /// Returns the members' addresses.
-fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interfaces, try_peers: bool) -> Vec<IpAddr> {
-    let resolved: Vec<_> =
-        config.nodes.iter().map(|node| resolve(&node.host).map_err(|error| found.problem(error)).ok()).collect();
+fn check_addresses(
+    found: &mut Findings,
+    config: &Config,
+    hosts: &Hosts,
+    interfaces: &Interfaces,
+    try_peers: bool,
+) -> Vec<IpAddr> {
+    let resolved: Vec<_> = config
+        .nodes
+        .iter()
+        .map(|node| hosts[node.host.as_str()].clone().map_err(|error| found.problem(error)).ok())
+        .collect();
     let is_own = |id: usize| resolved[id].is_some_and(|ip| interfaces.is_local(ip));
     let own: Vec<_> = (0..resolved.len()).filter(|&id| is_own(id)).collect();
     match (usize::try_from(config.settings.uraft_id.0), &own[..]) {
+        (Ok(id), _)
+            if !is_own(id)
+                && let Some(ip) = config.listen =>
+        {
+            found.ok(format!("this is node {id} of the file, and listens on {ip}"))
+        }
         (Ok(id), _) if !is_own(id) => {
             found.problem(format!("URAFT_ID is {id}, but {} is not an address of this host", config.nodes[id].host))
         }
@@ -181,14 +218,16 @@ fn check_addresses(found: &mut Findings, config: &Config, interfaces: &Interface
         let status_port = SocketAddr::new(ip, config.settings.uraft_status_port.get());
         if ip.is_loopback() && some_are_remote {
             found.problem(format!("{host} resolves to {ip}, which other hosts cannot reach; look at /etc/hosts"));
-        } else if try_peers && !is_own(id) {
-            match TcpStream::connect_timeout(&status_port, ms(1000)) {
-                Ok(_) => found.ok(format!("node {id} ({host}) answers on its status port")),
-                Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
-                    found.warning(format!("node {id} ({host}) is up, but no daemon answers at {status_port}"));
+        } else if try_peers && !is_own(id) && config.place != Some(id) {
+            found.probe(format!("node {id} ({host})"), |found| {
+                match TcpStream::connect_timeout(&status_port, ms(1000)) {
+                    Ok(_) => found.ok(format!("node {id} ({host}) answers on its status port")),
+                    Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {
+                        found.warning(format!("node {id} ({host}) is up, but no daemon answers at {status_port}"));
+                    }
+                    Err(error) => found.problem(format!("node {id} ({host}) is unreachable: {error}")),
                 }
-                Err(error) => found.problem(format!("node {id} ({host}) is unreachable: {error}")),
-            }
+            });
         }
     }
     resolved.into_iter().flatten().collect()
@@ -206,9 +245,9 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
             (false, None) if follows_legacy => {
                 found.warning(format!("{label} is silent, as upstream's daemon is unless it is master"))
             }
-            (false, _) => {
+            (false, _) => found.probe(&label, |found| {
                 found.problem(format!("{label} is unreachable: {}", silence::cause(config, interfaces, snapshot, id)))
-            }
+            }),
         }
         if snapshot.nodes[..id]
             .iter()
@@ -246,6 +285,7 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
 fn check_floating(
     found: &mut Findings,
     config: &Config,
+    hosts: &Hosts,
     interfaces: &Interfaces,
     members: &[IpAddr],
     snapshot: Option<&Snapshot>,
@@ -260,7 +300,7 @@ fn check_floating(
             }
             Some(link) => found.ok(format!("{} is up", link.name)),
         }
-        let Ok(ip) = resolve(&floating.host).map_err(|error| found.problem(error)) else { continue };
+        let Ok(ip) = hosts[floating.host.as_str()].clone().map_err(|error| found.problem(error)) else { continue };
         if let Err(refusal) = floating.check(ip, members) {
             // The daemon's warnings have been shown already.
             if !snapshot.is_some_and(|snapshot| snapshot.warnings.contains(&refusal.to_string())) {
@@ -277,7 +317,9 @@ fn check_floating(
         if let Some(link) = link {
             let site =
                 link::Site { interfaces, members, status_port: config.settings.uraft_status_port.get(), snapshot };
-            link::check_link(found, &site, link, &FloatingIp::new(floating, ip));
+            found.probe(format!("who else has {ip}"), |found| {
+                link::check_link(found, &site, link, &FloatingIp::new(floating, ip))
+            });
         }
         let own = link.and_then(|link| interfaces.own_subnet(link.index, ip, floating.prefix, &[ip]));
         if let Some(own) = own.filter(|own| own.prefix > floating.prefix) {

@@ -12,7 +12,7 @@ use std::net::{IpAddr, SocketAddr, TcpStream};
 use std::time::Duration;
 
 /// Allows for one lost SYN.
-const TIMEOUT: Duration = ms(1500);
+const TIMEOUT: Duration = ms(1200);
 
 pub struct Target {
     pub label: String,
@@ -44,7 +44,7 @@ pub fn check_ports(found: &mut Findings, server: &MetadataServer, targets: &[Tar
             shadows.key, shadows.number
         ));
     }
-    for target in targets {
+    let probe = |found: &mut Findings, target: &Target| {
         let address = |port: Port| SocketAddr::new(target.ip, port.number);
         let connect = |port| (port, TcpStream::connect_timeout(&address(port), TIMEOUT).map(drop));
         let mut results = vec![connect(shadows)];
@@ -54,6 +54,9 @@ pub fn check_ports(found: &mut Findings, server: &MetadataServer, targets: &[Tar
         }
         results.push((clients, status.map(drop)));
         report(found, target, &results);
+    };
+    for target in targets {
+        found.probe(format!("the ports of {}", target.label), |found| probe(found, target));
     }
 }
 

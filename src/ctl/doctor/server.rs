@@ -27,9 +27,20 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
         .get("PERSONALITY")
         .is_some_and(|personality| personality.eq_ignore_ascii_case("ha-cluster-managed"))
     {
-        found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted"));
+        found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted; 'leil-uraftctl setup' sets it"));
     }
-    let master_host = server.config.master_host();
+    found.meanwhile("MASTER_HOST", |found| check_master_host(found, config, server));
+    let port = server.config.get("MATOCL_LISTEN_PORT").unwrap_or("9421");
+    if port.parse() != Ok(server.port) {
+        found.problem(format!("{file}: MATOCL_LISTEN_PORT is {port}, but LOCAL_MASTER_MATOCL_PORT is {}", server.port));
+    }
+    found.meanwhile("the admin password with the local server", |found| check_password(found, server));
+    found.meanwhile("the exports", |found| check_exports(found, server));
+    found.meanwhile(format!("DATA_PATH {}", server.data_path.display()), |found| check_data_folder(found, server));
+}
+
+fn check_master_host(found: &mut Findings, config: &Config, server: &MetadataServer) {
+    let (file, master_host) = (server.config.path.display(), server.config.master_host());
     let follows = resolve(master_host)
         .is_ok_and(|ip| config.floating.iter().any(|floating| resolve(&floating.host).ok() == Some(ip)));
     if config.floating.is_empty() {
@@ -39,10 +50,9 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
             "{file}: MASTER_HOST is {master_host}, not the floating IP, so shadows would not follow a failover"
         ));
     }
-    let port = server.config.get("MATOCL_LISTEN_PORT").unwrap_or("9421");
-    if port.parse() != Ok(server.port) {
-        found.problem(format!("{file}: MATOCL_LISTEN_PORT is {port}, but LOCAL_MASTER_MATOCL_PORT is {}", server.port));
-    }
+}
+
+fn check_password(found: &mut Findings, server: &MetadataServer) {
     let running = server.process().map_err(|error| found.problem(error)).is_ok_and(|process| process.is_some());
     match (server.config.password(), running) {
         (Err(error), _) => found.problem(error),
@@ -52,15 +62,17 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
         },
         (Ok(_), false) => found.warning("the server is not running, so the admin password was not tried; if it fails to start, the daemon's log has the cause"),
     }
+}
+
+fn check_exports(found: &mut Findings, server: &MetadataServer) {
     match server.exports_file().and_then(|file| Ok((server.refused_ip()?, file))) {
         Ok((None, file)) => found.ok(format!("{} admits the recovery after a failover", file.display())),
         Ok((Some(ip), file)) => found.warning(format!("{}: {}", file.display(), exports_refuse(ip))),
         Err(error) => found.warning(format!("the exports were not checked: {error:#}")),
     }
-    check_data_folder(found, server, running);
 }
 
-fn check_data_folder(found: &mut Findings, server: &MetadataServer, running: bool) {
+fn check_data_folder(found: &mut Findings, server: &MetadataServer) {
     let data = &server.data_path;
     let folder = data.display();
     if !data.is_dir() {
@@ -80,13 +92,13 @@ fn check_data_folder(found: &mut Findings, server: &MetadataServer, running: boo
     if !data.metadata().exists() {
         found.warning(format!(
             "{folder} has no {metadata}, so this node can be master only after it has loaded a master's. \
-             For a new filesystem, and only then, copy {metadata}.empty to that name on every metadata node"
+             For a new filesystem, and only then, run 'leil-uraftctl setup --new-filesystem' on every metadata node"
         ));
     }
     if data.draft().exists() {
         found.warning(format!("{folder} has a {draft}; unless a dump is running, the next start removes it"));
     }
-    if data.stop_note().exists() && !running {
+    if data.stop_note().exists() && matches!(server.process(), Ok(None)) {
         found.ok(format!("{folder} has a {stop_note}, as after a handover or a crash; leave it, since promotion replays the change log"));
     }
 }

@@ -7,6 +7,7 @@ mod failures;
 
 use super::client::Client;
 use super::outcome::{Failure, Outcome};
+use super::target::Source;
 use crate::config::Config;
 use crate::control::{Request, Response};
 use crate::guard::{Guard, GuardConfig, Order, Report};

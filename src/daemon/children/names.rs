@@ -39,6 +39,17 @@ impl Names {
         Names(hosts.map(|host| (host.clone(), begin(host))).collect())
     }
 
+    /// For a name that was looked up elsewhere.
+    pub fn insert(&mut self, host: &str, ip: IpAddr) {
+        let at = if resolve::literal(host).is_some() { Time::NEVER } else { sys::now() };
+        self.0.insert(host.to_owned(), Name { address: Some(ip), lookup: Lookup::Done(at), has_failed: false });
+    }
+
+    /// Stops looking up a name that the file no longer has.
+    pub fn remove(&mut self, host: &str) {
+        self.0.remove(host);
+    }
+
     pub fn get(&self, host: &str) -> Option<IpAddr> {
         self.0.get(host)?.address
     }

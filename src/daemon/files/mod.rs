@@ -1,6 +1,7 @@
 //! The state file, the runtime file and the history. The daemon works without them, only more cautiously.
 
 pub mod failovers;
+pub mod new_list;
 pub mod reload;
 pub mod store;
 

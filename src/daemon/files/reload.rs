@@ -2,9 +2,11 @@
 //!
 //! A file can be large and its disk can hang, so a job does all the reading and parsing.
 
-use crate::config::{Config, Entry, Error, Settings};
+use super::new_list::NewList;
+use crate::config::{Config, Entry, Error, NODE_ADDRESS, Settings};
 use crate::daemon::reactor::{Reactor, Source};
 use crate::daemon::timers::Timer;
+use crate::helper::this_host::with_server_port;
 use crate::sys::process::missing_programs;
 use crate::sys::{self, Job, logging::DECISION};
 use crate::time::{Time, ms};
@@ -43,15 +45,30 @@ pub struct Reloaded {
     pub file_warnings: Vec<String>,
     /// Missing programs, and changes that need a restart. These also appear in the status.
     pub warnings: Vec<String>,
+    pub list: Option<NewList>,
 }
 
 impl Reloaded {
     fn read(old: &Config, overrides: &[Entry]) -> Result<Reloaded, Error> {
-        let (config, fixed) = old.updated_from(&Config::load(old.path.as_deref(), overrides)?);
+        let new = with_server_port(Config::load(old.path.as_deref(), overrides)?);
+        let (config, fixed) = old.updated_from(&new);
         let secrets = config.secrets()?;
         let mut warnings = missing_programs(config.programs());
         warnings.extend(fixed.iter().map(|key| format!("{key} has changed, but keeps its old value until a restart")));
-        Ok(Reloaded { settings: config.settings, secrets, file_warnings: config.warnings, warnings })
+        Ok(Reloaded {
+            settings: config.settings,
+            secrets,
+            file_warnings: config.warnings,
+            warnings,
+            list: NewList::of(&new, old),
+        })
+    }
+
+    /// For a list that is taken, and so needs no restart.
+    pub fn accept(&mut self, list: &NewList) {
+        self.settings.uraft_node_address = list.settings.uraft_node_address.clone();
+        self.settings.uraft_id = list.settings.uraft_id;
+        self.warnings.retain(|warning| !matches!(warning.split(' ').next(), Some(NODE_ADDRESS | "URAFT_ID")));
     }
 }
 

@@ -25,8 +25,8 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn bind(reactor: &Reactor, me: NodeId, keys: Vec<Key>) -> io::Result<Peers> {
-        let socket = UdpSocket::bind(me)?;
+    pub fn bind(reactor: &Reactor, address: SocketAddr, keys: Vec<Key>) -> io::Result<Peers> {
+        let socket = UdpSocket::bind(address)?;
         if setsockopt(&socket, sockopt::RcvBufForce, &RECEIVE_BUFFER_BYTES).is_err() {
             setsockopt(&socket, sockopt::RcvBuf, &RECEIVE_BUFFER_BYTES)?;
         }

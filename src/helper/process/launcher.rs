@@ -90,7 +90,7 @@ pub fn start(server: &MetadataServer, personality: Personality) -> Result<()> {
 }
 
 pub fn serve(config: &Config) -> Result<()> {
-    if config.kind() != Kind::Metadata {
+    if config.kind() != Kind::Metadata || crate::helper::this_host::may_be_elector(config) {
         ServiceManager::from_environment().tell("READY=1\nSTATUS=this node runs no metadata server");
         return Ok(());
     }

@@ -57,7 +57,7 @@ fn a_rebuilt_host_rejoins_under_its_name_and_never_votes_beside_the_old_one(serv
     cluster[1].power_off();
     cluster.await_settled();
     assert_eq!(cluster[2].status().unwrap().warnings, [""; 0]);
-    cluster[2].expect_ctl("members", 0, "URAFT_NODE_ADDRESS = n1.test:9427  # id 1");
+    cluster[2].expect_ctl("members", 0, "URAFT_NODE_ADDRESS = n1.test  # id 1");
     cluster[0].power_off();
     cluster.await_other_master(0);
 }

@@ -9,6 +9,7 @@ use nix::sys::signal::Signal;
 crate::tests! {
     three_grow_to_five_replace_one_and_shrink_under_a_client: Both,
     stale_files_change_nothing_and_edited_ones_do: StandIn,
+    the_list_keeps_its_names_and_a_reload_takes_it: StandIn,
     harmful_changes_are_refused: StandIn,
     the_floating_ip_cannot_become_a_member: StandIn,
     a_change_needs_a_majority_of_disks: StandIn,
@@ -97,6 +98,45 @@ fn stale_files_change_nothing_and_edited_ones_do(server: Server) {
     }
     await_members(&cluster[0], &[0, 1, 2, 3, 4]);
     assert!(cluster[0].status().unwrap().warnings.is_empty());
+}
+
+fn the_list_keeps_its_names_and_a_reload_takes_it(server: Server) {
+    let mut cluster = Cluster::new(4, server);
+    let names = ["ash", "birch", "cedar", "damson elector"];
+    for host in &mut cluster.hosts {
+        sandbox::define_name(names[host.id].trim_end_matches(" elector"), host.ip);
+        host.settings.remove("URAFT_NODE_NAME");
+        host.listed = names[..if host.id == 3 { 4 } else { 3 }].iter().map(ToString::to_string).collect();
+        host.set("URAFT_ID", host.id).boot();
+    }
+    cluster[0].await_ctl("members add damson", 0, "URAFT_NODE_ADDRESS = damson elector  # id 3");
+    cluster[0].await_ctl("members remove birch", 0, "Done");
+    await_members(&cluster[2], &[0, 3, 2]);
+    cluster[2].await_ctl(
+        "members",
+        0,
+        "= ash  # id 0, ash\nURAFT_NODE_ADDRESS = damson:9427 elector  # id 1, damson\n",
+    );
+    let printed = cluster[2].ctl_json("members", 0);
+    let entries =
+        printed["members"].as_array().unwrap().iter().map(|member| member["entry"].as_str().unwrap().to_owned());
+    let entries: Vec<_> = entries.collect();
+    cluster[0].await_status("a master", |status| status.holder.is_some());
+    cluster.expect_no_failover(|cluster| {
+        // No other list is taken.
+        cluster[0].listed = list(&[0, 2, 3]);
+        cluster[3].listed = [&entries[..], &["birch".to_owned()]].concat();
+        for id in [0, 3] {
+            cluster[id].reload();
+            cluster[id].await_ctl("status", 0, "URAFT_NODE_ADDRESS has changed, but keeps its old value");
+        }
+        for (place, id) in [0, 3, 2].into_iter().enumerate() {
+            cluster[id].listed = entries.clone();
+            cluster[id].set("URAFT_ID", place).reload();
+            let status = cluster[id].await_status("no warning", |status| status.warnings.is_empty());
+            assert_eq!(status.id, place);
+        }
+    });
 }
 
 fn harmful_changes_are_refused(server: Server) {
