@@ -60,11 +60,13 @@ impl SavedChanges {
 }
 
 /// The arguments of `recover`: the version at the promotion, the changes known to be lost, the chunkservers and missing
-/// chunks before the failover, and the term. A dash is "none" for the second, and "not known" for the next two.
-pub fn recover_arguments(order: &RecoveryOrder) -> [String; 5] {
+/// chunks before the failover, the term, and the chunkservers that are awaited. A dash is "none" for the second and the
+/// last, and "not known" for the third and fourth.
+pub fn recover_arguments(order: &RecoveryOrder) -> [String; 6] {
     let chunkservers = order.storage.map(|storage| storage.chunkservers.into());
     let missing_chunks = order.storage.map(|storage| storage.missing_chunks);
-    let numbers = [Some(order.promoted_at), order.lost, chunkservers, missing_chunks, Some(order.timeline.term)];
+    let (term, awaited) = (Some(order.timeline.term), order.awaited.map(u64::from));
+    let numbers = [Some(order.promoted_at), order.lost, chunkservers, missing_chunks, term, awaited];
     numbers.map(|number| number.map_or("-".to_owned(), |number| number.to_string()))
 }
 

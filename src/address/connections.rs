@@ -21,6 +21,8 @@ pub enum End {
     /// The local end, and only on this port.
     Listener(u16),
     Remote,
+    /// The remote end, and only of connections to this local port.
+    Peer(u16),
     /// Not a connection, but the socket that listens on this port.
     Listening(u16),
 }
@@ -73,9 +75,9 @@ fn find(netlink: &mut Netlink, family: u8, states: StateFlags, ips: &[IpAddr], e
     netlink.request(SOCK_DIAG_BY_FAMILY, NLM_F_DUMP, &request(family, states, any), |reply| {
         let Ok(InetResponseHeader { socket_id: id, .. }) = InetResponseHeader::parse(reply) else { return };
         let ip = match end {
-            End::Listener(port) | End::Listening(port) if port != id.source_port => return,
+            End::Listener(port) | End::Listening(port) | End::Peer(port) if port != id.source_port => return,
             End::Local | End::Listener(_) | End::Listening(_) => id.source_address,
-            End::Remote => id.destination_address,
+            End::Remote | End::Peer(_) => id.destination_address,
         };
         if ips.contains(&ip.to_canonical()) && matching.len() < MAX_CONNECTIONS {
             matching.push(id);

@@ -124,8 +124,8 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
             say(format_args!("there is no recovery: {error:#}"));
             return Ok(ExitCode::from(2));
         }
-        ["recover", promoted_at, lost, chunkservers, missing, term] => {
-            recover::run(&config()?, [promoted_at, lost, chunkservers, missing, term])
+        ["recover", promoted_at, lost, chunkservers, missing, term, awaited] => {
+            recover::run(&config()?, [promoted_at, lost, chunkservers, missing, term, awaited])
         }
         ["save-changes", _] if is_elector()? => Ok(()),
         ["save-changes", version] => lost_changes::save(&server()?, parse_version(version)?),

@@ -25,7 +25,7 @@ pub enum Recovery {
     Mending,
     /// Clients are let in all the same, and the verb is tried again.
     Failed,
-    /// One that is away may have copies from the lost changes, so the chunks that are written are raised past those.
+    /// Copies from lost changes may still turn up, so the chunks that are written are raised past those.
     AwaitingChunkservers,
 }
 
@@ -38,6 +38,8 @@ pub struct RecoveryOrder {
     /// How many changes are known to be lost. `None` if none can be.
     pub lost: Option<u64>,
     pub storage: Option<Storage>,
+    /// As in the history.
+    pub awaited: Option<u32>,
 }
 
 /// How things stood before a failover. A new master can't tell by itself which chunkservers it lacks.

@@ -149,6 +149,7 @@ fn history(history: &mut History, fields: &mut impl Fields) {
     fields.value(9, "tail", &mut history.tail);
     fields.value(39, "restored_in", &mut history.restored_in);
     fields.value(53, "unrecovered", &mut history.unrecovered);
+    fields.value(95, "awaited", &mut history.awaited);
     fields.value(10, "revision", &mut history.revision);
     fields.value(56, "marked", &mut history.marked);
     fields.value(70, "stored_first", &mut history.stored_first);

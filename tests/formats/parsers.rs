@@ -64,6 +64,7 @@ pub fn server_output(bytes: &[u8]) {
         assert!(sessions.len() * 37 <= bytes.len());
     }
     reports::parse_missing_chunks(bytes);
+    reports::parse_chunks_short_of_copies(bytes);
     software::parse(&String::from_utf8_lossy(bytes));
     if let Broadcast::Change(number) = Broadcast::parse(0x33, bytes) {
         assert_eq!(bytes[1..9], number.to_be_bytes());

@@ -84,6 +84,14 @@ impl Filesystem {
         }
     }
 
+    /// Until every node would tell its recovery of all the chunkservers.
+    pub fn await_chunkservers_known(&self) {
+        let count = format!("\"chunkservers\":{}", self.chunkservers.len());
+        for host in &self.cluster.hosts {
+            wait_until("the node to count the chunkservers", || host.read("state/state").contains(&count));
+        }
+    }
+
     pub fn a_shadow(&self) -> usize {
         self.cluster.others(self.master)[0]
     }

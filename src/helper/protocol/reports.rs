@@ -14,6 +14,8 @@ const DUMP_CONFIG: u32 = 1603;
 /// Every client's registration starts with this.
 pub(crate) const CLIENT_MAGIC: &[u8] = b"DjI1GAQDULI5d2YjA26ypc3ovkhjvhciTQVx3CS4nYgtBoUcsljiVpsErJENHaw0";
 const ASK_FOR_CHALLENGE: u8 = 1;
+/// The master counts chunks by how many parts they lack, from none to this many or more.
+const MOST_PARTS_LACKED: usize = 10;
 const CHUNKSERVER_BYTES: usize = 54;
 /// What this helper names when it speaks as a chunkserver.
 pub(crate) const OWN_CHUNKSERVER_PORT: u16 = 1;
@@ -75,7 +77,16 @@ impl<S: Read + Write> Admin<S> {
     }
 
     pub fn missing_chunks(&mut self) -> io::Result<u64> {
-        understood(parse_missing_chunks(&self.request(CHUNK_HEALTH, &[&PACKET_VERSION, &[0]])?))
+        understood(parse_missing_chunks(&self.chunk_health()?))
+    }
+
+    /// Those that can be read, but have fewer copies or parts than their goal asks for.
+    pub fn chunks_short_of_copies(&mut self) -> io::Result<u64> {
+        understood(parse_chunks_short_of_copies(&self.chunk_health()?))
+    }
+
+    fn chunk_health(&mut self) -> io::Result<Vec<u8>> {
+        self.request(CHUNK_HEALTH, &[&PACKET_VERSION, &[0]])
     }
 
     /// Takes a client's first step, which makes no session. A master that refuses clients closes the connection.
@@ -184,9 +195,27 @@ fn parse_sessions(file: &[u8], inode_bytes: usize) -> Option<Vec<u32>> {
     Some(sessions)
 }
 
-/// The reply has three tables of chunks by goal: the safe, the endangered and the missing.
 pub fn parse_missing_chunks(health: &[u8]) -> Option<u64> {
-    let mut fields = Fields(health.get(5..)?);
+    take_missing_chunks(&mut Fields(health))
+}
+
+/// The next table has each goal's chunks by how many parts they lack. It includes the missing ones.
+pub fn parse_chunks_short_of_copies(health: &[u8]) -> Option<u64> {
+    let mut fields = Fields(health);
+    let missing = take_missing_chunks(&mut fields)?;
+    let mut total = 0u64;
+    for _ in 0..fields.word()? {
+        let _goal_and_complete_chunks = fields.take(9)?;
+        for _ in 0..MOST_PARTS_LACKED {
+            total = total.saturating_add(fields.number(8)?);
+        }
+    }
+    Some(total.saturating_sub(missing))
+}
+
+/// The reply begins with three tables of chunks by goal: the safe, the endangered and the missing.
+fn take_missing_chunks(fields: &mut Fields) -> Option<u64> {
+    fields.take(5)?;
     let mut total = 0u64;
     for _table in 0..3 {
         total = 0;

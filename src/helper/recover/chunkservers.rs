@@ -19,7 +19,7 @@ const ANY_VERSION: u32 = 0;
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Chunkservers {
     /// Those that have told the master of their chunks.
-    addresses: Vec<SocketAddr>,
+    pub addresses: Vec<SocketAddr>,
     /// How many fewer than before the failover. It is 0 if that is not known.
     pub away: usize,
     /// None is away, and none has a disk whose chunks the master may not know.

@@ -21,7 +21,7 @@ const DISKS_PACE: Duration = ms(1000);
 
 pub struct Master {
     address: SocketAddr,
-    chunkservers_address: SocketAddr,
+    pub chunkservers_address: SocketAddr,
     inode_bits: usize,
     /// For each answer.
     timeout: Duration,

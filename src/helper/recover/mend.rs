@@ -3,9 +3,9 @@
 //! The master repairs a file as a whole, and takes the highest version that it finds, however old. So every missing
 //! chunk of the file is looked at first.
 
-use super::chunkservers::{Chunkservers, Stock, Stored};
+use super::chunkservers::{Chunkservers, Stock};
 use super::master::{MAX_DUMP_BYTES, Master};
-use super::parts::{self, Part};
+use super::parts::{self, Part, are_enough};
 use super::session::Chunk;
 use crate::helper::datadir::changelog::{Change, History, Operation};
 use crate::helper::datadir::data_folder::DataFolder;
@@ -196,7 +196,6 @@ impl<'a> Mender<'a> {
         (inode, length): (u64, u64),
         are_all_back: bool,
     ) -> io::Result<Outlook> {
-        let are_enough = |copies: &[Stored]| parts::are_enough(&Vec::from_iter(copies.iter().map(|&(part, _)| part)));
         let copies = stock.copies(chunk.id, possible)?;
         let may_be_behind = are_all_back && self.may_be_behind.contains(&chunk.id);
         let newer = (1..=MAX_VERSIONS_AHEAD).map(|ahead| chunk.version.saturating_add(ahead));

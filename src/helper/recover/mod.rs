@@ -19,7 +19,7 @@ use super::output::{print, say, tell};
 use super::server::MetadataServer;
 use crate::config::Config;
 use crate::helper_output::RecoveryLine;
-use crate::node::{Recovery, Storage};
+use crate::node::{Recovery, ServerState, Storage};
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
@@ -35,8 +35,6 @@ const ROUND: Duration = ms(100);
 const IDLE_ROUND: Duration = ms(1000);
 /// A large master stalls for seconds when it begins a dump.
 const ANSWER_TIME: Duration = ms(30_000);
-/// Twice the time after which a chunkserver tries again.
-const RECONNECTION_TIME: Duration = ms(10_000);
 const NOTICING_TIME: Duration = ms(3000);
 /// Its node does nothing else for its server meanwhile.
 const FORMER_MASTERS_TIME: Duration = ms(2000);
@@ -48,23 +46,25 @@ struct Promotion {
     term: u64,
     lost: Option<u64>,
     usual: Option<Storage>,
+    awaited: Option<u32>,
 }
 
 /// The arguments are those of [`crate::helper_output::recover_arguments`].
-pub fn run(config: &Config, arguments: [&str; 5]) -> Result<()> {
+pub fn run(config: &Config, arguments: [&str; 6]) -> Result<()> {
     let number = |text: &str| text.parse::<u64>().context(format!("{text:?} is neither a number nor a dash"));
-    let [promoted_at, lost, chunkservers, missing_chunks, term] =
+    let [promoted_at, lost, chunkservers, missing_chunks, term, awaited] =
         arguments.map(|text| (text != "-").then(|| number(text)).transpose());
     let (promoted_at, term) = promoted_at?.zip(term?).context("the version and the term must be given")?;
     let usual = chunkservers?.zip(missing_chunks?);
     let usual =
         usual.map(|(chunkservers, missing_chunks)| Storage { chunkservers: chunkservers as u32, missing_chunks });
+    let awaited = awaited?.map(|chunkservers| chunkservers as u32);
 
     // Only the daemon knows when this server is no longer the master.
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     let server = MetadataServer::new(config)?;
     server.check_files()?;
-    recover(config, &server, Promotion { promoted_at, term, lost: lost?, usual }).inspect_err(|_| {
+    recover(config, &server, Promotion { promoted_at, term, lost: lost?, usual, awaited }).inspect_err(|_| {
         // The death of the server is no failure of this verb, and the daemon ends it as soon as it sees that.
         if !server.connect().is_ok_and(|mut admin| admin.status().is_ok()) {
             std::thread::sleep(NOTICING_TIME);
@@ -73,7 +73,7 @@ pub fn run(config: &Config, arguments: [&str; 5]) -> Result<()> {
 }
 
 fn recover(config: &Config, server: &MetadataServer, promotion: Promotion) -> Result<()> {
-    let Promotion { promoted_at, term, lost, usual } = promotion;
+    let Promotion { promoted_at, term, lost, usual, awaited } = promotion;
     let addresses = [server.address()?, server.config.chunkservers_address()?];
     let connect = || Master::connect(server, addresses, ANSWER_TIME, usual);
     let chunk_ids = match lost {
@@ -85,9 +85,7 @@ fn recover(config: &Config, server: &MetadataServer, promotion: Promotion) -> Re
     }
     let mut step = tell(Recovery::EndingWrites)?;
 
-    let mut versions = Versions::new(&server.data_path, term, promoted_at);
-    // A move that has lost nothing needs this only for a chunkserver that an earlier failover has taken away.
-    let raises_from = sys::now() + if lost.is_some() { Duration::ZERO } else { RECONNECTION_TIME };
+    let mut versions = awaited.map(|awaited| Versions::new(&server.data_path, term, promoted_at, awaited));
     let mut refusal = Refusal::new(config, server);
     let mut writes = Writes::unfinished_at(server, config, promoted_at)?;
     // Only now, since the master ends a connection that is silent for ten seconds.
@@ -101,13 +99,17 @@ fn recover(config: &Config, server: &MetadataServer, promotion: Promotion) -> Re
     loop {
         refusal.advance(&mut master, step)?;
         let lifted = writes.advance(&mut master)?;
-        let chunkservers = master.recent_chunkservers()?;
-        let is_one_away = chunkservers.away > 0 || chunkservers.is_scanning;
-        let next = match master.lacks_chunks()? {
+        let lacks_chunks = master.lacks_chunks()?;
+        if let Some(watched) = &mut versions
+            && !lacks_chunks
+            && !watched.are_in_doubt(&mut master)?
+        {
+            versions = None;
+        }
+        let next = match lacks_chunks {
             true => Recovery::Mending,
             false if writes.left() > 0 => Recovery::EndingWrites,
-            false if is_one_away && sys::now() < raises_from => Recovery::EndingWrites,
-            false if is_one_away => Recovery::AwaitingChunkservers,
+            false if versions.is_some() => Recovery::AwaitingChunkservers,
             false => return master.dismiss_own_chunkserver().and(chunk_ids),
         };
         if next != step {
@@ -117,7 +119,7 @@ fn recover(config: &Config, server: &MetadataServer, promotion: Promotion) -> Re
             mender.may_be_behind.clone_from(&writes.may_be_behind);
             // At once, since the next recovery would take the end of the lock for that of a write.
             mender.mend(&mut master, &mut lifted.into_iter(), Time::NEVER)?;
-            search.follow(chunkservers, writes.left());
+            search.follow(master.recent_chunkservers()?, writes.left());
             if search.is_over() {
                 mender.retry(&mut master, sys::now() + ROUND)?;
             } else if search.is_on() {
@@ -126,13 +128,9 @@ fn recover(config: &Config, server: &MetadataServer, promotion: Promotion) -> Re
         }
         master.keep_alive()?;
         let rest = if search.is_over() && writes.left() == 0 { IDLE_ROUND } else { ROUND };
-        if is_one_away && sys::now() >= raises_from {
-            versions.follow_log(&mut master, sys::now() + rest)?;
-        } else {
-            if !is_one_away {
-                versions.read_to = master.admin.status()?.version;
-            }
-            std::thread::sleep(rest);
+        match &mut versions {
+            Some(versions) => versions.watch(&mut master, sys::now() + rest)?,
+            None => std::thread::sleep(rest),
         }
     }
 }
@@ -150,11 +148,8 @@ pub fn mend_after(server: &MetadataServer, lost: &[Change]) -> Result<()> {
     let address = server.master_address()?;
     let addresses = [address, (address.ip(), server.config.chunkservers_address()?.port()).into()];
     let mut master = Master::connect(server, addresses, FORMER_MASTERS_ANSWER_TIME, None)?;
-    if master.admin.status()?.state != crate::node::ServerState::Master {
+    if master.admin.status()?.state != ServerState::Master || master.admin.missing_chunks()? == 0 {
         return Ok(());
     }
-    if master.admin.missing_chunks()? > 0 {
-        Mender::new(&server.data_path).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)?;
-    }
-    versions::raise_past(&mut master, lost).and_then(|()| master.dismiss_own_chunkserver())
+    Mender::new(&server.data_path).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)
 }

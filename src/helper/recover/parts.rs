@@ -30,9 +30,11 @@ impl Part {
     }
 }
 
-pub fn are_enough(parts: &[Part]) -> bool {
-    let of_code = |code| BTreeSet::from_iter(parts.iter().filter(|part| part.code() == code)).len();
-    parts.iter().any(|part| of_code(part.code()) >= part.needed().into())
+/// Each copy is a part, and who has it.
+pub fn are_enough<T>(copies: &[(Part, T)]) -> bool {
+    let parts = || copies.iter().map(|&(part, _)| part);
+    let of_code = |code| BTreeSet::from_iter(parts().filter(|part| part.code() == code)).len();
+    parts().any(|part| of_code(part.code()) >= part.needed().into())
 }
 
 /// Every part that these goals can give. Their definitions name codes as `$xor3` and `$ec(4,2)`.
@@ -73,7 +75,7 @@ mod tests {
             (&[2752, 2756, 129], false),
             (&[2752, 2755, 2756], true),
         ] {
-            assert_eq!(are_enough(&Vec::from_iter(parts.iter().copied().map(Part))), expected, "{parts:?}");
+            assert_eq!(are_enough(&Vec::from_iter(parts.iter().map(|&part| (Part(part), ())))), expected, "{parts:?}");
         }
     }
 }

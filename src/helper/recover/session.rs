@@ -42,13 +42,13 @@ pub struct Chunk {
     /// 0 for a hole.
     pub id: u64,
     pub version: u32,
-    /// Those that have this version.
-    pub parts: Vec<Part>,
+    /// The parts that have this version, and their chunkservers.
+    pub copies: Vec<(Part, SocketAddr)>,
 }
 
 impl Chunk {
     pub fn is_missing(&self) -> bool {
-        self.id != 0 && !super::parts::are_enough(&self.parts)
+        self.id != 0 && !super::parts::are_enough(&self.copies)
     }
 }
 
@@ -213,13 +213,13 @@ fn parse_chunks(reply: &[u8], first: u32) -> Option<Vec<Chunk>> {
     let mut chunks = Vec::new();
     for index in (first..).take(fields.word()? as usize) {
         let (id, version) = (u64::from_be_bytes(fields.array()?), fields.word()?);
-        let mut parts = Vec::new();
+        let mut copies = Vec::new();
         for _ in 0..fields.word()? {
-            // The chunkserver's address and label.
-            fields.take(6).and(fields.text())?;
-            parts.push(Part(u16::from_be_bytes(fields.array()?)));
+            let chunkserver = SocketAddr::from((fields.array::<4>()?, u16::from_be_bytes(fields.array()?)));
+            let _label = fields.text()?;
+            copies.push((Part(u16::from_be_bytes(fields.array()?)), chunkserver));
         }
-        chunks.push(Chunk { index, id, version, parts });
+        chunks.push(Chunk { index, id, version, copies });
     }
     Some(chunks)
 }

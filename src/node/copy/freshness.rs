@@ -321,6 +321,10 @@ impl Freshness {
         self.history.set_unrecovered(None);
     }
 
+    pub fn set_awaited(&mut self, chunkservers: Option<u32>) {
+        self.history.set_awaited(chunkservers);
+    }
+
     fn excuse(&self, cause: Cause, own: &NodeState) -> Excuse {
         if self.check_copy(self.me, own).is_ok() && !self.state_lost && cause != Cause::Restore {
             Excuse::WithinMaxLag

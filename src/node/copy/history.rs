@@ -117,7 +117,7 @@ pub struct History {
     /// The leader's floor.
     pub floor: u64,
     pub tail: Tail,
-    /// Counts the changes of `tail`, `unrecovered`, `metaloggers` and `stored_first`, so that the latest spreads.
+    /// Counts the changes of `tail`, `unrecovered`, `awaited`, `metaloggers` and `stored_first`, so that the latest spreads.
     pub revision: u32,
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
@@ -131,6 +131,8 @@ pub struct History {
     pub restored_in: u64,
     /// Changes may have been lost, and no master has yet skipped the ids that they gave out. This many are known.
     pub unrecovered: Option<u64>,
+    /// Chunkservers may have copies from lost changes, and no master has yet seen the last of those. There were this many.
+    pub awaited: Option<u32>,
 }
 
 impl History {
@@ -189,6 +191,10 @@ impl History {
 
     pub fn set_unrecovered(&mut self, unrecovered: Option<u64>) {
         self.revise(History { unrecovered, ..*self });
+    }
+
+    pub fn set_awaited(&mut self, awaited: Option<u32>) {
+        self.revise(History { awaited, ..*self });
     }
 
     pub fn set_stored_first(&mut self) {
@@ -252,6 +258,7 @@ impl History {
             stored_first: false,
             restored_in: self.restored_in,
             unrecovered: self.unrecovered,
+            awaited: self.awaited,
         }
     }
 

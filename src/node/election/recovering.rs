@@ -17,11 +17,13 @@ impl Election {
     pub fn recovery_order(&self) -> Option<RecoveryOrder> {
         let state = self.role.as_leader()?.recovery.filter(|state| state.step().is_some())?;
         let history = self.freshness.history();
+        let (lost, storage) = (history.unrecovered.filter(|_| state.ids_skipped_at.is_none()), self.storage.get());
         Some(RecoveryOrder {
             timeline: history.timeline,
             promoted_at: state.promoted_at,
-            lost: history.unrecovered.filter(|_| state.ids_skipped_at.is_none()),
-            storage: self.storage.get(),
+            lost,
+            storage,
+            awaited: history.awaited.max(lost.map(|_| storage.map_or(0, |usual| usual.chunkservers))),
         })
     }
 
@@ -32,10 +34,13 @@ impl Election {
     }
 
     pub(super) fn track_recovery(&mut self, now: Time) {
-        // The skip is itself a run of changes. Until no successor can lack those, one would skip to the same ids.
-        let skipped_at = self.role.as_leader().and_then(|leader| leader.recovery?.ids_skipped_at);
-        if skipped_at.is_some_and(|at| now >= at + self.params.timing.max_lag * 2) {
-            self.freshness.mark_recovered();
+        if let Some(state) = self.role.as_leader().and_then(|leader| leader.recovery) {
+            // A chunkserver may come back at any time, so a recovery that has not ended leaves the wait to the next.
+            self.freshness.set_awaited(self.recovery_order().and_then(|order| order.awaited));
+            // The skip is itself a run of changes. Until no successor can lack those, one would skip to the same ids.
+            if state.ids_skipped_at.is_some_and(|at| now >= at + self.params.timing.max_lag * 2) {
+                self.freshness.mark_recovered();
+            }
         }
         let report = self.leaders_state().and_then(|master| match (master.recovery, master.server.admission?) {
             (None | Some(Recovery::AwaitingChunkservers), report) => Some(report),

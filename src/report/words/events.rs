@@ -276,7 +276,7 @@ impl Display for Recovery {
             Recovery::SkippingMoreIds => "clients may work while the master goes on skipping ids",
             Recovery::EndingWrites => "the master is ending any writes that the failover has cut in two",
             Recovery::AwaitingChunkservers => {
-                "a chunkserver is away, so the master sees to it that its copies cannot hide later writes"
+                "a chunkserver is away or lacks copies, so the master sees to it that old ones cannot hide later writes"
             }
             Recovery::Mending => {
                 "the failover has left chunks missing; they return with their chunkservers, or are then mended"

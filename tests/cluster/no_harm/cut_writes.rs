@@ -72,7 +72,7 @@ fn a_stale_copy_is_not_taken_even_if_a_chunkserver_is_not_missed(_: Server) {
     filesystem.start_chunkserver(stale);
 
     let master = &filesystem.cluster[filesystem.master];
-    let arguments = format!("recover {} - 1 0 1", master.server_status().unwrap().version);
+    let arguments = format!("recover {} - 1 0 1 -", master.server_status().unwrap().version);
     let mut recovery = master.tool("leil-uraft-helper", &arguments).stderr(master.log_file()).spawn().unwrap();
     master.await_log("ending a write");
     pause(1000);

@@ -5,7 +5,7 @@ use crate::rig::cluster::Server;
 use crate::rig::files::Files;
 use crate::rig::filesystem::{ERASURE_CODED, Filesystem, await_despite_locks};
 use crate::rig::mount::{Call, Mount};
-use crate::rig::{lan, pause, wait_until};
+use crate::rig::{lan, pause, wait_for, wait_until};
 use std::fs::File;
 use std::io;
 
@@ -19,6 +19,8 @@ crate::tests! {
     hundreds_of_chunks_that_are_out_of_step_keep_nobody_out_for_long: Real + "nft" + "/dev/fuse",
     a_copy_that_was_lost_with_the_master_hides_no_write_made_while_it_was_away: Real + "nft" + "/dev/fuse",
     a_copy_that_was_lost_with_the_master_hides_no_write_made_after_its_return: Real + "nft" + "/dev/fuse",
+    a_copy_that_was_lost_with_the_master_hides_no_write_made_under_a_later_one: Real + "nft" + "/dev/fuse",
+    a_copy_that_the_lost_changes_raised_many_times_hides_no_write: Real + "nft" + "/dev/fuse",
 }
 
 fn overwritten_files_are_readable_when_the_old_master_is_back(_: Server) {
@@ -80,13 +82,17 @@ fn truncated_files_are_readable_when_the_old_master_is_back(_: Server) {
     let mut files = Files::named("cut", 3).write(&mount);
     filesystem.hold_up_replication();
     for (name, data) in &mut files.0 {
-        let name = name.clone();
-        mount.run(move |root| File::options().write(true).open(root.join(name))?.set_len(KEPT_BYTES as u64)).unwrap();
+        truncate(&mount, name, KEPT_BYTES).unwrap();
         data[KEPT_BYTES..].fill(0);
     }
     let old = filesystem.lose_master();
     filesystem.bring_back(old);
     files.await_readable(&filesystem);
+}
+
+fn truncate(mount: &Mount, name: &str, length: usize) -> io::Result<()> {
+    let name = name.to_owned();
+    mount.run(move |root| File::options().write(true).open(root.join(name))?.set_len(length as u64))
 }
 
 fn nothing_is_set_back_or_erased_while_the_newer_copy_is_away(_: Server) {
@@ -97,6 +103,7 @@ fn nothing_is_set_back_or_erased_while_the_newer_copy_is_away(_: Server) {
     let older = filesystem.add_chunkserver();
     mount.set_goal("", "2");
     files.0.extend(Files::named("double", 4).write(&mount).0);
+    filesystem.await_chunkservers_known();
     filesystem.switch_over_to(filesystem.a_shadow());
     filesystem.stop_chunkserver(older);
     files.patch(&mount, b"safely replicate");
@@ -141,44 +148,55 @@ fn hundreds_of_chunks_that_are_out_of_step_keep_nobody_out_for_long(_: Server) {
     });
 }
 
-/// The chunkservers of [`raise_one_of_two_copies`]. The first shares the master's host.
+/// The chunkservers of [`with_two_copies`]. The first shares the master's host.
 const LOST: usize = 0;
 const KEPT: usize = 1;
 
-/// Returns a write that is under way, of which only the master and its host's chunkserver have heard.
-fn raise_one_of_two_copies() -> (Filesystem, Mount, Files, Call<io::Result<()>>) {
+/// The file's next write raises its chunk's version.
+fn with_two_copies() -> (Filesystem, Mount, Files) {
     let mut filesystem = Filesystem::new("");
     let host = filesystem.a_shadow();
     filesystem.add_chunkserver_on(host);
     filesystem.add_chunkserver();
     let [mount] = filesystem.mounts();
     mount.set_goal("", "2");
-    let mut file = Files::named("copied", 1).write(&mount);
+    let file = Files::named("copied", 1).write(&mount);
     filesystem.switch_over_to(host);
-    // Until then the other nodes don't know how many chunkservers there are.
-    filesystem.cluster[host].await_status("the recovery to end", |status| status.recovery.is_none());
+    filesystem.await_chunkservers_known();
     filesystem.await_replication();
-    let to_others = |port| format!("{} tcp sport {port}", lan::from(host));
+    (filesystem, mount, file)
+}
+
+/// Returns a write that is under way, of which only the master and its host's chunkserver have heard.
+fn raise_one_of_two_copies() -> (Filesystem, Mount, Files, Call<io::Result<()>>) {
+    let (filesystem, mount, mut file) = with_two_copies();
+    let to_others = |port| format!("{} tcp sport {port}", lan::from(filesystem.master));
     lan::drop_matching(&[to_others(9419), to_others(9420)]);
     let writer = file.start_patching(&mount, b"the later write.");
-    wait_until("one copy's next version", || filesystem.chunkservers[LOST].chunks().into_values().eq([2]));
-    assert!(filesystem.chunkservers[KEPT].chunks().into_values().eq([1]));
+    wait_until("one copy's next version", || version(&filesystem, LOST) == 2);
+    assert_eq!(version(&filesystem, KEPT), 1);
     (filesystem, mount, file, writer)
+}
+
+/// Of the only chunk. A listing may miss a file that is being renamed.
+fn version(filesystem: &Filesystem, chunkserver: usize) -> u32 {
+    wait_for("the chunk", || filesystem.chunkservers[chunkserver].chunks().into_values().max())
+}
+
+fn await_the_kept_copy_to_pass_the_lost_one(filesystem: &Filesystem) {
+    wait_until("the copy that stayed to be the newer", || version(filesystem, KEPT) > version(filesystem, LOST));
 }
 
 /// A client may read either copy, so this leaves it only the one that lacks the write.
 fn expect_the_lost_copy_to_be_refused(mut filesystem: Filesystem, file: Files) {
     filesystem.start_chunkserver(LOST);
+    await_the_kept_copy_to_pass_the_lost_one(&filesystem);
+    filesystem.chunkservers[LOST].await_listed(&filesystem.cluster);
     filesystem.stop_chunkserver(KEPT);
     let faults = file.faults(&Mount::impatient(&filesystem.cluster));
     assert!(faults.len() == 1 && faults[0].contains("Input/output error"), "{faults:?}");
     filesystem.start_chunkserver(KEPT);
     file.await_readable(&filesystem);
-}
-
-fn await_the_kept_copy_to_pass_the_lost_one(filesystem: &Filesystem) {
-    let version = |number: usize| filesystem.chunkservers[number].chunks().into_values().max();
-    wait_until("the copy that stayed to be the newer", || version(KEPT) > version(LOST));
 }
 
 /// The old master stays away, so nobody knows of its change.
@@ -191,15 +209,58 @@ fn a_copy_that_was_lost_with_the_master_hides_no_write_made_while_it_was_away(_:
     expect_the_lost_copy_to_be_refused(filesystem, file);
 }
 
+/// The master refuses the copy at first, but it stays on its disk for minutes.
 fn a_copy_that_was_lost_with_the_master_hides_no_write_made_after_its_return(_: Server) {
     let (mut filesystem, mount, mut file, _writer) = raise_one_of_two_copies();
     drop(mount);
     let old = filesystem.lose_master();
     filesystem.cluster[old].plug();
     filesystem.start_chunkserver(LOST);
-    filesystem.cluster[filesystem.master].await_status("the recovery to end", |status| status.recovery.is_none());
-    filesystem.cluster[old].boot();
-    await_the_kept_copy_to_pass_the_lost_one(&filesystem);
+    filesystem.chunkservers[KEPT].await_listed(&filesystem.cluster);
+    // A recovery that waited only for chunkservers would end meanwhile.
+    pause(3000);
     file.patch(&Mount::new(&filesystem.cluster), b"the later write.");
+    await_the_kept_copy_to_pass_the_lost_one(&filesystem);
+    expect_the_lost_copy_to_be_refused(filesystem, file);
+}
+
+fn a_copy_that_was_lost_with_the_master_hides_no_write_made_under_a_later_one(_: Server) {
+    let (mut filesystem, mount, mut file, _writer) = raise_one_of_two_copies();
+    drop(mount);
+    let old = filesystem.lose_master();
+    filesystem.bring_back(old);
+    // After twice this time the failover's losses are dealt with, and the next move has no ids to skip.
+    for host in &mut filesystem.cluster.hosts {
+        host.set("URAFT_MAX_LAG", 2000).reload();
+    }
+    for host in &filesystem.cluster.hosts {
+        wait_until("the node to have no skip left to do", || !host.read("state/state").contains("unrecovered"));
+    }
+    filesystem.cluster[filesystem.master].await_ctl(&format!("switchover {old}"), 0, "is master");
+    filesystem.master = filesystem.cluster.await_settled();
+    file.patch(&Mount::new(&filesystem.cluster), b"the later write.");
+    await_the_kept_copy_to_pass_the_lost_one(&filesystem);
+    expect_the_lost_copy_to_be_refused(filesystem, file);
+}
+
+/// Each truncation raises the version, even to the length that the file has. So the two copies can be made to meet.
+fn a_copy_that_the_lost_changes_raised_many_times_hides_no_write(_: Server) {
+    let (mut filesystem, mount, mut file) = with_two_copies();
+    let length = file.0["copied0"].len();
+    filesystem.stop_chunkserver(KEPT);
+    filesystem.hold_up_replication();
+    while version(&filesystem, LOST) < 20 {
+        truncate(&mount, "copied0", length).unwrap();
+    }
+    let old = filesystem.lose_master();
+    filesystem.start_chunkserver(KEPT);
+    file.patch(&mount, b"the later write.");
+    wait_until("the recovery to raise the chunk", || version(&filesystem, KEPT) > 2);
+    // The master refuses a truncation while that goes on.
+    wait_until("the versions to meet", || {
+        truncate(&mount, "copied0", length).is_ok() && version(&filesystem, KEPT) >= 20
+    });
+    assert_eq!([LOST, KEPT].map(|chunkserver| version(&filesystem, chunkserver)), [20, 20]);
+    filesystem.cluster[old].plug();
     expect_the_lost_copy_to_be_refused(filesystem, file);
 }

@@ -249,7 +249,7 @@ fn more_lost_sessions_than_were_skipped_are_told(_: Server) {
 
 fn more_lost_inodes_than_were_skipped_are_told(_: Server) {
     // The new master is told of no lost change, as if all had been made since the last heartbeat.
-    let filesystem = filesystem_with(r#"[ "$3" = - ] || set -- recover "$2" 0 "$4" "$5" "$6""#);
+    let filesystem = filesystem_with(r#"[ "$3" = - ] || set -- recover "$2" 0 "$4" "$5" "$6" "$7""#);
     let mount = Mount::new(&filesystem.cluster);
     filesystem.hold_up_replication();
     make_files(&mount, "lost", 11_001);
