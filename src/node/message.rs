@@ -151,7 +151,7 @@ pub struct NodeState {
     pub refreshed: Option<Time>,
     /// From a leader.
     pub recovery: Option<Recovery>,
-    /// From a leader whose master has yet to serve clients.
+    /// From the last leader, if its master has not come to serve clients.
     pub awaits: Option<Awaited>,
     /// From the last master's node.
     pub restart: Option<Restart>,

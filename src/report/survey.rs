@@ -47,7 +47,7 @@ pub fn snapshot(election: &Election) -> Snapshot {
         address_missing: leaders_state.is_some_and(|state| state.address_missing),
         admission: leaders_state.filter(|_| leader.is_some()).and_then(|state| state.server.admission),
         recovery: election.leaders_state().and_then(|state| state.recovery),
-        awaits: leaders_state.and_then(|state| state.awaits),
+        awaits: election.known_leader().and(leaders_state).and_then(|state| state.awaits),
         refreshing: index_of(election.refresh_order().map(|order| order.node)),
         voted_for: index_of(election.term.voted_for()),
         promised_to_other: election.leases.may_back_self(election.now).is_err(),

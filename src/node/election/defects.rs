@@ -2,7 +2,6 @@
 
 use super::state::Election;
 use crate::node::field::Field;
-use crate::node::fitness::admission::Awaited;
 use crate::node::fitness::defect::{Defect, Defects, Disk};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::fitness::reach::{Answer, Reach};
@@ -22,9 +21,7 @@ impl Election {
             Defect::ClientNetwork => of_reach.has(defect),
             // A server that is busy or loading answers nobody, and has time limits of its own.
             Defect::ClientPort => of_reach.has(defect) && service.server.state != ServerState::Silent,
-            Defect::Chunkservers => {
-                self.role.lease().is_some() && self.admitting.awaited() == Some(Awaited::Chunkservers)
-            }
+            Defect::Chunkservers => self.role.lease().is_some() && self.admitting.is_short_of_chunkservers(),
             Defect::Announcement => checks.client_side.cannot_announce,
             Defect::Replication => {
                 let follows_a_master = self.role.as_follower().is_some() && self.has_master();

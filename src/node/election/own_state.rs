@@ -125,7 +125,7 @@ impl Election {
             unloaded_s: self.service.unloaded_since.map(|since| now.since(since).as_secs() as u32),
             refresh: self.role.operation().refresh().map(|refresh| refresh.order),
             recovery: self.role.as_leader().and_then(|leader| leader.recovery?.step()),
-            awaits: self.role.lease().and(self.admitting.awaited()),
+            awaits: self.admitting.awaited().filter(|_| self.freshness.history().leader() == Some(self.me())),
             refreshed: self.role.as_follower().and_then(|follower| follower.refreshed(&self.service)),
             ..before
         };

@@ -14,7 +14,7 @@ pub enum Awaited {
     Admission,
     /// The other members have yet to get one from it at the floating IP.
     Answer,
-    /// None has come, although the last master had some. So a master that is given back does not go again.
+    /// None has come back since a master had some.
     Chunkservers,
 }
 
@@ -25,6 +25,7 @@ pub struct Admitting {
     report: Option<Admission>,
     /// By the last report of the master before.
     had_chunkservers: bool,
+    misses_chunkservers: bool,
     /// The rest is known only on the master's node.
     promoted_at: Option<Time>,
     awaited: Option<Awaited>,
@@ -36,15 +37,17 @@ impl Admitting {
         if timeline != self.timeline {
             // A master that was replaced before it could report says nothing about the chunkservers.
             let had_chunkservers = self.report.map_or(self.had_chunkservers, |last| last.chunkservers > 0);
-            *self = Admitting { timeline, had_chunkservers, ..Admitting::default() };
+            let misses_chunkservers = had_chunkservers || self.misses_chunkservers;
+            *self = Admitting { timeline, had_chunkservers, misses_chunkservers, ..Admitting::default() };
         }
         self.report = report.or(self.report);
+        self.misses_chunkservers &= report.is_none_or(|report| report.chunkservers == 0);
     }
 
     /// Call from this node's promotion until nothing is awaited.
     pub fn serve(&mut self, now: Time, server_admits: bool, others_get_answers: bool) {
         self.promoted_at.get_or_insert(now);
-        self.awaited = if self.had_chunkservers && self.report.is_some_and(|report| report.chunkservers == 0) {
+        self.awaited = if self.misses_chunkservers && self.report.is_some() {
             Some(Awaited::Chunkservers)
         } else if !server_admits {
             Some(Awaited::Admission)
@@ -56,6 +59,11 @@ impl Admitting {
 
     pub fn awaited(&self) -> Option<Awaited> {
         self.awaited.or(self.admitted_at.is_none().then_some(Awaited::Admission))
+    }
+
+    /// Only beside a master that had some, so that one which is given back does not go again.
+    pub fn is_short_of_chunkservers(&self) -> bool {
+        self.had_chunkservers && self.awaited == Some(Awaited::Chunkservers)
     }
 
     /// From the promotion until clients were admitted.
@@ -93,13 +101,22 @@ mod tests {
         assert_eq!(admitting.took(), Some(ms(3000)));
     }
 
+    /// Each report is of a term's master.
     #[test]
-    fn no_chunkserver_is_awaited_after_a_master_that_had_none() {
-        let mut admitting = Admitting::default();
-        for (term, chunkservers) in [(1, 2), (2, 0), (3, 0)] {
-            admitting.follow(timeline(term), report(chunkservers));
+    fn chunkservers_are_awaited_until_they_are_back_but_held_against_only_the_first_master_without_them() {
+        let cases: [(&[(u64, u32)], _, _); 3] = [
+            (&[(1, 2), (2, 0)], true, true),
+            (&[(1, 2), (2, 0), (3, 0)], true, false),
+            (&[(1, 2), (1, 0), (2, 0)], false, false),
+        ];
+        for (reports, are_awaited, is_defect) in cases {
+            let mut admitting = Admitting::default();
+            for &(term, chunkservers) in reports {
+                admitting.follow(timeline(term), report(chunkservers));
+            }
+            admitting.serve(at(0), true, true);
+            let found = (admitting.awaited().is_some(), admitting.is_short_of_chunkservers());
+            assert_eq!(found, (are_awaited, is_defect), "{reports:?}");
         }
-        admitting.serve(at(0), true, true);
-        assert_eq!(admitting.took(), Some(ms(0)));
     }
 }
