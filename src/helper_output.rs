@@ -1,6 +1,8 @@
 //! What helpers print, for the side that prints it and the side that reads it.
 
-use crate::node::{Disk, Loading, Mark, Metaloggers, Recovery, RecoveryOrder, Server, ServerState, Timeline};
+use crate::node::{
+    Disk, Loading, Mark, Metaloggers, Recovery, RecoveryOrder, SETTINGS, Server, ServerState, Settings, Timeline,
+};
 use crate::wire::failovers::Ids;
 
 /// The first line of `watch`. Usage text from a helper that lacks the verb can't be taken for it.
@@ -26,6 +28,44 @@ const STEPS: [(&str, Recovery); 5] = [
     ("awaiting-chunkservers", Recovery::AwaitingChunkservers),
 ];
 const MAX_FIRST_LINES: usize = 4;
+
+/// The places in [`Settings`]. Other releases compare by them, so they are frozen.
+#[derive(Clone, Copy)]
+pub enum Setting {
+    ClusterId,
+    Password,
+    Tls,
+    ClientHost,
+    ClientPort,
+    ChunkserverHost,
+    ChunkserverPort,
+    ReplicationHost,
+    ReplicationPort,
+    /// Whether its exports admit the master's clients.
+    Clients,
+    Exports,
+    Authorities,
+    Goals,
+    Topology,
+}
+
+/// In that order.
+pub const SETTING_NAMES: [&str; SETTINGS] = [
+    "CLUSTER_ID",
+    "ADMIN_PASSWORD",
+    "TLS_CERT_FILE/TLS_KEY_FILE",
+    "MATOCL_LISTEN_HOST",
+    "MATOCL_LISTEN_PORT",
+    "MATOCS_LISTEN_HOST",
+    "MATOCS_LISTEN_PORT",
+    "MATOML_LISTEN_HOST",
+    "MATOML_LISTEN_PORT",
+    "exported-clients",
+    "exports",
+    "TLS_CA_CERT_FILE",
+    "goals",
+    "topology",
+];
 
 /// The output of a verb that answers with one word, taken in line by line and kept small.
 ///
@@ -297,4 +337,29 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
         }
         _ => None,
     }
+}
+
+/// From `watch`, whenever they change.
+pub fn settings_line(settings: &Settings) -> String {
+    let mut line = "settings".to_owned();
+    for (place, (name, digest)) in SETTING_NAMES.iter().zip(settings.digests).enumerate() {
+        line.extend((digest != 0).then(|| format!(" {name}={digest}")));
+        line.extend((settings.unapplied >> place & 1 == 1).then(|| format!(" unapplied={name}")));
+    }
+    line
+}
+
+pub fn parse_settings_line(line: &str) -> Option<Settings> {
+    let mut words = line.split_whitespace();
+    words.next().filter(|&first| first == "settings")?;
+    let place_of = |name| SETTING_NAMES.iter().position(|&known| known == name);
+    let mut settings = Settings::default();
+    for (name, value) in words.filter_map(|word| word.split_once('=')) {
+        if let Some(place) = place_of(name) {
+            settings.digests[place] = value.parse().ok()?;
+        } else if let Some(place) = place_of(value).filter(|_| name == "unapplied") {
+            settings.unapplied |= 1 << place;
+        }
+    }
+    Some(settings)
 }

@@ -10,6 +10,7 @@ pub mod protocol;
 mod recover;
 mod server;
 pub mod this_host;
+mod settings;
 mod verbs;
 pub mod watch;
 

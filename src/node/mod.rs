@@ -57,6 +57,7 @@ pub use fitness::defect::{Defect, Defects, Diagnosis, Disk, Fitness};
 pub use fitness::finding::{ClientSide, Finding, HealthCheck, Jobs, Stranger};
 pub use fitness::obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use fitness::reach::{Answer, Reach};
+pub use fitness::settings::{Mismatch, SETTINGS, Settings};
 pub use invariants::Invariant;
 pub use lease::book::{Lease, LeaseBook, usable_part};
 pub use members::known_hosts::KnownHosts;

@@ -2,8 +2,8 @@
 
 use crate::daemon::reactor::{Reactor, Source};
 use crate::daemon::timers::Timer;
-use crate::helper_output::{ALERT_GREETING, WATCH_GREETING, is_usage, parse_watch_line};
-use crate::node::{Input, Reading};
+use crate::helper_output::{ALERT_GREETING, WATCH_GREETING, is_usage, parse_settings_line, parse_watch_line};
+use crate::node::{Input, Reading, Settings};
 use crate::sys::child::{CANNOT_RUN, Child, Program};
 use crate::sys::{self, logging, process::Exit};
 use crate::time::ms;
@@ -45,6 +45,8 @@ pub struct Watch {
     early_errors: Vec<String>,
     asks: u64,
     awaiting: bool,
+    /// The server's, as last told.
+    pub settings: Option<Settings>,
 }
 
 impl Watch {
@@ -88,6 +90,7 @@ impl Watch {
                     inputs.push(Input::Probed(Some(Reading { server, watched: true, alert })));
                 }
                 Some(_) => changed = true,
+                None if let Some(settings) = parse_settings_line(&line) => self.settings = Some(settings),
                 None => junk = junk.or(Some(line)),
             }
         }

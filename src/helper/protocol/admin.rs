@@ -15,6 +15,7 @@ const CHALLENGE: u32 = 0x611;
 const RESPONSE: u32 = 0x613;
 const PROMOTE: u32 = 0x615;
 const QUICK_STOP: u32 = 0x617;
+const RELOAD: u32 = 0x619;
 const DUMP: u32 = 0x61b;
 const UNLOCK: u32 = 0x62d;
 const RANGE_LOCK: u8 = 1;
@@ -89,6 +90,11 @@ impl<S: Read + Write> Admin<S> {
 
     pub fn promote(&mut self) -> io::Result<()> {
         self.command(PROMOTE, &[], "the server refuses; is its PERSONALITY ha-cluster-managed?")
+    }
+
+    /// Returns once it has read its files.
+    pub fn reload(&mut self) -> io::Result<()> {
+        self.command(RELOAD, &[], "the server refuses")
     }
 
     /// Returns once it has begun, in the background.

@@ -1,12 +1,15 @@
 //! What a master tells about its mounts and chunkservers, and the file in which it keeps its sessions.
 
 use super::admin::{Admin, PACKET_VERSION, frame};
+use serde::{Deserialize, Serialize};
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, SocketAddr};
+use std::ops::RangeInclusive;
 
 pub(crate) const REGISTER_CLIENT: u32 = 400;
 const CHUNKSERVERS: u32 = 500;
 const SESSIONS: u32 = 508;
+const EXPORTS: u32 = 520;
 const METALOGGERS: u32 = 522;
 const CHUNK_HEALTH: u32 = 1526;
 const GOALS: u32 = 1547;
@@ -49,7 +52,69 @@ impl Connected {
     }
 }
 
+/// What the exports judge a mount by.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Client {
+    pub ip: Ipv4Addr,
+    pub release: u32,
+    pub path: String,
+}
+
+/// One line of the exports, without its password.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Export {
+    pub first: Ipv4Addr,
+    pub last: Ipv4Addr,
+    pub path: String,
+    pub least_release: u32,
+    pub has_subfolders: bool,
+    pub needs_password: bool,
+    pub writes: bool,
+    pub keeps_root: bool,
+    pub sets_quota: bool,
+}
+
+impl Export {
+    /// With no option.
+    pub fn new(hosts: RangeInclusive<Ipv4Addr>, path: &str) -> Export {
+        Export {
+            first: *hosts.start(),
+            last: *hosts.end(),
+            path: plain_path(path),
+            least_release: 0,
+            has_subfolders: false,
+            needs_password: false,
+            writes: false,
+            keeps_root: false,
+            sets_quota: false,
+        }
+    }
+}
+
+/// Empty for the root, a dot for the meta filesystem, and otherwise with a slash before it and none after.
+fn plain_path(path: &str) -> String {
+    match path.trim_matches('/') {
+        inner if inner.is_empty() || path == "." => inner.to_owned(),
+        inner => format!("/{inner}"),
+    }
+}
+
 impl<S: Read + Write> Admin<S> {
+    pub fn exports(&mut self) -> io::Result<Vec<Export>> {
+        understood(parse_exports(&self.request(EXPORTS, &[])?))
+    }
+
+    pub fn clients(&mut self) -> io::Result<Vec<Client>> {
+        let mounts = understood(parse_session_list(&self.request(SESSIONS, &[])?))?;
+        Ok(mounts.into_iter().map(|(_, client)| client).collect())
+    }
+
+    /// What it has read from its own file, as the lines of such a file. Needs the login.
+    pub fn own_settings(&mut self) -> io::Result<String> {
+        let reply = self.request(DUMP_CONFIG, &[&PACKET_VERSION])?;
+        understood(reply.get(8..).map(|text| parse_own_settings(&String::from_utf8_lossy(text))))
+    }
+
     /// The session of each mount that is connected.
     pub fn mounts(&mut self) -> io::Result<Vec<u32>> {
         understood(parse_mounts(&self.request(SESSIONS, &[])?))
@@ -165,17 +230,43 @@ impl<'a> Fields<'a> {
 }
 
 pub fn parse_mounts(list: &[u8]) -> Option<Vec<u32>> {
+    Some(parse_session_list(list)?.into_iter().map(|(session, _)| session).collect())
+}
+
+fn parse_session_list(list: &[u8]) -> Option<Vec<(u32, Client)>> {
     let mut fields = Fields(list);
     let counters = fields.counters_length()?;
-    let mut sessions = Vec::new();
+    let mut mounts = Vec::new();
     while !fields.0.is_empty() {
-        let session = fields.word()?;
-        // Address and version; mount point; exported path; flags and four ids.
-        let mount_point = fields.take(8).and(fields.text())?;
-        fields.text().and(fields.take(17 + counters))?;
-        sessions.extend((mount_point != RECOVERY_SESSION.as_bytes()).then_some(session));
+        let (session, ip, release) = (fields.word()?, fields.word()?.into(), fields.word()?);
+        let (mount_point, path) = (fields.text()?, plain_path(&String::from_utf8_lossy(fields.text()?)));
+        // Flags and four ids.
+        fields.take(17 + counters)?;
+        mounts.extend((mount_point != RECOVERY_SESSION.as_bytes()).then_some((session, Client { ip, release, path })));
     }
-    Some(sessions)
+    Some(mounts)
+}
+
+pub fn parse_exports(list: &[u8]) -> Option<Vec<Export>> {
+    let mut fields = Fields(list);
+    let mut exports = Vec::new();
+    while !fields.0.is_empty() {
+        let hosts = fields.word()?.into()..=fields.word()?.into();
+        let (path, least_release) = (String::from_utf8_lossy(fields.text()?), fields.word()?);
+        let ([own_flags, session_flags], root_user) = (fields.array()?, fields.word()?);
+        // Root's group, and the ids for all other users.
+        fields.take(12)?;
+        exports.push(Export {
+            least_release,
+            has_subfolders: own_flags & 1 != 0,
+            needs_password: own_flags & 2 != 0,
+            writes: session_flags & 1 == 0,
+            sets_quota: session_flags & 8 != 0,
+            keeps_root: root_user == 0,
+            ..Export::new(hosts, &path)
+        });
+    }
+    Some(exports)
 }
 
 /// The sessions in a server's file of them. Only the records' length tells a build with 64-bit inodes.
@@ -245,4 +336,14 @@ pub fn parse_chunkservers(dump: &str) -> Vec<Chunkserver> {
     }
     found.retain(|each| !each.address.ends_with(&format!(":{OWN_CHUNKSERVER_PORT}")));
     found
+}
+
+/// The first section of that text is the server's own. A value is printable ASCII, and may be quoted.
+pub fn parse_own_settings(dump: &str) -> String {
+    let section = dump.lines().skip(1).map_while(|line| line.strip_prefix("  "));
+    let line = |(key, value): (&str, &str)| match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(quoted) => format!("{key} = {}\n", quoted.replace("\\\"", "\"").replace("\\\\", "\\")),
+        None => format!("{key} = {value}\n"),
+    };
+    section.filter_map(|line| line.split_once(": ")).map(line).collect()
 }

@@ -48,6 +48,9 @@ pub fn promote(config: &Config) -> Result<()> {
     if admin.status().context("cannot confirm the promotion")?.state != ServerState::Master {
         bail!("the server is still a shadow, so the floating IP was not added");
     }
+    if let Err(error) = server.apply_edited_exports(&mut admin) {
+        say(format_args!("cannot compare the server's exports with their file: {error:#}"));
+    }
     if let Some(Err(error)) = timeline.map(|timeline| marking::open(&server, &mut admin, timeline, chain)) {
         say(format_args!("cannot write the marker into the change log: {error:#}"));
     }

@@ -3,12 +3,12 @@
 pub mod admission;
 pub mod disk_check;
 pub mod disk_watch;
-pub mod exports;
 pub mod log_gap;
 pub mod on_disk;
 pub mod poller;
 mod resident;
 pub mod sessions;
+mod settings;
 pub mod software;
 mod timeline;
 pub mod watcher;
@@ -20,15 +20,15 @@ use super::process::dumps::DumpWatch;
 use super::process::procfs;
 use super::server::MetadataServer;
 use crate::config::Config;
-use crate::helper_output::{ALERT_GREETING, watch_line};
+use crate::helper_output::{ALERT_GREETING, settings_line, watch_line};
 use crate::node::{Disk, Server, ServerState};
 use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use admission::AdmissionWatch;
 use anyhow::Result;
-use exports::ExportsWatch;
 use log_gap::LogGap;
 use sessions::SessionWatch;
+use settings::SettingsWatch;
 use software::SoftwareWatch;
 use std::io::BufRead;
 use std::os::fd::AsFd;
@@ -47,7 +47,7 @@ pub fn run(config: &Config) -> Result<()> {
     let mut log_gap = LogGap::default();
     let mut dumps = DumpWatch::default();
     let mut software = SoftwareWatch::default();
-    let mut exports = ExportsWatch::default();
+    let mut settings = SettingsWatch::default();
     let mut timeline = TimelineWatch::default();
     let (mut mount_job, mut mount_noted_for) = (Job::default(), None);
     let mut stdin = std::io::stdin().lock();
@@ -56,7 +56,7 @@ pub fn run(config: &Config) -> Result<()> {
     print(ALERT_GREETING)?;
     loop {
         let connection = watcher.admin.as_ref().map(AsFd::as_fd);
-        let sources = [Some(stdin.as_fd()), connection, sessions.source(), watcher.disk.source()];
+        let sources = [Some(stdin.as_fd()), connection, sessions.source(), settings.source(), watcher.disk.source()];
         let sources: Vec<_> = sources.into_iter().flatten().collect();
         let ready = watcher.wait(&sources, next_probe);
         let is_only_the_disk =
@@ -102,10 +102,13 @@ pub fn run(config: &Config) -> Result<()> {
             mount_noted_for = Some(process);
             let _ = mount_job.start(c"uraft-look", || mount::remember(&local.mount_note, &local.data_path));
         }
+        if let Some(changed) = settings.take_change() {
+            print(settings_line(&changed))?;
+        }
         let server = Server {
             disk: log_gap.verdict(watcher.disk.verdict(), watcher.process).or(dumps.verdict()),
             software: answering.and_then(|(process, local)| software.update(process, local)),
-            refused_ip: answering.and_then(|_| exports.update(config)),
+            refused_ip: answering.and(settings.refused_ip()),
             unknown_sessions: sessions.update(server, watcher.process),
             admission: admission.update(server.state),
             metaloggers: admission.metaloggers,
@@ -125,6 +128,9 @@ pub fn run(config: &Config) -> Result<()> {
             && (may_use_disk || server.disk != Some(Disk::Recovering))
         {
             log_gap.update(server, process, local);
+        }
+        if let Some(local) = &watcher.server {
+            settings.look_when_due(config, &server, watcher.process, local);
         }
         let further = look_further(&mut watcher, server.state, &mut admission, &mut sessions);
         next_probe = next_probe.min(further).min(timeline.next_look());

@@ -6,3 +6,4 @@ pub mod defect;
 pub mod finding;
 pub mod obstacle;
 pub mod reach;
+pub mod settings;
