@@ -66,6 +66,10 @@ impl Daemon {
                 self.node.handle_finding(sys::now(), Finding::CannotHold(self.holder.has_failed));
                 continue;
             }
+            if self.helper.probes.watch.settings != self.node.election().checks.settings {
+                self.node.handle_finding(sys::now(), Finding::Settings(self.helper.probes.watch.settings));
+                continue;
+            }
             if let Some(helper) = self.helper.program.as_ref().filter(|_| self.recoverer.steps.is_empty()) {
                 self.recoverer.follow(&mut self.reactor, helper, self.node.recovery_order());
             }

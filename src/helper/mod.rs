@@ -9,8 +9,8 @@ mod process;
 pub mod protocol;
 mod recover;
 mod server;
-pub mod this_host;
 mod settings;
+pub mod this_host;
 mod verbs;
 pub mod watch;
 

@@ -51,6 +51,8 @@ pub struct Rank {
     pub data: DataRank,
     pub named_successor: bool,
     pub still_master: bool,
+    /// It would turn no clients away.
+    pub serves: bool,
     pub in_memory: bool,
     pub suspected_defects: Reverse<u32>,
     pub unknown_sessions: Reverse<u32>,
@@ -74,11 +76,13 @@ impl Contender {
         self.state.obstacle.is_none() && self.admitted.is_ok()
     }
 
-    /// It is worth moving a working master to: it is fit, and its shadow is loaded and follows that master.
+    /// It is worth moving a working master to: it is fit, would serve, and has a shadow that follows that master.
     pub fn is_standby(&self) -> bool {
         let server = &self.state.server;
         let replicates = matches!(server.state, ServerState::Shadow | ServerState::Alive) && !server.is_unloaded();
-        self.is_fit() && ((replicates && self.is_on_live_timeline) || self.state.kind == Kind::Plain)
+        self.is_fit()
+            && self.rank.serves
+            && ((replicates && self.is_on_live_timeline) || self.state.kind == Kind::Plain)
     }
 
     /// It may come to be able to lead with no operator's help.

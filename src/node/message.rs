@@ -10,6 +10,7 @@ use crate::node::fitness::defect::Defects;
 use crate::node::fitness::finding::Stranger;
 use crate::node::fitness::obstacle::{Obstacle, Refusal};
 use crate::node::fitness::reach::Reach;
+use crate::node::fitness::settings::Settings;
 use crate::node::members::list::{Change, ListProgress, MemberList};
 use crate::time::Time;
 use serde::{Deserialize, Serialize};
@@ -242,6 +243,7 @@ pub struct PeerConfig {
     /// The releases of its daemon and of its server.
     pub software: Option<String>,
     pub server_software: Option<[u16; 3]>,
+    pub settings: Option<Settings>,
     /// What would keep it from recovering after a failover.
     pub refused_ip: Option<IpAddr>,
     pub cannot_hold: bool,

@@ -40,6 +40,7 @@ pub enum Rule {
     KnownHosts,
     Damping,
     BetterOff,
+    Settings,
     OddOneOut,
     RestoreOutranks,
 }

@@ -21,7 +21,9 @@ pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
 pub use table::table;
 pub use text::{printable, utc};
-pub use words::{CANNOT_HOLD, EXPORTS_REFUSE, EventKind, LinkTrouble, SKIPPED_LATE, count, explain, exports_refuse};
+pub use words::{
+    CANNOT_HOLD, EXPORTS_REFUSE, EventKind, LinkTrouble, SETTINGS_DIFFER, SKIPPED_LATE, count, explain, exports_refuse,
+};
 
 use serde::{Deserialize, Serialize};
 use std::time::Duration;

@@ -223,6 +223,9 @@ pub struct NodeStatus {
     /// `leil-uraftctl run` has a command for it.
     #[serde(default)]
     pub has_jobs: bool,
+    /// It tells its server's settings, so that they are compared with the master's.
+    #[serde(default)]
+    pub settings_known: bool,
     /// A backup is being restored on it.
     #[serde(default)]
     pub restoring: bool,

@@ -4,7 +4,7 @@ use super::labels;
 use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{CANNOT_HOLD, STATE_OUT_OF_DATE, UNREAD_MASTER, explain, exports_refuse};
 use crate::node::{
-    self, Cause, Contender, Defect, Diagnosis, Election, Field, Fitness, Kind, ListVersion, Member, Metalogger, NodeId,
+    self, Cause, Contender, Diagnosis, Election, Field, Fitness, Kind, ListVersion, Member, Metalogger, NodeId,
     Obstacle, Peer, Tail, Timeline,
 };
 use crate::time::{micros, millis, ms};
@@ -127,6 +127,8 @@ fn warnings(election: &Election, field: &Field) -> Vec<String> {
                 .extend(config.state_is_out_of_date.then(|| format!("{}: {STATE_OUT_OF_DATE}", election.name(node))));
             warnings.extend(config.cannot_hold.then(|| format!("{}: {CANNOT_HOLD}", election.name(node))));
         }
+        let lesser = election.mismatch(node).lesser;
+        warnings.extend((!lesser.is_empty()).then(|| format!("{}: {lesser}", election.name(node))));
         if let Some(disk) = state.server.disk.filter(|disk| disk.is_warning()) {
             warnings.push(format!("{}: {disk}", election.name(node)));
         }
@@ -270,25 +272,25 @@ fn status_from(election: &Election, contender: &Contender) -> NodeStatus {
         Some(peer) => peer.config().and_then(|config| config.check_message.as_deref()),
         None => election.checks.check_message(),
     };
+    let settings = election.mismatch(node).vital;
     let degradation = |defect| {
-        let diagnosis = Diagnosis { defect, disk: state.server.disk, check_message: check_message.map(str::to_owned) };
+        let diagnosis =
+            Diagnosis { defect, disk: state.server.disk, check_message: check_message.map(str::to_owned), settings };
         Degradation { check: defect, why: diagnosis.to_string() }
     };
-    // A defect that the master shares would leave clients no worse off.
-    let masters = election.leaders_state().map(|master| master.defects).unwrap_or_default();
-    let sets_back = |defect: Defect| defect.turns_clients_away() && !masters.has(defect);
     NodeStatus {
         fitness: Fitness::of(state.obstacle, state.defects),
         degraded: state.defects.iter().map(degradation).collect(),
         disk: state.server.disk,
         could_take_over: match election.known_leader() {
-            Some(leader) => leader != node && contender.is_standby() && !state.defects.iter().any(sets_back),
+            Some(leader) => leader != node && contender.is_standby(),
             None => state.obstacle.is_none(),
         },
         lag_s: state.lag_s,
         priority: Some(state.priority),
         unfit: state.obstacle.map(|obstacle| labels::obstacle(obstacle).to_owned()),
         has_jobs: state.has_jobs,
+        settings_known: election.settings_of(node).is_some(),
         restoring: state.restoring,
         kind: Some(state.kind),
         protocol: Some(Protocol::Native),

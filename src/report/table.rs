@@ -70,6 +70,9 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         snapshot.members, snapshot.quorum
     ));
     lines.extend(snapshot.sessions_at_risk().map(|mounts| format!("Locks:          {}", locks(snapshot, mounts))));
+    let is_untold = |node: &&NodeStatus| node.reachable && node.kind == Some(Kind::Metadata) && !node.settings_known;
+    let untold = Vec::from_iter(snapshot.nodes.iter().filter(is_untold).map(|node| node.name.as_str()));
+    lines.extend((!untold.is_empty()).then(|| format!("Settings:       unknown on {}", untold.join(", "))));
     if let Some(failover) = &snapshot.last_failover {
         let when = utc(Duration::from_secs(failover.unix_time), false);
         let at_least = if failover.loss_is_exact { "" } else { "at least " };

@@ -118,6 +118,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
         fields.value(71, "reach", &mut config.reach);
         fields.value(35, "software", &mut config.software);
         fields.value(36, "server_software", &mut config.server_software);
+        fields.value(80, "settings", &mut config.settings);
         fields.value(48, "stranger", &mut config.stranger);
         fields.value(65, "refused_ip", &mut config.refused_ip);
         fields.value(66, "cannot_hold", &mut config.cannot_hold);

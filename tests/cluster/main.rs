@@ -56,6 +56,7 @@ mod availability {
     pub mod moved_members;
     pub mod preference;
     pub mod reachable_address;
+    pub mod server_settings;
     pub mod tickles;
 }
 
@@ -134,6 +135,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         no_stale_master::copies::TESTS,
         no_stale_master::crashes::TESTS,
         availability::dumps_end::TESTS,
+        availability::server_settings::TESTS,
         no_harm::applications::TESTS,
         no_harm::two_writers::TESTS,
         no_stale_master::fresh_successor::TESTS,

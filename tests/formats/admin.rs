@@ -3,7 +3,9 @@
 use leil_uraft::helper::MasterConfig;
 use leil_uraft::helper::protocol::admin::{Admin, Status};
 use leil_uraft::helper::protocol::replication::{Registration, change_frame};
-use leil_uraft::helper::protocol::reports::{parse_chunkservers, parse_mounts, parse_sessions_file};
+use leil_uraft::helper::protocol::reports::{
+    parse_chunkservers, parse_mounts, parse_own_settings, parse_sessions_file,
+};
 use leil_uraft::node::ServerState;
 use std::io::{Cursor, Read, Result, Write};
 
@@ -127,4 +129,17 @@ fn sessions_are_read_whatever_the_width_of_their_root_inode() {
         let file = [b"SFSS \x01\x06\x04\0\x02".to_vec(), session(7), session(8)].concat();
         assert_eq!(leil_uraft::helper::protocol::reports::parse_sessions_file(&file), Some(vec![7, 8]));
     }
+}
+
+/// Recorded from SaunaFS 5.8, whose file had these lines.
+#[test]
+fn the_servers_own_settings_read_as_its_file_did() {
+    let dump = r#"master:
+  CLUSTER_ID: "a: \"b\" \\ #c"
+  MATOCS_LISTEN_HOST: "*"
+  MATOCS_LISTEN_PORT: 9420
+chunkservers:
+  {}"#;
+    let file = "CLUSTER_ID = a: \"b\" \\ #c\nMATOCS_LISTEN_HOST = *\nMATOCS_LISTEN_PORT = 9420\n";
+    assert_eq!(parse_own_settings(dump), file);
 }

@@ -334,6 +334,7 @@ fn news_of_the_host_follows_the_message() {
         }],
         software: Some("1".into()),
         server_software: Some([4, 7, 0]),
+        settings: Some(Settings { digests: [300, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 7], unapplied: 2 }),
         stranger: Some(Stranger { ip, mac }),
         check_message: Some("no".into()),
         ..PeerConfig::default()
@@ -342,6 +343,7 @@ fn news_of_the_host_follows_the_message() {
     let fields = [
         "2601 01  0106 03 00 c0000264  4802 01 02  1901 09  1a03 01 a002  2e01 01  1c02 01 03  1d02 01 07",
         "2107 01 01 00 c0000264  4711 01 01 00 c0000264 00 01 00 c0000264 05 01 01  2303 01 01 31  2404 01 04 07 00",
+        "5011 01 ac02 000000000000000000000000 07 02",
         "300c 01 00 c0000264 010203040506  2504 01 02 6e6f",
     ];
     assert_eq!(hex::encode(&frame[30..]), hex::encode([as_version_one, bytes(&fields.concat())].concat()));

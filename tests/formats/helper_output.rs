@@ -1,6 +1,6 @@
 //! What helpers print.
 
-use leil_uraft::helper_output::{VerbOutput, parse_version, parse_watch_line, watch_line};
+use leil_uraft::helper_output::{VerbOutput, parse_settings_line, parse_version, parse_watch_line, watch_line};
 use leil_uraft::node::{Loading, ServerState};
 
 #[test]
@@ -65,4 +65,12 @@ fn loading_and_work_are_told_of_a_server_that_runs() {
     assert_eq!(parse_watch_line("silent loading=250").unwrap().0.loading, loading(false, None));
     let (dead, _) = parse_watch_line("dead loading busy").unwrap();
     assert_eq!((dead.loading, dead.busy), (None, false));
+}
+
+#[test]
+fn settings_are_read_by_name_and_unknown_ones_are_skipped() {
+    let settings =
+        parse_settings_line("settings topology=9 NEW_THING=3 CLUSTER_ID=7 unapplied=ADMIN_PASSWORD").unwrap();
+    assert_eq!((settings.digests, settings.unapplied), ([7, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 9], 2));
+    assert_eq!(["settings CLUSTER_ID=x", "alive CLUSTER_ID=7"].map(parse_settings_line), [None, None]);
 }

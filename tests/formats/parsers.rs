@@ -10,7 +10,9 @@ use leil_uraft::helper::protocol::admin::Admin;
 use leil_uraft::helper::protocol::replication::{Broadcast, Registration, download_sessions};
 use leil_uraft::helper::protocol::reports;
 use leil_uraft::helper::watch::software;
-use leil_uraft::helper_output::{VerbOutput, parse_version, parse_watch_line, watch_line};
+use leil_uraft::helper_output::{
+    VerbOutput, parse_settings_line, parse_version, parse_watch_line, settings_line, watch_line,
+};
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
 use leil_uraft::tickle::Lists;
@@ -50,6 +52,9 @@ pub fn helper_output(bytes: &[u8]) {
         (VerbOutput::of(&noisy).alive(), parse_version(&noisy)),
         (VerbOutput::of(&text).alive(), parse_version(&text))
     );
+    if let Some(settings) = parse_settings_line(&format!("settings {text}")) {
+        assert_eq!(parse_settings_line(&settings_line(&settings)), Some(settings));
+    }
     if let Some((server, ask)) = parse_watch_line(&text) {
         assert_eq!(parse_watch_line(&watch_line(&server, ask)), Some((server, ask)));
     }
@@ -65,6 +70,8 @@ pub fn server_output(bytes: &[u8]) {
     }
     reports::parse_missing_chunks(bytes);
     reports::parse_chunks_short_of_copies(bytes);
+    reports::parse_exports(bytes);
+    reports::parse_own_settings(&String::from_utf8_lossy(bytes));
     software::parse(&String::from_utf8_lossy(bytes));
     if let Broadcast::Change(number) = Broadcast::parse(0x33, bytes) {
         assert_eq!(bytes[1..9], number.to_be_bytes());

@@ -30,6 +30,10 @@ impl Watch {
         self.lines.find(|line| line.as_ref().unwrap().split(' ').any(|said| said == word)).expect("a line").unwrap();
     }
 
+    pub fn await_line(&mut self, start: &str) -> String {
+        self.lines.by_ref().map(Result::unwrap).find(|line| line.starts_with(start)).expect("a line")
+    }
+
     /// The first answer that has each of `words`.
     #[track_caller]
     pub fn await_words(&mut self, words: &str) -> String {

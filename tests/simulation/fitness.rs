@@ -17,6 +17,8 @@ pub enum Flaw {
     /// It keeps this host from the others' client ports.
     OutboundFirewall,
     NoChunkservers,
+    /// Its server has a second set of them.
+    OtherSettings,
 }
 
 /// Those that make a node degraded at once, whether or not it is master.
@@ -54,6 +56,8 @@ impl World {
         let fails = self.has_flaw(host, Flaw::FailingCheck);
         let check = if fails { HealthCheck::Failed("no cable".into()) } else { HealthCheck::Passed };
         self.drive(host, |node, now| node.handle_finding(now, Finding::HealthCheck(check)));
+        let settings = self.settings(host);
+        self.drive(host, |node, now| node.handle_finding(now, Finding::Settings(settings)));
         self.tell(host, 0, Input::ServerChanged);
     }
 }

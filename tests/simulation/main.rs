@@ -23,6 +23,7 @@ mod random_faults;
 mod replacements;
 mod scenarios;
 mod schedules;
+mod settings;
 mod weights;
 mod world;
 
@@ -103,6 +104,7 @@ fn switching_off_a_rule_is_caught() {
         (Rule::KnownHosts, "two holders"),
         (Rule::BetterOff, "no node better off"),
         (Rule::OddOneOut, "the odd one out"),
+        (Rule::Settings, "other settings"),
         (Rule::Damping, "bounces"),
         (Rule::RestoreOutranks, "an old copy"),
     ];

@@ -14,7 +14,7 @@ use crate::address::{ClientHold, FloatingIp, Interfaces};
 use crate::config::{Config, DEFAULT_HELPER, Endpoint};
 use crate::helper::MetadataServer;
 use crate::node::{Defect, Disk, Kind};
-use crate::report::{CANNOT_HOLD, EXPORTS_REFUSE, Protocol, Snapshot};
+use crate::report::{CANNOT_HOLD, EXPORTS_REFUSE, Protocol, SETTINGS_DIFFER, Snapshot};
 use crate::sys::privileges::{CAP_NET_ADMIN, CAP_NET_RAW, has_capability};
 use crate::sys::process::missing_programs;
 use crate::sys::resolve;
@@ -267,7 +267,7 @@ fn check_cluster(found: &mut Findings, config: &Config, interfaces: &Interfaces,
         }
     }
     // With these a node still does its work.
-    let mild = [&Disk::Low.to_string(), &Disk::DumpsFail.to_string(), CANNOT_HOLD, EXPORTS_REFUSE];
+    let mild = [&Disk::Low.to_string(), &Disk::DumpsFail.to_string(), CANNOT_HOLD, EXPORTS_REFUSE, SETTINGS_DIFFER];
     for warning in &snapshot.warnings {
         if mild.iter().any(|text| warning.contains(text)) { found.warning(warning) } else { found.problem(warning) }
     }

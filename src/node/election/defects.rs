@@ -8,6 +8,7 @@ use crate::node::fitness::reach::{Answer, Reach};
 use crate::node::members::peers::Peer;
 use crate::node::params::{Kind, NodeId};
 use crate::node::recovery::Recovery;
+use crate::node::rule::{Rule, UnlessOff};
 use crate::node::status::ServerState;
 use std::net::IpAddr;
 
@@ -29,6 +30,7 @@ impl Election {
             }
             Defect::HealthCheck => checks.check_message().is_some(),
             Defect::Job => checks.jobs.is_some_and(|jobs| jobs.failing),
+            Defect::Settings => !self.mismatch(self.me()).vital.is_empty().unless_off(Rule::Settings, true),
             Defect::Promotion => {
                 service.obstacle == Some(Obstacle::BackingOff)
                     || service.fault.is_some_and(|fault| !fault.spares_the_server())

@@ -178,6 +178,8 @@ impl Election {
     fn contender(&self, id: NodeId, state: &NodeState) -> Contender {
         let (history, leaderless) = (self.freshness.history(), self.role.leaderless());
         let unrelated = DataRank::OtherTimeline { term: state.timeline.term, version: state.version() };
+        // A defect that the master shares would leave clients no worse off.
+        let masters = self.leaders_state().map(|master| master.defects).unwrap_or_default();
         Contender {
             id,
             state: *state,
@@ -186,6 +188,7 @@ impl Election {
                 data: self.freshness.ranking_version(state).map_or(unrelated, DataRank::CommonVersion),
                 named_successor: leaderless.is_some_and(|leaderless| leaderless.successor == Some(id)),
                 still_master: state.server.state == ServerState::Master && history.leader() == Some(id),
+                serves: !state.defects.iter().any(|defect| defect.turns_clients_away() && !masters.has(defect)),
                 in_memory: !state.server.on_disk,
                 suspected_defects: Reverse(state.suspected.unwrap_or_default().count()),
                 unknown_sessions: Reverse(state.unknown_sessions()),
@@ -241,6 +244,7 @@ impl Election {
             software: Some(env!("CARGO_PKG_VERSION").to_owned()),
             server_software: self.service.server.software,
             refused_ip: self.service.server.refused_ip,
+            settings: self.checks.settings,
             cannot_hold: self.checks.cannot_hold,
             state_is_out_of_date: self.state_file.is_out_of_date(self.now) && !self.freshness.state_is_lost(),
         }

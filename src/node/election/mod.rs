@@ -26,6 +26,7 @@ mod recovering;
 mod requests;
 mod restore;
 pub mod role;
+mod settings;
 pub mod state;
 mod step;
 mod transitions;

@@ -87,6 +87,7 @@ impl Election {
 
     pub(super) fn track_defects(&mut self, cx: &mut Context) {
         let before = self.checks.defects();
+        self.follow_settings();
         self.checks.observe(cx.now, self.defects_found());
         let defects = self.checks.defects();
         // A failure as leader has been logged already, and counts only for the suspicion that it leaves.
@@ -98,7 +99,8 @@ impl Election {
                 leader.planner.forget_failures();
             }
             let check_message = self.checks.check_message().map(str::to_owned);
-            cx.event(Event::Degraded(Diagnosis { defect, disk: self.service.server.disk, check_message }));
+            let settings = self.mismatch(self.me()).vital;
+            cx.event(Event::Degraded(Diagnosis { defect, disk: self.service.server.disk, check_message, settings }));
         }
         for defect in newly(before, defects) {
             cx.event(Event::DefectGone(defect));

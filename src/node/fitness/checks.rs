@@ -5,6 +5,7 @@
 
 use super::defect::{Defect, Defects};
 use super::finding::{ClientSide, Finding, HealthCheck, Jobs, MAX_CHECK_MESSAGE};
+use super::settings::Settings;
 use crate::node::rule::{Rule, UnlessOff};
 use crate::time::{Time, ms};
 use std::time::Duration;
@@ -20,6 +21,9 @@ pub struct Checks {
     pub client_side: ClientSide,
     pub jobs: Option<Jobs>,
     pub cannot_hold: bool,
+    pub settings: Option<Settings>,
+    /// Those that clients are served with, or last were.
+    pub wanted_settings: Option<Settings>,
     health_check: HealthCheck,
     records: [Record; Defect::ALL.len()],
 }
@@ -41,7 +45,7 @@ fn damping_time(defect: Defect) -> Duration {
         Defect::Chunkservers => ms(30_000),
         // A master that is cut off must be replaced before the floor passes the shadows.
         Defect::ClientNetwork => ms(1200),
-        Defect::Promotion | Defect::Job | Defect::Announcement => Duration::ZERO,
+        Defect::Promotion | Defect::Job | Defect::Settings | Defect::Announcement => Duration::ZERO,
     }
 }
 
@@ -51,6 +55,7 @@ impl Checks {
             Finding::ClientSide(found) => self.client_side = found,
             Finding::CannotHold(cannot) => self.cannot_hold = cannot,
             Finding::Jobs(jobs) => self.jobs = jobs,
+            Finding::Settings(settings) => self.settings = settings,
             Finding::HealthCheck(mut result) => {
                 if let HealthCheck::Failed(message) = &mut result {
                     message.truncate(message.floor_char_boundary(MAX_CHECK_MESSAGE));

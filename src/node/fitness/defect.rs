@@ -1,6 +1,7 @@
 //! What makes a node degraded.
 
 use super::obstacle::Obstacle;
+use super::settings::Mismatch;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +40,8 @@ pub enum Defect {
     Promotion = 4,
     /// A command of `leil-uraftctl run` keeps failing.
     Job = 5,
+    /// With its settings, its server would not take over, or would refuse clients that the master serves.
+    Settings = 6,
     /// That network works, and the members that ask at its client port get no answer.
     ClientPort = 7,
     /// None has come to it as master, although the master before it had some.
@@ -48,14 +51,25 @@ pub enum Defect {
 }
 
 impl Defect {
-    pub const ALL: [Defect; 9] = {
+    pub const ALL: [Defect; 10] = {
         use Defect::*;
-        [Disk, ClientNetwork, Replication, HealthCheck, Promotion, Job, ClientPort, Chunkservers, Announcement]
+        [
+            Disk,
+            ClientNetwork,
+            Replication,
+            HealthCheck,
+            Promotion,
+            Job,
+            Settings,
+            ClientPort,
+            Chunkservers,
+            Announcement,
+        ]
     };
 
     /// A master with it would serve nobody, so a shadow with it is not ready to take over.
     pub fn turns_clients_away(self) -> bool {
-        matches!(self, Defect::ClientNetwork | Defect::ClientPort)
+        matches!(self, Defect::ClientNetwork | Defect::ClientPort | Defect::Settings)
     }
 }
 
@@ -129,4 +143,5 @@ pub struct Diagnosis {
     pub defect: Defect,
     pub disk: Option<Disk>,
     pub check_message: Option<String>,
+    pub settings: Mismatch,
 }

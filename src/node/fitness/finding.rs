@@ -1,6 +1,7 @@
 //! What the driver finds out about its host, and tells the node.
 
 use super::reach::Reach;
+use super::settings::Settings;
 use serde::{Deserialize, Serialize};
 use std::net::IpAddr;
 
@@ -49,4 +50,6 @@ pub enum Finding {
     CannotHold(bool),
     /// `None` if there are none.
     Jobs(Option<Jobs>),
+    /// `None` if the helper doesn't tell them.
+    Settings(Option<Settings>),
 }

@@ -21,34 +21,36 @@ pub struct Mismatch {
     pub unapplied: u16,
 }
 
+pub struct Comparison {
+    pub vital: Mismatch,
+    pub lesser: Mismatch,
+}
+
 impl Settings {
-    pub fn beside(&self, wanted: Option<&Settings>) -> Mismatch {
-        let pairs = self.digests.iter().zip(wanted.iter().flat_map(|wanted| &wanted.digests)).enumerate();
-        let differing = pairs.filter(|&(_, (&own, &other))| own != other && own != 0 && other != 0);
-        Mismatch { differing: differing.map(|(place, _)| 1 << place).sum(), unapplied: self.unapplied }
+    /// A leader's files count only at its server's next start.
+    pub fn beside(&self, wanted: &Settings, leads: bool) -> Comparison {
+        let differing = self.differences(wanted);
+        let unapplied = if leads { 0 } else { self.unapplied & VITAL };
+        Comparison {
+            vital: Mismatch { differing: differing & VITAL, unapplied },
+            lesser: Mismatch { differing: differing & !VITAL, unapplied: self.unapplied & !unapplied },
+        }
     }
 
-    fn agrees_with(&self, other: &Settings) -> bool {
-        self.beside(Some(other)).differing & VITAL == 0
+    fn differences(&self, other: &Settings) -> u16 {
+        let pairs = self.digests.iter().zip(&other.digests).enumerate();
+        pairs.filter(|&(_, (&own, &other))| own != other && own != 0 && other != 0).map(|(place, _)| 1 << place).sum()
     }
 
     /// Those that most of `all` have, if that is at least two.
     pub fn of_most(all: &[Settings]) -> Option<Settings> {
-        let is_usual = |one: &&Settings| 2 * all.iter().filter(|other| one.agrees_with(other)).count() > all.len();
+        let is_usual =
+            |one: &&Settings| 2 * all.iter().filter(|other| one.differences(other) & VITAL == 0).count() > all.len();
         all.iter().find(is_usual).filter(|_| all.len() > 1).copied()
     }
 }
 
 impl Mismatch {
-    /// Into what would turn clients away, and the rest. A leader's files count only at its next start.
-    pub fn split(self, leads: bool) -> [Mismatch; 2] {
-        let unapplied = if leads { 0 } else { VITAL };
-        [(VITAL, unapplied), (!VITAL, !unapplied)].map(|(differing, unapplied)| Mismatch {
-            differing: self.differing & differing,
-            unapplied: self.unapplied & unapplied,
-        })
-    }
-
     pub fn is_empty(self) -> bool {
         self == Mismatch::default()
     }

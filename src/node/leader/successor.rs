@@ -12,7 +12,7 @@ pub struct Wanted {
     pub version: u64,
     /// The master still writes, so a shadow that has lost it would fall behind again.
     pub connected: bool,
-    /// There is time left to wait for a shadow that knows more sessions.
+    /// There is time left to wait for a shadow that would serve more clients, or knows more of their sessions.
     pub may_wait: bool,
 }
 
@@ -30,11 +30,12 @@ pub fn caught_up(field: &Field, wanted: Wanted) -> Option<NodeId> {
     };
     let ready = field.fit().filter(|node| node.suits(wanted.target) && is_following(node) && has_it(node));
     let best = ready.max_by_key(|node| node.rank)?;
-    let would_keep_more_locks = |other: &Contender| {
+    let merit = |node: &Contender| (node.rank.serves, node.rank.unknown_sessions);
+    let would_do_better = |other: &Contender| {
         let is_on_its_way = other.state.may_contend() && other.state.server.is_loaded_shadow() && is_following(other);
-        is_on_its_way && !has_it(other) && other.state.unknown_sessions() < best.state.unknown_sessions()
+        is_on_its_way && !has_it(other) && merit(other) > merit(best)
     };
-    let is_worth_waiting = wanted.may_wait && field.prospects(wanted.target).any(would_keep_more_locks);
+    let is_worth_waiting = wanted.may_wait && field.prospects(wanted.target).any(would_do_better);
     (!is_worth_waiting).then_some(best.id)
 }
 

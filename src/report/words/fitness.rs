@@ -1,7 +1,10 @@
 //! Why a node is degraded.
 
-use crate::node::{Awaited, Defect, Diagnosis, Disk};
+use crate::helper_output::{SETTING_NAMES, Setting};
+use crate::node::{Awaited, Defect, Diagnosis, Disk, Mismatch};
 use std::fmt::{Display, Formatter, Result};
+
+pub const SETTINGS_DIFFER: &str = "its settings differ from the master's in";
 
 impl Display for Diagnosis {
     fn fmt(&self, f: &mut Formatter) -> Result {
@@ -26,6 +29,8 @@ impl Display for Diagnosis {
             (Defect::HealthCheck, _, Some(message)) => write!(f, "URAFT_HEALTH_CHECK fails: {message}"),
             (Defect::HealthCheck, _, None) => write!(f, "URAFT_HEALTH_CHECK fails"),
             (Defect::Job, ..) => write!(f, "the command of 'leil-uraftctl run' keeps failing"),
+            (Defect::Settings, ..) if self.settings.is_empty() => write!(f, "its settings differ from the master's"),
+            (Defect::Settings, ..) => self.settings.fmt(f),
             (Defect::Promotion, ..) => write!(f, "it has just failed as master"),
         }
     }
@@ -43,6 +48,30 @@ impl Display for Awaited {
                 "no chunkserver has connected since its promotion; a firewall may drop their port (9420 by default)"
             }
         })
+    }
+}
+
+impl Display for Mismatch {
+    fn fmt(&self, f: &mut Formatter) -> Result {
+        let [password, clients] = [Setting::Password, Setting::Clients].map(|setting| 1 << setting as u16);
+        let mut separator = "";
+        for (settings, text, is_named) in [
+            (self.differing & !clients, SETTINGS_DIFFER, true),
+            (self.differing & clients, "its exports would turn away some of the master's clients", false),
+            (self.unapplied & clients, "its exports file omits some of the clients that it serves", false),
+            (self.unapplied & password, "its ADMIN_PASSWORD is not set, or is not the one in force", false),
+            (self.unapplied & !(password | clients), "a reload is due for its new", true),
+        ] {
+            if settings != 0 {
+                write!(f, "{}{text}", std::mem::replace(&mut separator, ", and "))?;
+                let names =
+                    SETTING_NAMES.iter().enumerate().filter(|(place, _)| is_named && settings >> place & 1 == 1);
+                for (count, (_, name)) in names.enumerate() {
+                    write!(f, "{} {name}", if count == 0 { "" } else { "," })?;
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -70,6 +99,7 @@ pub fn recovery(defect: Defect) -> &'static str {
         Defect::Replication => "its shadow is connected again, or has no master to connect to",
         Defect::HealthCheck => "URAFT_HEALTH_CHECK passes",
         Defect::Job => "no command of 'leil-uraftctl run' is failing here",
+        Defect::Settings => "its server's settings would turn no client away",
         Defect::Promotion => "it may be master again",
     }
 }

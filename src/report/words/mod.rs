@@ -6,6 +6,7 @@ mod reasons;
 mod requests;
 
 pub use events::{EventKind, UNREAD_MASTER};
+pub use fitness::SETTINGS_DIFFER;
 pub use reasons::{LinkTrouble, explain};
 
 use crate::node::{Change, NodeName, NodeRef, ServerState};

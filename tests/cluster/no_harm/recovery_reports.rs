@@ -119,8 +119,8 @@ fn exports_that_refuse_are_told_beforehand_and_stop_no_failover(_: Server) {
     let master = &filesystem.cluster[filesystem.master];
     await_check(master, 1, &["the recovery after the failover has failed", &warning(master.id), LINE]);
 
-    for &shadow in &shadows {
-        set_exports(&filesystem.cluster[shadow], &format!("{CLIENTS_ONLY}\n{LINE}"));
+    for host in &filesystem.cluster.hosts {
+        set_exports(host, &format!("{CLIENTS_ONLY}\n{LINE}"));
     }
     for host in &filesystem.cluster.hosts {
         await_check(host, 0, &["URAFT OK"]);

@@ -88,9 +88,13 @@ fn a_server_that_is_dead_at_the_start_is_started_with_back_off(server: Server) {
 }
 
 fn a_wrong_password_lets_another_node_take_over(server: Server) {
-    let (cluster, old) = Cluster::running(server);
+    // The file changes at the last moment, or the node would be passed over.
+    let spoil =
+        "promote) [ ! -e spoil ] || echo 'ADMIN_PASSWORD = not-the-running-one' | tee -a ./*master.cfg >/dev/null ;;";
+    let mut cluster = Cluster::with_helper(3, server, spoil);
+    let old = cluster.boot();
     let next = cluster.others(old)[0];
-    cluster[next].write_master_config("not-the-running-one");
+    cluster[next].touch("spoil");
     cluster[old].signal_server(Signal::SIGKILL);
     cluster[next].await_log("wrong password");
     cluster.await_other_master(next);
