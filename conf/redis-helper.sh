@@ -69,9 +69,13 @@ read_state() {
 
 # Prints a line of the watch protocol.
 look() {
-	# In one transaction, so that the note and the offset belong together.
-	info=$(printf '%s\n' MULTI "INFO replication persistence" "FCALL_RO leil_uraft_note 0" \
-		"FCALL_RO leil_uraft_timeline 0" EXEC | redis 1 2>&1) || :
+	# The offset belongs to the notes if they are the same before and after. A full server would refuse a transaction.
+	notes=$(printf 'FCALL_RO leil_uraft_%s 0\n' note timeline)
+	for _ in 1 2 3; do
+		info=$(printf '%s\n' "$notes" "INFO replication persistence" "$notes" | redis 1 2>&1) || :
+		[ -n "$(printf '%s\n' "$info" | grep -E '^(note|timeline):' | sort | uniq -u)" ] || break
+		info=
+	done
 	case $info in *"Connection refused"*) echo dead volatile && return ;; esac
 	read -r role version timeline base to_note patience <<-END
 		$(printf '%s\n' "$info" | read_state)
@@ -116,6 +120,7 @@ isalive) if is_dead; then echo dead; else echo alive; fi ;;
 metadata-version) version ;;
 promote)
 	ask REPLICAOF NO ONE >/dev/null
+	ask CLIENT UNPAUSE >/dev/null
 	# The note must have the new base before any replica copies it.
 	version >/dev/null
 	if [ -n "${URAFT_TIMELINE-}" ]; then
@@ -125,8 +130,8 @@ promote)
 	address assign-ip
 	;;
 quick-stop)
-	# No more writes, so the successor can reach this offset.
-	ask CLIENT PAUSE 30000 WRITE >/dev/null
+	# No more writes, so the successor can reach this offset. Only demote or promote ends this pause of a year.
+	ask CLIENT PAUSE 31536000000 WRITE >/dev/null
 	is_paused=1
 	version
 	;;
