@@ -144,6 +144,12 @@ fn warnings(election: &Election, field: &Field) -> Vec<String> {
             ));
         }
     }
+    let has_idle_master = election.leaders_state().is_some_and(|master| !master.has_jobs) && election.has_master();
+    if has_idle_master && field.reachable().chain([&field.me]).any(|node| node.state.has_jobs) {
+        warnings.push(
+            "the command of 'leil-uraftctl run' runs nowhere: only nodes that are not master have one".to_owned(),
+        );
+    }
     let unresolved = membership.members().iter().filter(|member| member.id.is_none());
     warnings.extend(unresolved.map(|member| format!("the name {} does not resolve yet", member.host)));
     for moved in membership.moves() {

@@ -69,6 +69,7 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         "Quorum:         {reachable} of {} in contact, {} needed; {margin}",
         snapshot.members, snapshot.quorum
     ));
+    lines.extend(command(snapshot).map(|places| format!("Command:        {places}")));
     lines.extend(snapshot.sessions_at_risk().map(|mounts| format!("Locks:          {}", locks(snapshot, mounts))));
     let is_untold = |node: &&NodeStatus| node.reachable && node.kind == Some(Kind::Metadata) && !node.settings_known;
     let untold = Vec::from_iter(snapshot.nodes.iter().filter(is_untold).map(|node| node.name.as_str()));
@@ -93,6 +94,17 @@ fn overview(snapshot: &Snapshot) -> Vec<String> {
         lines.push("Paused:         no automatic failover until 'leil-uraftctl resume'".to_owned());
     }
     lines
+}
+
+/// Where the command of `leil-uraftctl run` is, if any node has one.
+fn command(snapshot: &Snapshot) -> Option<String> {
+    let having = snapshot.nodes.iter().enumerate().filter(|(_, node)| node.reachable && node.has_jobs);
+    let (running, waiting): (Vec<_>, Vec<_>) = having.partition(|(id, _)| snapshot.holder == Some(*id));
+    let place = |nodes: &[(usize, &NodeStatus)]| match nodes {
+        [] => "nowhere".to_owned(),
+        _ => format!("on {}", Vec::from_iter(nodes.iter().map(|(_, node)| node.name.as_str())).join(", ")),
+    };
+    (!running.is_empty() || !waiting.is_empty()).then(|| format!("runs {}; waits {}", place(&running), place(&waiting)))
 }
 
 fn locks(snapshot: &Snapshot, at_risk: u32) -> String {

@@ -7,7 +7,7 @@ use crate::fitness::Flaw;
 use crate::helper::QuickStopFault;
 use crate::host::{Setup, Upstream};
 use crate::world::{MS, World, address};
-use leil_uraft::node::{AdminRequest, Change, FlagChange, Kind};
+use leil_uraft::node::{AdminRequest, Change, Finding, FlagChange, Jobs, Kind};
 use leil_uraft::time::ms;
 use std::path::Path;
 
@@ -105,7 +105,7 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
     world.checks.freshness_is_waived |= matches!(verb, "accept-loss" | "restore");
     let mut ask = |request| _ = world.ask(host, host, world.now, request);
     match verb {
-        "switchover" => ask(AdminRequest::Switchover { to: Some(address(others[0])) }),
+        "switchover" => ask(AdminRequest::Switchover { to: others.first().copied().map(address) }),
         "switchover-at-once" => ask(AdminRequest::SwitchoverAtOnce { to: Some(address(others[0])) }),
         "reinit" => ask(AdminRequest::Reinit),
         "restore" => {
@@ -137,6 +137,10 @@ fn obey_on_host(world: &mut World, verb: &str, host: usize, others: Vec<usize>) 
             server.frozen = verb != "thaw";
             server.dumping = verb == "dump";
         }
+        "run" | "finish-run" | "stop-run" => {
+            let jobs = (verb != "stop-run").then(|| Jobs { finished: verb == "finish-run", ..Jobs::default() });
+            world.drive(host, |node, now| node.handle_finding(now, Finding::Jobs(jobs)));
+        }
         "hang-promote" => world.hosts[host].helper.promote_hangs = true,
         "hang-quick-stop" => world.hosts[host].helper.quick_stop_fault = Some(QuickStopFault::StopsAndHangs),
         "lack-quick-stop" => world.hosts[host].helper.quick_stop_fault = Some(QuickStopFault::DoesNothing),
@@ -156,6 +160,7 @@ fn setup(kind: &str) -> Setup {
     match kind {
         "server" => Setup::default(),
         "elector" => Setup { kind: Kind::Elector, ..Setup::default() },
+        "plain" => Setup { kind: Kind::Plain, ..Setup::default() },
         "routed" => Setup { routed: true, ..Setup::default() },
         "polled" => Setup { has_watch: false, ..Setup::default() },
         "upstream" => Setup { upstream: Some(Upstream::V4), ..Setup::default() },

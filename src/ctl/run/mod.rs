@@ -44,6 +44,8 @@ struct Runner<'a> {
     has_lost_lease: bool,
     /// The command has failed, and no other node was there to take it over.
     gave_up: bool,
+    /// The command has exited with 0 by itself.
+    finished: bool,
     /// What the daemon was last told.
     reported: Jobs,
     /// A stop that the daemon wants confirmed.
@@ -88,6 +90,7 @@ pub fn run(config: &Config, program: &[OsString]) -> Outcome {
         failures: Failures::default(),
         has_lost_lease: false,
         gave_up: false,
+        finished: false,
         reported: Jobs::default(),
         unconfirmed_stop: None,
         ending: None,
@@ -205,7 +208,8 @@ impl Runner<'_> {
     fn command_ended(&mut self, exit: Exit) {
         let pause = self.failures.note_failure(sys::now());
         if exit.succeeded() || !self.runs_elsewhere() {
-            self.gave_up = !exit.succeeded();
+            self.finished = exit.succeeded();
+            self.gave_up = !self.finished;
             tell(&format!("the command has ended: {exit}"));
             self.ending = Some((ExitCode::from(exit.code()), sys::now()));
         } else {
@@ -253,7 +257,7 @@ impl Runner<'_> {
             }
         }
         let failing = self.gave_up || (self.failures.keeps_failing() && self.ending.is_none());
-        let job = Jobs { running: self.job.is_some(), failing };
+        let job = Jobs { running: self.job.is_some(), failing, finished: self.finished };
         if let Some(daemon) = self.daemon.as_mut().filter(|_| job != self.reported) {
             self.reported = job;
             let _ = daemon.send(&Request::Job(job));

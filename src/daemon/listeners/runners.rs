@@ -7,6 +7,9 @@ use crate::node::{Jobs, Lease};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
+/// For a `run` that has been stopped to be started again, before the master moves for lack of it.
+const RESTART_TIME: Duration = ms(3000);
+/// One that has given up counts longer, since the other nodes may be about to start theirs.
 const FAILURE_MEMORY: Duration = ms(30_000);
 
 struct Runner {
@@ -17,6 +20,17 @@ struct Runner {
     stops: u64,
     /// Unless it says so sooner, its command is gone by this time.
     gone_by: Time,
+}
+
+impl Runner {
+    /// On a master, once it has disconnected.
+    fn remembered_until(&self) -> Time {
+        match self.job {
+            Jobs { finished: true, .. } => Time::NEVER,
+            Jobs { failing: true, .. } => self.gone_by + FAILURE_MEMORY,
+            _ => self.gone_by + RESTART_TIME,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -38,10 +52,7 @@ impl Runners {
 
     pub fn tell(&mut self, now: Time, control: &mut Control, lease: Option<Lease>, wind_down: bool) {
         let lease = lease.filter(|_| self.fenced.is_none()).map(|lease| (lease, wind_down));
-        // One that has given up counts a little longer, since the other nodes may be about to start theirs.
-        let counts = |runner: &Runner| {
-            now < runner.gone_by || (runner.job.failing && lease.is_some() && now < runner.gone_by + FAILURE_MEMORY)
-        };
+        let counts = |runner: &Runner| now < runner.gone_by || (lease.is_some() && now < runner.remembered_until());
         self.all.retain(|runner| control.is_connected(runner.client) || counts(runner));
         for runner in self.all.iter_mut().filter(|runner| runner.lease_sent != lease) {
             runner.lease_sent = lease;
@@ -68,7 +79,11 @@ impl Runners {
 
     pub fn jobs(&self) -> Option<Jobs> {
         let any = |holds: fn(Jobs) -> bool| self.all.iter().any(|runner| holds(runner.job));
-        (!self.all.is_empty()).then(|| Jobs { running: any(|job| job.running), failing: any(|job| job.failing) })
+        (!self.all.is_empty()).then(|| Jobs {
+            running: any(|job| job.running),
+            failing: any(|job| job.failing),
+            finished: !any(|job| !job.finished),
+        })
     }
 
     pub fn stopped(&mut self, client: ClientId, id: u64) {

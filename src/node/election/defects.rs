@@ -29,14 +29,20 @@ impl Election {
                 service.server.state == ServerState::Disconnected && follows_a_master
             }
             Defect::HealthCheck => checks.check_message().is_some(),
-            Defect::Job => checks.jobs.is_some_and(|jobs| jobs.failing),
             Defect::Settings => !self.mismatch(self.me()).vital.is_empty().unless_off(Rule::Settings, true),
+            Defect::Job => checks.jobs.map_or_else(|| self.keeps_a_job_waiting(), |jobs| jobs.failing),
             Defect::Promotion => {
                 service.obstacle == Some(Obstacle::BackingOff)
                     || service.fault.is_some_and(|fault| !fault.spares_the_server())
             }
         };
         Defect::ALL.into_iter().filter(shows).collect()
+    }
+
+    /// A group exists to run its command. A server is not moved for one.
+    fn keeps_a_job_waiting(&self) -> bool {
+        let waits = |peer: &Peer| self.is_reachable(peer) && peer.state().is_some_and(|state| state.has_jobs);
+        self.params.kind == Kind::Plain && self.service.promoted && self.peers.iter().any(waits)
     }
 
     fn defects_of_reach(&self) -> impl Iterator<Item = Defect> {

@@ -117,7 +117,7 @@ impl Election {
             stored_timeline: self.state_file.timeline(now),
             defects: self.checks.defects(),
             suspected: self.checks.suspected(now),
-            has_jobs: self.checks.jobs.is_some(),
+            has_jobs: self.checks.jobs.is_some_and(|jobs| !jobs.finished),
             restoring: self.admin.is_restoring(),
             promise_is_unreleasable: now < self.leases.unreleasable_until(),
             state_lost: self.freshness.state_is_lost(),

@@ -38,7 +38,7 @@ pub enum Defect {
     HealthCheck = 3,
     /// It has just failed as leader.
     Promotion = 4,
-    /// A command of `leil-uraftctl run` keeps failing.
+    /// A command of `leil-uraftctl run` keeps failing, or a group's master has none while another node's waits.
     Job = 5,
     /// With its settings, its server would not take over, or would refuse clients that the master serves.
     Settings = 6,

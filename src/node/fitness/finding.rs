@@ -39,6 +39,9 @@ pub enum HealthCheck {
 pub struct Jobs {
     pub running: bool,
     pub failing: bool,
+    /// They have exited with 0, and are not to run again elsewhere.
+    #[serde(default)]
+    pub finished: bool,
 }
 
 /// What the driver has found out about its host.

@@ -28,9 +28,9 @@ impl Display for Diagnosis {
             ),
             (Defect::HealthCheck, _, Some(message)) => write!(f, "URAFT_HEALTH_CHECK fails: {message}"),
             (Defect::HealthCheck, _, None) => write!(f, "URAFT_HEALTH_CHECK fails"),
-            (Defect::Job, ..) => write!(f, "the command of 'leil-uraftctl run' keeps failing"),
             (Defect::Settings, ..) if self.settings.is_empty() => write!(f, "its settings differ from the master's"),
             (Defect::Settings, ..) => self.settings.fmt(f),
+            (Defect::Job, ..) => write!(f, "the command of 'leil-uraftctl run' keeps failing, or has been stopped"),
             (Defect::Promotion, ..) => write!(f, "it has just failed as master"),
         }
     }

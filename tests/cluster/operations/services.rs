@@ -2,7 +2,7 @@
 
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{end, lan, pause, program, run, sandbox, source_file, wait_for, wait_until};
+use crate::rig::{await_exit, end, lan, pause, program, run, sandbox, source_file, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::process::Command;
@@ -11,6 +11,9 @@ crate::tests! {
     run_never_has_two_commands: StandIn + "flock",
     run_ends_with_its_command: StandIn,
     run_restarts_a_command_moves_one_that_keeps_dying_and_lets_it_end_in_peace: StandIn,
+    run_moves_when_it_is_stopped_but_not_when_its_command_is_done: StandIn,
+    redis_stays_paused_until_it_is_told_what_it_is: StandIn + "redis-server" + "redis-cli",
+    redis_that_is_full_stays_and_can_be_moved: StandIn + "redis-server" + "redis-cli",
     redis_fails_over_and_refuses_a_stale_replica: StandIn + "redis-server" + "redis-cli" + "nft",
     redis_elects_the_freshest_after_every_node_restarts: StandIn + "redis-server" + "redis-cli" + "nft",
     redis_with_data_is_not_overwritten_by_new_nodes: StandIn + "redis-server" + "redis-cli",
@@ -100,6 +103,37 @@ fn run_restarts_a_command_moves_one_that_keeps_dying_and_lets_it_end_in_peace(se
     }
 }
 
+fn run_moves_when_it_is_stopped_but_not_when_its_command_is_done(server: Server) {
+    let cluster = plain(3, server);
+    let script = "echo $0 >>../starts; until [ -e done ]; do sleep 0.1; done";
+    let start = |id: usize| {
+        let mut command = cluster[id].tool("leil-uraftctl", "run -- sh -c");
+        command.arg(script).arg(id.to_string()).current_dir(&cluster[id].folder).stderr(cluster[id].log_file());
+        command.spawn().unwrap()
+    };
+    let starts = || -> Vec<usize> {
+        let text = std::fs::read_to_string(sandbox::folder().join("starts")).unwrap_or_default();
+        text.lines().map(|line| line.parse().unwrap()).collect()
+    };
+    let mut runners = [0, 1, 2].map(start);
+    let first = wait_for("a start", || starts().first().copied());
+    let [one, other] = cluster.others(first)[..] else { panic!("three hosts") };
+    cluster[one].await_ctl("status", 0, &format!("runs on host{first}; waits on host{one}, host{other}"));
+
+    kill(Pid::from_raw(runners[first].id() as i32), Signal::SIGTERM).unwrap();
+    let second = wait_for("another start", || starts().get(1).copied());
+    let third = one + other - second;
+    cluster[first].await_ctl("status", 0, &format!("runs on host{second}; waits on host{third}"));
+
+    cluster[second].touch("done");
+    assert!(await_exit(&mut runners[second]).success());
+    cluster[first].await_ctl("check", 1, "runs nowhere");
+    // Longer than a `run` gets for its restart.
+    pause(4500);
+    assert_eq!(starts(), [first, second]);
+    end(&mut runners[third]);
+}
+
 /// Nothing, if no server answers within a second.
 fn try_redis(address: impl ToString, command: &str) -> String {
     ask_redis("1", address, command)
@@ -158,6 +192,53 @@ fn redis_fails_over_and_refuses_a_stale_replica(server: Server) {
     pause(3000);
     assert!(cluster.record().holding.is_empty());
     assert_eq!(redis(cluster[1 - first].ip, "MGET a b c d"), "1\n1\n1");
+}
+
+fn redis_stays_paused_until_it_is_told_what_it_is(server: Server) {
+    let mut cluster = Cluster::new(1, server);
+    let start = use_redis(&mut cluster[0], "");
+    let host = &cluster[0];
+    host.write_config();
+    run(host.command("sh").args(["-c", &start]));
+    wait_until("the server", || try_redis(host.ip, "PING") == "PONG");
+    let helper = |verb| {
+        run(host.command(source_file("conf/redis-helper.sh")).arg(verb).env("LEIL_URAFT_CONFIG", host.config_file()))
+    };
+    helper("promote");
+    assert_eq!(redis(host.ip, "SET before 1"), "OK");
+    let last = helper("quick-stop");
+    // Longer than a handover waits for a successor that is silent.
+    assert_eq!(ask_redis("32", host.ip, "SET late 1"), "");
+    assert_eq!(helper("quick-stop"), last);
+    helper("promote");
+    assert_eq!(redis(host.ip, "SET after 1"), "OK");
+}
+
+fn redis_that_is_full_stays_and_can_be_moved(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    for host in &mut cluster.set("URAFT_HANG_TIMEOUT", 4000).hosts {
+        use_redis(host, APPEND_ONLY);
+        host.start_daemon();
+    }
+    let old = replicate_key(&cluster, "kept");
+    let next = cluster.others(old)[0];
+    let await_ready = |host: usize| {
+        cluster[host].await_status("every replica", |status| {
+            status.nodes.iter().filter(|node| node.could_take_over && node.up_to_date).count() == 2
+        })
+    };
+    let term = await_ready(old).term;
+    for host in &cluster.hosts {
+        assert_eq!(redis(host.ip, "CONFIG SET maxmemory 1"), "OK");
+    }
+    assert!(redis(cluster.floating, "SET more 1").starts_with("OOM"));
+    // Longer than the hang timeout.
+    pause(6000);
+    assert_eq!((cluster[old].status().unwrap().term, cluster.record().holding), (term, vec![old]));
+    cluster[old].expect_ctl(&format!("switchover {next}"), 0, "is master");
+    await_ready(next);
+    assert_eq!(redis(cluster.floating, "GET kept"), "1");
+    cluster[next].await_ctl("check", 0, "2 nodes ready");
 }
 
 const APPEND_ONLY: &str = "--appendonly yes --appendfsync always";
