@@ -328,12 +328,13 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
         }
     }
     server.mark = timeline.map(|timeline| Mark { timeline, spliced });
-    let Server { version, mark, loading, busy, volatile, disk, .. } = server;
+    let Server { version, mark, loading, stalled, busy, volatile, disk, .. } = server;
     match health {
         "alive" => Some((server, ask)),
         "dead" => Some((Server { state: ServerState::Dead, version, mark, volatile, disk, ..Server::default() }, ask)),
         "silent" => {
-            Some((Server { state: ServerState::Silent, version, mark, loading, busy, disk, ..Server::default() }, ask))
+            let state = ServerState::Silent;
+            Some((Server { state, version, mark, loading, stalled, busy, disk, ..Server::default() }, ask))
         }
         _ => None,
     }

@@ -14,8 +14,9 @@ use std::net::IpAddr;
 const OWNED: u32 = 2;
 const CHAIN: &str = "hold-clients";
 const REGISTER: u32 = libc::NFT_REG_1 as u32;
-/// TCP's SYN and PSH.
-const FLAGS: u8 = 2 | 8;
+/// TCP's flags.
+const SYN: u8 = 2;
+const PSH: u8 = 8;
 
 pub struct ClientHold {
     netlink: Netlink,
@@ -31,13 +32,23 @@ impl ClientHold {
     /// A mount waits for a connection without limit, but only a second for the answer to its registration. If it then
     /// finds its session unknown, it fails every call until its next try. So it must not get as far as to register.
     pub fn hold(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {
+        let drop = nested(2, [nested(2, [number(1, libc::NF_DROP as u32)])]);
+        self.filter(ips, port, SYN | PSH, step("immediate", [number(1, libc::NFT_REG_VERDICT as u32), drop]))
+    }
+
+    /// Answers each attempt to connect with a reset instead, and leaves the open connections alone.
+    pub fn refuse(&mut self, ips: &[IpAddr], port: u16) -> io::Result<()> {
+        self.filter(ips, port, SYN, step("reject", [number(1, libc::NFT_REJECT_TCP_RST as u32)]))
+    }
+
+    fn filter(&mut self, ips: &[IpAddr], port: u16, flags: u8, action: DefaultNla) -> io::Result<()> {
         let table = || text(1, &self.table);
         let hook = nested(4, [number(1, libc::NF_INET_LOCAL_IN as u32), number(2, 0)]);
         let mut batch = vec![
             message(libc::NFT_MSG_NEWTABLE, [table(), number(2, OWNED)]),
             message(libc::NFT_MSG_NEWCHAIN, [table(), text(3, CHAIN), hook]),
         ];
-        let rules = ips.iter().map(|&ip| rule(ip, port));
+        let rules = ips.iter().map(|&ip| rule(ip, port, flags, action.clone()));
         batch.extend(rules.map(|rule| message(libc::NFT_MSG_NEWRULE, [table(), text(2, CHAIN), rule])));
         self.commit(batch)
     }
@@ -62,8 +73,8 @@ fn message<const N: usize>(kind: i32, attributes: [DefaultNla; N]) -> Message {
     ((libc::NFNL_SUBSYS_NFTABLES << 8 | kind) as u16, NLM_F_CREATE, [header, bytes(&attributes)].concat())
 }
 
-/// As `nft` would write it: `ip daddr IP tcp dport PORT tcp flags & (syn | psh) != 0 drop`.
-fn rule(ip: IpAddr, port: u16) -> DefaultNla {
+/// As `nft` would write it: `ip daddr IP tcp dport PORT tcp flags & FLAGS != 0 ACTION`.
+fn rule(ip: IpAddr, port: u16, flags: u8, action: DefaultNla) -> DefaultNla {
     let (family, offset, address) = match ip {
         IpAddr::V4(ip) => (libc::NFPROTO_IPV4, 16, ip.octets().to_vec()),
         IpAddr::V6(ip) => (libc::NFPROTO_IPV6, 24, ip.octets().to_vec()),
@@ -75,7 +86,6 @@ fn rule(ip: IpAddr, port: u16) -> DefaultNla {
     let field = |header: i32, offset, length| {
         step("payload", [number(1, REGISTER), number(2, header as u32), number(3, offset), number(4, length)])
     };
-    let drop = nested(2, [nested(2, [number(1, libc::NF_DROP as u32)])]);
     nested(
         4,
         [
@@ -88,9 +98,9 @@ fn rule(ip: IpAddr, port: u16) -> DefaultNla {
             field(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2),
             equals(&port.to_be_bytes()),
             field(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 13, 1),
-            step("bitwise", [number(1, REGISTER), number(2, REGISTER), number(3, 1), data(4, &[FLAGS]), data(5, &[0])]),
+            step("bitwise", [number(1, REGISTER), number(2, REGISTER), number(3, 1), data(4, &[flags]), data(5, &[0])]),
             compare(libc::NFT_CMP_NEQ, &[0]),
-            step("immediate", [number(1, libc::NFT_REG_VERDICT as u32), drop]),
+            action,
         ],
     )
 }

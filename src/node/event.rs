@@ -57,6 +57,7 @@ pub enum Event {
     Refreshing { node: NodeName, unknown_sessions: u32 },
     Refreshed { node: NodeName, took: Duration },
     RefreshFailed(NodeName),
+    RefreshCalledOff(NodeName),
     SessionsLost(u32),
 
     // Operators and members.

@@ -78,6 +78,7 @@ pub enum Motive {
     Forked,
     StoppedFollowing,
     DownloadStalled,
+    Frozen,
     UnknownSessions,
     ShadowsLackChanges,
     ServerHung,

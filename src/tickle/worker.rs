@@ -3,8 +3,8 @@
 
 use super::pages::{MAX_CONNECTIONS, Pages};
 use crate::address::{Interfaces, Monitor, TcpCounters, list_connections, tickle};
-use crate::sys::Owner;
-use crate::time::ms;
+use crate::sys::{self, Owner};
+use crate::time::{Time, ms};
 use crate::wire::{Connection, Page};
 use nix::time::{ClockId, clock_gettime};
 use std::io;
@@ -20,6 +20,9 @@ const ROUNDS: usize = 5;
 const TICKLES_PER_BURST: usize = 64;
 const BURST_GAP: Duration = ms(1);
 const LISTING_GAP: Duration = ms(500);
+/// All peers come back early in a hold. One that is not on the list yet would sleep through a second move.
+const RETURN_TIME: Duration = ms(10_000);
+const EARLY_LISTING_GAP: Duration = ms(25);
 /// The pause after a listing is at least this many times its CPU time.
 const REST_FACTOR: u32 = 100;
 
@@ -29,12 +32,14 @@ pub fn work(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &Owner<Page>) {
     asleep.retain(|connection| ips.contains(&connection.floating.0));
     asleep.sort_unstable();
     asleep.dedup();
-    let mut round = 0;
+    let began = sys::now();
+    let (mut round, mut next_round) = (0, began);
     loop {
         let before = cpu_time();
         lister.refresh();
-        let mut pause = LISTING_GAP.max(cpu_time().saturating_sub(before) * REST_FACTOR);
-        if round < ROUNDS && !asleep.is_empty() {
+        let gap = if sys::now() < began + RETURN_TIME { EARLY_LISTING_GAP } else { LISTING_GAP };
+        let next_listing = sys::now() + gap.max(cpu_time().saturating_sub(before) * REST_FACTOR);
+        if sys::now() >= next_round {
             // This host has kept such a connection, or its peer has come back from the same port.
             asleep.retain(|connection| lister.live.binary_search(connection).is_err());
             match tickle_all(&asleep) {
@@ -45,9 +50,9 @@ pub fn work(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &Owner<Page>) {
                 Err(error) => log::warn!("cannot wake all of {} connections: {error}", asleep.len()),
             }
             round += 1;
-            pause = ROUND_GAP;
+            next_round = if round < ROUNDS && !asleep.is_empty() { sys::now() + ROUND_GAP } else { Time::NEVER };
         }
-        sleep(pause);
+        sleep(next_listing.min(next_round).since(sys::now()));
     }
 }
 

@@ -54,6 +54,7 @@ mod availability {
     pub mod large_filesystems;
     pub mod launcher;
     pub mod moved_members;
+    pub mod own_moves;
     pub mod preference;
     pub mod reachable_address;
     pub mod server_settings;
@@ -128,6 +129,7 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         availability::failing_disks::TESTS,
         no_harm::no_id_twice::TESTS,
         no_harm::mending::TESTS,
+        availability::own_moves::TESTS,
         availability::tickles::TESTS,
         no_harm::sessions::TESTS,
         availability::large_filesystems::TESTS,

@@ -58,6 +58,12 @@ pub fn exit(host: &Host) -> Slowness {
     attach(host, &format!("-P {} -e trace=write -e inject=write:delay_exit=600s", note.display()))
 }
 
+/// No dump of the running server gets beyond its first write, whether in a child or as it exits.
+pub fn dumps(host: &Host) -> Slowness {
+    let draft = host.data("metadata.sfs.tmp");
+    attach(host, &format!("-f -P {} -e trace=write -e inject=write:delay_enter=600s", draft.display()))
+}
+
 fn wrap(host: &Host, names: [&str; 2], options: &str) -> Slowness {
     let trace = host.folder.join("trace");
     let program = upstream::program(names);

@@ -158,7 +158,9 @@ impl World {
             }
             () if !watched && !with_version => bare(ServerState::Alive),
             () if server.dumping && watched => Server { version, busy: true, ..bare(ServerState::Silent) },
-            () if server.is_unresponsive(self.now) => bare(ServerState::Silent),
+            () if server.is_unresponsive(self.now) => {
+                Server { stalled: watched && server.frozen && server.master_of.is_none(), ..bare(ServerState::Silent) }
+            }
             () if !watched => Server { version, ..bare(ServerState::Alive) },
             () => Server {
                 state: server.role(),

@@ -10,6 +10,7 @@ pub mod marker_reader;
 pub mod metadata_file;
 pub mod mount;
 pub mod old_copy;
+pub mod old_dumps;
 pub mod repair;
 pub mod rotation;
 pub mod sessions;

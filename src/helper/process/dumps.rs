@@ -10,10 +10,10 @@ use super::procfs;
 use crate::generations::ALL;
 use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::datadir::snapshots::LogSnapshots;
-use crate::helper::datadir::{disk, metadata_file, rotation};
+use crate::helper::datadir::{disk, metadata_file, old_dumps, rotation};
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
-use crate::node::Disk;
+use crate::node::{Disk, Loading};
 use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use anyhow::Result;
@@ -103,6 +103,8 @@ pub struct DumpWatch {
     /// Gives the server's process if its dump had to be ended.
     job: Job<Option<i32>>,
     failing: Option<Pid>,
+    is_downloading: bool,
+    clearing: Job<()>,
 }
 
 impl DumpWatch {
@@ -110,10 +112,18 @@ impl DumpWatch {
         self.failing.map(|_| Disk::DumpsFail)
     }
 
-    pub fn update(&mut self, running: Option<(Pid, &MetadataServer)>) {
+    pub fn update(&mut self, running: Option<(Pid, &MetadataServer)>, loading: Option<Loading>) {
         let failing = self.job.result_by(Time::ZERO).map_or(self.failing, |failing| failing.map(Pid::from_raw));
         self.failing = failing.filter(|&failing| running.is_some_and(|(process, _)| process == failing));
         let has_failed = self.failing.is_some();
+        // A shadow also downloads by itself, as when it is behind a new master.
+        let was_downloading = std::mem::replace(&mut self.is_downloading, loading.is_some_and(|it| it.downloading));
+        if let Some((_, server)) = running.filter(|_| self.is_downloading && !was_downloading) {
+            let _ = self
+                .clearing
+                .start(c"uraft-look", || old_dumps::make_room_for_download(&server.data_path, &server.config));
+        }
+        self.clearing.result_by(Time::ZERO);
         if let Some((process, server)) =
             running.filter(|&(process, _)| has_failed || !procfs::children(process).is_empty())
         {

@@ -10,8 +10,9 @@ use nix::libc;
 use nix::sys::signal::kill;
 use nix::unistd::Pid;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 // Fields of proc_pid_stat(5), counting from the state.
@@ -26,6 +27,8 @@ const PF_SIGNALED: u64 = 0x400;
 const MAX_DESCRIPTORS: usize = 256;
 /// A server takes its lock before it opens much else.
 const EARLY_DESCRIPTORS: usize = 32;
+/// A socket's state in proc_net(5).
+const LISTENING: &str = "0A";
 /// The kernel keeps this much of a program's name.
 const MAX_NAME_BYTES: usize = 15;
 
@@ -195,6 +198,37 @@ pub fn find_server(programs: &[&str], config: &Path) -> Option<Pid> {
     };
     let wanted = identity(config)?;
     processes_named(programs).find(|&pid| its_config(pid) == Some(wanted) && holds_a_lock(pid))
+}
+
+/// Whether it has a socket that listens on `port`, as its child may after it has closed its own. `None` if that is hidden.
+pub fn listens_on(pid: Pid, port: u16) -> Option<bool> {
+    let mut listeners = listeners(pid, "tcp", port)?;
+    listeners.extend(self::listeners(pid, "tcp6", port).unwrap_or_default());
+    if listeners.is_empty() {
+        return Some(false);
+    }
+    for descriptor in fs::read_dir(format!("/proc/{pid}/fd")).ok()? {
+        match fs::read_link(descriptor.ok()?.path()) {
+            Ok(file) if listeners.contains(&file) => return Some(true),
+            Err(error) if error.kind() != ErrorKind::NotFound => return None,
+            _ => {}
+        }
+    }
+    Some(false)
+}
+
+/// As the links in `fd` name them. The table has the listeners first, and may be long.
+fn listeners(pid: Pid, table: &str, port: u16) -> Option<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for line in BufReader::new(File::open(format!("/proc/{pid}/net/{table}")).ok()?).lines().skip(1) {
+        match Vec::from_iter(line.ok()?.split_whitespace())[..] {
+            [_, local, _, LISTENING, _, _, _, _, _, inode, ..] => {
+                found.extend(local.ends_with(&format!(":{port:04X}")).then(|| format!("socket:[{inode}]").into()))
+            }
+            _ => break,
+        }
+    }
+    Some(found)
 }
 
 pub fn has_open(pid: Pid, file: &Path) -> bool {

@@ -78,6 +78,9 @@ pub struct Silence {
     last: Option<Sample>,
     advance: Advance,
     loading: Option<Loading>,
+    /// Its CPU time at the last look, if it was neither running nor waiting for a disk or a child.
+    ticks_at_rest: Option<u64>,
+    is_frozen: bool,
 }
 
 impl Silence {
@@ -91,6 +94,8 @@ impl Silence {
         }
         let works = samples.is_some_and(|(earlier, now)| now.draft > earlier.draft || now.forks_since(earlier));
         self.advance.note(works || (has_grown && self.loading.is_some()));
+        let ticks = procfs::cpu_ticks_unless_in_io(pid);
+        self.is_frozen = std::mem::replace(&mut self.ticks_at_rest, ticks) == ticks && ticks.is_some();
     }
 
     /// The server maps the file and reads it from front to back. Then it applies the change logs and writes a dump,
@@ -113,6 +118,11 @@ impl Silence {
 
     pub fn is_busy(&self) -> bool {
         self.advance.is_recent()
+    }
+
+    /// Parts of loading show no advance, but none goes without both the CPU and the disk.
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen
     }
 
     pub fn loading(&self) -> Option<Loading> {

@@ -5,7 +5,7 @@ use super::server_log::{Destination, ServerLog};
 use super::stop::pause_since;
 use crate::helper::datadir::repair::{self, Depth};
 use crate::helper::datadir::sessions::Record;
-use crate::helper::datadir::{disk, old_copy, rotation, snapshots};
+use crate::helper::datadir::{disk, old_copy, old_dumps, rotation, snapshots};
 use crate::helper::output::say;
 use crate::helper::protocol::admin::Admin;
 use crate::helper::protocol::replication;
@@ -61,7 +61,7 @@ impl MetadataServer {
         }
         rotation::close_log(&self.data_path).context(attempt)?;
         // Sessions are worth less than a running shadow.
-        if let Err(error) = fetch_sessions(self) {
+        if let Err(error) = prepare_to_follow(self) {
             say(format_args!("{error:#}"));
         }
         let record = Record::before_start(&self.data_path);
@@ -126,8 +126,15 @@ impl MetadataServer {
     }
 }
 
-/// Replaces the file of sessions with the master's, if a master hands over a whole one in time.
-fn fetch_sessions(server: &MetadataServer) -> Result<()> {
+/// If a master answers, the shadow is about to download from it.
+fn prepare_to_follow(server: &MetadataServer) -> Result<()> {
+    let Some(sessions) = fetch_sessions(server)? else { return Ok(()) };
+    old_dumps::make_room_for_download(&server.data_path, &server.config);
+    replace_sessions(server, &sessions)
+}
+
+/// The master's file of sessions, if a master hands over a whole one in time.
+fn fetch_sessions(server: &MetadataServer) -> Result<Option<Vec<u8>>> {
     let download = || -> Result<Vec<u8>> {
         let mut master = Admin::connect(server.config.master_replication_address()?, MASTER_CONNECT_TIME)?;
         master.remove_timeout()?;
@@ -138,9 +145,12 @@ fn fetch_sessions(server: &MetadataServer) -> Result<()> {
     let file = job.result_by(sys::now() + FETCH_TIME).flatten();
     job.kill();
     job.result_by(Time::NEVER);
-    let Some(file) = file else { return Ok(()) };
-    parse_sessions_file(&file).context("cannot read the master's file of sessions, so this server keeps its own")?;
+    Ok(file)
+}
+
+fn replace_sessions(server: &MetadataServer, file: &[u8]) -> Result<()> {
+    parse_sessions_file(file).context("cannot read the master's file of sessions, so this server keeps its own")?;
     let name = server.data_path.files().sessions;
-    disk::replace(&server.data_path, name, &file)
+    disk::replace(&server.data_path, name, file)
         .context(format!("cannot replace {name} in {}", server.data_path.display()))
 }

@@ -85,7 +85,8 @@ impl MetadataServer {
             let connected = Admin::connect(address, CONNECT_TIME);
             connected.err().is_none_or(|error| error.kind() == ErrorKind::TimedOut)
         };
-        self.address().is_ok_and(is_listening)
+        // `quick-stop` takes the one port from it, and `send-changes` the other.
+        [self.address(), self.config.replication_address()].into_iter().flatten().any(is_listening)
             && procfs::may_run_in(
                 &self.data_path,
                 ALL.map(|generation| [generation.server, generation.restore_tool]).as_flattened(),

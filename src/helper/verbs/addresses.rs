@@ -1,13 +1,15 @@
 //! The verbs that add and drop the floating IPs.
 
-use crate::address::{Addresses, Announcer, ClientHold, End, FloatingIp, Interfaces, destroy_connections};
+use crate::address::{
+    Addresses, Announcer, ClientHold, End, FloatingIp, Interfaces, destroy_connections, list_connections,
+};
 use crate::config::{Config, Floating, SETTINGS_VARIABLE, SHARED_STACK_VARIABLE};
 use crate::sys::process::fork_worker;
 use crate::sys::resolve::{literal, resolve};
 use crate::time::ms;
 use anyhow::{Context, Result, anyhow};
 use std::io::{self, ErrorKind};
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 const ANNOUNCEMENTS: u32 = 5;
 
@@ -104,12 +106,21 @@ pub fn drop_own(config: &Config) -> Result<()> {
     if std::env::var_os(SHARED_STACK_VARIABLE).is_some() { Ok(()) } else { drop(config) }
 }
 
-/// An exiting server closes its sockets last. Once the address is gone, no reset would reach the clients.
-/// Returns whether there are addresses, all of them are here, and their connections are gone.
-pub fn reset_clients(config: &Config, port: u16) -> bool {
+/// Closes a port of a server that is exiting, which closes its sockets last. Once the address is gone, no reset would
+/// reach its peers. Returns whether there are addresses, all of them are here, and their connections are gone.
+pub fn close_port(config: &Config, port: u16) -> bool {
     let ips = ips(config).unwrap_or_default();
+    // First, or a peer would come straight back, and wait on a connection that nobody accepts.
+    let wildcards = [Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    let _ = destroy_connections(&[&ips[..], &wildcards].concat(), End::Listening(port));
     let are_here = |interfaces: Interfaces| !ips.is_empty() && ips.iter().all(|&ip| interfaces.has(ip));
     destroy_connections(&ips, End::Listener(port)).is_ok() && interfaces().is_ok_and(are_here)
+}
+
+/// Whether another host has a connection to that port of the floating IPs.
+pub fn has_peers(config: &Config, port: u16) -> bool {
+    let connections = list_connections(&ips(config).unwrap_or_default()).unwrap_or_default();
+    connections.iter().any(|connection| connection.floating.1 == port)
 }
 
 /// Until the result is dropped, nothing gets through to that port of the floating IPs.

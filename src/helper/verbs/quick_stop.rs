@@ -37,6 +37,8 @@ const DISK_TIME: Duration = ms(500);
 const REST_TIME: Duration = ms(30);
 /// For chunkservers to finish what clients have begun.
 const COMPLETION_TIME: Duration = ms(1000);
+/// For shadows to hang up. Chunkservers that are not overloaded need no longer either.
+const HANG_UP_TIME: Duration = ms(100);
 
 pub fn run(config: &Config) -> Result<u64> {
     let mut server = MetadataServer::new(config)?;
@@ -72,8 +74,12 @@ pub fn run(config: &Config) -> Result<u64> {
         if logged_version(server, reached).is_some() {
             peer = None;
         }
-        await_last_answers(&mut admin);
-        let is_cut_off = addresses::reset_clients(config, server.port);
+        let has_answered_all = await_last_answers(config, server, &mut admin);
+        let is_cut_off = addresses::close_port(config, server.port);
+        // With a write under way, the server would raise its chunk's version on the chunkservers that it loses last.
+        if let Some(address) = server.config.chunkservers_address().ok().filter(|_| has_answered_all) {
+            addresses::close_port(config, address.port());
+        }
         if let Some(peer) = peer {
             return Ok(send_from_memory(config, server, admin, read_late_changes(peer, pid, reached)));
         } else if let Some(version) = logged_version(server, reached).filter(|_| is_cut_off) {
@@ -86,7 +92,7 @@ pub fn run(config: &Config) -> Result<u64> {
     if version.is_none() {
         server.await_exit_or(pid, || false)?;
     }
-    addresses::reset_clients(config, server.port);
+    addresses::close_port(config, server.port);
     let version =
         version.or_else(|| noted_version(server, reached)).map_or_else(|| version_on_disk(server, reached), Ok);
     let version = version.context("the server has stopped, but its final version is unknown")?;
@@ -137,9 +143,20 @@ fn await_end_of_session(admin: &mut Admin<WhileAlive>, peer: &mut Admin, reached
 
 /// A write locks its chunk first, and is answered once the chunkservers are ready. A client that is cut off in between
 /// never learns the lock's key, and waits 120 s for it to lapse. The server's own reply shows that no write is that far.
-fn await_last_answers(admin: &mut Admin<WhileAlive>) {
-    let deadline = sys::now() + COMPLETION_TIME;
-    while sys::wait_readable(&[admin.0.stream.as_fd()], deadline)[0] && admin.skip_keep_alive().unwrap_or(false) {}
+/// Returns whether that has come. It never does while a shadow is frozen, loading or gone.
+fn await_last_answers(config: &Config, server: &MetadataServer, admin: &mut Admin<WhileAlive>) -> bool {
+    let began = sys::now();
+    let mut replies_by = |deadline| {
+        while sys::wait_readable(&[admin.0.stream.as_fd()], deadline)[0] {
+            if !admin.skip_keep_alive().unwrap_or(false) {
+                return true;
+            }
+        }
+        false
+    };
+    let waits_for_a_shadow =
+        || server.config.replication_address().is_ok_and(|address| addresses::has_peers(config, address.port()));
+    replies_by(began + HANG_UP_TIME) || (!waits_for_a_shadow() && replies_by(began + COMPLETION_TIME))
 }
 
 /// `None` if the log may lack changes.

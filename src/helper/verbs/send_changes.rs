@@ -1,7 +1,7 @@
 //! The `send-changes` verb: standing in for a dead master, just far enough to give shadows the end of its log.
 
 use super::addresses;
-use crate::address::{ClientHold, End, destroy_connections};
+use crate::address::ClientHold;
 use crate::config::Config;
 use crate::helper::datadir::changelog::History;
 use crate::helper::datadir::disk::NEW_FILESYSTEM;
@@ -76,10 +76,9 @@ fn check_shadows_are_plain(server: &MetadataServer) -> Result<()> {
 pub fn offer(config: &Config, server: &MetadataServer, backlog: &mut Backlog, until: Time) -> Result<()> {
     check_shadows_are_plain(server)?;
     let address = server.config.replication_address()?;
-    // The server keeps its port until it has freed its memory, and so does a child that is writing its dump.
-    let _ = destroy_connections(&[address.ip()], End::Listening(address.port()));
-    // A shadow that still has its old connection would not come.
-    addresses::reset_clients(config, address.port());
+    // The server keeps its sockets until it has freed its memory, and so does a child that is writing its dump. A shadow
+    // that still has its old connection would not come.
+    addresses::close_port(config, address.port());
     let listener = listen(address).context(format!("cannot listen for shadows on {address}"))?;
     serve(&listener, backlog, until).context("cannot serve the shadows")
 }

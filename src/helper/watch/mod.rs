@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod disk_check;
 pub mod disk_watch;
+mod hang;
 pub mod log_gap;
 pub mod on_disk;
 pub mod poller;
@@ -26,6 +27,7 @@ use crate::sys::{self, Job};
 use crate::time::{Time, ms};
 use admission::AdmissionWatch;
 use anyhow::Result;
+use hang::HangWatch;
 use log_gap::LogGap;
 use sessions::SessionWatch;
 use settings::SettingsWatch;
@@ -46,6 +48,7 @@ pub fn run(config: &Config) -> Result<()> {
     let mut admission = AdmissionWatch::default();
     let mut log_gap = LogGap::default();
     let mut dumps = DumpWatch::default();
+    let mut hang = HangWatch::default();
     let mut software = SoftwareWatch::default();
     let mut settings = SettingsWatch::default();
     let mut timeline = TimelineWatch::default();
@@ -96,7 +99,7 @@ pub fn run(config: &Config) -> Result<()> {
         watcher.disk.take_answer(Time::ZERO);
         let running = watcher.process.zip(watcher.server.as_ref());
         let answering = running.filter(|_| server.state.answers());
-        dumps.update(running);
+        dumps.update(running, server.loading);
         mount_job.result_by(Time::ZERO);
         if let Some((process, local)) = answering.filter(|&(process, _)| mount_noted_for != Some(process)) {
             mount_noted_for = Some(process);
@@ -119,6 +122,7 @@ pub fn run(config: &Config) -> Result<()> {
             print(watch_line(&server, ask))?;
             last_printed = Some(server);
         }
+        hang.update(config, server.state == ServerState::Silent && !server.busy && watcher.master_answer().is_some());
         let has_logs = |local: &&MetadataServer| server.disk != Some(Disk::Gone) && local.config.has_known_files();
         if let Some(local) = watcher.server.as_ref().filter(has_logs) {
             snapshots.update(&local.data_path, server.state, watcher.answer);

@@ -41,6 +41,10 @@ pub struct Watcher<'a> {
     /// The server's process, and its last answer.
     pub process: Option<Pid>,
     pub answer: Option<Status>,
+    /// The process could be seen to listen for clients when it answered.
+    was_listening: bool,
+    /// A master that will serve no more, and counts as dead though it is still writing its last dumps.
+    leaving: Option<Pid>,
     silence: Silence,
     download: DownloadWatch,
     log_reader: Job<Option<u64>>,
@@ -63,6 +67,8 @@ impl Watcher<'_> {
             admin: None,
             process: None,
             answer: None,
+            was_listening: false,
+            leaving: None,
             silence: Silence::default(),
             download: DownloadWatch::default(),
             log_reader: Job::default(),
@@ -142,7 +148,11 @@ impl Watcher<'_> {
 
     /// A master logs each change before it acknowledges it, so its log shows how far it has come.
     /// A shadow's may hold changes that it has yet to apply.
-    fn unanswered(&mut self, state: ServerState) -> Server {
+    fn unanswered(&mut self, mut state: ServerState) -> Server {
+        if state == ServerState::Silent && self.is_leaving() {
+            self.leaving = self.process;
+            state = self.note_death();
+        }
         let version = match (self.crash, self.master_answer()) {
             (Some((_, Some(version))), _) => Some(version),
             (Some((answer, None)), _) => {
@@ -166,12 +176,23 @@ impl Watcher<'_> {
             version,
             loading,
             busy,
+            stalled: self.silence.is_frozen() && self.master_answer().is_none(),
             volatile: state == ServerState::Dead && has_no_log,
             ..Server::default()
         }
     }
 
-    fn master_answer(&self) -> Option<Status> {
+    /// A server that is told to stop closes its ports first. One whose log lacks changes still needs its last dump.
+    fn is_leaving(&mut self) -> bool {
+        let Some(answer) = self.master_answer() else { return false };
+        self.was_listening && self.listens() == Some(false) && self.logged_version(answer) >= Some(answer.version)
+    }
+
+    fn listens(&self) -> Option<bool> {
+        procfs::listens_on(self.process?, self.server.as_ref()?.port)
+    }
+
+    pub fn master_answer(&self) -> Option<Status> {
         self.answer.filter(|answer| answer.state == ServerState::Master)
     }
 
@@ -205,8 +226,10 @@ impl Watcher<'_> {
             say(format_args!("{error}; {WITHOUT_FILES}"));
         }
         let address = server.address();
-        let Some(process) = self.living_process()? else { return Ok(Err(self.note_death())) };
-        self.crash = None;
+        let Some(process) = self.living_process()?.filter(|&process| Some(process) != self.leaving) else {
+            return Ok(Err(self.note_death()));
+        };
+        (self.crash, self.leaving) = (None, None);
         if self.process.replace(process) != Some(process) {
             self.answer = None;
             self.silence = Silence::default();
@@ -217,6 +240,7 @@ impl Watcher<'_> {
             && let Ok(status) = ask_status(&admin, self.process)
         {
             self.admin = Some(admin);
+            self.was_listening = self.listens() == Some(true);
             return Ok(Ok(status));
         }
         let deadline: Time = sys::now() + EXIT_WAIT;

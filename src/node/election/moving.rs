@@ -50,7 +50,9 @@ impl Election {
         let Some(leader) = self.role.as_leader_mut() else { return };
         let pace = &mut leader.refresh_pace;
         let (order, step) = match &mut leader.operation {
-            Operation::Refresh(refresh) => (refresh.order, refresh.next_step(&field)),
+            Operation::Refresh(refresh) => {
+                (refresh.order, refresh.next_step(&field, plan.and_then(|plan| plan.target)))
+            }
             Operation::None => {
                 let due = match plan {
                     Some(plan) => pace.due_before(&field, plan).filter(|_| can_refresh),
@@ -75,6 +77,12 @@ impl Election {
             }
             refresh::Step::Working(_) => return,
             refresh::Step::Done => cx.event(Event::Refreshed { node, took: cx.now.since(order.began) }),
+            refresh::Step::CalledOff => {
+                cx.event(Event::RefreshCalledOff(node));
+                if let Some(leader) = self.role.as_leader_mut() {
+                    leader.refresh_pace.plan_is_served = false;
+                }
+            }
             refresh::Step::Failed => {
                 cx.event(Event::RefreshFailed(node.clone()));
                 if is_awaited && self.role.as_leader().is_some_and(|leader| leader.refresh_pace.plan_is_served) {

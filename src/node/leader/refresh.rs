@@ -6,6 +6,7 @@
 
 use super::plan::Plan;
 use crate::node::field::{Contender, Field};
+use crate::node::fitness::defect::{Defect, Disk};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::message::{NodeState, RefreshOrder};
 use crate::node::params::NodeId;
@@ -24,6 +25,7 @@ pub struct Refresh {
     pub order: RefreshOrder,
     version: u64,
     progress_at: Time,
+    has_begun: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,15 +33,17 @@ pub enum Step {
     Working(RefreshStage),
     Done,
     Failed,
+    /// The shadow has turned out to be silent before its restart, and another will do.
+    CalledOff,
 }
 
 impl Refresh {
     pub fn new(now: Time, node: NodeId) -> Refresh {
-        Refresh { order: RefreshOrder { node, began: now }, version: 0, progress_at: now }
+        Refresh { order: RefreshOrder { node, began: now }, version: 0, progress_at: now, has_begun: false }
     }
 
-    /// Stopping and loading have no time limit, since they grow with the filesystem.
-    pub fn next_step(&mut self, field: &Field) -> Step {
+    /// Stopping and loading have no time limit, since they grow with the filesystem. `target` is that of a planned move.
+    pub fn next_step(&mut self, field: &Field, target: Option<NodeId>) -> Step {
         let Some(Contender { state, .. }) = field.reachable().find(|node| node.id == self.order.node) else {
             return Step::Failed;
         };
@@ -48,14 +52,20 @@ impl Refresh {
             self.progress_at = field.now;
         }
         self.version = state.version();
+        self.has_begun |= is_restarting(state) || has_reloaded || state.server.on_disk;
+        let cannot_load = state.defects.has(Defect::Disk)
+            || matches!(state.obstacle, Some(Obstacle::ServerDead | Obstacle::Stopping));
+        let is_silent = state.server.state == ServerState::Silent;
         let stalled = field.now >= self.progress_at + field.timing.stall_limit();
         if has_reloaded && field.standbys().any(|node| node.id == self.order.node) {
             Step::Done
-        } else if stalled || matches!(state.obstacle, Some(Obstacle::ServerDead | Obstacle::Stopping)) {
+        } else if is_silent && !self.has_begun && field.standbys().any(|other| other.suits(target)) {
+            Step::CalledOff
+        } else if stalled || cannot_load {
             Step::Failed
         } else if has_reloaded {
             Step::Working(RefreshStage::CatchingUp)
-        } else if state.server.is_loading() || state.server.state == ServerState::Silent {
+        } else if state.server.is_loading() || is_silent {
             Step::Working(RefreshStage::Loading)
         } else {
             Step::Working(RefreshStage::Restarting)
@@ -99,7 +109,9 @@ impl RefreshPace {
 
 /// The version plays no part, so that the same shadow is chosen each time and the others stay loaded.
 fn first_to_refresh(field: &Field, target: Option<NodeId>) -> Option<&Contender> {
-    let eligible = || field.standbys().filter(|node| node.suits(target));
+    // A reload writes the metadata anew.
+    let has_room = |node: &Contender| !node.state.server.disk.is_some_and(Disk::is_fault);
+    let eligible = || field.standbys().filter(|node| node.suits(target) && has_room(node));
     let all_lack_sessions = eligible().all(|node| node.state.unknown_sessions() > 0);
     eligible().max_by_key(|node| (node.rank.priority, node.rank.index)).filter(|_| all_lack_sessions)
 }
@@ -154,8 +166,8 @@ mod tests {
         let refreshed = NodeState { refreshed: Some(fixture.now), ..lacking(Some(1)) };
         let mut loading = lacking(None);
         loading.server.on_disk = true;
-        assert_eq!(refresh.next_step(&after(fixture, 600_000, loading)), Step::Working(RefreshStage::Loading));
-        assert_eq!(refresh.next_step(&after(fixture, 0, refreshed)), Step::Done);
+        assert_eq!(refresh.next_step(&after(fixture, 600_000, loading), None), Step::Working(RefreshStage::Loading));
+        assert_eq!(refresh.next_step(&after(fixture, 0, refreshed), None), Step::Done);
         pace.rest_after(fixture.now, &refresh);
         let is_due = [29_399_999, 1].map(|wait| pace.due_unasked(&after(fixture, wait, refreshed), true).is_some());
         assert_eq!(is_due, [false, true]);
@@ -165,7 +177,7 @@ mod tests {
     fn a_shadow_that_never_restarts_is_given_up() {
         let fixture = &mut Fixture::new();
         let mut refresh = Refresh::new(fixture.now, node(1));
-        let steps = [29_999, 1].map(|wait| refresh.next_step(&after(fixture, wait, lacking(Some(3)))));
+        let steps = [29_999, 1].map(|wait| refresh.next_step(&after(fixture, wait, lacking(Some(3))), None));
         assert_eq!(steps, [Step::Working(RefreshStage::Restarting), Step::Failed]);
     }
 

@@ -59,7 +59,7 @@ pub struct Health {
     version_when_empty: Option<u64>,
     /// Since when the version has been the leader's.
     level_since: Option<Time>,
-    /// Since when a connected shadow has stood still behind the master, or in its download.
+    /// Since when a shadow has stood still: behind the master, in its download, or altogether.
     stuck_since: Option<Time>,
     /// When the first and the latest of a run of silent answers, with no sign of work, were asked for.
     silence: Option<(Time, Time)>,
@@ -175,7 +175,8 @@ impl Health {
                     self.server.version = server.version;
                     self.read_at = Some(asked);
                 }
-                self.server = Server { state: server.state, loading: server.loading, busy: server.busy, ..self.server };
+                let Server { state, loading, busy, stalled, .. } = server;
+                self.server = Server { state, loading, busy, stalled, ..self.server };
                 self.steady = false;
             }
             // Only `isalive` ran, and a frozen server passes that.
@@ -196,7 +197,11 @@ impl Health {
         // The time that a download stood still doesn't count against the first change after it.
         let was_loaded = self.unloaded_since.is_none();
         let lags = was_loaded && self.steady && self.server.version < leader_version;
-        let is_stuck = state == ServerState::Shadow && if is_unloaded { self.server.stalled } else { lags };
+        let is_stuck = match state {
+            ServerState::Shadow if !is_unloaded => lags,
+            ServerState::Shadow | ServerState::Silent => self.server.stalled,
+            _ => false,
+        };
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or(asked));
         self.unloaded_since = is_unloaded.then(|| self.unloaded_since.unwrap_or(asked));
         self.silence = (state == ServerState::Silent && !server.busy)
@@ -252,8 +257,10 @@ impl Health {
 
     /// A shadow that fails to apply a change asks for a new dump, which the master grants only every half hour. It may
     /// never repeat a download that was cut off or could not be written. A restart mends both, given a working disk.
-    pub fn is_stuck(&self) -> bool {
-        self.stuck_since.is_some_and(|since| self.looked_at >= Some(since + STUCK_TIME))
+    /// So it does a shadow that is frozen.
+    pub fn is_stuck(&self, hang_timeout: Option<Duration>) -> bool {
+        let limit = if self.server.state == ServerState::Silent { hang_timeout } else { Some(STUCK_TIME) };
+        self.stuck_since.zip(limit).is_some_and(|(since, limit)| self.looked_at >= Some(since + limit))
             && !self.server.disk.is_some_and(Disk::is_fault)
     }
 
@@ -307,7 +314,24 @@ mod tests {
             ([stalled, stalled, lagging], 76, false),
         ];
         for (servers, last, is_stuck) in cases {
-            assert_eq!(after([1, 40, last].into_iter().zip(servers)).is_stuck(), is_stuck, "{servers:?} at {last}");
+            assert_eq!(after([1, 40, last].into_iter().zip(servers)).is_stuck(None), is_stuck, "{servers:?} at {last}");
+        }
+    }
+
+    #[test]
+    fn a_silent_shadow_is_stuck_only_if_it_has_done_nothing_for_the_whole_hang_timeout() {
+        let silent = Server { state: ServerState::Silent, ..Server::default() };
+        let frozen = Server { stalled: true, ..silent };
+        let cases = [
+            ([frozen, frozen, frozen], Some(30), true),
+            ([frozen, frozen, frozen], Some(31), false),
+            ([frozen, frozen, frozen], None, false),
+            ([frozen, silent, frozen], Some(30), false),
+            ([silent, silent, silent], Some(30), false),
+        ];
+        for (servers, timeout, is_stuck) in cases {
+            let health = after([1, 10, 31].into_iter().zip(servers));
+            assert_eq!(health.is_stuck(timeout.map(Duration::from_secs)), is_stuck, "{servers:?}, {timeout:?}");
         }
     }
 

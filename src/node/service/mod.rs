@@ -24,7 +24,7 @@ use super::output::{Context, Output};
 use super::params::{Kind, Params, Timing};
 use super::status::{DesiredRole, DesiredState, FlushMethod, Server, ServerState, ServiceStatus};
 use super::timers::Timers;
-use super::verb::{Outcome, Verb};
+use super::verb::{Motive, Outcome, Verb};
 use crate::time::Time;
 use health::Health;
 use hold::{Hold, Phase};
@@ -247,7 +247,9 @@ impl Service {
         let is_worth_asking = !self.server_is_in_flux() || self.promotions.is_slow(now, &self.timing);
         // Clients could write until the fence.
         let fenced_at = self.hold.clear_since().filter(|_| self.hold.was_ever_held()).unwrap_or_default();
-        let read_after = self.desired.read_after.map(|after| after.max(fenced_at));
+        let refresh = self.desired.reload.filter(|reload| reload.reason == Motive::UnknownSessions);
+        let unseen_refresh = refresh.map(|reload| reload.after).filter(|&after| !self.health.has_looked_since(after));
+        let read_after = self.desired.read_after.map(|after| after.max(fenced_at)).max(unseen_refresh);
         (self.kind == Kind::Metadata && is_worth_asking)
             .then_some(health::Wanted { read_after, keep_reading: self.desired.keep_reading })
     }

@@ -114,12 +114,15 @@ impl Service {
             // This also stands in for a `reinit` that the helper lacks.
             match self.desired.reload.filter(|reload| is_loaded && !self.health.was_empty_after(reload.after)) {
                 Some(Reload { reason: Motive::Forked | Motive::RestoredElsewhere, .. }) => Some(Motive::Forked),
-                _ if self.health.is_stuck() => {
-                    Some(if is_loaded { Motive::StoppedFollowing } else { Motive::DownloadStalled })
-                }
-                // Without a master it could not load again.
-                Some(Reload { reason: Motive::UnknownSessions, .. }) if server.state == ServerState::Shadow => {
-                    Some(Motive::UnknownSessions)
+                _ if self.health.is_stuck(self.timing.hang_timeout) => Some(match server.state {
+                    ServerState::Silent => Motive::Frozen,
+                    _ if is_loaded => Motive::StoppedFollowing,
+                    _ => Motive::DownloadStalled,
+                }),
+                // Without a master it could not load again, and one that has just frozen would not stop.
+                Some(Reload { reason: Motive::UnknownSessions, after, .. }) => {
+                    let follows = server.state == ServerState::Shadow && self.health.has_looked_since(after);
+                    follows.then_some(Motive::UnknownSessions)
                 }
                 _ => None,
             }

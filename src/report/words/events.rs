@@ -85,6 +85,7 @@ impl EventKind {
             | Restarting
             | RestartFailed
             | RefreshFailed(_)
+            | RefreshCalledOff(_)
             | SessionsLost(_)
             | ChangeEnded { .. }
             | Removed
@@ -176,6 +177,7 @@ impl Display for Event {
             Event::Refreshed { node, took } => {
                 write!(f, "the shadow on {node} follows the master again, after {:.1} s", took.as_secs_f64())
             }
+            Event::RefreshCalledOff(node) => write!(f, "not restarting the shadow on {node}: it does not answer"),
             Event::RefreshFailed(node) => write!(f, "the shadow on {node} has not come back from its restart"),
             Event::SessionsLost(mounts) => {
                 let mounts = count(*mounts, "mount");
@@ -366,6 +368,7 @@ impl Display for Motive {
             Motive::MayBeMaster => "this node is not the master, so its server must start again as a shadow",
             Motive::StoppedFollowing => "the server is connected to the master, but has applied no change for 75 s",
             Motive::DownloadStalled => "the server has nothing loaded, and its download has not advanced for 75 s",
+            Motive::Frozen => "the server has neither answered nor done anything for URAFT_HANG_TIMEOUT",
             Motive::UnknownSessions => "the server must restart to learn the sessions of new mounts",
             Motive::ShadowsLackChanges => "the server has died, and its disk has changes that the successor lacks",
             Motive::ServerHung => "the server hangs, and its disk may have changes that the shadows lack",

@@ -96,7 +96,6 @@ fn a_switchover_succeeds_during_a_long_task(_: Server) {
 
 fn a_switchover_succeeds_during_a_long_task_on_a_full_disk(_: Server) {
     let cluster = with_large_filesystem(3);
-    // Without its filler, a disk has room for the old dumps that a download keeps, and for the next one.
     for host in &cluster.hosts {
         data_disk::limit(host, 220);
     }
