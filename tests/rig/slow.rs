@@ -52,6 +52,11 @@ pub fn endless_loop(host: &Host) -> Slowness {
     slowness
 }
 
+/// Each turn of the server's main loop takes 0.3 s, as during a long task. It accepts one connection in a turn.
+pub fn turns(host: &Host) -> Slowness {
+    attach(host, "-e trace=poll,ppoll -e inject=poll,ppoll:delay_exit=300ms")
+}
+
 /// After a quick stop the server notes its version and then stays, as one does that frees much memory.
 pub fn exit(host: &Host) -> Slowness {
     let note = host.data("metadata.sfs.lock");

@@ -2,6 +2,8 @@
 //!
 //! An answer improves at once, and worsens only after several rounds. Rounds are counted and not timed, so that a stall
 //! of this daemon is not taken for silence.
+//!
+//! A busy server accepts connections slowly. So no further one is opened while a request is waiting there.
 
 use super::attempt::{Attempt, Depth, Question};
 use crate::daemon::reactor::Reactor;
@@ -13,8 +15,10 @@ use std::time::Duration;
 
 const PERIOD: Duration = ms(1000);
 const QUICK_PERIOD: Duration = ms(200);
-/// The rounds after which an answer worsens. An attempt stays open for as many.
+/// The rounds after which an answer worsens.
 const TRIES: u32 = 6;
+/// A request that its server has yet to answer is left with it for so many rounds.
+const PATIENCE: u32 = 40;
 /// Rounds stay quick until the core has had time to believe a worse answer.
 const QUICK_ROUNDS: u32 = 25;
 /// The shadows' port, which a firewall must let through. Any answer there shows that the network works.
@@ -47,15 +51,18 @@ impl Asking {
         self.targets.iter().any(|target| target.question == *question && target.since_any > 1)
     }
 
-    /// Reads what has come, and asks what is new or due. Returns when to call again, if nothing comes sooner.
-    pub fn advance(&mut self, reactor: &Reactor, now: Time, questions: &[&Question]) -> Time {
-        self.targets.retain(|target| questions.contains(&&target.question));
+    pub fn read(&mut self) {
         let silent_before = self.targets.iter().filter(|target| target.is_lost()).count();
         self.targets.iter_mut().for_each(Target::read);
         // If one is back the network may be, and it would be unjust to the others not to give them their tries again.
         if self.targets.iter().filter(|target| target.is_lost()).count() < silent_before {
             self.targets.retain(|target| !target.is_lost());
         }
+    }
+
+    /// Asks what is new or due. Returns when to call again, if no answer comes sooner.
+    pub fn ask(&mut self, reactor: &Reactor, now: Time, questions: &[&Question]) -> Time {
+        self.targets.retain(|target| questions.contains(&&target.question));
         if now >= self.next_round() {
             self.last_round = now;
             self.targets.iter_mut().for_each(|target| target.ask(reactor));
@@ -89,13 +96,19 @@ impl Target {
     fn ask(&mut self, reactor: &Reactor) {
         if self.since_whole >= TRIES {
             self.answer = Some(if self.since_any >= TRIES { Answer::Nothing } else { Answer::HostOnly });
+        }
+        self.since_whole = self.since_whole.wrapping_add(1);
+        if self.since_whole.is_multiple_of(PATIENCE) {
+            self.attempts.clear();
+        } else if self.attempts.iter_mut().filter_map(|[attempt, _]| attempt.as_mut()).any(Attempt::is_waiting) {
+            return;
+        } else if self.attempts.len() == TRIES as usize {
             self.attempts.pop_front();
         }
         let to = SocketAddr::new(self.question.to.ip(), SECOND_PORT);
         let knock = (self.since_any > 0).then(|| Question { to, depth: Depth::Knock, ..self.question.clone() });
         let begin = |question: Option<&Question>| Attempt::begin(reactor, question?).ok();
         self.attempts.push_back([begin(Some(&self.question)), begin(knock.as_ref())]);
-        self.since_whole = self.since_whole.saturating_add(1);
         self.since_any = self.since_any.saturating_add(1);
     }
 

@@ -14,6 +14,8 @@ use std::os::fd::AsRawFd;
 /// A master or a shadow answers it with as many bytes as it is asked for, and logs nothing.
 const PING: u32 = 3;
 const HEADER_BYTES: usize = 8;
+/// The kernel ends a connection whose other end has acknowledged nothing for this long.
+const SILENCE_LIMIT_MS: u32 = 1200;
 /// A segment in the largest jumbo frame.
 const MAX_SEGMENT_BYTES: usize = 9216;
 
@@ -48,6 +50,7 @@ impl Attempt {
         let stream = socket::socket(family, SockType::Stream, SockFlag::SOCK_NONBLOCK | SockFlag::SOCK_CLOEXEC, None)?;
         // A reset leaves nothing behind on either host.
         setsockopt(&stream, sockopt::Linger, &linger { l_onoff: 1, l_linger: 0 })?;
+        setsockopt(&stream, sockopt::TcpUserTimeout, &SILENCE_LIMIT_MS)?;
         if let Some(link) = link {
             setsockopt(&stream, sockopt::BindToDevice, &link.into())?;
         }
@@ -65,6 +68,11 @@ impl Attempt {
         let lacking = lacking.saturating_sub(self.stream.read(&mut [0; MAX_SEGMENT_BYTES]).unwrap_or(0));
         self.lacking = Some(lacking);
         if lacking == 0 { Answer::Whole } else { Answer::Nothing }
+    }
+
+    /// Whether the request has been sent, and the host still acknowledges the keep-alives that this sends.
+    pub fn is_waiting(&mut self) -> bool {
+        self.lacking.is_some() && self.stream.write_all(&frame(KEEP_ALIVE, &[])).is_ok()
     }
 
     fn advance_connection(&mut self) -> Answer {

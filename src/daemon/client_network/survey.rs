@@ -9,7 +9,7 @@ use crate::tickle::Lists;
 use crate::time::Time;
 use std::net::{IpAddr, Ipv6Addr};
 
-/// Besides the master. They are the next in the member list, so each member is asked by as many.
+/// They are the next in the member list, so each member is asked by as many.
 const MAX_MEMBERS_ASKED: usize = 3;
 const MAX_OUTSIDERS_ASKED: usize = 4;
 const MAX_CONNECTIONS_SEARCHED: usize = 4096;
@@ -50,30 +50,36 @@ impl Survey {
         };
         let address = self.own_address(scene, link);
         let at_home = |peer: &Peer| Some((peer.id(), question(scene, link, peer, self.address_of(scene, peer)?)));
-        let members: Vec<_> = members_to_ask(election).filter_map(at_home).collect();
-        let master = election.open_master().and_then(|master| election.peers.get(master));
-        let master = master.filter(|peer| self.address_of(scene, peer).is_some());
+        let mut members: Vec<_> = members_to_ask(election).filter_map(at_home).collect();
+        let master = election.open_master().filter(|&master| members.iter().any(|&(node, _)| node == master));
         // Without an address of its own on the link, this host can't ask the floating IP there.
-        let at_floating_ip = master.filter(|_| address.is_some_and(|own| !is_link_local(own)));
-        let at_floating_ip = at_floating_ip.map(|peer| (peer.id(), question(scene, link, peer, self.floating.ip)));
+        let at_floating_ip = master
+            .and_then(|master| election.peers.get(master))
+            .filter(|_| address.is_some_and(|own| !is_link_local(own)));
+        let at_floating_ip = at_floating_ip.map(|peer| question(scene, link, peer, self.floating.ip));
+        self.asking.read();
+        let there = at_floating_ip.as_ref().map(|question| self.asking.answer_to(question));
+        self.has_route |= there.flatten() > Some(Answer::Nothing);
+        if let Some(floating) = at_floating_ip.as_ref().filter(|_| self.has_route && there != Some(None)) {
+            members
+                .iter_mut()
+                .filter(|(node, _)| Some(*node) == master)
+                .for_each(|(_, asked)| *asked = floating.clone());
+        }
 
         let is_alone = !members.is_empty() && members.iter().all(|(_, question)| self.asking.is_silent(question));
         let outsiders = if is_alone { self.outsiders(scene, link) } else { Vec::new() };
-        let questions = members.iter().chain(&at_floating_ip).map(|(_, question)| question).chain(&outsiders);
-        let next_round = self.asking.advance(reactor, now, &questions.collect::<Vec<_>>());
+        let questions = members.iter().map(|(_, question)| question).chain(&at_floating_ip).chain(&outsiders);
+        let next_round = self.asking.ask(reactor, now, &questions.collect::<Vec<_>>());
 
         let answered = |(node, question): &(NodeId, Question)| Some((*node, self.asking.answer_to(question)?));
-        let mut answers: Vec<_> = members.iter().filter_map(answered).collect();
-        let of_master = at_floating_ip.as_ref().and_then(answered);
-        self.has_route |= of_master.is_some_and(|(_, answer)| answer != Answer::Nothing);
-        if let Some((master, answer)) = of_master.filter(|_| self.has_route) {
-            answers.retain(|&(node, _)| node != master);
-            answers.push((master, answer));
-        }
-        let is_pending = at_floating_ip.is_some() && of_master.is_none();
-        let master = master.map(Peer::id).filter(|_| !is_pending);
-        let outsider_answers = outsiders.iter().any(|question| self.asking.answer_to(question) > Some(Answer::Nothing));
-        (Reach { address, master, answers, outsider_answers }, next_round)
+        let reach = Reach {
+            address,
+            master: master.filter(|_| there != Some(None)),
+            answers: members.iter().filter_map(answered).collect(),
+            outsider_answers: outsiders.iter().any(|question| self.asking.answer_to(question) > Some(Answer::Nothing)),
+        };
+        (reach, next_round)
     }
 
     /// Any link has one in IPv6. A floating IP on `lo` or a tunnel is reached by way of the host's listed address.
@@ -126,9 +132,9 @@ impl Survey {
 fn members_to_ask(election: &Election) -> impl Iterator<Item = &Peer> {
     let place = election.membership.index_of(election.me()).unwrap_or(0);
     let ring = election.peers.iter().skip(place).chain(election.peers.iter().take(place));
-    let heard = ring.filter(|peer| election.is_reachable(peer) && peer.config().is_some_and(|it| !it.reach.is_empty()));
-    let is_asked = |&(turn, peer): &(usize, &Peer)| turn < MAX_MEMBERS_ASKED || election.leader() == Some(peer.id());
-    heard.enumerate().filter(is_asked).map(|(_, peer)| peer)
+    let can_be_asked =
+        |peer: &&Peer| election.is_reachable(peer) && peer.config().is_some_and(|it| !it.reach.is_empty());
+    ring.filter(can_be_asked).take(MAX_MEMBERS_ASKED)
 }
 
 /// Only a LeilFS server tells its release, and it speaks only IPv4.

@@ -20,8 +20,7 @@ impl Election {
         let shows = |&defect: &Defect| match defect {
             Defect::Disk => service.server.disk.is_some_and(Disk::is_fault),
             Defect::ClientNetwork => of_reach.has(defect),
-            // A server that is busy or loading answers nobody, and has time limits of its own.
-            Defect::ClientPort => of_reach.has(defect) && service.server.state != ServerState::Silent,
+            Defect::ClientPort => of_reach.has(defect) && !self.server_is_excused(),
             Defect::Chunkservers => self.role.lease().is_some() && self.admitting.is_short_of_chunkservers(),
             Defect::Announcement => checks.client_side.cannot_announce,
             Defect::Replication => {
@@ -45,6 +44,12 @@ impl Election {
         self.params.kind == Kind::Plain && self.service.promoted && self.peers.iter().any(waits)
     }
 
+    /// A server that is busy, loading or being stopped answers nobody, and has time limits of its own.
+    fn server_is_excused(&self) -> bool {
+        let is_stopping = self.role.operation().handover().is_some_and(|handover| handover.flush_method().is_some());
+        self.service.server.state == ServerState::Silent || (is_stopping && !self.own.defects.has(Defect::ClientPort))
+    }
+
     fn defects_of_reach(&self) -> impl Iterator<Item = Defect> {
         let networks = self.checks.client_side.reach.iter().enumerate();
         networks.filter_map(|(network, own)| own.defect(self.me(), self.reach_of_peers(network)))
@@ -65,9 +70,9 @@ impl Election {
     pub(super) fn is_found_open(&self) -> bool {
         let me = self.me();
         let has_been_asked = |network| {
-            let mut answers =
-                self.reach_of_peers(network).map(|peer| peer.answer_of(me).filter(|_| peer.master == Some(me)));
-            answers.clone().any(|answer| answer == Some(Answer::Whole)) || answers.all(|answer| answer.is_some())
+            let mut askers = self.reach_of_peers(network).filter(|peer| peer.answer_of(me).is_some());
+            let was_answered = |peer: &Reach| peer.master == Some(me) && peer.answer_of(me) == Some(Answer::Whole);
+            askers.clone().any(was_answered) || askers.all(|peer| peer.master == Some(me))
         };
         self.open_master() == Some(me)
             && (0..self.checks.client_side.reach.len()).all(has_been_asked)

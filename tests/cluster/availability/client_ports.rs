@@ -5,7 +5,7 @@ use crate::rig::cluster::{Cluster, Server};
 use crate::rig::filesystem::Filesystem;
 use crate::rig::history::history;
 use crate::rig::lan::Family;
-use crate::rig::{lan, pause, run, wait_for, wait_until};
+use crate::rig::{lan, pause, run, slow, wait_for, wait_until};
 use nix::sys::signal::Signal;
 use std::process::Command;
 
@@ -16,7 +16,7 @@ crate::tests! {
     a_master_that_is_out_of_descriptors_hands_over_and_loses_nothing: Real + "prlimit",
     a_master_whose_switch_port_drops_jumbo_frames_moves: Real + "nft",
     of_two_servers_the_one_behind_a_firewall_gives_way: Real + "nft",
-    a_master_stays_when_it_is_busy_or_one_asker_is_at_fault_or_nobody_is_better_off: Real + "nft",
+    a_master_stays_when_it_is_busy_or_one_asker_is_at_fault_or_nobody_is_better_off: Real + "nft" + "strace",
     a_node_that_cannot_announce_the_address_is_degraded: StandIn + "setpriv",
 }
 
@@ -124,6 +124,10 @@ fn a_master_stays_when_it_is_busy_or_one_asker_is_at_fault_or_nobody_is_better_o
         cluster[master].signal_server(Signal::SIGSTOP);
         pause(VERDICT_MS);
         cluster[master].signal_server(Signal::SIGCONT);
+        lan::drop_matching(&[]);
+        let busy = slow::turns(&cluster[master]);
+        pause(2 * VERDICT_MS);
+        drop(busy);
         assert!(cluster.hosts.iter().all(|host| !host.log().contains(PORT_CLOSED)));
         lan::drop_matching(&[0, 1, 2].map(firewall));
         cluster.hosts.iter().for_each(|host| host.await_log(PORT_CLOSED));
