@@ -22,6 +22,8 @@ pub struct Field {
     pub others: Vec<Contender>,
     /// The highest version among those that run upstream's.
     pub upstreams_version: Option<u64>,
+    /// Those that a member gets a whole answer from. It is filled only while this node's own client port fails.
+    pub answering: Vec<NodeId>,
     /// The one before the last.
     pub former_master: Option<NodeId>,
     /// The first member that may hold data and has not said how much.

@@ -3,7 +3,6 @@
 //! They know nothing of pre-votes, releases or floors, say nothing while they follow, and don't
 //! fence: a leader of theirs may stay master for its grace after the promises to it have ended.
 
-use super::copy::history::History;
 use super::members::peers::Peer;
 use super::message::{Incarnation, LeaseRequest, LegacyBody, LegacyFrame};
 use super::params::{HELLO_PERIOD, Params, Timing};
@@ -15,19 +14,6 @@ const OWN_TICK_MARK: u64 = 0x4c55 << 48;
 const MARK_BITS: u64 = 0xffff << 48;
 /// These frames prove nothing about their sender, and one must not exhaust the terms.
 const MAX_TERM_JUMP: u64 = 1 << 32;
-
-/// A frame of upstream's, in the election's own terms.
-#[expect(clippy::large_enum_variant, reason = "it lives only for one call")]
-pub enum Inbound {
-    Heartbeat(LeaseRequest, History),
-    VoteRequest(LeaseRequest),
-    /// A promise as long as this node's own, if it accepted the heartbeat.
-    Ack(Option<LeaseRequest>),
-    /// Not a promise: upstream's voters are bound only by heartbeats.
-    Vote {
-        granted: bool,
-    },
-}
 
 pub struct LegacyPeers {
     /// False with a key, since upstream's frames can't be signed.
@@ -96,24 +82,10 @@ impl LegacyPeers {
         due
     }
 
-    /// `None` for a frame that is to be ignored.
-    pub fn translate(&self, frame: &LegacyFrame, own_term: u64) -> Option<Inbound> {
+    pub fn heeds(&self, frame: &LegacyFrame, own_term: u64) -> bool {
         let is_request = matches!(frame.body, LegacyBody::Heartbeat { .. } | LegacyBody::Vote { .. });
         let from_this_program = is_request && frame.tick & MARK_BITS == OWN_TICK_MARK;
-        if !self.enabled || from_this_program || frame.term > own_term.saturating_add(MAX_TERM_JUMP) {
-            return None;
-        }
-        let theirs = LeaseRequest { incarnation: 0, term: frame.term, sent: Time::ZERO };
-        Some(match frame.body {
-            LegacyBody::Heartbeat { .. } => {
-                // Its version is the one it was elected with: a valid floor, if a low one.
-                let history = History { term: frame.term, served: true, floor: frame.version, ..History::default() };
-                Inbound::Heartbeat(theirs, history)
-            }
-            LegacyBody::Vote { .. } => Inbound::VoteRequest(theirs),
-            LegacyBody::HeartbeatReply { accepted } => Inbound::Ack(self.request_behind(frame).filter(|_| accepted)),
-            LegacyBody::VoteReply { granted } => Inbound::Vote { granted },
-        })
+        self.enabled && !from_this_program && frame.term <= own_term.saturating_add(MAX_TERM_JUMP)
     }
 
     /// A tick is the milliseconds since this start, counted from a base that identifies the incarnation.
@@ -125,7 +97,7 @@ impl LegacyPeers {
         self.tick_base() + millis(now.since(self.started))
     }
 
-    fn request_behind(&self, reply: &LegacyFrame) -> Option<LeaseRequest> {
+    pub fn request_behind(&self, reply: &LegacyFrame) -> Option<LeaseRequest> {
         let sent = self.started + ms(reply.tick.checked_sub(self.tick_base())?);
         Some(LeaseRequest { incarnation: self.incarnation, term: reply.term, sent })
     }
@@ -155,6 +127,6 @@ mod tests {
     fn frames_of_this_program_and_wild_terms_are_ignored() {
         let legacy = Fixture::new().0.legacy;
         let frames = [heartbeat(9, 45), heartbeat(9, legacy.tick(at(45))), heartbeat(u64::MAX, 45)];
-        assert_eq!(frames.map(|frame| legacy.translate(&frame, 1).is_some()), [true, false, false]);
+        assert_eq!(frames.map(|frame| legacy.heeds(&frame, 1)), [true, false, false]);
     }
 }

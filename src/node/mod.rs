@@ -53,7 +53,7 @@ pub use election::state::Election;
 pub use event::*;
 pub use field::{Contender, Field};
 pub use fitness::admission::Awaited;
-pub use fitness::defect::{Defect, Defects, Diagnosis, Disk, Fitness};
+pub use fitness::defect::{Defect, Defects, Diagnosis, Disk};
 pub use fitness::finding::{ClientSide, Finding, HealthCheck, Jobs, Stranger};
 pub use fitness::obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use fitness::reach::{Answer, Reach};

@@ -104,8 +104,8 @@ fn concerns(snapshot: &Snapshot) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::node::{Admission, Defect, Fitness};
-    use crate::report::Degradation;
+    use crate::node::{Admission, Defect};
+    use crate::report::{Degradation, Fitness};
 
     /// A master, a shadow and an elector.
     fn healthy() -> Snapshot {

@@ -16,7 +16,7 @@ pub use check::{Severity, Verdict};
 pub use history::{HistoryTotals, MasterChange, history_table, shortfall};
 pub use http::{Parsed, parse_request, respond};
 pub use metrics::{Counters, metrics};
-pub use snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot, with_progress};
+pub use snapshot::{Degradation, Failover, Fitness, NodeStatus, Protocol, Role, Snapshot, with_progress};
 pub use status_port::{status_text, waiting_text};
 pub use survey::snapshot;
 pub use table::table;

@@ -1,6 +1,6 @@
 //! A node's view of its cluster at one instant. Its JSON form is `leil-uraftctl status --json`.
 
-use crate::node::{Admission, Awaited, Defect, Disk, Fitness, Kind, Loading, NodeId, Recovery, ServerState};
+use crate::node::{Admission, Awaited, Defect, Defects, Disk, Kind, Loading, NodeId, Obstacle, Recovery, ServerState};
 use crate::time::{Time, ms};
 use serde::{Deserialize, Serialize};
 
@@ -237,6 +237,28 @@ pub struct NodeStatus {
     pub flags_stored: Option<u64>,
     pub granted_vote: bool,
     pub answered_in_term: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fitness {
+    Fit,
+    /// It may lead, but gives way to a node that is better off.
+    Degraded,
+    #[default]
+    Unfit,
+    /// It runs upstream's daemon, or may do so.
+    Unknown,
+}
+
+impl Fitness {
+    pub fn of(obstacle: Option<Obstacle>, defects: Defects) -> Fitness {
+        match obstacle {
+            Some(_) => Fitness::Unfit,
+            None if defects.is_empty() => Fitness::Fit,
+            None => Fitness::Degraded,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

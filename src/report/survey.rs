@@ -1,11 +1,11 @@
 //! Makes a [`Snapshot`] of what a node knows.
 
 use super::labels;
-use super::snapshot::{Degradation, Failover, NodeStatus, Protocol, Role, Snapshot};
+use super::snapshot::{Degradation, Failover, Fitness, NodeStatus, Protocol, Role, Snapshot};
 use super::words::{CANNOT_HOLD, STATE_OUT_OF_DATE, UNREAD_MASTER, explain, exports_refuse};
 use crate::node::{
-    self, Cause, Contender, Diagnosis, Election, Field, Fitness, Kind, ListVersion, Member, Metalogger, NodeId,
-    Obstacle, Peer, Tail, Timeline,
+    self, Cause, Contender, Diagnosis, Election, Field, Kind, ListVersion, Member, Metalogger, NodeId, Obstacle, Peer,
+    Tail, Timeline,
 };
 use crate::time::{micros, millis, ms};
 use std::time::Duration;

@@ -329,6 +329,7 @@ fn news_of_the_host_follows_the_message() {
         reach: vec![Reach {
             address: Some(ip),
             master: None,
+            floating_ip_answers: true,
             answers: vec![((ip, 5).into(), Answer::HostOnly)],
             outsider_answers: true,
         }],
@@ -342,7 +343,7 @@ fn news_of_the_host_follows_the_message() {
     let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
     let fields = [
         "2601 01  0106 03 00 c0000264  4802 01 02  1901 09  1a03 01 a002  2e01 01  1c02 01 03  1d02 01 07",
-        "2107 01 01 00 c0000264  4711 01 01 00 c0000264 00 01 00 c0000264 05 01 01  2303 01 01 31  2404 01 04 07 00",
+        "2107 01 01 00 c0000264  4712 01 01 00 c0000264 00 01 01 00 c0000264 05 01 01  2303 01 01 31  2404 01 04 07 00",
         "5011 01 ac02 000000000000000000000000 07 02",
         "300c 01 00 c0000264 010203040506  2504 01 02 6e6f",
     ];

@@ -34,6 +34,7 @@ impl World {
         let reach = Reach {
             address: Some(address(host).ip()),
             master: election.open_master(),
+            floating_ip_answers: false,
             answers: self.all().filter(is_asked).map(|other| (address(other), believed(other))).collect(),
             outsider_answers: machine.carrier && !self.has_flaw(host, Flaw::NoClientNetwork),
         };

@@ -33,53 +33,86 @@ pub struct Survey {
     network: usize,
     floating: FloatingIp,
     asking: Asking,
-    /// Something has answered this host at the floating IP. Until then, silence there may only mean that it has no route.
-    has_route: bool,
+    at_floating_ip: AtFloatingIp,
+}
+
+/// A fault that shows only at the floating IP may be the network's, and would then follow the master from node to node.
+/// So it is held against a master only if that one has answered there, or the one before it did to the end.
+#[derive(Default)]
+struct AtFloatingIp {
+    master: Option<NodeId>,
+    answers: bool,
+    should_answer: bool,
+}
+
+impl AtFloatingIp {
+    fn follow(&mut self, master: NodeId, answers: bool) {
+        if self.master.replace(master) != Some(master) {
+            self.should_answer = self.answers;
+        }
+        self.answers = answers;
+        self.should_answer |= answers;
+    }
 }
 
 impl Survey {
     pub fn new(network: usize, floating: FloatingIp) -> Survey {
-        Survey { network, floating, asking: Asking::default(), has_route: false }
+        Survey { network, floating, asking: Asking::default(), at_floating_ip: AtFloatingIp::default() }
     }
 
     /// Returns what to tell the others, and when to call again.
     pub fn advance(&mut self, reactor: &Reactor, now: Time, scene: Scene) -> (Reach, Time) {
-        let election = scene.election;
         let Some(link) = scene.interfaces.link(&self.floating.interface) else {
             return (Reach::default(), Time::NEVER);
         };
-        let address = self.own_address(scene, link);
-        let at_home = |peer: &Peer| Some((peer.id(), question(scene, link, peer, self.address_of(scene, peer)?)));
-        let mut members: Vec<_> = members_to_ask(election).filter_map(at_home).collect();
-        let master = election.open_master().filter(|&master| members.iter().any(|&(node, _)| node == master));
-        // Without an address of its own on the link, this host can't ask the floating IP there.
-        let at_floating_ip = master
-            .and_then(|master| election.peers.get(master))
-            .filter(|_| address.is_some_and(|own| !is_link_local(own)));
-        let at_floating_ip = at_floating_ip.map(|peer| question(scene, link, peer, self.floating.ip));
         self.asking.read();
-        let there = at_floating_ip.as_ref().map(|question| self.asking.answer_to(question));
-        self.has_route |= there.flatten() > Some(Answer::Nothing);
-        if let Some(floating) = at_floating_ip.as_ref().filter(|_| self.has_route && there != Some(None)) {
-            members
-                .iter_mut()
-                .filter(|(node, _)| Some(*node) == master)
-                .for_each(|(_, asked)| *asked = floating.clone());
-        }
+        let mut reach = Reach { address: self.own_address(scene, link), ..Reach::default() };
+        let at_home = |peer: &Peer| Some((peer.id(), question(scene, link, peer, self.address_of(scene, peer)?)));
+        let mut members: Vec<_> = members_to_ask(scene.election).filter_map(at_home).collect();
+        let floating = self.ask_master(scene, link, &mut members, &mut reach);
 
         let is_alone = !members.is_empty() && members.iter().all(|(_, question)| self.asking.is_silent(question));
         let outsiders = if is_alone { self.outsiders(scene, link) } else { Vec::new() };
-        let questions = members.iter().map(|(_, question)| question).chain(&at_floating_ip).chain(&outsiders);
+        let questions = members.iter().map(|(_, question)| question).chain(&floating).chain(&outsiders);
         let next_round = self.asking.ask(reactor, now, &questions.collect::<Vec<_>>());
 
         let answered = |(node, question): &(NodeId, Question)| Some((*node, self.asking.answer_to(question)?));
-        let reach = Reach {
-            address,
-            master: master.filter(|_| there != Some(None)),
-            answers: members.iter().filter_map(answered).collect(),
-            outsider_answers: outsiders.iter().any(|question| self.asking.answer_to(question) > Some(Answer::Nothing)),
-        };
+        reach.answers = members.iter().filter_map(answered).collect();
+        reach.outsider_answers =
+            outsiders.iter().any(|question| self.asking.answer_to(question) > Some(Answer::Nothing));
         (reach, next_round)
+    }
+
+    /// Returns the question for the floating IP. Once its answer counts, it takes the master's place in `members`.
+    fn ask_master(
+        &mut self,
+        scene: Scene,
+        link: &Link,
+        members: &mut [(NodeId, Question)],
+        reach: &mut Reach,
+    ) -> Option<Question> {
+        let master = scene.election.open_master()?;
+        let asked = members.iter_mut().find(|(node, _)| *node == master);
+        // Without an address of its own on the link, this host can't ask the floating IP there.
+        let can_ask = asked.is_some() && reach.address.is_some_and(|own| !is_link_local(own));
+        let peer = scene.election.peers.get(master).filter(|_| can_ask);
+        let floating = peer.map(|peer| question(scene, link, peer, self.floating.ip));
+        let answer = floating.as_ref().and_then(|question| self.asking.answer_to(question));
+        reach.master = (floating.is_none() || answer.is_some()).then_some(master);
+        reach.floating_ip_answers = answer == Some(Answer::Whole);
+
+        let is_answered = |reach: &Reach| reach.master == Some(master) && reach.floating_ip_answers;
+        // A master's end is when it begins to hand over.
+        if !scene.election.role.knows_of_handover() {
+            self.at_floating_ip
+                .follow(master, is_answered(reach) || scene.election.reach_of_peers(self.network).any(is_answered));
+        }
+        if let (Some((_, asked)), Some(floating), Some(_)) = (asked, &floating, answer)
+            && self.at_floating_ip.should_answer
+        {
+            *asked = floating.clone();
+        }
+        floating
     }
 
     /// Any link has one in IPv6. A floating IP on `lo` or a tunnel is reached by way of the host's listed address.
@@ -150,4 +183,26 @@ fn question(scene: Scene, link: &Link, peer: &Peer, ip: IpAddr) -> Question {
 
 fn is_link_local(ip: IpAddr) -> bool {
     matches!(ip, IpAddr::V6(ip) if ip.is_unicast_link_local())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn silence_at_the_floating_ip_does_not_follow_the_master_from_node_to_node() {
+        let steps = [
+            (1, false, false),
+            (2, true, true),
+            (2, false, true),
+            (3, false, false),
+            (3, true, true),
+            (1, false, true),
+        ];
+        let mut at_floating_ip = AtFloatingIp::default();
+        for (master, answers, should_answer) in steps {
+            at_floating_ip.follow(([192, 0, 2, master], 9427).into(), answers);
+            assert_eq!(at_floating_ip.should_answer, should_answer, "{master}, {answers}");
+        }
+    }
 }

@@ -99,10 +99,11 @@ pub fn sleeps(pid: Pid) -> Option<u64> {
     number_after(pid, "status", "voluntary_ctxt_switches:")
 }
 
-/// Its table of descriptors has grown to its limit. The descriptors themselves may be hidden.
+/// Where its descriptors are hidden, the size of their table has to do, which never shrinks.
 pub fn may_be_out_of_descriptors(pid: Pid) -> bool {
-    number_after(pid, "limits", "Max open files")
-        .is_some_and(|limit| number_after(pid, "status", "FDSize:") >= Some(limit))
+    let open = fs::read_dir(format!("/proc/{pid}/fd")).ok().map(|all| all.count() as u64);
+    let open = open.or_else(|| number_after(pid, "status", "FDSize:"));
+    number_after(pid, "limits", "Max open files").is_some_and(|limit| open >= Some(limit))
 }
 
 fn number_after(pid: Pid, file: &str, label: &str) -> Option<u64> {

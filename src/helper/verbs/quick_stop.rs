@@ -10,7 +10,6 @@
 use super::addresses;
 use super::send_changes::{self, Backlog};
 use crate::config::Config;
-use crate::helper::datadir::disk::NEW_FILESYSTEM;
 use crate::helper::datadir::{changelog, disk, space};
 use crate::helper::output::say;
 use crate::helper::process::probe::{WhileAlive, ask_status};
@@ -47,15 +46,13 @@ pub fn run(config: &Config) -> Result<u64> {
     server.avoids_disk = is_for_daemon && disk_hangs(&server);
     let server = &server;
     let pid = server.process()?.context("the server is not running")?;
-    if is_for_daemon
-        && is_out_of_descriptors(server, pid)
-        && let Some(version) = logged_version(server, NEW_FILESYSTEM)
-    {
+    if is_for_daemon && is_out_of_descriptors(server, pid) && server.keeps_its_log() {
         say(
-            "the server is out of descriptors, so it can't be asked to stop; killing it, to send its changes from its log",
+            "the server is out of descriptors and can't be asked to stop; killing it, to send its changes from its log",
         );
         server.kill()?;
-        return Ok(send_from_log(config, logged_version(server, version).unwrap_or(version)));
+        let version = changelog::version(&server.data_path)?.context("the server has been killed, and has no log")?;
+        return Ok(send_from_log(config, version));
     }
     // This comes first, so that the server has dealt with it by the end of the login.
     let peer = is_for_daemon.then(|| listen_in(server)).flatten();

@@ -2,7 +2,6 @@
 
 use super::floor::Floor;
 use super::history::{Cause, History, Origin, Tail, Takeover, Timeline};
-use super::metaloggers::Metaloggers;
 use super::own_copy::OwnCopy;
 use crate::node::event::{Event, Excuse, Recalled};
 use crate::node::fitness::obstacle::Obstacle;
@@ -135,7 +134,8 @@ impl Freshness {
         self.history.common_version(state.timeline, state.version()).filter(|_| state.origin != Origin::Spliced)
     }
 
-    /// All its changes are known to be of one history, even if that is not the live one.
+    /// All its changes are of one history, even if that is not the live one. That is taken on trust if the copy's
+    /// timeline is lost or unheard of, since such a copy can be promoted only as a last resort.
     pub fn is_whole(&self, state: &NodeState) -> bool {
         let is_within_history =
             (self.common_version(state) == Some(state.version())).unless_off(Rule::AheadOfMarker, true);
@@ -299,7 +299,7 @@ impl Freshness {
             _ => self.history.fork(timeline, own.timeline, own.version(), takeover),
         });
         self.history.marked = marked;
-        self.set_metaloggers(if may_have_lost { known.all_in_doubt() } else { known });
+        self.revise(|history| history.metaloggers = if may_have_lost { known.all_in_doubt() } else { known });
         self.copy.become_master_of(timeline);
         self.recall_state(cx, Recalled::Elected);
         if may_have_lost {
@@ -310,19 +310,7 @@ impl Freshness {
     /// Clients may have been given ids that this master doesn't know to be taken.
     pub fn suspect_loss(&mut self, known: u64) {
         let unrecovered = self.history.unrecovered.unwrap_or(0).saturating_add(known);
-        self.history.set_unrecovered(Some(unrecovered).unless_off(Rule::SkipIds, None));
-    }
-
-    pub fn mark_stored_first(&mut self) {
-        self.history.set_stored_first();
-    }
-
-    pub fn mark_recovered(&mut self) {
-        self.history.set_unrecovered(None);
-    }
-
-    pub fn set_awaited(&mut self, chunkservers: Option<u32>) {
-        self.history.set_awaited(chunkservers);
+        self.revise(|history| history.unrecovered = Some(unrecovered).unless_off(Rule::SkipIds, None));
     }
 
     fn excuse(&self, cause: Cause, own: &NodeState) -> Excuse {
@@ -354,18 +342,15 @@ impl Freshness {
         }
     }
 
+    /// Changes what a history says of the present master, in a way that the others take over.
+    pub fn revise(&mut self, change: impl FnOnce(&mut History)) {
+        let before = self.history;
+        change(&mut self.history);
+        self.history.revision = before.revision.saturating_add((self.history != before).into());
+    }
+
     pub fn set_tail(&mut self, tail: Tail) {
-        self.history.set_tail(tail);
-    }
-
-    pub fn doubt_final_version(&mut self) {
-        if self.history.tail == Tail::Final {
-            self.set_tail(Tail::Open);
-        }
-    }
-
-    pub fn set_metaloggers(&mut self, metaloggers: Metaloggers) {
-        self.history.set_metaloggers(metaloggers);
+        self.revise(|history| history.tail = tail);
     }
 
     /// The master has stopped writing, so whoever follows must have everything.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 const ANCESTORS: usize = 4;
 
 /// Each promotion starts a timeline, as in PostgreSQL: the same version may mean other changes on
-/// another. The default means that none is known.
+/// another. The default is none: that of upstream's masters, of a backup, and of a copy whose own is not known.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Timeline {
     pub term: u64,
@@ -24,16 +24,16 @@ pub struct Ancestor {
     pub served: bool,
 }
 
-/// Whether a copy's changes are all of one history.
+/// Where a copy's changes come from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Origin {
-    /// Up to its common version they are. A shadow that was ahead of a new master has missed the marker, and may have
+    /// Of one history up to its common version. A shadow that was ahead of a new master has missed the marker, and may have
     /// gone on to take that master's changes.
     #[default]
     Replicated,
-    /// They are: its own server wrote them as master, or it was seen not to be ahead of the new master.
+    /// Of one history throughout: its own server wrote them as master, or it was seen not to be ahead of the new master.
     Whole,
-    /// Its markers show that they are not.
+    /// Of two histories, as its markers show.
     Spliced,
 }
 
@@ -117,7 +117,7 @@ pub struct History {
     /// The leader's floor.
     pub floor: u64,
     pub tail: Tail,
-    /// Counts the changes of `tail`, `unrecovered`, `awaited`, `metaloggers` and `stored_first`, so that the latest spreads.
+    /// Counts the changes that [`Freshness::revise`](super::freshness::Freshness::revise) has made, so that the latest spreads.
     pub revision: u32,
     /// Newest first.
     pub ancestors: [Option<Ancestor>; ANCESTORS],
@@ -125,7 +125,8 @@ pub struct History {
     pub metaloggers: Metaloggers,
     /// The timeline begins with a marker in the change log.
     pub marked: bool,
-    /// A majority had stored the timeline before its master served, so no later election can have overlooked it.
+    /// Before its master served, a majority had stored the timeline or had no file to trust. So no later election can
+    /// have overlooked it.
     pub stored_first: bool,
     /// The term of the last restore of a backup, or 0.
     pub restored_in: u64,
@@ -148,9 +149,12 @@ impl History {
         self.has_outlived(other, others_newest) || (self.supersedes(other) && !other.has_outlived(self, newest))
     }
 
-    /// Terms can mislead in two ways. Voters may forget a master that was lost at once, and elect another in an earlier
-    /// term. And upstream's daemon begins its terms anew. Either way, the history that really went on has a floor beyond
-    /// every version that the other has heard of.
+    /// The higher term does not always belong to the later history:
+    ///
+    /// - `other`'s master won term 3 and was lost at once. Its voters restarted and forgot it, and ours won term 2.
+    /// - `other` is from term 90. The cluster went back to upstream's daemon, whose terms begin anew, and ours is from term 2.
+    ///
+    /// Either way, ours has really gone on if its floor is beyond every version that `other` has heard of.
     fn has_outlived(&self, other: &History, others_newest: u64) -> bool {
         let (Some(parent), Some(theirs), Some(ours)) = (other.ancestors[0], other.takeover, self.takeover) else {
             return false;
@@ -185,34 +189,8 @@ impl History {
         self.timeline == Timeline::default() && self.served
     }
 
-    pub fn set_tail(&mut self, tail: Tail) {
-        self.revise(History { tail, ..*self });
-    }
-
-    pub fn set_unrecovered(&mut self, unrecovered: Option<u64>) {
-        self.revise(History { unrecovered, ..*self });
-    }
-
-    pub fn set_awaited(&mut self, awaited: Option<u32>) {
-        self.revise(History { awaited, ..*self });
-    }
-
-    pub fn set_stored_first(&mut self) {
-        self.revise(History { stored_first: true, ..*self });
-    }
-
-    fn revise(&mut self, revised: History) {
-        if revised != *self {
-            *self = History { revision: self.revision.saturating_add(1), ..revised };
-        }
-    }
-
     pub fn leader(&self) -> Option<NodeId> {
         self.takeover.map(|takeover| takeover.leader)
-    }
-
-    pub fn set_metaloggers(&mut self, metaloggers: Metaloggers) {
-        self.revise(History { metaloggers, ..*self });
     }
 
     /// The last node whose server clients could write to.

@@ -4,11 +4,13 @@
 //! 2. A copy says which timeline it is on, by a marker in its change log (`own_copy`). So every node can work out its
 //!    *common version*: how much of it is part of the live history.
 //! 3. Every node keeps a `floor`: the version that the live history had reached `URAFT_MAX_LAG` ago.
-//! 4. A copy is promoted only if its common version reaches the floor, and it holds no changes of another history
-//!    (`Freshness::check_copy`). The candidate and each of its voters check that.
+//! 4. A copy is promoted only if its common version reaches the floor, and it does not mix two masters' changes
+//!    (`Freshness::check_copy`). So an old master may have changes beyond a fork, and a shadow may not. The candidate
+//!    and each of its voters check that.
 //! 5. A node that may have forgotten any of this (`state_file`) doesn't trust itself, and waits for every copy.
 //!
-//! There are four exceptions, and voters take a node's word for them:
+//! A master that is at work is not checked again. There are four exceptions for one that is to be promoted,
+//! and voters take a node's word for them:
 //!
 //! - An operator has run `promote --accept-loss` or `restore`.
 //! - Every copy is in sight, all are stale, and this is the best (`last_resort`).

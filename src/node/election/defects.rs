@@ -55,7 +55,7 @@ impl Election {
         networks.filter_map(|(network, own)| own.defect(self.me(), self.reach_of_peers(network)))
     }
 
-    fn reach_of_peers(&self, network: usize) -> impl Iterator<Item = &Reach> + Clone {
+    pub fn reach_of_peers(&self, network: usize) -> impl Iterator<Item = &Reach> + Clone {
         let heard = self.peers.iter().filter(|peer| self.is_reachable(peer));
         heard.filter_map(move |peer| peer.config()?.reach.get(network))
     }

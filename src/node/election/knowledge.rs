@@ -3,7 +3,9 @@
 use super::state::Election;
 use crate::node::event::Disagreement;
 use crate::node::field::{Contender, DataRank, Field, Rank};
+use crate::node::fitness::defect::Defect;
 use crate::node::fitness::obstacle::Obstacle;
+use crate::node::fitness::reach::Answer;
 use crate::node::leader::departure::Situation;
 use crate::node::lease::book::usable_part;
 use crate::node::members::peers::Peer;
@@ -169,9 +171,17 @@ impl Election {
             me: self.contender(self.me(), &self.own),
             others: self.peers.iter().filter_map(of_peer).collect(),
             upstreams_version: self.peers.iter().filter(|peer| peer.is_legacy()).filter_map(Peer::version).max(),
+            answering: if self.own.defects.has(Defect::ClientPort) { self.answering() } else { Vec::new() },
             former_master: self.freshness.history().takeover.and_then(|takeover| takeover.from),
             missing_copy: unresolved.or(silent.map(|peer| self.membership.node_ref(peer.id()))),
         }
+    }
+
+    fn answering(&self) -> Vec<NodeId> {
+        let of_peers = self.peers.iter().filter(|peer| self.is_reachable(peer)).filter_map(Peer::config);
+        let all = of_peers.flat_map(|config| &config.reach).chain(&self.checks.client_side.reach);
+        let answers = all.flat_map(|reach| &reach.answers);
+        answers.filter(|(_, answer)| *answer == Answer::Whole).map(|(node, _)| *node).collect()
     }
 
     /// With this node's own contact and readiness.

@@ -110,6 +110,7 @@ impl Election {
     fn take_over(&mut self, cx: &mut Context) {
         let Some(leader) = self.role.as_leader_mut() else { return };
         leader.had_lease = true;
+        let was_isolated = leader.leaderless.was_isolated;
         leader.leaderless.successor = None;
         leader.leaderless.ready_since = None;
         let cause = match leader.leaderless.cause {
@@ -135,9 +136,9 @@ impl Election {
             self.freshness.suspect_loss(0);
             self.freshness.continue_timeline(term);
         } else {
-            // After a restart of all, a node that is missing may have been master since, for too short a time to be stored.
-            if self.master_seen_at.is_none() && self.field().missing_copy.is_some() {
-                self.freshness.doubt_final_version();
+            // A node that is missing may have been master since the last one ended, for too short a time to be stored.
+            if was_isolated && self.freshness.history().tail == Tail::Final && self.field().missing_copy.is_some() {
+                self.freshness.set_tail(Tail::Open);
             }
             self.freshness.begin_timeline(cx, term, cause, &self.own);
             if self.own.unknown_sessions() > 0 {
@@ -179,7 +180,7 @@ impl Election {
         leader.awaits_state_files = files.filter(|&stored| has_stored(stored)).count() < self.membership.quorum();
         if !leader.awaits_state_files {
             leader.next_heartbeat = now;
-            self.freshness.mark_stored_first();
+            self.freshness.revise(|history| history.stored_first = true);
         }
     }
 
@@ -196,7 +197,8 @@ impl Election {
                 cx.event(Event::VersionUnread);
             }
             self.freshness.set_tail(if is_unread { Tail::Unread } else { Tail::Open });
-            self.freshness.set_metaloggers(self.freshness.history().metaloggers.with(self.service.server.metaloggers));
+            self.freshness
+                .revise(|history| history.metaloggers = history.metaloggers.with(self.service.server.metaloggers));
         } else {
             leader.version_seen_at = cx.now;
         }

@@ -145,6 +145,7 @@ impl Election {
 
         // The others hear of it at once if an election or a handover is waiting for it.
         if let Some(leaderless) = self.role.leaderless_mut() {
+            leaderless.was_isolated |= self.own.readiness == Readiness::Isolated;
             leaderless.ready_since = self.own.contends().then(|| leaderless.ready_since.unwrap_or(now));
             if self.own.readiness == Readiness::Ready && before.readiness != Readiness::Ready {
                 leaderless.next_call = now;

@@ -5,10 +5,9 @@ use super::state::Election;
 use crate::node::copy::history::{Cause, History, Timeline};
 use crate::node::event::{Event, Recalled, Withdrawal};
 use crate::node::fitness::obstacle::Refusal;
-use crate::node::legacy::Inbound;
 use crate::node::members::peers::Peer;
 use crate::node::message::{
-    Body, LeaseReply, LeaseRequest, LegacyFrame, Message, Packet, PeerConfig, Readiness, Release,
+    Body, LeaseReply, LeaseRequest, LegacyBody, LegacyFrame, Message, Packet, PeerConfig, Readiness, Release,
 };
 use crate::node::output::{Context, Output};
 use crate::node::params::NodeId;
@@ -102,7 +101,7 @@ impl Election {
         } else if !self.freshness.state_is_lost() {
             return;
         }
-        // One that is in no term is new, or has yet to find that it is not.
+        // A peer at term 0 has no memory to offer.
         let is_intact = |peer: &&Peer| peer.term() > 0 && peer.state().is_some_and(|state| !state.state_lost);
         let intact = self.peers.iter().filter(is_intact).count();
         let copies = self.peers.iter().filter_map(Peer::state).chain([&self.own]);
@@ -277,12 +276,15 @@ impl Election {
     }
 
     fn receive_legacy(&mut self, cx: &mut Context, from: NodeId, frame: &LegacyFrame) {
-        let Some(inbound) = self.legacy.translate(frame, self.term.number()) else { return };
-        let Some(peer) = self.peers.get_mut(from) else { return };
+        let is_heeded = self.legacy.heeds(frame, self.term.number());
+        let Some(peer) = self.peers.get_mut(from).filter(|_| is_heeded) else { return };
         peer.record_legacy(cx.now, frame);
         self.meet_term(cx, from, frame.term);
-        let promise = match inbound {
-            Inbound::Heartbeat(request, history) => {
+        let request = LeaseRequest { incarnation: 0, term: frame.term, sent: Time::ZERO };
+        let promise = match frame.body {
+            LegacyBody::Heartbeat { .. } => {
+                // Its version is the one it was elected with: a valid floor, if a low one.
+                let history = History { term: frame.term, served: true, floor: frame.version, ..History::default() };
                 self.freshness.recall_state(cx, Recalled::FromLegacyLeader);
                 let promise = self.acknowledge(cx, from, request, None);
                 if promise.is_ok() && history.supersedes(self.freshness.history()) {
@@ -290,17 +292,19 @@ impl Election {
                 }
                 promise
             }
-            Inbound::VoteRequest(request) => {
+            LegacyBody::Vote { .. } => {
                 let Some(verdict) = self.judge_legacy_candidate(from, frame.version) else { return };
                 self.vote(cx, from, request, verdict)
             }
-            Inbound::Ack(request) => {
-                if let Some(request) = request {
+            // Its promise is as long as this node's own.
+            LegacyBody::HeartbeatReply { accepted } => {
+                if let Some(request) = self.legacy.request_behind(frame).filter(|_| accepted) {
                     self.count_promise(cx.now, from, request, self.params.timing.promise);
                 }
                 return;
             }
-            Inbound::Vote { granted } => {
+            // No promise: upstream's voters are bound only by heartbeats.
+            LegacyBody::VoteReply { granted } => {
                 if let Role::Candidate(candidate) = &mut self.role
                     && frame.term == self.term.number()
                 {

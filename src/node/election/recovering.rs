@@ -36,10 +36,11 @@ impl Election {
     pub(super) fn track_recovery(&mut self, now: Time) {
         if let Some(state) = self.role.as_leader().and_then(|leader| leader.recovery) {
             // A chunkserver may come back at any time, so a recovery that has not ended leaves the wait to the next.
-            self.freshness.set_awaited(self.recovery_order().and_then(|order| order.awaited));
+            let awaited = self.recovery_order().and_then(|order| order.awaited);
+            self.freshness.revise(|history| history.awaited = awaited);
             // The skip is itself a run of changes. Until no successor can lack those, one would skip to the same ids.
             if state.ids_skipped_at.is_some_and(|at| now >= at + self.params.timing.max_lag * 2) {
-                self.freshness.mark_recovered();
+                self.freshness.revise(|history| history.unrecovered = None);
             }
         }
         let report = self.leaders_state().and_then(|master| match (master.recovery, master.server.admission?) {

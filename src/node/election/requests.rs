@@ -9,7 +9,7 @@ use crate::node::members::change::Motive;
 use crate::node::message::Body;
 use crate::node::output::Context;
 use crate::node::params::NodeId;
-use crate::node::request::{AdminError, AdminRequest, AdminStep, ClusterFlags, FlagChange, Progress};
+use crate::node::request::{AdminError, AdminRequest, AdminStep, Progress};
 use crate::time::{Time, ms};
 use std::time::Duration;
 
@@ -17,32 +17,6 @@ use std::time::Duration;
 const PROMOTION_REQUEST_LIMIT: Duration = ms(5000);
 
 impl Election {
-    pub fn change_flags(&mut self, cx: &mut Context, change: FlagChange) {
-        self.adopt_flags(cx, self.admin.flags_after(change, self.membership.ids()));
-    }
-
-    pub(super) fn adopt_flags(&mut self, cx: &mut Context, flags: ClusterFlags) {
-        let old = self.admin.replace_flags(flags);
-        self.next_hello = Time::ZERO;
-        if self.admin.is_drained(self.params.me)
-            && !old.drained.contains(&self.params.me)
-            && let Some(leader) = self.role.as_leader_mut()
-        {
-            leader.refresh_pace.plan_is_served = false;
-            leader.planner.forget_failures();
-        }
-        let new = self.admin.flags();
-        if new.paused != old.paused {
-            cx.event(if new.paused { Event::Paused } else { Event::Resumed });
-        }
-        for &node in new.drained.iter().filter(|node| !old.drained.contains(node)) {
-            cx.event(Event::Drained(self.name(node)));
-        }
-        for &node in old.drained.iter().filter(|node| !new.drained.contains(node)) {
-            cx.event(Event::Undrained(self.name(node)));
-        }
-    }
-
     pub fn forward_request(&mut self, cx: &mut Context, executor: NodeId, id: u64, request: AdminRequest) {
         if executor == self.params.me {
             self.execute(cx, id, request);
@@ -109,7 +83,7 @@ impl Election {
                 if known.without(ip) == known {
                     return Err(AdminError::UnknownMetalogger);
                 }
-                self.freshness.set_metaloggers(known.without(ip));
+                self.freshness.revise(|history| history.metaloggers = known.without(ip));
                 Ok(Progress::Done)
             }
             AdminRequest::ChangeMembers(_) if self.role.lease().is_none() => Ok(Progress::Interrupted),

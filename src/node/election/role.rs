@@ -77,6 +77,8 @@ pub struct Leaderless {
     pub ready_since: Option<Time>,
     /// When a majority first came into contact during a cold start.
     pub majority_since: Option<Time>,
+    /// It has been without a majority, which may have had an election and forgotten it.
+    pub was_isolated: bool,
     /// The end of the random pause after a lost election.
     pub stand_after: Time,
     /// Nobody has been heard since a candidacy that nobody answered.
@@ -136,6 +138,10 @@ impl Role {
 
     pub fn operation(&self) -> &Operation {
         self.as_leader().map_or(&Operation::None, |leader| &leader.operation)
+    }
+
+    pub fn knows_of_handover(&self) -> bool {
+        self.operation().handover().is_some() || self.as_follower().is_some_and(|follower| follower.handover.is_some())
     }
 
     pub fn handover_mut(&mut self) -> Option<&mut Handover> {

@@ -12,7 +12,7 @@ use std::time::Duration;
 pub enum Awaited {
     /// Its server has yet to take them.
     Admission,
-    /// The other members have yet to get one from it at the floating IP.
+    /// It has yet to answer the other members at the floating IP.
     Answer,
     /// None has come back since a master had some.
     Chunkservers,
@@ -23,8 +23,9 @@ pub enum Awaited {
 pub struct Admitting {
     timeline: Timeline,
     report: Option<Admission>,
-    /// By the last report of the master before.
+    /// The master before had some, by its last report.
     had_chunkservers: bool,
+    /// They were lost in a change of master, this or an earlier one, and none has come back since.
     misses_chunkservers: bool,
     /// The rest is known only on the master's node.
     promoted_at: Option<Time>,

@@ -1,30 +1,7 @@
 //! What makes a node degraded.
 
-use super::obstacle::Obstacle;
 use super::settings::Mismatch;
 use serde::{Deserialize, Serialize};
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Fitness {
-    Fit,
-    /// It may lead, but gives way to a node that is better off.
-    Degraded,
-    #[default]
-    Unfit,
-    /// Only in reports: it runs upstream's daemon, or may do so.
-    Unknown,
-}
-
-impl Fitness {
-    pub fn of(obstacle: Option<Obstacle>, defects: Defects) -> Fitness {
-        match obstacle {
-            Some(_) => Fitness::Unfit,
-            None if defects.is_empty() => Fitness::Fit,
-            None => Fitness::Degraded,
-        }
-    }
-}
 
 /// The numbers are the bits of [`Defects`] on the wire.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

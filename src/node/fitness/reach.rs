@@ -23,8 +23,10 @@ pub enum Answer {
 pub struct Reach {
     /// Where the others can ask this node.
     pub address: Option<IpAddr>,
-    /// The member that it asks at the floating IP.
+    /// The master, once this node has asked it at the floating IP or has found that it can't.
     pub master: Option<NodeId>,
+    pub floating_ip_answers: bool,
+    /// That of the master is from the floating IP, unless no master is known to answer there.
     pub answers: Vec<(NodeId, Answer)>,
     /// No member answers, but another host does, such as a router or a chunkserver.
     pub outsider_answers: bool,

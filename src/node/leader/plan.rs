@@ -89,19 +89,24 @@ impl Planner {
 /// To a node that is known to be rid of one of this one's defects, and to have no other.
 fn escape(field: &Field) -> Option<Plan> {
     let own = field.me.state.defects;
-    let is_better_off = |Contender { state, .. }: &&Contender| {
-        // A node that has no command would not mend one that fails.
-        let no_job = (own.has(Defect::Job) && !state.has_jobs).then_some(Defect::Job);
-        let theirs = state.suspected.map(|suspected| suspected.iter().chain(no_job).collect::<Defects>());
+    let is_better_off = |Contender { id, state, .. }: &&Contender| {
+        // A node that has no command would not mend one that fails, nor is a port open because nobody has asked there.
+        let unproven = [(Defect::Job, !state.has_jobs), (Defect::ClientPort, !field.answering.contains(id))];
+        let unproven = unproven.into_iter().filter(|&(defect, is_unproven)| is_unproven && own.has(defect));
+        let theirs = state
+            .suspected
+            .map(|suspected| suspected.iter().chain(unproven.map(|(defect, _)| defect)).collect::<Defects>());
         theirs.is_some_and(|theirs| theirs.unless_off(Rule::BetterOff, Defects::default()).are_fewer_than(own))
     };
+    // A master that has yet to serve clients goes back to the one that did, which is worth waiting for while it loads.
+    let is_former = |node: &Contender| field.me.state.awaits.is_some() && field.former_master == Some(node.id);
+    if own.has(Defect::Chunkservers) && field.in_contact().any(|node| is_former(node) && node.state.server.is_loading())
+    {
+        return None;
+    }
     // All will have caught up by the time that it matters.
-    let rank = |node: &&Contender| Rank { data: DataRank::CommonVersion(0), ..node.rank };
-    // The chunkservers are known to find the former master, so that one is worth waiting for.
-    let former = field
-        .former_master
-        .filter(|&former| own.has(Defect::Chunkservers) && field.prospects(Some(former)).count() > 0);
-    let target = field.standbys().filter(|node| node.suits(former)).filter(is_better_off).max_by_key(rank)?;
+    let rank = |node: &&Contender| (is_former(node), Rank { data: DataRank::CommonVersion(0), ..node.rank });
+    let target = field.standbys().filter(is_better_off).max_by_key(rank)?;
     // A restart would take minutes, and this master may be unable to send its metadata.
     Some(Plan { cause: Cause::Degraded, target: Some(target.id), refreshes: false })
 }
@@ -127,9 +132,11 @@ mod tests {
     fn a_degraded_master_moves_only_to_a_node_that_is_known_to_be_better_off() {
         let mut disconnected = suspected_of(&[]);
         disconnected.server.state = ServerState::Disconnected;
-        let cases: [(&[Defect], _, _); 10] = [
+        let cases: [(&[Defect], _, _); 12] = [
             (&[Job], NodeState { has_jobs: true, ..suspected_of(&[]) }, true),
             (&[Job], suspected_of(&[]), false),
+            (&[ClientPort], suspected_of(&[]), false),
+            (&[Chunkservers], suspected_of(&[]), true),
             (&[Job, Disk], suspected_of(&[]), true),
             (&[Disk], suspected_of(&[]), true),
             (&[Disk, HealthCheck], suspected_of(&[HealthCheck]), true),

@@ -11,12 +11,14 @@ use std::process::Command;
 
 crate::tests! {
     a_master_that_no_chunkserver_finds_goes_back: Real + "nft",
+    the_history_has_the_time_until_the_chunkservers_were_back: Real + "nft",
     a_shadow_behind_a_firewall_is_not_ready_and_as_master_moves_on: Real + "nft",
     a_switchover_to_a_node_that_drops_the_floating_ips_port_fails_and_is_undone: Real + "nft",
     a_master_that_is_out_of_descriptors_hands_over_and_loses_nothing: Real + "prlimit",
     a_master_whose_switch_port_drops_jumbo_frames_moves: Real + "nft",
     of_two_servers_the_one_behind_a_firewall_gives_way: Real + "nft",
     a_master_stays_when_it_is_busy_or_one_asker_is_at_fault_or_nobody_is_better_off: Real + "nft" + "strace",
+    a_floating_ip_whose_port_is_closed_to_all_members_moves_nothing: StandIn + "nft",
     a_node_that_cannot_announce_the_address_is_degraded: StandIn + "setpriv",
 }
 
@@ -43,11 +45,26 @@ fn a_master_that_no_chunkserver_finds_goes_back(_: Server) {
     lan::drop_matching(&[format!("{} tcp dport 9420", lan::to(new))]);
     cluster[old].expect_ctl(&format!("switchover {new}"), 1, "no chunkserver has connected since its promotion");
     assert_eq!(cluster.await_other_master(new), old);
-    let change = last_change(cluster, old);
+    last_change(cluster, old);
     assert!(cluster[old].status().unwrap().admission.is_some_and(|it| it.chunkservers == 1));
-    assert!(change["admitted_ms"].as_u64() >= change["outage_ms"].as_u64(), "{change}");
     let changes = history(&cluster[old]);
     assert!(changes[changes.len() - 2]["admitted_ms"].is_null(), "{changes:?}");
+}
+
+fn the_history_has_the_time_until_the_chunkservers_were_back(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let (cluster, old, new) = (&filesystem.cluster, filesystem.master, filesystem.a_shadow());
+    cluster[new].await_status("the chunkserver", |status| status.admission.is_some_and(|it| it.chunkservers == 1));
+    lan::drop_matching(&[format!("{} tcp dport 9420", lan::to(new))]);
+    let mut switchover = cluster[old].tool("leil-uraftctl", &format!("switchover {new}")).spawn().unwrap();
+    assert_eq!(cluster.await_other_master(old), new);
+    pause(2000);
+    assert!(switchover.try_wait().unwrap().is_none());
+    lan::drop_matching(&[]);
+    assert!(switchover.wait().unwrap().success());
+    let change = last_change(cluster, new);
+    assert!(change["admitted_ms"].as_u64().unwrap() >= change["outage_ms"].as_u64().unwrap() + 2000, "{change}");
 }
 
 fn a_shadow_behind_a_firewall_is_not_ready_and_as_master_moves_on(server: Server) {
@@ -72,6 +89,8 @@ fn a_shadow_behind_a_firewall_is_not_ready_and_as_master_moves_on(server: Server
 fn a_switchover_to_a_node_that_drops_the_floating_ips_port_fails_and_is_undone(server: Server) {
     let (cluster, old) = Cluster::running(server);
     let new = cluster.others(old)[0];
+    cluster[old].await_status("an answer at the floating IP", |status| status.awaits.is_none());
+    pause(2000);
     lan::drop_matching(&[format!("{} ip daddr {}", firewall(new), cluster.floating)]);
     cluster[old].expect_ctl(&format!("switchover {new}"), 1, PORT_CLOSED);
     let next = cluster.await_other_master(new);
@@ -134,6 +153,16 @@ fn a_master_stays_when_it_is_busy_or_one_asker_is_at_fault_or_nobody_is_better_o
         cluster[master].await_ctl("check", 1, "with 2 nodes ready to take over");
         pause(2000);
     });
+}
+
+fn a_floating_ip_whose_port_is_closed_to_all_members_moves_nothing(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    lan::drop_matching(
+        &[0, 1, 2].map(|host| format!("{} ip daddr {} tcp dport 9421", lan::from(host), cluster.floating)),
+    );
+    let master = cluster.boot();
+    cluster.expect_no_failover(|_| pause(VERDICT_MS + 1000));
+    cluster[master].expect_ctl("switchover", 0, "Clients are admitted");
 }
 
 fn a_node_that_cannot_announce_the_address_is_degraded(server: Server) {

@@ -305,11 +305,10 @@ fn a_lost_tickle_is_repeated(server: Server) {
 
 fn a_node_without_the_capability_says_so_once(server: Server) {
     let mut site = Site::new(3, server, Family::V4);
-    // A site's helper may announce the address, so the node is not degraded.
-    site.cluster[0].use_helper("");
     site.cluster[0].start_daemon_without_raw_sockets();
+    // With a defect of their own the others are no better off, so the master stays where it is put.
     for host in &mut site.cluster.hosts[1..] {
-        host.boot();
+        host.set("URAFT_HEALTH_CHECK", "/bin/false").boot();
     }
     for id in [1, 0, 1, 0] {
         site.move_to(id);
