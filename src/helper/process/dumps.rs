@@ -9,8 +9,9 @@
 use super::procfs;
 use crate::generations::ALL;
 use crate::helper::datadir::data_folder::DataFolder;
+use crate::helper::datadir::old_dumps::{self, Download};
 use crate::helper::datadir::snapshots::LogSnapshots;
-use crate::helper::datadir::{disk, metadata_file, old_dumps, rotation};
+use crate::helper::datadir::{disk, metadata_file, rotation};
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
 use crate::node::{Disk, Loading};
@@ -121,7 +122,7 @@ impl DumpWatch {
         if let Some((_, server)) = running.filter(|_| self.is_downloading && !was_downloading) {
             let _ = self
                 .clearing
-                .start(c"uraft-look", || old_dumps::make_room_for_download(&server.data_path, &server.config));
+                .start(c"uraft-look", || old_dumps::make_room(&server.data_path, &server.config, Download::Begun));
         }
         self.clearing.result_by(Time::ZERO);
         if let Some((process, server)) =

@@ -3,9 +3,10 @@
 use super::procfs;
 use super::server_log::{Destination, ServerLog};
 use super::stop::pause_since;
+use crate::helper::datadir::old_dumps::{self, Download};
 use crate::helper::datadir::repair::{self, Depth};
 use crate::helper::datadir::sessions::Record;
-use crate::helper::datadir::{disk, old_copy, old_dumps, rotation, snapshots};
+use crate::helper::datadir::{disk, old_copy, rotation, snapshots};
 use crate::helper::output::say;
 use crate::helper::protocol::admin::Admin;
 use crate::helper::protocol::replication;
@@ -129,7 +130,7 @@ impl MetadataServer {
 /// If a master answers, the shadow is about to download from it.
 fn prepare_to_follow(server: &MetadataServer) -> Result<()> {
     let Some(sessions) = fetch_sessions(server)? else { return Ok(()) };
-    old_dumps::make_room_for_download(&server.data_path, &server.config);
+    old_dumps::make_room(&server.data_path, &server.config, Download::Due);
     replace_sessions(server, &sessions)
 }
 
