@@ -93,7 +93,11 @@ fn request(family: u8, states: StateFlags, socket_id: SocketId) -> InetRequest {
 /// While these stand still, no connection on this host has opened or closed. The kernel has no notice of a new
 /// connection, and reading them costs far less than a listing, which walks its whole hash table.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct TcpCounters([i64; 3]);
+pub struct TcpCounters {
+    opened: i64,
+    reset: i64,
+    open: i64,
+}
 
 impl TcpCounters {
     pub fn read() -> Option<TcpCounters> {
@@ -102,7 +106,13 @@ impl TcpCounters {
         // These count IPv6 too.
         let mut lines = text.lines().filter(|line| line.starts_with("Tcp:"));
         let counters = lines.next()?.split(' ').zip(lines.next()?.split(' '));
-        let value = |wanted| counters.clone().find(|&(name, _)| name == wanted)?.1.parse().ok();
-        Some(TcpCounters([value("ActiveOpens")?, value("PassiveOpens")?, value("CurrEstab")?]))
+        let value = |wanted| counters.clone().find(|&(name, _)| name == wanted)?.1.parse::<i64>().ok();
+        let opened = value("ActiveOpens")? + value("PassiveOpens")?;
+        Some(TcpCounters { opened, reset: value("EstabResets")?, open: value("CurrEstab")? })
+    }
+
+    /// As many connections have been reset since as were opened. The members' questions to each other look like that.
+    pub fn are_level_with(&self, earlier: &TcpCounters) -> bool {
+        self.open == earlier.open && self.opened - earlier.opened == self.reset - earlier.reset
     }
 }

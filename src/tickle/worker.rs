@@ -23,12 +23,22 @@ const LISTING_GAP: Duration = ms(500);
 /// All peers come back early in a hold. One that is not on the list yet would sleep through a second move.
 const RETURN_TIME: Duration = ms(10_000);
 const EARLY_LISTING_GAP: Duration = ms(25);
+/// While the counters are level. One client's reset could hide another's arrival.
+const LEVEL_LISTING_GAP: Duration = ms(5000);
 /// The pause after a listing is at least this many times its CPU time.
 const REST_FACTOR: u32 = 100;
 
 /// Call once `ips` have been announced. `asleep` are the last master's connections.
 pub fn work(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &Owner<Page>) {
-    let mut lister = Lister { ips, daemon, pages: Pages::default(), live: Vec::new(), counters: None, warned: false };
+    let mut lister = Lister {
+        ips,
+        daemon,
+        pages: Pages::default(),
+        live: Vec::new(),
+        counters: None,
+        listed_at: None,
+        warned: false,
+    };
     asleep.retain(|connection| ips.contains(&connection.floating.0));
     asleep.sort_unstable();
     asleep.dedup();
@@ -36,8 +46,9 @@ pub fn work(ips: &[IpAddr], mut asleep: Vec<Connection>, daemon: &Owner<Page>) {
     let (mut round, mut next_round) = (0, began);
     loop {
         let before = cpu_time();
-        lister.refresh();
-        let gap = if sys::now() < began + RETURN_TIME { EARLY_LISTING_GAP } else { LISTING_GAP };
+        let is_early = sys::now() < began + RETURN_TIME;
+        lister.refresh(is_early);
+        let gap = if is_early { EARLY_LISTING_GAP } else { LISTING_GAP };
         let next_listing = sys::now() + gap.max(cpu_time().saturating_sub(before) * REST_FACTOR);
         if sys::now() >= next_round {
             // This host has kept such a connection, or its peer has come back from the same port.
@@ -85,14 +96,17 @@ struct Lister<'a> {
     live: Vec<Connection>,
     /// From just before `live` was listed.
     counters: Option<TcpCounters>,
+    listed_at: Option<Time>,
     warned: bool,
 }
 
 impl Lister<'_> {
     /// Tells the daemon what has changed.
-    fn refresh(&mut self) {
+    fn refresh(&mut self, is_early: bool) {
         let counters = TcpCounters::read();
-        if counters.is_some() && counters == self.counters {
+        let may_wait = !is_early && sys::now().is_within(LEVEL_LISTING_GAP, self.listed_at);
+        let is_alike = |(now, before): (&TcpCounters, _)| now == before || (may_wait && now.are_level_with(before));
+        if counters.as_ref().zip(self.counters.as_ref()).is_some_and(is_alike) {
             return;
         }
         self.live = match list_connections(self.ips) {
@@ -102,6 +116,7 @@ impl Lister<'_> {
             }
         };
         self.counters = counters;
+        self.listed_at = Some(sys::now());
         if self.live.len() > MAX_CONNECTIONS {
             self.warn_once(&format!("the floating IP has more than {MAX_CONNECTIONS} connections"), "the newest");
         }

@@ -31,7 +31,7 @@ const DISK_ANSWER_TIME: Duration = ms(1000);
 const EXIT_WAIT: Duration = ms(5);
 /// A killed process closes its connections only after it has freed its memory. From this many pages on that takes
 /// longer than the period at which a master is then looked at.
-const LARGE_PAGES: u64 = 32_768;
+const LARGE_PAGES: u64 = 65_536;
 const DEATH_CHECK_PERIOD: Duration = ms(50);
 
 pub struct Watcher<'a> {
