@@ -3,7 +3,6 @@
 use crate::report::printable;
 use crate::time::{Time, ms};
 use log::{Level, LevelFilter, Log, Metadata, Record};
-use nix::libc;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{ErrorKind, IsTerminal, Write};
@@ -12,6 +11,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::sync::Mutex;
 use std::time::Duration;
+use syslog::{Facility, Formatter3164, LogFormat, Severity};
 
 /// The `log` target for lines whose order tells a story. Only an immediate repeat of one is suppressed; any other
 /// line is suppressed if it was logged within `REPEAT_WINDOW`.
@@ -146,14 +146,15 @@ impl Journal {
     }
 
     fn deliver(&self, level: Level, text: &str) -> bool {
-        let priority = match level {
-            Level::Error => libc::LOG_ERR,
-            Level::Warn => libc::LOG_WARNING,
-            _ => libc::LOG_NOTICE,
-        } | libc::LOG_DAEMON;
+        let severity = match level {
+            Level::Error => Severity::LOG_ERR,
+            Level::Warn => Severity::LOG_WARNING,
+            _ => Severity::LOG_NOTICE,
+        };
         let pid = std::process::id();
-        // The log daemon adds the time.
-        let datagram = format!("<{priority}>{TAG}[{pid}]: {text}").into_bytes();
+        let formatter = Formatter3164 { facility: Facility::LOG_DAEMON, hostname: None, process: TAG.into(), pid };
+        let mut datagram = Vec::new();
+        let _ = formatter.format(&mut datagram, severity, text);
         // Addressed anew each time, so a restarted log daemon is found again.
         let sent = self
             .socket

@@ -27,7 +27,10 @@ fn lines_are_tagged_escaped_counted_and_never_wait() {
     journal.flush_repeats(Time::ZERO + ms(30_000));
     let [first, count] = &lines(&socket)[..] else { panic!("not two lines") };
     // Facility daemon, severity warning.
-    assert_eq!(*first, format!("<28>leil-uraft[{}]: one\\ntwo", std::process::id()));
+    assert!(
+        first.starts_with("<28>") && first.ends_with(&format!(" leil-uraft[{}]: one\\ntwo", std::process::id())),
+        "{first}"
+    );
     assert!(count.ends_with("(repeated 4 times)"));
     for number in 0..100_000 {
         journal.record(Time::ZERO, Level::Info, false, &number.to_string());
