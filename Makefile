@@ -11,10 +11,10 @@ VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 STATIC := -C target-feature=+crt-static
 # A static program can't look the system call up, and would need /dev/urandom instead.
 STATIC += --cfg getrandom_backend=\"linux_getrandom\"
-# Smaller programs, if this linker and C library can make one that runs and can be asked for a backtrace.
-SMALL := -C link-arg=-Wl,--icf=all,-z,pack-relative-relocs,-T,src/sys/seldom.ld
-SMALL_IF_SOUND = $(shell mkdir -p $(OUT) && echo 'fn main() { std::backtrace::Backtrace::force_capture(); print!("$(SMALL)") }' | \
-	rustc -C panic=abort -C target-feature=+crt-static $(SMALL) -o $(OUT)/probe - 2>/dev/null && $(OUT)/probe)
+# Smaller programs, if this linker and C library can make one that runs.
+SMALL := -C link-arg=-Wl,--icf=all,-z,pack-relative-relocs
+SMALL_IF_SOUND = $(shell mkdir -p $(OUT) && echo 'fn main() { print!("$(SMALL)") }' | \
+	rustc -C target-feature=+crt-static $(SMALL) -o $(OUT)/probe - 2>/dev/null && $(OUT)/probe)
 FUZZ_SECONDS ?= 300
 SOAK_SEEDS ?= 0..1000000
 # Gives a command Debian's server, unless LEILFS_PREFIX names another or is set to nothing.

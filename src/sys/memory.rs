@@ -13,8 +13,7 @@ pub fn lock(everything: bool) -> bool {
     locked && (!everything || unsafe { libc::mlock(start, length) } == 0)
 }
 
-/// The program's constants and instructions, which every linker puts between these two symbols. `seldom.ld` leaves
-/// out those that the daemon has no need of.
+/// The program's constants and instructions, which every linker puts between these two symbols.
 fn code() -> (*mut libc::c_void, usize) {
     unsafe extern "C" {
         static __executable_start: u8;
