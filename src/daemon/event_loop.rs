@@ -30,11 +30,7 @@ pub fn run(mut daemon: Daemon) -> Result<()> {
     let mut life = Life { service_manager: ServiceManager::from_environment(), ..Life::default() };
     daemon.begin();
     while !life.is_over(&mut daemon) {
-        // Waking is most of what a heartbeat costs. A lease counts from the request, so with plenty of it left the
-        // replies can wait for the next heartbeat.
-        let can_wait = daemon.node.election().leads_at_rest(sys::now());
-        let is_watched = daemon.peers.set_watched(&daemon.reactor, !can_wait);
-        let sources = daemon.reactor.wait((!is_watched).then_some(Source::Peers)).context("cannot wait for events")?;
+        let sources = daemon.reactor.wait().context("cannot wait for events")?;
         daemon.node.set_wall_clock(sys::unix_time().as_secs());
         for source in sources {
             daemon.handle_source(source, &mut life);

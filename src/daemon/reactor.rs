@@ -80,10 +80,6 @@ impl Reactor {
         self.poll.registry().register(&mut SourceFd(&descriptor.as_fd().as_raw_fd()), Token(source as usize), interest)
     }
 
-    pub fn unwatch(&self, descriptor: impl AsFd) -> io::Result<()> {
-        self.poll.registry().deregister(&mut SourceFd(&descriptor.as_fd().as_raw_fd()))
-    }
-
     /// Ends a job that cannot be watched, since its result would never be read.
     pub fn watch_job<T>(&self, job: &mut Job<T>, source: Source) -> io::Result<()> {
         let watched = job.source().map_or(Ok(()), |socket| self.watch(socket, source, Interest::READABLE));
@@ -102,8 +98,8 @@ impl Reactor {
         self.ready[source as usize] = true;
     }
 
-    /// Sleeps until a source is ready or a timer is due. One that is `unwatched` then counts as ready.
-    pub fn wait(&mut self, unwatched: Option<Source>) -> io::Result<impl Iterator<Item = Source> + use<>> {
+    /// Sleeps until a source is ready or a timer is due.
+    pub fn wait(&mut self) -> io::Result<impl Iterator<Item = Source> + use<>> {
         let until_timer = || self.timers.next_deadline().map(|deadline| deadline.since(sys::now()));
         let timeout = if self.ready.contains(&true) { Some(Duration::ZERO) } else { until_timer() };
         match self.poll.poll(&mut self.events, timeout) {
@@ -118,6 +114,6 @@ impl Reactor {
             self.ready[event.token().0] = true;
         }
         let ready = std::mem::take(&mut self.ready);
-        Ok(SOURCES.into_iter().filter(move |&source| ready[source as usize] || Some(source) == unwatched))
+        Ok(SOURCES.into_iter().filter(move |&source| ready[source as usize]))
     }
 }

@@ -151,7 +151,7 @@ fn await_own_address(
             service_manager.tell(&format!("WATCHDOG=1\nSTATUS={missing}"));
         }
         reactor.timers.set(Timer::Housekeeping, sys::now() + ADDRESS_POLL_PERIOD);
-        drop(reactor.wait(None).context("cannot wait for events")?);
+        drop(reactor.wait().context("cannot wait for events")?);
         while reactor.timers.pop_expired(sys::now()).is_some() {}
         while reap().is_some() {}
         logging::flush_repeats(sys::now());

@@ -20,7 +20,6 @@ const STRANGER_WARNING_GAP: Duration = ms(10_000);
 
 pub struct Peers {
     socket: UdpSocket,
-    is_watched: bool,
     next_stranger_warning: Time,
     pub wire: Wire,
 }
@@ -37,25 +36,7 @@ impl Peers {
             setsockopt(&socket, sockopt::SndBuf, &(4 * RECEIVE_BUFFER_BYTES))?;
         }
         reactor.watch(&socket, Source::Peers, Interest::READABLE)?;
-        Ok(Peers {
-            socket,
-            is_watched: true,
-            next_stranger_warning: Time::ZERO,
-            wire: Wire::new(keys, Box::new(sys::random)),
-        })
-    }
-
-    /// Returns whether a datagram wakes the loop. If not, the socket is to be read whenever anything else does.
-    pub fn set_watched(&mut self, reactor: &Reactor, is_wanted: bool) -> bool {
-        let outcome = match (self.is_watched, is_wanted) {
-            (false, true) => reactor.watch(&self.socket, Source::Peers, Interest::READABLE),
-            (true, false) => reactor.unwatch(&self.socket),
-            _ => Ok(()),
-        };
-        if outcome.is_ok() {
-            self.is_watched = is_wanted;
-        }
-        self.is_watched
+        Ok(Peers { socket, next_stranger_warning: Time::ZERO, wire: Wire::new(keys, Box::new(sys::random)) })
     }
 
     /// The next datagram with its sender, and the time just after its arrival.

@@ -48,7 +48,7 @@ impl Election {
         self.leads_at_rest(cx.now)
     }
 
-    pub fn leads_at_rest(&self, now: Time) -> bool {
+    fn leads_at_rest(&self, now: Time) -> bool {
         let Some(leader) = self.role.as_leader() else { return false };
         let has_time =
             leader.lease.is_some_and(|lease| lease.until > now + self.params.timing.heartbeat * SPARE_HEARTBEATS);
