@@ -58,7 +58,15 @@ pub fn report() {
     );
     let behind = format!("Slowest over {BEHIND_SECONDS} s behind");
     let slowest = "Slowest writer: median / 90th percentile / worst";
-    print_heading(&["Fault", "Program", slowest, "Median writer", &behind, "Errors"]);
+    print_heading(&[
+        "Fault",
+        "Program",
+        slowest,
+        "Median writer",
+        &behind,
+        "Told that the file exists",
+        "Other errors",
+    ]);
     let rows = faults.iter().flat_map(|(_, title)| contenders().into_iter().map(move |contender| (title, contender)));
     for (row, (title, contender)) in rows.enumerate() {
         let runs: Vec<_> = results.iter().skip(row).step_by(jobs.len() / rounds as usize).flatten().cloned().collect();
@@ -72,7 +80,7 @@ pub fn report() {
 
 fn cells(runs: &[Figures]) -> Vec<String> {
     if runs.is_empty() {
-        return vec!["not run".to_owned(); 4];
+        return vec!["not run".to_owned(); 5];
     }
     let limit = STALL_LIMIT.as_secs_f64();
     let seconds = |stall: f64| if stall < limit { format!("{stall:.1}") } else { format!("over {limit}") };
@@ -82,11 +90,13 @@ fn cells(runs: &[Figures]) -> Vec<String> {
     let tail = [slowest.len() / 2, (slowest.len() * 9).div_ceil(10) - 1, last].map(|place| seconds(slowest[place]));
     let (median, worst) = spread(runs, "median");
     let behind = runs.iter().filter(|figures| figures["slowest"] > figures["median"] + BEHIND_SECONDS).count();
+    let total = |name: &str| runs.iter().map(|figures| figures[name]).sum::<f64>().to_string();
     vec![
         tail.join(" / "),
         format!("{} / {}", seconds(median), seconds(worst)),
         format!("{behind} of {}", runs.len()),
-        runs.iter().map(|figures| figures["errors"]).sum::<f64>().to_string(),
+        total("exists"),
+        total("errors"),
     ]
 }
 
@@ -152,19 +162,26 @@ fn fail_over(
     inject(cluster);
     wait_until("the address to move", || cluster.record().gains.len() > gains);
     let mut waiting: Vec<_> = writers.into_iter().map(|writer| (writer.writes() + FILES_AFTER, writer)).collect();
-    let (mut stalls, mut errors) = (Vec::new(), 0);
+    let (mut stalls, mut errors) = (Vec::new(), Vec::new());
     // A writer that has gone on is dropped, which leaves the cores to the other clusters.
     while !waiting.is_empty() {
         let is_late = started.elapsed() > STALL_LIMIT;
         for (goal, writer) in waiting.extract_if(.., |(goal, writer)| is_late || writer.writes() >= *goal) {
             let stall = if writer.writes() >= goal { writer.take_longest_stall() } else { STALL_LIMIT };
             stalls.push(stall.as_secs_f64());
-            errors += writer.errors().len();
+            errors.extend(writer.errors());
         }
         pause(50);
     }
     let (median, slowest) = median_and_worst(stalls);
-    vec![("median", median), ("slowest", slowest), ("errors", errors as f64)]
+    // That is the answer to a request that was carried out, and is repeated because its reply was lost.
+    let exists = errors.iter().filter(|error| error.contains("File exists")).count();
+    vec![
+        ("median", median),
+        ("slowest", slowest),
+        ("exists", exists as f64),
+        ("errors", (errors.len() - exists) as f64),
+    ]
 }
 
 /// The client's own packets are spared, since TCP would stall it in any case.

@@ -22,11 +22,15 @@ crate::tests! {
 const GAP: Duration = Duration::from_millis(20);
 
 fn data_survives_a_crash_of_the_master(server: Server) {
-    work_through(server, |cluster, master, _| cluster[master].signal_server(Signal::SIGKILL));
+    let errors = work_through(server, |cluster, master, _| cluster[master].signal_server(Signal::SIGKILL));
+    // The crash may lose the reply to the one client that makes files. Its mount then asks for the same file again.
+    assert!(errors.len() <= 1 && errors.iter().all(|error| error.contains("File exists")), "{errors:?}");
 }
 
 fn data_survives_a_switchover(server: Server) {
-    work_through(server, |cluster, master, _| drop(cluster[master].expect_ctl("switchover", 0, "is master")));
+    let errors =
+        work_through(server, |cluster, master, _| _ = cluster[master].expect_ctl("switchover", 0, "is master"));
+    assert_eq!(errors, [""; 0]);
 }
 
 /// The chunkserver is slow to make the write's chunk, which the master has locked already. If the client never
@@ -55,11 +59,13 @@ fn a_switchover_lets_a_write_learn_of_its_chunk_lock(server: Server) {
 }
 
 fn data_survives_a_stopped_daemon(server: Server) {
-    work_through(server, |cluster, master, _| assert!(cluster[master].end_daemon(Signal::SIGTERM).success()));
+    let errors =
+        work_through(server, |cluster, master, _| assert!(cluster[master].end_daemon(Signal::SIGTERM).success()));
+    assert_eq!(errors, [""; 0]);
 }
 
 fn data_survives_a_lost_host(server: Server) {
-    work_through(server, |cluster, master, mount| {
+    let errors = work_through(server, |cluster, master, mount| {
         // A change that no shadow has yet is lost with its host, so the client stands still while they catch up.
         mount.signal(Signal::SIGSTOP);
         let version = |id: usize| cluster[id].server_status().map(|status| status.version);
@@ -70,9 +76,11 @@ fn data_survives_a_lost_host(server: Server) {
         cluster[master].power_off();
         mount.signal(Signal::SIGCONT);
     });
+    assert_eq!(errors, [""; 0]);
 }
 
-fn work_through(_: Server, fault: impl FnOnce(&mut Cluster, usize, &Mount)) {
+/// Returns the clients' errors.
+fn work_through(_: Server, fault: impl FnOnce(&mut Cluster, usize, &Mount)) -> Vec<String> {
     let filesystem = Filesystem::new("");
     let [mount] = filesystem.mounts();
     let mut cluster = filesystem.cluster;
@@ -83,14 +91,16 @@ fn work_through(_: Server, fault: impl FnOnce(&mut Cluster, usize, &Mount)) {
     let old = cluster.await_settled();
     fault(&mut cluster, old, &mount);
     cluster.await_other_master(old);
+    let mut errors = Vec::new();
     for (work, client) in works.into_iter().zip(clients) {
         client.await_progress();
-        assert_eq!(client.errors(), [""; 0], "{work:?}");
+        errors.extend(client.errors().into_iter().map(|error| format!("{work:?}, {error}")));
         assert_eq!(client.stop(), 0, "{work:?} lost writes");
     }
     let intact =
         |root: &std::path::Path| (0..STORED_FILES).filter(|&number| Work::Read.is_intact(root, number)).count();
     assert_eq!(Mount::new(&cluster).run(intact) as u64, STORED_FILES);
+    errors
 }
 
 /// The tests and the benchmark would show nothing if a cache or the local kernel answered.

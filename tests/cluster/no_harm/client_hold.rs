@@ -143,14 +143,12 @@ fn a_recovery_that_cannot_skip_chunk_ids_does_the_rest_and_fails(server: Server)
 fn the_death_of_the_server_is_not_called_a_failed_recovery(_: Server) {
     let mut filesystem = Filesystem::new("");
     filesystem.add_chunkserver_on(filesystem.master);
-    // Its heartbeats tell the others how many chunkservers there are.
-    filesystem.cluster[filesystem.a_shadow()]
-        .await_status("the chunkserver", |status| status.admission.is_some_and(|it| it.chunkservers == 1));
+    filesystem.await_chunkservers_known();
     let old = filesystem.lose_master();
     filesystem.bring_back(old);
     let master = filesystem.master;
     filesystem.cluster[master].await_log("a chunkserver is away");
-    filesystem.cluster[master].expect_ctl("check", 0, "OK");
+    filesystem.cluster[master].await_ctl("check", 0, "OK");
     filesystem.cluster[master].signal_daemon(Signal::SIGSTOP);
     filesystem.cluster[master].signal_server(Signal::SIGKILL);
     pause(200);

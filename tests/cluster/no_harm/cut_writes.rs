@@ -156,6 +156,8 @@ fn a_chunk_that_was_to_be_copied_for_a_snapshot_is_not_made_a_hole(_: Server) {
 fn crash_before_chunkservers_hear<T>(filesystem: &mut Filesystem, start_write: impl FnOnce() -> T) -> T {
     let chunks = |filesystem: &Filesystem| Vec::from_iter(filesystem.chunkservers.iter().map(|each| each.chunks()));
     let before = chunks(filesystem);
+    // A recovery that cannot tell whether all of them are back mends no such chunk.
+    filesystem.await_chunkservers_known();
     // The filter stays, because the kernel goes on sending what a dead process has written.
     lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(filesystem.master))]);
     let writer = await_locks(filesystem, 1, start_write);
