@@ -81,6 +81,8 @@ fn parse_line(line: &str, origin: &str) -> Result<Option<Entry>, Error> {
         Some((inside, after)) if after.trim_start().is_empty() || after.trim_start().starts_with('#') => inside,
         _ => rest.split('#').next().unwrap_or_default().trim_end(),
     };
+    // A tab may set the word `elector` apart.
+    let value = if key.trim() == super::settings::NODE_ADDRESS { &value.replace('\t', " ") } else { value };
     Ok(Some(Entry::new(key.trim(), value, origin)))
 }
 

@@ -69,6 +69,9 @@ pub enum Task {
     Sizes {
         inodes: u32,
     },
+    Commands {
+        inodes: u32,
+    },
     Redis(crate::redis::Trial),
     Idle,
     Handovers(u64),
@@ -102,6 +105,9 @@ impl Job {
         if let Task::Sizes { inodes } = self.task {
             return crate::sizes::run(&mut cluster, self.contender, inodes);
         }
+        if let Task::Commands { inodes } = self.task {
+            return crate::commands::run(&mut cluster, inodes);
+        }
         if let Task::Redis(trial) = self.task {
             return trial.run(&mut cluster);
         }
@@ -111,7 +117,7 @@ impl Job {
             Task::Applications(trial) => return trial.run(&mut cluster, self.contender),
             Task::Writers(trial) => return trial.run(&mut cluster, self.contender),
             Task::Crashes { count, .. } => return crate::crashes::run(&cluster, count),
-            Task::Sizes { .. } | Task::Redis(_) => unreachable!("it boots the cluster itself"),
+            Task::Sizes { .. } | Task::Commands { .. } | Task::Redis(_) => unreachable!("it boots the cluster itself"),
             Task::Idle => idle(&mut cluster),
             Task::Handovers(count) => hand_over(&mut cluster, count),
             Task::Endure(seconds) => {

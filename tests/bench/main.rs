@@ -3,6 +3,7 @@
 //! Arguments choose among the parts. Tables go to stdout, and the plot to `BENCH_PLOT` if it is set.
 
 mod applications;
+mod commands;
 mod contender;
 mod crashes;
 mod jobs;
@@ -21,7 +22,7 @@ use rig::{number_from_environment, sandbox, stand_in, upstream};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-const PARTS: [(&str, fn()); 10] = [
+const PARTS: [(&str, fn()); 11] = [
     ("writers", writers::report),
     ("applications", applications::report),
     ("crashes", crashes::report),
@@ -31,6 +32,7 @@ const PARTS: [(&str, fn()); 10] = [
     ("idle", idle),
     ("handover", handover),
     ("growth", growth),
+    ("commands", commands::report),
     ("load", load::report),
 ];
 const FAULTS: [(Fault, &str); 3] = [
@@ -65,7 +67,7 @@ fn main() {
         PARTS.into_iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|word| word == name))
     {
         println!("\n## {name}\n");
-        if matches!(name, "writers" | "applications" | "sizes") && upstream::prefix().is_none() {
+        if matches!(name, "writers" | "applications" | "sizes" | "commands") && upstream::prefix().is_none() {
             println!("Not run: it needs the real programs, from LEILFS_PREFIX.");
         } else {
             part();

@@ -1,6 +1,7 @@
 //! The configuration, through the real program.
 
 use leil_uraft::config::Config;
+use leil_uraft::node::Kind;
 use std::process::Command;
 
 const CLEAN: &str = "URAFT_NODE_ADDRESS = 192.0.2.1\nURAFT_NODE_ADDRESS = node.test:99\nHEARTBEAT_PERIOD = 25\n\
@@ -54,6 +55,8 @@ fn a_mistake_is_named_with_its_file_line_and_key() {
         ("HEARTBEAT_PERIOD = 30", "already set to another value at a.cfg:3"),
         ("URAFT_FLOATING_IP_SECONDARY = 192.0.2.101", "URAFT_FLOATING_NETMASK_SECONDARY and"),
         ("URAFT_HTTP_ADDRESS = localhost", "needs a port"),
+        ("URAFT_LISTEN_ADDRESS = 0.0.0.0:9427", "the port is the listed one"),
+        ("URAFT_NODE_ADDRESS = 192.0.2.3 witness", "is not one IP address or host name"),
         ("URAFT_ELECTOR_MODE 1", "expected KEY = VALUE"),
     ];
     for (line, cause) in mistakes {
@@ -108,6 +111,27 @@ fn the_command_line_wins_over_the_file() {
     }
     let (status, _, errors) = check("a.cfg", CLEAN, &["--HEARTBEAT_PERIOT=1"]);
     assert!(status == 2 && errors.contains("did you mean --HEARTBEAT_PERIOD"));
+}
+
+#[test]
+fn the_list_marks_electors() {
+    let text = format!("{CLEAN}URAFT_NODE_ADDRESS = 192.0.2.3\tElector # only votes\n");
+    let kind = |id| Config::parse("a.cfg".as_ref(), &format!("{text}URAFT_ID = {id}"), &[]).unwrap().kind();
+    assert_eq!([0, 1, 2].map(kind), [Kind::Metadata, Kind::Metadata, Kind::Elector]);
+    let printed = check("a.cfg", &text, &["--id", "2"]);
+    assert!(printed.1.contains("\"192.0.2.3:9427 elector\"]"), "{printed:?}");
+    assert_eq!(check("a.toml", &printed.1, &[]), printed);
+}
+
+#[test]
+fn the_servers_port_is_that_of_its_own_file_unless_it_is_set() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("sfsmaster.cfg"), "MATOCL_LISTEN_PORT = 9521\n").unwrap();
+    let file = folder.path().join("a.cfg");
+    for (line, port) in [("", 9521), ("LOCAL_MASTER_MATOCL_PORT = 9421", 9421)] {
+        let (_, printed, _) = check(file.to_str().unwrap(), format!("{CLEAN}{line}"), &[]);
+        assert!(printed.contains(&format!("LOCAL_MASTER_MATOCL_PORT = {port}\n")), "{printed}");
+    }
 }
 
 #[test]

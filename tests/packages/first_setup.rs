@@ -1,8 +1,9 @@
 //! A new cluster as docs/operations.md sets it up, and then its server in a group.
 
-use crate::container::{Layout, SAUNAFS};
+use crate::container::Layout;
 use crate::rig::cluster::Cluster;
-use crate::rig::{metadata, pause, wait_until};
+use crate::rig::runbook::{NAMES, Runbook};
+use crate::rig::{metadata, pause, wait_for, wait_until};
 use crate::site::Site;
 use nix::sys::signal::{Signal, kill};
 use std::fs;
@@ -18,15 +19,22 @@ pub fn with_the_server_installed_later(cluster: Cluster) {
     let mut site = Site::new(cluster);
     site.boot();
     site.on_all("dpkg -i /ours.deb; test -d /etc/leil; ! id saunafs");
-    for (node, host) in site.nodes.iter().zip(&site.cluster.hosts) {
-        node.add_server(host, &SAUNAFS);
+    let names: String =
+        site.cluster.hosts.iter().zip(NAMES).map(|(host, name)| format!("{} {name}\n", host.ip)).collect();
+    for node in &site.nodes {
+        node.write("etc/hosts", &format!("127.0.0.1 localhost\n{names}"));
+        node.chroot("apt-get install saunafs-master");
     }
-    site.on_all("install -D -m 644 /usr/share/doc/leil-uraft/examples/leil-uraft.cfg /etc/leil/leil-uraft.cfg");
-    let (status, printed) = site.nodes[0].try_sh("leil-uraftctl doctor");
-    assert!(status == 1 && printed.contains("cannot read the key file"), "{printed}");
-    site.nodes[0].sh("leil-uraftctl keygen /etc/leil/leil-uraft.key");
-    site.nodes[0].copy_to(&site.nodes[1..], "etc/leil/leil-uraft.key");
-    site.on_all("leil-uraftctl doctor; systemctl enable --now leil-uraft");
+    let mut page = Runbook::on_page("operations", "First set-up");
+    // The test carries the files over, with their modes.
+    site.nodes[0].sh(&format!("scp() {{ test $1 = -p; ls $2 $3 >/copied; }}\n{}", page.next()));
+    for file in site.nodes[0].sh("cat /copied").lines() {
+        site.nodes[0].copy_to(&site.nodes[1..], &file[1..]);
+    }
+    site.on_all(&page.next());
+    site.on_all(&page.next());
+    site.on_all("leil-uraftctl setup --new-filesystem --json | grep '\"changed\":false'");
+    site.on_all("test $(stat -c %a:%U:%G /etc/saunafs/sfsmaster.cfg) = 640:root:saunafs");
     let master = site.step("a new cluster, with a key");
     for node in &site.nodes {
         assert_eq!([node.users_of("leil-uraft"), node.users_of("sfsmaster")], ["saunafs", "saunafs"]);
@@ -62,6 +70,25 @@ pub fn with_the_server_installed_later(cluster: Cluster) {
          /usr/share/leil-uraft/launch.sh -g later prepare; test $(stat -c %U /run/leil-uraft-later) = leil",
     );
     println!("  the owner of a metadata.leil in a folder of root's");
+
+    run_a_command_in_a_group(&site);
+}
+
+fn run_a_command_in_a_group(site: &Site) {
+    let mut page = Runbook::on_page("operations", "Other services");
+    let (file, start) = (page.next(), page.next());
+    for node in &site.nodes {
+        node.write("etc/leil/jobs/leil-uraft.cfg", &file);
+        node.write("etc/leil/jobs/command", "#!/bin/sh\nexec sleep 4321\n");
+    }
+    site.on_all(&format!("chmod +x /etc/leil/jobs/command; {start}"));
+    let runs_on = || (0..3).filter(|&id| site.nodes[id].try_sh("pgrep -fx 'sleep 4321'").0 == 0).collect::<Vec<_>>();
+    let old = wait_for("the command to run", || runs_on().pop());
+    let findings = site.nodes[old].try_sh("leil-uraftctl -c /etc/leil/jobs/leil-uraft.cfg doctor").1;
+    assert!(!findings.contains("give each group its own"), "{findings}");
+    site.nodes[old].sh("systemctl stop leil-uraft-run@jobs leil-uraft@jobs; ! systemctl is-failed leil-uraft-run@jobs");
+    wait_until("the command to move", || matches!(runs_on()[..], [new] if new != old));
+    println!("  a group's command, under its unit");
 }
 
 pub fn in_a_group(cluster: Cluster) {

@@ -36,7 +36,7 @@ impl Runbook {
         let page = fs::read_to_string(source_file(&format!("docs/{page}.md"))).unwrap();
         let (_, rest) = page.split_once(&format!("# {heading}\n")).expect("the heading");
         let blocks = rest.split("\n##").next().unwrap().split("```").skip(1).step_by(2);
-        Runbook(blocks.map(|block| block.strip_prefix("sh\n").unwrap().to_owned()).collect())
+        Runbook(blocks.map(|block| block.split_once('\n').unwrap().1.to_owned()).collect())
     }
 
     /// Runs the next block on that host, and returns what it printed.

@@ -1,5 +1,6 @@
 //! `init` and `setup`, and the recipe for containers, as docs/operations.md has them.
 
+use crate::rig::by_hand::try_helper;
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::lan::Namespace;
@@ -15,6 +16,7 @@ crate::tests! {
     two_commands_set_up_a_cluster_that_runs_in_containers: Real + "nft" + "unshare" + "setpriv",
     setup_mends_an_existing_server_and_leaves_the_rest: Real,
     init_refuses_what_would_not_work_and_overwrites_nothing: StandIn,
+    the_servers_unit_passes_on_an_elector_that_lacks_its_address: StandIn,
     doctor_notices_groups_whose_ports_collide: StandIn + "root" + "unshare",
 }
 
@@ -233,6 +235,20 @@ fn init_refuses_what_would_not_work_and_overwrites_nothing(server: Server) {
     assert_eq!(files(), before);
     fs::remove_file(&key).unwrap();
     host.expect_ctl(init, 1, "cannot read the key file");
+}
+
+/// At boot it may start before the network, and the daemon's unit requires it.
+fn the_servers_unit_passes_on_an_elector_that_lacks_its_address(server: Server) {
+    let mut cluster = Cluster::new(1, server);
+    let host = &mut cluster[0];
+    fs::remove_file(host.folder.join("sfsmaster.cfg")).unwrap();
+    for (elector, status) in [("192.0.2.3 elector", 0), ("192.0.2.1 elector", 0), ("192.0.2.3", 1)] {
+        host.listed = vec!["192.0.2.2".to_owned(), elector.to_owned()];
+        host.write_config();
+        for verb in ["start-leil-ha-master", "run-leil-ha-master"] {
+            assert_eq!(try_helper(host, verb).0, status, "{verb} with {elector}");
+        }
+    }
 }
 
 fn doctor_notices_groups_whose_ports_collide(server: Server) {
