@@ -63,6 +63,7 @@ mod availability {
 
 /// What an administrator does and is told.
 mod operations {
+    pub mod automation;
     pub mod commands;
     pub mod compatibility;
     pub mod generations;
@@ -73,6 +74,7 @@ mod operations {
     pub mod restores;
     pub mod runbooks;
     pub mod services;
+    pub mod set_up;
     pub mod upgrade;
 }
 
@@ -155,6 +157,8 @@ fn all() -> impl Iterator<Item = (String, &'static Test, Server)> {
         operations::generations::TESTS,
         operations::hardening::TESTS,
         no_harm::client_hold::TESTS,
+        operations::set_up::TESTS,
+        operations::automation::TESTS,
         operations::commands::TESTS,
         operations::members::TESTS,
         availability::moved_members::TESTS,
