@@ -18,6 +18,8 @@ use std::time::{Duration, Instant};
 
 /// The time that clusters get to elect a master before the load begins.
 pub const START_UP_MILLIS: u64 = 15_000;
+/// A new master looks more often for its returning clients for the first ten seconds.
+const SETTLING_MILLIS: u64 = 11_000;
 const IDLE_MILLIS: u64 = 10_000;
 
 pub type Figures = BTreeMap<String, f64>;
@@ -191,7 +193,7 @@ pub fn shadow_ports(master: &Host) -> Option<Vec<u16>> {
 fn idle(cluster: &mut Cluster) -> Vec<(&'static str, f64)> {
     let master = await_redundancy(cluster, None);
     let sample = || [master, cluster.others(master)[0]].map(|host| Sample::take(&cluster[host]));
-    pause(2000);
+    pause(SETTLING_MILLIS);
     let before = sample();
     pause(IDLE_MILLIS);
     let after = sample();
