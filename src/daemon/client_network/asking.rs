@@ -3,6 +3,8 @@
 //! An answer improves at once, and worsens only after several rounds. Rounds are counted and not timed, so that a stall
 //! of this daemon is not taken for silence.
 //!
+//! What is known of a host stays when its question changes, or one that is cut off would pass for recovered.
+//!
 //! A busy server accepts connections slowly. So no further one is opened while a request is waiting there.
 
 use super::attempt::{Attempt, Depth, Question};
@@ -43,12 +45,16 @@ struct Target {
 
 impl Asking {
     pub fn answer_to(&self, question: &Question) -> Option<Answer> {
-        self.targets.iter().find(|target| target.question == *question)?.answer
+        self.target_of(question)?.answer
     }
 
     /// The last round has brought no answer of any kind to it.
     pub fn is_silent(&self, question: &Question) -> bool {
-        self.targets.iter().any(|target| target.question == *question && target.since_any > 1)
+        self.target_of(question).is_some_and(|target| target.since_any > 1)
+    }
+
+    fn target_of(&self, question: &Question) -> Option<&Target> {
+        self.targets.iter().find(|target| target.question.to == question.to)
     }
 
     pub fn read(&mut self) {
@@ -62,13 +68,20 @@ impl Asking {
 
     /// Asks what is new or due. Returns when to call again, if no answer comes sooner.
     pub fn ask(&mut self, reactor: &Reactor, now: Time, questions: &[&Question]) -> Time {
-        self.targets.retain(|target| questions.contains(&&target.question));
+        self.targets.retain_mut(|target| {
+            let Some(&question) = questions.iter().find(|new| new.to == target.question.to) else { return false };
+            if target.question != *question {
+                target.question = question.clone();
+                target.attempts.clear();
+            }
+            true
+        });
         if now >= self.next_round() {
             self.last_round = now;
             self.targets.iter_mut().for_each(|target| target.ask(reactor));
         }
         for &question in questions {
-            if self.targets.iter().all(|target| target.question != *question) {
+            if self.target_of(question).is_none() {
                 self.targets.push(Target::begin(reactor, question.clone()));
             }
         }

@@ -68,12 +68,14 @@ impl Survey {
         self.asking.read();
         let mut reach = Reach { address: self.own_address(scene, link), ..Reach::default() };
         let at_home = |peer: &Peer| Some((peer.id(), question(scene, link, peer, self.address_of(scene, peer)?)));
-        let mut members: Vec<_> = members_to_ask(scene.election).filter_map(at_home).collect();
+        let at_home: Vec<_> = members_to_ask(scene.election).filter_map(at_home).collect();
+        let mut members = at_home.clone();
         let floating = self.ask_master(scene, link, &mut members, &mut reach);
 
         let is_alone = !members.is_empty() && members.iter().all(|(_, question)| self.asking.is_silent(question));
         let outsiders = if is_alone { self.outsiders(scene, link) } else { Vec::new() };
-        let questions = members.iter().map(|(_, question)| question).chain(&floating).chain(&outsiders);
+        // The master is asked at home too, since that answer is needed the moment that it steps down.
+        let questions = at_home.iter().map(|(_, question)| question).chain(&floating).chain(&outsiders);
         let next_round = self.asking.ask(reactor, now, &questions.collect::<Vec<_>>());
 
         let answered = |(node, question): &(NodeId, Question)| Some((*node, self.asking.answer_to(question)?));

@@ -89,6 +89,8 @@ fn a_router_breaks_the_tie_between_two_after_a_one_way_failure(server: Server) {
     println!("the client stalled for {:?}", client.take_longest_stall());
     println!("writes lost: {}", client.stop());
     expect_degraded(&cluster, &[old]);
+    // Not even for the moment in which nobody has the floating IP, when it would be elected again.
+    assert!(!cluster[old].log().contains("no longer alone in being cut off"));
 }
 
 /// The shadow's host has never heard from that client.
