@@ -150,8 +150,10 @@ impl OwnCopy {
         } else if self.origin == Origin::Whole && service.server.is_loaded_shadow() {
             self.origin = Origin::Replicated;
         }
-        if history.served && self.is_live() {
-            self.joined = self.target;
+        // A download may end just before the live marker. It is of the restored filesystem all the same.
+        let is_restored = self.origin != Origin::Spliced && self.timeline.term >= history.restored_in;
+        if (history.served && self.is_live()) || (is_restored && self.predates_restore(history)) {
+            self.joined = self.timeline;
         }
         event
     }
@@ -336,6 +338,16 @@ mod tests {
             follow(&mut copy, service);
             copy.hear_rival(at(10), &History { marked: true, ..history(2, 100) }, timeline(7), &service.server);
             assert_eq!(copy.reload(&history(2, 100)).is_some(), reloads);
+        }
+    }
+
+    #[test]
+    fn a_download_of_the_restored_filesystem_is_not_set_aside_again() {
+        let history = History { marked: true, restored_in: 2, ..history(3, 100) };
+        for (term, spliced, verb) in [(1, false, Some(Verb::Reinit)), (2, true, Some(Verb::Reinit)), (2, false, None)] {
+            let mut copy = on_the_first_timeline();
+            copy.follow(at(10), &history, &marked(term, spliced, 100), Some(150));
+            assert_eq!(copy.reload(&history).map(|reload| reload.verb), verb, "{term}, {spliced}");
         }
     }
 
