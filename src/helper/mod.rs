@@ -9,7 +9,7 @@ mod process;
 pub mod protocol;
 mod recover;
 mod server;
-mod settings;
+pub mod settings;
 pub mod this_host;
 mod verbs;
 pub mod watch;

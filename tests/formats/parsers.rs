@@ -5,10 +5,12 @@ use leil_uraft::config::{Config, key_file};
 use leil_uraft::failovers::{Exchange, Failovers, MAX_RECORDS};
 use leil_uraft::generations;
 use leil_uraft::helper::MasterConfig;
+use leil_uraft::helper::datadir::marker::Marker;
 use leil_uraft::helper::datadir::{changelog, metadata_file};
 use leil_uraft::helper::protocol::admin::Admin;
 use leil_uraft::helper::protocol::replication::{Broadcast, Registration, download_sessions};
 use leil_uraft::helper::protocol::reports;
+use leil_uraft::helper::settings::{exports, placement};
 use leil_uraft::helper::watch::software;
 use leil_uraft::helper_output::{
     VerbOutput, parse_settings_line, parse_version, parse_watch_line, settings_line, watch_line,
@@ -23,6 +25,7 @@ use sha2::{Digest, Sha256};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
+use std::path::PathBuf;
 
 /// Whatever loads also survives being printed by `--check`, and being passed to a helper.
 pub fn config(bytes: &[u8]) {
@@ -43,6 +46,15 @@ pub fn config(bytes: &[u8]) {
             Err(error) => assert!(error.0.starts_with(name), "{error}"),
         }
     }
+}
+
+/// The exports, the goals and the topology. The first and the last mean the same when they are written twice.
+pub fn server_files(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let twice = format!("{text}\n{text}");
+    assert!(exports::meaning(&twice) == exports::meaning(&text));
+    assert_eq!(placement::topology(&twice), placement::topology(&text));
+    assert!(placement::goals(&text).len() <= text.lines().count());
 }
 
 pub fn helper_output(bytes: &[u8]) {
@@ -81,11 +93,15 @@ pub fn server_output(bytes: &[u8]) {
     }
     let server = || Admin(Replies(bytes));
     let _ = (server().status(), server().connected_chunkservers(), server().refuses_clients(), server().chunkservers());
+    let _ = (server().clients(), server().goals(), server().metaloggers());
     assert!(download_sessions(&mut server()).unwrap_or_default().len() <= bytes.len());
 }
 
 /// What follows a metadata file's signature. One that passes has the version in its header, and ends as it should.
 pub fn backup(bytes: &[u8]) {
+    let (_file, path) = file_with(&[b"SFSM 2.9", bytes].concat());
+    assert!(metadata_file::chunks(&path).unwrap_or_default().len() * 12 <= bytes.len());
+    let _ = metadata_file::has_chunk(&path, 2, 1);
     for generation in generations::ALL {
         let file = [&generation.signatures[0][..], bytes].concat();
         if let Ok(version) = metadata_file::check(&mut &file[..], generation) {
@@ -96,21 +112,29 @@ pub fn backup(bytes: &[u8]) {
 
 /// Read from its end, a change log gives each byte once, and only whole lines as changes, with falling numbers.
 pub fn change_log(bytes: &[u8]) {
-    let mut file = File::from(memfd_create(c"log", MFdFlags::MFD_CLOEXEC).unwrap());
-    file.write_all(bytes).unwrap();
+    let (file, path) = file_with(bytes);
     let mut expected = bytes.split_inclusive(|&byte| byte == b'\n');
     let mut lines = changelog::Lines::new(file.try_clone().unwrap(), u64::MAX).unwrap();
     while let Some(line) = lines.previous().unwrap() {
         assert_eq!(Some(&line[..]), expected.next_back());
     }
     assert_eq!(expected.next(), None);
-    let log = changelog::Log::whole(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
-    let mut history = changelog::History::new(vec![log], u64::MAX);
+    let mut history = changelog::History::new(vec![changelog::Log::whole(path)], u64::MAX);
     let mut later = u64::MAX;
     while let Some(change) = history.previous().unwrap() {
         assert!(change.number < later && change.line.ends_with(b"\n") && !change.text().contains(&b'\n'));
+        let (marker, operation) = (Marker::parse(&change), change.operation());
+        assert!(marker.is_none() || operation == changelog::Operation::Other);
         later = change.number;
     }
+}
+
+/// The path lasts as long as the file is open.
+fn file_with(bytes: &[u8]) -> (File, PathBuf) {
+    let mut file = File::from(memfd_create(c"input", MFdFlags::MFD_CLOEXEC).unwrap());
+    file.write_all(bytes).unwrap();
+    let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+    (file, path.into())
 }
 
 /// The daemon's own files, with these bytes under a valid checksum. A node can start from whatever opens.

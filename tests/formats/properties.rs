@@ -106,6 +106,7 @@ proptest! {
         parsers::helper_output(&bytes);
         parsers::server_output(&bytes);
         parsers::frames(&bytes);
+        parsers::server_files(&bytes);
         parsers::backup(&bytes);
         parsers::link_answers(&bytes);
     }

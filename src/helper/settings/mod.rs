@@ -2,8 +2,8 @@
 //!
 //! A digest this short can be guessed, so no password goes into one.
 
-mod exports;
-mod placement;
+pub mod exports;
+pub mod placement;
 mod running;
 
 use super::master_config::MasterConfig;
