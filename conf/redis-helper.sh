@@ -131,9 +131,13 @@ promote)
 	;;
 quick-stop)
 	# No more writes, so the successor can reach this offset. Only demote or promote ends this pause of a year.
-	ask CLIENT PAUSE 31536000000 WRITE >/dev/null
+	# So a stall is waited out: after a failure the server would stay primary, and paused.
+	redis 0 -e CLIENT PAUSE 31536000000 WRITE >/dev/null
 	is_paused=1
-	version
+	until version; do
+		! is_dead || exit 1
+		sleep 0.1
+	done
 	;;
 demote)
 	address dead

@@ -206,6 +206,13 @@ fn redis_stays_paused_until_it_is_told_what_it_is(server: Server) {
     };
     helper("promote");
     assert_eq!(redis(host.ip, "SET before 1"), "OK");
+    // Longer than the helper waits for any other answer.
+    let stalled = host.processes_named("redis-server")[0];
+    kill(stalled, Signal::SIGSTOP).unwrap();
+    std::thread::spawn(move || {
+        pause(2500);
+        kill(stalled, Signal::SIGCONT)
+    });
     let last = helper("quick-stop");
     // Longer than a handover waits for a successor that is silent.
     assert_eq!(ask_redis("32", host.ip, "SET late 1"), "");
