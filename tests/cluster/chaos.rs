@@ -10,7 +10,7 @@ use crate::rig::filesystem::{ERASURE_CODED, configure_servers, isolation};
 use crate::rig::ledger::Ledger;
 use crate::rig::mount::Mount;
 use crate::rig::{lan, number_from_environment, pause, wait_for, wait_until};
-use leil_uraft::node::Recovery;
+use leil_uraft::helper::protocol::admin::Admin;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::time::Duration;
@@ -116,10 +116,12 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
     let mut faults: Vec<_> = FAULTS.into_iter().cycle().take(count as usize).collect();
     chaos.rng.shuffle(&mut faults);
     while !faults.is_empty() {
-        let master = chaos.cluster.await_settled();
+        chaos.cluster.await_settled();
         client.await_progress();
-        // With every host back, no chunk may stay missing.
-        chaos.cluster[master].await_status("the mending", |status| status.recovery != Some(Recovery::Mending));
+        if let Some(ledger) = &ledger {
+            await_mending(&chaos.cluster);
+            ledger.await_progress();
+        }
         let mut round = faults.split_off(faults.len().saturating_sub(chaos.rng.usize(1..=4)));
         // The kill during a promotion goes first, since other faults may prevent the promotion.
         // Lag goes next, since it only matters to a failover that comes after it.
@@ -161,6 +163,12 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
         let windows: Vec<_> = record.gained_at.iter().filter_map(|&promoted| fates.lost_window(promoted)).collect();
         println!("{}", ledger.judge(&chaos.cluster, &windows));
     }
+}
+
+/// With every host back, no chunk may stay missing. The server is asked, and not the daemon.
+fn await_mending(cluster: &Cluster) {
+    let missing = || Admin::connect((cluster.floating, 9421).into(), Duration::from_secs(1))?.missing_chunks();
+    wait_until("the mending", || missing().is_ok_and(|count| count == 0));
 }
 
 fn start_applications(cluster: &Cluster, seed: u64) -> (Vec<Chunkserver>, Ledger) {

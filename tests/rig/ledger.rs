@@ -22,6 +22,7 @@ const STAMP_BYTES: usize = 32;
 const CELLS_PER_BLOCK: usize = 65536 / CELL_BYTES;
 const KEPT_OPEN: usize = 12;
 const GAP_MILLIS: u64 = 40;
+const FILES_OF_PROGRESS: usize = 10;
 const READS_AT_ONCE: usize = 64;
 const FAULTS_SHOWN: usize = 20;
 
@@ -87,6 +88,13 @@ impl Ledger {
             }
         });
         self.applications.push((call, mount.clone()));
+    }
+
+    /// Until the applications have made a few more files. One that waits for a truncation's lock holds up no other.
+    pub fn await_progress(&self) {
+        let files = || self.record.lock().unwrap().files.len();
+        let before = files();
+        wait_until("the applications to go on", || files() >= before + FILES_OF_PROGRESS);
     }
 
     /// The applications end after the operations that are under way.
