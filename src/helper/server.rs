@@ -2,7 +2,7 @@
 
 use super::datadir::data_folder::DataFolder;
 use super::datadir::repair::{self, Depth};
-use super::datadir::{locks, mount, space};
+use super::datadir::{changelog, locks, mount, space};
 use super::installation;
 use super::master_config::MasterConfig;
 use super::output::say;
@@ -13,6 +13,7 @@ use super::protocol::admin::Admin;
 use super::protocol::reports::Chunkserver;
 use crate::config::Config;
 use crate::generations::ALL;
+use crate::node::Kind;
 use crate::sys;
 use crate::time::ms;
 use anyhow::{Context, Result, bail, ensure};
@@ -62,6 +63,13 @@ impl MetadataServer {
             lost_folder: Path::new(&uraft.settings.uraft_run_dir.0).join(LOST_FOLDER),
             mount_note: Path::new(&uraft.settings.uraft_state_dir.0).join(mount::NOTE),
         })
+    }
+
+    /// For a verb that works on its files.
+    pub fn with_files(uraft: &Config) -> Result<MetadataServer> {
+        ensure!(uraft.kind() != Kind::Elector, "this node is an elector, and has no metadata");
+        let server = MetadataServer::new(uraft)?;
+        server.check_files().map(|()| server)
     }
 
     pub fn program(&self) -> Result<PathBuf> {
@@ -146,6 +154,13 @@ impl MetadataServer {
             && !self.has_lost_its_folder()
             && !self.lost_folder.exists()
             && !space::is_full(&self.data_path)
+    }
+
+    /// Where that log ends. `None` if it may lack changes, as one does that ends before the version it has `reached`.
+    pub fn logged_version(&self, reached: u64) -> Option<u64> {
+        let logged = self.keeps_its_log().then(|| changelog::version(&self.data_path))?.ok()?;
+        // A few dumps with no change between them leave no log.
+        Some(logged.unwrap_or(reached)).filter(|&logged| logged >= reached)
     }
 
     /// Like [`MetadataServer::process`], but not one that is past running again.

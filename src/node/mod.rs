@@ -57,7 +57,7 @@ pub use fitness::defect::{Defect, Defects, Diagnosis, Disk};
 pub use fitness::finding::{ClientSide, Finding, HealthCheck, Jobs, Stranger};
 pub use fitness::obstacle::{Obstacle, Reason, Refusal, Wait};
 pub use fitness::reach::{Answer, Reach};
-pub use fitness::settings::{Mismatch, SETTINGS, Settings};
+pub use fitness::settings::{Mismatch, SETTINGS, Settings, WRONG};
 pub use invariants::Invariant;
 pub use lease::book::{Lease, LeaseBook, usable_part};
 pub use members::known_hosts::KnownHosts;
@@ -83,7 +83,7 @@ use timers::Timers;
 
 /// How late a node at rest may notice what has no timer, such as a silent peer.
 const SETTLE_PERIOD: Duration = ms(100);
-/// The two halves agree within three rounds. The bound only keeps a bug from hanging the loop.
+/// The election and the service agree within three rounds. The bound only keeps a bug from hanging the loop.
 const MAX_ROUNDS: usize = 8;
 
 pub struct Node {

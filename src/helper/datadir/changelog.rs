@@ -15,6 +15,9 @@ pub const MAX_LINE_BYTES: usize = 256 << 10;
 /// The server's default.
 pub const MOST_BACK_LOGS: usize = 50;
 const READ_BYTES: u64 = 32 << 10;
+/// More than the longest skip of ids makes.
+const MAX_RECENT_LINES: usize = 3_000_000;
+const MAX_RECENT_KEPT: usize = 500_000;
 
 /// The first `length` bytes of a change log.
 #[derive(Clone)]
@@ -126,6 +129,11 @@ impl Operation<'_> {
         matches!(self, Operation::MakeInode { .. } | Operation::Share { makes_inode: true, .. })
     }
 
+    fn concerns_chunks(&self) -> bool {
+        use Operation::*;
+        matches!(self, Share { .. } | Lock(_) | Unlock { .. } | Raise { .. } | NextChunkId(_))
+    }
+
     /// The chunk that the chunkservers are told to make, or to give its next version.
     pub fn raised_chunk(&self) -> Option<u64> {
         match *self {
@@ -224,14 +232,20 @@ impl History {
         History::new((0..=MOST_BACK_LOGS).map(|age| Log::whole(folder.log(age))).collect(), version)
     }
 
-    /// The changes that have been made since the copy had this version, first first.
-    pub fn since(folder: &DataFolder, version: u64) -> io::Result<Vec<Change>> {
-        let (mut history, mut changes) = (History::of(folder), Vec::new());
-        while let Some(change) = history.previous()?.filter(|change| change.number >= version) {
-            changes.push(change);
+    /// What has been done to chunks since the copy had this version.
+    pub fn since(mut self, version: u64) -> io::Result<Recent> {
+        let mut recent = Recent { changes: Vec::new(), version, has_gap: false };
+        for _ in 0..MAX_RECENT_LINES {
+            let Some(change) = self.previous()?.filter(|change| change.number >= version) else { break };
+            recent.version = recent.version.max(change.number + 1);
+            recent.has_gap = change.number > version;
+            recent.changes.extend(change.operation().concerns_chunks().then_some(change));
+            if recent.changes.len() == MAX_RECENT_KEPT {
+                break;
+            }
         }
-        changes.reverse();
-        Ok(changes)
+        recent.changes.reverse();
+        Ok(recent)
     }
 
     pub fn previous(&mut self) -> io::Result<Option<Change>> {
@@ -254,7 +268,33 @@ impl History {
     }
 }
 
+pub struct Recent {
+    /// First first.
+    pub changes: Vec<Change>,
+    /// The one that the log has reached.
+    pub version: u64,
+    /// The earliest were too many, or are no longer in the logs.
+    pub has_gap: bool,
+}
+
 /// The version after the last whole line.
 pub fn version(folder: &DataFolder) -> io::Result<Option<u64>> {
     Ok(History::of(folder).previous()?.map(|change| change.number + 1))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recent_changes_are_those_to_chunks_and_tell_of_a_gap_before_them() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&log, "5: 9|UNLOCK(1)\n6: 9|SESSION():3\n7: 9|UNLOCK(2)\n8: 9|SESSION():4\n").unwrap();
+        let cases: [(_, &[_], _); 4] = [(4, &[5, 7], true), (5, &[5, 7], false), (6, &[7], false), (9, &[], false)];
+        for (version, numbers, has_gap) in cases {
+            let recent = History::new(vec![Log::whole(log.path().into())], u64::MAX).since(version).unwrap();
+            assert_eq!(Vec::from_iter(recent.changes.iter().map(|change| change.number)), numbers);
+            assert_eq!((recent.version, recent.has_gap), (9, has_gap), "since {version}");
+        }
+    }
 }

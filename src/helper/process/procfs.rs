@@ -96,19 +96,14 @@ pub fn cpu_ticks(pid: Pid) -> Option<[u64; 2]> {
 
 /// How often it has given up the CPU to wait for something.
 pub fn sleeps(pid: Pid) -> Option<u64> {
-    number_after(pid, "status", "voluntary_ctxt_switches:")
+    sum(&format!("/proc/{pid}/status"), &["voluntary_ctxt_switches:"])
 }
 
 /// Where its descriptors are hidden, the size of their table has to do, which never shrinks.
 pub fn may_be_out_of_descriptors(pid: Pid) -> bool {
     let open = fs::read_dir(format!("/proc/{pid}/fd")).ok().map(|all| all.count() as u64);
-    let open = open.or_else(|| number_after(pid, "status", "FDSize:"));
-    number_after(pid, "limits", "Max open files").is_some_and(|limit| open >= Some(limit))
-}
-
-fn number_after(pid: Pid, file: &str, label: &str) -> Option<u64> {
-    let text = fs::read_to_string(format!("/proc/{pid}/{file}")).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+    let open = open.or_else(|| sum(&format!("/proc/{pid}/status"), &["FDSize:"]));
+    sum(&format!("/proc/{pid}/limits"), &["Max open files"]).is_some_and(|limit| open >= Some(limit))
 }
 
 pub fn children(pid: Pid) -> Vec<Pid> {
@@ -132,29 +127,29 @@ pub fn cpu_ticks_unless_in_io(pid: Pid) -> Option<u64> {
     cpu_ticks(pid).filter(|_| !busy).map(|[user, system]| user + system)
 }
 
-/// The sum of the numbers on those lines of the form `NAME: NUMBER`.
+/// The sum of the numbers on the lines that begin with those names.
 fn sum(file: &str, names: &[&str]) -> Option<u64> {
     let text = fs::read_to_string(file).ok()?;
-    let value = |name: &&str| text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    let value = |name: &&str| text.lines().find_map(|line| line.strip_prefix(name));
     names.iter().map(|name| value(name)?.split_whitespace().next()?.parse::<u64>().ok()).sum()
 }
 
 pub fn anonymous_bytes(pid: Pid) -> Option<u64> {
-    Some(sum(&format!("/proc/{pid}/status"), &["RssAnon"])? << 10)
+    Some(sum(&format!("/proc/{pid}/status"), &["RssAnon:"])? << 10)
 }
 
 /// What it has touched of the files that it maps, its own code among them.
 pub fn mapped_bytes(pid: Pid) -> Option<u64> {
-    Some(sum(&format!("/proc/{pid}/status"), &["RssFile", "RssShmem"])? << 10)
+    Some(sum(&format!("/proc/{pid}/status"), &["RssFile:", "RssShmem:"])? << 10)
 }
 
 /// Rises as it reads files, by system calls or through mappings.
 pub fn bytes_read(pid: Pid) -> Option<u64> {
-    sum(&format!("/proc/{pid}/io"), &["rchar", "read_bytes"])
+    sum(&format!("/proc/{pid}/io"), &["rchar:", "read_bytes:"])
 }
 
 pub fn host_page_table_bytes() -> Option<u64> {
-    Some(sum("/proc/meminfo", &["PageTables"])? << 10)
+    Some(sum("/proc/meminfo", &["PageTables:"])? << 10)
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {

@@ -140,7 +140,7 @@ fn skip_chunk_ids(server: &MetadataServer, master: &mut Master) -> Result<()> {
         master.own_chunkserver()?.claim(&chunks)?;
         master.own_chunkserver()?.give_up(&chunks)?;
         master.dismiss_own_chunkserver()?;
-        let mut logged = History::since(&server.data_path, before)?.into_iter();
+        let mut logged = History::of(&server.data_path).since(before)?.changes.into_iter();
         if logged.any(|change| change.operation() == Operation::NextChunkId(id + 1)) {
             return Ok(());
         }

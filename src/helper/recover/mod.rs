@@ -62,8 +62,7 @@ pub fn run(config: &Config, arguments: [&str; 6]) -> Result<()> {
 
     // Only the daemon knows when this server is no longer the master.
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
-    let server = MetadataServer::new(config)?;
-    server.check_files()?;
+    let server = MetadataServer::with_files(config)?;
     recover(config, &server, Promotion { promoted_at, term, lost: lost?, usual, awaited }).inspect_err(|_| {
         // The death of the server is no failure of this verb, and the daemon ends it as soon as it sees that.
         if !server.connect().is_ok_and(|mut admin| admin.status().is_ok()) {

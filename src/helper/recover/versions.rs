@@ -133,9 +133,9 @@ impl<'a> Versions<'a> {
         if self.written.len() > MAX_CHUNKS_REMEMBERED {
             self.written.retain(|id, _| self.rising.contains(id));
         }
-        let changes = History::since(self.folder, self.read_to)?;
-        self.read_to = changes.last().map_or(self.read_to, |last| last.number + 1);
-        for lock in changes.iter().filter_map(Change::lock).filter(|lock| lock.raises_version) {
+        let recent = History::of(self.folder).since(self.read_to)?;
+        self.read_to = recent.version;
+        for lock in recent.changes.iter().filter_map(Change::lock).filter(|lock| lock.raises_version) {
             self.written.entry(lock.chunk).or_insert_with(|| {
                 self.rising.insert(lock.chunk);
                 Written { lock, holders: Vec::new(), looked_at: sys::now(), goal: 0, asked_at: 0, disconnections: 0 }
@@ -177,9 +177,10 @@ impl<'a> Versions<'a> {
         let is_good = |holder: &SocketAddr| {
             written.holders.contains(holder) || self.settled_at.get(holder).is_some_and(|&at| at < written.looked_at)
         };
-        let (good, stale): (Vec<_>, Vec<_>) = chunk.copies.iter().copied().partition(|(_, holder)| is_good(holder));
+        let (mut good, stale): (Vec<_>, Vec<_>) = chunk.copies.iter().copied().partition(|(_, holder)| is_good(holder));
         if let Some(&(_, holder)) = stale.first() {
-            // The master would raise that copy with the others. The chunkserver comes back by itself.
+            // The master would raise that copy with the others. All chunkservers on its host go, and come back by themselves.
+            good.retain(|(_, other)| other.ip() != holder.ip());
             if parts::are_enough(&good)
                 && written.disconnections < MAX_DISCONNECTIONS
                 && destroy_connections(&[holder.ip()], End::Peer(master.chunkservers_address.port())).is_ok()

@@ -216,8 +216,14 @@ impl<'a> Writes<'a> {
         if self.unfinished.is_empty() && self.may_be_behind.is_empty() {
             return Ok(());
         }
-        for change in History::since(&self.server.data_path, self.read_to)? {
-            self.read_to = change.number + 1;
+        let recent = History::of(&self.server.data_path).since(self.read_to)?;
+        self.read_to = recent.version;
+        if recent.has_gap {
+            // Any of these may have been written to meanwhile.
+            self.unfinished.clear();
+            self.may_be_behind.clear();
+        }
+        for change in recent.changes {
             // The master locks only a chunk that it has.
             if let Some(lock) = change.lock() {
                 self.may_be_behind.remove(&lock.chunk);

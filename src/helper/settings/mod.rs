@@ -12,7 +12,7 @@ use super::protocol::admin::Admin;
 use super::server::MetadataServer;
 use crate::generations::Generation;
 use crate::helper_output::Setting;
-use crate::node::{ServerState, Settings};
+use crate::node::{ServerState, Settings, WRONG};
 use crate::sys::resolve::resolve;
 use crate::time::ms;
 use exports::Served;
@@ -89,7 +89,7 @@ impl Look {
         } else if running.is_some() {
             self.admits_clients = admits(&self.served, running.as_deref());
         }
-        self.set(Setting::Clients, self.admits_clients);
+        self.settings.digests[Setting::Clients as usize] = if self.admits_clients == Some(false) { WRONG } else { 0 };
         self.flag(Setting::Clients, by_file == Some(false) && self.admits_clients == Some(true));
     }
 
@@ -148,10 +148,10 @@ fn certificates(text: &str) -> Vec<String> {
     certificates
 }
 
-/// Never zero. Other releases compare with it, so what goes into one is frozen.
+/// Other releases compare with it, so what goes into one is frozen.
 fn digest(meaning: &impl Serialize) -> u32 {
     let sum = Md5::digest(postcard::to_allocvec(meaning).unwrap_or_default());
-    u32::from_be_bytes([sum[0], sum[1], sum[2], sum[3]]).max(1)
+    u32::from_be_bytes([sum[0], sum[1], sum[2], sum[3]]).max(WRONG + 1)
 }
 
 impl MetadataServer {

@@ -7,7 +7,7 @@ use crate::helper::datadir::old_copy::INSTALLED;
 use crate::helper::datadir::{disk, metadata_file, old_copy, space};
 use crate::helper::process::launcher;
 use crate::helper::server::MetadataServer;
-use crate::node::{Kind, ServerState};
+use crate::node::ServerState;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
@@ -48,7 +48,7 @@ impl Read for Copying<'_> {
 }
 
 pub fn stage(config: &Config, path: &Path) -> Result<u64> {
-    let folder = &local_server(config)?.data_path;
+    let folder = &MetadataServer::with_files(config)?.data_path;
     let copy = || {
         let from = open(path)?;
         if let (Some(theirs), Some(ours)) =
@@ -68,7 +68,7 @@ pub fn stage(config: &Config, path: &Path) -> Result<u64> {
 }
 
 pub fn restore(config: &Config, expected: u64) -> Result<u64> {
-    let server = local_server(config)?;
+    let server = MetadataServer::with_files(config)?;
     let folder = &server.data_path;
     let _lock = roles::await_other_restart(&server);
     let [staged, metadata, record] = [STAGED, folder.files().metadata, INSTALLED].map(|name| folder.join(name));
@@ -101,7 +101,7 @@ fn identity(path: &Path) -> Option<String> {
 }
 
 pub fn reinit(config: &Config) -> Result<()> {
-    let server = local_server(config)?;
+    let server = MetadataServer::with_files(config)?;
     server.check_stays_in_folder()?;
     let _lock = roles::await_other_restart(&server);
     stop(config, &server)?;
@@ -110,13 +110,7 @@ pub fn reinit(config: &Config) -> Result<()> {
 }
 
 pub fn keep_copy(config: &Config) -> Result<()> {
-    old_copy::link_aside(&local_server(config)?.data_path)
-}
-
-fn local_server(config: &Config) -> Result<MetadataServer> {
-    ensure!(config.kind() != Kind::Elector, "this node is an elector, and has no metadata");
-    let server = MetadataServer::new(config)?;
-    server.check_files().map(|()| server)
+    old_copy::link_aside(&MetadataServer::with_files(config)?.data_path)
 }
 
 /// The daemon knows whether a server that calls itself master has been replaced. An operator may be on the wrong host.

@@ -68,7 +68,7 @@ pub fn run(config: &Config) -> Result<u64> {
         has_ended = true;
         // The server's reply waits for every peer, so this one hangs up unless it must stand in for the log.
         let mut peer = Some(peer);
-        if logged_version(server, reached).is_some() {
+        if server.logged_version(reached).is_some() {
             peer = None;
         }
         let has_answered_all = await_last_answers(config, server, &mut admin);
@@ -79,7 +79,7 @@ pub fn run(config: &Config) -> Result<u64> {
         }
         if let Some(peer) = peer {
             return Ok(send_from_memory(config, server, admin, read_late_changes(peer, pid, reached)));
-        } else if let Some(version) = logged_version(server, reached).filter(|_| is_cut_off) {
+        } else if let Some(version) = server.logged_version(reached).filter(|_| is_cut_off) {
             return Ok(conclude(config, version, version > reached));
         }
     }
@@ -156,15 +156,6 @@ fn await_last_answers(config: &Config, server: &MetadataServer, admin: &mut Admi
     replies_by(began + HANG_UP_TIME) || (!waits_for_a_shadow() && replies_by(began + COMPLETION_TIME))
 }
 
-/// `None` if the log may lack changes.
-fn logged_version(server: &MetadataServer, reached: u64) -> Option<u64> {
-    if !server.keeps_its_log() {
-        return None;
-    }
-    // A few dumps with no change between them leave no log.
-    Some(changelog::version(&server.data_path).ok()?.unwrap_or(reached)).filter(|&logged| logged >= reached)
-}
-
 /// The shadows hang up at the end of the session, but the server sends on to a peer that stays. After `REST_TIME`, it
 /// has sent all that it has acknowledged if it sleeps, or sends something still.
 fn read_late_changes(mut peer: Admin, pid: Pid, reached: u64) -> Backlog {
@@ -194,7 +185,7 @@ fn await_rest(server: &MetadataServer, pid: Pid, reached: u64) -> Result<Option<
     let mut resting: Option<(u64, Time)> = None;
     let mut found = None;
     server.await_exit_or(pid, || {
-        let logged = logged_version(server, reached).filter(|_| procfs::is_asleep(pid));
+        let logged = server.logged_version(reached).filter(|_| procfs::is_asleep(pid));
         resting = logged.map(|now| resting.filter(|&(before, _)| before == now).unwrap_or((now, sys::now())));
         let rested = resting.filter(|&(_, since)| sys::now() >= since + REST_TIME).map(|(version, _)| version);
         found = noted_version(server, reached).or(rested);

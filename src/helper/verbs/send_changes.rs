@@ -8,7 +8,6 @@ use crate::helper::datadir::disk::NEW_FILESYSTEM;
 use crate::helper::output::say;
 use crate::helper::protocol::replication::{Registration, change_frame};
 use crate::helper::server::MetadataServer;
-use crate::node::Kind;
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result, bail, ensure};
@@ -33,11 +32,7 @@ const MAX_MESSAGES: usize = 100;
 
 /// Returns the version that a shadow has once it has been served.
 pub fn run(config: &Config, until: Time) -> Result<u64> {
-    if config.kind() == Kind::Elector {
-        bail!("this node is an elector");
-    }
-    let server = MetadataServer::new(config)?;
-    server.check_files()?;
+    let server = MetadataServer::with_files(config)?;
     let folder = server.data_path.display();
     if server.living_process()?.is_some() && !server.keeps_its_log() {
         bail!("{folder} is full, read-only or gone, so the last changes may be only in memory");

@@ -117,6 +117,7 @@ pub fn run(config: &Config) -> Result<()> {
             metaloggers: admission.metaloggers,
             ..server
         };
+        watcher.needs_dump = server.disk == Some(Disk::Recovering);
         next_probe = sys::now() + if watcher.on_disk.is_pending() { on_disk::WAIT } else { IDLE_PERIOD };
         if ask.is_some() || last_printed != Some(server) {
             print(watch_line(&server, ask))?;

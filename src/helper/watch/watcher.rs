@@ -3,7 +3,6 @@
 use super::disk_watch::DiskWatch;
 use super::on_disk::OnDisk;
 use crate::config::Config;
-use crate::helper::datadir::changelog;
 use crate::helper::datadir::disk::NEW_FILESYSTEM;
 use crate::helper::master_config::WITHOUT_FILES;
 use crate::helper::output::say;
@@ -45,6 +44,8 @@ pub struct Watcher<'a> {
     was_listening: bool,
     /// A master that will serve no more, and counts as dead though it is still writing its last dumps.
     leaving: Option<Pid>,
+    /// Its log may have a gap, which only a dump closes.
+    pub needs_dump: bool,
     silence: Silence,
     download: DownloadWatch,
     log_reader: Job<Option<u64>>,
@@ -69,6 +70,7 @@ impl Watcher<'_> {
             answer: None,
             was_listening: false,
             leaving: None,
+            needs_dump: false,
             silence: Silence::default(),
             download: DownloadWatch::default(),
             log_reader: Job::default(),
@@ -156,8 +158,7 @@ impl Watcher<'_> {
         let version = match (self.crash, self.master_answer()) {
             (Some((_, Some(version))), _) => Some(version),
             (Some((answer, None)), _) => {
-                // A log that ends before the last answer has lost changes.
-                let logged = self.logged_version(answer).filter(|&logged| logged >= answer.version);
+                let logged = self.logged_version(answer);
                 self.crash = Some((answer, logged));
                 logged
             }
@@ -184,8 +185,8 @@ impl Watcher<'_> {
 
     /// A server that is told to stop closes its ports first. One whose log lacks changes still needs its last dump.
     fn is_leaving(&mut self) -> bool {
-        let Some(answer) = self.master_answer() else { return false };
-        self.was_listening && self.listens() == Some(false) && self.logged_version(answer) >= Some(answer.version)
+        let Some(answer) = self.master_answer().filter(|_| !self.needs_dump) else { return false };
+        self.was_listening && self.listens() == Some(false) && self.logged_version(answer).is_some()
     }
 
     fn listens(&self) -> Option<bool> {
@@ -198,16 +199,12 @@ impl Watcher<'_> {
 
     fn logged_version(&mut self, answer: Status) -> Option<u64> {
         let server = self.server.as_ref()?;
-        let folder = &server.data_path;
         // What a hanging disk has held up is out of date. While it still hangs, there is no point in waiting again.
         self.log_reader.result_by(Time::ZERO);
         if self.log_reader.is_running() {
             return None;
         }
-        // A few dumps with no change between them leave no log.
-        let read =
-            || Some(changelog::version(folder).ok().filter(|_| server.keeps_its_log())?.unwrap_or(answer.version));
-        self.log_reader.start(c"uraft-look", read).ok()?;
+        self.log_reader.start(c"uraft-look", || server.logged_version(answer.version)).ok()?;
         self.log_reader.result_by(sys::now() + LOG_WAIT)?
     }
 

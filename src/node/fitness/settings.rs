@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 pub const SETTINGS: usize = 14;
+/// In the place of a digest: the setting would fail whatever the others have, and so is never the standard.
+pub const WRONG: u32 = 1;
 /// Those in the first places. A server that differs in one of them would turn clients away.
 const VITAL: u16 = (1 << 10) - 1;
 
@@ -37,9 +39,9 @@ impl Settings {
         }
     }
 
-    fn differences(&self, other: &Settings) -> u16 {
-        let pairs = self.digests.iter().zip(&other.digests).enumerate();
-        pairs.filter(|&(_, (&own, &other))| own != other && own != 0 && other != 0).map(|(place, _)| 1 << place).sum()
+    fn differences(&self, wanted: &Settings) -> u16 {
+        let differs = |own, wanted| own == WRONG || (own != wanted && own != 0 && wanted > WRONG);
+        (0..SETTINGS).filter(|&at| differs(self.digests[at], wanted.digests[at])).map(|at| 1 << at).sum()
     }
 
     /// Those that most of `all` have, if that is at least two.
@@ -53,5 +55,18 @@ impl Settings {
 impl Mismatch {
     pub fn is_empty(self) -> bool {
         self == Mismatch::default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_that_is_wrong_in_itself_is_never_the_standard() {
+        let [right, wrong] = [7, WRONG].map(|digest| Settings { digests: [digest; SETTINGS], unapplied: 0 });
+        assert_eq!(Settings::of_most(&[wrong, wrong, right]), Some(right));
+        assert!(right.beside(&wrong, false).vital.is_empty());
+        assert!(!wrong.beside(&wrong, true).vital.is_empty());
     }
 }

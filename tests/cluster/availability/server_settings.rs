@@ -16,6 +16,7 @@ crate::tests! {
     a_node_that_had_to_lead_with_other_settings_gives_way: Real,
     each_setting_that_turns_clients_away_is_named: Real + "openssl",
     exports_are_judged_by_the_masters_mounts: Real + "/dev/fuse",
+    exports_that_refuse_a_mount_are_no_standard_though_most_have_them: Real + "/dev/fuse",
     a_password_that_would_fail_is_told_beforehand: Real,
     only_the_meaning_counts_and_a_lesser_difference_is_a_warning: Real,
     an_edit_under_way_moves_nothing: Real,
@@ -25,6 +26,8 @@ crate::tests! {
 
 const ALL_WELL: &str = "with 2 nodes ready to take over |";
 const OURS: &str = "CLUSTER_ID = ours";
+const REFUSES: &str = "its exports would turn away some of the master's clients";
+const OWN_HOST: &str = "127.0.0.1 / rw,maproot=0";
 
 fn reload(host: &Host) {
     host.signal_server(Signal::SIGHUP);
@@ -127,8 +130,6 @@ fn each_setting_that_turns_clients_away_is_named(server: Server) {
 }
 
 fn exports_are_judged_by_the_masters_mounts(server: Server) {
-    const REFUSES: &str = "its exports would turn away some of the master's clients";
-    const OWN_HOST: &str = "127.0.0.1 / rw,maproot=0";
     let mut cluster = Cluster::new(3, server);
     let master = boot_with_last_as_shadow(&mut cluster);
     write(&cluster[2], "exports.cfg", &format!("{OWN_HOST}\n198.51.100.0/24 / rw,alldirs,maproot=0"));
@@ -146,6 +147,22 @@ fn exports_are_judged_by_the_masters_mounts(server: Server) {
     write(&cluster[2], "exports.cfg", &format!("{OWN_HOST}\n192.0.2.0/24 / rw,alldirs,maproot=0"));
     cluster[master].await_ctl("check", 1, lesser);
     cluster[master].expect_ctl("switchover 2", 0, "is master");
+    Mount::new(&cluster).run(|root| fs::create_dir(root.join("admitted")).unwrap());
+}
+
+fn exports_that_refuse_a_mount_are_no_standard_though_most_have_them(server: Server) {
+    let (cluster, first) = Cluster::running(server);
+    let _mount = Mount::new(&cluster);
+    for shadow in cluster.others(first) {
+        write(&cluster[shadow], "exports.cfg", OWN_HOST);
+        reload(&cluster[shadow]);
+        cluster[first].await_ctl("status", 0, &format!("host{shadow}: {REFUSES}"));
+    }
+    let [second, third] = cluster.others(first)[..] else { unreachable!() };
+    cluster[first].expect_ctl(&format!("drain {third}"), 0, "");
+    cluster[first].signal_server(Signal::SIGKILL);
+    assert_eq!(cluster.await_other_master(first), second);
+    assert_eq!(cluster.await_other_master(second), first);
     Mount::new(&cluster).run(|root| fs::create_dir(root.join("admitted")).unwrap());
 }
 
