@@ -142,7 +142,7 @@ fn carry_out(
     check_result(out, before, steps)?;
     if out.is_dry_run() {
         for (number, &change) in steps.iter().enumerate() {
-            out.say(describe_step(change, number, steps.len()));
+            out.say(format!("Step {} of {}: {change}.", number + 1, steps.len()));
         }
     }
     if is_in_force(before, steps) && out.is_dry_run() {
@@ -152,7 +152,7 @@ fn carry_out(
         return Ok(ExitCode::SUCCESS);
     }
     for (number, &change) in steps.iter().enumerate() {
-        out.say(describe_step(change, number, steps.len()));
+        out.say(format!("Step {} of {}: {change}.", number + 1, steps.len()));
         let mut attempts = 1..ATTEMPTS;
         while let Err(failure) = take_step(out, client, change, steps) {
             match &failure {
@@ -174,12 +174,6 @@ fn carry_out(
     out.say(UPDATE_FILES);
     print_list(out, &after, typed);
     Ok(ExitCode::SUCCESS)
-}
-
-fn describe_step(change: Change, number: usize, count: usize) -> String {
-    let (Change::Add(node) | Change::Remove(node) | Change::Swap(node, _)) = change;
-    let verb = if change == Change::Add(node) { "adding" } else { "removing" };
-    format!("Step {} of {count}: {verb} {node}.", number + 1)
 }
 
 fn is_in_force(snapshot: &Snapshot, steps: &[Change]) -> bool {

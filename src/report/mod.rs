@@ -3,7 +3,7 @@
 mod check;
 mod history;
 mod http;
-mod labels;
+pub mod labels;
 mod metrics;
 mod snapshot;
 mod status_port;

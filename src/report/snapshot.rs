@@ -25,16 +25,12 @@ pub struct Snapshot {
     #[serde(default)]
     pub address_missing: bool,
     /// Whether its master admits clients, if the helper can tell.
-    #[serde(default)]
     pub admission: Option<Admission>,
     /// What its master is still doing about the last failover.
-    #[serde(default)]
     pub recovery: Option<Recovery>,
     /// What that master is waiting for, if it has yet to serve clients.
-    #[serde(default)]
     pub awaits: Option<Awaited>,
     /// The node whose shadow is being restarted to learn the sessions.
-    #[serde(default)]
     pub refreshing: Option<usize>,
     pub voted_for: Option<usize>,
     pub promised_to_other: bool,
@@ -61,7 +57,6 @@ pub struct Snapshot {
     /// Nodes whose key or member list is not this node's.
     pub mismatched: Vec<usize>,
     /// Of the keys that the daemon has loaded.
-    #[serde(default)]
     pub key_fingerprints: Option<Vec<String>>,
 }
 
@@ -152,16 +147,6 @@ pub enum Role {
     Leader,
 }
 
-impl Role {
-    pub fn name(self) -> &'static str {
-        match self {
-            Role::Follower => "follower",
-            Role::Candidate => "candidate",
-            Role::Leader => "leader",
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Protocol {
@@ -175,24 +160,18 @@ pub struct NodeStatus {
     pub name: String,
     pub address: Option<NodeId>,
     /// Its entry in this node's file, as the operator wrote it.
-    #[serde(default)]
     pub listed_as: Option<String>,
     pub kind: Option<Kind>,
     pub protocol: Option<Protocol>,
     /// The release of its daemon, which 0.1.0 and upstream's don't tell.
-    #[serde(default)]
     pub software: Option<String>,
-    #[serde(default)]
     pub server_software: Option<String>,
-    #[serde(default)]
     pub priority: Option<u32>,
     pub reachable: bool,
     pub last_contact_ms: Option<u64>,
     pub server: ServerState,
     /// For how long its server has been running with nothing loaded, and how far it has come.
-    #[serde(default)]
     pub unloaded_s: Option<u32>,
-    #[serde(default)]
     pub loading: Option<Loading>,
     pub version: Option<u64>,
     /// Changes behind the leader's last report.
@@ -202,23 +181,19 @@ pub struct NodeStatus {
     /// On the master's timeline, and not below the floor.
     pub up_to_date: bool,
     /// Mounts that would lose their session and their locks if it took over.
-    #[serde(default)]
     pub unknown_sessions: Option<u32>,
     #[serde(default)]
     pub fitness: Fitness,
     pub cannot_lead: Option<String>,
     /// The same reason as one of a fixed set of words.
-    #[serde(default)]
     pub unfit: Option<String>,
     #[serde(default)]
     pub degraded: Vec<Degradation>,
-    #[serde(default)]
     pub disk: Option<Disk>,
     /// It doesn't lead, and could do so at once. While there is a master, its shadow must be connected and keeping up.
     #[serde(default)]
     pub could_take_over: bool,
     /// The age of the oldest change that its shadow lacks.
-    #[serde(default)]
     pub lag_s: Option<u32>,
     /// `leil-uraftctl run` has a command for it.
     #[serde(default)]
@@ -233,7 +208,6 @@ pub struct NodeStatus {
     #[serde(rename = "orders_serial")]
     pub flags_serial: Option<u64>,
     /// The serial of the flags that it has on disk.
-    #[serde(default)]
     pub flags_stored: Option<u64>,
     pub granted_vote: bool,
     pub answered_in_term: bool,
@@ -330,7 +304,6 @@ pub struct Failover {
     /// If not, more may have been lost than anyone knows of.
     #[serde(default)]
     pub loss_is_exact: bool,
-    #[serde(default)]
     pub outage_ms: Option<u32>,
     /// It was a start with no earlier master on record, as that of a new cluster is.
     #[serde(default)]

@@ -1,7 +1,7 @@
 //! The status port's text, as upstream's manual shows it.
 
-use super::printable;
 use super::snapshot::{NodeStatus, Role, Snapshot};
+use super::{labels, printable};
 
 /// What scripts search for. Every name and state of upstream's contains one of these.
 const SEARCHED: [&str; 15] = [
@@ -29,7 +29,7 @@ pub fn status_text(snapshot: &Snapshot) -> String {
          loyalty_agreement={}\nlocal_time={}\nblocked_promote={}\n",
         id_or_none(snapshot.is_member().then_some(snapshot.id)),
         u8::from(snapshot.holds_lease),
-        snapshot.role.name().to_uppercase(),
+        labels::of(snapshot.role).to_uppercase(),
         snapshot.term,
         id_or_none(snapshot.voted_for),
         id_or_none(snapshot.leader),

@@ -127,7 +127,7 @@ fn row(snapshot: &Snapshot, id: usize, node: &NodeStatus) -> [String; 10] {
         _ if !node.reachable => "-",
         _ if node.load_progress().is_some() => "loading",
         _ if node.server == ServerState::Master && !is_elected => "ex-master",
-        _ if has_server && node.server != ServerState::Alive => node.server.name(),
+        _ if has_server && node.server != ServerState::Alive => &labels::of(node.server),
         _ if is_elected => "master",
         _ if has_server => "shadow",
         _ => "follower",

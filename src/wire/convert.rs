@@ -118,8 +118,6 @@ macro_rules! texts {
     )*};
 }
 
-pub(super) use {enums, structs, texts};
-
 macro_rules! unchanged {
     ($($plain:ty),*) => {$(
         impl Convert for $plain {
@@ -135,6 +133,8 @@ macro_rules! unchanged {
         }
     )*};
 }
+
+pub(super) use {enums, structs, texts, unchanged};
 
 unchanged!((), bool, u8, u16, u32, u64, String, IpAddr, Ipv4Addr, SocketAddr);
 

@@ -2,7 +2,7 @@
 //!
 //! A record is frozen whole: a release that dropped a field of it would never agree with one that kept it.
 
-use super::convert::{Convert, Extended};
+use super::convert::{Convert, Extended, unchanged};
 use super::fields::{Fields, FrameReader, FrameWriter};
 use super::sealed::Sealed;
 use crate::node::{Cause, Timeline};
@@ -177,17 +177,7 @@ pub struct HistoryFile {
     pub aftermaths: Vec<Aftermath>,
 }
 
-impl Convert for HistoryFile {
-    type Wire = HistoryFile;
-
-    fn to_wire(&self) -> HistoryFile {
-        self.clone()
-    }
-
-    fn from_wire(wire: HistoryFile) -> HistoryFile {
-        wire
-    }
-}
+unchanged!(HistoryFile);
 
 impl Sealed for HistoryFile {
     const FILE: &str = "history";

@@ -17,7 +17,7 @@ mod v1;
 
 pub use connections::{Connection, ListNote, MAX_PAGES, PAGE_LENGTH, Page};
 pub use keys::{KEY_LENGTH, Key, MAX_KEYS, fingerprints};
-pub use native::{MAX_DATAGRAM, decode_message, decode_payload, encode_message};
+pub use native::{MAX_DATAGRAM, decode_payload, encode_message};
 pub use sealed::{Runtime, Sealed, UnsealError, seal, unseal};
 
 use crate::node::{Body, Message, NodeId, Obstacle, Packet};

@@ -101,17 +101,12 @@ pub fn encode_message(message: &Message, out: &mut Vec<u8>, limit: usize) {
     later::message(&mut message.clone(), &mut FrameWriter { out, limit });
 }
 
-/// Nothing that follows the version-1 message can make this fail.
-pub fn decode_message(payload: &[u8]) -> Option<Message> {
-    decode_payload(payload).0
-}
-
 pub fn decode_payload(payload: &[u8]) -> (Option<Message>, Option<ListNote>) {
     let (message, fields) = split_payload(payload);
     (message, connections::decode(fields))
 }
 
-/// The message, and the tagged fields.
+/// The message, and the tagged fields. Nothing that follows the version-1 message can make this fail.
 pub fn split_payload(payload: &[u8]) -> (Option<Message>, &[u8]) {
     let Ok((v1, fields)) = postcard::take_from_bytes(payload) else {
         return (None, payload.strip_prefix(&NO_MESSAGE).unwrap_or_default());

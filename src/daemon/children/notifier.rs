@@ -4,7 +4,7 @@ use super::verbs::Call;
 use crate::config::CONFIG_VARIABLE;
 use crate::daemon::reactor::{Reactor, Source};
 use crate::daemon::timers::Timer;
-use crate::report::{EventKind, EventLine};
+use crate::report::{EventKind, EventLine, labels};
 use crate::sys::{self, process::Exit};
 use crate::time::ms;
 use nix::unistd::Pid;
@@ -31,13 +31,8 @@ impl Notifier {
     }
 
     pub fn push(&mut self, reactor: &mut Reactor, program: &str, config: Option<&Path>, line: &EventLine) {
-        let event = serde_json::to_value(line.event).unwrap_or_default();
         let mut command = Command::new(program);
-        command.args([
-            event.as_str().unwrap_or_default(),
-            line.role.name(),
-            line.leader.as_deref().unwrap_or_default(),
-        ]);
+        command.args([labels::of(line.event), labels::of(line.role), line.leader.clone().unwrap_or_default()]);
         command.env("LEIL_URAFT_EVENT", serde_json::to_string(line).unwrap_or_default());
         command.envs(config.map(|path| (CONFIG_VARIABLE, path)));
         sys::privileges::withhold_capabilities(&mut command);

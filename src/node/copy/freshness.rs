@@ -14,7 +14,7 @@ use crate::node::stored::PersistentState;
 use crate::time::{Time, short_millis};
 use std::time::Duration;
 
-/// The least that our helper skips. The last master may have done so unseen, and given out the ids that follow.
+/// The fewest ids that our helper skips. A master that was lost before its shadows had its skip has used that many.
 const CHANGES_OF_A_SKIP: u64 = 10_000;
 
 pub struct Freshness {
@@ -85,7 +85,7 @@ impl Freshness {
         self.copy.timeline()
     }
 
-    /// A backup is on none.
+    /// The timeline of this node's copy. A backup that is being restored is on none.
     pub fn timeline_of(&self, server: &Server) -> Timeline {
         if self.copy.is_backup(server) { Timeline::default() } else { self.own_timeline() }
     }
@@ -117,7 +117,7 @@ impl Freshness {
     }
 
     fn check_against(&self, floor: u64, node: NodeId, state: &NodeState) -> Result<(), Obstacle> {
-        let has = self.common_version(state).filter(|_| self.is_whole(state)).ok_or(Obstacle::OtherTimeline)?;
+        let has = self.common_version(state).filter(|_| self.has_one_history(state)).ok_or(Obstacle::OtherTimeline)?;
         let needs = floor.unless_off(Rule::Floor, 0);
         let lag_is_unknown = self.history.tail == Tail::Unread && self.history.leader() != Some(node);
         if has < needs {
@@ -134,9 +134,9 @@ impl Freshness {
         self.history.common_version(state.timeline, state.version()).filter(|_| state.origin != Origin::Spliced)
     }
 
-    /// All its changes are of one history, even if that is not the live one. That is taken on trust if the copy's
-    /// timeline is lost or unheard of, since such a copy can be promoted only as a last resort.
-    pub fn is_whole(&self, state: &NodeState) -> bool {
+    /// The copy is not spliced, though it may have left the live history. A copy whose timeline is lost or unheard of
+    /// passes, but has no common version, so only a last resort can promote it.
+    pub fn has_one_history(&self, state: &NodeState) -> bool {
         let is_within_history =
             (self.common_version(state) == Some(state.version())).unless_off(Rule::AheadOfMarker, true);
         match state.origin {
@@ -203,7 +203,7 @@ impl Freshness {
         }
     }
 
-    /// What bounds the loss if the master is given up now. Nothing does after one whose version was unread.
+    /// The version that a successor would need if the master were given up now. None will do if its own was unread.
     pub fn bound_of_loss(&self) -> u64 {
         if self.history.tail == Tail::Unread { u64::MAX } else { self.floor() }
     }

@@ -125,8 +125,8 @@ pub struct History {
     pub metaloggers: Metaloggers,
     /// The timeline begins with a marker in the change log.
     pub marked: bool,
-    /// Before its master served, a majority had stored the timeline or had no file to trust. So no later election can
-    /// have overlooked it.
+    /// Before its master served, each of a majority had stored this timeline, or had noted that its state file is out
+    /// of date. So every later election has a voter that knows of it, or that doesn't trust itself.
     pub stored_first: bool,
     /// The term of the last restore of a backup, or 0.
     pub restored_in: u64,

@@ -15,7 +15,7 @@ pub fn may_ignore_floor(field: &Field, freshness: &Freshness) -> bool {
         || field.others.iter().any(|node| node.state.kind == Kind::Metadata);
     // Such a copy ranks by its version alone, and one from before the restore would be the highest.
     let may_predate_restore = own.timeline_lost && freshness.history().restored_in > 0 && has_other_copies;
-    if may_predate_restore || !freshness.is_whole(own) {
+    if may_predate_restore || !freshness.has_one_history(own) {
         false
     } else if freshness.state_is_lost() {
         no_copy_has_more(field, freshness, own.timeline, field.me.common_version())
@@ -24,7 +24,7 @@ pub fn may_ignore_floor(field: &Field, freshness: &Freshness) -> bool {
     }
 }
 
-/// For a node that has lost its floor: no floor could have refused a copy on `timeline` with `common_version`.
+/// A node that has lost its floor backs a copy only if it sees every copy, and none has more changes or a later master's.
 pub fn no_copy_has_more(field: &Field, freshness: &Freshness, timeline: Timeline, common_version: Option<u64>) -> bool {
     let own = &field.me.state;
     let all_are_known = field.missing_copy.is_none() && (own.kind != Kind::Metadata || own.server.version.is_some());

@@ -5,8 +5,8 @@
 //!    *common version*: how much of it is part of the live history.
 //! 3. Every node keeps a `floor`: the version that the live history had reached `URAFT_MAX_LAG` ago.
 //! 4. A copy is promoted only if its common version reaches the floor, and it does not mix two masters' changes
-//!    (`Freshness::check_copy`). So an old master may have changes beyond a fork, and a shadow may not. The candidate
-//!    and each of its voters check that.
+//!    (`Freshness::check_copy`). An old master that is beyond a fork passes, since it wrote all its changes itself. A
+//!    shadow that is beyond one doesn't, since some may be the new master's. The candidate and each voter check that.
 //! 5. A node that may have forgotten any of this (`state_file`) doesn't trust itself, and waits for every copy.
 //!
 //! A master that is at work is not checked again. There are four exceptions for one that is to be promoted,

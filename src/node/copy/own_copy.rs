@@ -125,7 +125,7 @@ impl OwnCopy {
         if let Some(mark) = service.server.mark.unless_off(Rule::Marker, None) {
             self.follow_mark(now, mark);
         }
-        // Only its marker may tell that the copy has been with a master whom this node was too slow to store.
+        // The marker names a rival, so the copy has followed it, even if this node's state file never said so.
         if history.has_overruled(self.timeline) && self.timeline.term <= history.term {
             self.joined = self.timeline;
         }

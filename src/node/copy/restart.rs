@@ -2,7 +2,7 @@
 //!
 //! Its node then restarts it, and says in every message what a successor would need. So that node is elected again,
 //! as after a cold start. Only a copy that fails to load, or keeps dying, gives way to one that lacks those changes.
-//! The word counts only while its node is in reach, so a host that is lost meanwhile holds up nobody.
+//! The others wait for it only while they hear it, so a host that is lost meanwhile holds up nobody.
 
 use super::history::{History, Timeline};
 use crate::node::fitness::obstacle::Obstacle;

@@ -1,4 +1,4 @@
-//! All that the core can tell an operator, in English. Nothing branches on these texts.
+//! All that the core can tell an operator, in English.
 
 mod events;
 mod fitness;
@@ -9,7 +9,7 @@ pub use events::{EventKind, UNREAD_MASTER};
 pub use fitness::SETTINGS_DIFFER;
 pub use reasons::{LinkTrouble, explain};
 
-use crate::node::{Change, NodeName, NodeRef, ServerState};
+use crate::node::{Change, NodeName, NodeRef};
 use std::fmt::{Display, Formatter, Result};
 use std::net::IpAddr;
 
@@ -52,20 +52,6 @@ impl Display for Change {
             Change::Add(node) => write!(f, "adding {node}"),
             Change::Remove(node) => write!(f, "removing {node}"),
             Change::Swap(one, other) => write!(f, "swapping the ids of {one} and {other}"),
-        }
-    }
-}
-
-impl ServerState {
-    pub fn name(self) -> &'static str {
-        match self {
-            ServerState::Unknown => "unknown",
-            ServerState::Dead => "dead",
-            ServerState::Silent => "silent",
-            ServerState::Alive => "alive",
-            ServerState::Master => "master",
-            ServerState::Shadow => "shadow",
-            ServerState::Disconnected => "disconnected",
         }
     }
 }
