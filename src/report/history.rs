@@ -33,7 +33,7 @@ pub struct MasterChange {
     pub skipped_ids: Option<Ids>,
     /// By the lost changes, once a node that had them is back.
     pub used_ids: Option<Ids>,
-    /// That too few ids were skipped, and what to do.
+    /// That too few ids were skipped, or too late, and what to do.
     pub warning: Option<String>,
 }
 
