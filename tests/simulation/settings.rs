@@ -9,7 +9,7 @@ impl World {
     /// Only `watch` tells them.
     pub fn settings(&self, host: usize) -> Option<Settings> {
         let mut settings = Settings::default();
-        settings.digests[0] = 1 + u32::from(self.has_flaw(host, Flaw::OtherSettings));
+        settings.digests[0] = if self.has_flaw(host, Flaw::OtherSettings) { 0xbbbb } else { 0xaaaa };
         self.hosts[host].setup.has_watch.then_some(settings)
     }
 }
