@@ -140,9 +140,10 @@ fn carry_out(
         return Err("this node is not a member; run the command on one that is".to_owned().into());
     }
     check_result(out, before, steps)?;
+    let describe = |number: usize| format!("Step {} of {}: {}.", number + 1, steps.len(), steps[number]);
     if out.is_dry_run() {
-        for (number, &change) in steps.iter().enumerate() {
-            out.say(format!("Step {} of {}: {change}.", number + 1, steps.len()));
+        for number in 0..steps.len() {
+            out.say(describe(number));
         }
     }
     if is_in_force(before, steps) && out.is_dry_run() {
@@ -152,7 +153,7 @@ fn carry_out(
         return Ok(ExitCode::SUCCESS);
     }
     for (number, &change) in steps.iter().enumerate() {
-        out.say(format!("Step {} of {}: {change}.", number + 1, steps.len()));
+        out.say(describe(number));
         let mut attempts = 1..ATTEMPTS;
         while let Err(failure) = take_step(out, client, change, steps) {
             match &failure {

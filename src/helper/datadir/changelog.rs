@@ -239,7 +239,9 @@ impl History {
             let Some(change) = self.previous()?.filter(|change| change.number >= version) else { break };
             recent.version = recent.version.max(change.number + 1);
             recent.has_gap = change.number > version;
-            recent.changes.extend(change.operation().concerns_chunks().then_some(change));
+            if change.operation().concerns_chunks() {
+                recent.changes.push(change);
+            }
             if recent.changes.len() == MAX_RECENT_KEPT {
                 break;
             }
