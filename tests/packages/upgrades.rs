@@ -51,7 +51,7 @@ impl Manager {
             "cd {root}; mkdir files repo; cp {first}/*.{format} files/first.{format}
              cp {packages}/leil-uraft[-_]{version}[-_]*.{format} files/ours.{format}
              {upstream} {format} leil-uraft 5.10.0 $PWD/repo; {upstream} {format} leilfs-uraft 5.10.0 $PWD/files
-             {upstream} {format} lizardfs-uraft 3.13.0 $PWD/files
+             {upstream} {format} lizardfs-uraft 3.13.0 $PWD/files; {upstream} {format} leil-uraft 5.9.0 $PWD/files
              [ {format} = rpm ] || exit 0
              printf 'Name: base\\nVersion: 1\\nRelease: 1\\nSummary: test\\nLicense: none\\n' >base.spec
              for file in first ours; do rpm -qpR files/$file.rpm; done | grep -v '^rpmlib' | sed 's/^/Provides: /' >>base.spec
@@ -98,6 +98,11 @@ impl Manager {
         }
         node.reboot(&cluster[0]);
         cluster.await_master();
+        println!("  a package without our epoch would be replaced by upstream's");
+        self.run(&node, "remove leil-uraft");
+        node.sh(&format!("rm /repo/ours.*; {}", self.refresh));
+        self.run(&node, "install /files/leil-uraft[-_]5.9*.FORMAT");
+        node.sh(self.would_take_upstream);
     }
 
     fn upgrade_our_last_release(&self, node: &Container, cluster: &mut Cluster) {
@@ -110,7 +115,7 @@ impl Manager {
         cluster.await_master();
         // Only the state file can carry this over.
         node.sh("leil-uraftctl pause");
-        node.sh(self.would_take_upstream);
+        assert_ne!(node.try_sh(self.would_take_upstream).0, 0);
         node.sh(&format!("cp /files/ours.* /repo; {}", self.refresh));
         self.run(node, "upgrade");
         assert_ne!(node.try_sh(self.would_take_upstream).0, 0);
