@@ -1,4 +1,7 @@
 //! The version on disk of a server that has nothing loaded, as `watch` follows it.
+//!
+//! A shadow may find its master while the version is worked out, and the master's changes then go into its log. So a
+//! version counts only at the next look, if the files are still the same.
 
 use crate::helper::datadir::disk::{self, Fingerprint};
 use crate::helper::process::version_query::VersionQuery;
@@ -8,7 +11,7 @@ use crate::time::ms;
 use anyhow::Result;
 use std::time::Duration;
 
-/// How long a probe waits for the version before it answers without.
+/// How long a look waits for the restore tool, and how soon the next follows while there is no version.
 pub const WAIT: Duration = ms(50);
 
 #[derive(Default)]
@@ -17,6 +20,7 @@ pub struct OnDisk {
     query: Option<(Fingerprint, VersionQuery)>,
     /// From the last look, and so still reported while a hanging disk prevents the next.
     latest: Option<u64>,
+    is_pending: bool,
 }
 
 impl OnDisk {
@@ -26,14 +30,15 @@ impl OnDisk {
             return Ok(());
         }
         let files = disk::fingerprint(&server.data_path);
-        self.latest = None;
-        if self.query.is_none() && self.known.is_none_or(|(known, _)| known != files) {
+        self.latest = self.known.filter(|(known, _)| *known == files).map(|(_, version)| version);
+        self.is_pending = false;
+        if self.query.is_none() && self.latest.is_none() {
             self.query = Some((files, server.query_disk()?));
         }
         if let Some((files, query)) = self.query.take_if(|(_, query)| query.is_ready_by(sys::now() + WAIT)) {
             self.known = Some((files, query.finish()?));
         }
-        self.latest = self.known.filter(|(known, _)| *known == files).map(|(_, version)| version);
+        self.is_pending = self.latest.is_none();
         Ok(())
     }
 
@@ -45,6 +50,7 @@ impl OnDisk {
     /// For another process, which may have other files.
     pub fn forget(&mut self) {
         self.latest = None;
+        self.is_pending = false;
     }
 
     /// For a server that has loaded.
@@ -54,7 +60,7 @@ impl OnDisk {
     }
 
     pub fn is_pending(&self) -> bool {
-        self.query.is_some()
+        self.is_pending
     }
 
     pub fn is_reading(&mut self) -> bool {

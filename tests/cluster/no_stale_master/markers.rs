@@ -4,12 +4,13 @@ use crate::rig::by_hand::{await_following, by_hand, helper, kill_server, logged_
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::watch::Watch;
-use crate::rig::{lan, metadata, run, wait_until};
+use crate::rig::{lan, metadata, run, upstream, wait_for, wait_until};
 
 crate::tests! {
     every_copy_names_its_timeline_in_memory_on_disk_and_after_dumps: Both,
     a_shadow_that_went_over_from_another_history_is_spliced_until_it_loads_again: Both + "nft" + "ss",
     a_spliced_copy_that_is_promoted_becomes_the_history: Real + "nft" + "ss",
+    files_that_change_while_they_are_read_are_not_reported: Real,
 }
 
 fn promote(host: &Host, timeline: &str) {
@@ -51,6 +52,26 @@ fn every_copy_names_its_timeline_in_memory_on_disk_and_after_dumps(server: Serve
     await_whole(&mut watches[0], "on-disk timeline=7.11");
     promote(master, "8.12");
     await_whole(&mut watches[0], "role=master timeline=8.12");
+}
+
+/// A new master's first changes would pass for the copy's own, and the download after them for a splice.
+fn files_that_change_while_they_are_read_are_not_reported(server: Server) {
+    let cluster = by_hand(1, server, |_| {});
+    let host = &cluster[0];
+    write(&cluster);
+    let before = version(host);
+    kill_server(host);
+    helper(host, "demote");
+    let tool = upstream::program(["leil-metarestore", "sfsmetarestore"]);
+    let log = host.data("changelog.sfs");
+    let overtaken = format!(
+        "#!/bin/sh\ngrep -qs '^{before}:' {log:?} && exec {tool:?} \"$@\"\n\
+         echo {before}; echo '{before}: 17|SESSION():9' >>{log:?}\n"
+    );
+    host.install(tool.file_name().unwrap().to_str().unwrap(), &overtaken);
+    let mut watch = Watch::start(host);
+    let first = wait_for("a version", || Some(watch.ask()).filter(|line| line.contains("version=")));
+    assert!(first.contains(&format!(" version={} ", before + 1)), "{first}");
 }
 
 /// Host 2 takes one change from host 1, which is master for a moment, and returns to host 0.
