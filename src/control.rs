@@ -13,17 +13,16 @@ pub enum Request {
     History,
     /// Subscribes to [`Response::Event`].
     Events,
-    #[serde(rename = "order")]
     ChangeFlags(FlagChange),
     /// A task for the node `executor`. The client polls by sending it again with the same `id`, which starts it
     /// only once.
-    #[serde(rename = "errand")]
     Admin {
         executor: NodeId,
         id: u64,
-        #[serde(rename = "errand")]
         request: AdminRequest,
     },
+    /// Does nothing, but is answered with [`Response::Refused`] if this node can tell that the task would be.
+    Foresee(AdminRequest),
     /// Subscribes to [`Response::Lease`] and [`Response::Stop`].
     Run,
     /// From a client of [`Request::Run`], at each change.
@@ -51,7 +50,6 @@ pub enum Response {
         until: Time,
         fence: Duration,
         /// It is to end in its own time, since the master is about to move.
-        #[serde(default)]
         wind_down: bool,
     },
     /// Stop the command, and answer with [`Request::Stopped`]. No other node may lead until then, or until the last

@@ -144,6 +144,7 @@ fn confirm_existing(out: &mut Output, path: &Path, wanted: &Config) -> Outcome {
     } else {
         // A new key here would not be that of the node which the file came from.
         existing.keys()?;
+        out.fact("key_file", existing.settings.uraft_key_file.get());
         out.say(format!("{name} has these nodes and this floating IP already."));
         return Ok(ExitCode::SUCCESS);
     };

@@ -5,8 +5,8 @@ use super::outcome::{Failure, Outcome};
 use super::output::Output;
 use super::target::Source;
 use crate::control::{Request, Response};
-use crate::node::{AdminError, AdminRequest, Kind, Progress};
-use crate::report::{Degradation, NodeStatus, Snapshot, count, with_progress};
+use crate::node::{AdminError, AdminRequest, Defects, Kind, Progress};
+use crate::report::{NodeStatus, Snapshot, count, with_progress};
 use crate::sys;
 use crate::time::{millis, ms};
 use std::process::ExitCode;
@@ -27,6 +27,7 @@ pub fn switchover(out: &mut Output, client: &mut Client, target: Option<&str>, s
     let leader = before.leader.ok_or_else(|| before.no_master())?;
     let name = &before.nodes[leader].name;
     if target.is_some_and(|(id, _)| id == leader) {
+        before.working_master().map_err(Failure::NoMaster)?;
         out.say(format!("{name} is the master already."));
         out.fact("master", name);
         return Ok(ExitCode::SUCCESS);
@@ -76,8 +77,8 @@ fn foretell_switchover(
         return Err(target.map_or(AdminError::NoSuccessor.to_string(), |id| why(&snapshot.nodes[id])).into());
     }
     let is_worse_off = |node: &NodeStatus| {
-        let shares = |own: &Degradation| node.degraded.iter().any(|theirs| theirs.check == own.check);
-        node.degraded.len() > master.degraded.len() && master.degraded.iter().all(shares)
+        let lasting = node.degraded.iter().map(|it| it.check).filter(|defect| defect.outlasts_promotion());
+        Defects::from_iter(master.degraded.iter().map(|it| it.check)).are_fewer_than(lasting.collect())
     };
     able.retain(|node| master.drained || !is_worse_off(node));
     let Some(unknown) = able.iter().map(|node| node.unknown_sessions.unwrap_or(0)).min() else {

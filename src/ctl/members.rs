@@ -6,6 +6,7 @@ use super::outcome::{Failure, Outcome};
 use super::output::Output;
 use super::target::{Source, Target};
 use crate::config::{Config, ELECTOR_MARK, Endpoint, NODE_ADDRESS};
+use crate::control::Request;
 use crate::node::{AdminError, AdminRequest, Change, Kind, NodeId};
 use crate::report::{NodeStatus, Snapshot};
 use crate::sys::resolve;
@@ -138,11 +139,18 @@ fn carry_out(
 ) -> Outcome {
     if !before.is_member() {
         return Err("this node is not a member; run the command on one that is".to_owned().into());
+    } else if addresses(before).len() < before.members {
+        return Err(AdminError::NameUnresolved.to_string().into());
     }
     check_result(out, before, steps)?;
     let describe = |number: usize| format!("Step {} of {}: {}.", number + 1, steps.len(), steps[number]);
     if out.is_dry_run() {
-        for number in 0..steps.len() {
+        let leader = &before.nodes[before.leader.ok_or_else(|| before.no_master())?];
+        for (number, &change) in steps.iter().enumerate() {
+            client.ask(&Request::Foresee(AdminRequest::ChangeMembers(change)))?;
+            if leader.address.map(Change::Remove) == Some(change) {
+                client.ask(&Request::Foresee(AdminRequest::Switchover { to: None }))?;
+            }
             out.say(describe(number));
         }
     }
@@ -178,11 +186,7 @@ fn carry_out(
 }
 
 fn is_in_force(snapshot: &Snapshot, steps: &[Change]) -> bool {
-    steps.iter().all(|step| match step {
-        Change::Add(node) => addresses(snapshot).contains(node),
-        Change::Remove(node) => !addresses(snapshot).contains(node),
-        Change::Swap(..) => true,
-    })
+    steps.iter().all(|step| step.is_in_force(&addresses(snapshot)))
 }
 
 fn is_floating(snapshot: &Snapshot, ip: IpAddr) -> bool {
@@ -267,13 +271,7 @@ pub fn force(out: &mut Output, mut client: Client, config: &Config, texts: &[&st
         return Err(format!("no survivor is known to have the last master's {floor} changes; 'status' shows what they have, and --accept-loss goes ahead").into());
     }
     if out.is_dry_run() {
-        if before.leader.is_some() || before.members_in_reach() >= before.quorum {
-            return Err(AdminError::MajorityAtWork.to_string().into());
-        } else if let Some((_, node)) = listed(false).find(|(_, node)| node.reachable) {
-            return Err(format!("{} still runs, and so must be among the survivors", node.name).into());
-        } else if let Some((_, node)) = listed(true).find(|(_, node)| !node.reachable) {
-            return Err(format!("{} does not answer, and so cannot be a survivor", node.name).into());
-        }
+        client.ask(&Request::Foresee(AdminRequest::ForceMembers { survivors }))?;
         for (_, node) in listed(false) {
             out.say(format!("{} would be abandoned, and must then never run again.", node.name));
         }

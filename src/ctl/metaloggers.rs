@@ -12,8 +12,8 @@ pub fn forget(out: &mut Output, mut client: Client, address: &str) -> Outcome {
     let ip = address.parse().map_err(|_| Failure::Usage(format!("{address:?} is not an IPv4 address")))?;
     let before = client.status()?;
     let master = before.holder.ok_or_else(|| Failure::NoMaster(before.no_master()))?;
-    run_request(out, &mut client, &before, master, AdminRequest::ForgetMetalogger { ip })?;
     out.note_change();
+    run_request(out, &mut client, &before, master, AdminRequest::ForgetMetalogger { ip })?;
     out.say(format!(
         "The metalogger at {ip} is forgotten. It is named again after the next failover that may lose changes."
     ));

@@ -48,10 +48,10 @@ const OPTIONS: &[(&str, &[&str])] = &[
     ("elector", &["init"]),
     ("new-filesystem", &["setup"]),
 ];
-/// They only look, and need nothing but what the HTTP port tells.
-const REMOTE_COMMANDS: [&str; 5] = ["status", "history", "check", "wait", "members"];
-/// These need this host, but change nothing themselves.
-const LOCAL_LOOKS: [&str; 3] = ["doctor", "events", "run"];
+/// They only look, and need nothing but what the HTTP port tells, so they have `--host`.
+const LOOKS: [&str; 5] = ["status", "history", "check", "wait", "members"];
+/// The other commands whose JSON does not say whether they have changed anything.
+const WITHOUT_CHANGED: [&str; 3] = ["doctor", "events", "run"];
 
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
@@ -85,7 +85,7 @@ fn is_check(arguments: &[OsString]) -> bool {
     while let Some(argument) = arguments.next() {
         if argument == "-c" || argument == "--config" {
             arguments.next();
-        } else if COMMANDS.iter().any(|(usage, ..)| usage.split(' ').next() == argument.to_str()) {
+        } else if argument.to_str().is_some_and(help::is_command) {
             return argument == "check";
         }
     }
@@ -131,14 +131,12 @@ fn dispatch(out: &mut Output, arguments: &[OsString], program: &[OsString]) -> O
         return Err(Failure::Usage("only 'run' takes a command after --".to_owned()));
     }
     let changes_members = MEMBER_CHANGES.iter().any(|change| words.join(" ").starts_with(change));
-    if REMOTE_COMMANDS.contains(&command) && !changes_members {
+    if LOOKS.contains(&command) && !changes_members {
         return look(out, &given, &words);
     } else if given.opt_present("host") {
         let words = words.join(" ");
-        return Err(Failure::Usage(format!(
-            "'{words}' works only on a node itself; use: ssh NODE leil-uraftctl {words}"
-        )));
-    } else if !LOCAL_LOOKS.contains(&command) {
+        return Err(Failure::Usage(format!("'{words}' works only on a node itself; run it there with ssh")));
+    } else if !WITHOUT_CHANGED.contains(&command) {
         out.may_change(given.opt_present("dry-run"));
     }
     run_here(out, &given, &words, program)

@@ -6,8 +6,9 @@ use super::outcome::{Failure, Outcome};
 use super::output::Output;
 use super::target::Source;
 use crate::config::{CONFIG_VARIABLE, Config};
+use crate::control::Request;
 use crate::helper_output::parse_version;
-use crate::node::{AdminError, AdminRequest, Kind, NodeId};
+use crate::node::{AdminRequest, Kind, NodeId};
 use crate::report::{NodeStatus, Snapshot, count, with_progress};
 use crate::sys;
 use crate::sys::process::find_program;
@@ -67,13 +68,8 @@ pub fn restore(out: &mut Output, mut client: Client, config: &Config, file: &Pat
     out.fact("version", version);
     if !accept_loss && !out.is_dry_run() {
         return Err("nothing was changed; to go ahead, repeat this with --accept-loss".to_owned().into());
-    } else if before.nodes.iter().any(|node| node.reachable && node.restoring) {
-        return Err(AdminError::Busy.to_string().into());
-    } else if before.paused {
-        return Err(AdminError::Paused.to_string().into());
-    } else if before.members_in_reach() < before.quorum {
-        return Err(AdminError::NoMajority.to_string().into());
     }
+    client.ask(&Request::Foresee(AdminRequest::Restore { version }))?;
     if !out.begin_change() {
         return Ok(ExitCode::SUCCESS);
     }

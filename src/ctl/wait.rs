@@ -5,6 +5,7 @@ use super::leadership::PROGRESS_PERIOD;
 use super::outcome::{Failure, Outcome};
 use super::output::Output;
 use super::target::{Source, Target};
+use crate::node::Kind;
 use crate::report::{Snapshot, printable};
 use crate::sys;
 use crate::time::{Time, ms};
@@ -107,6 +108,8 @@ fn judge(snapshot: &Snapshot, goal: Goal, taken: Time) -> Result<(String, Option
     } else if snapshot.leader.is_none() || !snapshot.is_member() {
         // A node hears who is master before the master has admitted it.
         Err(format!("{} has yet to accept this node", master.name).into())
+    } else if node.kind == Some(Kind::Elector) && node.reachable {
+        Ok((format!("{} is an elector, and {} is master.", node.name, master.name), oldest))
     } else if node.could_take_over {
         Ok((format!("{} is ready to take over from {}.", node.name, master.name), oldest))
     } else {

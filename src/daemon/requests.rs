@@ -100,6 +100,10 @@ impl Daemon {
                 Request::Admin { executor, id, request } => {
                     Response::Progress(self.node.handle_request(sys::now(), executor, id, request))
                 }
+                Request::Foresee(request) => match self.node.election().foresee(request) {
+                    Ok(()) => Response::Progress(None),
+                    Err(why) => Response::Refused(why.to_string()),
+                },
                 Request::Run => {
                     self.listeners.runners.add(&self.listeners.control, client);
                     Response::Status(Box::new(self.snapshot()))

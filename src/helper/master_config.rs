@@ -70,6 +70,11 @@ impl MasterConfig {
         }
     }
 
+    /// Only such a server can be promoted.
+    pub fn is_cluster_managed(&self) -> bool {
+        self.get("PERSONALITY").is_some_and(|personality| personality.eq_ignore_ascii_case("ha-cluster-managed"))
+    }
+
     pub fn has_known_files(&self) -> bool {
         self.check_backend().is_ok()
     }

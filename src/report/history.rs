@@ -94,6 +94,7 @@ pub fn shortfall(skipped: Ids, used: Ids) -> Option<String> {
 impl MasterChange {
     pub fn with(self, aftermath: Option<&Aftermath>) -> MasterChange {
         let Aftermath { skipped, used, mended, admitted_ms, .. } = aftermath.cloned().unwrap_or_default();
+        // A skip that came too late is recorded as one of no ids.
         let late = (skipped == Some(Ids::default())).then(|| super::SKIPPED_LATE.to_owned());
         let warning = late.or_else(|| shortfall(skipped?, used?));
         let admitted_ms = self.outage_ms.zip(admitted_ms).map(|(outage, further)| outage.saturating_add(further));

@@ -22,7 +22,6 @@ pub struct Snapshot {
     /// The leader, once its promotion has succeeded.
     pub holder: Option<usize>,
     /// That node does not have the floating IP just now.
-    #[serde(default)]
     pub address_missing: bool,
     /// Whether its master admits clients, if the helper can tell.
     pub admission: Option<Admission>,
@@ -36,7 +35,6 @@ pub struct Snapshot {
     pub promised_to_other: bool,
     pub uptime_ms: u64,
     /// The daemon has only just started, and there may be a master that it has yet to follow.
-    #[serde(default)]
     pub starting: bool,
     pub heartbeats_since_start: u64,
     pub floating_ips: Vec<String>,
@@ -182,27 +180,22 @@ pub struct NodeStatus {
     pub up_to_date: bool,
     /// Mounts that would lose their session and their locks if it took over.
     pub unknown_sessions: Option<u32>,
-    #[serde(default)]
     pub fitness: Fitness,
     pub cannot_lead: Option<String>,
     /// The same reason as one of a fixed set of words.
     pub unfit: Option<String>,
-    #[serde(default)]
     pub degraded: Vec<Degradation>,
     pub disk: Option<Disk>,
     /// It doesn't lead, and could do so at once. While there is a master, its shadow must be connected and keeping up.
-    #[serde(default)]
     pub could_take_over: bool,
     /// The age of the oldest change that its shadow lacks.
     pub lag_s: Option<u32>,
     /// `leil-uraftctl run` has a command for it.
-    #[serde(default)]
     pub has_jobs: bool,
     /// It tells its server's settings, so that they are compared with the master's.
     #[serde(default)]
     pub settings_known: bool,
     /// A backup is being restored on it.
-    #[serde(default)]
     pub restoring: bool,
     pub drained: bool,
     #[serde(rename = "orders_serial")]
@@ -302,11 +295,9 @@ pub struct Failover {
     /// `None` if none is known to be lost, but some may be.
     pub changes_lost: Option<u64>,
     /// If not, more may have been lost than anyone knows of.
-    #[serde(default)]
     pub loss_is_exact: bool,
     pub outage_ms: Option<u32>,
     /// It was a start with no earlier master on record, as that of a new cluster is.
-    #[serde(default)]
     pub is_first: bool,
 }
 

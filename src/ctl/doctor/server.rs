@@ -22,11 +22,7 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
         )),
         Err(error) => found.problem(error),
     }
-    if !server
-        .config
-        .get("PERSONALITY")
-        .is_some_and(|personality| personality.eq_ignore_ascii_case("ha-cluster-managed"))
-    {
+    if !server.config.is_cluster_managed() {
         found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted; 'leil-uraftctl setup' sets it"));
     }
     found.meanwhile("MASTER_HOST", |found| check_master_host(found, config, server));

@@ -139,7 +139,7 @@ impl Runner<'_> {
                 Ok(Some(Response::Lease { until, fence, wind_down })) => {
                     self.lease = Some(Lease { until, fence });
                     self.wind_down = wind_down;
-                    // Until now its failures kept the master away. An operator or a fault has brought it back.
+                    // This node leads again in spite of the command's failures, so the command gets a fresh start.
                     if std::mem::take(&mut self.has_lost_lease) {
                         self.failures = Failures::default();
                     }

@@ -116,6 +116,8 @@ impl Edit {
 
     /// Returns the backup. The file is written in place, which keeps its owner, its links and any mount on it.
     pub fn apply(&self) -> Result<Option<PathBuf>> {
+        let is_as_shown = Edit::of(&self.path)?.old == self.old;
+        ensure!(is_as_shown, "{} has been edited meanwhile, and is left as it is; run this again", self.path.display());
         let backup = self.old.as_ref().map(|old| self.back_up(old)).transpose()?;
         let write = || {
             let mut file = File::options().write(true).create_new(self.is_new()).mode(0o600).open(&self.path)?;
@@ -176,6 +178,16 @@ mod tests {
         for (old, cause) in [(&b"A\0=\x001\0\n\0"[..], "UTF-16"), (b"A = 1\rB = 2\r", "CR alone")] {
             assert!(edit(old).err().unwrap().to_string().contains(cause));
         }
+    }
+
+    #[test]
+    fn a_file_that_was_edited_at_the_prompt_is_left_alone() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut edit = Edit::of(file.path()).unwrap();
+        edit.set("HOST", "new");
+        fs::write(&file, "A = 1\n").unwrap();
+        assert!(edit.apply().unwrap_err().to_string().contains("edited meanwhile"));
+        assert_eq!(fs::read_to_string(&file).unwrap(), "A = 1\n");
     }
 
     #[test]

@@ -14,13 +14,13 @@ pub struct EmptyMetadata {
     pub path: PathBuf,
 }
 
-/// Any file that a server or a metalogger has left counts, since it may be the last of a filesystem.
+/// Any data that a server or a metalogger has left counts, since it may be the last of a filesystem.
 pub fn is_in_use(folder: &Path) -> Result<bool> {
     let entries = fs::read_dir(folder).context(format!("cannot read DATA_PATH {}", folder.display()))?;
     let is_data = |name: &str| {
         let has_known_start =
             ["metadata", "changelog", "sessions", "replaced-"].iter().any(|start| name.starts_with(start));
-        has_known_start && !name.ends_with(".empty")
+        has_known_start && !name.ends_with(".empty") && !name.ends_with(".lock")
     };
     Ok(entries.flatten().any(|entry| is_data(&entry.file_name().to_string_lossy())))
 }

@@ -20,7 +20,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-const PERSONALITY: &str = "ha-cluster-managed";
 const PASSWORD_BYTES: usize = 16;
 
 pub fn run(out: &mut Output, config: &Config, is_new_filesystem: bool) -> Outcome {
@@ -121,8 +120,8 @@ fn server_file(config: &Config) -> Result<PathBuf> {
 /// What lets the server be promoted, and follow whichever is.
 fn plan_role(settings: &mut Edit, config: &Config, server: &MetadataServer) -> Result<()> {
     let file = &server.config;
-    if !file.get("PERSONALITY").is_some_and(|personality| personality.eq_ignore_ascii_case(PERSONALITY)) {
-        settings.set("PERSONALITY", PERSONALITY);
+    if !file.is_cluster_managed() {
+        settings.set("PERSONALITY", "ha-cluster-managed");
     }
     let followed = file.get("MASTER_HOST").map(|host| (host, resolve(host).ok()));
     let is_followed = |floating: &str| {

@@ -15,7 +15,6 @@ use crate::node::rule::{Rule, UnlessOff};
 use crate::node::status::ServerState;
 use crate::time::{Time, ms, short_millis};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 impl Election {
@@ -278,7 +277,7 @@ impl Election {
             found.extend((theirs != ours).then_some(Disagreement::Timing { key, theirs, ours }));
         }
         if let (Some(theirs), Some(ours)) = (theirs.floating_ips.clone(), ours.floating_ips)
-            && BTreeSet::from_iter(&theirs) != BTreeSet::from_iter(&ours)
+            && !theirs.iter().chain(&ours).all(|ip| theirs.contains(ip) && ours.contains(ip))
         {
             found.push(Disagreement::FloatingIps { theirs, ours });
         }

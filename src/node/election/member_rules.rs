@@ -8,7 +8,19 @@ use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, MAX_MEMBERS, NodeId};
 use crate::node::request::AdminError;
 
 impl Election {
-    /// Whether a leader may make this change.
+    /// Whether this node, as leader, may make this change.
+    pub(super) fn check_own_change(&self, change: Change) -> Result<(), AdminError> {
+        self.check_change(change)?;
+        match change {
+            Change::Remove(node) if node == self.me() => Err(AdminError::RemovesLeader),
+            Change::Remove(node) if self.membership.ids().contains(&node) && !self.keeps_lease(change) => {
+                Err(AdminError::NoMajorityLeft)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether any leader may.
     pub(super) fn check_change(&self, change: Change) -> Result<(), AdminError> {
         let in_contact = |peer: &Peer| peer.heard_within(self.now, self.timing().contact_timeout());
         if let Some(peer) = self.peers.iter().find(|peer| peer.is_legacy()) {
@@ -22,8 +34,6 @@ impl Election {
             _ if change.is_in_force(self.membership.ids()) => Ok(()),
             Change::Add(_) if self.membership.ids().len() == MAX_MEMBERS => Err(AdminError::TooManyMembers),
             Change::Add(node) if node.is_ipv4() != self.me().is_ipv4() => Err(AdminError::MixedFamilies),
-            Change::Remove(node) if node == self.me() => Err(AdminError::RemovesLeader),
-            Change::Remove(_) if !self.keeps_lease(change) => Err(AdminError::NoMajorityLeft),
             _ => Ok(()),
         }
     }
@@ -113,6 +123,6 @@ mod tests {
 
     #[test]
     fn the_leader_does_not_remove_itself() {
-        assert_eq!(Fixture::new().check_change(Change::Remove(node(0))), Err(AdminError::RemovesLeader));
+        assert_eq!(Fixture::new().check_own_change(Change::Remove(node(0))), Err(AdminError::RemovesLeader));
     }
 }

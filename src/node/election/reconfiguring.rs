@@ -48,7 +48,7 @@ impl Election {
         };
         let (next, learner) = (current.next_change(self.membership.ids()), self.peers.learner());
         let hears_learner = learner.is_none_or(|learner| learner.heard_within(cx.now, self.timing().contact_timeout()));
-        let verdict = self.check_change(next).map(|()| self.keeps_lease(next) && hears_learner);
+        let verdict = self.check_own_change(next).map(|()| self.keeps_lease(next) && hears_learner);
         match current.next_step(cx.now, committed, verdict, learner) {
             Step::Wait => {}
             Step::Invite(node) => {

@@ -37,7 +37,8 @@ impl Election {
         progress
     }
 
-    fn begin_request(&mut self, cx: &mut Context, id: u64, request: AdminRequest) -> Result<Progress, AdminError> {
+    /// The refusals that any node can foresee. A leader has more.
+    pub fn foresee(&self, request: AdminRequest) -> Result<(), AdminError> {
         let changes_members = matches!(request, AdminRequest::ChangeMembers(_) | AdminRequest::ForceMembers { .. });
         // An operator who is tired of waiting for a refresh asks again.
         let cuts_in = matches!(request, AdminRequest::SwitchoverAtOnce { .. }) && self.admin.switchover().is_some();
@@ -47,6 +48,17 @@ impl Election {
         } else if (self.admin.is_busy() && !cuts_in) || !self.role.operation().may_be_ended() {
             return Err(AdminError::Busy);
         }
+        match request {
+            AdminRequest::Reinit => self.check_reinit(),
+            AdminRequest::Restore { .. } => self.check_restore(),
+            AdminRequest::ChangeMembers(change) => self.check_change(change),
+            AdminRequest::ForceMembers { survivors } => self.abandoned_by_force(survivors).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    fn begin_request(&mut self, cx: &mut Context, id: u64, request: AdminRequest) -> Result<Progress, AdminError> {
+        self.foresee(request)?;
         match request {
             AdminRequest::Switchover { to } | AdminRequest::SwitchoverAtOnce { to } => {
                 self.check_switchover(to, matches!(request, AdminRequest::Switchover { .. }))?;
@@ -66,12 +78,10 @@ impl Election {
                 Ok(Progress::Working(AdminStep::Standing))
             }
             AdminRequest::Reinit => {
-                self.check_reinit()?;
                 self.admin.begin(cx.now, id, request);
                 Ok(Progress::Working(AdminStep::SettingAside))
             }
             AdminRequest::Restore { version } => {
-                self.check_restore()?;
                 cx.event(Event::Restoring { version });
                 self.admin.begin(cx.now, id, request);
                 self.next_hello = Time::ZERO;
@@ -88,7 +98,7 @@ impl Election {
             }
             AdminRequest::ChangeMembers(_) if self.role.lease().is_none() => Ok(Progress::Interrupted),
             AdminRequest::ChangeMembers(change) => {
-                self.check_change(change)?;
+                self.check_own_change(change)?;
                 self.begin_member_change(cx, change, Motive::Operator { request: id });
                 Ok(Progress::Working(AdminStep::StoringPresentList))
             }

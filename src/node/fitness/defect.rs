@@ -44,6 +44,11 @@ impl Defect {
         ]
     };
 
+    /// A follower's other defects may end with its promotion.
+    pub fn outlasts_promotion(self) -> bool {
+        !matches!(self, Defect::Replication | Defect::Promotion | Defect::Job)
+    }
+
     /// A master with it would serve nobody, so a shadow with it is not ready to take over.
     pub fn turns_clients_away(self) -> bool {
         matches!(self, Defect::ClientNetwork | Defect::ClientPort | Defect::Settings)

@@ -113,8 +113,8 @@ fn escape(field: &Field) -> Option<Plan> {
 
 /// The `successor` has a lasting defect that this node lacks, so as master it would hand straight back.
 pub fn would_hand_back(own: &NodeState, successor: &NodeState) -> bool {
-    let is_lasting = |defect: &Defect| !matches!(defect, Defect::Replication | Defect::Promotion | Defect::Job);
-    own.suspected.is_some_and(|own| own.are_fewer_than(successor.defects.iter().filter(is_lasting).collect()))
+    let lasting = successor.defects.iter().filter(|defect| defect.outlasts_promotion()).collect();
+    own.suspected.is_some_and(|own| own.are_fewer_than(lasting))
 }
 
 #[cfg(test)]

@@ -115,6 +115,7 @@ fn a_late_address_and_a_late_name_are_picked_up(server: Server) {
     cluster[2].await_reason("own address");
     cluster[1].net.ip("address add 192.0.2.2/24 dev eth0");
     let master = cluster.await_master();
+    cluster[master].expect_ctl("members set 0 1", 1, "does not resolve");
     cluster.expect_no_failover(|cluster| {
         sandbox::define_name("late.test", cluster[2].ip);
         cluster[master].await_status("the late node", |status| status.members_in_reach() == 3);

@@ -45,7 +45,7 @@ fn a_workstation_looks_but_does_not_act(server: Server) {
     let history: Value = serde_json::from_str(&from_afar(&format!("{host} history --json")).1).unwrap();
     assert_eq!((&history[1]["cause"], &history[1]["to"]), (&json!("switchover"), &json!(format!("host{new}"))));
     for command in ["pause", "members remove host1", "doctor"] {
-        expect_from_afar(&format!("{host} {command}"), 2, &format!("ssh NODE leil-uraftctl {command}"));
+        expect_from_afar(&format!("{host} {command}"), 2, "run it there with ssh");
     }
     expect_from_afar("--host node.test status", 2, "needs a port");
     expect_from_afar("--host node.test:9428 status", 3, "not the status port");
@@ -123,17 +123,23 @@ fn a_dry_run_foretells_and_changes_nothing(server: Server) {
         host.expect_ctl(&format!("drain host{one}"), 0, "drained");
         host.await_status("the drain", |status| !status.nodes[one].could_take_over);
         // Each of these is refused with and without the option.
-        for command in [format!("switchover host{one}"), format!("members set --force host{master}")] {
-            host.expect_ctl(&format!("{command} --dry-run"), 1, "");
-            host.expect_ctl(&command, 1, "");
+        for (host, command, cause) in [
+            (host, format!("switchover host{one}"), "drained"),
+            (host, format!("members set --force host{master}"), "majority"),
+            (&cluster[one], "members add 2001:db8::9".to_owned(), "IPv6"),
+            (&cluster[one], format!("restore {} --accept-loss", backup.display()), "drained"),
+        ] {
+            host.expect_ctl(&format!("{command} --dry-run"), 1, cause);
+            host.expect_ctl(&command, 1, cause);
         }
         host.expect_ctl("pause", 0, "Paused");
         host.expect_ctl("switchover --dry-run", 1, "paused");
         host.expect_ctl(&restore, 1, "paused");
+        host.expect_ctl(&format!("members remove host{master} --dry-run"), 1, "paused");
     });
     let status = cluster[master].status().unwrap();
     assert!(status.members == 3 && !status.member_list_is_stored);
-    assert!(!cluster[master].data(".leil-uraft-backup").exists(), "the backup was staged");
+    assert!(!cluster.hosts.iter().any(|host| host.data(".leil-uraft-backup").exists()), "the backup was staged");
 }
 
 fn doctor_does_not_wait_for_a_frozen_server(server: Server) {

@@ -142,6 +142,7 @@ fn check_and_wait_follow_the_cluster(server: Server) {
     assert_eq!(early.wait_with_output().unwrap().stdout, b"host1 is ready to take over from host0.\n");
     cluster[2].expect_ctl("wait --any", 0, "host1 is ready");
     cluster[2].expect_ctl("wait --timeout 0", 0, "host0 is master");
+    cluster[1].expect_ctl("wait host2", 0, "host2 is an elector");
     cluster[2].expect_ctl("wait nobody", 1, "no node is called");
     cluster[2].await_ctl("check", 0, "URAFT OK - host0 is master, with 1 node ready to take over | ready=1;");
     let table = cluster[2].await_ctl("status", 0, concat!("200       fit      ", env!("CARGO_PKG_VERSION")));
@@ -236,7 +237,7 @@ fn events_stream_and_a_stuck_reader_stalls_nothing(server: Server) {
     let written = || std::fs::metadata(host.folder.join("events")).unwrap().len();
     for order in ["Pause", "Resume"].repeat(1000) {
         let before = written();
-        std::io::Write::write_all(&mut control, format!("{{\"order\":\"{order}\"}}\n").as_bytes()).unwrap();
+        std::io::Write::write_all(&mut control, format!("{{\"change-flags\":\"{order}\"}}\n").as_bytes()).unwrap();
         answers.next().unwrap().unwrap();
         poll("its event", 1, || (written() > before).then_some(()).ok_or_else(String::new));
     }

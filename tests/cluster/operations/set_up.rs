@@ -197,6 +197,10 @@ fn setup_mends_an_existing_server_and_leaves_the_rest(server: Server) {
     fs::remove_file(host.data("changelog.sfs.1")).unwrap();
     host.expect_ctl("setup", 0, "will load the master's");
     assert!(!host.data("metadata.sfs").exists());
+    // A server that was started too early has left only this.
+    fs::write(host.data("metadata.sfs.lock"), "").unwrap();
+    host.expect_ctl("setup --new-filesystem", 0, "a new file: a copy of");
+    assert!(host.data("metadata.sfs").exists());
 }
 
 fn init_refuses_what_would_not_work_and_overwrites_nothing(server: Server) {
