@@ -3,6 +3,7 @@
 //! The server's own tools load the filesystem to do that. The format has no checksum, so a changed name, size or
 //! time goes unnoticed, here as there.
 
+use super::section::Section;
 use crate::generations::{ALL, Generation};
 use crate::helper::protocol::reports::Fields;
 use anyhow::{Result, anyhow, bail, ensure};
@@ -89,16 +90,16 @@ pub fn chunks(path: &Path) -> Result<Vec<(u64, u32)>> {
 pub fn has_chunk(path: &Path, inode: u64, index: u32) -> Result<bool> {
     let (header, mut body) = open_section(path, INODES)?;
     while let Some(entry) = Entry::read(&mut body, header.inode_bytes)? {
-        if u64::from(entry.inode) == inode && index < entry.chunks {
-            skip(&mut body, 8 * u64::from(index))?;
-            return Ok(array(&mut body)? != [0; 8]);
+        if u64::from(entry.inode) == inode && u64::from(index) < entry.chunks {
+            body.skip(8 * u64::from(index))?;
+            return Ok(body.number(8)? != 0);
         }
-        skip(&mut body, entry.rest)?;
+        body.skip(entry.rest)?;
     }
     Ok(false)
 }
 
-fn open_section(path: &Path, wanted: &[u8]) -> Result<(Header, impl BufRead + use<>)> {
+fn open_section(path: &Path, wanted: &[u8]) -> Result<(Header, Section<impl Read + use<>>)> {
     let mut file = io::BufReader::new(File::open(path)?);
     let header = Header::parse(file.fill_buf()?).ok_or(io::Error::from(ErrorKind::UnexpectedEof))?;
     let mut length = header.length();
@@ -107,7 +108,7 @@ fn open_section(path: &Path, wanted: &[u8]) -> Result<(Header, impl BufRead + us
         let name = array::<8>(&mut file)?;
         length = u64::from_be_bytes(array(&mut file)?);
         if name == wanted {
-            return Ok((header, file));
+            return Ok((header, Section::new(file, length)));
         }
     }
 }
@@ -147,7 +148,7 @@ fn check_signature(file: &mut impl BufRead, server: &Generation) -> Result<()> {
 
 fn check_contents(file: &mut impl BufRead) -> Result<u64> {
     let header = Header::parse(file.fill_buf()?).ok_or(io::Error::from(ErrorKind::UnexpectedEof))?;
-    skip(file, header.length())?;
+    Section::new(&mut *file, header.length()).skip(header.length())?;
     let Header { inode_bytes, version, .. } = header;
     let mut tree = Tree { inode_bytes, ..Tree::default() };
     let mut has_chunks = false;
@@ -157,20 +158,17 @@ fn check_contents(file: &mut impl BufRead) -> Result<u64> {
             break;
         }
         let (name, length) = header.split_at(8);
-        let mut body = file.take(u64::from_be_bytes(length.try_into()?));
+        let mut body = Section::new(&mut *file, u64::from_be_bytes(length.try_into()?));
         let is_name = name.iter().all(|&byte| byte == b' ' || byte.is_ascii_graphic());
         ensure!(is_name, "it is damaged: a section has no name");
         let read = match name {
             INODES => tree.read_inodes(&mut body),
             b"EDGE 1.0" => tree.read_names(&mut body),
             CHUNKS => read_chunks(&mut body, |_, _| ()).inspect(|()| has_chunks = true),
-            _ => {
-                let length = body.limit();
-                skip(&mut body, length).map_err(Into::into)
-            }
+            _ => body.skip(body.bytes_left()).map_err(Into::into),
         };
-        let ran_over = body.limit() == 0 && read.as_ref().is_err_and(|error| error.is::<io::Error>());
-        let has_wrong_length = ran_over || (read.is_ok() && body.limit() > 0);
+        let ran_over = body.was_all_there() && read.as_ref().is_err_and(|error| error.is::<io::Error>());
+        let has_wrong_length = ran_over || (read.is_ok() && body.bytes_left() > 0);
         ensure!(!has_wrong_length, "it is damaged: the section {} has the wrong length", name.escape_ascii());
         read?;
     }
@@ -192,10 +190,8 @@ struct Tree {
     nameless: Inodes,
 }
 
-fn read_inode(body: &mut impl BufRead, inode_bytes: usize) -> Result<u32> {
-    let mut bytes = [0; 8];
-    body.read_exact(&mut bytes[8 - inode_bytes..])?;
-    let number = u64::from_be_bytes(bytes);
+fn read_inode(body: &mut Section<impl Read>, inode_bytes: usize) -> Result<u32> {
+    let number = body.number(inode_bytes)?;
     number.try_into().map_err(|_| anyhow!("it has 64-bit inodes, and this helper cannot check one as high as {number}"))
 }
 
@@ -203,29 +199,28 @@ fn read_inode(body: &mut impl BufRead, inode_bytes: usize) -> Result<u32> {
 struct Entry {
     kind: u8,
     inode: u32,
-    chunks: u32,
+    chunks: u64,
     /// How many bytes of it follow. The chunks' ids come first.
     rest: u64,
 }
 
 impl Entry {
     /// `None` at the section's end.
-    fn read(body: &mut impl BufRead, inode_bytes: usize) -> Result<Option<Entry>> {
-        let [kind] = array(body)?;
+    fn read(body: &mut Section<impl Read>, inode_bytes: usize) -> Result<Option<Entry>> {
+        let kind = body.take(1)?[0];
         if kind == 0 {
             return Ok(None);
         }
         let inode = read_inode(body, inode_bytes)?;
-        skip(body, ATTRIBUTE_BYTES)?;
+        body.skip(ATTRIBUTE_BYTES)?;
         let (chunks, rest) = match kind {
             b'd' | b'q' | b's' => (0, 0),
             b'b' | b'c' => (0, 4),
-            b'l' => (0, word(body)?.into()),
+            b'l' => (0, body.number(4)?),
             b'f' | b't' | b'r' => {
-                let _length = array::<8>(body)?;
-                let chunks = word(body)?;
-                let sessions = u64::from(u16::from_be_bytes(array(body)?));
-                (chunks, 8 * u64::from(chunks) + 4 * sessions)
+                let _length = body.take(8)?;
+                let (chunks, sessions) = (body.number(4)?, body.number(2)?);
+                (chunks, 8 * chunks + 4 * sessions)
             }
             _ => bail!("it is damaged: inode {inode} has the unknown type {kind}"),
         };
@@ -234,9 +229,9 @@ impl Entry {
 }
 
 impl Tree {
-    fn read_inodes(&mut self, body: &mut impl BufRead) -> Result<()> {
+    fn read_inodes(&mut self, body: &mut Section<impl Read>) -> Result<()> {
         while let Some(Entry { kind, inode, rest, .. }) = Entry::read(body, self.inode_bytes)? {
-            skip(body, rest)?;
+            body.skip(rest)?;
             ensure!(!self.all.has(inode), "it is damaged: inode {inode} is there twice");
             self.all.set(inode, true);
             self.folders.set(inode, kind == b'd');
@@ -246,15 +241,15 @@ impl Tree {
         Ok(())
     }
 
-    fn read_names(&mut self, body: &mut impl BufRead) -> Result<()> {
+    fn read_names(&mut self, body: &mut Section<impl Read>) -> Result<()> {
         loop {
             let parent = read_inode(body, self.inode_bytes)?;
             let child = read_inode(body, self.inode_bytes)?;
-            let length = u16::from_be_bytes(array(body)?);
+            let length = body.number(2)?;
             if (parent, child) == (0, 0) {
                 return Ok(());
             }
-            skip(body, length.into())?;
+            body.skip(length)?;
             ensure!(length > 0, "it is damaged: inode {child} has an empty name");
             ensure!(self.all.has(child), "it is damaged: a name belongs to inode {child}, which is missing");
             if parent != 0 {
@@ -265,10 +260,10 @@ impl Tree {
     }
 }
 
-fn read_chunks(body: &mut impl BufRead, mut each: impl FnMut(u64, u32)) -> Result<()> {
-    let _next_chunk = array::<8>(body)?;
+fn read_chunks(body: &mut Section<impl Read>, mut each: impl FnMut(u64, u32)) -> Result<()> {
+    let _next_chunk = body.take(8)?;
     loop {
-        let (id, version, _lock) = (u64::from_be_bytes(array(body)?), word(body)?, array::<8>(body)?);
+        let (id, version, _lock) = (body.number(8)?, body.number(4)? as u32, body.take(8)?);
         if id == 0 {
             return Ok(());
         }
@@ -313,22 +308,6 @@ impl Inodes {
 fn array<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     file.read_exact(&mut bytes).map(|()| bytes)
-}
-
-fn word(file: &mut impl Read) -> io::Result<u32> {
-    array(file).map(u32::from_be_bytes)
-}
-
-fn skip(file: &mut impl BufRead, mut length: u64) -> io::Result<()> {
-    while length > 0 {
-        let step = length.min(file.fill_buf()?.len() as u64);
-        if step == 0 {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
-        file.consume(step as usize);
-        length -= step;
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -13,6 +13,7 @@ pub mod old_copy;
 pub mod old_dumps;
 pub mod repair;
 pub mod rotation;
+mod section;
 pub mod sessions;
 pub mod snapshots;
 pub mod space;

@@ -15,7 +15,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const STAGED: &str = ".leil-uraft-backup";
-const BUFFER_BYTES: usize = 1 << 20;
 
 /// Returns its version. It is checked as for the newest generation, which can load the files of every other.
 pub fn check(path: &Path) -> Result<u64> {
@@ -31,7 +30,7 @@ fn open(path: &Path) -> Result<File> {
 }
 
 fn read(file: impl Read, server: &Generation) -> Result<u64> {
-    metadata_file::check(&mut BufReader::with_capacity(BUFFER_BYTES, file), server)
+    metadata_file::check(&mut BufReader::new(file), server)
 }
 
 /// Writes what it reads, so that the bytes that are checked are the ones that are kept.
