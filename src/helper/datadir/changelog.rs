@@ -271,7 +271,7 @@ impl History {
 }
 
 pub struct Recent {
-    /// First first.
+    /// The oldest first.
     pub changes: Vec<Change>,
     /// The one that the log has reached.
     pub version: u64,

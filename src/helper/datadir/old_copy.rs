@@ -70,7 +70,7 @@ fn files(folder: &DataFolder) -> Result<Vec<(Part, String, u64)>> {
             found.push((part, name, entry.ino()));
         }
     }
-    found.sort();
+    found.sort_unstable();
     Ok(found)
 }
 

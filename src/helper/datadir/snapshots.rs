@@ -61,7 +61,7 @@ fn numbered_entries(folder: &Path) -> io::Result<Vec<(u64, u64, PathBuf)>> {
             found.push((first, second, entry.path()));
         }
     }
-    found.sort();
+    found.sort_unstable();
     Ok(found)
 }
 

@@ -1,7 +1,7 @@
 //! What `/proc` shows of the server's process.
 //!
-//! Nothing here needs more than being the server's user. Nor does it read `maps`, which blocks during a fork, as
-//! `find_server` may.
+//! Nothing here needs more than being the server's user. Only `find_server` can block: it reads `cmdline`, which
+//! waits while the server forks.
 
 use crate::sys;
 use crate::time::{Time, ms};

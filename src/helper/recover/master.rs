@@ -11,7 +11,7 @@ use crate::node::Storage;
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 /// Some 5 million files. A larger dump takes too long to write or to search.
@@ -22,6 +22,8 @@ const DISKS_PACE: Duration = ms(1000);
 pub struct Master {
     address: SocketAddr,
     pub chunkservers_address: SocketAddr,
+    /// For our own chunkserver. LizardFS turns one away that says it is on loopback.
+    public_ip: Ipv4Addr,
     inode_bits: usize,
     /// For each answer.
     timeout: Duration,
@@ -43,17 +45,21 @@ impl Master {
     ) -> Result<Master> {
         let admin = Admin::connect(address, timeout).context(format!("cannot reach the master at {address}"))?;
         let inode_bits = metadata_file::inode_bits(&server.data_path.metadata()).unwrap_or(32);
-        let last_look = Default::default();
+        let public_ip = match server.master_address() {
+            Ok(SocketAddr::V4(address)) => *address.ip(),
+            _ => Ipv4Addr::LOCALHOST,
+        };
         Ok(Master {
             address,
             chunkservers_address,
+            public_ip,
             inode_bits,
             timeout,
             admin,
             usual,
             session: None,
             own_chunkserver: None,
-            last_look,
+            last_look: Default::default(),
         })
     }
 
@@ -83,7 +89,7 @@ impl Master {
 
     /// It stays connected until it is dismissed, since each departure has the master go through all its chunks.
     pub fn own_chunkserver(&mut self) -> Result<&mut OwnChunkserver> {
-        let connect = || OwnChunkserver::connect(self.chunkservers_address, self.timeout);
+        let connect = || OwnChunkserver::connect(self.chunkservers_address, self.public_ip, self.timeout);
         let own = self.own_chunkserver.take().map_or_else(connect, Ok)?;
         Ok(self.own_chunkserver.insert(own))
     }

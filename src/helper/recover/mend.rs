@@ -10,7 +10,7 @@ use super::session::Chunk;
 use crate::helper::datadir::changelog::{Change, History, Operation};
 use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::datadir::{archive, disk, metadata_file};
-use crate::helper::output::print;
+use crate::helper::output::{print, say};
 use crate::helper_output::RecoveryLine;
 use crate::report::printable;
 use crate::sys;
@@ -120,9 +120,13 @@ impl<'a> Mender<'a> {
         let result = self.mend_until(master, inodes, until);
         if self.mended.len() > before {
             let text = self.mended[..self.mended.len().min(MAX_FILES_LISTED)].join("\n") + "\n";
-            let file = archive::keep(self.folder, &format!("{}.mended", self.began), text.as_bytes())?;
-            let file = std::path::absolute(file)?.display().to_string();
-            print(RecoveryLine::Mended { files: self.mended.len() as u64, list: file }.line())?;
+            match archive::keep(self.folder, &format!("{}.mended", self.began), text.as_bytes()) {
+                Ok(file) => {
+                    let list = std::path::absolute(file)?.display().to_string();
+                    print(RecoveryLine::Mended { files: self.mended.len() as u64, list }.line())?;
+                }
+                Err(error) => say(format_args!("cannot keep the list of mended files: {error:#}")),
+            }
         }
         result
     }

@@ -36,9 +36,9 @@ const IDLE_ROUND: Duration = ms(1000);
 /// A large master stalls for seconds when it begins a dump.
 const ANSWER_TIME: Duration = ms(30_000);
 const NOTICING_TIME: Duration = ms(3000);
-/// Its node does nothing else for its server meanwhile.
+/// A former master's daemon runs no other verb while this one mends.
 const FORMER_MASTERS_TIME: Duration = ms(2000);
-/// It may come while the master holds its clients.
+/// A former master may ask while the new one holds its clients.
 const FORMER_MASTERS_ANSWER_TIME: Duration = ms(8000);
 
 struct Promotion {

@@ -1,19 +1,18 @@
 //! Speaking to the master as a chunkserver without any space. It takes a chunkserver's word on chunks, and no client's.
 
 use super::session::SOFTWARE;
-use crate::helper::protocol::admin::{Admin, PACKET_VERSION, frame};
+use crate::helper::protocol::admin::{Admin, KEEP_ALIVE, PACKET_VERSION, frame};
 use crate::helper::protocol::reports::OWN_CHUNKSERVER_PORT;
 use crate::sys;
 use crate::time::ms;
 use anyhow::{Result, ensure};
 use std::io::{self, Write};
-use std::net::{IpAddr, Ipv4Addr, Shutdown, SocketAddr};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr};
 use std::time::Duration;
 
 /// The master drops it, and the copies that it claims, after this much silence.
 const SILENCE_MILLIS: u32 = 30_000;
 const REGISTRATION_TIME: Duration = ms(8000);
-const KEEP_ALIVE: u32 = 0;
 const REGISTER_HOST: u32 = 1100;
 const REGISTER_CHUNKS: u32 = 1101;
 const REGISTER_SPACE: u32 = 1102;
@@ -31,9 +30,9 @@ pub struct OwnChunkserver {
 }
 
 impl OwnChunkserver {
-    pub fn connect(master: SocketAddr, timeout: Duration) -> io::Result<OwnChunkserver> {
+    /// It says that it is at `ip`.
+    pub fn connect(master: SocketAddr, ip: Ipv4Addr, timeout: Duration) -> io::Result<OwnChunkserver> {
         let link = Admin::connect(master, timeout)?;
-        let ip = if let IpAddr::V4(ip) = link.0.local_addr()?.ip() { ip } else { Ipv4Addr::LOCALHOST };
         let mut own = OwnChunkserver { link, ip };
         own.send(REGISTER_HOST, &[&PACKET_VERSION, &own.address(), &SILENCE_MILLIS.to_be_bytes(), &SOFTWARE])?;
         Ok(own)

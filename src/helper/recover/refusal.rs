@@ -51,12 +51,15 @@ impl<'a> Refusal<'a> {
         self.is_over = !master.refuses_clients()?;
         let dump = self.server.data_path.metadata();
         if !self.is_over && self.dump_version.is_none() {
-            self.dump_version = Some(master.admin.status()?.version);
-            if let Err(error) = self.server.log_in()?.start_dump() {
-                say(format_args!("cannot have the server write its metadata: {error}"));
+            let version = master.admin.status()?.version;
+            // The server refuses while it writes an earlier dump.
+            match self.server.log_in()?.start_dump() {
+                Ok(()) => self.dump_version = Some(version),
+                Err(error) => say(format_args!("cannot have the server write its metadata yet: {error}")),
             }
         }
-        if self.is_over || Some(metadata_file::version(&dump)?) < self.dump_version {
+        let dumped = metadata_file::version(&dump)?;
+        if self.is_over || self.dump_version.is_none_or(|wanted| dumped < wanted) {
             return Ok(());
         }
         self.is_over = true;

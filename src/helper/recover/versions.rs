@@ -28,7 +28,7 @@ const NEWCOMERS_PACE: Duration = ms(1000);
 const REVIEW_PACE: Duration = ms(60_000);
 /// By then the master has gone through its chunks, and deleted the copies that have another version.
 const DELETION_TIME: Duration = ms(3_600_000);
-/// This many masters in a row leave a chunk at different versions.
+/// A master raises a chunk until its version and the term are equal modulo this, so that the next masters' differ.
 const TERMS_APART: u32 = 4;
 const CHUNKS_PER_LOOK: usize = 500;
 /// Beyond this, they are forgotten.
@@ -42,9 +42,9 @@ struct Written {
     /// The chunkservers that are known to have its data. It is empty until the first look.
     holders: Vec<SocketAddr>,
     looked_at: Time,
-    goal: u32,
+    wanted_version: u32,
     /// The version from which the last step was asked for.
-    asked_at: u32,
+    raised_from: u32,
     disconnections: u32,
 }
 
@@ -60,7 +60,7 @@ pub struct Versions<'a> {
     /// The version up to which the log has been read.
     read_to: u64,
     written: BTreeMap<u64, Written>,
-    /// Those that have yet to reach their goal.
+    /// Those that have yet to reach their wanted version.
     rising: BTreeSet<u64>,
     /// The chunk with which the look at all of them goes on, and when the last such look began.
     review: (Option<u64>, Time),
@@ -135,10 +135,20 @@ impl<'a> Versions<'a> {
         }
         let recent = History::of(self.folder).since(self.read_to)?;
         self.read_to = recent.version;
+        if recent.has_gap {
+            say("the change log has a gap, so a file that was written just now may have a copy from the lost changes");
+        }
         for lock in recent.changes.iter().filter_map(Change::lock).filter(|lock| lock.raises_version) {
             self.written.entry(lock.chunk).or_insert_with(|| {
                 self.rising.insert(lock.chunk);
-                Written { lock, holders: Vec::new(), looked_at: sys::now(), goal: 0, asked_at: 0, disconnections: 0 }
+                Written {
+                    lock,
+                    holders: Vec::new(),
+                    looked_at: sys::now(),
+                    wanted_version: 0,
+                    raised_from: 0,
+                    disconnections: 0,
+                }
             });
         }
         Ok(())
@@ -165,12 +175,12 @@ impl<'a> Versions<'a> {
         let Some(written) = self.written.get_mut(&chunk.id) else { return Ok(()) };
         if chunk.is_missing() {
             // It is looked at again when a chunkserver comes.
-            written.asked_at = 0;
+            written.raised_from = 0;
             return Ok(());
         }
         if written.holders.is_empty() {
             let is_this_terms = |version: &u32| version % TERMS_APART == self.term as u32 % TERMS_APART;
-            written.goal = (chunk.version.saturating_add(2)..=u32::MAX).find(is_this_terms).unwrap_or(0);
+            written.wanted_version = (chunk.version.saturating_add(2)..=u32::MAX).find(is_this_terms).unwrap_or(0);
             written.holders.extend(chunk.copies.iter().map(|&(_, holder)| holder));
         }
         // One that has been here since the last look has got its copy by replication.
@@ -186,7 +196,7 @@ impl<'a> Versions<'a> {
                 && destroy_connections(&[holder.ip()], End::Peer(master.chunkservers_address.port())).is_ok()
             {
                 written.disconnections += 1;
-                written.goal = written.goal.max(chunk.version.saturating_add(1));
+                written.wanted_version = written.wanted_version.max(chunk.version.saturating_add(1));
                 self.rising.insert(chunk.id);
                 return Ok(());
             }
@@ -201,9 +211,9 @@ impl<'a> Versions<'a> {
             }
         }
         written.looked_at = sys::now();
-        if chunk.version < written.goal {
+        if chunk.version < written.wanted_version {
             // One step at a time, so that none goes too far.
-            if std::mem::replace(&mut written.asked_at, chunk.version) != chunk.version {
+            if std::mem::replace(&mut written.raised_from, chunk.version) != chunk.version {
                 master.own_chunkserver()?.have_raised(chunk.id)?;
             }
             self.rising.insert(chunk.id);

@@ -74,20 +74,19 @@ impl<'a> Writes<'a> {
         let (mut unfinished, mut recent_inodes, mut seen) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
         let mut history = History::before(&server.data_path, promoted_at);
         let (mut last_time, mut copied, mut is_open) = (None, BTreeSet::new(), BTreeMap::new());
-        let (mut may_be_behind, mut is_used) = (BTreeSet::new(), BTreeSet::new());
+        let mut may_be_behind = BTreeSet::new();
         for _ in 0..MAX_CHANGES_READ {
             let Some(change) = history.previous()? else { break };
             let (time, operation) = (change.time(), change.operation());
-            may_be_behind.extend(operation.raised_chunk().filter(|chunk| !is_used.contains(chunk)));
+            may_be_behind.extend(operation.raised_chunk().filter(|chunk| !seen.contains(chunk)));
             match operation {
                 _ if time + LOCK_SECONDS < *last_time.get_or_insert(time) => break,
                 Operation::Share { inodes, .. } => copied.extend(inodes),
-                Operation::Unlock { chunk } => _ = (seen.insert(chunk), is_used.insert(chunk)),
+                Operation::Unlock { chunk } => _ = seen.insert(chunk),
                 Operation::Open { inode, session } => _ = is_open.entry((inode, session)).or_insert(true),
                 Operation::Close { inode, session } => _ = is_open.entry((inode, session)).or_insert(false),
                 Operation::Lock(lock) => {
                     recent_inodes.insert(lock.inode);
-                    is_used.insert(lock.chunk);
                     // To renew the lock on a shared chunk would make a copy, and leave its writer at the old one.
                     if seen.insert(lock.chunk) && !copied.contains(&lock.inode) {
                         let write = Write {

@@ -67,10 +67,7 @@ pub fn run(config: &Config) -> Result<u64> {
     {
         has_ended = true;
         // The server's reply waits for every peer, so this one hangs up unless it must stand in for the log.
-        let mut peer = Some(peer);
-        if server.logged_version(reached).is_some() {
-            peer = None;
-        }
+        let peer = server.logged_version(reached).is_none().then_some(peer);
         let has_answered_all = await_last_answers(config, server, &mut admin);
         let is_cut_off = addresses::close_port(config, server.port);
         // With a write under way, the server would raise its chunk's version on the chunkservers that it loses last.

@@ -118,7 +118,9 @@ pub fn run(config: &Config) -> Result<()> {
             ..server
         };
         watcher.needs_dump = server.disk == Some(Disk::Recovering);
-        next_probe = sys::now() + if watcher.on_disk.is_pending() { on_disk::WAIT } else { IDLE_PERIOD };
+        // During a download the files never stay the same.
+        let awaits_version = watcher.on_disk.is_pending() && server.state == ServerState::Disconnected;
+        next_probe = sys::now() + if awaits_version { on_disk::WAIT } else { IDLE_PERIOD };
         if ask.is_some() || last_printed != Some(server) {
             print(watch_line(&server, ask))?;
             last_printed = Some(server);
@@ -128,10 +130,8 @@ pub fn run(config: &Config) -> Result<()> {
         if let Some(local) = watcher.server.as_ref().filter(has_logs) {
             snapshots.update(&local.data_path, server.state, watcher.answer);
         }
-        let may_use_disk = server.disk == Some(Disk::Recovering) && watcher.with_disk().is_some();
-        if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref())
-            && (may_use_disk || server.disk != Some(Disk::Recovering))
-        {
+        let may_hang = server.disk == Some(Disk::Recovering) && watcher.with_disk().is_none();
+        if let Some((process, local)) = watcher.process.zip(watcher.server.as_ref()).filter(|_| !may_hang) {
             log_gap.update(server, process, local);
         }
         if let Some(local) = &watcher.server {

@@ -18,7 +18,7 @@ const RECORD_TIME: Duration = ms(3000);
 const ANSWER_TIME: Duration = ms(2000);
 /// A new mount is a change, so there is little need to look while the version stands still.
 const PACE: Pace = Pace { shortest: ms(1000), longest: ms(30_000), divisor: 1 };
-/// An unmount is not.
+/// An unmount leaves the version as it is, and may end the need for a refresh.
 const PACE_WHILE_UNKNOWN: Pace = Pace { longest: ms(5000), ..PACE };
 
 #[derive(Default)]

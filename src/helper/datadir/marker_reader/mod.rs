@@ -30,7 +30,8 @@ pub struct MarkerReader {
     /// The logs that there were at the last look.
     known: Vec<FileId>,
     place: Option<Place>,
-    /// The open log, if the server has downloaded the metadata beside it, and what the copy was until then.
+    /// The open log, if the server has downloaded the metadata beside it, and what the copy was until then. The
+    /// server may replay that log's own changes on top of the download, which would splice the copy.
     survivor: Option<(FileId, Chain)>,
     #[serde(skip)]
     unstored_bytes: u64,
