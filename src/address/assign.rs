@@ -114,7 +114,7 @@ impl Addresses {
         Ok(Some(new))
     }
 
-    /// Identifies the changes that this socket made; see [`Monitor::drain`](super::Monitor::drain).
+    /// Identifies the changes that this socket made; see [`Monitor::changes`](super::Monitor::changes).
     pub fn port(&self) -> u32 {
         self.netlink.port
     }

@@ -28,4 +28,4 @@ pub use monitor::{Change, Monitor};
 pub use ndp::advertised as advertised_neighbour;
 pub use prober::{Answer, Prober, Question};
 pub use router::router_on;
-pub use tickle::{may_tickle, tickle};
+pub use tickle::{has_raw_sockets, tickle};

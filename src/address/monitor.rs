@@ -25,11 +25,6 @@ impl Monitor {
         Ok(Monitor(socket))
     }
 
-    /// Returns whether anything happened other than renewals made through `own_port`.
-    pub fn drain(&self, own_port: Option<u32>) -> bool {
-        !self.changes(own_port).is_empty()
-    }
-
     /// What has happened, other than renewals made through `own_port`.
     pub fn changes(&self, own_port: Option<u32>) -> Vec<Change> {
         let mut changes = Vec::new();

@@ -16,7 +16,7 @@ const ACK: u8 = 0x10;
 const WINDOW: u16 = 1024;
 
 /// Whether this process has `CAP_NET_RAW`.
-pub fn may_tickle() -> bool {
+pub fn has_raw_sockets() -> bool {
     !matches!(raw_socket(AddressFamily::Inet), Err(Errno::EPERM | Errno::EACCES))
 }
 

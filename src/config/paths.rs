@@ -37,7 +37,7 @@ pub fn default_file() -> Result<Option<PathBuf>, Error> {
 pub fn files_on_this_host() -> Vec<PathBuf> {
     let groups = std::fs::read_dir(GROUPS_FOLDER).into_iter().flatten().flatten();
     let mut files: Vec<_> = groups.map(|group| group.path().join(LEILFS.uraft_config)).collect();
-    files.sort();
+    files.sort_unstable();
     default_file().ok().flatten().into_iter().chain(files).filter(|file| file.exists()).collect()
 }
 

@@ -168,7 +168,7 @@ impl Failovers {
         let known = self.aftermath(timeline).cloned().unwrap_or_default();
         // A list grows while the recovery lasts, so its greatest count is its latest.
         new.mended.extend(known.mended.clone());
-        new.mended.sort_by(|one, other| other.cmp(one));
+        new.mended.sort_unstable_by(|one, other| other.cmp(one));
         let mut lists = BTreeSet::new();
         new.mended.retain(|mended| lists.insert((mended.node.clone(), mended.list.clone())));
         new.mended.truncate(MAX_LISTS);
@@ -192,7 +192,7 @@ impl Failovers {
             record = join(self.records.remove(place).0, record);
         }
         record.saved.extend(self.unplaced.extract_if(.., |(wanted, _)| *wanted == timeline).map(|(_, saved)| saved));
-        record.saved.sort_by(|one, other| other.cmp(one));
+        record.saved.sort_unstable_by(|one, other| other.cmp(one));
         record.saved.dedup();
         record.saved.truncate(MAX_SAVED);
         // The clock only parts two masters that won the same term.

@@ -3,7 +3,6 @@
 use super::{logging, privileges};
 use nix::libc;
 use nix::sys::signal::{SigHandler, SigSet, SigmaskHow, Signal, signal};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 use std::ffi::CStr;
 use std::io;
@@ -17,7 +16,8 @@ const HANDLED: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, S
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Status(i32),
-    Signal(Signal),
+    /// By number, since a real-time signal has no name.
+    Signal(i32),
 }
 
 impl Exit {
@@ -38,7 +38,10 @@ impl std::fmt::Display for Exit {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Exit::Status(status) => write!(f, "exit status {status}"),
-            Exit::Signal(signal) => write!(f, "killed by {signal}"),
+            Exit::Signal(number) => match Signal::try_from(*number) {
+                Ok(signal) => write!(f, "killed by {signal}"),
+                Err(_) => write!(f, "killed by signal {number}"),
+            },
         }
     }
 }
@@ -54,11 +57,14 @@ pub fn reap_child(pid: Pid) -> Option<Exit> {
 }
 
 fn reap_among(children: Option<Pid>) -> Option<(Pid, Exit)> {
-    match waitpid(children, Some(WaitPidFlag::WNOHANG)) {
-        Ok(WaitStatus::Exited(pid, status)) => Some((pid, Exit::Status(status))),
-        Ok(WaitStatus::Signaled(pid, signal, _)) => Some((pid, Exit::Signal(signal))),
-        _ => None,
-    }
+    let mut status = 0;
+    // SAFETY: the pointer is to a live integer. The `waitpid` of `nix` loses a child that a real-time signal has killed.
+    let pid = unsafe { libc::waitpid(children.map_or(-1, Pid::as_raw), &mut status, libc::WNOHANG) };
+    let exit = match libc::WIFEXITED(status) {
+        true => Exit::Status(libc::WEXITSTATUS(status)),
+        false => Exit::Signal(libc::WTERMSIG(status)),
+    };
+    (pid > 0).then_some((Pid::from_raw(pid), exit))
 }
 
 /// Runs `body` in a copy of this process that has only the standard descriptors, the log's and `keep`. It starts
@@ -127,4 +133,17 @@ pub fn missing_programs<'a>(programs: impl Iterator<Item = (&'a str, &'a str)>) 
 
 fn is_executable(file: &Path) -> bool {
     file.is_file() && nix::unistd::access(file, nix::unistd::AccessFlags::X_OK).is_ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_that_a_real_time_signal_has_killed_is_reported() {
+        let child = std::process::Command::new("sh").args(["-c", "kill -40 $$"]).spawn().map(|child| child.id());
+        let pid = Pid::from_raw(child.unwrap() as i32);
+        let exit = std::iter::repeat_with(|| reap_child(pid)).flatten().next().unwrap();
+        assert_eq!((exit.to_string().as_str(), exit.code()), ("killed by signal 40", 168));
+    }
 }

@@ -214,7 +214,7 @@ mod tests {
             self.pages = Pages::default();
             self.nodes[node].begin_hold(self.now, self.rng.u32(..));
             let mut inherited: Vec<_> = self.nodes[node].inherited().copied().collect();
-            inherited.sort();
+            inherited.sort_unstable();
             inherited
         }
 

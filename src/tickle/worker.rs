@@ -75,7 +75,7 @@ fn tickle_all(connections: &[Connection]) -> io::Result<()> {
     let by_address = connections.chunk_by(|one, other| one.floating.0 == other.floating.0);
     for burst in by_address.flat_map(|connections| connections.chunks(TICKLES_PER_BURST)) {
         // The guard may have fenced for a daemon that is frozen, and so can't end this process.
-        if monitor.drain(None) {
+        if !monitor.changes(None).is_empty() {
             interfaces = Interfaces::read()?;
         }
         result = result.and(tickle(&interfaces, burst));

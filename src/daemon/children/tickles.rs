@@ -1,6 +1,6 @@
 //! Running the tickle worker while this node has the floating IPs, and passing its list to the other members.
 
-use crate::address::{FloatingIp, may_tickle};
+use crate::address::{FloatingIp, has_raw_sockets};
 use crate::daemon::listeners::peers::Peers;
 use crate::daemon::reactor::{Reactor, Source};
 use crate::daemon::timers::Timer;
@@ -42,7 +42,7 @@ impl Tickles {
 
     fn start(&mut self, reactor: &Reactor, now: Time, addresses: &[FloatingIp]) {
         let is_permitted = *self.is_permitted.get_or_insert_with(|| {
-            let is_permitted = may_tickle();
+            let is_permitted = has_raw_sockets();
             if !is_permitted {
                 log::warn!("without CAP_NET_RAW this node cannot wake the last master's clients");
             }

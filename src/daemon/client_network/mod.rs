@@ -9,7 +9,7 @@ mod survey;
 use super::reactor::Reactor;
 use super::resolved::ResolvedConfig;
 use super::timers::Timer;
-use crate::address::{Change, Claimants, FloatingIp, Interfaces, Mac, Monitor, may_tickle};
+use crate::address::{Change, Claimants, FloatingIp, Interfaces, Mac, Monitor, has_raw_sockets};
 use crate::config::DEFAULT_HELPER;
 use crate::node::{ClientSide, Election, NodeId, Stranger};
 use crate::sys;
@@ -96,7 +96,7 @@ impl ClientNetwork {
                 (Survey::new(place, address.clone()), Strangers::of(address.clone()))
             };
             self.networks = floating.iter().enumerate().map(network).collect();
-            self.has_raw_sockets = may_tickle();
+            self.has_raw_sockets = has_raw_sockets();
         }
         if floating.is_empty() {
             return Ok(());

@@ -104,7 +104,7 @@ impl Survey {
         reach.floating_ip_answers = answer == Some(Answer::Whole);
 
         let is_answered = |reach: &Reach| reach.master == Some(master) && reach.floating_ip_answers;
-        // A master's end is when it begins to hand over.
+        // A master that is handing over is silent on purpose.
         if !scene.election.role.knows_of_handover() {
             self.at_floating_ip
                 .follow(master, is_answered(reach) || scene.election.reach_of_peers(self.network).any(is_answered));
@@ -117,7 +117,7 @@ impl Survey {
         floating
     }
 
-    /// Any link has one in IPv6. A floating IP on `lo` or a tunnel is reached by way of the host's listed address.
+    /// Any link has a link-local IPv6 address, which will do. A floating IP on `lo` or a tunnel is reached by way of the host's listed address.
     fn own_address(&self, scene: Scene, link: &Link) -> Option<IpAddr> {
         if link.hardware.is_none() {
             return Some(scene.election.me().ip());

@@ -102,7 +102,7 @@ impl Files {
         if boot_id.is_none() || written_in != boot_id {
             runtime = RuntimeState { promised_to: None, promoted: false, ..runtime };
         }
-        // A reboot loses the runtime file's word on that.
+        // After a reboot there is no runtime file to say that the state file could not be written.
         runtime.state_is_out_of_date |= state.as_ref().is_some_and(Folder::is_stuck);
         let mut files = Files {
             persistent: Store::new(state.as_ref().map(|folder| folder.path.clone()), unreadable),
