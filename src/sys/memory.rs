@@ -2,24 +2,22 @@
 
 use nix::libc;
 use nix::sys::mman::{MlockAllFlags, mlockall};
+use std::ops::Range;
 
 /// Keeps pages in memory once they are used. With `everything`, also reads in the code that has yet to run, so that
 /// a stalled disk can't delay it. Returns whether that was permitted.
 pub fn lock(everything: bool) -> bool {
     // Not MCL_FUTURE: under a small RLIMIT_MEMLOCK that would make allocations fail.
     let locked = mlockall(MlockAllFlags::from_bits_retain(libc::MCL_CURRENT | libc::MCL_ONFAULT)).is_ok();
-    let (start, length) = code();
     // SAFETY: locking changes no contents.
-    locked && (!everything || unsafe { libc::mlock(start, length) } == 0)
+    let read_in = |part: Range<usize>| unsafe { libc::mlock(part.start as *const libc::c_void, part.len()) } == 0;
+    let maps = || std::fs::read_to_string("/proc/self/maps");
+    locked && (!everything || maps().is_ok_and(|maps| maps.lines().filter_map(code).all(read_in)))
 }
 
-/// The program's constants and instructions, which every linker puts between these two symbols.
-fn code() -> (*mut libc::c_void, usize) {
-    unsafe extern "C" {
-        static __executable_start: u8;
-        static etext: u8;
-    }
-    let start = &raw const __executable_start;
-    let end = &raw const etext;
-    (start.cast_mut().cast(), end.addr() - start.addr())
+/// The addresses in a line of `maps`, if that is for instructions or constants from a file.
+fn code(line: &str) -> Option<Range<usize>> {
+    let (addresses, rest) = line.split_once(' ').filter(|(_, rest)| rest.starts_with("r-"))?;
+    let (start, end) = addresses.split_once('-').filter(|_| rest.contains('/'))?;
+    Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
 }
