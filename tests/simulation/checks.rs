@@ -1,8 +1,9 @@
 //! The guarantees, judged from the true state of the world and never from a node's own opinion.
 
 use crate::copy::Data;
+use crate::host::Host;
 use crate::world::{MS, World};
-use leil_uraft::node::{Kind, MemberList};
+use leil_uraft::node::{AdminRequest, Kind, MemberList};
 use leil_uraft::time::micros;
 
 /// After everything is healed: the longest back-off that a schedule can earn, and a cold start.
@@ -101,8 +102,27 @@ impl World {
         }
     }
 
+    /// The longest copy, if there are two histories and no record of which went on.
+    fn operators_choice(&self) -> Option<usize> {
+        let data = |host: usize| &self.hosts[host].server.data;
+        let servers = || self.all().filter(|&host| self.hosts[host].setup.kind == Kind::Metadata);
+        let longest = servers().max_by_key(|&host| data(host).version())?;
+        let is_forked = servers().any(|host| data(host).shared_with(data(longest)) < data(host).version());
+        let all_have_forgotten = is_forked && self.hosts.iter().all(|host| host.persistent.lost);
+        let remembers_another = |host: &Host| {
+            host.persistent.history.marked && host.persistent.history.timeline != data(longest).mark().timeline
+        };
+        let upstream_has_overruled = self.checks.forks_went_unrecorded && self.hosts.iter().any(remembers_another);
+        (all_have_forgotten || upstream_has_overruled).then_some(longest)
+    }
+
     /// With every fault healed: a master appears, and every shadow ends up with its history.
     pub fn check_recovery(&mut self) {
+        if !self.run_until(RECOVERY_BOUND, |world| world.master().is_some())
+            && let Some(host) = self.operators_choice()
+        {
+            self.ask(host, host, self.now, AdminRequest::Promote { accept_loss: true });
+        }
         let recovered = self.run_until(RECOVERY_BOUND, |world| world.master().is_some());
         self.require(recovered, || "no master after healing".into());
         let in_step = |world: &World| {

@@ -301,7 +301,6 @@ impl Freshness {
         self.history.marked = marked;
         self.revise(|history| history.metaloggers = if may_have_lost { known.all_in_doubt() } else { known });
         self.copy.become_master_of(timeline);
-        self.recall_state(cx, Recalled::Elected);
         if may_have_lost {
             self.suspect_loss(lost.saturating_add(unseen_skip));
         }
@@ -358,12 +357,6 @@ impl Freshness {
         self.floor.raise(final_version.max(self.newest()));
     }
 
-    /// Call after [`Freshness::require_all_of`], once this master is certain not to go on.
-    pub fn close_timeline(&mut self) {
-        self.publish_floor();
-        self.set_tail(Tail::Final);
-    }
-
     /// Call while this node doesn't lead.
     pub fn tell_final_version(&mut self, cx: &mut Context, service: &ServiceStatus, was_cut_off: bool) {
         // A lower version than is known, or another timeline, means that the copy has been replaced.
@@ -374,7 +367,7 @@ impl Freshness {
         {
             cx.event(Event::FinalVersion(version));
             self.require_all_of(version);
-            self.close_timeline();
+            self.set_tail(Tail::Final);
         } else if let Some(version) = service.master_ended_at
             && (self.history.tail, self.history.leader()) == (Tail::Open, Some(self.me))
             && self.history.served

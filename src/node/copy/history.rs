@@ -114,7 +114,7 @@ pub struct History {
     pub timeline: Timeline,
     /// The timeline's master has served, so clients may have written on it.
     pub served: bool,
-    /// The leader's floor.
+    /// The leader's floor at its election, or a later one of which a majority has heard.
     pub floor: u64,
     pub tail: Tail,
     /// Counts the changes that [`Freshness::revise`](super::freshness::Freshness::revise) has made, so that the latest spreads.

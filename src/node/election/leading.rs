@@ -2,10 +2,10 @@
 
 use super::state::Election;
 use crate::node::copy::history::{Cause, Tail, Timeline};
-use crate::node::event::{Event, Withdrawal};
+use crate::node::event::{Event, Recalled, Withdrawal};
 use crate::node::leader::recovery::RecoveryState;
 use crate::node::members::peers::Peer;
-use crate::node::message::{Body, NodeState, Readiness};
+use crate::node::message::{Body, FloorReport, NodeState, Readiness};
 use crate::node::output::{Context, Output};
 use crate::node::params::Kind;
 use crate::node::request::Progress;
@@ -153,6 +153,7 @@ impl Election {
                 cx.event(Event::AwaitingStateFiles);
             }
         }
+        self.freshness.recall_state(cx, Recalled::Elected);
         if let Some(leader) = self.role.as_leader_mut().filter(|_| self.params.kind == Kind::Metadata) {
             leader.recovery = Some(RecoveryState::begin(cx, &self.own, self.freshness.history()));
         }
@@ -184,9 +185,19 @@ impl Election {
         }
     }
 
+    /// A history's floor shows that it has outlived a rival, so changes made while cut off must not count.
+    fn majority_has_heard_of_floor(&self) -> bool {
+        let own = self.freshness.report();
+        let covers = |theirs: FloorReport| theirs.timeline == own.timeline && theirs.newest >= own.floor;
+        let have_heard = self.peers.iter().filter(|peer| peer.is_legacy() || peer.floor().is_some_and(covers));
+        1 + have_heard.count() >= self.membership.quorum()
+    }
+
     fn publish_history(&mut self, cx: &mut Context) {
+        if self.majority_has_heard_of_floor() {
+            self.freshness.publish_floor();
+        }
         let Some(leader) = self.role.as_leader_mut() else { return };
-        self.freshness.publish_floor();
         let is_flushing = leader.operation.handover().is_some_and(|handover| handover.flush_method().is_some());
         if self.service.promoted && !is_flushing {
             // A master whose version nobody has seen for too long may be any way ahead.

@@ -177,11 +177,11 @@ impl Election {
             cx.event(Event::PromotionStuck);
         }
         match last_changes {
-            LastChanges::Flushed => self.freshness.close_timeline(),
+            LastChanges::Flushed => self.freshness.set_tail(Tail::Final),
             LastChanges::Delivered(final_version) => {
                 cx.event(Event::NothingLost { final_version });
                 self.freshness.require_all_of(final_version);
-                self.freshness.close_timeline();
+                self.freshness.set_tail(Tail::Final);
             }
             LastChanges::OnDisk => {
                 self.restarts.begin(cx.now, &self.params.timing, self.freshness.bound_of_loss(), self.crash_version());

@@ -2,7 +2,7 @@
 
 use super::list::ListVersion;
 use crate::node::fitness::obstacle::Refusal;
-use crate::node::message::{Incarnation, LegacyFrame, Message, NodeState, PeerConfig};
+use crate::node::message::{FloorReport, Incarnation, LegacyFrame, Message, NodeState, PeerConfig};
 use crate::node::params::{Kind, NodeId};
 use crate::node::stored::KnownPeer;
 use crate::time::Time;
@@ -24,7 +24,7 @@ pub struct Peer {
 #[derive(Clone, Copy)]
 #[expect(clippy::large_enum_variant, reason = "boxing would allocate on every heartbeat")]
 enum Heard {
-    Native { incarnation: Incarnation, state: NodeState, list: ListVersion },
+    Native { incarnation: Incarnation, state: NodeState, list: ListVersion, floor: FloorReport },
     Legacy { version: u64 },
 }
 
@@ -78,6 +78,10 @@ impl Peer {
         if let Some((_, Heard::Native { list, .. })) = self.last { list } else { ListVersion::default() }
     }
 
+    pub fn floor(&self) -> Option<FloorReport> {
+        if let Some((_, Heard::Native { floor, .. })) = self.last { Some(floor) } else { None }
+    }
+
     pub fn version(&self) -> Option<u64> {
         match self.last?.1 {
             Heard::Native { state, .. } => state.server.version,
@@ -97,8 +101,8 @@ impl Peer {
     pub fn record(&mut self, now: Time, message: &Message, contact_timeout: Duration) {
         let continues = self.heard_within(now, contact_timeout) && self.incarnation() == Some(message.incarnation);
         let ready_since = self.ready_since.filter(|_| continues).unwrap_or(now);
-        let heard =
-            Heard::Native { incarnation: message.incarnation, state: message.state, list: message.list_held.version };
+        let Message { incarnation, state, floor, .. } = *message;
+        let heard = Heard::Native { incarnation, state, list: message.list_held.version, floor };
         self.ready_since = message.state.contends().then_some(ready_since);
         self.kind = Some(message.state.kind);
         self.term = message.term;
