@@ -90,6 +90,9 @@ const REAL: &str = "real::";
 const REAL_SERVER: &str = "the real server";
 /// In a test's needs: it must run as the real root, not that of a user namespace.
 const ROOT: &str = "root";
+/// Likewise: on the real server, it is about something that LizardFS, or any release before 5, does not have.
+const SAUNAFS: &str = "SaunaFS";
+const SAUNAFS_5: &str = "SaunaFS 5";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum On {
@@ -216,16 +219,18 @@ fn main() {
 }
 
 fn missing(test: &Test, server: Server, has_sandbox: bool) -> Option<&'static str> {
+    let real = server == Server::Real;
     let lacks = |need: &&str| match *need {
         ROOT => !nix::unistd::geteuid().is_root(),
+        SAUNAFS => real && upstream::is_lizardfs(),
+        SAUNAFS_5 => real && upstream::release().as_str() < "5",
         last_release::HISTORY => !last_release::has_history(),
         device if device.starts_with("/dev/") => std::fs::File::options().write(true).open(device).is_err(),
         program => find_program(&[program]).is_none(),
     };
-    let real = server == Server::Real;
     (real && upstream::prefix().is_none())
         .then_some(REAL_SERVER)
-        .or(["ip"].iter().chain(test.needs).chain(real.then_some(&ROOT)).copied().find(lacks))
+        .or_else(|| ["ip"].iter().chain(test.needs).chain(real.then_some(&ROOT)).copied().find(lacks))
         .or((!has_sandbox).then_some("namespaces"))
 }
 

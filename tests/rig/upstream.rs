@@ -16,7 +16,11 @@ pub fn is_lizardfs() -> bool {
 
 /// Such as "5.8.0", by the word of the chunkserver.
 pub fn release() -> String {
-    let output = Command::new(program(["leil-chunkserver", "sfschunkserver"])).arg("-v").output().unwrap();
+    let output =
+        Command::new(program(["leil-chunkserver", if is_lizardfs() { "mfschunkserver" } else { "sfschunkserver" }]))
+            .arg("-v")
+            .output()
+            .unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     let mut numbers = text.split(|c: char| !c.is_ascii_digit() && c != '.');
     numbers.find(|number| number.matches('.').count() == 2).expect("a release").to_owned()

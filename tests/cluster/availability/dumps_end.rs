@@ -14,8 +14,8 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 crate::tests! {
-    a_cluster_with_the_servers_metrics_starts_cold_and_keeps_its_dumps: Real,
-    every_stop_ends_though_a_dump_hangs: Real + "ss",
+    a_cluster_with_the_servers_metrics_starts_cold_and_keeps_its_dumps: Real + "SaunaFS 5",
+    every_stop_ends_though_a_dump_hangs: Real + "ss" + "SaunaFS 5",
     dumps_that_hang_halfway_cost_no_change: Real,
     a_slow_dump_is_not_cut_short: Real + "strace",
 }

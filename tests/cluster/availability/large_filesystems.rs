@@ -31,8 +31,8 @@ crate::tests! {
     promote_and_quick_stop_wait_out_a_stall: Real + "strace",
     a_master_that_writes_a_dump_is_not_hung_but_one_that_loops_is: Real + "strace",
     watch_tells_work_from_a_standstill: Real + "strace",
-    a_shadow_that_loads_is_shown_as_that_and_not_as_ready: Real + "strace" + "nft",
-    watch_follows_the_loading_of_a_real_server: Real,
+    a_shadow_that_loads_is_shown_as_that_and_not_as_ready: Real + "strace" + "nft" + "SaunaFS",
+    watch_follows_the_loading_of_a_real_server: Real + "SaunaFS",
     a_short_cut_while_the_shadows_load_restarts_no_master: Real + "strace",
 }
 

@@ -12,14 +12,14 @@ use nix::sys::signal::Signal;
 use std::fs;
 
 crate::tests! {
-    a_shadow_with_another_cluster_id_is_named_and_passed_over: Real,
+    a_shadow_with_another_cluster_id_is_named_and_passed_over: Real + "SaunaFS 5",
     a_node_that_had_to_lead_with_other_settings_gives_way: Real,
-    each_setting_that_turns_clients_away_is_named: Real + "openssl",
+    each_setting_that_turns_clients_away_is_named: Real + "openssl" + "SaunaFS 5",
     exports_are_judged_by_the_masters_mounts: Real + "/dev/fuse",
     exports_that_refuse_a_mount_are_no_standard_though_most_have_them: Real + "/dev/fuse",
     a_password_that_would_fail_is_told_beforehand: Real,
     only_the_meaning_counts_and_a_lesser_difference_is_a_warning: Real,
-    an_edit_under_way_moves_nothing: Real,
+    an_edit_under_way_moves_nothing: Real + "SaunaFS 5",
     no_password_goes_into_what_watch_tells: Real,
     settings_that_are_not_told_are_unknown_and_block_nothing: StandIn,
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 crate::tests! {
     a_master_that_hears_no_majority_holds_its_clients_until_it_does: Real + "nft" + "/dev/fuse",
-    a_mount_that_needs_a_new_session_gets_no_error_from_a_hold: Real + "nft" + "/dev/fuse",
+    a_mount_that_needs_a_new_session_gets_no_error_from_a_hold: Real + "nft" + "/dev/fuse" + "SaunaFS",
     clients_are_held_in_ipv6_too: StandIn + "nft",
     the_hold_ends_with_a_killed_daemon: StandIn + "nft",
     the_hold_of_a_frozen_daemon_keeps_nobody_from_the_next_master: StandIn + "nft",

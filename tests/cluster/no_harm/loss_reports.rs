@@ -21,8 +21,8 @@ crate::tests! {
     stopping_the_master_first_loses_nothing: Both,
     stopping_the_master_last_loses_nothing: Both,
     a_loss_that_is_not_known_is_not_given_as_zero: Both,
-    a_metalogger_that_was_ahead_is_named_until_it_has_been_started_afresh: Real + "bash" + "nft",
-    a_metalogger_is_named_after_a_restore_even_if_it_is_away: Real + "bash",
+    a_metalogger_that_was_ahead_is_named_until_it_has_been_started_afresh: Real + "bash" + "nft" + "SaunaFS",
+    a_metalogger_is_named_after_a_restore_even_if_it_is_away: Real + "bash" + "SaunaFS",
 }
 
 fn last_failover(host: &Host) -> Value {

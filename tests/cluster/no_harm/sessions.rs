@@ -23,8 +23,8 @@ crate::tests! {
     a_crash_after_the_background_refresh_keeps_it: Real,
     both_refreshes_can_be_left_out: Real,
     the_status_shows_refused_clients_until_the_chunkservers_return: Real,
-    doctor_names_the_chunkservers_that_are_slow_to_reconnect: Real,
-    doctor_does_not_ask_what_could_crash_the_master: Real,
+    doctor_names_the_chunkservers_that_are_slow_to_reconnect: Real + "SaunaFS",
+    doctor_does_not_ask_what_could_crash_the_master: Real + "SaunaFS",
 }
 
 /// A mount with something to lose: a lock on a file of its own.
@@ -92,7 +92,11 @@ fn a_shadow_that_no_helper_has_started_counts_as_knowing_no_mount(server: Server
     let shadow = &cluster[1];
     helper(shadow, "stop-leil-ha-master");
     let mut command = shadow.command(crate::rig::upstream::program(["leil-master", "sfsmaster"]));
-    command.arg("-c").arg(shadow.folder.join("sfsmaster.cfg")).stdout(shadow.log_file()).stderr(shadow.log_file());
+    command
+        .arg("-c")
+        .arg(shadow.folder.join(crate::rig::naming::named("sfsmaster.cfg")))
+        .stdout(shadow.log_file())
+        .stderr(shadow.log_file());
     command.args("-o ha-cluster-managed -o initial-personality=shadow start".split(' '));
     assert!(command.status().unwrap().success());
     await_following(shadow, &cluster[0]);

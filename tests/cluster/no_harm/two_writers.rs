@@ -131,7 +131,9 @@ fn two_mounts_share_chunks_through_failovers(_: Server) {
     }
     writers[..4].iter().for_each(|writer| writer.limit.store(0, SeqCst));
     let records = judge(&mut filesystem, &mounts, writers);
-    assert!(mounts.iter().any(|mount| mount.log().contains("Chunk locked")), "the mounts never met at a chunk");
+    let have_met = mounts.iter().any(|mount| mount.log().contains("Chunk locked"));
+    // LizardFS's mounts log to syslog.
+    assert!(have_met || crate::rig::upstream::is_lizardfs(), "the mounts never met at a chunk");
     println!("{records} records through {done} failovers");
 }
 

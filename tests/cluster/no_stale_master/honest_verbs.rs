@@ -19,7 +19,7 @@ crate::tests! {
     a_copy_that_cannot_be_read_is_not_quietly_called_empty: Real,
     save_changes_fails_for_changes_that_are_in_no_log: Real,
     send_changes_fails_at_once_if_the_shadows_would_ask_for_tls: Real + "openssl",
-    a_shadow_that_asks_for_tls_is_named: Real + "openssl",
+    a_shadow_that_asks_for_tls_is_named: Real + "openssl" + "SaunaFS 5",
     a_crashed_master_restarts_with_every_change_and_session: Real + "openssl",
 }
 

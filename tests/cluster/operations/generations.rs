@@ -19,8 +19,8 @@ crate::tests! {
     lizardfs_is_kept_from_a_later_generations_files: StandIn,
     the_files_of_an_unknown_backend_are_left_alone: StandIn,
     leilfs_fails_over_with_its_renamed_files: StandIn,
-    renamed_files_are_kept_saved_and_replaced_under_their_names: Real,
-    a_build_with_wide_inodes_keeps_its_backups_and_its_logs: Real,
+    renamed_files_are_kept_saved_and_replaced_under_their_names: Real + "SaunaFS",
+    a_build_with_wide_inodes_keeps_its_backups_and_its_logs: Real + "SaunaFS",
 }
 
 fn lizardfs_fails_over_under_its_own_names(server: Server) {

@@ -82,6 +82,8 @@ fn a_restore_outlasts_an_interruption_and_a_newer_copy_that_was_away(server: Ser
     for host in [master, away] {
         assert_eq!(kept_copies(&cluster[host]), 1);
     }
+    // A skip of ids that takes long goes on in the clients' sight.
+    cluster[master].await_status("the end of the recovery", |status| status.recovery.is_none());
     assert_eq!(folders(&cluster), backed_up);
 }
 

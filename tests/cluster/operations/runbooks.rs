@@ -21,7 +21,7 @@ crate::tests! {
     rebuild_a_shadow: Real + "bash",
     replace_the_key: Real + "bash",
     change_the_floating_ip: Real + "bash",
-    restore_a_backup_and_go_back: Real + "bash",
+    restore_a_backup_and_go_back: Real + "bash" + "SaunaFS",
     read_lost_changes: Real + "bash" + "nft",
 }
 

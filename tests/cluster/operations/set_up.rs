@@ -13,7 +13,7 @@ use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 crate::tests! {
-    two_commands_set_up_a_cluster_that_runs_in_containers: Real + "nft" + "unshare" + "setpriv",
+    two_commands_set_up_a_cluster_that_runs_in_containers: Real + "nft" + "unshare" + "setpriv" + "SaunaFS 5",
     setup_mends_an_existing_server_and_leaves_the_rest: Real,
     init_refuses_what_would_not_work_and_overwrites_nothing: StandIn,
     the_servers_unit_passes_on_an_elector_that_lacks_its_address: StandIn,
