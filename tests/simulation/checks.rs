@@ -108,7 +108,7 @@ impl World {
         let servers = || self.all().filter(|&host| self.hosts[host].setup.kind == Kind::Metadata);
         let longest = servers().max_by_key(|&host| data(host).version())?;
         let is_forked = servers().any(|host| data(host).shared_with(data(longest)) < data(host).version());
-        let all_have_forgotten = is_forked && self.hosts.iter().all(|host| host.persistent.lost);
+        let all_have_forgotten = is_forked && self.hosts.iter().all(|host| host.persistent.history.term == 0);
         let remembers_another = |host: &Host| {
             host.persistent.history.marked && host.persistent.history.timeline != data(longest).mark().timeline
         };
