@@ -7,7 +7,7 @@ mod master_config;
 mod output;
 mod process;
 pub mod protocol;
-mod recover;
+pub mod recover;
 mod server;
 pub mod settings;
 pub mod this_host;

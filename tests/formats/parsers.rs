@@ -10,10 +10,12 @@ use leil_uraft::helper::datadir::{changelog, metadata_file};
 use leil_uraft::helper::protocol::admin::Admin;
 use leil_uraft::helper::protocol::replication::{Broadcast, Registration, download_sessions};
 use leil_uraft::helper::protocol::reports;
+use leil_uraft::helper::recover::{chunkservers, parts, session};
 use leil_uraft::helper::settings::{exports, placement};
 use leil_uraft::helper::watch::software;
 use leil_uraft::helper_output::{
-    VerbOutput, parse_settings_line, parse_version, parse_watch_line, settings_line, watch_line,
+    RecoveryLine, VerbOutput, parse_settings_line, parse_timeline, parse_version, parse_watch_line, settings_line,
+    watch_line,
 };
 use leil_uraft::node::{Input, Member, Node, NodeId, Output, Params, PersistentState, RuntimeState};
 use leil_uraft::report;
@@ -67,6 +69,10 @@ pub fn helper_output(bytes: &[u8]) {
     if let Some(settings) = parse_settings_line(&format!("settings {text}")) {
         assert_eq!(parse_settings_line(&settings_line(&settings)), Some(settings));
     }
+    parse_timeline(&text);
+    if let Some(line) = RecoveryLine::parse(&text) {
+        assert_eq!(RecoveryLine::parse(&line.line()), Some(line));
+    }
     if let Some((server, ask)) = parse_watch_line(&text) {
         assert_eq!(parse_watch_line(&watch_line(&server, ask)), Some((server, ask)));
     }
@@ -91,6 +97,10 @@ pub fn server_output(bytes: &[u8]) {
     for chunkserver in reports::parse_chunkservers(&String::from_utf8_lossy(bytes)) {
         assert!(!chunkserver.address.contains(char::is_control));
     }
+    let chunks = session::parse_chunks(bytes, 0).unwrap_or_default();
+    assert!(chunks.iter().filter(|chunk| chunk.is_missing()).count() * 16 <= bytes.len());
+    chunkservers::parse_disk_flags(bytes);
+    assert!(parts::of_goals(&String::from_utf8_lossy(bytes)).contains(&parts::Part(0)));
     let server = || Admin(Replies(bytes));
     let _ = (server().status(), server().connected_chunkservers(), server().refuses_clients(), server().chunkservers());
     let _ = (server().clients(), server().goals(), server().metaloggers());

@@ -57,7 +57,7 @@ fn disk_flags(address: SocketAddr) -> io::Result<u8> {
 }
 
 /// Those of all disks together. An entry is its length, a path after that one's length, and the flags.
-fn parse_disk_flags(list: &[u8]) -> Option<u8> {
+pub fn parse_disk_flags(list: &[u8]) -> Option<u8> {
     let mut fields = Fields(list);
     let mut flags = 0;
     while !fields.0.is_empty() {

@@ -1,13 +1,13 @@
 //! The `recover` verb: undoing the harm that a failover does beyond the changes that it loses.
 
-mod chunkservers;
+pub mod chunkservers;
 mod ids;
 mod master;
 mod mend;
 mod own_chunkserver;
-mod parts;
+pub mod parts;
 mod refusal;
-mod session;
+pub mod session;
 mod versions;
 mod writes;
 

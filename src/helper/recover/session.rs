@@ -207,7 +207,7 @@ impl Drop for Session {
     }
 }
 
-fn parse_chunks(reply: &[u8], first: u32) -> Option<Vec<Chunk>> {
+pub fn parse_chunks(reply: &[u8], first: u32) -> Option<Vec<Chunk>> {
     let Some(list) = reply.strip_prefix(&VERSION_1) else { return Some(Vec::new()) };
     let mut fields = Fields(list.get(REQUEST_ID.len()..)?);
     let mut chunks = Vec::new();
