@@ -2,7 +2,7 @@
 
 use crate::copy::Data;
 use crate::host::Host;
-use crate::world::{MS, World};
+use crate::world::{MS, World, address};
 use leil_uraft::node::{AdminRequest, Kind, MemberList};
 use leil_uraft::time::micros;
 
@@ -28,6 +28,7 @@ pub struct Checks {
     pub operator_has_chosen: bool,
     /// Upstream's daemon has led, and it keeps no account of timelines.
     pub forks_went_unrecorded: bool,
+    pub upstream_led_last: bool,
     /// Nothing else is wrong, so the next promotion must pick the best copy there is.
     pub expects_freshest: bool,
     /// The next promotion must have everything that this host's server has.
@@ -55,6 +56,7 @@ impl World {
 
     pub fn check_promotion(&mut self, host: usize) {
         self.checks.promotions += 1;
+        self.checks.upstream_led_last = self.hosts[host].legacy.is_some();
         self.check_not_spliced(host);
         let data = self.hosts[host].server.data.clone();
         self.note(host, format!("* promoted with {data:?}"));
@@ -102,18 +104,19 @@ impl World {
         }
     }
 
-    /// The longest copy, if there are two histories and no record of which went on.
+    /// The last master's copy, if there are two histories and no record of which went on.
     fn operators_choice(&self) -> Option<usize> {
         let data = |host: usize| &self.hosts[host].server.data;
         let servers = || self.all().filter(|&host| self.hosts[host].setup.kind == Kind::Metadata);
-        let longest = servers().max_by_key(|&host| data(host).version())?;
-        let is_forked = servers().any(|host| data(host).shared_with(data(longest)) < data(host).version());
-        let all_have_forgotten = is_forked && self.hosts.iter().all(|host| host.persistent.history.term == 0);
+        let whole = servers().filter(|&host| data(host).spliced_at.is_none());
+        let latest = whole.max_by_key(|&host| (data(host).mark().timeline, data(host).version()))?;
+        let all_have_forgotten = self.hosts.iter().all(|host| host.persistent.history.term == 0);
+        let another_is_longer = servers().any(|host| data(host).version() > data(latest).version());
         let remembers_another = |host: &Host| {
-            host.persistent.history.marked && host.persistent.history.timeline != data(longest).mark().timeline
+            host.persistent.history.marked && host.persistent.history.timeline != data(latest).mark().timeline
         };
-        let upstream_has_overruled = self.checks.forks_went_unrecorded && self.hosts.iter().any(remembers_another);
-        (all_have_forgotten || upstream_has_overruled).then_some(longest)
+        let upstream_has_overruled = self.checks.upstream_led_last && self.hosts.iter().any(remembers_another);
+        ((all_have_forgotten && another_is_longer) || upstream_has_overruled).then_some(latest)
     }
 
     /// With every fault healed: a master appears, and every shadow ends up with its history.
@@ -121,10 +124,11 @@ impl World {
         if !self.run_until(RECOVERY_BOUND, |world| world.master().is_some())
             && let Some(host) = self.operators_choice()
         {
-            self.ask(host, host, self.now, AdminRequest::Promote { accept_loss: true });
+            let promote = AdminRequest::Promote { accept_loss: true };
+            self.drive(host, |node, now| node.handle_request(now, address(host), u64::MAX, promote));
+            self.run_until(RECOVERY_BOUND, |world| world.master().is_some());
         }
-        let recovered = self.run_until(RECOVERY_BOUND, |world| world.master().is_some());
-        self.require(recovered, || "no master after healing".into());
+        self.require(self.master().is_some(), || "no master after healing".into());
         let in_step = |world: &World| {
             world.master().is_some_and(|master| {
                 let history = &world.hosts[master].server.data;

@@ -289,7 +289,7 @@ impl Freshness {
         let from = self.history.last_master();
         let takeover = Takeover { lost, exact, from, ..Takeover::new(self.me, cause, cx.wall_clock) };
         let timeline = Timeline { term, tag: cx.rng.u32(..) };
-        self.publish_floor();
+        self.publish_floor(u64::MAX);
         let known = self.history.metaloggers;
         // A marker vouches for all that comes before it. Beyond a fork, a shadow's changes may not be this copy's.
         let starts_afresh = cause == Cause::Restore || own.origin == Origin::Spliced;
@@ -330,8 +330,8 @@ impl Freshness {
         self.copy.become_master_of(self.history.timeline);
     }
 
-    pub fn publish_floor(&mut self) {
-        self.history.floor = self.floor();
+    pub fn publish_floor(&mut self, at_most: u64) {
+        self.history.floor = self.history.floor.max(self.floor().min(at_most));
     }
 
     pub fn mark_served(&mut self, outage: Option<Duration>) {

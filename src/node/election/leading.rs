@@ -5,7 +5,7 @@ use crate::node::copy::history::{Cause, Tail, Timeline};
 use crate::node::event::{Event, Recalled, Withdrawal};
 use crate::node::leader::recovery::RecoveryState;
 use crate::node::members::peers::Peer;
-use crate::node::message::{Body, FloorReport, NodeState, Readiness};
+use crate::node::message::{Body, NodeState, Readiness};
 use crate::node::output::{Context, Output};
 use crate::node::params::Kind;
 use crate::node::request::Progress;
@@ -185,18 +185,21 @@ impl Election {
         }
     }
 
-    /// A history's floor shows that it has outlived a rival, so changes made while cut off must not count.
-    fn majority_has_heard_of_floor(&self) -> bool {
-        let own = self.freshness.report();
-        let covers = |theirs: FloorReport| theirs.timeline == own.timeline && theirs.newest >= own.floor;
-        let have_heard = self.peers.iter().filter(|peer| peer.is_legacy() || peer.floor().is_some_and(covers));
-        1 + have_heard.count() >= self.membership.quorum()
+    /// A history's floor shows that it has outlived a rival, so it rises only as far as a majority has heard.
+    pub(super) fn publish_floor(&mut self) {
+        let heard_by = |peer: &Peer| match peer.floor() {
+            Some(report) if report.timeline == self.freshness.history().timeline => report.newest,
+            // Upstream's daemon doesn't say.
+            None if peer.heard_at() > Some(self.freshness.newest_rose_at()) => u64::MAX,
+            _ => 0,
+        };
+        let heard = || self.peers.iter().map(heard_by).chain([u64::MAX]);
+        let is_common = |&version: &u64| heard().filter(|&each| each >= version).count() >= self.membership.quorum();
+        self.freshness.publish_floor(heard().filter(is_common).max().unwrap_or(0));
     }
 
     fn publish_history(&mut self, cx: &mut Context) {
-        if self.majority_has_heard_of_floor() {
-            self.freshness.publish_floor();
-        }
+        self.publish_floor();
         let Some(leader) = self.role.as_leader_mut() else { return };
         let is_flushing = leader.operation.handover().is_some_and(|handover| handover.flush_method().is_some());
         if self.service.promoted && !is_flushing {

@@ -191,6 +191,9 @@ impl Election {
             LastChanges::NoneSinceHang => self.freshness.set_tail(Tail::Open),
             LastChanges::AtRisk => {}
         }
+        if self.role.lease().is_some() {
+            self.publish_floor();
+        }
         let others_could_lead = !self.admin.is_paused() && self.peers.iter().next().is_some();
         if self.stopping && last_changes == LastChanges::Flushed && successor.is_none() && others_could_lead {
             cx.event(Event::NoSuccessor { needs: self.freshness.floor() });
