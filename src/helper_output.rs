@@ -105,7 +105,7 @@ impl SavedChanges {
 pub fn recover_arguments(order: &RecoveryOrder) -> [String; 6] {
     let chunkservers = order.storage.map(|storage| storage.chunkservers.into());
     let missing_chunks = order.storage.map(|storage| storage.missing_chunks);
-    let (term, awaited) = (Some(order.timeline.term), order.awaited.map(u64::from));
+    let (term, awaited) = (Some(order.term), order.awaited.map(u64::from));
     let numbers = [Some(order.promoted_at), order.lost, chunkservers, missing_chunks, term, awaited];
     numbers.map(|number| number.map_or("-".to_owned(), |number| number.to_string()))
 }

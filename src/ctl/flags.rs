@@ -1,7 +1,7 @@
 //! `pause`, `resume`, `drain` and `undrain`.
 
 use super::client::{Client, find_node};
-use super::leadership::{await_new_master, report_master};
+use super::leadership::{await_clients, await_new_master, report_master};
 use super::outcome::{Failure, Outcome};
 use super::output::Output;
 use super::target::Source;
@@ -44,11 +44,12 @@ pub fn drain(out: &mut Output, mut client: Client, node: Option<&str>) -> Outcom
     }
     let started = sys::now();
     issue(out, &mut client, FlagChange::Drain(address), |now| is_drained(now, address))?;
-    out.say(format!("{name} is drained, and will not be elected until 'leil-uraftctl undrain'."));
+    out.say(format!("{name} is drained, and will not be elected until 'leil-uraftctl undrain {name}'."));
     if leads {
         out.note_change();
         let after = await_new_master(out, &mut client, &before)?;
         report_master(out, &after, sys::now().since(started));
+        await_clients(out, &mut client, after)?;
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -57,7 +58,8 @@ pub fn undrain(out: &mut Output, mut client: Client, node: Option<&str>) -> Outc
     let before = client.status()?;
     let (id, address) = find_node(&before, node.unwrap_or(&before.id.to_string()))?;
     issue(out, &mut client, FlagChange::Undrain(address), |now| !is_drained(now, address))?;
-    out.say(format!("{} may be master again.", before.nodes[id].name));
+    let state = if is_drained(&before, address) { "may be master again" } else { "was not drained" };
+    out.say(format!("{} {state}.", before.nodes[id].name));
     Ok(ExitCode::SUCCESS)
 }
 

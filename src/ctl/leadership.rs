@@ -273,7 +273,7 @@ pub fn await_new_master(out: &mut Output, client: &mut Client, before: &Snapshot
 }
 
 /// A move is judged by its clients. `now` is from just after it.
-fn await_clients(out: &mut Output, client: &mut Client, mut now: Snapshot) -> Result<(), Failure> {
+pub fn await_clients(out: &mut Output, client: &mut Client, mut now: Snapshot) -> Result<(), Failure> {
     let (master, started) = (now.holder, sys::now());
     let name = master.map(|master| now.nodes[master].name.clone()).unwrap_or_default();
     let mut next_reminder = started + PROGRESS_PERIOD;

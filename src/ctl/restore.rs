@@ -104,9 +104,7 @@ fn tell_loss(out: &mut Output, snapshot: &Snapshot, version: u64) {
         out.say(format!("{} does not answer. Its copy too would be replaced, when it returns.", absent.name));
     }
     out.say("The restored master has the chunkservers delete the data of every file that the backup lacks.");
-    out.say(
-        "A high OPERATIONS_DELAY_INIT in every server's settings, set beforehand, puts that off until you are sure.",
-    );
+    out.say("If you have set a high OPERATIONS_DELAY_INIT on every server, that puts it off until you are sure.");
 }
 
 /// Returns the version that the verb prints. Its errors go straight to the operator.

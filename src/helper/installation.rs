@@ -44,7 +44,8 @@ fn choose(folders: &[&Path], is_for_lizardfs: bool, is_installed: impl Fn(&Gener
     let found: Vec<_> = places.filter(|(path, _)| path.exists()).collect();
     let Some(((first, generation), others)) = found.split_first() else {
         let names = ALL.map(|generation| generation.master_config);
-        bail!("found none of {} in {}", names.join(", "), folders[0].display());
+        let folders = Vec::from_iter(folders.iter().map(|folder| folder.to_string_lossy()));
+        bail!("found none of {} in {}; 'leil-uraftctl setup' sets a server up", names.join(", "), folders.join(", "));
     };
     for (other, rival) in others {
         let is_unclear = if rival.is_akin_to(generation) {

@@ -3,7 +3,6 @@
 //! The helper's `recover` verb does the work. The node only knows when it is due, and what it needs to be told.
 
 use super::status::Admission;
-use crate::node::copy::history::Timeline;
 use crate::time::{Time, ms};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
@@ -32,7 +31,8 @@ pub enum Recovery {
 /// What `recover` is told.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RecoveryOrder {
-    pub timeline: Timeline,
+    /// That in which the timeline began.
+    pub term: u64,
     /// The version at which the server became master.
     pub promoted_at: u64,
     /// How many changes are known to be lost. `None` if none can be.

@@ -2,6 +2,7 @@
 
 use super::findings::Findings;
 use crate::config::Config;
+use crate::ctl::setup::user::User;
 use crate::generations::Files;
 use crate::helper::{MetadataServer, WITHOUT_FILES};
 use crate::report::exports_refuse;
@@ -25,6 +26,11 @@ pub fn check_server(found: &mut Findings, config: &Config, server: &MetadataServ
     if !server.config.is_cluster_managed() {
         found.problem(format!("{file}: PERSONALITY must be ha-cluster-managed, or the server cannot be promoted; 'leil-uraftctl setup' sets it"));
     }
+    found.meanwhile(format!("who may read {file}"), |found| {
+        if User::of(server).is_some_and(|user| user.is_shut_out_of_settings(server)) {
+            found.problem(format!("the server's user cannot read {file}; 'leil-uraftctl setup' mends that"));
+        }
+    });
     found.meanwhile("MASTER_HOST", |found| check_master_host(found, config, server));
     let port = server.config.get("MATOCL_LISTEN_PORT").unwrap_or("9421");
     if port.parse() != Ok(server.port) {

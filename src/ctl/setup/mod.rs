@@ -2,6 +2,7 @@
 
 mod edit;
 mod metadata;
+pub mod user;
 
 use super::outcome::{Failure, Outcome};
 use super::output::Output;
@@ -18,7 +19,8 @@ use metadata::EmptyMetadata;
 use std::net::{IpAddr, Ipv4Addr};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
+use user::User;
 
 const PASSWORD_BYTES: usize = 16;
 
@@ -39,6 +41,9 @@ pub fn run(out: &mut Output, config: &Config, is_new_filesystem: bool) -> Outcom
     plan_role(&mut settings, config, &server)?;
     let exports = plan_exports(&mut settings, config, &server)?;
     plan_password(out, &mut settings, config, &server)?;
+    if let Some(user) = User::of(&server).filter(|user| user.is_shut_out_of_settings(&server)) {
+        settings.restrict_to(user.group());
+    }
     // The exports come first, since the settings may name them.
     let edits: Vec<_> = [exports, settings].into_iter().filter(|edit| !edit.is_empty()).collect();
 
@@ -176,8 +181,8 @@ fn plan_password(out: &mut Output, settings: &mut Edit, config: &Config, server:
     })?;
     settings.set("ADMIN_PASSWORD", &hex::encode(&key.sign(b"leil-uraft admin password")[..PASSWORD_BYTES]));
     if settings.is_new() || std::fs::metadata(&settings.path)?.mode() & 0o004 != 0 {
-        match servers_group(server) {
-            Some(group) => settings.restrict_to(group),
+        match User::of(server) {
+            Some(user) => settings.restrict_to(user.group()),
             None => out.say(format!(
                 "Warning: every user will be able to read ADMIN_PASSWORD. The server's user is not known, since root owns {}.",
                 server.data_path.display()
@@ -185,12 +190,4 @@ fn plan_password(out: &mut Output, settings: &mut Edit, config: &Config, server:
         }
     }
     Ok(())
-}
-
-/// That of the user whom the units run the server as. `id` looks it up, since a static program cannot load NSS modules.
-fn servers_group(server: &MetadataServer) -> Option<u32> {
-    let files = [server.data_path.to_path_buf(), server.data_path.metadata()];
-    let user = files.iter().filter_map(|file| Some(file.metadata().ok()?.uid())).find(|&user| user != 0)?;
-    let answer = Command::new("id").args(["-g", &user.to_string()]).output().ok()?;
-    String::from_utf8_lossy(&answer.stdout).trim().parse().ok()
 }

@@ -32,7 +32,7 @@ pub struct Recoverer {
 
 impl Recoverer {
     pub fn follow(&mut self, reactor: &mut Reactor, helper: &Program, order: Option<RecoveryOrder>) {
-        let is_outdated = |running: &RecoveryOrder| order.is_none_or(|order| order.timeline != running.timeline);
+        let is_outdated = |running: &RecoveryOrder| order.is_none_or(|order| order.term != running.term);
         if let Some((_, child)) = self.running.take_if(|(running, _)| is_outdated(running)) {
             child.kill_group();
         }

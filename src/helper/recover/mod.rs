@@ -19,7 +19,7 @@ use super::output::{print, say, tell};
 use super::server::MetadataServer;
 use crate::config::Config;
 use crate::helper_output::RecoveryLine;
-use crate::node::{Recovery, ServerState, Storage};
+use crate::node::{Recovery, RecoveryOrder, ServerState, Storage};
 use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
@@ -41,29 +41,25 @@ const FORMER_MASTERS_TIME: Duration = ms(2000);
 /// A former master may ask while the new one holds its clients.
 const FORMER_MASTERS_ANSWER_TIME: Duration = ms(8000);
 
-struct Promotion {
-    promoted_at: u64,
-    term: u64,
-    lost: Option<u64>,
-    usual: Option<Storage>,
-    awaited: Option<u32>,
-}
-
 /// The arguments are those of [`crate::helper_output::recover_arguments`].
 pub fn run(config: &Config, arguments: [&str; 6]) -> Result<()> {
     let number = |text: &str| text.parse::<u64>().context(format!("{text:?} is neither a number nor a dash"));
     let [promoted_at, lost, chunkservers, missing_chunks, term, awaited] =
         arguments.map(|text| (text != "-").then(|| number(text)).transpose());
     let (promoted_at, term) = promoted_at?.zip(term?).context("the version and the term must be given")?;
-    let usual = chunkservers?.zip(missing_chunks?);
-    let usual =
-        usual.map(|(chunkservers, missing_chunks)| Storage { chunkservers: chunkservers as u32, missing_chunks });
-    let awaited = awaited?.map(|chunkservers| chunkservers as u32);
+    let storage = |(chunkservers, missing_chunks)| Storage { chunkservers: chunkservers as u32, missing_chunks };
+    let order = RecoveryOrder {
+        term,
+        promoted_at,
+        lost: lost?,
+        storage: chunkservers?.zip(missing_chunks?).map(storage),
+        awaited: awaited?.map(|chunkservers| chunkservers as u32),
+    };
 
     // Only the daemon knows when this server is no longer the master.
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     let server = MetadataServer::with_files(config)?;
-    recover(config, &server, Promotion { promoted_at, term, lost: lost?, usual, awaited }).inspect_err(|_| {
+    recover(config, &server, order).inspect_err(|_| {
         // The death of the server is no failure of this verb, and the daemon ends it as soon as it sees that.
         if !server.connect().is_ok_and(|mut admin| admin.status().is_ok()) {
             std::thread::sleep(NOTICING_TIME);
@@ -71,10 +67,10 @@ pub fn run(config: &Config, arguments: [&str; 6]) -> Result<()> {
     })
 }
 
-fn recover(config: &Config, server: &MetadataServer, promotion: Promotion) -> Result<()> {
-    let Promotion { promoted_at, term, lost, usual, awaited } = promotion;
+fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Result<()> {
+    let RecoveryOrder { promoted_at, term, lost, storage, awaited } = order;
     let addresses = [server.address()?, server.config.chunkservers_address()?];
-    let connect = || Master::connect(server, addresses, ANSWER_TIME, usual);
+    let connect = || Master::connect(server, addresses, ANSWER_TIME, storage);
     let chunk_ids = match lost {
         Some(lost) => ids::skip(config, server, &mut connect()?, promoted_at, lost)?,
         None => Ok(()),

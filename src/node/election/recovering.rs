@@ -19,7 +19,7 @@ impl Election {
         let history = self.freshness.history();
         let (lost, storage) = (history.unrecovered.filter(|_| state.ids_skipped_at.is_none()), self.storage.get());
         Some(RecoveryOrder {
-            timeline: history.timeline,
+            term: history.timeline.term,
             promoted_at: state.promoted_at,
             lost,
             storage,

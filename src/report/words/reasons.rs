@@ -12,7 +12,7 @@ impl Display for Obstacle {
             Obstacle::Elector => write!(f, "it is an elector, which only helps to choose the master"),
             Obstacle::Stopping => write!(f, "it is shutting down"),
             Obstacle::Paused => write!(f, "the cluster is paused; 'leil-uraftctl resume' ends that"),
-            Obstacle::Drained => write!(f, "it is drained; 'leil-uraftctl undrain' ends that"),
+            Obstacle::Drained => write!(f, "it is drained; 'leil-uraftctl undrain NODE' ends that"),
             Obstacle::NotMember => {
                 write!(f, "it is not a member: it was removed, or 'leil-uraftctl members add' has yet to add it")
             }

@@ -93,6 +93,7 @@ fn a_drained_node_hands_over_and_stays_out(server: Server) {
     assert_ne!(cluster.await_other_master(second), drained);
     cluster[second].await_ctl("status", 0, " drained  ");
     cluster[second].expect_ctl(&format!("undrain host{drained}"), 0, "may be master again");
+    cluster[second].expect_ctl(&format!("undrain host{drained}"), 0, "was not drained");
     cluster.await_settled();
     cluster[second].expect_ctl(&format!("switchover {drained}"), 0, "is master");
 }

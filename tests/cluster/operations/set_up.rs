@@ -57,6 +57,11 @@ fn two_commands_set_up_a_cluster_that_runs_in_containers(server: Server) {
         fs::metadata(&secret).map(|file| (file.mode() & 0o777, file.gid())).unwrap(),
         (0o640, System::SERVERS_ID)
     );
+    // As after a copy from another node.
+    std::os::unix::fs::chown(&secret, None, Some(0)).unwrap();
+    assert!(systems[0].sh(&cluster[0], "leil-uraftctl doctor || true").contains("the server's user cannot read"));
+    systems[0].sh(&cluster[0], "leil-uraftctl setup");
+    assert_eq!(fs::metadata(&secret).unwrap().gid(), System::SERVERS_ID);
 
     let mut recipe = Runbook::on_page("operations", "Containers");
     let [entry_point, metadata_node, elector] = [(); 3].map(|()| recipe.next());
