@@ -31,6 +31,7 @@ const SETTLING_TIME: Duration = ms(1000);
 
 /// The inodes to look at: the likely ones, and then all. It starts again when there is new hope.
 pub struct Search {
+    /// In rising order.
     likely: Vec<u64>,
     highest: u64,
     position: usize,
@@ -49,6 +50,14 @@ impl Search {
 
     pub fn is_on(&self) -> bool {
         sys::now() >= self.starts_at
+    }
+
+    /// One more likely inode is new hope too.
+    pub fn suspect(&mut self, inode: u64) {
+        if let Err(place) = self.likely.binary_search(&inode) {
+            self.likely.insert(place, inode);
+            self.position = 0;
+        }
     }
 
     /// The master repairs no chunk that is locked.

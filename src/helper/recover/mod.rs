@@ -112,6 +112,10 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
         }
         if step == Recovery::Mending {
             mender.may_be_behind.clone_from(&writes.may_be_behind);
+            for lock in versions.as_mut().map_or(Ok(Vec::new()), Versions::interrupted_raises)? {
+                mender.may_be_behind.insert(lock.chunk);
+                search.suspect(lock.inode);
+            }
             // At once, since the next recovery would take the end of the lock for that of a write.
             mender.mend(&mut master, &mut lifted.into_iter(), Time::NEVER)?;
             search.follow(master.recent_chunkservers()?, writes.left());

@@ -9,7 +9,7 @@ use super::master::Master;
 use super::parts;
 use super::session::Chunk;
 use crate::address::{End, destroy_connections};
-use crate::helper::datadir::changelog::{Change, History, Lock};
+use crate::helper::datadir::changelog::{History, Lock, Operation};
 use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::output::say;
 use crate::sys;
@@ -46,6 +46,8 @@ struct Written {
     /// The version from which the last step was asked for.
     raised_from: u32,
     disconnections: u32,
+    /// Nothing was written since its last raise, which a chunkserver may have died before hearing of.
+    may_be_behind: bool,
 }
 
 pub struct Versions<'a> {
@@ -62,6 +64,8 @@ pub struct Versions<'a> {
     written: BTreeMap<u64, Written>,
     /// Those that have yet to reach their wanted version.
     rising: BTreeSet<u64>,
+    /// Those that were missing at their last look. Mending may bring one back with a stale copy beside the good one.
+    missing: BTreeSet<u64>,
     /// The chunk with which the look at all of them goes on, and when the last such look began.
     review: (Option<u64>, Time),
 }
@@ -77,6 +81,7 @@ impl<'a> Versions<'a> {
             read_to: promoted_at,
             written: BTreeMap::new(),
             rising: BTreeSet::new(),
+            missing: BTreeSet::new(),
             review: (None, sys::now()),
         }
     }
@@ -85,6 +90,7 @@ impl<'a> Versions<'a> {
     /// a while, and its chunk lacks a copy meanwhile.
     pub fn are_in_doubt(&mut self, master: &mut Master) -> Result<bool> {
         let lacks_copies = master.admin.chunks_short_of_copies()? > 0;
+        self.rising.append(&mut self.missing);
         // In this order, since a stale copy that passes for a good one ends the lack.
         self.advance(master)?;
         let is_at_work = !self.rising.is_empty() || self.review.0.is_some();
@@ -98,6 +104,13 @@ impl<'a> Versions<'a> {
             std::thread::sleep(if self.rising.is_empty() { LOG_PACE } else { RAISING_PACE });
         }
         Ok(())
+    }
+
+    /// The missing chunks that a raise may have left ahead of their copies.
+    pub fn interrupted_raises(&mut self) -> Result<Vec<Lock>> {
+        self.follow_log()?;
+        let missing = self.missing.iter().filter_map(|id| self.written.get(id));
+        Ok(missing.filter(|written| written.may_be_behind).map(|written| written.lock).collect())
     }
 
     fn is_one_away(&self, chunkservers: &Chunkservers) -> bool {
@@ -120,6 +133,7 @@ impl<'a> Versions<'a> {
         let locks = Vec::from_iter(ids.iter().map(|id| self.written[id].lock));
         for (id, chunk) in ids.into_iter().zip(session.locked_chunks(&locks)?) {
             self.rising.remove(&id);
+            self.missing.remove(&id);
             match chunk {
                 // One with the first version is this master's own.
                 Some(chunk) if chunk.version > 1 => self.look_at(master, &chunk)?,
@@ -131,27 +145,41 @@ impl<'a> Versions<'a> {
 
     fn follow_log(&mut self) -> Result<()> {
         if self.written.len() > MAX_CHUNKS_REMEMBERED {
-            self.written.retain(|id, _| self.rising.contains(id));
+            self.written.retain(|id, _| self.rising.contains(id) || self.missing.contains(id));
         }
         let recent = History::of(self.folder).since(self.read_to)?;
         self.read_to = recent.version;
         if recent.has_gap {
             say("the change log has a gap, so a file that was written just now may have a copy from the lost changes");
+            self.written.values_mut().for_each(|written| written.may_be_behind = false);
         }
-        for lock in recent.changes.iter().filter_map(Change::lock).filter(|lock| lock.raises_version) {
-            self.written.entry(lock.chunk).or_insert_with(|| {
-                self.rising.insert(lock.chunk);
-                Written {
-                    lock,
-                    holders: Vec::new(),
-                    looked_at: sys::now(),
-                    wanted_version: 0,
-                    raised_from: 0,
-                    disconnections: 0,
+        for change in &recent.changes {
+            let (id, is_raise) = match change.operation() {
+                Operation::Lock(lock) if lock.raises_version && !self.written.contains_key(&lock.chunk) => {
+                    self.remember(lock);
+                    continue;
                 }
-            });
+                Operation::Lock(lock) => (lock.chunk, false),
+                Operation::Raise { chunk } => (chunk, true),
+                _ => continue,
+            };
+            self.written.entry(id).and_modify(|written| written.may_be_behind = is_raise);
         }
         Ok(())
+    }
+
+    fn remember(&mut self, lock: Lock) {
+        let written = Written {
+            lock,
+            holders: Vec::new(),
+            looked_at: sys::now(),
+            wanted_version: 0,
+            raised_from: 0,
+            disconnections: 0,
+            may_be_behind: false,
+        };
+        self.written.insert(lock.chunk, written);
+        self.rising.insert(lock.chunk);
     }
 
     fn follow_chunkservers(&mut self, chunkservers: &Chunkservers) {
@@ -174,7 +202,7 @@ impl<'a> Versions<'a> {
     fn look_at(&mut self, master: &mut Master, chunk: &Chunk) -> Result<()> {
         let Some(written) = self.written.get_mut(&chunk.id) else { return Ok(()) };
         if chunk.is_missing() {
-            // It is looked at again when a chunkserver comes.
+            self.missing.insert(chunk.id);
             written.raised_from = 0;
             return Ok(());
         }

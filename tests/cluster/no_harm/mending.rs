@@ -6,7 +6,10 @@ use crate::rig::files::Files;
 use crate::rig::filesystem::{ERASURE_CODED, Filesystem, await_despite_locks};
 use crate::rig::mount::{Call, Mount};
 use crate::rig::{lan, pause, wait_for, wait_until};
-use std::fs::File;
+use leil_uraft::node::Recovery;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use std::fs::{self, File};
 use std::io;
 
 crate::tests! {
@@ -21,6 +24,7 @@ crate::tests! {
     a_copy_that_was_lost_with_the_master_hides_no_write_made_after_its_return: Real + "nft" + "/dev/fuse",
     a_copy_that_was_lost_with_the_master_hides_no_write_made_under_a_later_one: Real + "nft" + "/dev/fuse",
     a_copy_that_the_lost_changes_raised_many_times_hides_no_write: Real + "nft" + "/dev/fuse",
+    a_chunkserver_that_dies_while_recovery_raises_its_chunk_loses_no_file: Real + "nft" + "/dev/fuse",
 }
 
 fn overwritten_files_are_readable_when_the_old_master_is_back(_: Server) {
@@ -263,4 +267,30 @@ fn a_copy_that_the_lost_changes_raised_many_times_hides_no_write(_: Server) {
     assert_eq!([LOST, KEPT].map(|chunkserver| version(&filesystem, chunkserver)), [20, 20]);
     filesystem.cluster[old].plug();
     expect_the_lost_copy_to_be_refused(filesystem, file);
+}
+
+fn a_chunkserver_that_dies_while_recovery_raises_its_chunk_loses_no_file(_: Server) {
+    let (mut filesystem, mount, mut file) = with_two_copies();
+    let old = filesystem.lose_master();
+    let host = &filesystem.cluster[filesystem.master];
+    host.await_status("the watch on versions", |status| status.recovery == Some(Recovery::AwaitingChunkservers));
+    wait_until("the mount to be back", || file.faults(&mount).is_empty());
+    let recovers =
+        |pid: &i32| fs::read_to_string(format!("/proc/{pid}/cmdline")).is_ok_and(|it| it.contains("\0recover\0"));
+    let recovery = Pid::from_raw(wait_for("the verb", || host.net.processes().into_iter().find(recovers)));
+
+    // The write reaches the chunkserver, and the raise after it does not.
+    kill(recovery, Signal::SIGSTOP).unwrap();
+    file.patch(&mount, b"the later write.");
+    lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(filesystem.master))]);
+    kill(recovery, Signal::SIGCONT).unwrap();
+    wait_until("the raise", || filesystem.changes().contains("|INCVERSION("));
+    filesystem.chunkservers[KEPT].kill();
+    lan::drop_matching(&[]);
+    assert_eq!([LOST, KEPT].map(|chunkserver| version(&filesystem, chunkserver)), [1, 2]);
+
+    filesystem.bring_back(old);
+    filesystem.start_chunkserver(LOST);
+    filesystem.start_chunkserver(KEPT);
+    file.await_readable(&filesystem);
 }
