@@ -110,7 +110,8 @@ impl World {
         let servers = || self.all().filter(|&host| self.hosts[host].setup.kind == Kind::Metadata);
         let whole = servers().filter(|&host| data(host).spliced_at.is_none());
         let latest = whole.max_by_key(|&host| (data(host).mark().timeline, data(host).version()))?;
-        let all_have_forgotten = self.hosts.iter().all(|host| host.persistent.history.term == 0);
+        let last_term = data(latest).mark().timeline.term.max(1);
+        let all_have_forgotten = self.hosts.iter().all(|host| host.persistent.history.term < last_term);
         let another_is_longer = servers().any(|host| data(host).version() > data(latest).version());
         let remembers_another = |host: &Host| {
             host.persistent.history.marked && host.persistent.history.timeline != data(latest).mark().timeline
