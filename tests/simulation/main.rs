@@ -78,6 +78,12 @@ fn rare_schedules_keep_every_guarantee() {
 }
 
 #[test]
+fn the_last_masters_copy_is_not_passed_over_when_it_seems_forked() {
+    let violation = schedules::run(590_276).err().map(|violation| violation.to_string()).unwrap_or_default();
+    assert!(!violation.contains("stale master"), "{violation}");
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let transcript = |seed| schedules::run(seed).map(|world| world.transcript).unwrap();
     assert_eq!(transcript(3), transcript(3));

@@ -2,6 +2,7 @@
 
 use super::freshness::Freshness;
 use super::history::Timeline;
+use crate::node::copy::history::Origin;
 use crate::node::field::{Contender, Field};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::params::Kind;
@@ -42,7 +43,11 @@ fn is_best_of_stale_copies(field: &Field, freshness: &Freshness) -> bool {
         let is_at_rest = field.in_contact().any(|node| node.id == peer.id)
             && !peer.state.readiness.has_leader()
             && !matches!(peer.state.obstacle, Some(Obstacle::Demoting | Obstacle::HoldsBackup));
-        is_at_rest && falls_short(peer) && peer.rank.data <= field.me.rank.data
+        // The last master's copy seems forked if both its marker and its state file are lost.
+        let may_be_ahead = freshness.history().leader() == Some(peer.id)
+            && peer.state.origin != Origin::Spliced
+            && peer.state.version() > field.me.state.version();
+        is_at_rest && !may_be_ahead && falls_short(peer) && peer.rank.data <= field.me.rank.data
     };
     falls_short(&field.me)
         && field.missing_copy.is_none()
