@@ -1,8 +1,7 @@
 //! When a copy may be promoted although it is not known to be fresh: every copy is in sight, and none is better.
 
 use super::freshness::Freshness;
-use super::history::Timeline;
-use crate::node::copy::history::Origin;
+use super::history::{Origin, Timeline};
 use crate::node::field::{Contender, Field};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::params::Kind;
