@@ -286,9 +286,10 @@ fn nothing_planned_is_logged_as_a_fault(server: Server) {
     cluster.boot();
     let mount = Mount::new(&cluster);
     mount.run(|root| std::fs::create_dir(root.join("folder")).unwrap());
-    for command in ["switchover", "drain", "undrain 1"] {
-        cluster[cluster.await_settled()].expect_ctl(command, 0, "master");
-    }
+    cluster[cluster.await_settled()].expect_ctl("switchover", 0, "is master");
+    let drained = cluster.await_settled();
+    cluster[drained].expect_ctl("drain", 0, "is master");
+    cluster[cluster.await_settled()].expect_ctl(&format!("undrain {drained}"), 0, "may be master again");
     let master = cluster.await_settled();
     cluster[master].end_daemon(Signal::SIGTERM);
     cluster.await_other_master(master);
