@@ -5,6 +5,7 @@ use crate::host::Setup;
 use crate::weights::{Weights, at_random};
 use crate::world::{MS, World, address};
 use leil_uraft::node::{AdminRequest, FlagChange, Node};
+use leil_uraft::report::snapshot;
 
 #[derive(Clone, Copy, Debug)]
 enum Handover {
@@ -40,9 +41,9 @@ pub fn planned_handover(rng: &mut fastrand::Rng) -> World {
         Handover::Switchover => _ = world.ask(asker, master, 1, AdminRequest::Switchover { to: None }),
         Handover::SwitchoverToSlowNode => {
             target = shadows(&world, master).pop();
-            // A node that has just restarted is refused until its shadow has all that it had heard of.
-            let is_fit = |node: &Node| node.election().own.obstacle.is_none();
-            world.run_until(1300 * MS, |world| is_fit(&world.hosts[target.unwrap()].daemon.as_ref().unwrap().node));
+            // A node is refused while the master's status says that it cannot take over, as just after its restart.
+            let is_fit = |node: &Node| snapshot(node.election()).nodes[target.unwrap()].could_take_over;
+            world.run_until(1300 * MS, |world| is_fit(&world.hosts[master].daemon.as_ref().unwrap().node));
             // The others are ready long before it is.
             world.hosts[target.unwrap()].helper.slowness = 500 * MS;
             world.ask(asker, master, 1, AdminRequest::Switchover { to: target.map(address) });

@@ -1,7 +1,7 @@
 //! When a copy may be promoted although it is not known to be fresh: every copy is in sight, and none is better.
 
 use super::freshness::Freshness;
-use super::history::{Origin, Timeline};
+use super::history::Timeline;
 use crate::node::field::{Contender, Field};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::params::Kind;
@@ -42,11 +42,7 @@ fn is_best_of_stale_copies(field: &Field, freshness: &Freshness) -> bool {
         let is_at_rest = field.in_contact().any(|node| node.id == peer.id)
             && !peer.state.readiness.has_leader()
             && !matches!(peer.state.obstacle, Some(Obstacle::Demoting | Obstacle::HoldsBackup));
-        // The last master's copy seems forked if both its marker and its state file are lost.
-        let may_be_ahead = freshness.history().leader() == Some(peer.id)
-            && peer.state.origin != Origin::Spliced
-            && peer.state.version() > field.me.state.version();
-        is_at_rest && !may_be_ahead && falls_short(peer) && peer.rank.data <= field.me.rank.data
+        is_at_rest && falls_short(peer) && peer.rank.data <= field.me.rank.data
     };
     falls_short(&field.me)
         && field.missing_copy.is_none()

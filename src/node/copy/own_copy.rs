@@ -123,7 +123,7 @@ impl OwnCopy {
         self.backup.take_if(|(_, since)| !service.replacing && leader_version.is_some() && has_reloaded_since(*since));
         self.follow_target(now, history);
         if let Some(mark) = service.server.mark.unless_off(Rule::Marker, None) {
-            self.follow_mark(now, mark);
+            self.follow_mark(now, history, mark);
         }
         // The marker names a rival, so the copy has followed it, even if this node's state file never said so.
         if history.has_overruled(self.timeline) && self.timeline.term <= history.term {
@@ -162,18 +162,24 @@ impl OwnCopy {
         if self.target == history.timeline {
             return;
         }
-        // A crash may have come before this node stored that it led.
-        if history.leader() == Some(self.me) && self.target.term < history.timeline.term && self.mark == Mark::default()
-        {
+        if self.target.term < history.timeline.term && self.led_without_marker(history, self.mark) {
             self.timeline = history.timeline;
         }
         (self.target, self.verdict, self.since) = (history.timeline, Verdict::Unjudged, now);
     }
 
-    fn follow_mark(&mut self, now: Time, mark: Mark) {
-        let is_news =
-            std::mem::replace(&mut self.mark, mark) != mark || (mark.timeline == self.target && !self.is_live());
-        let is_own = mark.timeline == self.timeline && self.origin == Origin::Whole;
+    /// This node began the live timeline, and no marker could show that. So the history has to tell it, if it crashed
+    /// before it had stored the election, or has lost its state file since.
+    fn led_without_marker(&self, history: &History, mark: Mark) -> bool {
+        let is_from_before = !history.marked && !mark.spliced && history.knows(mark.timeline);
+        history.leader() == Some(self.me) && (mark == Mark::default() || is_from_before)
+    }
+
+    fn follow_mark(&mut self, now: Time, history: &History, mark: Mark) {
+        let last = std::mem::replace(&mut self.mark, mark);
+        let is_news = last != mark || (mark.timeline == self.target && !self.is_live());
+        let is_own = (mark.timeline == self.timeline && self.origin == Origin::Whole)
+            || (last == Mark::default() && self.is_live() && self.led_without_marker(history, mark));
         if !is_news || is_own || mark == Mark::default() {
             return;
         }
@@ -278,6 +284,27 @@ mod tests {
         service.server.mark = Some(Mark { timeline: Timeline { term: 2, tag: 9 }, spliced: false });
         follow(&mut copy, service);
         assert_eq!(copy.rescue().map(|rescue| rescue.verb), Some(Verb::SaveChanges(0)));
+    }
+
+    #[test]
+    fn a_master_that_wrote_no_marker_is_on_its_timeline_though_its_state_file_is_lost() {
+        let led = history(2, 100);
+        let leader = led.leader().unwrap();
+        let cases = [
+            (leader, marked(1, false, 140), 2),
+            (leader, marked(1, true, 140), 1),
+            (leader, marked(7, false, 140), 7),
+            (node(0), marked(1, false, 140), 1),
+        ];
+        for (me, service, term) in cases {
+            // Either the log is read first, or the others are heard first.
+            for (history, first_reading) in [(History::default(), service), (led, ServiceStatus::default())] {
+                let mut copy = OwnCopy::new(at(0), me, Kind::Metadata, &PersistentState::default());
+                copy.follow(at(1), &history, &first_reading, None);
+                copy.follow(at(2), &led, &service, None);
+                assert_eq!(copy.timeline(), timeline(term), "{service:?} after {history:?}");
+            }
+        }
     }
 
     fn on_the_first_timeline() -> OwnCopy {
