@@ -3,7 +3,7 @@
 use crate::copy::Data;
 use crate::host::Host;
 use crate::world::{MS, World, address};
-use leil_uraft::node::{AdminRequest, Kind, MemberList};
+use leil_uraft::node::{AdminRequest, Kind, MemberList, Timeline};
 use leil_uraft::time::micros;
 
 /// After everything is healed: the longest back-off that a schedule can earn, and a cold start.
@@ -104,10 +104,18 @@ impl World {
         }
     }
 
-    /// The last master's copy, if there are two histories and no record of which went on.
+    /// The last master's copy, if there are two histories and no record of which went on, or of which that copy has.
     fn operators_choice(&self) -> Option<usize> {
         let data = |host: usize| &self.hosts[host].server.data;
         let servers = || self.all().filter(|&host| self.hosts[host].setup.kind == Kind::Metadata);
+        let has_no_trace_of_leading = |&host: &usize| {
+            let (history, marker) = (&self.hosts[host].persistent.history, data(host).mark().timeline);
+            let names_another = marker != Timeline::default() && marker != history.timeline;
+            self.hosts[host].state_was_damaged && history.leader() == Some(address(host)) && names_another
+        };
+        if let Some(host) = servers().find(has_no_trace_of_leading) {
+            return Some(host);
+        }
         let whole = servers().filter(|&host| data(host).spliced_at.is_none());
         let latest = whole.max_by_key(|&host| (data(host).mark().timeline, data(host).version()))?;
         let last_term = data(latest).mark().timeline.term.max(1);

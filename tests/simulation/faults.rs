@@ -31,6 +31,7 @@ impl World {
         self.power_off(host);
         self.hosts[host].persistent = PersistentState::default();
         self.hosts[host].intended = PersistentState::default();
+        self.hosts[host].state_was_damaged = true;
     }
 
     pub fn set_carrier(&mut self, host: usize, up: bool) {

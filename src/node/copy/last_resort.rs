@@ -1,7 +1,7 @@
 //! When a copy may be promoted although it is not known to be fresh: every copy is in sight, and none is better.
 
 use super::freshness::Freshness;
-use super::history::Timeline;
+use super::history::{Origin, Timeline};
 use crate::node::field::{Contender, Field};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::params::Kind;
@@ -42,7 +42,12 @@ fn is_best_of_stale_copies(field: &Field, freshness: &Freshness) -> bool {
         let is_at_rest = field.in_contact().any(|node| node.id == peer.id)
             && !peer.state.readiness.has_leader()
             && !matches!(peer.state.obstacle, Some(Obstacle::Demoting | Obstacle::HoldsBackup));
-        is_at_rest && falls_short(peer) && peer.rank.data <= field.me.rank.data
+        // A master that wrote no marker and has lost its state file looks like a forked copy. Nobody can tell which it
+        // is, so an operator has to choose.
+        let may_be_ahead = freshness.history().leader() == Some(peer.id)
+            && peer.state.origin != Origin::Spliced
+            && peer.state.version() > field.me.state.version();
+        is_at_rest && !may_be_ahead && falls_short(peer) && peer.rank.data <= field.me.rank.data
     };
     falls_short(&field.me)
         && field.missing_copy.is_none()

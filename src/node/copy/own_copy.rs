@@ -26,7 +26,7 @@ pub struct OwnCopy {
     kind: Kind,
     timeline: Timeline,
     origin: Origin,
-    /// The last that the helper has read.
+    /// What the helper last read from the copy's markers.
     mark: Mark,
     /// The last rival that the copy has been checked for.
     checked_rival: Timeline,
@@ -37,8 +37,10 @@ pub struct OwnCopy {
     verdict: Verdict,
     /// When the target or the copy last changed. Nothing seen earlier counts.
     since: Time,
-    /// The last live timeline that the copy was on.
+    /// The last timeline that the copy was on while that was live. Unlike `timeline`, it stays put through a download,
+    /// and so tells which master's changes the files may have held before.
     joined: Timeline,
+    /// How to keep the changes that a reload would overwrite.
     rescue: Option<Rescue>,
 }
 
@@ -123,7 +125,7 @@ impl OwnCopy {
         self.backup.take_if(|(_, since)| !service.replacing && leader_version.is_some() && has_reloaded_since(*since));
         self.follow_target(now, history);
         if let Some(mark) = service.server.mark.unless_off(Rule::Marker, None) {
-            self.follow_mark(now, history, mark);
+            self.follow_mark(now, mark);
         }
         // The marker names a rival, so the copy has followed it, even if this node's state file never said so.
         if history.has_overruled(self.timeline) && self.timeline.term <= history.term {
@@ -150,7 +152,7 @@ impl OwnCopy {
         } else if self.origin == Origin::Whole && service.server.is_loaded_shadow() {
             self.origin = Origin::Replicated;
         }
-        // A download may end just before the live marker. It is of the restored filesystem all the same.
+        // A copy on any timeline since the restore is of the restored filesystem, even before the live marker arrives.
         let is_restored = self.origin != Origin::Spliced && self.timeline.term >= history.restored_in;
         if (history.served && self.is_live()) || (is_restored && self.predates_restore(history)) {
             self.joined = self.timeline;
@@ -162,25 +164,19 @@ impl OwnCopy {
         if self.target == history.timeline {
             return;
         }
-        if self.target.term < history.timeline.term && self.led_without_marker(history, self.mark) {
+        // A crash may have come before this node stored that it led. Without markers, only the history can tell it.
+        let has_led_since = history.leader() == Some(self.me) && self.target.term < history.timeline.term;
+        if has_led_since && !history.marked && self.mark == Mark::default() {
             self.timeline = history.timeline;
         }
         (self.target, self.verdict, self.since) = (history.timeline, Verdict::Unjudged, now);
     }
 
-    /// This node began the live timeline, and no marker could show that. So the history has to tell it, if it crashed
-    /// before it had stored the election, or has lost its state file since.
-    fn led_without_marker(&self, history: &History, mark: Mark) -> bool {
-        let is_from_before = !history.marked && !mark.spliced && history.knows(mark.timeline);
-        history.leader() == Some(self.me) && (mark == Mark::default() || is_from_before)
-    }
-
-    fn follow_mark(&mut self, now: Time, history: &History, mark: Mark) {
-        let last = std::mem::replace(&mut self.mark, mark);
-        let is_news = last != mark || (mark.timeline == self.target && !self.is_live());
-        let is_own = (mark.timeline == self.timeline && self.origin == Origin::Whole)
-            || (last == Mark::default() && self.is_live() && self.led_without_marker(history, mark));
-        if !is_news || is_own || mark == Mark::default() {
+    fn follow_mark(&mut self, now: Time, mark: Mark) {
+        let is_news =
+            std::mem::replace(&mut self.mark, mark) != mark || (mark.timeline == self.target && !self.is_live());
+        let was_written_here = mark.timeline == self.timeline && self.origin == Origin::Whole;
+        if !is_news || was_written_here || mark == Mark::default() {
             return;
         }
         let origin = if mark.spliced { Origin::Spliced } else { Origin::Replicated };
@@ -284,27 +280,6 @@ mod tests {
         service.server.mark = Some(Mark { timeline: Timeline { term: 2, tag: 9 }, spliced: false });
         follow(&mut copy, service);
         assert_eq!(copy.rescue().map(|rescue| rescue.verb), Some(Verb::SaveChanges(0)));
-    }
-
-    #[test]
-    fn a_master_that_wrote_no_marker_is_on_its_timeline_though_its_state_file_is_lost() {
-        let led = history(2, 100);
-        let leader = led.leader().unwrap();
-        let cases = [
-            (leader, marked(1, false, 140), 2),
-            (leader, marked(1, true, 140), 1),
-            (leader, marked(7, false, 140), 7),
-            (node(0), marked(1, false, 140), 1),
-        ];
-        for (me, service, term) in cases {
-            // Either the log is read first, or the others are heard first.
-            for (history, first_reading) in [(History::default(), service), (led, ServiceStatus::default())] {
-                let mut copy = OwnCopy::new(at(0), me, Kind::Metadata, &PersistentState::default());
-                copy.follow(at(1), &history, &first_reading, None);
-                copy.follow(at(2), &led, &service, None);
-                assert_eq!(copy.timeline(), timeline(term), "{service:?} after {history:?}");
-            }
-        }
     }
 
     fn on_the_first_timeline() -> OwnCopy {
