@@ -198,7 +198,13 @@ impl Handover {
         // A master that is stalled could not be stopped now. And the successor will need every node's promise.
         let must_wait = service.server.state == ServerState::Silent
             || field.in_contact().any(|node| node.state.promise_is_unreleasable);
-        let wanted = |version| Wanted { target: self.target, version, connected: true, may_wait: !stalled };
+        let wanted = |version| Wanted {
+            target: self.target,
+            version,
+            connected: true,
+            may_wait: !stalled,
+            awaits_priority: false,
+        };
         match self.phase {
             // The promotion has not ended, and there may be no end to wait for.
             _ if !service.promoted => Step::Leave(situation.leave_unflushed(self.cause, self.target)),
@@ -278,7 +284,9 @@ impl Handover {
 
     /// The successor, once one has the final version.
     fn fed(&self, field: &Field, version: u64, may_wait: bool) -> Option<NodeId> {
-        caught_up(field, Wanted { target: self.target, version, connected: false, may_wait })
+        // After a crash, every shadow is heard out anyway.
+        let awaits_priority = self.is_planned() && field.now < self.entered + field.timing.contact_timeout();
+        caught_up(field, Wanted { target: self.target, version, connected: false, may_wait, awaits_priority })
     }
 
     fn leave(&self, successor: Option<NodeId>, last_changes: LastChanges) -> Step {

@@ -14,6 +14,8 @@ pub struct Wanted {
     pub connected: bool,
     /// There is time left to wait for a shadow that would serve more clients, or knows more of their sessions.
     pub may_wait: bool,
+    /// The same for one of higher priority. Without any wait, the first to answer would always win.
+    pub awaits_priority: bool,
 }
 
 /// For a leader that can't wait for anyone to catch up.
@@ -30,7 +32,9 @@ pub fn caught_up(field: &Field, wanted: Wanted) -> Option<NodeId> {
     };
     let ready = field.fit().filter(|node| node.suits(wanted.target) && is_following(node) && has_it(node));
     let best = ready.max_by_key(|node| node.rank)?;
-    let merit = |node: &Contender| (node.rank.serves, node.rank.unknown_sessions);
+    let merit = |Contender { rank, .. }: &Contender| {
+        (rank.serves, rank.unknown_sessions, wanted.awaits_priority.then_some(rank.priority))
+    };
     let would_do_better = |other: &Contender| {
         let is_on_its_way = other.state.may_contend() && other.state.server.is_loaded_shadow() && is_following(other);
         is_on_its_way && !has_it(other) && merit(other) > merit(best)
@@ -64,8 +68,21 @@ mod tests {
             let mut fixture = Fixture::new();
             fixture.hear(1, follower(100, 3));
             fixture.hear(2, other);
-            let wanted = Wanted { target: None, version: 100, connected: false, may_wait };
+            let wanted = Wanted { target: None, version: 100, connected: false, may_wait, awaits_priority: false };
             assert_eq!(caught_up(&fixture.field(), wanted), expected, "{other:?}");
+        }
+    }
+
+    #[test]
+    fn a_higher_priority_does_not_lose_by_answering_a_moment_later() {
+        for (priority, awaits_priority, expected) in
+            [(200, true, None), (200, false, Some(node(1))), (100, true, Some(node(1)))]
+        {
+            let mut fixture = Fixture::new();
+            fixture.hear(1, NodeState { priority: 100, ..follower(100, 0) });
+            fixture.hear(2, NodeState { priority, ..follower(99, 0) });
+            let wanted = Wanted { target: None, version: 100, connected: false, may_wait: true, awaits_priority };
+            assert_eq!(caught_up(&fixture.field(), wanted), expected, "priority {priority}");
         }
     }
 }
