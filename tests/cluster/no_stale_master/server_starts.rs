@@ -4,7 +4,7 @@ use crate::rig::by_hand::{helper, kill_server};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::{data_disk, lan, metadata, pause, run, slow, wait_until};
+use crate::rig::{data_disk, lan, metadata, pause, run, slow, wait_for, wait_until};
 use nix::sys::signal::Signal;
 use std::time::Duration;
 
@@ -89,13 +89,13 @@ fn a_server_that_is_dead_at_the_start_is_started_with_back_off(server: Server) {
 
 fn a_wrong_password_lets_another_node_take_over(server: Server) {
     // The file changes at the last moment, or the node would be passed over.
-    let spoil =
-        "promote) [ ! -e spoil ] || echo 'ADMIN_PASSWORD = not-the-running-one' | tee -a ./*master.cfg >/dev/null ;;";
+    let spoil = "promote) if mv ../spoil . 2>/dev/null; then
+echo 'ADMIN_PASSWORD = not-the-running-one' | tee -a ./*master.cfg >/dev/null; fi ;;";
     let mut cluster = Cluster::with_helper(3, server, spoil);
     let old = cluster.boot();
-    let next = cluster.others(old)[0];
-    cluster[next].touch("spoil");
+    cluster[old].touch("../spoil");
     cluster[old].signal_server(Signal::SIGKILL);
+    let next = wait_for("a promotion", || cluster.hosts.iter().position(|host| host.folder.join("spoil").exists()));
     cluster[next].await_log("wrong password");
     cluster.await_other_master(next);
     assert!(!cluster.record().gains.contains(&next));

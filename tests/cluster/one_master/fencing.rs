@@ -1,7 +1,7 @@
 //! The address leaves in time, whatever becomes of the daemon, its guard or its server.
 
 use crate::rig::cluster::{Cluster, Server};
-use crate::rig::{pause, stand_in, wait_until};
+use crate::rig::{pause, stand_in, wait_for, wait_until};
 use leil_uraft::node::ServerState;
 use nix::sys::signal::{Signal, kill};
 
@@ -68,10 +68,12 @@ fn a_frozen_master_is_replaced(server: Server) {
 fn a_slow_promotion_dies_with_its_daemon(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let old = cluster.boot();
-    let slow = cluster.others(old)[0];
-    cluster[slow].fault(stand_in::SLOW_PROMOTE, true);
+    let shadows = cluster.others(old);
+    shadows.iter().for_each(|&shadow| cluster[shadow].fault(stand_in::SLOW_PROMOTE, true));
     cluster[old].signal_server(Signal::SIGKILL);
-    wait_until("the promotion to begin", || cluster[slow].data(stand_in::ASKED_TO_PROMOTE).exists());
+    let is_asked = |&shadow: &usize| cluster[shadow].data(stand_in::ASKED_TO_PROMOTE).exists();
+    let slow = wait_for("the promotion to begin", || shadows.iter().copied().find(is_asked));
+    shadows.iter().for_each(|&shadow| cluster[shadow].fault(stand_in::SLOW_PROMOTE, shadow == slow));
     cluster[slow].end_daemon(Signal::SIGKILL);
     cluster.await_other_master(slow);
     cluster[slow].fault(stand_in::SLOW_PROMOTE, false);
