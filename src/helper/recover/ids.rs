@@ -37,7 +37,10 @@ const INODES_PER_SESSION: u64 = 100;
 /// The last two seconds of the log show the pace at which inodes were made.
 const PACE_SECONDS: u64 = 2;
 const PACE_MARGIN: u64 = 4;
-const CHUNK_MARGIN: u64 = 1 << 24;
+/// How far the first try is ahead of the clock. Each further one doubles that.
+const CHUNK_LEAD: u64 = 1 << 24;
+/// The least that is skipped. The clock passes as many in a second, so even a run of failovers needs no further tries.
+const CHUNK_MARGIN: u64 = 1_000_000;
 
 /// `lost` is the number of changes that are known to be lost.
 /// The inner error is for the chunk ids, whose failure must not keep the rest of the recovery from running.
@@ -134,9 +137,9 @@ fn skip_chunk_ids_with_care(config: &Config, server: &MetadataServer, master: &m
 /// master has reached. Should that one's clock have been ahead, the log shows that the id was too low.
 fn skip_chunk_ids(server: &MetadataServer, master: &mut Master) -> Result<()> {
     let now = sys::unix_time().as_micros() as u64;
-    for id in (0..24).map(|doubling| now + (CHUNK_MARGIN << doubling)) {
+    for id in (0..24).map(|doubling| now + (CHUNK_LEAD << doubling)) {
         let before = master.admin.status()?.version;
-        let chunks = [id, id + CHUNK_MARGIN / 2].map(|id| (id, NO_VERSION));
+        let chunks = [id, id + CHUNK_MARGIN].map(|id| (id, NO_VERSION));
         master.own_chunkserver()?.claim(&chunks)?;
         master.own_chunkserver()?.give_up(&chunks)?;
         master.dismiss_own_chunkserver()?;
