@@ -100,7 +100,7 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
         // Delay the promotion before it adds the address, so that one that outlives its lease makes two holders.
         host.use_helper("promote) if rm ../slow 2>/dev/null; then touch promoting; sleep 1.5; fi ;;");
     }
-    configure_servers(&cluster, "");
+    configure_servers(&cluster, if count > SHORT_RUN { "METADATA_DUMP_PERIOD_SECONDS = 300" } else { "" });
     cluster.boot();
     let client = Client::start(&cluster, if server == Server::Real { GENTLY / 5 } else { GENTLY * 4 });
     let (chunkservers, ledger) = (server == Server::Real).then(|| start_applications(&cluster, seed)).unzip();

@@ -105,9 +105,11 @@ impl Host {
         let folder = self.folder.display();
         let floating = self.family.ip(FLOATING);
         fs::write(self.folder.join("exports.cfg"), "* / rw,alldirs,maproot=0\n").unwrap();
+        // A dump on the hour would start a new change log under whichever tests are running then.
         let text = format!(
             "PERSONALITY = ha-cluster-managed\nADMIN_PASSWORD = {password}\nDATA_PATH = {folder}/data\n\
-             MASTER_HOST = {floating}\nWORKING_USER = root\nWORKING_GROUP = root\nEXPORTS_FILENAME = {folder}/exports.cfg\n"
+             MASTER_HOST = {floating}\nWORKING_USER = root\nWORKING_GROUP = root\nEXPORTS_FILENAME = {folder}/exports.cfg\n\
+             METADATA_DUMP_PERIOD_SECONDS = 0\n"
         );
         fs::write(self.folder.join(named("sfsmaster.cfg")), text).unwrap();
     }

@@ -9,7 +9,8 @@ use super::parts::{self, Part, are_enough};
 use super::session::Chunk;
 use crate::helper::datadir::changelog::{Change, History, Operation};
 use crate::helper::datadir::data_folder::DataFolder;
-use crate::helper::datadir::{archive, disk, metadata_file};
+use crate::helper::datadir::disk::{self, FileId};
+use crate::helper::datadir::{archive, metadata_file};
 use crate::helper::output::{print, say};
 use crate::helper_output::RecoveryLine;
 use crate::report::printable;
@@ -100,6 +101,8 @@ enum Next {
 
 pub struct Mender<'a> {
     folder: &'a DataFolder,
+    /// The one from before the failover. A later one has the chunks that were never made, too.
+    dump: Option<FileId>,
     /// Of these chunks, the master may have logged more than it told the chunkservers.
     pub may_be_behind: BTreeSet<u64>,
     /// Files that are to be looked at again.
@@ -115,6 +118,7 @@ impl<'a> Mender<'a> {
         let began = sys::unix_time().as_millis() as u64;
         Mender {
             folder,
+            dump: FileId::at(&folder.metadata()),
             may_be_behind: BTreeSet::new(),
             postponed: BTreeSet::new(),
             vain_files: 0,
@@ -230,7 +234,8 @@ impl<'a> Mender<'a> {
 
     /// A new chunk has the same line in the log if it was to be a copy of one that a snapshot shares.
     fn has_filled_a_hole(&self, inode: u64, chunk: &Chunk) -> Result<bool> {
-        let dump = self.folder.metadata();
+        let dumps = [self.folder.metadata(), self.folder.metadata().with_added_extension("1")];
+        let Some(dump) = dumps.into_iter().find(|dump| FileId::at(dump) == self.dump) else { return Ok(false) };
         let (dumped_at, mut history) = (metadata_file::version(&dump)?, History::of(self.folder));
         let (start, mut next) = (parts::start_of_chunk(chunk.index), None);
         while next != Some(dumped_at) {

@@ -71,6 +71,7 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
     let RecoveryOrder { promoted_at, term, lost, storage, awaited } = order;
     let addresses = [server.address()?, server.config.chunkservers_address()?];
     let connect = || Master::connect(server, addresses, ANSWER_TIME, storage);
+    let mut mender = Mender::new(&server.data_path);
     let chunk_ids = match lost {
         Some(lost) => ids::skip(config, server, &mut connect()?, promoted_at, lost)?,
         None => Ok(()),
@@ -85,7 +86,6 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
     let mut writes = Writes::unfinished_at(server, config, promoted_at)?;
     // Only now, since the master ends a connection that is silent for ten seconds.
     let mut master = connect()?;
-    let mut mender = Mender::new(&server.data_path);
     // Each change since the last dump has made one inode at most.
     let dump = server.data_path.metadata();
     let changes = master.admin.status()?.version.saturating_sub(metadata_file::version(&dump)?);

@@ -5,7 +5,7 @@ use crate::rig::files::Files;
 use crate::rig::filesystem::{Filesystem, await_despite_locks};
 use crate::rig::lan::{self, CLIENT, Family};
 use crate::rig::mount::{Call, Mount};
-use crate::rig::{pause, run, upstream, wait_until};
+use crate::rig::{metadata, pause, run, upstream, wait_until};
 use nix::sys::signal::Signal;
 use std::fs::{self, File};
 use std::io;
@@ -21,6 +21,7 @@ crate::tests! {
     a_lock_whose_reply_was_lost_with_the_host_stops_no_writer: Real + "nft" + "/dev/fuse",
     no_writer_waits_for_a_session_that_the_new_master_has_only_downloaded: Real + "nft" + "/dev/fuse",
     a_crash_before_a_hole_is_filled_stops_no_writer: Real + "nft" + "/dev/fuse",
+    a_dump_after_the_crash_does_not_keep_a_hole_from_being_filled: Real + "nft" + "/dev/fuse",
     a_chunk_that_was_to_be_copied_for_a_snapshot_is_not_made_a_hole: Real + "nft" + "/dev/fuse",
 }
 
@@ -141,6 +142,25 @@ fn a_crash_before_a_hole_is_filled_stops_no_writer(_: Server) {
     filesystem.crash_master();
     writers.into_iter().for_each(expect_to_go_on);
     each.iter().for_each(|file| file.expect_intact(&Mount::new(&filesystem.cluster)));
+}
+
+fn a_dump_after_the_crash_does_not_keep_a_hole_from_being_filled(_: Server) {
+    let mut filesystem = Filesystem::new("");
+    filesystem.add_chunkserver();
+    let [mount] = filesystem.mounts();
+    let mut file = Files::named("sparse", 1);
+    file.0.values_mut().for_each(|data| data.fill(0));
+    mount.run(|root| File::create(root.join("sparse0"))?.set_len(8192)).unwrap();
+    filesystem.await_chunkservers_known();
+    // Nothing is mended while the chunkserver is away.
+    lan::drop_matching(&["tcp sport 9420".to_owned()]);
+    let writer = await_locks(&filesystem, 1, || file.start_patching(&mount, b"fills the hole.."));
+    let old = filesystem.crash_master();
+    filesystem.cluster[filesystem.master].await_log("has left chunks missing");
+    metadata::dump(&filesystem.cluster[filesystem.master]);
+    lan::drop_matching(&[format!("{} tcp sport 9420", lan::from(old))]);
+    expect_to_go_on(writer);
+    file.expect_intact(&Mount::new(&filesystem.cluster));
 }
 
 fn a_chunk_that_was_to_be_copied_for_a_snapshot_is_not_made_a_hole(_: Server) {
