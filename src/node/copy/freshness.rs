@@ -147,7 +147,7 @@ impl Freshness {
     }
 
     /// After a power cut, a copy's marker may be all that is left of the last election.
-    fn is_later_than_history(&self, state: &NodeState) -> bool {
+    pub fn is_later_than_history(&self, state: &NodeState) -> bool {
         state.timeline.term > self.history.term && state.origin != Origin::Spliced
     }
 

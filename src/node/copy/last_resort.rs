@@ -2,7 +2,7 @@
 
 use super::freshness::Freshness;
 use super::history::{Origin, Timeline};
-use crate::node::field::{Contender, Field};
+use crate::node::field::{Contender, DataRank, Field};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::params::Kind;
 use crate::node::rule::{Rule, UnlessOff};
@@ -42,17 +42,23 @@ fn is_best_of_stale_copies(field: &Field, freshness: &Freshness) -> bool {
         let is_at_rest = field.in_contact().any(|node| node.id == peer.id)
             && !peer.state.readiness.has_leader()
             && !matches!(peer.state.obstacle, Some(Obstacle::Demoting | Obstacle::HoldsBackup));
-        // A master that wrote no marker and has lost its state file looks like a forked copy. Nobody can tell which it
-        // is, so an operator has to choose.
-        let may_be_ahead = freshness.history().leader() == Some(peer.id)
-            && peer.state.origin != Origin::Spliced
-            && peer.state.version() > field.me.state.version();
-        is_at_rest && !may_be_ahead && falls_short(peer) && peer.rank.data <= field.me.rank.data
+        is_at_rest && falls_short(peer) && most_it_may_have(peer, freshness) <= most_it_may_have(&field.me, freshness)
     };
     falls_short(&field.me)
         && field.missing_copy.is_none()
         && field.upstreams_version.is_none()
         && field.others.iter().filter(|peer| peer.state.kind == Kind::Metadata).all(is_no_better)
+}
+
+/// The history cannot always place the copy that went on from it. A power cut may have left only a marker of the last
+/// election, and a master that wrote no marker may have lost its state file. Such a copy counts with all its changes.
+fn most_it_may_have(node: &Contender, freshness: &Freshness) -> DataRank {
+    let was_last_master = freshness.history().leader() == Some(node.id) && node.state.origin != Origin::Spliced;
+    if was_last_master || freshness.is_later_than_history(&node.state) {
+        DataRank::CommonVersion(node.state.version())
+    } else {
+        node.rank.data
+    }
 }
 
 #[cfg(test)]
@@ -70,6 +76,17 @@ mod tests {
                 fixture.hear(2, shadow(version));
             }
             assert_eq!(may_ignore_floor(&fixture.field(), &fixture.freshness), expected, "{last_copy:?}");
+        }
+    }
+
+    #[test]
+    fn a_copy_with_more_changes_is_not_passed_over_for_a_marker_that_nobody_remembers() {
+        for (version, expected) in [(100, true), (101, false)] {
+            let mut fixture = Fixture::new();
+            fixture.freshness.require_all_of(500);
+            fixture.hear(1, NodeState { timeline: timeline(9), ..shadow(version) });
+            fixture.hear(2, shadow(90));
+            assert_eq!(may_ignore_floor(&fixture.field(), &fixture.freshness), expected, "{version}");
         }
     }
 
