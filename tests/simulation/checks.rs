@@ -125,7 +125,11 @@ impl World {
             host.persistent.history.marked && host.persistent.history.timeline != data(latest).mark().timeline
         };
         let upstream_has_overruled = self.checks.upstream_led_last && self.hosts.iter().any(remembers_another);
-        ((all_have_forgotten && another_is_longer) || upstream_has_overruled).then_some(latest)
+        let floor = self.hosts.iter().map(|host| host.persistent.newest).max().unwrap_or(0);
+        let no_other_is_fresh = servers()
+            .all(|host| data(host).mark().timeline == data(latest).mark().timeline || data(host).version() < floor);
+        let is_in_doubt = another_is_longer || (floor > 0 && no_other_is_fresh);
+        ((all_have_forgotten && is_in_doubt) || upstream_has_overruled).then_some(latest)
     }
 
     /// With every fault healed: a master appears, and every shadow ends up with its history.

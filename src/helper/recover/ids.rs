@@ -39,7 +39,7 @@ const PACE_SECONDS: u64 = 2;
 const PACE_MARGIN: u64 = 4;
 /// How far the first try is ahead of the clock. Each further one doubles that.
 const CHUNK_LEAD: u64 = 1 << 24;
-/// The least that is skipped. The clock passes as many in a second, so even a run of failovers needs no further tries.
+/// The least that is skipped. Ids follow the clock in microseconds, so failovers a second apart don't outrun it.
 const CHUNK_MARGIN: u64 = 1_000_000;
 
 /// `lost` is the number of changes that are known to be lost.

@@ -101,7 +101,7 @@ enum Next {
 
 pub struct Mender<'a> {
     folder: &'a DataFolder,
-    /// The one from before the failover. A later one has the chunks that were never made, too.
+    /// The dump that there was when recovery began. A later one has the chunks that were never made, too.
     dump: Option<FileId>,
     /// Of these chunks, the master may have logged more than it told the chunkservers.
     pub may_be_behind: BTreeSet<u64>,

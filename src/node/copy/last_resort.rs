@@ -2,7 +2,7 @@
 
 use super::freshness::Freshness;
 use super::history::{Origin, Timeline};
-use crate::node::field::{Contender, DataRank, Field};
+use crate::node::field::{Contender, Field};
 use crate::node::fitness::obstacle::Obstacle;
 use crate::node::params::Kind;
 use crate::node::rule::{Rule, UnlessOff};
@@ -38,27 +38,22 @@ fn is_best_of_stale_copies(field: &Field, freshness: &Freshness) -> bool {
         let has_data = state.server.state.answers() && state.version() > 0 && !state.server.new;
         has_data && (state.state_lost || freshness.check_copy(*id, state).is_err())
     };
+    // A copy can look forked and yet be the last master's: after a power cut, a marker may be all that is left of an
+    // election, and a master that wrote no marker may have lost its state file. Only an operator can tell.
+    let may_be_better = |Contender { id, state, .. }: &Contender| {
+        let was_last_master = freshness.history().leader() == Some(*id) && state.origin != Origin::Spliced;
+        (was_last_master || freshness.is_later_than_history(state)) && state.version() > field.me.state.version()
+    };
     let is_no_better = |peer: &Contender| {
         let is_at_rest = field.in_contact().any(|node| node.id == peer.id)
             && !peer.state.readiness.has_leader()
             && !matches!(peer.state.obstacle, Some(Obstacle::Demoting | Obstacle::HoldsBackup));
-        is_at_rest && falls_short(peer) && most_it_may_have(peer, freshness) <= most_it_may_have(&field.me, freshness)
+        is_at_rest && falls_short(peer) && peer.rank.data <= field.me.rank.data && !may_be_better(peer)
     };
     falls_short(&field.me)
         && field.missing_copy.is_none()
         && field.upstreams_version.is_none()
         && field.others.iter().filter(|peer| peer.state.kind == Kind::Metadata).all(is_no_better)
-}
-
-/// The history cannot always place the copy that went on from it. A power cut may have left only a marker of the last
-/// election, and a master that wrote no marker may have lost its state file. Such a copy counts with all its changes.
-fn most_it_may_have(node: &Contender, freshness: &Freshness) -> DataRank {
-    let was_last_master = freshness.history().leader() == Some(node.id) && node.state.origin != Origin::Spliced;
-    if was_last_master || freshness.is_later_than_history(&node.state) {
-        DataRank::CommonVersion(node.state.version())
-    } else {
-        node.rank.data
-    }
 }
 
 #[cfg(test)]

@@ -164,7 +164,7 @@ impl OwnCopy {
         if self.target == history.timeline {
             return;
         }
-        // A crash may have come before this node stored that it led. Without markers, only the history can tell it.
+        // A crash may have come before this node stored that it led. If it was to write a marker, its log tells.
         let has_led_since = history.leader() == Some(self.me) && self.target.term < history.timeline.term;
         if has_led_since && !history.marked && self.mark == Mark::default() {
             self.timeline = history.timeline;

@@ -284,7 +284,7 @@ impl Handover {
 
     /// The successor, once one has the final version.
     fn fed(&self, field: &Field, version: u64, may_wait: bool) -> Option<NodeId> {
-        // After a crash, every shadow is heard out anyway.
+        // After a crash, `after_death` and `while_sending` wait for all shadows anyway.
         let awaits_priority = self.is_planned() && field.now < self.entered + field.timing.contact_timeout();
         caught_up(field, Wanted { target: self.target, version, connected: false, may_wait, awaits_priority })
     }

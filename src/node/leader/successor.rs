@@ -14,7 +14,7 @@ pub struct Wanted {
     pub connected: bool,
     /// There is time left to wait for a shadow that would serve more clients, or knows more of their sessions.
     pub may_wait: bool,
-    /// The same for one of higher priority. Without any wait, the first to answer would always win.
+    /// That wait is also for one of higher priority, which would otherwise lose to the first to answer.
     pub awaits_priority: bool,
 }
 
@@ -33,7 +33,7 @@ pub fn caught_up(field: &Field, wanted: Wanted) -> Option<NodeId> {
     let ready = field.fit().filter(|node| node.suits(wanted.target) && is_following(node) && has_it(node));
     let best = ready.max_by_key(|node| node.rank)?;
     let merit = |Contender { rank, .. }: &Contender| {
-        (rank.serves, rank.unknown_sessions, wanted.awaits_priority.then_some(rank.priority))
+        (rank.serves, rank.unknown_sessions, wanted.awaits_priority.then_some((rank.suspected_defects, rank.priority)))
     };
     let would_do_better = |other: &Contender| {
         let is_on_its_way = other.state.may_contend() && other.state.server.is_loaded_shadow() && is_following(other);
