@@ -50,9 +50,10 @@ soak:
 	SIM_SEEDS=$(SOAK_SEEDS) $(CARGO) test --profile soak --test simulation random_schedules -- --nocapture
 	EXHAUSTIVE_DEEP=1 $(CARGO) test --profile soak --test exhaustive never -- --nocapture
 
+# So many failovers skip tens of millions of inode numbers, and a search for files to mend goes through them all.
 chaos: all
 	$(WITH_SERVER) LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 CHAOS_MAX_LAG=5000 \
-		$(CARGO) test --test cluster chaos -- --nocapture
+		LEIL_RIG_PATIENCE=1500 $(CARGO) test --test cluster chaos -- --nocapture
 
 # Coverage instrumentation that the stable compiler accepts.
 fuzz:

@@ -159,10 +159,7 @@ fn act_for_unit(config: &Config, action: &str) -> Result<()> {
         ("start", Kind::Elector) => server().map_or(Ok(()), |server| server.stop()),
         (_, Kind::Elector) => Ok(()),
         _ if this_host::may_be_elector(config) => Ok(()),
-        ("start", _) => server().and_then(|server| match server.process()? {
-            Some(_) => Ok(()),
-            None => launcher::start_anywhere(&server),
-        }),
+        ("start", _) => roles::start(&server()?),
         ("stop", _) => server()?.stop(),
         _ => server()?.reload(),
     }

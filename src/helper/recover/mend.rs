@@ -3,7 +3,7 @@
 //! The master repairs a file as a whole, and takes the highest version that it finds, however old. So every missing
 //! chunk of the file is looked at first.
 
-use super::chunkservers::{Chunkservers, Stock};
+use super::chunkservers::Stock;
 use super::master::{MAX_DUMP_BYTES, Master};
 use super::parts::{self, Part, are_enough};
 use super::session::Chunk;
@@ -15,11 +15,10 @@ use crate::helper::output::{print, say};
 use crate::helper_output::RecoveryLine;
 use crate::report::printable;
 use crate::sys;
-use crate::time::{Time, ms};
+use crate::time::Time;
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::io;
-use std::time::Duration;
 
 const INODES_PER_BATCH: usize = 256;
 const MAX_FILES_LISTED: usize = 100_000;
@@ -27,57 +26,6 @@ const MAX_FILES_LISTED: usize = 100_000;
 const MAX_FILES_WHILE_AWAY: usize = 1000;
 /// Each truncation, and each interruption of a write, raises the version once more.
 const MAX_VERSIONS_AHEAD: u32 = 32;
-/// Chunkservers come back one after another, and most missing chunks with them.
-const SETTLING_TIME: Duration = ms(1000);
-
-/// The inodes to look at: the likely ones, and then all. It starts again when there is new hope.
-pub struct Search {
-    /// In rising order.
-    likely: Vec<u64>,
-    highest: u64,
-    position: usize,
-    circumstances: (Chunkservers, usize),
-    starts_at: Time,
-}
-
-impl Search {
-    pub fn new(likely: Vec<u64>, highest: u64) -> Search {
-        Search { likely, highest, position: 0, circumstances: Default::default(), starts_at: Time::NEVER }
-    }
-
-    pub fn is_over(&self) -> bool {
-        self.position as u64 >= self.likely.len() as u64 + self.highest
-    }
-
-    pub fn is_on(&self) -> bool {
-        sys::now() >= self.starts_at
-    }
-
-    /// One more likely inode is new hope too.
-    pub fn suspect(&mut self, inode: u64) {
-        if let Err(place) = self.likely.binary_search(&inode) {
-            self.likely.insert(place, inode);
-            self.position = 0;
-        }
-    }
-
-    /// The master repairs no chunk that is locked.
-    pub fn follow(&mut self, chunkservers: Chunkservers, locks: usize) {
-        let delay = if chunkservers.are_all_back { Duration::ZERO } else { SETTLING_TIME };
-        let circumstances = (chunkservers, locks);
-        if circumstances != self.circumstances {
-            (self.circumstances, self.position, self.starts_at) = (circumstances, 0, sys::now() + delay);
-        }
-    }
-}
-
-impl Iterator for Search {
-    type Item = u64;
-
-    fn next(&mut self) -> Option<u64> {
-        self.likely.iter().copied().chain(1..=self.highest).nth(self.position).inspect(|_| self.position += 1)
-    }
-}
 
 /// What a repair would do to a missing chunk.
 #[derive(Clone, Copy, PartialEq, Eq)]

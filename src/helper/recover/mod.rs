@@ -7,13 +7,14 @@ mod mend;
 mod own_chunkserver;
 pub mod parts;
 mod refusal;
+mod search;
 pub mod session;
 mod versions;
 mod writes;
 
 pub use session::SOFTWARE as SESSION_SOFTWARE;
 
-use super::datadir::changelog::Change;
+use super::datadir::changelog::{Change, History};
 use super::datadir::metadata_file;
 use super::output::{print, say, tell};
 use super::server::MetadataServer;
@@ -24,8 +25,9 @@ use crate::sys;
 use crate::time::{Time, ms};
 use anyhow::{Context, Result};
 use master::Master;
-use mend::{Mender, Search};
+use mend::Mender;
 use refusal::Refusal;
+use search::Search;
 use std::time::Duration;
 use versions::Versions;
 use writes::Writes;
@@ -90,7 +92,7 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
     let dump = server.data_path.metadata();
     let changes = master.admin.status()?.version.saturating_sub(metadata_file::version(&dump)?);
     let highest_inode = metadata_file::highest_inode(&dump)?.saturating_add(changes);
-    let mut search = Search::new(Vec::from_iter(writes.recent_inodes.clone()), highest_inode);
+    let mut search = Search::new(writes.recent_inodes.clone(), highest_inode, promoted_at);
     loop {
         refusal.advance(&mut master, step)?;
         let lifted = writes.advance(&mut master)?;
@@ -119,6 +121,7 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
             // At once, since the next recovery would take the end of the lock for that of a write.
             mender.mend(&mut master, &mut lifted.into_iter(), Time::NEVER)?;
             search.follow(master.recent_chunkservers()?, writes.left());
+            search.follow_log(History::of(&server.data_path))?;
             if search.is_over() {
                 mender.retry(&mut master, sys::now() + ROUND)?;
             } else if search.is_on() {

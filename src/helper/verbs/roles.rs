@@ -69,6 +69,15 @@ pub fn demote(config: &Config) -> Result<()> {
     dropped
 }
 
+/// For an operator or a unit. The daemon may be about to start the server too.
+pub fn start(server: &MetadataServer) -> Result<()> {
+    let _lock = await_other_restart(server);
+    match server.process()? {
+        Some(_) => Ok(()),
+        None => launcher::start_anywhere(server),
+    }
+}
+
 /// Two at once would both start a server. Where the folder can't be locked, a master must still be stopped.
 pub fn await_other_restart(server: &MetadataServer) -> Option<File> {
     let folder = File::open(&server.data_path).ok()?;
