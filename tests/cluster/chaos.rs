@@ -10,10 +10,13 @@ use crate::rig::filesystem::{ERASURE_CODED, configure_servers, isolation};
 use crate::rig::ledger::Ledger;
 use crate::rig::mount::Mount;
 use crate::rig::{lan, number_from_environment, pause, wait_for, wait_until};
+use leil_uraft::helper::datadir::changelog::{History, Log, Operation};
 use leil_uraft::helper::protocol::admin::Admin;
+use leil_uraft::helper::recover::session::{Chunk, Session};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use std::time::Duration;
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
 
 crate::tests! {
     overlapping_faults_give_neither_two_holders_nor_a_stale_master: Both + "nft",
@@ -21,6 +24,8 @@ crate::tests! {
 
 /// A master's last writes are known to nobody until its version has been read and stored.
 const UNKNOWN_TAIL: Duration = Duration::from_millis(2000);
+/// Recovery gets its chance first.
+const OPERATORS_DELAY: Duration = Duration::from_secs(60);
 const SHARED_HOST: usize = 0;
 const SHORT_RUN: u64 = 36;
 
@@ -168,7 +173,42 @@ fn overlapping_faults_give_neither_two_holders_nor_a_stale_master(server: Server
 /// With every host back, no chunk may stay missing. The server is asked, and not the daemon.
 fn await_mending(cluster: &Cluster) {
     let missing = || Admin::connect((cluster.floating, 9421).into(), Duration::from_secs(1))?.missing_chunks();
-    wait_until("the mending", || missing().is_ok_and(|count| count == 0));
+    let mut looked_at = Instant::now();
+    wait_until("the mending", || {
+        if looked_at.elapsed() > OPERATORS_DELAY {
+            repair_cut_raises(cluster);
+            looked_at = Instant::now();
+        }
+        missing().is_ok_and(|count| count == 0)
+    });
+}
+
+/// A chunkserver that is lost while the master raises a chunk for a client stays a version behind, with or without a
+/// failover. The docs leave that to `filerepair`. So this repairs a missing chunk only if its last lines in the log are such a
+/// raise and the end of that lock, under one master.
+fn repair_cut_raises(cluster: &Cluster) {
+    let host = &cluster[cluster.await_master()];
+    let log = |name| Log { path: host.data(name), length: u64::MAX };
+    let mut history = History::new(["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"].map(log).into(), u64::MAX);
+    let (mut ended, mut seen, mut raises) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+    while let Some(change) = history.previous().unwrap() {
+        match change.operation() {
+            Operation::Unlock { chunk } => _ = ended.insert(chunk),
+            Operation::Raise { chunk } => _ = seen.insert(chunk),
+            Operation::Lock(lock) if seen.insert(lock.chunk) && lock.raises_version && ended.contains(&lock.chunk) => {
+                raises.push(lock)
+            }
+            _ if change.root_unlock().is_some_and(|marker| marker.start == 0) => ended.clear(),
+            _ => {}
+        }
+    }
+    let master = (cluster.floating, 9421).into();
+    let Ok(Some(mut session)) = Session::open(master, 32, Duration::from_secs(30)) else { return };
+    for lock in raises {
+        if session.locked_chunks(&[lock]).unwrap().iter().flatten().any(Chunk::is_missing) {
+            println!("an operator repairs inode {}: {} chunks", lock.inode, session.repair(lock.inode, false).unwrap());
+        }
+    }
 }
 
 fn start_applications(cluster: &Cluster, seed: u64) -> (Vec<Chunkserver>, Ledger) {

@@ -242,6 +242,8 @@ impl<'a> Writes<'a> {
                         tries: 0,
                     };
                     self.unfinished.insert(lock.chunk, write);
+                    // A chunkserver may die before it hears of this raise, and no client has been told of it.
+                    self.may_be_behind.insert(lock.chunk);
                 }
                 Operation::Lock(Lock { chunk, .. }) | Operation::Unlock { chunk } => {
                     self.unfinished.remove(&chunk);

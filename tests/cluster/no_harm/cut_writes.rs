@@ -19,6 +19,7 @@ crate::tests! {
     a_crash_before_a_new_chunk_is_made_stops_no_writer: Real + "nft" + "/dev/fuse",
     a_lock_whose_reply_was_lost_in_a_crash_stops_no_writer: Real + "nft" + "/dev/fuse",
     a_lock_whose_reply_was_lost_with_the_host_stops_no_writer: Real + "nft" + "/dev/fuse",
+    chunkservers_that_die_while_recovery_renews_a_lock_lose_no_file: Real + "nft" + "/dev/fuse",
     no_writer_waits_for_a_session_that_the_new_master_has_only_downloaded: Real + "nft" + "/dev/fuse",
     a_crash_before_a_hole_is_filled_stops_no_writer: Real + "nft" + "/dev/fuse",
     a_dump_after_the_crash_does_not_keep_a_hole_from_being_filled: Real + "nft" + "/dev/fuse",
@@ -184,6 +185,31 @@ fn crash_before_chunkservers_hear<T>(filesystem: &mut Filesystem, start_write: i
     assert_eq!(chunks(filesystem), before);
     filesystem.crash_master();
     writer
+}
+
+fn chunkservers_that_die_while_recovery_renews_a_lock_lose_no_file(_: Server) {
+    let (mut filesystem, mount, mut file) = with_an_old_file();
+    filesystem.await_chunkservers_known();
+    filesystem.chunkservers.iter().for_each(|chunkserver| chunkserver.signal(Signal::SIGSTOP));
+    let writer = await_locks(&filesystem, 1, || file.start_patching(&mount, b"without a reply."));
+    let client = Family::V4.ip(CLIENT);
+    lan::drop_matching(&[format!("{} ip daddr {client} tcp sport 9421", lan::from(filesystem.master))]);
+    // The renewal waits for this mount, and the chunkservers are cut off meanwhile.
+    mount.signal(Signal::SIGSTOP);
+    for chunkserver in &filesystem.chunkservers {
+        chunkserver.signal(Signal::SIGCONT);
+        wait_until("the chunk to be ready", || chunkserver.chunks().into_values().eq([2]));
+    }
+    filesystem.await_replication();
+    filesystem.crash_master();
+    filesystem.chunkservers.iter().for_each(|chunkserver| chunkserver.await_listed(&filesystem.cluster));
+    lan::drop_matching(&["tcp sport 9420".to_owned()]);
+    await_locks(&filesystem, 1, || mount.signal(Signal::SIGCONT));
+    filesystem.chunkservers.iter_mut().for_each(|chunkserver| chunkserver.kill());
+    lan::drop_matching(&[]);
+    (0..2).for_each(|chunkserver| filesystem.start_chunkserver(chunkserver));
+    expect_to_go_on(writer);
+    file.expect_intact(&Mount::new(&filesystem.cluster));
 }
 
 fn a_lock_whose_reply_was_lost_in_a_crash_stops_no_writer(_: Server) {
