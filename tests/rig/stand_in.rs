@@ -36,7 +36,8 @@ const LOGS: [&str; 3] = ["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"];
 struct State {
     master: bool,
     connected: bool,
-    has_chunkserver: bool,
+    /// The address and port of one that has told of its chunks.
+    chunkserver: Option<Vec<u8>>,
     version: u64,
     shadows: Vec<TcpStream>,
     metaloggers: Vec<TcpStream>,

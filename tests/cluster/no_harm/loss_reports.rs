@@ -147,6 +147,8 @@ fn a_loss_that_is_not_known_is_not_given_as_zero(server: Server) {
     cluster[old].power_off();
     let new = cluster.await_other_master(old);
     await_history(&cluster[new], 2);
+    cluster[new].await_log("the recovery holds nothing up");
+    assert!(!cluster[new].log().contains("not skipped"));
     assert!(cluster[new].ctl("status").1.contains("whether the last changes were lost is not known"));
     assert_eq!(last_failover(&cluster[new]).get("changes_lost"), Some(&Value::Null));
 }
