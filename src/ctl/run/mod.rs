@@ -247,20 +247,22 @@ impl Runner<'_> {
                 self.end_job();
             }
         }
-        if self.job.is_none() {
-            if let (Some(id), Some(daemon)) = (self.unconfirmed_stop.take(), &mut self.daemon) {
-                let _ = daemon.send(&Request::Stopped { id });
-            }
-            let may_start = self.ending.is_none() && !self.wind_down && self.failures.may_start(now);
-            if let Some(lease) = self.lease.filter(|lease| now < lease.until && may_start) {
-                self.job = Some(Job::start(self.program, lease).context("cannot start the command")?);
-            }
+        if self.job.is_none()
+            && let (Some(id), Some(daemon)) = (self.unconfirmed_stop.take(), &mut self.daemon)
+        {
+            let _ = daemon.send(&Request::Stopped { id });
         }
+        let may_start = self.job.is_none() && self.ending.is_none() && !self.wind_down && self.failures.may_start(now);
+        let start = self.lease.filter(|lease| now < lease.until && may_start);
+        // The daemon hears of a start first, or a move just then would not give the command time to end.
         let failing = self.gave_up || (self.failures.keeps_failing() && self.ending.is_none());
-        let job = Jobs { running: self.job.is_some(), failing, finished: self.finished };
+        let job = Jobs { running: self.job.is_some() || start.is_some(), failing, finished: self.finished };
         if let Some(daemon) = self.daemon.as_mut().filter(|_| job != self.reported) {
             self.reported = job;
             let _ = daemon.send(&Request::Job(job));
+        }
+        if let Some(lease) = start {
+            self.job = Some(Job::start(self.program, lease).context("cannot start the command")?);
         }
         Ok(())
     }

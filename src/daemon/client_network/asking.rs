@@ -12,7 +12,7 @@ use crate::daemon::reactor::Reactor;
 use crate::node::Answer;
 use crate::time::{Time, ms};
 use std::collections::VecDeque;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 const PERIOD: Duration = ms(1000);
@@ -51,6 +51,10 @@ impl Asking {
     /// The last round has brought no answer of any kind to it.
     pub fn is_silent(&self, question: &Question) -> bool {
         self.target_of(question).is_some_and(|target| target.since_any > 1)
+    }
+
+    pub fn forget(&mut self, ip: IpAddr) {
+        self.targets.retain(|target| target.question.to.ip() != ip);
     }
 
     fn target_of(&self, question: &Question) -> Option<&Target> {

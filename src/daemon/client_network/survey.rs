@@ -33,6 +33,8 @@ pub struct Survey {
     network: usize,
     floating: FloatingIp,
     asking: Asking,
+    /// The last that was asked at the floating IP.
+    master: Option<NodeId>,
     at_floating_ip: AtFloatingIp,
 }
 
@@ -57,7 +59,7 @@ impl AtFloatingIp {
 
 impl Survey {
     pub fn new(network: usize, floating: FloatingIp) -> Survey {
-        Survey { network, floating, asking: Asking::default(), at_floating_ip: AtFloatingIp::default() }
+        Survey { network, floating, asking: Asking::default(), master: None, at_floating_ip: AtFloatingIp::default() }
     }
 
     /// Returns what to tell the others, and when to call again.
@@ -94,6 +96,10 @@ impl Survey {
         reach: &mut Reach,
     ) -> Option<Question> {
         let master = scene.election.open_master()?;
+        // What the last master answered there says nothing of this one.
+        if self.master.replace(master) != Some(master) {
+            self.asking.forget(self.floating.ip);
+        }
         let asked = members.iter_mut().find(|(node, _)| *node == master);
         // Without an address of its own on the link, this host can't ask the floating IP there.
         let can_ask = asked.is_some() && reach.address.is_some_and(|own| !is_link_local(own));

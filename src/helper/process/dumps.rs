@@ -20,8 +20,9 @@ use crate::time::{Time, ms};
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
 use std::fs::{self, File};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 /// A child whose dump is whole has only to exit.
 const EXIT_TIME: Duration = ms(2000);
@@ -101,11 +102,18 @@ fn secure_copy(folder: &DataFolder) -> Result<String> {
 /// Tends the dumps for `watch`, in a process of its own since the disk may hang.
 #[derive(Default)]
 pub struct DumpWatch {
-    /// Gives the server's process if its dump had to be ended.
-    job: Job<Option<i32>>,
-    failing: Option<Pid>,
+    job: Job<Option<Failure>>,
+    failing: Option<Failure>,
     is_downloading: bool,
     clearing: Job<()>,
+}
+
+/// A dump had to be ended.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Failure {
+    server: i32,
+    /// Of the last good dump. A later one makes up for the failure.
+    dumped_at: Option<SystemTime>,
 }
 
 impl DumpWatch {
@@ -114,9 +122,9 @@ impl DumpWatch {
     }
 
     pub fn update(&mut self, running: Option<(Pid, &MetadataServer)>, loading: Option<Loading>) {
-        let failing = self.job.result_by(Time::ZERO).map_or(self.failing, |failing| failing.map(Pid::from_raw));
-        self.failing = failing.filter(|&failing| running.is_some_and(|(process, _)| process == failing));
-        let has_failed = self.failing.is_some();
+        let failing = self.job.result_by(Time::ZERO).unwrap_or(self.failing);
+        let failing = failing.filter(|failing| running.is_some_and(|(process, _)| process.as_raw() == failing.server));
+        self.failing = failing;
         // A shadow also downloads by itself, as when it is behind a new master.
         let was_downloading = std::mem::replace(&mut self.is_downloading, loading.is_some_and(|it| it.downloading));
         if let Some((_, server)) = running.filter(|_| self.is_downloading && !was_downloading) {
@@ -126,24 +134,23 @@ impl DumpWatch {
         }
         self.clearing.result_by(Time::ZERO);
         if let Some((process, server)) =
-            running.filter(|&(process, _)| has_failed || !procfs::children(process).is_empty())
+            running.filter(|&(process, _)| failing.is_some() || !procfs::children(process).is_empty())
         {
             // Without a process to spare, this look is left out.
-            let _ = self.job.start(c"uraft-look", || follow(server, process, has_failed).then_some(process.as_raw()));
+            let _ = self.job.start(c"uraft-look", || follow(server, process, failing));
         }
     }
 }
 
-/// Returns true once a dump had to be ended, and false once the server has none under way and none to make up for.
-fn follow(server: &MetadataServer, process: Pid, has_failed: bool) -> bool {
+/// Returns once a dump had to be ended, or once the server has none under way and none to make up for.
+fn follow(server: &MetadataServer, process: Pid, last: Option<Failure>) -> Option<Failure> {
     let dumped_at = || server.data_path.dumped_at();
-    let before = dumped_at();
     let mut dumpers = Dumpers::default();
     while !procfs::is_dying(process) && !dumpers.has_ended_one {
-        if !dumpers.tend(server, Some(process)) && (!has_failed || dumped_at() != before) {
+        if !dumpers.tend(server, Some(process)) && last.is_none_or(|last| last.dumped_at != dumped_at()) {
             break;
         }
         std::thread::sleep(WATCH_PERIOD);
     }
-    dumpers.has_ended_one
+    dumpers.has_ended_one.then(|| Failure { server: process.as_raw(), dumped_at: dumped_at() })
 }

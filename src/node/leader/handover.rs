@@ -29,6 +29,8 @@ use std::time::Duration;
 const CATCH_UP_LIMIT: Duration = ms(2000);
 /// The same while `send-changes` runs.
 const SENDING_LIMIT: Duration = ms(3000);
+/// For a slow disk to show where a crashed master's log ends. Without that, the server has to be started again.
+const LOG_LIMIT: Duration = ms(1000);
 /// A shadow looks for its master once a second.
 const RECONNECT_TIME: Duration = ms(1200);
 /// For the commands of `leil-uraftctl run` to end after SIGTERM.
@@ -239,12 +241,15 @@ impl Handover {
             field.now < node.heard_at + SENDING_LIMIT && node.is_prospect() && may_be_loaded
         };
         let can_send = field.others.iter().any(can_be_fed);
+        let has_log = situation.has_served && !situation.service.server.volatile;
+        let may_yet_be_read = has_log && can_send && field.now < self.entered + LOG_LIMIT;
         match situation.crash_version {
             _ if !stalled && !field.fit().all(has_all_there_is) => Step::Wait,
             Some(version) if let Some(successor) = self.fed(field, version, can_send) => {
                 self.leave(Some(successor), LastChanges::Delivered(version))
             }
             Some(version) if can_send => Step::Enter(Phase::Feeding(FlushMethod::SendChanges, version)),
+            None if may_yet_be_read => Step::Wait,
             _ => Step::Leave(situation.leave_undelivered(self.cause)),
         }
     }
@@ -350,6 +355,13 @@ mod tests {
         assert_eq!(step(phase, 99, 2000, |_| {}), Step::Abandon(AdminError::NotCaughtUp));
         assert_eq!(step(phase, 99, 29_999, |f| f.stopping = true), Step::Wait);
         assert_eq!(step(phase, 99, 30_000, |f| f.stopping = true), Step::StopAnyway);
+    }
+
+    #[test]
+    fn a_crashed_masters_log_gets_a_second_to_be_read() {
+        assert_eq!(step(Phase::Stopping(None), 100, 999, |_| {}), Step::Wait);
+        assert!(matches!(step(Phase::Stopping(None), 100, 1000, |_| {}), Step::Leave(_)));
+        assert!(matches!(step(Phase::Stopping(None), 100, 999, |f| f.service.server.volatile = true), Step::Leave(_)));
     }
 
     #[test]
