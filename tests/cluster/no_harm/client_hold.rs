@@ -44,7 +44,8 @@ fn a_master_that_hears_no_majority_holds_its_clients_until_it_does(server: Serve
     cut_off_and_await_the_hold(&cluster, master);
     let acknowledged = client.writes();
     pause(500);
-    assert_eq!(client.writes(), acknowledged);
+    // The reply to a request from before the hold may still be on its way.
+    assert!(client.writes() <= acknowledged + 1);
 
     lan::drop_matching(&[]);
     client.await_progress();
@@ -122,7 +123,7 @@ fn a_failed_recovery_lets_clients_in_and_is_tried_again(server: Server) {
 fn a_recovery_that_hangs_lets_clients_in(server: Server) {
     let (cluster, master) = lose_a_master(server, "sleep 600");
     cluster[master].await_log("recover failed: it has said nothing for 10 s");
-    assert_eq!(cluster[master].processes_named("sleep"), []);
+    wait_until("the verb to die", || cluster[master].processes_named("sleep").is_empty());
 }
 
 fn a_helper_without_the_verb_holds_nobody_up(server: Server) {

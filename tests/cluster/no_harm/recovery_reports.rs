@@ -232,7 +232,9 @@ fn expect_mended(cluster: &mut Cluster, by: usize, inodes: &[u64]) {
 }
 
 fn the_log_names_five_thousand_mended_files_and_says_that_there_are_more(server: Server) {
-    let verb = "recover) seq -f 'mended inode %g' 5100; echo mended 5100 /list; exit 0 ;;";
+    // In two halves, since the log drops what its pipe cannot hold.
+    let verb = "recover) seq -f 'mended inode %g' 2500; until grep -q 'mended inode 2500$' log; do sleep 0.1; done
+seq -f 'mended inode %g' 2501 5100; echo mended 5100 /list; exit 0 ;;";
     let mut cluster = Cluster::with_helper(1, server, verb);
     cluster.boot();
     cluster[0].await_log("mended 5100 files, as listed in /list");

@@ -56,6 +56,7 @@ fn lines(numbers: std::ops::Range<u64>) -> String {
 }
 
 fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
+    const WITH_VERSION: &str = "dead version=5000 timeline=0.0";
     let cluster = by_hand(2, server, |_| {});
     Client::start(&cluster, GENTLY).stop();
     let [mut master, mut shadow] = [0, 1].map(|host| Watch::start(&cluster[host]));
@@ -68,7 +69,7 @@ fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
         host.signal_server(Signal::SIGKILL);
     }
     assert_eq!(shadow.await_words("dead"), "dead");
-    assert_eq!(master.await_words("dead version=5000"), "dead version=5000 timeline=0.0");
+    assert_eq!(master.await_words(WITH_VERSION), WITH_VERSION);
     cluster[0].start_server();
     master.await_words("role=disconnected");
     cluster[0].signal_server(Signal::SIGKILL);
@@ -80,7 +81,7 @@ fn watch_tells_how_far_a_dead_masters_log_goes(server: Server) {
         let _ = fs::remove_file(cluster[0].data(log));
     }
     cluster[0].signal_server(Signal::SIGKILL);
-    assert_eq!(master.await_words("dead"), "dead version=5000 timeline=0.0", "an idle master has no log");
+    assert_eq!(master.await_words(WITH_VERSION), WITH_VERSION, "an idle master has no log");
 }
 
 fn a_hanging_or_short_log_leaves_the_version_out(server: Server) {

@@ -130,7 +130,11 @@ fn a_missing_address_is_not_shown_as_held(server: Server) {
     let mut cluster = Cluster::new(3, server);
     let master = cluster.set("URAFT_FLOATING_IP_CHECK_PERIOD", 0).boot();
     cluster[master].await_ctl("status", 0, "holding 192.0.2.100");
-    cluster[master].net.ip("address flush to 192.0.2.100");
+    // The guard's renewal of the address may put it back unasked.
+    wait_until("the address to be missed", || {
+        cluster[master].net.ip("address flush to 192.0.2.100");
+        cluster[master].ctl("status").1.contains("without 192.0.2.100")
+    });
     for host in &cluster.hosts {
         host.await_ctl("status", 0, "without 192.0.2.100");
     }

@@ -32,8 +32,11 @@ fn a_removed_address_returns_ten_times_with_no_election(server: Server) {
 fn the_master_is_killed_while_its_address_is_restored(server: Server) {
     let mut cluster = Cluster::with_helper(3, server, "assign-ip) echo $$ >pid; mv pid restoring; sleep 2 ;;");
     let old = cluster.boot();
-    cluster[old].net.ip(REMOVE);
-    cluster[old].await_file("restoring");
+    // The guard's renewal of the address may put it back unasked.
+    wait_until("assign-ip", || {
+        cluster[old].net.ip("address flush to 192.0.2.100");
+        cluster[old].folder.join("restoring").exists()
+    });
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
     let verb = Path::new("/proc").join(cluster[old].read("restoring").trim());

@@ -1,5 +1,6 @@
 //! Helpers of their own, and helpers that misbehave.
 
+use crate::rig::by_hand::await_following;
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::{NO_WATCH, PASSWORD};
@@ -25,12 +26,15 @@ fn a_helper_without_watch_is_polled(server: Server) {
         &format!("{NO_WATCH}\nisalive|metadata-version) \"$ours\" \"$@\"; echo; exit ;;"),
     );
     let old = cluster.boot();
-    let client = Client::start(&cluster, GENTLY);
     cluster[old].await_log("has no watch verb");
+    // A change that no shadow has would have the same server started again.
+    Client::start(&cluster, GENTLY).stop();
+    cluster.others(old).into_iter().for_each(|shadow| await_following(&cluster[shadow], &cluster[old]));
     cluster[old].signal_server(Signal::SIGKILL);
     let new = cluster.await_other_master(old);
     cluster[old].await_log("running dead");
     cluster.await_settled();
+    let client = Client::start(&cluster, GENTLY);
     assert!(cluster[new].end_daemon(Signal::SIGTERM).success());
     cluster.await_other_master(new);
     client.await_progress();

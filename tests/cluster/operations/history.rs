@@ -29,6 +29,7 @@ fn every_node_has_the_history_through_absence_damage_and_restarts(server: Server
     cluster[1].signal_server(Signal::SIGKILL);
     cluster.await_other_master(1);
     cluster.await_settled();
+    cluster[0].await_status("clients to be admitted", |status| status.awaits.is_none());
     let all = await_history(&cluster[0], 3);
     assert_eq!(column(&all, "from"), json!([null, "host0", "host1"]));
     assert_eq!(column(&all, "to"), json!(["host0", "host1", "host0"]));

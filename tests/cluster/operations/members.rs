@@ -46,7 +46,9 @@ fn three_grow_to_five_replace_one_and_shrink_under_a_client(server: Server) {
     boot_with(&mut cluster[3], &[0, 1, 2, 3]);
     boot_with(&mut cluster[4], &[0, 1, 2, 4]);
     cluster[3].await_reason("has yet to be added");
-    cluster[1].expect_ctl("members add 192.0.2.4", 0, "# id 3, host3");
+    cluster[1].expect_ctl("members add 192.0.2.4", 0, "Members: 4");
+    cluster[1].await_ctl("members", 0, "# id 3, host3");
+    await_members(&cluster[3], &[0, 1, 2, 3]);
     cluster[3].expect_ctl("members set 0 1 2 3 192.0.2.5", 0, "Members: 5, stored by the cluster");
     await_service(&cluster);
     cluster[1].power_off();

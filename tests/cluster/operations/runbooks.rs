@@ -163,6 +163,8 @@ fn rebuild_a_shadow(server: Server) {
 
 fn replace_the_key(server: Server) {
     let (mut cluster, _chunkserver, mount) = site(server, |cluster| {
+        // `doctor` would find the port of a shadow closed while that is restarted.
+        cluster.set("URAFT_SESSION_REFRESH", 0);
         let first = sandbox::folder().join("first.key");
         cluster[ASH].expect_ctl(&format!("keygen {}", first.display()), 0, "fingerprint");
         for host in &mut cluster.hosts {

@@ -76,7 +76,7 @@ fn run_ends_with_its_command(server: Server) {
 
 fn run_restarts_a_command_moves_one_that_keeps_dying_and_lets_it_end_in_peace(server: Server) {
     let cluster = plain(3, server);
-    let script = "echo start $0 >>../story; trap 'sleep 1; echo end $0 >>../story; exit' TERM; \
+    let script = "trap 'sleep 1; echo end $0 >>../story; exit' TERM; echo start $0 >>../story; \
                   until [ -e die ] || rm die-once 2>/dev/null; do sleep 0.1; done; exit 1";
     let story = || std::fs::read_to_string(sandbox::folder().join("story")).unwrap_or_default();
     let await_story = |told: &str| wait_until(told, || story().lines().collect::<Vec<_>>().join(", ") == told);
