@@ -2,8 +2,6 @@
 
 use super::host::Host;
 use super::wait_for;
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
@@ -26,10 +24,6 @@ impl Watch {
     pub fn ask(&mut self) -> String {
         self.child.stdin.as_mut().unwrap().write_all(b"1\n").unwrap();
         self.lines.find_map(|line| Some(line.unwrap().strip_suffix(" ask=1")?.to_owned())).expect("an answer")
-    }
-
-    pub fn signal(&self, signal: Signal) {
-        kill(Pid::from_raw(self.child.id() as i32), signal).unwrap();
     }
 
     pub fn await_unasked(&mut self, word: &str) {

@@ -6,10 +6,10 @@ use crate::rig::by_hand::{
 };
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
-use crate::rig::watch::Watch;
 use crate::rig::{await_exit, lan, metadata, wait_until};
 use leil_uraft::sys::unix_time;
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 
@@ -314,18 +314,22 @@ fn a_crashed_master_whose_last_dumps_failed_keeps_its_changes_but_does_not_repla
 fn watch_gives_the_version_of_a_silent_master(server: Server) {
     let cluster = by_hand(2, server, |_| {});
     for host in cluster.hosts.iter().rev() {
-        let mut watch = Watch::start(host);
-        watch.await_words("alive");
+        let mut watch = spawn_helper(host, "watch");
+        let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
+        lines.find(|line| line.starts_with("alive")).unwrap();
         // Freeze the watch, so that it can't learn the new version by asking the server.
-        watch.signal(Signal::SIGSTOP);
+        let signal_watch = |signal| kill(Pid::from_raw(watch.id() as i32), signal).unwrap();
+        signal_watch(Signal::SIGSTOP);
         write(&cluster);
         host.signal_server(Signal::SIGSTOP);
-        watch.signal(Signal::SIGCONT);
+        signal_watch(Signal::SIGCONT);
         let expected = match host.id {
             0 => format!("silent version={} timeline=0.0", 1 + logged_since(host, 1).len()),
             _ => "silent".to_owned(),
         };
-        assert_eq!(watch.await_words(&expected), expected);
+        assert_eq!(lines.find(|line| line.starts_with("silent")).unwrap(), expected);
         host.signal_server(Signal::SIGCONT);
+        drop(watch.stdin.take());
+        await_exit(&mut watch);
     }
 }
