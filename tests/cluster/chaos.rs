@@ -188,7 +188,7 @@ fn await_mending(cluster: &Cluster) {
 /// raise and the end of that lock, under one master.
 fn repair_cut_raises(cluster: &Cluster) {
     let host = &cluster[cluster.await_master()];
-    let log = |name| Log { path: host.data(name), length: u64::MAX };
+    let log = |name| Log::whole(host.data(name));
     let mut history = History::new(["changelog.sfs", "changelog.sfs.1", "changelog.sfs.2"].map(log).into(), u64::MAX);
     let (mut ended, mut seen, mut raises) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
     while let Some(change) = history.previous().unwrap() {

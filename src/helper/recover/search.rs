@@ -105,7 +105,7 @@ mod tests {
         let file = tempfile::NamedTempFile::new().unwrap();
         let text = "9: 100|ACQUIRE(40,1)\n10: 100|ACQUIRE(70,1)\n11: 100|ACQUIRE(1,1)\n12: 100|ACQUIRE(70,2)\n";
         std::fs::write(&file, text).unwrap();
-        let log = || History::new(vec![Log { path: file.path().into(), length: u64::MAX }], u64::MAX);
+        let log = || History::new(vec![Log::whole(file.path().into())], u64::MAX);
         let mut search = Search::new([90].into(), 100, 10);
         assert_eq!(Vec::from_iter(search.by_ref().take(3)), [90, 1, 2]);
         search.follow_log(log()).unwrap();
