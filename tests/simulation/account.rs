@@ -105,12 +105,12 @@ impl Account {
         self.on_disk = self.on_disk.map(|version| version.min(shared));
     }
 
-    /// The highest version that some member of every majority had heard by `time`.
-    fn common_knowledge(&self, members: &[usize], time: Micros) -> u64 {
+    /// The highest version that `hearers` of the members had heard by `time`.
+    fn common_knowledge(&self, members: &[usize], hearers: usize, time: Micros) -> u64 {
         let heard_by = |&host: &usize| self.heard[host].iter().rfind(|(at, _)| *at <= time).map_or(0, |heard| heard.1);
         let mut versions: Vec<_> = members.iter().map(heard_by).collect();
         versions.sort_unstable();
-        versions[members.len() / 2]
+        versions[members.len() - hearers]
     }
 }
 
@@ -133,7 +133,11 @@ impl World {
             // A vote is good for one promise, and so is the first heartbeat after it.
             let election = 2 * timings().map(|timing| micros(timing.promise)).max().unwrap();
             let ended = account.given_up_since.unwrap_or(self.now);
-            let required = account.common_knowledge(&self.members_of(host), ended.saturating_sub(max_lag + election));
+            let members = self.members_of(host);
+            // Half of the members have one in every majority. But one that has lost its file recalls only what a majority knew.
+            let has_forgotten = members.iter().any(|&member| self.hosts[member].state_was_damaged);
+            let hearers = if has_forgotten { members.len() / 2 + 1 } else { members.len().div_ceil(2) };
+            let required = account.common_knowledge(&members, hearers, ended.saturating_sub(max_lag + election));
             let span = missing.len() as Micros * DATA_TICK;
             let age = (self.now - oldest.at) / MS;
             self.require(shared >= required && span <= max_lag + UNREAD_ALLOWANCE, || {
