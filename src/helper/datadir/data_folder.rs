@@ -95,6 +95,11 @@ impl DataFolder {
         self.join(self.files().metadata)
     }
 
+    /// The dump before the present one has the age 1.
+    pub fn old_dump(&self, age: usize) -> PathBuf {
+        self.metadata().with_added_extension(age.to_string())
+    }
+
     pub fn dumped_at(&self) -> Option<SystemTime> {
         self.metadata().metadata().and_then(|file| file.modified()).ok()
     }

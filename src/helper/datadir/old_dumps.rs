@@ -35,8 +35,7 @@ fn remove_surplus(folder: &DataFolder, download: Download, space: Space) {
         return;
     }
     let youngest = if matches!(download, Download::Due) || folder.draft().exists() { 1 } else { 2 };
-    let old: Vec<_> =
-        (youngest..=KEPT_BY_A_DOWNLOAD).rev().map(|age| present.with_added_extension(age.to_string())).collect();
+    let old: Vec<_> = (youngest..=KEPT_BY_A_DOWNLOAD).rev().map(|age| folder.old_dump(age)).collect();
     let room_for = |dumps: u64| disk::size(&present).saturating_mul(dumps).saturating_add(space.total_bytes / 20);
     let mut free = space.free_bytes;
     // A download that runs out of room halfway leaves no copy at all, whereas one that can't begin leaves the old one.

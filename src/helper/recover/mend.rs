@@ -182,7 +182,7 @@ impl<'a> Mender<'a> {
 
     /// A new chunk has the same line in the log if it was to be a copy of one that a snapshot shares.
     fn has_filled_a_hole(&self, inode: u64, chunk: &Chunk) -> Result<bool> {
-        let dumps = [self.folder.metadata(), self.folder.metadata().with_added_extension("1")];
+        let dumps = [self.folder.metadata(), self.folder.old_dump(1)];
         let Some(dump) = dumps.into_iter().find(|dump| FileId::at(dump) == self.dump) else { return Ok(false) };
         let (dumped_at, mut history) = (metadata_file::version(&dump)?, History::of(self.folder));
         let (start, mut next) = (parts::start_of_chunk(chunk.index), None);
