@@ -52,15 +52,14 @@ pub fn unread_master(rng: &mut fastrand::Rng) -> World {
     let (mut world, master) = established(rng, setups);
     world.hosts[master].helper.prints_junk = true;
     world.run(rng.u64(..500 * MS));
-    let following = stall_all_but(&mut world, master, rng.usize(..2));
-    world.run(8000 * MS);
+    // A shadow that moves, and falls ever further behind, looks just like one that keeps up.
+    for host in stall_all_but(&mut world, master, rng.usize(..2)) {
+        world.hosts[host].server.pace = Some(1);
+    }
+    world.run(16_000 * MS);
     world.checks.faults += 3;
-    // With no more writes, a shadow that follows has all of them, however long the election takes.
-    world.busy = false;
-    world.run(100 * MS);
     world.power_off(master);
-    let replaced = world.run_until(3000 * MS, |world| world.master().is_some());
-    world.require(replaced || following.is_empty(), || "a shadow that kept up was refused".into());
+    world.run(3000 * MS);
     world
 }
 

@@ -203,9 +203,8 @@ impl Election {
         let Some(leader) = self.role.as_leader_mut() else { return };
         let is_flushing = leader.operation.handover().is_some_and(|handover| handover.flush_method().is_some());
         if self.service.promoted && !is_flushing {
-            // A master whose version nobody has seen for too long may be any way ahead.
-            let seen_at = self.service.read_at.unwrap_or_default().max(self.freshness.newest_rose_at());
-            leader.version_seen_at = leader.version_seen_at.max(seen_at);
+            // A master whose version has not been read for too long may be any way ahead, even of a shadow that moves.
+            leader.version_seen_at = leader.version_seen_at.max(self.service.read_at.unwrap_or_default());
             let is_unread = cx.now >= leader.version_seen_at + self.params.timing.unread_limit();
             if is_unread && self.freshness.history().tail != Tail::Unread {
                 cx.event(Event::VersionUnread);
