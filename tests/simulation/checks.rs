@@ -29,6 +29,8 @@ pub struct Checks {
     /// Upstream's daemon has led, and it keeps no account of timelines.
     pub forks_went_unrecorded: bool,
     pub upstream_led_last: bool,
+    /// Upstream's daemon has promoted its server while another was still master.
+    upstream_has_forked: bool,
     /// Nothing else is wrong, so the next promotion must pick the best copy there is.
     pub expects_freshest: bool,
     /// The next promotion must have everything that this host's server has.
@@ -57,6 +59,8 @@ impl World {
     pub fn check_promotion(&mut self, host: usize) {
         self.checks.promotions += 1;
         self.checks.upstream_led_last = self.hosts[host].legacy.is_some();
+        let is_second = self.all().any(|other| other != host && self.hosts[other].server.master_of.is_some());
+        self.checks.upstream_has_forked |= self.checks.upstream_led_last && is_second;
         self.check_not_spliced(host);
         let data = self.hosts[host].server.data.clone();
         self.note(host, format!("* promoted with {data:?}"));
@@ -132,14 +136,33 @@ impl World {
         ((all_have_forgotten && is_in_doubt) || upstream_has_overruled).then_some(latest)
     }
 
+    /// A fork of upstream's can raise the floor beyond every copy. Its daemon doesn't say which side its own copy is on,
+    /// so only an operator can choose. In every other case a master must appear by itself.
+    pub fn check_mixed_cluster_has_master(&mut self) {
+        if !self.run_until(RECOVERY_BOUND, |world| world.master().is_some()) && self.checks.upstream_has_forked {
+            let version = |&host: &usize| self.hosts[host].server.data.version();
+            let ours = || self.all().filter(|&host| self.hosts[host].daemon.is_some());
+            let floor = ours().map(|host| self.hosts[host].persistent.newest).max();
+            let all_fall_short = self.all().all(|host| Some(version(&host)) < floor);
+            if let Some(host) = ours().max_by_key(version).filter(|_| all_fall_short) {
+                self.accept_loss_on(host);
+            }
+        }
+        self.require(self.master().is_some(), || "no master in a mixed cluster".into());
+    }
+
+    fn accept_loss_on(&mut self, host: usize) {
+        let promote = AdminRequest::Promote { accept_loss: true };
+        self.drive(host, |node, now| node.handle_request(now, address(host), u64::MAX, promote));
+        self.run_until(RECOVERY_BOUND, |world| world.master().is_some());
+    }
+
     /// With every fault healed: a master appears, and every shadow ends up with its history.
     pub fn check_recovery(&mut self) {
         if !self.run_until(RECOVERY_BOUND, |world| world.master().is_some())
             && let Some(host) = self.operators_choice()
         {
-            let promote = AdminRequest::Promote { accept_loss: true };
-            self.drive(host, |node, now| node.handle_request(now, address(host), u64::MAX, promote));
-            self.run_until(RECOVERY_BOUND, |world| world.master().is_some());
+            self.accept_loss_on(host);
         }
         self.require(self.master().is_some(), || "no master after healing".into());
         let in_step = |world: &World| {

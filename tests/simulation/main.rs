@@ -72,7 +72,7 @@ fn random_schedules_keep_every_guarantee() {
 /// Each has shown a fault that is too rare for `CI_SEEDS`. They keep their meaning while the schedules draw the same numbers.
 #[test]
 fn rare_schedules_keep_every_guarantee() {
-    for seed in [37_035, 44_015, 44_084, 54_613, 107_791, 267_278, 448_080, 511_708, 590_276] {
+    for seed in [37_035, 44_015, 44_084, 54_613, 107_791, 267_278, 448_080, 511_708, 590_276, 718_791, 994_558] {
         assert_eq!(schedules::run(seed).err(), None, "seed {seed}");
     }
 }

@@ -266,8 +266,7 @@ fn mixed_cluster(rng: &mut fastrand::Rng) -> World {
         world.run(110 * MS);
         world.hosts[host].setup.upstream = release.filter(|_| rng.u8(..4) == 0);
         world.boot(host);
-        let has_master = world.run_until(crate::checks::RECOVERY_BOUND, |world| world.master().is_some());
-        world.require(has_master, || "no master in a mixed cluster".into());
+        world.check_mixed_cluster_has_master();
         world.run(500 * MS);
         if let Some(holder) = world.holder() {
             world.network.isolate(holder);

@@ -52,6 +52,7 @@ fn is_best_of_stale_copies(field: &Field, freshness: &Freshness) -> bool {
     };
     falls_short(&field.me)
         && field.missing_copy.is_none()
+        // Upstream's daemon tells a version that may be old, and not which history that is of.
         && field.upstreams_version.is_none()
         && field.others.iter().filter(|peer| peer.state.kind == Kind::Metadata).all(is_no_better)
 }
