@@ -28,7 +28,7 @@ impl Daemon {
     /// As of now, and with what only the daemon knows.
     fn snapshot(&mut self) -> Snapshot {
         let now = sys::now();
-        self.node.handle_timeout(now);
+        self.node.handle_inquiry(now);
         self.carry_out();
         let mut snapshot = self.survey();
         for (peer, trouble) in self.peers.wire.troubles(now) {

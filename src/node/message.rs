@@ -49,8 +49,8 @@ pub enum Body {
     /// Nothing beyond the sender's state.
     Update,
     Hello(Box<PeerConfig>),
-    /// The sender has no leader. With `pre_vote` it would stand, and asks how that would go.
-    Leaderless {
+    /// Asks a follower for its state. With `pre_vote` the sender would stand, and asks any node how that would go.
+    Call {
         pre_vote: bool,
     },
     PreVoteReply(Result<(), Refusal>),

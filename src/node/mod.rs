@@ -124,6 +124,11 @@ impl Node {
         self.step(now, |node| node.election.greet(peer));
     }
 
+    /// Someone asks for the status, and may ask again. Unasked, two followers hear of each other only once a second.
+    pub fn handle_inquiry(&mut self, now: Time) {
+        self.step(now, |node| node.election.call_quiet_peers());
+    }
+
     pub fn handle_input(&mut self, now: Time, input: Input) {
         self.step(now, |node| node.service.receive(&mut node.cx, input));
     }

@@ -39,7 +39,7 @@ enums! {
     v1::Body = node::Body {
         Update = Update,
         Hello(config) = Hello,
-        Leaderless { pre_vote } = Leaderless,
+        Call { pre_vote } = Call,
         PreVoteReply(verdict) = PreVoteReply,
         Vote(request) = Vote,
         VoteReply(reply) = VoteReply,

@@ -22,7 +22,7 @@ pub struct Message {
 pub enum Body {
     Update,
     Hello(PeerConfig),
-    Leaderless { pre_vote: bool },
+    Call { pre_vote: bool },
     PreVoteReply(Result<(), Refusal>),
     Vote(LeaseRequest),
     VoteReply(LeaseReply),

@@ -30,7 +30,7 @@ fn datagram() -> impl Strategy<Value = Vec<u8>> {
         outdated: vec![1],
     };
     let bodies = vec![
-        Body::Leaderless { pre_vote: true },
+        Body::Call { pre_vote: true },
         Body::PreVoteReply(Ok(())),
         Body::Vote(request),
         Body::Heartbeat { request, handover: None },

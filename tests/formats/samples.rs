@@ -75,7 +75,7 @@ fn bodies() -> Vec<Body> {
     let mut bodies = vec![
         Body::Update,
         Body::Hello(Box::new(config)),
-        Body::Leaderless { pre_vote: true },
+        Body::Call { pre_vote: true },
         Body::PreVoteReply(Ok(())),
         Body::Vote(request),
         Body::VoteReply(LeaseReply { request, promise_ms: Ok(400) }),

@@ -55,7 +55,7 @@ impl Election {
         let is_asking = matches!(self.role, Role::PreCandidate(_));
         if is_asking && peer.state().is_none_or(|before| before.readiness != message.state.readiness) {
             // It may have refused a moment too early.
-            self.outbox.push((from, Body::Leaderless { pre_vote: true }));
+            self.outbox.push((from, Body::Call { pre_vote: true }));
         }
         let has_restarted = peer.incarnation().is_some_and(|before| before != message.incarnation);
         if has_restarted && self.freshness.history().leader() == Some(from) {
@@ -147,10 +147,10 @@ impl Election {
         let answer = match message.body {
             Body::Update | Body::MemberList(_) => return,
             Body::Hello(config) => return self.take_config(cx, from, config),
-            // A node that is leaderless too will speak soon enough.
-            Body::Leaderless { pre_vote: false } if self.role.as_follower().is_none() => return,
-            Body::Leaderless { pre_vote: false } => Body::Update,
-            Body::Leaderless { pre_vote: true } => {
+            // Any other node will speak soon enough.
+            Body::Call { pre_vote: false } if self.role.as_follower().is_none() => return,
+            Body::Call { pre_vote: false } => Body::Update,
+            Body::Call { pre_vote: true } => {
                 let verdict = list_is_current.and_then(|()| self.judge_candidate(from));
                 Body::PreVoteReply(self.log_refusal(cx, from, verdict))
             }

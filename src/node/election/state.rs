@@ -59,6 +59,7 @@ pub struct Election {
     /// Repeated in every message until there is a leader again.
     pub(super) release: Option<Release>,
     pub(super) next_hello: Time,
+    pub(super) next_status_call: Time,
     /// Messages are completed at the end of the step, so that they carry its final state.
     pub(super) outbox: Vec<(NodeId, Body)>,
 }
@@ -101,6 +102,7 @@ impl Election {
             pending_release: None,
             release: None,
             next_hello: now,
+            next_status_call: now,
             outbox: Vec::new(),
             params,
         }

@@ -5,17 +5,21 @@ use super::role::{PreCandidate, Role};
 use super::state::Election;
 use crate::node::event::Event;
 use crate::node::members::list::MemberList;
+use crate::node::members::peers::Peer;
 use crate::node::message::{Body, Message, Packet};
 use crate::node::output::{Context, Output};
-use crate::node::params::{HELLO_PERIOD, NodeId, Params};
+use crate::node::params::{FOLLOWER_CONTACT_TIMEOUT, HELLO_PERIOD, NodeId, Params};
 use crate::node::status::{DesiredRole, DesiredState, Reload, ServerState, ServiceStatus};
 use crate::node::stored::{PersistentState, RuntimeState};
 use crate::node::timers::Timers;
 use crate::node::verb::{Motive, Verb};
-use crate::time::Time;
+use crate::time::{Time, ms};
+use std::time::Duration;
 
 /// After so many, a follower reads its version: a node with a shorter timeout may soon ask for it.
 const MISSED_HEARTBEATS: u32 = 3;
+/// A peer that has spoken or been called within this time is not called for a status, however often that is asked for.
+const NEWS_AGE: Duration = ms(150);
 
 impl Election {
     /// Does all that is due, given the time, the service's status and the messages received so far.
@@ -178,6 +182,17 @@ impl Election {
         self.outbox.push((peer, Body::Hello(Box::new(self.own_config()))));
     }
 
+    pub fn call_quiet_peers(&mut self) {
+        if self.now < self.next_status_call {
+            return;
+        }
+        self.next_status_call = self.now + NEWS_AGE;
+        let is_quiet = |peer: &&Peer| {
+            peer.state_within(self.now, FOLLOWER_CONTACT_TIMEOUT).is_some() && !peer.heard_within(self.now, NEWS_AGE)
+        };
+        self.outbox.extend(self.peers.iter().filter(is_quiet).map(|peer| (peer.id(), Body::Call { pre_vote: false })));
+    }
+
     pub fn send_outbox(&mut self, cx: &mut Context) {
         for (to, body) in self.outbox.drain(..) {
             let acknowledges = matches!(body, Body::Ack(reply) if reply.promise_ms.is_ok());
@@ -237,5 +252,25 @@ impl Election {
             self.next_hello = Time::ZERO;
         }
         self.state_file.end_write(now, stored);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::fixture::{Fixture, node, shadow};
+
+    #[test]
+    fn only_a_peer_that_is_quiet_and_in_reach_is_called_for_a_status_and_once() {
+        for (millis, is_called) in [(100, false), (200, true), (2400, true), (2600, false)] {
+            let mut fixture = Fixture::new();
+            fixture.hear(1, shadow(100));
+            fixture.wait(millis);
+            fixture.0.outbox.clear();
+            fixture.0.call_quiet_peers();
+            fixture.0.call_quiet_peers();
+            let expected = Vec::from_iter(is_called.then_some((node(1), Body::Call { pre_vote: false })));
+            assert_eq!(fixture.outbox, expected, "{millis}");
+        }
     }
 }

@@ -107,7 +107,7 @@ impl Election {
         if self.legacy.begin_probe(cx.now, leaderless.since) {
             self.send_legacy_probes(cx);
         }
-        self.broadcast(Body::Leaderless { pre_vote });
+        self.broadcast(Body::Call { pre_vote });
     }
 
     fn stand(&mut self, cx: &mut Context, leaderless: Leaderless) {
