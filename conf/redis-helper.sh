@@ -44,13 +44,23 @@ note() { library leil_uraft leil_uraft_note "$(printf 'note:%20s:%20s:%10s' "$@"
 # Writing a note moves the offset by its own length, and by the 49 bytes around it in the stream.
 note_bytes=$(($(note 0 0 0 | wc -c) + 49))
 
-# Prints "ROLE VERSION TIMELINE", and for a primary whose note is out of date, the base and version to note and
-# the seconds to wait. A quick-stop holds up writes, so only a primary's first note is waited for long.
+# The offset belongs to the notes if they are the same before and after. A full server would refuse a transaction.
+notes=$(printf 'FCALL_RO leil_uraft_%s 0\n' note timeline)
+ask_state() { printf '%s\n' "$notes" "INFO replication persistence" "$notes" | redis 1 2>&1; }
+
+# Prints "dead", "changed" if the notes did, or nothing if the server gave no version.
+# Otherwise prints "ROLE VERSION TIMELINE", and for a primary whose note is out of date, the base and version to
+# note and the seconds to wait. A quick-stop holds up writes, so only a primary's first note is waited for long.
 read_state() {
-	tr -d '\r' | awk -F: -v me="$me" -v note_bytes="$note_bytes" '
+	ask_state | awk -F: -v me="$me" -v note_bytes="$note_bytes" '
+		{ sub(/\r$/, "") }
+		/Connection refused/ { is_dead = 1 }
+		$1 == "note" || $1 == "timeline" { times_seen[$0]++ }
 		$1 == "note" { has_note = 1; base = $2 + 0; noted = $3 + 0; mine = ($4 + 0 == me + 0) }
 		{ field[$1] = $2 }
 		END {
+			if (is_dead) { print "dead"; exit }
+			for (line in times_seen) if (times_seen[line] == 1) { print "changed"; exit }
 			if (field["role"] == "" || field["loading"] == 1) exit
 			primary = field["role"] == "master"
 			role = primary ? "master" : field["master_link_status"] == "up" ? "shadow" : "disconnected"
@@ -69,20 +79,19 @@ read_state() {
 
 # Prints a line of the watch protocol.
 look() {
-	# The offset belongs to the notes if they are the same before and after. A full server would refuse a transaction.
-	notes=$(printf 'FCALL_RO leil_uraft_%s 0\n' note timeline)
 	for _ in 1 2 3; do
-		info=$(printf '%s\n' "$notes" "INFO replication persistence" "$notes" | redis 1 2>&1) || :
-		[ -n "$(printf '%s\n' "$info" | grep -E '^(note|timeline):' | sort | uniq -u)" ] || break
-		info=
+		read -r role version timeline base to_note patience <<-END
+			$(read_state)
+		END
+		[ "$role" = changed ] || break
 	done
-	case $info in *"Connection refused"*) echo dead volatile && return ;; esac
-	read -r role version timeline base to_note patience <<-END
-		$(printf '%s\n' "$info" | read_state)
-	END
 	[ -z "$base" ] || [ -n "${is_paused-}" ] ||
 		redis "$patience" FUNCTION LOAD REPLACE "$(note "$base" "$to_note" "$me")" >/dev/null 2>&1 || :
-	if [ -n "$role" ]; then echo "alive role=$role timeline=$timeline version=$version"; else echo silent; fi
+	case $role in
+	dead) echo dead volatile ;;
+	changed | '') echo silent ;;
+	*) echo "alive role=$role timeline=$timeline version=$version" ;;
+	esac
 }
 
 is_dead() { [ "$(look)" = "dead volatile" ]; }
