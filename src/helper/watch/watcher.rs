@@ -14,7 +14,7 @@ use crate::helper::server::MetadataServer;
 use crate::node::{Server, ServerState};
 use crate::sys::{self, Job};
 use crate::time::{Time, ms};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::unistd::Pid;
 use std::io::ErrorKind;
 use std::os::fd::BorrowedFd;
@@ -162,6 +162,7 @@ impl Watcher<'_> {
                 self.crash = Some((answer, logged));
                 logged
             }
+            // A master whose disk hangs has no log to read, and must not count as unread: nobody could follow it.
             (None, Some(answer)) => self.logged_version(answer).max(Some(answer.version)),
             (None, None) => None,
         };
@@ -216,7 +217,13 @@ impl Watcher<'_> {
             return Ok(Err(self.note_death()));
         }
         // A new server may have a new configuration.
-        let server = self.server.insert(MetadataServer::new(self.config)?);
+        match MetadataServer::new(self.config) {
+            Ok(server) => self.server = Some(server),
+            // A master that runs has read its file, and serves on whatever has become of that.
+            Err(error) if self.master_answer().is_some() => self.report_once(format!("{error:#}")),
+            Err(error) => return Err(error),
+        }
+        let server = self.server.as_ref().context("the server's settings are not known")?;
         if let Err(error) = server.config.check_backend()
             && !std::mem::replace(&mut self.has_told_backend, true)
         {

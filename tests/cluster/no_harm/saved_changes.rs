@@ -6,6 +6,7 @@ use crate::rig::by_hand::{
 };
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
+use crate::rig::watch::Watch;
 use crate::rig::{await_exit, lan, metadata, wait_until};
 use leil_uraft::sys::unix_time;
 use nix::sys::signal::{Signal, kill};
@@ -27,6 +28,7 @@ crate::tests! {
     saved_changes_are_bounded_and_a_cut_file_says_so: Real,
     a_crashed_master_whose_last_dumps_failed_keeps_its_changes_but_does_not_replay_them: Real,
     watch_gives_the_version_of_a_silent_master: Real,
+    watch_takes_no_master_for_hung_because_its_file_is_unreadable: Real,
 }
 
 fn append(host: &Host, file: &str, bytes: &[u8]) {
@@ -332,4 +334,19 @@ fn watch_gives_the_version_of_a_silent_master(server: Server) {
         drop(watch.stdin.take());
         await_exit(&mut watch);
     }
+}
+
+fn watch_takes_no_master_for_hung_because_its_file_is_unreadable(server: Server) {
+    let cluster = by_hand(1, server, |_| {});
+    let host = &cluster[0];
+    let mut watch = Watch::start(host);
+    watch.await_words("role=master");
+    let pid = host.server_pid().unwrap();
+    host.configure_server("MATOCL_LISTEN_PORT = none");
+    // A stall costs the watch its connection.
+    kill(pid, Signal::SIGSTOP).unwrap();
+    watch.await_words("silent");
+    kill(pid, Signal::SIGCONT).unwrap();
+    watch.await_words("alive role=master");
+    assert_eq!(Watch::start(host).ask(), "silent busy");
 }
