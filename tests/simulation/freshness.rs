@@ -3,9 +3,12 @@
 use crate::clusters::{cluster, established, stall_all_but, tolerating_lag};
 use crate::copy::Data;
 use crate::handovers::{StepDown, step_down};
+use crate::helper::QuickStopFault;
 use crate::host::Setup;
 use crate::weights::at_random;
 use crate::world::{MS, World};
+use leil_uraft::node::{AdminRequest, Timing};
+use leil_uraft::time::ms;
 
 /// The master's host vanishes while shadows lag by different amounts. The freshest must succeed it.
 pub fn one_failure(rng: &mut fastrand::Rng) -> World {
@@ -48,9 +51,17 @@ pub fn burst_of_failovers(rng: &mut fastrand::Rng) -> World {
 
 /// The master serves on while its node can't read its version.
 pub fn unread_master(rng: &mut fastrand::Rng) -> World {
-    let setups = cluster(rng, 3);
+    let with_default_timeout =
+        |setup: Setup| Setup { timing: Timing { hang_timeout: Some(ms(30_000)), ..setup.timing }, ..setup };
+    let setups = cluster(rng, 3).into_iter().map(with_default_timeout).collect();
     let (mut world, master) = established(rng, setups);
-    world.hosts[master].helper.prints_junk = true;
+    if rng.bool() {
+        world.hosts[master].helper.prints_junk = true;
+    } else {
+        // The server is not asked for its version while this verb runs.
+        world.hosts[master].helper.quick_stop_fault = Some(QuickStopFault::Hangs);
+        world.ask(master, master, 1, AdminRequest::Switchover { to: None });
+    }
     world.run(rng.u64(..500 * MS));
     // A shadow that moves, and falls ever further behind, looks just like one that keeps up.
     for host in stall_all_but(&mut world, master, rng.usize(..2)) {
@@ -59,6 +70,9 @@ pub fn unread_master(rng: &mut fastrand::Rng) -> World {
     world.run(16_000 * MS);
     world.checks.faults += 3;
     world.power_off(master);
+    // The power cut costs the end of its change log.
+    let data = &mut world.hosts[master].server.data;
+    data.truncate(data.version() - rng.u64(..20));
     world.run(3000 * MS);
     world
 }

@@ -367,7 +367,8 @@ impl Freshness {
         {
             cx.event(Event::FinalVersion(version));
             self.require_all_of(version);
-            self.set_tail(Tail::Final);
+            // Files show how much is left, but not that nothing was lost.
+            self.set_tail(if service.master_ended_at.is_some() { Tail::Final } else { Tail::Open });
         } else if let Some(version) = service.master_ended_at
             && (self.history.tail, self.history.leader()) == (Tail::Open, Some(self.me))
             && self.history.served

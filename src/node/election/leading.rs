@@ -3,6 +3,7 @@
 use super::state::Election;
 use crate::node::copy::history::{Cause, Tail, Timeline};
 use crate::node::event::{Event, Recalled, Withdrawal};
+use crate::node::leader::handover::Handover;
 use crate::node::leader::recovery::RecoveryState;
 use crate::node::members::peers::Peer;
 use crate::node::message::{Body, NodeState, Readiness};
@@ -201,8 +202,7 @@ impl Election {
     fn publish_history(&mut self, cx: &mut Context) {
         self.publish_floor();
         let Some(leader) = self.role.as_leader_mut() else { return };
-        let is_flushing = leader.operation.handover().is_some_and(|handover| handover.flush_method().is_some());
-        if self.service.promoted && !is_flushing {
+        if self.service.promoted && leader.operation.handover().is_none_or(Handover::master_may_write) {
             // A master whose version has not been read for too long may be any way ahead, even of a shadow that moves.
             leader.version_seen_at = leader.version_seen_at.max(self.service.read_at.unwrap_or_default());
             let is_unread = cx.now >= leader.version_seen_at + self.params.timing.unread_limit();

@@ -158,7 +158,13 @@ impl Election {
             Phase::StoppingJobs => self.admin.report(Progress::Working(AdminStep::StoppingJobs)),
             Phase::ReadingVersion | Phase::CatchingUp(_) => self.admin.report(Progress::Working(AdminStep::CatchingUp)),
             Phase::Stopping(_) => self.admin.report(Progress::Working(AdminStep::Flushing)),
-            Phase::Feeding(_, final_version) => self.freshness.require_all_of(final_version),
+            Phase::Feeding(_, final_version) => {
+                self.freshness.require_all_of(final_version);
+                if self.situation().after_flush() == LastChanges::Flushed {
+                    // However long the master went unread, a copy that has this version has all.
+                    self.freshness.set_tail(Tail::Open);
+                }
+            }
         }
     }
 

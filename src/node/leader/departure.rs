@@ -4,7 +4,7 @@ use super::successor::best_follower;
 use crate::node::copy::history::Cause;
 use crate::node::field::{Contender, Field};
 use crate::node::params::NodeId;
-use crate::node::status::{Promotion, ServerState, ServiceStatus};
+use crate::node::status::{Flush, Promotion, ServerState, ServiceStatus};
 
 /// Plain values, true at one instant.
 pub struct Situation {
@@ -63,6 +63,12 @@ impl Situation {
         )
     }
 
+    /// A final version from disk that is lower than a known one shows that the change log lacks its end.
+    pub fn after_flush(&self) -> LastChanges {
+        let is_short = matches!(self.service.flush, Flush::Done { final_version } if final_version < self.newest);
+        if is_short && self.service.master_ended_at.is_none() { LastChanges::AtRisk } else { LastChanges::Flushed }
+    }
+
     /// After a fault, when no shadow is known to have the last changes.
     pub fn leave_undelivered(&self, cause: Cause) -> Departure {
         let server = self.service.server;
@@ -91,6 +97,21 @@ impl Situation {
 mod tests {
     use super::*;
     use crate::node::fixture::Fixture;
+
+    #[test]
+    fn a_change_log_that_ends_before_a_known_version_proves_no_flush() {
+        use LastChanges::{AtRisk, Flushed};
+        // A server may log a few more changes after `quick-stop` has told its final version.
+        for (final_version, is_from_server, expected) in
+            [(200, false, Flushed), (199, false, AtRisk), (199, true, Flushed)]
+        {
+            let mut fixture = Fixture::new();
+            fixture.freshness.require_all_of(200);
+            fixture.service.flush = Flush::Done { final_version };
+            fixture.service.master_ended_at = is_from_server.then_some(final_version);
+            assert_eq!(fixture.situation().after_flush(), expected, "{final_version}, {is_from_server}");
+        }
+    }
 
     #[test]
     fn a_promotion_that_has_the_address_gives_way_only_if_it_is_stuck() {

@@ -143,6 +143,11 @@ impl Handover {
         }
     }
 
+    /// `quick-stop` may hang before it has stopped anything.
+    pub fn master_may_write(&self) -> bool {
+        self.flush_method().is_none() || self.phase == Phase::Stopping(Some(FlushMethod::QuickStop))
+    }
+
     /// When the phase will have gone on for too long without progress.
     pub fn deadline(&self, timing: &Timing, is_stopping: bool) -> Time {
         let catch_up = CATCH_UP_LIMIT.max(timing.promise);
@@ -189,7 +194,7 @@ impl Handover {
                 Flush::Pending => Step::Wait,
             },
             // Nobody is to follow.
-            Phase::Feeding(Fence, _) => self.leave(None, LastChanges::Flushed),
+            Phase::Feeding(Fence, _) => self.leave(None, situation.after_flush()),
             Phase::Feeding(QuickStop, version) => self.after_quick_stop(situation, version, stalled),
             Phase::Feeding(SendChanges, version) => self.while_sending(situation, version, is_over),
         }
@@ -260,15 +265,14 @@ impl Handover {
         // There is no master now, and a shadow that kept up has the rest in a moment.
         let may_wait = field.now < self.progress_at + field.timing.contact_timeout();
         match self.fed(field, final_version, may_wait) {
-            Some(successor) => self.leave(Some(successor), LastChanges::Flushed),
+            Some(successor) => self.leave(Some(successor), situation.after_flush()),
             None if !stalled => Step::Wait,
             // A master that was only fenced, and not stopped, can simply go on.
             None if situation.service.promoted && (has_tries_left || !situation.is_stopping) => {
                 Step::Abandon(AdminError::FlushMissed)
             }
-            None => {
-                self.leave(Handover { target: None, ..*self }.fed(field, final_version, may_wait), LastChanges::Flushed)
-            }
+            None => self
+                .leave(Handover { target: None, ..*self }.fed(field, final_version, may_wait), situation.after_flush()),
         }
     }
 
