@@ -140,6 +140,14 @@ pub fn parse_netmask(text: &str, host: &str) -> Result<u8, SyntaxError> {
         .ok_or_else(|| SyntaxError::Netmask { text: text.to_owned(), longest_prefix: longest })
 }
 
+/// Debian gives a host's own name the address 127.0.1.1.
+pub fn check_reach(host: &str, ip: IpAddr, members: &[IpAddr]) -> Result<(), String> {
+    if ip.is_loopback() && members.iter().any(|member| !member.is_loopback()) {
+        return Err(format!("{host} resolves to {ip}, which other hosts cannot reach; look at /etc/hosts"));
+    }
+    Ok(())
+}
+
 pub fn parse_interface(text: &str) -> Result<String, SyntaxError> {
     if text.len() <= MAX_INTERFACE_NAME && text.chars().all(|c| c.is_ascii_graphic() && !"/\"';,".contains(c)) {
         Ok(text.to_owned())

@@ -10,7 +10,7 @@ mod typos;
 mod validate;
 mod value;
 
-pub use endpoint::{Endpoint, Floating, Refusal, SyntaxError, parse_host};
+pub use endpoint::{Endpoint, Floating, Refusal, SyntaxError, check_reach, parse_host};
 pub use error::Error;
 pub use paths::{anchor_paths, are_alike, default_file, default_files, files_on_this_host};
 pub use settings::{DEFAULT_HELPER, ELECTOR_MARK, NODE_ADDRESS, Settings};

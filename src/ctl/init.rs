@@ -4,7 +4,9 @@ use super::keygen;
 use super::outcome::{Failure, Outcome};
 use super::output::Output;
 use crate::address::Interfaces;
-use crate::config::{Config, ELECTOR_MARK, Endpoint, NODE_ADDRESS, default_file, default_files, key_file, parse_host};
+use crate::config::{
+    Config, ELECTOR_MARK, Endpoint, NODE_ADDRESS, check_reach, default_file, default_files, key_file, parse_host,
+};
 use crate::sys::resolve::resolve;
 use anyhow::Context;
 use std::fs::{self, File, Permissions};
@@ -115,16 +117,10 @@ fn find_subnet(ip: IpAddr, interface: Option<&str>) -> Result<(String, u8), Fail
 }
 
 /// What would keep a daemon from working, and is known already. A name that does not resolve may be yet to be entered.
-fn check_addresses(config: &Config) -> Result<(), Failure> {
+pub fn check_addresses(config: &Config) -> Result<(), Failure> {
     let resolved: Vec<_> = config.nodes.iter().filter_map(|node| Some((node, resolve(&node.host).ok()?))).collect();
     let members: Vec<_> = resolved.iter().map(|&(_, ip)| ip).collect();
-    if let Some((node, ip)) = resolved.iter().find(|(_, ip)| ip.is_loopback())
-        && members.iter().any(|ip| !ip.is_loopback())
-    {
-        return Err(
-            format!("{} resolves to {ip}, which other hosts cannot reach; look at /etc/hosts", node.host).into()
-        );
-    }
+    resolved.iter().try_for_each(|&(node, ip)| check_reach(&node.host, ip, &members))?;
     for floating in &config.floating {
         if let Ok(ip) = resolve(&floating.host) {
             floating.check(ip, &members).map_err(|refusal| refusal.to_string())?;

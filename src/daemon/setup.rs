@@ -15,7 +15,7 @@ use super::reactor::{Reactor, Source};
 use super::resolved::ResolvedConfig;
 use super::timers::Timer;
 use crate::address::Interfaces;
-use crate::config::{Config, DEFAULT_HELPER, Entry};
+use crate::config::{Config, DEFAULT_HELPER, Entry, check_reach};
 use crate::node::{Kind, Node, NodeId};
 use crate::report::waiting_text;
 use crate::sys::notify::ServiceManager;
@@ -123,7 +123,9 @@ fn await_own_address(
     loop {
         names.advance(reactor);
         if names.all_tried() || sys::now() >= resolver_deadline {
+            let members: Vec<_> = config.nodes.iter().filter_map(|node| names.get(&node.host)).collect();
             let missing = match own_address(config, names)? {
+                Some((id, me)) if let Err(why) = check_reach(&config.nodes[id].host, me.ip(), &members) => why,
                 Some((id, me)) => match Peers::bind(reactor, listen_address(config, me), keys.to_vec()) {
                     Ok(peers) => return Ok(Some((id, me, peers))),
                     Err(error) if error.kind() == ErrorKind::AddrNotAvailable => {

@@ -11,7 +11,7 @@ use super::client::Client;
 use super::output::Output;
 use super::target::{START_TIME, Source};
 use crate::address::{ClientHold, FloatingIp, Interfaces};
-use crate::config::{Config, DEFAULT_HELPER, Endpoint};
+use crate::config::{Config, DEFAULT_HELPER, Endpoint, check_reach};
 use crate::helper::MetadataServer;
 use crate::node::{Defect, Disk, Kind};
 use crate::report::{CANNOT_HOLD, EXPORTS_REFUSE, Protocol, SETTINGS_DIFFER, Snapshot};
@@ -212,12 +212,12 @@ fn check_addresses(
         (Err(_), []) => found.problem("no URAFT_NODE_ADDRESS is an address of this host"),
         (Err(_), _) => found.problem(format!("the nodes {own:?} are all on this host; set URAFT_ID")),
     }
-    let some_are_remote = resolved.iter().flatten().any(|ip| !ip.is_loopback());
+    let members: Vec<_> = resolved.iter().flatten().copied().collect();
     for (id, ip) in resolved.iter().enumerate().filter_map(|(id, ip)| Some((id, (*ip)?))) {
         let host = &config.nodes[id].host;
         let status_port = SocketAddr::new(ip, config.settings.uraft_status_port.get());
-        if ip.is_loopback() && some_are_remote {
-            found.problem(format!("{host} resolves to {ip}, which other hosts cannot reach; look at /etc/hosts"));
+        if let Err(problem) = check_reach(host, ip, &members) {
+            found.problem(problem);
         } else if try_peers && !is_own(id) && config.place != Some(id) {
             found.probe(format!("node {id} ({host})"), |found| {
                 match TcpStream::connect_timeout(&status_port, ms(1000)) {

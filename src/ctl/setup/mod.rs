@@ -4,6 +4,7 @@ mod edit;
 mod metadata;
 pub mod user;
 
+use super::init::check_addresses;
 use super::outcome::{Failure, Outcome};
 use super::output::Output;
 use crate::address::Interfaces;
@@ -26,6 +27,7 @@ const PASSWORD_BYTES: usize = 16;
 
 pub fn run(out: &mut Output, config: &Config, is_new_filesystem: bool) -> Outcome {
     config.keys()?;
+    check_addresses(config)?;
     if config.kind() != Kind::Metadata {
         out.say("This node has no metadata server, so there is nothing to set up.");
         return Ok(ExitCode::SUCCESS);

@@ -13,6 +13,7 @@ crate::tests! {
     all_links_are_cut_for_ten_seconds: Both,
     leadership_leaves_a_dead_floating_link: StandIn,
     a_late_address_and_a_late_name_are_picked_up: StandIn,
+    a_node_whose_name_leads_to_loopback_says_so_and_joins_once_that_is_mended: StandIn,
     later_announcements_correct_the_neighbours: StandIn + "nft",
     staggered_timeouts_still_give_one_master: StandIn,
 }
@@ -123,6 +124,21 @@ fn a_late_address_and_a_late_name_are_picked_up(server: Server) {
         sandbox::define_name("late.test", cluster[2].ip);
         cluster[master].await_status("the late node", |status| status.members_in_reach() == 3);
     });
+}
+
+fn a_node_whose_name_leads_to_loopback_says_so_and_joins_once_that_is_mended(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    for host in &mut cluster.hosts {
+        host.listed[2] = "cedar.test".to_owned();
+    }
+    sandbox::define_name("cedar.test", [127, 0, 1, 1].into());
+    cluster[2].boot();
+    let cause = "cedar.test resolves to 127.0.1.1, which other hosts cannot reach";
+    cluster[2].await_log(cause);
+    cluster[2].expect_ctl("setup --dry-run", 1, cause);
+    sandbox::define_name("cedar.test", cluster[2].ip);
+    cluster[0].boot();
+    cluster[2].await_status("another member", |status| status.members_in_reach() == 2);
 }
 
 fn later_announcements_correct_the_neighbours(server: Server) {
