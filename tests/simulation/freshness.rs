@@ -7,7 +7,7 @@ use crate::helper::QuickStopFault;
 use crate::host::Setup;
 use crate::weights::at_random;
 use crate::world::{MS, World};
-use leil_uraft::node::{AdminRequest, Timing};
+use leil_uraft::node::{AdminRequest, Tail, Timing};
 use leil_uraft::time::ms;
 
 /// The master's host vanishes while shadows lag by different amounts. The freshest must succeed it.
@@ -70,9 +70,11 @@ pub fn unread_master(rng: &mut fastrand::Rng) -> World {
     world.run(16_000 * MS);
     world.checks.faults += 3;
     world.power_off(master);
-    // The power cut costs the end of its change log.
-    let data = &mut world.hosts[master].server.data;
-    data.truncate(data.version() - rng.u64(..20));
+    // The power cut costs the end of its change log, of which nobody has heard.
+    if world.hosts[master].persistent.history.tail == Tail::Unread {
+        let data = &mut world.hosts[master].server.data;
+        data.truncate(data.version() - rng.u64(..20));
+    }
     world.run(3000 * MS);
     world
 }

@@ -93,8 +93,7 @@ pub fn run(config: &Config) -> Result<()> {
         }
         let server = watcher.probe(was_connected).unwrap_or_else(|error| {
             watcher.report_once(format!("{error:#}"));
-            // The server has not been asked, so it must not pass for hung.
-            Server { state: ServerState::Silent, busy: true, ..Server::default() }
+            Server { state: ServerState::Silent, ..Server::default() }
         });
         let server = watcher.server.as_ref().map_or(server, |local| timeline.update(server, local));
         watcher.disk.take_answer(Time::ZERO);

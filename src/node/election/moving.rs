@@ -161,7 +161,7 @@ impl Election {
             Phase::Feeding(_, final_version) => {
                 self.freshness.require_all_of(final_version);
                 if self.situation().after_flush() == LastChanges::Flushed {
-                    // However long the master went unread, a copy that has this version has all.
+                    // No shadow counts as fit while the master is unread, as it is after a slow `quick-stop`.
                     self.freshness.set_tail(Tail::Open);
                 }
             }

@@ -64,6 +64,7 @@ impl Situation {
     }
 
     /// A final version from disk that is lower than a known one shows that the change log lacks its end.
+    /// One from the server may be lower, since it logs a few more changes as it exits, of which no client is told.
     pub fn after_flush(&self) -> LastChanges {
         let is_short = matches!(self.service.flush, Flush::Done { final_version } if final_version < self.newest);
         if is_short && self.service.master_ended_at.is_none() { LastChanges::AtRisk } else { LastChanges::Flushed }
@@ -101,7 +102,6 @@ mod tests {
     #[test]
     fn a_change_log_that_ends_before_a_known_version_proves_no_flush() {
         use LastChanges::{AtRisk, Flushed};
-        // A server may log a few more changes after `quick-stop` has told its final version.
         for (final_version, is_from_server, expected) in
             [(200, false, Flushed), (199, false, AtRisk), (199, true, Flushed)]
         {

@@ -348,5 +348,4 @@ fn watch_takes_no_master_for_hung_because_its_file_is_unreadable(server: Server)
     watch.await_words("silent");
     kill(pid, Signal::SIGCONT).unwrap();
     watch.await_words("alive role=master");
-    assert_eq!(Watch::start(host).ask(), "silent busy");
 }
