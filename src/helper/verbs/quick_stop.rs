@@ -47,12 +47,7 @@ pub fn run(config: &Config) -> Result<u64> {
     let server = &server;
     let pid = server.process()?.context("the server is not running")?;
     if is_for_daemon && is_out_of_descriptors(server, pid) && server.keeps_its_log() {
-        say(
-            "the server is out of descriptors and can't be asked to stop; killing it, to send its changes from its log",
-        );
-        server.kill()?;
-        let version = changelog::version(&server.data_path)?.context("the server has been killed, and has no log")?;
-        return Ok(send_from_log(config, version));
+        return stop_unasked(config, server);
     }
     // This comes first, so that the server has dealt with it by the end of the login.
     let peer = is_for_daemon.then(|| listen_in(server)).flatten();
@@ -97,6 +92,20 @@ fn is_out_of_descriptors(server: &MetadataServer, pid: Pid) -> bool {
     let answers =
         |address| Admin::connect(address, CONNECT_TIME).and_then(|admin| ask_status(&admin, Some(pid))).is_ok();
     procfs::may_be_out_of_descriptors(pid) && !server.address().is_ok_and(answers)
+}
+
+/// For a server that is out of descriptors.
+fn stop_unasked(config: &Config, server: &MetadataServer) -> Result<u64> {
+    // After a rotation it opens a new log at its next change. If it can't, it goes on without one.
+    if !server.data_path.log(0).exists() {
+        say("the server is out of descriptors and has no open log; stopping it with a dump");
+        server.stop()?;
+        return version_on_disk(server, 0);
+    }
+    say("the server is out of descriptors and can't be asked to stop; killing it, to send its changes from its log");
+    server.kill()?;
+    let version = changelog::version(&server.data_path)?.context("the server has been killed, and has no log")?;
+    Ok(send_from_log(config, version))
 }
 
 fn disk_hangs(server: &MetadataServer) -> bool {

@@ -15,6 +15,7 @@ crate::tests! {
     a_shadow_behind_a_firewall_is_not_ready_and_as_master_moves_on: Real + "nft",
     a_switchover_to_a_node_that_drops_the_floating_ips_port_fails_and_is_undone: Real + "nft",
     a_master_that_is_out_of_descriptors_hands_over_and_loses_nothing: Real + "prlimit",
+    a_master_that_has_no_descriptor_for_a_new_log_dumps_its_changes: Real + "prlimit",
     a_master_whose_switch_port_drops_jumbo_frames_moves: Real + "nft",
     of_two_servers_the_one_behind_a_firewall_gives_way: Real + "nft",
     a_master_stays_when_it_is_busy_or_one_asker_is_at_fault_or_nobody_is_better_off: Real + "nft" + "strace",
@@ -105,6 +106,22 @@ fn a_master_that_is_out_of_descriptors_hands_over_and_loses_nothing(server: Serv
     let _idle = [(); 20].map(|()| std::net::TcpStream::connect((cluster.floating, 9419)).unwrap());
     cluster[old].await_log(PORT_CLOSED);
     cluster.await_other_master(old);
+    client.await_progress();
+    assert_eq!(client.stop(), 0);
+}
+
+fn a_master_that_has_no_descriptor_for_a_new_log_dumps_its_changes(server: Server) {
+    let (cluster, old) = Cluster::running(server);
+    let client = Client::busy(&cluster);
+    client.await_progress();
+    run(Command::new("prlimit").arg("--nofile=20").arg(format!("--pid={}", cluster[old].server_pid().unwrap())));
+    let _idle = [(); 20].map(|()| std::net::TcpStream::connect((cluster.floating, 9419)).unwrap());
+    // As after a rotation, the files get no more changes.
+    let log = cluster[old].data("changelog.sfs");
+    std::fs::copy(&log, log.with_added_extension("1")).unwrap();
+    std::fs::remove_file(log).unwrap();
+    cluster.await_other_master(old);
+    cluster[old].await_log("stopping it with a dump");
     client.await_progress();
     assert_eq!(client.stop(), 0);
 }
