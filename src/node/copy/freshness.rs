@@ -210,12 +210,18 @@ impl Freshness {
 
     /// The change log of a master that has crashed shows where its history ends.
     pub fn observe_crash(&mut self, now: Time, final_version: u64) {
-        self.floor.observe(now, final_version, self.max_lag);
+        self.observe_masters_files(now, final_version);
+        self.set_tail(Tail::Final);
+    }
+
+    /// The last master's files show how much is left, but not that nothing was lost: a full disk or a power cut leaves no trace.
+    pub fn observe_masters_files(&mut self, now: Time, version: u64) {
+        self.floor.observe(now, version, self.max_lag);
         if self.history.tail == Tail::Unread {
             // Nobody can tell how old those changes are.
-            self.require_all_of(final_version);
+            self.require_all_of(version);
+            self.set_tail(Tail::Open);
         }
-        self.set_tail(Tail::Final);
     }
 
     /// A peer's floor is taken over only if `trusted`. Its newest version always counts from now.
@@ -366,9 +372,10 @@ impl Freshness {
             && version >= self.newest()
         {
             cx.event(Event::FinalVersion(version));
-            self.require_all_of(version);
-            // Files show how much is left, but not that nothing was lost.
-            self.set_tail(if service.master_ended_at.is_some() { Tail::Final } else { Tail::Open });
+            self.observe_masters_files(cx.now, version);
+            if service.master_ended_at.is_some() {
+                self.set_tail(Tail::Final);
+            }
         } else if let Some(version) = service.master_ended_at
             && (self.history.tail, self.history.leader()) == (Tail::Open, Some(self.me))
             && self.history.served

@@ -50,7 +50,7 @@ impl Election {
             && last >= self.freshness.newest()
             && self.freshness.history().served
         {
-            self.freshness.observe_crash(cx.now, last);
+            self.freshness.observe_masters_files(cx.now, last);
         }
         match (std::mem::replace(&mut self.own.restart, restart), restart) {
             (None, Some(Restart::UnderWay { .. })) => cx.event(Event::Restarting),
@@ -165,5 +165,27 @@ impl Election {
         let Some(leaderless) = self.role.leaderless_mut() else { return };
         let majority_since = counts.then(|| *leaderless.majority_since.get_or_insert(field.now));
         self.own.past_cold_start = waits::cold_start_is_over(field, majority_since);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::copy::history::{History, Tail, Takeover};
+    use crate::node::fixture::{Fixture, history, node};
+
+    #[test]
+    fn a_restart_after_a_crash_does_not_show_that_nothing_was_lost() {
+        for (before, after) in [(Tail::Open, Tail::Open), (Tail::Unread, Tail::Open), (Tail::Final, Tail::Final)] {
+            let Fixture(mut election) = Fixture::new();
+            let takeover = Some(Takeover::new(node(0), Cause::Start, 0));
+            election.freshness.adopt(&History { tail: before, takeover, ..history(1, 0) });
+            let (now, timing) = (election.now, election.params.timing);
+            let cx = &mut Context::new(now, fastrand::Rng::with_seed(1));
+            election.track_restart(cx);
+            election.restarts.begin(now, &timing, 0, None);
+            election.track_restart(cx);
+            assert_eq!((election.freshness.newest(), election.freshness.history().tail), (100, after));
+        }
     }
 }
