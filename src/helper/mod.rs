@@ -129,7 +129,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
             recover::run(&config()?, [promoted_at, lost, chunkservers, missing, term, awaited])
         }
         ["save-changes", _] if is_elector()? => Ok(()),
-        ["save-changes", version] => lost_changes::save(&server()?, parse_version(version)?),
+        ["save-changes", version] => lost_changes::save(&config()?, &server()?, parse_version(version)?),
         ["check-backup", file] => print(backup::check(file.as_ref())?),
         ["stage-backup", file] => answer(backup::stage(&config()?, file.as_ref())?),
         ["restore", version] => answer(backup::restore(&config()?, parse_version(version)?)?),

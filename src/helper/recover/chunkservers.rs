@@ -6,7 +6,7 @@ use crate::helper::protocol::reports::{Connected, Fields, understood};
 use crate::time::ms;
 use std::collections::BTreeSet;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 const ANSWER_TIME: Duration = ms(2000);
@@ -48,6 +48,10 @@ impl Chunkservers {
 
     pub fn connect(&self) -> io::Result<Stock> {
         self.addresses.iter().map(|&address| Admin::connect(address, ANSWER_TIME)).collect::<Result<_, _>>().map(Stock)
+    }
+
+    pub fn hosts_of(&self, copies: &[Stored]) -> Vec<IpAddr> {
+        copies.iter().map(|&(_, server)| self.addresses[server].ip()).collect()
     }
 }
 

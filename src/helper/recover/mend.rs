@@ -3,21 +3,24 @@
 //! The master repairs a file as a whole, and takes the highest version that it finds, however old. So every missing
 //! chunk of the file is looked at first.
 
-use super::chunkservers::Stock;
+use super::chunkservers::{Chunkservers, Stock};
 use super::master::{MAX_DUMP_BYTES, Master};
 use super::parts::{self, Part, are_enough};
 use super::session::Chunk;
+use super::split::Split;
+use crate::config::Config;
 use crate::helper::datadir::changelog::{Change, History, Operation};
-use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::datadir::disk::{self, FileId};
 use crate::helper::datadir::{archive, metadata_file};
 use crate::helper::output::{print, say};
+use crate::helper::server::MetadataServer;
+use crate::helper::verbs::addresses;
 use crate::helper_output::RecoveryLine;
 use crate::report::printable;
 use crate::sys;
 use crate::time::Time;
 use anyhow::Result;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 const INODES_PER_BATCH: usize = 256;
@@ -28,10 +31,12 @@ const MAX_FILES_WHILE_AWAY: usize = 1000;
 const MAX_VERSIONS_AHEAD: u32 = 32;
 
 /// What a repair would do to a missing chunk.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(PartialEq, Eq)]
 enum Outlook {
     /// It takes the version that has all the data.
     Mended,
+    /// No one version has enough of its parts.
+    Split(Split),
     /// It was never made, and the file had no data in its place. Its writer waits until it is erased.
     Void,
     /// It finds nothing. The data may be on a chunkserver that is away.
@@ -48,7 +53,8 @@ enum Next {
 }
 
 pub struct Mender<'a> {
-    folder: &'a DataFolder,
+    config: &'a Config,
+    server: &'a MetadataServer,
     /// The dump that there was when recovery began. A later one has the chunks that were never made, too.
     dump: Option<FileId>,
     /// Of these chunks, the master may have logged more than it told the chunkservers.
@@ -62,11 +68,12 @@ pub struct Mender<'a> {
 }
 
 impl<'a> Mender<'a> {
-    pub fn new(folder: &'a DataFolder) -> Mender<'a> {
+    pub fn new(config: &'a Config, server: &'a MetadataServer) -> Mender<'a> {
         let began = sys::unix_time().as_millis() as u64;
         Mender {
-            folder,
-            dump: FileId::at(&folder.metadata()),
+            config,
+            server,
+            dump: FileId::at(&server.data_path.metadata()),
             may_be_behind: BTreeSet::new(),
             postponed: BTreeSet::new(),
             vain_files: 0,
@@ -81,7 +88,7 @@ impl<'a> Mender<'a> {
         let result = self.mend_until(master, inodes, until);
         if self.mended.len() > before {
             let text = self.mended[..self.mended.len().min(MAX_FILES_LISTED)].join("\n") + "\n";
-            match archive::keep(self.folder, &format!("{}.mended", self.began), text.as_bytes()) {
+            match archive::keep(&self.server.data_path, &format!("{}.mended", self.began), text.as_bytes()) {
                 Ok(file) => {
                     let list = std::path::absolute(file)?.display().to_string();
                     print(RecoveryLine::Mended { files: self.mended.len() as u64, list }.line())?;
@@ -128,12 +135,13 @@ impl<'a> Mender<'a> {
         };
         let Some(length) = session.length(inode)? else { return Ok(Next::Nothing) };
         let missing = session.chunks(&[inode])?.into_iter().flatten().filter(Chunk::is_missing);
-        let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, (inode, length), chunkservers.are_all_back);
+        let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, (inode, length), &chunkservers);
         let Ok(outlooks) = missing.map(judge).collect::<io::Result<Vec<_>>>() else { return Ok(Next::Retry) };
 
         // The master may not know every copy that a chunkserver has, so it erases only where nothing else is missing.
-        let erases = !outlooks.is_empty() && outlooks.iter().all(|&outlook| outlook == Outlook::Void);
-        if outlooks.contains(&Outlook::SetBack) || !(erases || outlooks.contains(&Outlook::Mended)) {
+        let erases = !outlooks.is_empty() && outlooks.iter().all(|outlook| *outlook == Outlook::Void);
+        let split = outlooks.iter().find_map(|outlook| if let Outlook::Split(it) = outlook { Some(it) } else { None });
+        if outlooks.contains(&Outlook::SetBack) || !(erases || split.is_some() || outlooks.contains(&Outlook::Mended)) {
             self.vain_files += 1;
             return Ok(Next::Nothing);
         }
@@ -142,14 +150,22 @@ impl<'a> Mender<'a> {
             chunkservers.is_scanning || (chunkservers.has_newcomer && outlooks.contains(&Outlook::Unchanged));
         let is_safe = !may_know_others && master.chunkservers()? == chunkservers;
         let Some(session) = master.session()?.filter(|_| is_safe) else { return Ok(Next::Retry) };
-        let chunks = session.repair(inode, erases)?;
-        if chunks > 0 {
+        let has_mended = match split {
+            Some(split) => {
+                let Ok(_hold) = addresses::hold_clients(self.config, self.server.port) else {
+                    return Ok(Next::Nothing);
+                };
+                split.mend(master, &mut stock, inode)?
+            }
+            None => session.repair(inode, erases)? > 0,
+        };
+        if let Some(session) = master.session()?.filter(|_| has_mended) {
             let path = session.path(inode)?.map_or(String::new(), |path| format!(" {}", printable(&path)));
             self.mended.push(format!("{inode}{path}"));
             print(RecoveryLine::MendedFile(format!("{inode}{path}")).line())?;
         }
         // The master passes over a chunk that is locked.
-        let has_more = chunks == 0 || (!erases && outlooks.contains(&Outlook::Void));
+        let has_more = !has_mended || split.is_some() || (!erases && outlooks.contains(&Outlook::Void));
         Ok(if has_more { Next::Retry } else { Next::Nothing })
     }
 
@@ -159,16 +175,27 @@ impl<'a> Mender<'a> {
         possible: &BTreeSet<Part>,
         chunk: &Chunk,
         (inode, length): (u64, u64),
-        are_all_back: bool,
+        chunkservers: &Chunkservers,
     ) -> io::Result<Outlook> {
-        let copies = stock.copies(chunk.id, possible)?;
+        let (copies, are_all_back) = (stock.copies(chunk.id, possible)?, chunkservers.are_all_back);
         let may_be_behind = are_all_back && self.may_be_behind.contains(&chunk.id);
-        let newer = (1..=MAX_VERSIONS_AHEAD).map(|ahead| chunk.version.saturating_add(ahead));
-        let previous = (may_be_behind && chunk.version > 1).then(|| chunk.version - 1);
-        for version in previous.into_iter().chain(newer) {
-            if are_enough(&stock.with_version(chunk.id, version, &copies)?) {
+        let oldest = chunk.version - u32::from(may_be_behind && chunk.version > 1);
+        let mut found = BTreeMap::new();
+        for version in oldest..=chunk.version.saturating_add(MAX_VERSIONS_AHEAD) {
+            let parts = stock.with_version(chunk.id, version, &copies)?;
+            if version != chunk.version && are_enough(&parts) {
                 return Ok(Outlook::Mended);
             }
+            found.extend((!parts.is_empty()).then_some((version, parts)));
+        }
+        // Only the last raise can have been cut short. A part that lacks an earlier one has missed writes.
+        if let Some((version, ahead)) = found.pop_last().filter(|(_, ahead)| are_all_back && !are_enough(ahead))
+            && let Some((old_version, behind)) = found.pop_last().filter(|(_, behind)| !are_enough(behind))
+            && old_version + 1 == version
+            && are_enough(&[&ahead[..], &behind].concat())
+        {
+            let ahead = chunkservers.hosts_of(&ahead);
+            return Ok(Outlook::Split(Split { chunk: chunk.id, old_version, behind, ahead }));
         }
         if are_enough(&copies) {
             return Ok(Outlook::SetBack);
@@ -182,9 +209,10 @@ impl<'a> Mender<'a> {
 
     /// A new chunk has the same line in the log if it was to be a copy of one that a snapshot shares.
     fn has_filled_a_hole(&self, inode: u64, chunk: &Chunk) -> Result<bool> {
-        let dumps = [self.folder.metadata(), self.folder.old_dump(1)];
+        let folder = &self.server.data_path;
+        let dumps = [folder.metadata(), folder.old_dump(1)];
         let Some(dump) = dumps.into_iter().find(|dump| FileId::at(dump) == self.dump) else { return Ok(false) };
-        let (dumped_at, mut history) = (metadata_file::version(&dump)?, History::of(self.folder));
+        let (dumped_at, mut history) = (metadata_file::version(&dump)?, History::of(folder));
         let (start, mut next) = (parts::start_of_chunk(chunk.index), None);
         while next != Some(dumped_at) {
             let is_next = |change: &Change| next.is_none_or(|next| change.number + 1 == next);

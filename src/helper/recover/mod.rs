@@ -9,6 +9,7 @@ pub mod parts;
 mod refusal;
 mod search;
 pub mod session;
+mod split;
 mod versions;
 mod writes;
 
@@ -73,7 +74,7 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
     let RecoveryOrder { promoted_at, term, lost, storage, awaited } = order;
     let addresses = [server.address()?, server.config.chunkservers_address()?];
     let connect = || Master::connect(server, addresses, ANSWER_TIME, storage);
-    let mut mender = Mender::new(&server.data_path);
+    let mut mender = Mender::new(config, server);
     let chunk_ids = match lost {
         Some(lost) => ids::skip(config, server, &mut connect()?, promoted_at, lost)?,
         None => Ok(()),
@@ -138,7 +139,7 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
 }
 
 /// For a former master. Its lost changes show which ids they used, and name the files that the new master has to search for.
-pub fn mend_after(server: &MetadataServer, lost: &[Change]) -> Result<()> {
+pub fn mend_after(config: &Config, server: &MetadataServer, lost: &[Change]) -> Result<()> {
     if !lost.is_empty() {
         print(RecoveryLine::Used(ids::used_by(lost)).line())?;
     }
@@ -153,5 +154,5 @@ pub fn mend_after(server: &MetadataServer, lost: &[Change]) -> Result<()> {
     if master.admin.status()?.state != ServerState::Master || master.admin.missing_chunks()? == 0 {
         return Ok(());
     }
-    Mender::new(&server.data_path).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)
+    Mender::new(config, server).mend(&mut master, &mut inodes, sys::now() + FORMER_MASTERS_TIME)
 }

@@ -20,6 +20,8 @@ const CHUNKS_LOST: u32 = 1105;
 const VERSION_SET: u32 = 1141;
 const FORGET_CHUNKSERVER: u32 = 524;
 const WHOLE_COPY: [u8; 2] = [0; 2];
+/// The parity of an XOR over two parts.
+const SOME_PART: [u8; 2] = [0, 128];
 /// The master neither uses such a copy nor repairs a chunk from it.
 pub const NO_VERSION: u32 = 0;
 const WRONG_VERSION: u8 = 19;
@@ -40,20 +42,20 @@ impl OwnChunkserver {
 
     /// Each is an id and a version.
     pub fn claim(&mut self, chunks: &[(u64, u32)]) -> io::Result<()> {
-        let entry = |(id, version): &(u64, u32)| [&id.to_be_bytes()[..], &version.to_be_bytes(), &WHOLE_COPY].concat();
-        self.send_list(REGISTER_CHUNKS, 2, chunks.iter().map(entry).collect())
+        self.claim_as(WHOLE_COPY, chunks)
     }
 
     pub fn give_up(&mut self, chunks: &[(u64, u32)]) -> io::Result<()> {
-        let entry = |(id, _): &(u64, u32)| [&id.to_be_bytes()[..], &WHOLE_COPY].concat();
-        self.send_list(CHUNKS_LOST, 1, chunks.iter().map(entry).collect())
+        self.give_up_as(WHOLE_COPY, chunks)
     }
 
-    /// When one copy cannot be given a version, the master gives the others the next.
     pub fn have_raised(&mut self, chunk: u64) -> io::Result<()> {
-        self.claim(&[(chunk, NO_VERSION)])?;
-        self.send(VERSION_SET, &[&1u32.to_be_bytes(), &chunk.to_be_bytes(), &WHOLE_COPY, &[WRONG_VERSION]])?;
-        self.give_up(&[(chunk, NO_VERSION)])
+        self.report_failure(WHOLE_COPY, chunk)
+    }
+
+    /// For a chunk that it has claimed. The master tells it of the raise too, and waits for its answer.
+    pub fn have_raised_and_give_up(&mut self, chunk: u64) -> io::Result<()> {
+        self.report_failure(SOME_PART, chunk).and_then(|()| self.report_failure(WHOLE_COPY, chunk))
     }
 
     pub fn keep_alive(&mut self) -> io::Result<()> {
@@ -74,6 +76,23 @@ impl OwnChunkserver {
         io::copy(&mut self.link.0, &mut io::sink())?;
         master.request(FORGET_CHUNKSERVER, &[&self.address()])?;
         Ok(())
+    }
+
+    /// When one part cannot be given a version, the master gives the others the next, if they are enough.
+    fn report_failure(&mut self, part: [u8; 2], chunk: u64) -> io::Result<()> {
+        self.claim_as(part, &[(chunk, NO_VERSION)])?;
+        self.send(VERSION_SET, &[&1u32.to_be_bytes(), &chunk.to_be_bytes(), &part, &[WRONG_VERSION]])?;
+        self.give_up_as(part, &[(chunk, NO_VERSION)])
+    }
+
+    fn claim_as(&mut self, part: [u8; 2], chunks: &[(u64, u32)]) -> io::Result<()> {
+        let entry = |(id, version): &(u64, u32)| [&id.to_be_bytes()[..], &version.to_be_bytes(), &part].concat();
+        self.send_list(REGISTER_CHUNKS, 2, chunks.iter().map(entry).collect())
+    }
+
+    fn give_up_as(&mut self, part: [u8; 2], chunks: &[(u64, u32)]) -> io::Result<()> {
+        let entry = |(id, _): &(u64, u32)| [&id.to_be_bytes()[..], &part].concat();
+        self.send_list(CHUNKS_LOST, 1, chunks.iter().map(entry).collect())
     }
 
     fn address(&self) -> Vec<u8> {

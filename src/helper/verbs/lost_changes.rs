@@ -2,6 +2,7 @@
 //!
 //! By now the server may have followed that master, so the changes are read from a snapshot.
 
+use crate::config::Config;
 use crate::helper::datadir::changelog::{self, Change, History, Log};
 use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::datadir::disk::NEW_FILESYSTEM;
@@ -37,14 +38,14 @@ const ROTATED_DOWNLOAD: usize = 3;
 type Lines = BTreeMap<u64, Vec<u8>>;
 
 /// The copy is known to match the new master up to the version `shared`.
-pub fn save(server: &MetadataServer, shared: u64) -> Result<()> {
+pub fn save(config: &Config, server: &MetadataServer, shared: u64) -> Result<()> {
     server.check_files()?;
     let own_version = version_unless_following(server)?;
     let folder = &server.data_path;
     let attempt = || format!("cannot save changes in {}", folder.display());
     let saved = save_from_snapshots(server, shared, own_version).with_context(attempt)?;
     // The new master finds the same files in the end.
-    if let Err(error) = recover::mend_after(server, &saved) {
+    if let Err(error) = recover::mend_after(config, server, &saved) {
         say(format_args!("cannot look at the files that the lost changes wrote to: {error:#}"));
     }
     // A server goes on when it can't write its log, as on a full disk.

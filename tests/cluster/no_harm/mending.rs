@@ -17,6 +17,9 @@ crate::tests! {
     overwritten_files_are_readable_though_the_old_master_never_returns: Real + "nft" + "/dev/fuse",
     overwritten_files_are_readable_while_one_of_two_copies_is_away: Real + "nft" + "/dev/fuse",
     erasure_coded_files_that_were_overwritten_are_readable: Real + "nft" + "/dev/fuse",
+    a_lost_raise_that_reached_one_of_two_coded_parts_loses_no_file: Real + "nft" + "/dev/fuse",
+    a_logged_raise_that_reached_one_of_two_coded_parts_loses_no_file: Real + "nft" + "/dev/fuse",
+    a_coded_part_that_missed_a_write_is_not_joined_to_one_that_has_it: Real + "nft" + "/dev/fuse",
     truncated_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
     nothing_is_set_back_or_erased_while_the_newer_copy_is_away: Real + "nft" + "/dev/fuse",
     hundreds_of_chunks_that_are_out_of_step_keep_nobody_out_for_long: Real + "nft" + "/dev/fuse",
@@ -58,6 +61,74 @@ fn erasure_coded_files_that_were_overwritten_are_readable(_: Server) {
     let (files, old) = overwrite_in_a_lost_window(&mut filesystem, ERASURE_CODED);
     filesystem.bring_back(old);
     files.await_readable(&filesystem);
+}
+
+fn a_lost_raise_that_reached_one_of_two_coded_parts_loses_no_file(_: Server) {
+    split_a_coded_chunk(false);
+}
+
+fn a_logged_raise_that_reached_one_of_two_coded_parts_loses_no_file(_: Server) {
+    split_a_coded_chunk(true);
+}
+
+/// Its three parts have the versions 2, 2 and 1, and the third chunkserver is away.
+fn with_a_stale_coded_part() -> (Filesystem, Mount, Files) {
+    let mut filesystem = Filesystem::new("");
+    for _ in 0..3 {
+        filesystem.add_chunkserver();
+    }
+    let [mount] = filesystem.mounts();
+    mount.set_goal("", ERASURE_CODED);
+    let mut file = Files::named("coded", 1);
+    // Long enough to have data in every part.
+    file.0.values_mut().for_each(|data| *data = data.repeat(20));
+    let mut file = file.write(&mount);
+    filesystem.await_chunkservers_known();
+    filesystem.stop_chunkserver(2);
+    file.patch(&mount, b"one part lacks..");
+    assert_eq!([0, 1, 2].map(|chunkserver| version(&filesystem, chunkserver)), [2, 2, 1]);
+    (filesystem, mount, file)
+}
+
+fn split_a_coded_chunk(is_logged: bool) {
+    let (mut filesystem, mount, mut file) = with_a_stale_coded_part();
+    // So that the next write raises the version.
+    filesystem.stop_chunkserver(0);
+    filesystem.start_chunkserver(0);
+    filesystem.await_replication();
+    let from_master = lan::from(filesystem.master);
+    let mut lost = vec![format!("{from_master} ip daddr {} tcp sport 9420", filesystem.chunkservers[1].ip)];
+    lost.extend((!is_logged).then(|| format!("{from_master} tcp sport 9419")));
+    lan::drop_matching(&lost);
+    let writer = file.start_patching(&mount, b"cut in its raise");
+    wait_until("one part to be raised", || version(&filesystem, 0) == 3);
+    if is_logged {
+        filesystem.await_replication();
+    }
+    filesystem.lose_master();
+    assert_eq!(version(&filesystem, 1), 2);
+    filesystem.start_chunkserver(2);
+    await_despite_locks("the writer to go on", || writer.is_finished());
+    writer.finish().unwrap();
+    file.await_readable(&filesystem);
+    filesystem.cluster[filesystem.master].await_log("mended inode");
+}
+
+/// Chunkservers are told apart by their number only, so two may seem to be all.
+fn a_coded_part_that_missed_a_write_is_not_joined_to_one_that_has_it(_: Server) {
+    let (mut filesystem, _mount, file) = with_a_stale_coded_part();
+    filesystem.stop_chunkserver(1);
+    filesystem.start_chunkserver(2);
+    let master = &filesystem.cluster[filesystem.master];
+    let arguments = format!("recover {} - 2 0 1 -", master.server_status().unwrap().version);
+    let mut recovery = master.tool("leil-uraft-helper", &arguments).stderr(master.log_file()).spawn().unwrap();
+    let log = filesystem.chunkservers[2].folder.join("log");
+    wait_until("the recovery to ask for parts", || fs::read_to_string(&log).unwrap().contains("find chunkID"));
+    pause(1000);
+    assert_eq!(version(&filesystem, 2), 1);
+    filesystem.start_chunkserver(1);
+    assert!(recovery.wait().unwrap().success());
+    file.await_readable(&filesystem);
 }
 
 /// Returns the files and the host that is lost, which is the first shadow's. The chunkservers keep what was written.
