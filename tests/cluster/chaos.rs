@@ -213,7 +213,8 @@ fn repair_cut_raises(cluster: &Cluster) {
 
 fn start_applications(cluster: &Cluster, seed: u64) -> (Vec<Chunkserver>, Ledger) {
     let mut chunkservers = vec![Chunkserver::add_on(cluster, SHARED_HOST, QUICK_RECONNECTION)];
-    chunkservers.extend(Chunkserver::pair(cluster, QUICK_RECONNECTION));
+    // Enough for every part of a coded chunk while the first is away. One that lacks a part may be beyond mending.
+    chunkservers.extend([(); 3].map(|()| Chunkserver::add(cluster, QUICK_RECONNECTION)));
     let mounts = [(); 2].map(|()| Mount::new(cluster));
     let mut ledger = Ledger::default();
     let folders = [("single", "1"), ("copied", "2"), ("coded", ERASURE_CODED), ("tripled", "3")];

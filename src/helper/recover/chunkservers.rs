@@ -49,10 +49,6 @@ impl Chunkservers {
     pub fn connect(&self) -> io::Result<Stock> {
         self.addresses.iter().map(|&address| Admin::connect(address, ANSWER_TIME)).collect::<Result<_, _>>().map(Stock)
     }
-
-    pub fn hosts_of(&self, copies: &[Stored]) -> Vec<IpAddr> {
-        copies.iter().map(|&(_, server)| self.addresses[server].ip()).collect()
-    }
 }
 
 fn disk_flags(address: SocketAddr) -> io::Result<u8> {
@@ -79,6 +75,10 @@ pub struct Stock(Vec<Admin>);
 pub type Stored = (Part, usize);
 
 impl Stock {
+    pub fn hosts_of(&self, copies: &[Stored]) -> io::Result<Vec<IpAddr>> {
+        copies.iter().map(|&(_, server)| Ok(self.0[server].0.peer_addr()?.ip())).collect()
+    }
+
     /// Of any version.
     pub fn copies(&mut self, chunk: u64, possible: &BTreeSet<Part>) -> io::Result<Vec<Stored>> {
         let everywhere = (0..self.0.len()).flat_map(|server| possible.iter().map(move |&part| (part, server)));

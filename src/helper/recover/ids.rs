@@ -69,8 +69,7 @@ pub fn skip(
     let hold_until = sys::now() + MAX_HOLD;
     while beyond < wanted && skipped.inodes < MAX_INODES {
         tell(if sys::now() < hold_until { Recovery::SkippingIds } else { Recovery::SkippingMoreIds })?;
-        let session = master.session()?.context("the master has ended the session")?;
-        let numbers = session.use_up_inodes(FIFO, INODES_PER_BATCH as usize)?;
+        let numbers = master.open_session()?.use_up_inodes(FIFO, INODES_PER_BATCH as usize)?;
         beyond += numbers.into_iter().filter(|&number| number > highest).count() as u64;
         skipped.inodes += INODES_PER_BATCH;
         while skipped.sessions < skipped.inodes.min(wanted) / INODES_PER_SESSION {

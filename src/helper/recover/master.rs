@@ -106,6 +106,11 @@ impl Master {
         Ok(self.session.as_mut())
     }
 
+    /// For when clients are known to be admitted.
+    pub fn open_session(&mut self) -> Result<&mut Session> {
+        self.session()?.context("the master has ended the session")
+    }
+
     pub fn another_session(&self) -> Result<Option<Session>> {
         Session::open(self.address, self.inode_bits, self.timeout)
     }

@@ -3,11 +3,12 @@
 //! The master repairs a file as a whole, and takes the highest version that it finds, however old. So every missing
 //! chunk of the file is looked at first.
 
-use super::chunkservers::{Chunkservers, Stock};
+use super::chunkservers::Stock;
 use super::master::{MAX_DUMP_BYTES, Master};
 use super::parts::{self, Part, are_enough};
 use super::session::Chunk;
 use super::split::Split;
+use super::writes::MAX_HOLD_SECONDS;
 use crate::config::Config;
 use crate::helper::datadir::changelog::{Change, History, Operation};
 use crate::helper::datadir::disk::{self, FileId};
@@ -20,6 +21,7 @@ use crate::report::printable;
 use crate::sys;
 use crate::time::Time;
 use anyhow::Result;
+use nix::unistd::alarm;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
@@ -59,6 +61,8 @@ pub struct Mender<'a> {
     dump: Option<FileId>,
     /// Of these chunks, the master may have logged more than it told the chunkservers.
     pub may_be_behind: BTreeSet<u64>,
+    /// The master changes no chunk that is locked.
+    pub locked: BTreeSet<u64>,
     /// Files that are to be looked at again.
     postponed: BTreeSet<u64>,
     /// How many it has asked the chunkservers about in vain, since all of those were last back.
@@ -75,6 +79,7 @@ impl<'a> Mender<'a> {
             server,
             dump: FileId::at(&server.data_path.metadata()),
             may_be_behind: BTreeSet::new(),
+            locked: BTreeSet::new(),
             postponed: BTreeSet::new(),
             vain_files: 0,
             mended: Vec::new(),
@@ -135,7 +140,7 @@ impl<'a> Mender<'a> {
         };
         let Some(length) = session.length(inode)? else { return Ok(Next::Nothing) };
         let missing = session.chunks(&[inode])?.into_iter().flatten().filter(Chunk::is_missing);
-        let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, (inode, length), &chunkservers);
+        let judge = |chunk| self.outlook(&mut stock, &possible, &chunk, (inode, length), chunkservers.are_all_back);
         let Ok(outlooks) = missing.map(judge).collect::<io::Result<Vec<_>>>() else { return Ok(Next::Retry) };
 
         // The master may not know every copy that a chunkserver has, so it erases only where nothing else is missing.
@@ -150,17 +155,13 @@ impl<'a> Mender<'a> {
             chunkservers.is_scanning || (chunkservers.has_newcomer && outlooks.contains(&Outlook::Unchanged));
         let is_safe = !may_know_others && master.chunkservers()? == chunkservers;
         let Some(session) = master.session()?.filter(|_| is_safe) else { return Ok(Next::Retry) };
-        let has_mended = match split {
-            Some(split) => {
-                let Ok(_hold) = addresses::hold_clients(self.config, self.server.port) else {
-                    return Ok(Next::Nothing);
-                };
-                split.mend(master, &mut stock, inode)?
-            }
-            None => session.repair(inode, erases)? > 0,
-        };
-        if let Some(session) = master.session()?.filter(|_| has_mended) {
-            let path = session.path(inode)?.map_or(String::new(), |path| format!(" {}", printable(&path)));
+        let mut has_mended = session.repair(inode, erases)? > 0;
+        if let Some(split) = split.filter(|split| !self.locked.contains(&split.chunk)) {
+            has_mended |= self.join(master, &mut stock, inode, split)?;
+        }
+        if has_mended {
+            let path =
+                master.open_session()?.path(inode)?.map_or(String::new(), |path| format!(" {}", printable(&path)));
             self.mended.push(format!("{inode}{path}"));
             print(RecoveryLine::MendedFile(format!("{inode}{path}")).line())?;
         }
@@ -169,33 +170,41 @@ impl<'a> Mender<'a> {
         Ok(if has_more { Next::Retry } else { Next::Nothing })
     }
 
+    fn join(&self, master: &mut Master, stock: &mut Stock, inode: u64, split: &Split) -> Result<bool> {
+        let Ok(mut hold) = addresses::hold_clients(self.config, self.server.port) else { return Ok(false) };
+        // The signal ends this process, and so the hold.
+        alarm::set(MAX_HOLD_SECONDS);
+        let is_raised = split.raise_again(master, inode)?;
+        master.open_session()?.await_everybodys_requests()?;
+        alarm::cancel();
+        hold.release()?;
+        if is_raised {
+            split.reconnect(master, stock)?;
+        }
+        Ok(is_raised)
+    }
+
     fn outlook(
         &self,
         stock: &mut Stock,
         possible: &BTreeSet<Part>,
         chunk: &Chunk,
         (inode, length): (u64, u64),
-        chunkservers: &Chunkservers,
+        are_all_back: bool,
     ) -> io::Result<Outlook> {
-        let (copies, are_all_back) = (stock.copies(chunk.id, possible)?, chunkservers.are_all_back);
+        let copies = stock.copies(chunk.id, possible)?;
         let may_be_behind = are_all_back && self.may_be_behind.contains(&chunk.id);
-        let oldest = chunk.version - u32::from(may_be_behind && chunk.version > 1);
-        let mut found = BTreeMap::new();
-        for version in oldest..=chunk.version.saturating_add(MAX_VERSIONS_AHEAD) {
+        let mut recent = BTreeMap::new();
+        for version in chunk.version.saturating_sub(1).max(1)..=chunk.version.saturating_add(MAX_VERSIONS_AHEAD) {
             let parts = stock.with_version(chunk.id, version, &copies)?;
-            if version != chunk.version && are_enough(&parts) {
+            let has_all_data = version > chunk.version || (version < chunk.version && may_be_behind);
+            if has_all_data && are_enough(&parts) {
                 return Ok(Outlook::Mended);
             }
-            found.extend((!parts.is_empty()).then_some((version, parts)));
+            recent.extend((!parts.is_empty()).then_some((version, parts)));
         }
-        // Only the last raise can have been cut short. A part that lacks an earlier one has missed writes.
-        if let Some((version, ahead)) = found.pop_last().filter(|(_, ahead)| are_all_back && !are_enough(ahead))
-            && let Some((old_version, behind)) = found.pop_last().filter(|(_, behind)| !are_enough(behind))
-            && old_version + 1 == version
-            && are_enough(&[&ahead[..], &behind].concat())
-        {
-            let ahead = chunkservers.hosts_of(&ahead);
-            return Ok(Outlook::Split(Split { chunk: chunk.id, old_version, behind, ahead }));
+        if let Some(split) = Split::find(chunk.id, recent, &copies, possible).filter(|_| are_all_back) {
+            return Ok(Outlook::Split(split));
         }
         if are_enough(&copies) {
             return Ok(Outlook::SetBack);

@@ -115,6 +115,7 @@ fn recover(config: &Config, server: &MetadataServer, order: RecoveryOrder) -> Re
         }
         if step == Recovery::Mending {
             mender.may_be_behind.clone_from(&writes.may_be_behind);
+            mender.locked = writes.locked_chunks();
             for lock in versions.as_mut().map_or(Ok(Vec::new()), Versions::interrupted_raises)? {
                 mender.may_be_behind.insert(lock.chunk);
                 search.suspect(lock.inode);

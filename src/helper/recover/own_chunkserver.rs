@@ -19,9 +19,9 @@ const REGISTER_SPACE: u32 = 1102;
 const CHUNKS_LOST: u32 = 1105;
 const VERSION_SET: u32 = 1141;
 const FORGET_CHUNKSERVER: u32 = 524;
-const WHOLE_COPY: [u8; 2] = [0; 2];
+pub const WHOLE_COPY: [u8; 2] = [0; 2];
 /// The parity of an XOR over two parts.
-const SOME_PART: [u8; 2] = [0, 128];
+pub const SOME_PART: [u8; 2] = [0, 128];
 /// The master neither uses such a copy nor repairs a chunk from it.
 pub const NO_VERSION: u32 = 0;
 const WRONG_VERSION: u8 = 19;
@@ -49,13 +49,12 @@ impl OwnChunkserver {
         self.give_up_as(WHOLE_COPY, chunks)
     }
 
-    pub fn have_raised(&mut self, chunk: u64) -> io::Result<()> {
-        self.report_failure(WHOLE_COPY, chunk)
-    }
-
-    /// For a chunk that it has claimed. The master tells it of the raise too, and waits for its answer.
-    pub fn have_raised_and_give_up(&mut self, chunk: u64) -> io::Result<()> {
-        self.report_failure(SOME_PART, chunk).and_then(|()| self.report_failure(WHOLE_COPY, chunk))
+    /// Has the master raise the chunk. When one part cannot be given a version, it gives the others the next, if they
+    /// are enough.
+    pub fn report_failure(&mut self, part: [u8; 2], chunk: u64) -> io::Result<()> {
+        self.claim_as(part, &[(chunk, NO_VERSION)])?;
+        self.send(VERSION_SET, &[&1u32.to_be_bytes(), &chunk.to_be_bytes(), &part, &[WRONG_VERSION]])?;
+        self.give_up_as(part, &[(chunk, NO_VERSION)])
     }
 
     pub fn keep_alive(&mut self) -> io::Result<()> {
@@ -76,13 +75,6 @@ impl OwnChunkserver {
         io::copy(&mut self.link.0, &mut io::sink())?;
         master.request(FORGET_CHUNKSERVER, &[&self.address()])?;
         Ok(())
-    }
-
-    /// When one part cannot be given a version, the master gives the others the next, if they are enough.
-    fn report_failure(&mut self, part: [u8; 2], chunk: u64) -> io::Result<()> {
-        self.claim_as(part, &[(chunk, NO_VERSION)])?;
-        self.send(VERSION_SET, &[&1u32.to_be_bytes(), &chunk.to_be_bytes(), &part, &[WRONG_VERSION]])?;
-        self.give_up_as(part, &[(chunk, NO_VERSION)])
     }
 
     fn claim_as(&mut self, part: [u8; 2], chunks: &[(u64, u32)]) -> io::Result<()> {

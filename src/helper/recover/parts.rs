@@ -37,6 +37,14 @@ pub fn are_enough<T>(copies: &[(Part, T)]) -> bool {
     parts().any(|part| of_code(part.code()) >= part.needed().into())
 }
 
+/// The other parts of the codes that these belong to.
+pub fn lacking<T>(copies: &[(Part, T)], possible: &BTreeSet<Part>) -> impl Iterator<Item = Part> {
+    let parts = || copies.iter().map(|&(part, _)| part);
+    let is_lacking =
+        move |other: &Part| parts().any(|part| part.code() == other.code()) && parts().all(|part| part != *other);
+    possible.iter().copied().filter(is_lacking)
+}
+
 /// Every part that these goals can give. Their definitions name codes as `$xor3` and `$ec(4,2)`.
 pub fn of_goals(definitions: &str) -> BTreeSet<Part> {
     let code_and_size = |text: &str| match text.strip_prefix("ec(") {

@@ -180,6 +180,11 @@ impl Session {
         self.length(ROOT_FOLDER).map(drop)
     }
 
+    /// Those that have reached the master on any connection. The first answer may overtake one that came together with it.
+    pub fn await_everybodys_requests(&mut self) -> Result<()> {
+        self.await_earlier_requests().and_then(|()| self.await_earlier_requests())
+    }
+
     fn encode(&self, inode: u64) -> Vec<u8> {
         inode.to_be_bytes()[8 - self.inode_bits / 8..].into()
     }

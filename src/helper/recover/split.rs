@@ -1,53 +1,107 @@
 //! Mending a chunk that a raise of its version has split: some of its parts have the new version and some the old, and
-//! neither are enough. No client was let write under the new one, so they still fit together.
+//! neither are enough.
 //!
 //! The master's own repair needs enough parts of one version. So our own chunkserver lends it a copy with the old
 //! version, and has it raise the chunk again.
 
 use super::chunkservers::{Stock, Stored};
 use super::master::Master;
+use super::own_chunkserver::{SOME_PART, WHOLE_COPY};
+use super::parts::{self, Part, are_enough};
 use crate::address::{End, destroy_connections};
 use crate::sys;
 use crate::time::ms;
-use anyhow::{Context, Result, ensure};
-use std::net::IpAddr;
+use anyhow::{Context, Result};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 const RAISING_TIME: Duration = ms(2000);
 
-#[derive(PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Split {
     pub chunk: u64,
-    pub old_version: u32,
-    /// The parts that still have that.
-    pub behind: Vec<Stored>,
-    /// The hosts of the others.
-    pub ahead: Vec<IpAddr>,
+    old_version: u32,
+    behind: Vec<Stored>,
+    ahead: Vec<Stored>,
 }
 
 impl Split {
-    /// Repairs the whole file on the way. Clients must be held, or they would be sent to the lent copy.
-    /// False if the master leaves the chunk alone, as it does while that is locked.
-    pub fn mend(&self, master: &mut Master, stock: &mut Stock, inode: u64) -> Result<bool> {
-        let lent = [(self.chunk, self.old_version)];
-        master.own_chunkserver()?.claim(&lent)?;
-        let session = master.session()?.context("the master has ended the session")?;
-        // The claim has no answer, and the first of these may overtake it.
-        session.await_earlier_requests().and_then(|()| session.await_earlier_requests())?;
+    /// `recent` has those of the chunk's `copies` that are at most one version behind the master's, by version.
+    pub fn find(
+        chunk: u64,
+        mut recent: BTreeMap<u32, Vec<Stored>>,
+        copies: &[Stored],
+        possible: &BTreeSet<Part>,
+    ) -> Option<Split> {
+        let ((version, ahead), (old_version, behind)) = (recent.pop_last()?, recent.pop_last()?);
+        let together = [&ahead[..], &behind].concat();
+        let is_split = old_version + 1 == version && are_enough(&together) && !are_enough(&behind);
+        // A client may write once enough parts have the new version, and those that are nowhere to be seen may have it.
+        let unseen = parts::lacking(copies, possible).map(|part| (part, 0));
+        let may_be_written = are_enough(&Vec::from_iter(ahead.iter().copied().chain(unseen)));
+        // A repair of the file would take these.
+        let older = Vec::from_iter(copies.iter().copied().filter(|copy| !together.contains(copy)));
+        (is_split && !may_be_written && !are_enough(&older)).then_some(Split { chunk, old_version, behind, ahead })
+    }
+
+    /// Clients must be held, or they would be sent to the lent copy. False if the master won't take the old version.
+    pub fn raise_again(&self, master: &mut Master, inode: u64) -> Result<bool> {
+        master.open_session()?.await_everybodys_requests()?;
+        master.own_chunkserver()?.claim(&[(self.chunk, self.old_version)])?;
+        let session = master.open_session()?;
+        session.await_everybodys_requests()?;
         session.repair(inode, false)?;
-        if !session.chunks(&[inode])?.iter().flatten().any(|chunk| [(chunk.id, chunk.version)] == lent) {
-            return Ok(master.own_chunkserver()?.give_up(&lent).map(|()| false)?);
+        let mut chunks = session.chunks(&[inode])?.into_iter().flatten();
+        let is_taken = chunks.any(|chunk| (chunk.id, chunk.version) == (self.chunk, self.old_version));
+        if is_taken {
+            master.own_chunkserver()?.report_failure(SOME_PART, self.chunk)?;
         }
-        master.own_chunkserver()?.have_raised_and_give_up(self.chunk)?;
+        // This answers for the lent copy, and gives it up. The chunk is then missing again, so no further raise follows.
+        master.own_chunkserver()?.report_failure(WHOLE_COPY, self.chunk)?;
+        Ok(is_taken)
+    }
+
+    /// By now the master refuses the parts that were ahead. It looks at them again when their chunkservers connect.
+    pub fn reconnect(&self, master: &Master, stock: &mut Stock) -> Result<()> {
         let deadline = sys::now() + RAISING_TIME;
-        while !stock.with_version(self.chunk, self.old_version, &self.behind)?.is_empty() {
-            ensure!(sys::now() < deadline, "the chunkservers do not raise chunk {}", self.chunk);
+        // A chunkserver on the same host must not miss the raise.
+        while sys::now() < deadline && !stock.with_version(self.chunk, self.old_version, &self.behind)?.is_empty() {
             std::thread::sleep(ms(1));
         }
-        // The master has refused the parts that were ahead, and looks at them again only when their chunkservers connect.
-        destroy_connections(&self.ahead, End::Peer(master.chunkservers_address.port())).with_context(|| {
-            format!("restart the chunkservers on {:?}, since they cannot be disconnected", self.ahead)
-        })?;
-        Ok(true)
+        let hosts = stock.hosts_of(&self.ahead)?;
+        destroy_connections(&hosts, End::Peer(master.chunkservers_address.port()))
+            .with_context(|| format!("restart the chunkservers on {hosts:?}, since they cannot be disconnected"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_are_joined_only_if_no_client_can_have_written_to_some_of_them() {
+        // The version of each part, where the master's is 5. One with 0 is nowhere to be seen.
+        for (goal, versions, old_version) in [
+            ("$ec(2,1)", &[6, 5, 2][..], Some(5)),
+            ("$ec(2,1)", &[5, 4, 2], Some(4)),
+            ("$ec(2,1)", &[7, 6, 5], Some(6)),
+            ("$ec(4,2)", &[6, 6, 6, 5, 5, 5], Some(5)),
+            ("$ec(4,2)", &[6, 6, 0, 5, 5, 5], Some(5)),
+            ("$ec(4,2)", &[6, 6, 6, 0, 5, 5], None),
+            ("$ec(2,1)", &[6, 5, 0], None),
+            ("$ec(2,1)", &[7, 5, 4], None),
+            ("$ec(2,2)", &[6, 5, 4, 4], None),
+        ] {
+            let mut possible = parts::of_goals(goal);
+            possible.remove(&Part(0));
+            let seen = || possible.iter().zip(versions).filter(|(_, version)| **version > 0);
+            let copies = Vec::from_iter(seen().map(|(&part, _)| (part, 0)));
+            let mut recent = BTreeMap::<u32, Vec<Stored>>::new();
+            for (&part, &version) in seen().filter(|(_, version)| **version >= 4) {
+                recent.entry(version).or_default().push((part, 0));
+            }
+            let split = Split::find(1, recent, &copies, &parts::of_goals(goal));
+            assert_eq!(split.map(|split| split.old_version), old_version, "{goal} {versions:?}");
+        }
     }
 }

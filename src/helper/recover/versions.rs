@@ -6,6 +6,7 @@
 
 use super::chunkservers::Chunkservers;
 use super::master::Master;
+use super::own_chunkserver::WHOLE_COPY;
 use super::parts;
 use super::session::Chunk;
 use crate::address::{End, destroy_connections};
@@ -242,7 +243,7 @@ impl<'a> Versions<'a> {
         if chunk.version < written.wanted_version {
             // One step at a time, so that none goes too far.
             if std::mem::replace(&mut written.raised_from, chunk.version) != chunk.version {
-                master.own_chunkserver()?.have_raised(chunk.id)?;
+                master.own_chunkserver()?.report_failure(WHOLE_COPY, chunk.id)?;
             }
             self.rising.insert(chunk.id);
         }

@@ -26,7 +26,7 @@ const RESUME_TIME: Duration = ms(1000);
 const NOTICE_TIME: Duration = ms(2000);
 /// For a mount that has the file open, to come back.
 const ABSENCE_TIME: Duration = ms(30_000);
-const MAX_HOLD_SECONDS: u32 = 5;
+pub const MAX_HOLD_SECONDS: u32 = 5;
 const MAX_TRIES: u32 = 10;
 const MAX_CHANGES_READ: usize = 1_000_000;
 
@@ -122,6 +122,10 @@ impl<'a> Writes<'a> {
         self.unfinished.len()
     }
 
+    pub fn locked_chunks(&self) -> BTreeSet<u64> {
+        self.unfinished.keys().copied().collect()
+    }
+
     /// Returns the inodes of the locks that it has lifted.
     pub fn advance(&mut self, master: &mut Master) -> Result<Vec<u64>> {
         self.follow_log(&[])?;
@@ -152,8 +156,7 @@ impl<'a> Writes<'a> {
         }
         // The signal ends this process, and so the hold.
         alarm::set(MAX_HOLD_SECONDS);
-        // The first answer may overtake a request that has arrived together with it.
-        session.await_earlier_requests().and_then(|()| session.await_earlier_requests())?;
+        session.await_everybodys_requests()?;
         self.follow_log(&[])?;
         let mut renewed = Vec::new();
         for chunk in due {
