@@ -120,9 +120,10 @@ impl Silence {
         self.advance.is_recent()
     }
 
-    /// Parts of loading show no advance, but none goes without both the CPU and the disk.
+    /// Parts of loading show no advance, but none goes without both the CPU and the disk. A slow one may advance
+    /// on less than a tick of CPU time.
     pub fn is_frozen(&self) -> bool {
-        self.is_frozen
+        self.is_frozen && !self.is_busy()
     }
 
     pub fn loading(&self) -> Option<Loading> {
