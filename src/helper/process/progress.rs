@@ -80,7 +80,8 @@ pub struct Silence {
     loading: Option<Loading>,
     /// Its CPU time at the last look, if it was neither running nor waiting for a disk or a child.
     ticks_at_rest: Option<u64>,
-    is_frozen: bool,
+    /// It has been at rest at the last two looks, and used no CPU time in between.
+    has_rested: bool,
 }
 
 impl Silence {
@@ -95,7 +96,7 @@ impl Silence {
         let works = samples.is_some_and(|(earlier, now)| now.draft > earlier.draft || now.forks_since(earlier));
         self.advance.note(works || (has_grown && self.loading.is_some()));
         let ticks = procfs::cpu_ticks_unless_in_io(pid);
-        self.is_frozen = std::mem::replace(&mut self.ticks_at_rest, ticks) == ticks && ticks.is_some();
+        self.has_rested = std::mem::replace(&mut self.ticks_at_rest, ticks) == ticks && ticks.is_some();
     }
 
     /// The server maps the file and reads it from front to back. Then it applies the change logs and writes a dump,
@@ -120,10 +121,10 @@ impl Silence {
         self.advance.is_recent()
     }
 
-    /// Parts of loading show no advance, but none goes without both the CPU and the disk. A slow one may advance
-    /// on less than a tick of CPU time.
+    /// Parts of loading show no advance, but none goes without both the CPU and the disk. A slow download may
+    /// advance on less than a tick of CPU time.
     pub fn is_frozen(&self) -> bool {
-        self.is_frozen && !self.is_busy()
+        self.has_rested && !self.is_busy()
     }
 
     pub fn loading(&self) -> Option<Loading> {

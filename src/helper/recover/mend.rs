@@ -194,16 +194,16 @@ impl<'a> Mender<'a> {
     ) -> io::Result<Outlook> {
         let copies = stock.copies(chunk.id, possible)?;
         let may_be_behind = are_all_back && self.may_be_behind.contains(&chunk.id);
-        let mut recent = BTreeMap::new();
-        for version in chunk.version.saturating_sub(1).max(1)..=chunk.version.saturating_add(MAX_VERSIONS_AHEAD) {
+        let oldest_with_all_data = chunk.version.saturating_sub(may_be_behind.into()).max(1);
+        let mut usable = BTreeMap::new();
+        for version in oldest_with_all_data..=chunk.version.saturating_add(MAX_VERSIONS_AHEAD) {
             let parts = stock.with_version(chunk.id, version, &copies)?;
-            let has_all_data = version > chunk.version || (version < chunk.version && may_be_behind);
-            if has_all_data && are_enough(&parts) {
+            if version != chunk.version && are_enough(&parts) {
                 return Ok(Outlook::Mended);
             }
-            recent.extend((!parts.is_empty()).then_some((version, parts)));
+            usable.extend((!parts.is_empty()).then_some((version, parts)));
         }
-        if let Some(split) = Split::find(chunk.id, recent, &copies, possible).filter(|_| are_all_back) {
+        if let Some(split) = Split::find(chunk.id, usable, &copies, possible).filter(|_| are_all_back) {
             return Ok(Outlook::Split(split));
         }
         if are_enough(&copies) {

@@ -26,22 +26,22 @@ pub struct Split {
 }
 
 impl Split {
-    /// `recent` has those of the chunk's `copies` that are at most one version behind the master's, by version.
+    /// `usable` has those of the chunk's `copies` that have missed no write that the master knows of, by version.
     pub fn find(
         chunk: u64,
-        mut recent: BTreeMap<u32, Vec<Stored>>,
+        mut usable: BTreeMap<u32, Vec<Stored>>,
         copies: &[Stored],
         possible: &BTreeSet<Part>,
     ) -> Option<Split> {
-        let ((version, ahead), (old_version, behind)) = (recent.pop_last()?, recent.pop_last()?);
+        let ((version, ahead), (old_version, behind)) = (usable.pop_last()?, usable.pop_last()?);
         let together = [&ahead[..], &behind].concat();
         let is_split = old_version + 1 == version && are_enough(&together) && !are_enough(&behind);
         // A client may write once enough parts have the new version, and those that are nowhere to be seen may have it.
-        let unseen = parts::lacking(copies, possible).map(|part| (part, 0));
-        let may_be_written = are_enough(&Vec::from_iter(ahead.iter().copied().chain(unseen)));
-        // A repair of the file would take these.
-        let older = Vec::from_iter(copies.iter().copied().filter(|copy| !together.contains(copy)));
-        (is_split && !may_be_written && !are_enough(&older)).then_some(Split { chunk, old_version, behind, ahead })
+        let may_be_ahead = ahead.iter().map(|&(part, _)| part).chain(parts::lacking(copies, possible));
+        let may_be_written = are_enough(&Vec::from_iter(may_be_ahead.map(|part| (part, ()))));
+        // If the other parts were enough, a repair of the file would take those instead.
+        let others = Vec::from_iter(copies.iter().copied().filter(|copy| !together.contains(copy)));
+        (is_split && !may_be_written && !are_enough(&others)).then_some(Split { chunk, old_version, behind, ahead })
     }
 
     /// Clients must be held, or they would be sent to the lent copy. False if the master won't take the old version.
@@ -50,18 +50,22 @@ impl Split {
         master.own_chunkserver()?.claim(&[(self.chunk, self.old_version)])?;
         let session = master.open_session()?;
         session.await_everybodys_requests()?;
+        // If the master knows of the raise, this takes it back. If the raise was lost, it has the old version already.
         session.repair(inode, false)?;
         let mut chunks = session.chunks(&[inode])?.into_iter().flatten();
         let is_taken = chunks.any(|chunk| (chunk.id, chunk.version) == (self.chunk, self.old_version));
         if is_taken {
+            // The failure of a made-up part starts the raise, and leaves the lent copy valid for it.
             master.own_chunkserver()?.report_failure(SOME_PART, self.chunk)?;
         }
-        // This answers for the lent copy, and gives it up. The chunk is then missing again, so no further raise follows.
+        // The master waits for the lent copy to take the new version. Without that copy the chunk is missing again, so
+        // this failure starts no further raise.
         master.own_chunkserver()?.report_failure(WHOLE_COPY, self.chunk)?;
         Ok(is_taken)
     }
 
-    /// By now the master refuses the parts that were ahead. It looks at them again when their chunkservers connect.
+    /// The master refused the parts that were ahead while it had the old version. It looks at them again only when
+    /// their chunkservers connect.
     pub fn reconnect(&self, master: &Master, stock: &mut Stock) -> Result<()> {
         let deadline = sys::now() + RAISING_TIME;
         // A chunkserver on the same host must not miss the raise.
@@ -96,11 +100,11 @@ mod tests {
             possible.remove(&Part(0));
             let seen = || possible.iter().zip(versions).filter(|(_, version)| **version > 0);
             let copies = Vec::from_iter(seen().map(|(&part, _)| (part, 0)));
-            let mut recent = BTreeMap::<u32, Vec<Stored>>::new();
+            let mut usable = BTreeMap::<u32, Vec<Stored>>::new();
             for (&part, &version) in seen().filter(|(_, version)| **version >= 4) {
-                recent.entry(version).or_default().push((part, 0));
+                usable.entry(version).or_default().push((part, 0));
             }
-            let split = Split::find(1, recent, &copies, &parts::of_goals(goal));
+            let split = Split::find(1, usable, &copies, &parts::of_goals(goal));
             assert_eq!(split.map(|split| split.old_version), old_version, "{goal} {versions:?}");
         }
     }

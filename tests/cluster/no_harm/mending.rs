@@ -5,12 +5,13 @@ use crate::rig::cluster::Server;
 use crate::rig::files::Files;
 use crate::rig::filesystem::{ERASURE_CODED, Filesystem, await_despite_locks};
 use crate::rig::mount::{Call, Mount};
-use crate::rig::{lan, pause, wait_for, wait_until};
+use crate::rig::{lan, pause, run, wait_for, wait_until};
 use leil_uraft::node::Recovery;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs::{self, File};
 use std::io;
+use std::process::Command;
 
 crate::tests! {
     overwritten_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
@@ -20,6 +21,7 @@ crate::tests! {
     a_lost_raise_that_reached_one_of_two_coded_parts_loses_no_file: Real + "nft" + "/dev/fuse",
     a_logged_raise_that_reached_one_of_two_coded_parts_loses_no_file: Real + "nft" + "/dev/fuse",
     a_coded_part_that_missed_a_write_is_not_joined_to_one_that_has_it: Real + "nft" + "/dev/fuse",
+    a_coded_part_that_was_rebuilt_elsewhere_is_not_joined_to_one_written_since: Real + "nft" + "/dev/fuse",
     truncated_files_are_readable_when_the_old_master_is_back: Real + "nft" + "/dev/fuse",
     nothing_is_set_back_or_erased_while_the_newer_copy_is_away: Real + "nft" + "/dev/fuse",
     hundreds_of_chunks_that_are_out_of_step_keep_nobody_out_for_long: Real + "nft" + "/dev/fuse",
@@ -114,19 +116,41 @@ fn split_a_coded_chunk(is_logged: bool) {
     filesystem.cluster[filesystem.master].await_log("mended inode");
 }
 
-/// Chunkservers are told apart by their number only, so two may seem to be all.
 fn a_coded_part_that_missed_a_write_is_not_joined_to_one_that_has_it(_: Server) {
     let (mut filesystem, _mount, file) = with_a_stale_coded_part();
     filesystem.stop_chunkserver(1);
+    expect_recovery_to_await(1, filesystem, file);
+}
+
+fn a_coded_part_that_was_rebuilt_elsewhere_is_not_joined_to_one_written_since(_: Server) {
+    let (mut filesystem, mount, mut file) = with_a_stale_coded_part();
+    let rebuilt = filesystem.add_chunkserver();
+    filesystem.stop_chunkserver(rebuilt);
+    filesystem.stop_chunkserver(1);
+    // The master would wait an hour before it rebuilds the part.
+    let [from, to] = [1, rebuilt].map(|chunkserver| filesystem.chunkservers[chunkserver].folder.join("disk/."));
+    run(Command::new("cp").arg("-a").args([from, to]));
+    filesystem.start_chunkserver(rebuilt);
+    file.patch(&mount, b"two parts lack..");
+    assert_eq!([0, 1, 2, rebuilt].map(|chunkserver| version(&filesystem, chunkserver)), [3, 2, 1, 3]);
+    filesystem.stop_chunkserver(rebuilt);
+    filesystem.start_chunkserver(1);
+    expect_recovery_to_await(rebuilt, filesystem, file);
+}
+
+/// Chunkservers are told apart by their number only, so all may seem to be back while that one is away.
+fn expect_recovery_to_await(away: usize, mut filesystem: Filesystem, file: Files) {
     filesystem.start_chunkserver(2);
+    let versions = |filesystem: &Filesystem| [0, 1, 2].map(|chunkserver| version(filesystem, chunkserver));
+    let before = versions(&filesystem);
     let master = &filesystem.cluster[filesystem.master];
     let arguments = format!("recover {} - 2 0 1 -", master.server_status().unwrap().version);
     let mut recovery = master.tool("leil-uraft-helper", &arguments).stderr(master.log_file()).spawn().unwrap();
     let log = filesystem.chunkservers[2].folder.join("log");
     wait_until("the recovery to ask for parts", || fs::read_to_string(&log).unwrap().contains("find chunkID"));
     pause(1000);
-    assert_eq!(version(&filesystem, 2), 1);
-    filesystem.start_chunkserver(1);
+    assert_eq!(versions(&filesystem), before);
+    filesystem.start_chunkserver(away);
     assert!(recovery.wait().unwrap().success());
     file.await_readable(&filesystem);
 }
