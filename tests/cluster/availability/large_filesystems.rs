@@ -16,7 +16,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
 use std::ops::RangeInclusive;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 crate::tests! {
@@ -110,10 +110,15 @@ fn switch_over_during_a_long_task(mut cluster: Cluster, set_fault: fn(&Host, boo
     let mount = Mount::new(&cluster);
     let version = || cluster.ask_master(GENTLY * 1000).map(|status| status.version);
     let before = version();
-    let mut task = Command::new(upstream::program(["leil", "saunafs"]));
-    task.args(["settrashtime", "-r", "5"]).arg(mount.run(|root| root.to_owned()));
-    let mut task = task.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    wait_until("the task to begin", || version() > before.map(|version| version + 1000));
+    let mut tool = Command::new(upstream::program(["leil", "saunafs"]));
+    let mut task = tool.args(["settrashtime", "-r", "5"]).arg(mount.root()).spawn().unwrap();
+    wait_until("the task to begin", || {
+        // The mount hangs up on a tool that has not had the CPU for a second.
+        if task.try_wait().unwrap().is_some_and(|status| !status.success()) {
+            task = tool.spawn().unwrap();
+        }
+        version() > before.map(|version| version + 1000)
+    });
     set_fault(&cluster[old], true);
     cluster[old].expect_ctl("switchover --skip-refresh", 0, "is master");
     set_fault(&cluster[old], false);
