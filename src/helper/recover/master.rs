@@ -74,6 +74,8 @@ impl Master {
 
     pub fn chunkservers(&mut self) -> Result<Chunkservers> {
         self.last_look.0 = Time::ZERO;
+        self.recent_chunkservers()?;
+        // One may have left while the others were asked about their disks.
         self.recent_chunkservers()
     }
 

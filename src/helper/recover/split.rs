@@ -1,8 +1,9 @@
 //! Mending a chunk that a raise of its version has split: some of its parts have the new version and some the old, and
 //! neither are enough.
 //!
-//! The master's own repair needs enough parts of one version. So our own chunkserver lends it a copy with the old
-//! version, and has it raise the chunk again.
+//! A raise alone changes no data. So if nobody has written since, raising the parts that are behind makes them equal to
+//! the others. But the master raises only a chunk that it can write. Our own chunkserver therefore lends it a copy with
+//! the old version, which does not exist and is never read.
 
 use super::chunkservers::{Stock, Stored};
 use super::master::Master;
@@ -26,7 +27,8 @@ pub struct Split {
 }
 
 impl Split {
-    /// `usable` has those of the chunk's `copies` that have missed no write that the master knows of, by version.
+    /// `copies` are those of any version, and `possible` the parts that any goal can have. `usable` has, by version,
+    /// the copies that have missed no write that the master knows of. A write in the lost changes is ruled out here.
     pub fn find(
         chunk: u64,
         mut usable: BTreeMap<u32, Vec<Stored>>,
@@ -58,8 +60,8 @@ impl Split {
             // The failure of a made-up part starts the raise, and leaves the lent copy valid for it.
             master.own_chunkserver()?.report_failure(SOME_PART, self.chunk)?;
         }
-        // The master waits for the lent copy to take the new version. Without that copy the chunk is missing again, so
-        // this failure starts no further raise.
+        // This withdraws the lent copy, for which the raise would wait. The chunk is then missing again, so no further
+        // raise starts.
         master.own_chunkserver()?.report_failure(WHOLE_COPY, self.chunk)?;
         Ok(is_taken)
     }
@@ -68,7 +70,7 @@ impl Split {
     /// their chunkservers connect.
     pub fn reconnect(&self, master: &Master, stock: &mut Stock) -> Result<()> {
         let deadline = sys::now() + RAISING_TIME;
-        // A chunkserver on the same host must not miss the raise.
+        // Connections are cut by host, so a chunkserver that is behind and shares one would miss the raise.
         while sys::now() < deadline && !stock.with_version(self.chunk, self.old_version, &self.behind)?.is_empty() {
             std::thread::sleep(ms(1));
         }
@@ -84,7 +86,9 @@ mod tests {
 
     #[test]
     fn parts_are_joined_only_if_no_client_can_have_written_to_some_of_them() {
-        // The version of each part, where the master's is 5. One with 0 is nowhere to be seen.
+        // The version of each part, where the master's is 5. One with 0 is nowhere to be seen, and one below 4
+        // has missed a write. Nothing is joined if those ahead and those unseen are enough, nor across a gap, nor if the
+        // older parts are enough by themselves.
         for (goal, versions, old_version) in [
             ("$ec(2,1)", &[6, 5, 2][..], Some(5)),
             ("$ec(2,1)", &[5, 4, 2], Some(4)),
