@@ -265,6 +265,7 @@ pub fn watch_line(server: &Server, ask: Option<u64>) -> String {
     }
     words.extend(server.on_disk.then(|| "on-disk".to_owned()));
     words.extend(server.new.then(|| "new".to_owned()));
+    words.extend(server.unreadable.then(|| "unreadable".to_owned()));
     if let Some(Loading { downloading, percent }) = server.loading {
         let word = if downloading { "downloading" } else { "loading" };
         words.push(percent.map_or(word.to_owned(), |percent| format!("{word}={percent}")));
@@ -301,6 +302,7 @@ pub fn parse_watch_line(line: &str) -> Option<(Server, Option<u64>)> {
             ("spliced", _) => spliced = true,
             ("on-disk", _) => server.on_disk = true,
             ("new", _) => server.new = true,
+            ("unreadable", _) => server.unreadable = true,
             (word @ ("downloading" | "loading"), percent) => {
                 let percent = percent.parse().ok().filter(|&percent| percent <= 100);
                 server.loading = Some(Loading { downloading: word == "downloading", percent });

@@ -103,6 +103,7 @@ pub fn message(message: &mut Message, fields: &mut impl Fields) {
     fields.value(19, "refresh", &mut message.state.refresh);
     fields.value(20, "refreshed", &mut message.state.refreshed);
     fields.value(22, "busy", &mut message.state.server.busy);
+    fields.value(81, "unreadable", &mut message.state.server.unreadable);
     fields.value(23, "unloaded_s", &mut message.state.unloaded_s);
     fields.value(24, "loading", &mut message.state.server.loading);
     fields.value(25, "defects", &mut message.state.defects.0);

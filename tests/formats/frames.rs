@@ -296,11 +296,12 @@ fn news_of_the_server_follows_the_message() {
     sent.state.refresh = Some(RefreshOrder { node: "192.0.2.1:5".parse().unwrap(), began: Time::from_micros(6) });
     sent.state.refreshed = Some(Time::from_micros(4));
     sent.state.server.busy = true;
+    sent.state.server.unreadable = true;
     sent.state.unloaded_s = Some(12);
     sent.state.server.loading = Some(Loading { downloading: false, percent: Some(40) });
     let frame = link.encode(Time::ZERO, &Packet::Native(sent.clone()));
     let fields = bytes("1502 00 00  1102 01 03  1207 01 01 ac02 02 01 09  1308 01 00 c0000201 05 06  1402 01 04");
-    let fields = [fields, bytes("1601 01  1702 01 0c  1804 01 00 01 28")].concat();
+    let fields = [fields, bytes("1601 01  5101 01  1702 01 0c  1804 01 00 01 28")].concat();
     assert_eq!(frame[30..], [as_version_one, fields].concat());
     assert_eq!(link.deliver(Time::ZERO, &frame).packet, Some(Packet::Native(sent)));
 }

@@ -123,6 +123,7 @@ impl Watcher<'_> {
         if !on_disk {
             self.on_disk.cancel();
         }
+        let unreadable = version == Some(0) && self.with_disk().is_none_or(|it| it.data_path.metadata().exists());
         // During a download the files don't fit together, and need not.
         if let Some(version) = version.filter(|_| on_disk && state == ServerState::Disconnected)
             && self.version_at_rest.replace(version) != Some(version)
@@ -141,6 +142,7 @@ impl Watcher<'_> {
             version,
             on_disk,
             new: version == Some(NEW_FILESYSTEM),
+            unreadable,
             loading,
             stalled,
             busy: self.on_disk.is_reading(),
