@@ -224,11 +224,10 @@ impl MetadataServer {
 
     /// The restore tool gives the same version for a copy that it can't read as for none.
     pub fn explain_if_unreadable(&self, version_on_disk: u64) {
-        let metadata = self.data_path.metadata();
-        if version_on_disk == 0 && metadata.exists() {
+        if version_on_disk == 0 && self.data_path.may_hold_a_copy() {
             say(format_args!(
-                "the server's restore tool cannot read {} or its change logs, so this node counts as having no metadata",
-                metadata.display()
+                "the server's restore tool cannot read {} or its change logs, so what this node's copy holds is unknown",
+                self.data_path.metadata().display()
             ));
         }
     }

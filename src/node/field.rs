@@ -26,7 +26,7 @@ pub struct Field {
     pub answering: Vec<NodeId>,
     /// The one before the last.
     pub former_master: Option<NodeId>,
-    /// The first member that may hold data and has not said how much.
+    /// The first member that may hold data and has not said how much, or cannot read it.
     pub missing_copy: Option<NodeRef>,
 }
 

@@ -142,7 +142,7 @@ pub struct Server {
     pub on_disk: bool,
     /// A filesystem that has never been written to.
     pub new: bool,
-    /// It has a metadata file that cannot be read, and so version 0.
+    /// It has files of a filesystem that cannot be read, and so version 0.
     pub unreadable: bool,
     /// Of a shadow: the mounts that would lose their session, and so their locks, if it were promoted.
     pub unknown_sessions: Option<u32>,

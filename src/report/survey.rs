@@ -108,9 +108,18 @@ fn failures_survivable(members: &[NodeStatus], leader: Option<usize>, quorum: us
     reachable().count().checked_sub(quorum).min(able.checked_sub(1))
 }
 
+/// While there is a master, such a copy is only one that is being replaced.
+fn unreadable_copies(election: &Election, field: &Field) -> Vec<NodeId> {
+    let unreadable = field.all().filter(|node| node.state.server.unreadable && election.known_leader().is_none());
+    unreadable.map(|node| node.id).collect()
+}
+
 fn warnings(election: &Election, field: &Field) -> Vec<String> {
     let membership = &election.membership;
     let mut warnings = Vec::new();
+    for node in unreadable_copies(election, field) {
+        warnings.push(format!("{}: its metadata cannot be read; its log names the file", election.name(node)));
+    }
     for peer in election.peers.iter() {
         warnings.extend(
             election
@@ -271,7 +280,8 @@ fn status_from(election: &Election, contender: &Contender) -> NodeStatus {
     let history = election.freshness.history();
     let is_unknown = election.freshness.state_is_lost()
         || (state.timeline_lost && history.timeline != Timeline::default())
-        || contender.admitted == Err(Obstacle::LagUnknown);
+        || contender.admitted == Err(Obstacle::LagUnknown)
+        || (state.server.new && !unreadable_copies(election, &election.field()).is_empty());
     let common_version = state.server.version.and(election.freshness.common_version(state));
     let below_floor = common_version.filter(|_| !is_unknown).map(|has| election.freshness.floor().saturating_sub(has));
     let check_message = match election.peers.get(node) {

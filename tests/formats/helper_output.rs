@@ -62,6 +62,9 @@ fn loading_and_work_are_told_of_a_server_that_runs() {
     let stalled = "alive role=shadow on-disk downloading stalled";
     let (server, _) = parse_watch_line(stalled).unwrap();
     assert_eq!((server.stalled, watch_line(&server, None).as_str()), (true, stalled));
+    let unreadable = "alive role=disconnected version=0 on-disk unreadable";
+    let (server, _) = parse_watch_line(unreadable).unwrap();
+    assert_eq!((server.unreadable, watch_line(&server, None).as_str()), (true, unreadable));
     assert_eq!(parse_watch_line("silent loading=250").unwrap().0.loading, loading(false, None));
     let (dead, _) = parse_watch_line("dead loading busy").unwrap();
     assert_eq!((dead.loading, dead.busy), (None, false));

@@ -60,7 +60,7 @@ proptest! {
     }
 
     #[test]
-    fn watch_lines(line in "(alive|dead|silent|x)( (role=(master|shadow|x)|version=[0-9]{0,21}|ask=[0-9x]|on-disk|new|\\PC{0,4})){0,5}") {
+    fn watch_lines(line in "(alive|dead|silent|x)( (role=(master|shadow|x)|version=[0-9]{0,21}|ask=[0-9x]|on-disk|new|unreadable|\\PC{0,4})){0,5}") {
         parsers::helper_output(line.as_bytes());
     }
 

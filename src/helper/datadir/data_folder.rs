@@ -1,6 +1,6 @@
 //! Which folder holds the server's data, and what its files are called.
 
-use super::locks;
+use super::{disk, locks};
 use crate::generations::{ALL_FILES, Files, Generation};
 use anyhow::{Context, Result, bail};
 use std::fs;
@@ -89,6 +89,15 @@ impl DataFolder {
             ),
             _ => Ok(()),
         }
+    }
+
+    /// An old dump, a draft or a change log counts too, since it may be the last of a filesystem.
+    pub fn may_hold_a_copy(&self) -> bool {
+        let is_of_a_copy = |name: &String| {
+            let is_dump = name.starts_with("metadata") && !name.ends_with(".empty") && !name.ends_with(".lock");
+            is_dump || (name.starts_with("changelog") && disk::size(&self.join(name)) > 0)
+        };
+        self.names().map_or(true, |names| names.iter().any(is_of_a_copy))
     }
 
     pub fn metadata(&self) -> PathBuf {
@@ -188,6 +197,24 @@ mod tests {
             let root = tempfile::tempdir().unwrap();
             files.iter().for_each(|file| fs::write(root.path().join(file), "").unwrap());
             assert_eq!(DataFolder { path: root.path().into(), generation }.files().extension, expected, "{files:?}");
+        }
+    }
+
+    #[test]
+    fn any_dump_or_logged_change_may_be_the_last_of_a_filesystem() {
+        for (name, contents, expected) in [
+            ("metadata.sfs", "", true),
+            ("metadata.sfs.1", "x", true),
+            ("metadata.sfs.tmp.kept-7", "x", true),
+            ("changelog.sfs.3", "x", true),
+            ("changelog.sfs", "", false),
+            ("metadata.sfs.empty", "x", false),
+            ("metadata.sfs.lock", "x", false),
+            ("sessions.sfs", "x", false),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            fs::write(root.path().join(name), contents).unwrap();
+            assert_eq!(DataFolder::of_saunafs(root.path()).may_hold_a_copy(), expected, "{name}");
         }
     }
 

@@ -12,14 +12,15 @@ use std::time::SystemTime;
 /// The version of a filesystem that has never been written to.
 pub const NEW_FILESYSTEM: u64 = 1;
 
-/// The sizes and times of the metadata and the change logs. While it stays the same, so does the version on disk.
-pub type Fingerprint = [Option<(u64, SystemTime)>; 4];
+/// The sizes, times, owners and modes of the metadata and the change logs. While it stays the same, so does the version
+/// on disk.
+pub type Fingerprint = [Option<(u64, SystemTime, [u32; 3])>; 4];
 
 pub fn fingerprint(folder: &DataFolder) -> Fingerprint {
     let [current, previous, oldest] = folder.logs();
     [folder.metadata(), current, previous, oldest].map(|path| {
         let metadata = fs::metadata(path).ok()?;
-        Some((metadata.len(), metadata.modified().ok()?))
+        Some((metadata.len(), metadata.modified().ok()?, [metadata.uid(), metadata.gid(), metadata.mode()]))
     })
 }
 
@@ -84,4 +85,22 @@ fn write_by_draft<T, E: From<io::Error>>(
     let _ = fchown(&file, Some(owner.uid()), Some(owner.gid()));
     let written = write(&file).and_then(|result| Ok(fs::rename(&draft, folder.join(name)).map(|()| result)?));
     written.inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::os::unix::fs::PermissionsExt;
+
+    #[test]
+    fn a_file_whose_permissions_are_mended_is_read_again() {
+        let root = tempfile::tempdir().unwrap();
+        let folder = DataFolder::of_saunafs(root.path());
+        fs::write(folder.metadata(), "").unwrap();
+        let [before, after] = [0o000, 0o640].map(|mode| {
+            fs::set_permissions(folder.metadata(), fs::Permissions::from_mode(mode)).unwrap();
+            fingerprint(&folder)
+        });
+        assert_ne!(before, after);
+    }
 }

@@ -123,7 +123,7 @@ impl Watcher<'_> {
         if !on_disk {
             self.on_disk.cancel();
         }
-        let unreadable = version == Some(0) && self.with_disk().is_none_or(|it| it.data_path.metadata().exists());
+        let unreadable = version == Some(0) && self.with_disk().is_none_or(|it| it.data_path.may_hold_a_copy());
         // During a download the files don't fit together, and need not.
         if let Some(version) = version.filter(|_| on_disk && state == ServerState::Disconnected)
             && self.version_at_rest.replace(version) != Some(version)

@@ -27,7 +27,8 @@ pub fn may_ignore_floor(field: &Field, freshness: &Freshness) -> bool {
 /// A node that has lost its floor backs a copy only if it sees every copy, and none has more changes or a later master's.
 pub fn no_copy_has_more(field: &Field, freshness: &Freshness, timeline: Timeline, common_version: Option<u64>) -> bool {
     let own = &field.me.state;
-    let all_are_known = field.missing_copy.is_none() && (own.kind != Kind::Metadata || own.server.version.is_some());
+    let own_is_known = own.kind != Kind::Metadata || (own.server.version.is_some() && !own.server.unreadable);
+    let all_are_known = own_is_known && field.missing_copy.is_none();
     let highest = field.all().filter_map(Contender::common_version).max().max(field.upstreams_version);
     let forgotten_master = freshness.forgotten_master(field.all().map(|node| &node.state));
     (all_are_known && common_version >= highest && forgotten_master <= Some(timeline)).unless_off(Rule::LostState, true)
@@ -83,6 +84,17 @@ mod tests {
             fixture.hear(1, NodeState { timeline: timeline(9), ..shadow(version) });
             fixture.hear(2, shadow(90));
             assert_eq!(may_ignore_floor(&fixture.field(), &fixture.freshness), expected, "{version}");
+        }
+    }
+
+    #[test]
+    fn with_all_memory_lost_a_copy_that_cannot_be_read_may_be_the_best() {
+        for unreadable in [false, true] {
+            let mut empty = NodeState { state_lost: true, ..shadow(0) };
+            empty.server.unreadable = unreadable;
+            let mut fixture = Fixture::new();
+            fixture.lose_state_and_hear(2, empty);
+            assert_eq!(may_ignore_floor(&fixture.field(), &fixture.freshness), !unreadable);
         }
     }
 

@@ -130,8 +130,7 @@ impl Election {
         } else if waits_for_copies && !own.past_cold_start.unless_off(Rule::ColdStart, true) {
             field.missing_copy.map(Wait::ColdStart)
         } else if waits_for_copies && own.server.new && history.floor == 0 && !copied_a_master {
-            let unreadable = field.others.iter().find(|other| other.state.server.unreadable);
-            field.missing_copy.or(unreadable.map(|other| self.membership.node_ref(other.id))).map(Wait::NewFilesystem)
+            field.missing_copy.map(Wait::NewFilesystem)
         } else {
             None
         }

@@ -218,8 +218,9 @@ impl Health {
             cx.event(Event::Version(version));
         }
         self.unloaded_itself |= server.on_disk && self.server.version.is_some() && !self.server.on_disk;
-        // Only `watch` reports a new filesystem, so the finding stands for as long as the version does.
-        self.server = Server { new: server.new || (self.steady && self.server.new), ..server };
+        // Only `watch` reports these two, so without it they stand for as long as the version does.
+        let Server { new, unreadable, .. } = if self.steady && !self.watched { self.server } else { server };
+        self.server = Server { new, unreadable, ..server };
         let Some(version) = server.version.filter(|_| !server.on_disk) else {
             if (server.on_disk && !self.unloaded_itself) || server.state == ServerState::Dead {
                 self.note_empty(asked);
@@ -295,6 +296,17 @@ mod tests {
     fn reloaded_after(servers: &[(ServerState, bool)]) -> Option<Time> {
         let server = |&(state, on_disk)| Server { state, on_disk, version: Some(7), ..Server::default() };
         after((1..).zip(servers.iter().map(server))).reloaded.map(|reload| reload.after)
+    }
+
+    #[test]
+    fn a_copy_stays_unreadable_until_watch_says_otherwise() {
+        let empty = Server { state: ServerState::Alive, version: Some(0), ..Server::default() };
+        for watched in [false, true] {
+            let mut health = after([(1, Server { unreadable: true, ..empty })]);
+            let mut cx = Context::new(at(9000), fastrand::Rng::with_seed(1));
+            health.record(&mut cx, Some(Reading { server: empty, watched, alert: watched }), None);
+            assert_eq!(health.server.unreadable, !watched);
+        }
     }
 
     #[test]

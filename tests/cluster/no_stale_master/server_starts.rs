@@ -14,7 +14,8 @@ crate::tests! {
     a_stale_shadow_is_refused_until_the_loss_is_accepted: Real + "nft",
     the_freshest_wins_a_cold_start_despite_a_slow_disk: Real + "strace",
     fresh_installs_do_not_outvote_the_node_with_the_data: Real,
-    fresh_installs_wait_for_a_copy_that_cannot_be_read: Real,
+    fresh_installs_wait_for_a_damaged_copy_during_a_cold_start: Real,
+    fresh_installs_wait_for_a_copy_of_which_only_an_old_dump_is_left: Real,
     a_loading_shadow_is_neither_restarted_nor_elected: Real + "strace",
     a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause: Real + "nft" + "ss",
     a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room: Real,
@@ -161,20 +162,31 @@ fn fresh_installs_do_not_outvote_the_node_with_the_data(server: Server) {
     assert_eq!(cluster.await_master(), 2);
 }
 
-fn fresh_installs_wait_for_a_copy_that_cannot_be_read(server: Server) {
+fn fresh_installs_wait_for_a_damaged_copy_during_a_cold_start(server: Server) {
+    expect_a_wait_after_damage(server, 60_000, |file| std::fs::write(file, "no signature").unwrap());
+}
+
+fn fresh_installs_wait_for_a_copy_of_which_only_an_old_dump_is_left(server: Server) {
+    expect_a_wait_after_damage(server, 0, |file| std::fs::rename(file, file.with_added_extension("2")).unwrap());
+}
+
+/// Only node 2 has data, and it becomes master once its metadata file is mended.
+fn expect_a_wait_after_damage(server: Server, startup_wait: u64, damage: fn(&std::path::Path)) {
     let mut cluster = Cluster::new(3, server);
     metadata::install_version(&cluster[2], 90);
     let file = cluster[2].data("metadata.sfs");
     let whole = std::fs::read(&file).unwrap();
-    std::fs::write(&file, &whole[1..]).unwrap();
-    cluster.set("URAFT_STARTUP_WAIT", 0);
+    damage(&file);
+    cluster.set("URAFT_STARTUP_WAIT", startup_wait);
     for host in &mut cluster.hosts {
         host.boot();
     }
     cluster[2].await_log("restore tool cannot read");
     // Several times as long as an election takes.
     pause(3000);
-    cluster[0].await_reason("new and empty");
+    cluster[0].await_reason("node 2");
+    cluster[0].expect_ctl("promote", 1, "--accept-loss");
+    assert!(cluster[0].ctl("status").1.contains("its metadata cannot be read"));
     std::fs::write(&file, whole).unwrap();
     assert_eq!(cluster.await_master(), 2);
     cluster[2].await_log("votes, at change 90:");
