@@ -184,6 +184,11 @@ pub struct Loading {
 }
 
 impl Server {
+    /// It is known how many changes its copy has.
+    pub fn is_read(&self) -> bool {
+        self.version.is_some() && !self.unreadable
+    }
+
     /// It runs, but has yet to take in the metadata.
     pub fn is_unloaded(&self) -> bool {
         self.on_disk || self.loading.is_some()

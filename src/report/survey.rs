@@ -108,18 +108,14 @@ fn failures_survivable(members: &[NodeStatus], leader: Option<usize>, quorum: us
     reachable().count().checked_sub(quorum).min(able.checked_sub(1))
 }
 
-/// While there is a master, such a copy is only one that is being replaced.
-fn unreadable_copies(election: &Election, field: &Field) -> Vec<NodeId> {
-    let unreadable = field.all().filter(|node| node.state.server.unreadable && election.known_leader().is_none());
-    unreadable.map(|node| node.id).collect()
+fn has_unread_copy(field: &Field) -> bool {
+    let mut states = field.reachable().chain([&field.me]).map(|node| &node.state);
+    states.any(|state| state.kind == Kind::Metadata && !state.server.is_read())
 }
 
 fn warnings(election: &Election, field: &Field) -> Vec<String> {
     let membership = &election.membership;
     let mut warnings = Vec::new();
-    for node in unreadable_copies(election, field) {
-        warnings.push(format!("{}: its metadata cannot be read; its log names the file", election.name(node)));
-    }
     for peer in election.peers.iter() {
         warnings.extend(
             election
@@ -135,6 +131,10 @@ fn warnings(election: &Election, field: &Field) -> Vec<String> {
             warnings
                 .extend(config.state_is_out_of_date.then(|| format!("{}: {STATE_OUT_OF_DATE}", election.name(node))));
             warnings.extend(config.cannot_hold.then(|| format!("{}: {CANNOT_HOLD}", election.name(node))));
+        }
+        // While there is a master, such a copy is only one that is being replaced.
+        if state.server.unreadable && election.known_leader().is_none() {
+            warnings.push(format!("{}: its metadata cannot be read; its log names the file", election.name(node)));
         }
         let lesser = election.mismatch(node).lesser;
         warnings.extend((!lesser.is_empty()).then(|| format!("{}: {lesser}", election.name(node))));
@@ -281,7 +281,7 @@ fn status_from(election: &Election, contender: &Contender) -> NodeStatus {
     let is_unknown = election.freshness.state_is_lost()
         || (state.timeline_lost && history.timeline != Timeline::default())
         || contender.admitted == Err(Obstacle::LagUnknown)
-        || (state.server.new && !unreadable_copies(election, &election.field()).is_empty());
+        || (state.server.new && election.known_leader().is_none() && has_unread_copy(&election.field()));
     let common_version = state.server.version.and(election.freshness.common_version(state));
     let below_floor = common_version.filter(|_| !is_unknown).map(|has| election.freshness.floor().saturating_sub(has));
     let check_message = match election.peers.get(node) {

@@ -27,8 +27,7 @@ pub fn may_ignore_floor(field: &Field, freshness: &Freshness) -> bool {
 /// A node that has lost its floor backs a copy only if it sees every copy, and none has more changes or a later master's.
 pub fn no_copy_has_more(field: &Field, freshness: &Freshness, timeline: Timeline, common_version: Option<u64>) -> bool {
     let own = &field.me.state;
-    let own_is_known = own.kind != Kind::Metadata || (own.server.version.is_some() && !own.server.unreadable);
-    let all_are_known = own_is_known && field.missing_copy.is_none();
+    let all_are_known = field.missing_copy.is_none() && (own.kind != Kind::Metadata || own.server.is_read());
     let highest = field.all().filter_map(Contender::common_version).max().max(field.upstreams_version);
     let forgotten_master = freshness.forgotten_master(field.all().map(|node| &node.state));
     (all_are_known && common_version >= highest && forgotten_master <= Some(timeline)).unless_off(Rule::LostState, true)

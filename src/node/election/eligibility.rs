@@ -48,7 +48,7 @@ impl Election {
             Some(Obstacle::AddressStuck)
         } else if own.kind == Kind::Metadata
             && own.version() == 0
-            && field.in_contact().any(|node| node.state.version() > 0)
+            && (own.server.on_disk || field.in_contact().any(|node| node.state.version() > 0))
         {
             Some(Obstacle::NoMetadata)
         } else if let Some(ip) = self.missing_floating_ip() {

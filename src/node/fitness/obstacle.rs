@@ -19,7 +19,7 @@ pub enum Obstacle {
     ServerDead,
     ServerSilent,
     NoVersion,
-    /// Its copy is empty, and another is not.
+    /// Its server has nothing to load, or has nothing while another has data.
     NoMetadata,
     Demoting,
     BackingOff,

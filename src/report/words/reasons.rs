@@ -22,7 +22,7 @@ impl Display for Obstacle {
             Obstacle::NoVersion => {
                 write!(f, "it has yet to find out how fresh its metadata is; if that lasts, its log says why")
             }
-            Obstacle::NoMetadata => write!(f, "it has no metadata that can be read, and another node has"),
+            Obstacle::NoMetadata => write!(f, "it has no metadata that its server can load"),
             Obstacle::Demoting => write!(f, "its server is being restarted as a shadow"),
             Obstacle::BackingOff => {
                 write!(f, "it has just failed as master, and waits before it tries again; the log has the cause")

@@ -16,6 +16,7 @@ crate::tests! {
     fresh_installs_do_not_outvote_the_node_with_the_data: Real,
     fresh_installs_wait_for_a_damaged_copy_during_a_cold_start: Real,
     fresh_installs_wait_for_a_copy_of_which_only_an_old_dump_is_left: Real,
+    a_server_with_nothing_to_load_is_not_elected: Real,
     a_loading_shadow_is_neither_restarted_nor_elected: Real + "strace",
     a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause: Real + "nft" + "ss",
     a_shadow_that_could_not_write_its_download_is_restarted_once_there_is_room: Real,
@@ -187,6 +188,29 @@ fn expect_a_wait_after_damage(server: Server, startup_wait: u64, damage: fn(&std
     cluster[0].await_reason("node 2");
     cluster[0].expect_ctl("promote", 1, "--accept-loss");
     assert!(cluster[0].ctl("status").1.contains("its metadata cannot be read"));
+    std::fs::write(&file, whole).unwrap();
+    assert_eq!(cluster.await_master(), 2);
+    cluster[2].await_log("votes, at change 90:");
+}
+
+/// Its term would begin at change 0, after which an empty copy ranks as high as any.
+fn a_server_with_nothing_to_load_is_not_elected(server: Server) {
+    let mut cluster = Cluster::new(3, server);
+    metadata::install_version(&cluster[2], 90);
+    let file = cluster[2].data("metadata.sfs");
+    let whole = std::fs::read(&file).unwrap();
+    std::fs::write(&file, "no signature").unwrap();
+    std::fs::remove_file(cluster[1].data("metadata.sfs")).unwrap();
+    cluster.set("URAFT_STARTUP_WAIT", 0);
+    for host in &mut cluster.hosts[1..] {
+        host.boot();
+    }
+    cluster[2].await_log("restore tool cannot read");
+    // Several times as long as an election takes.
+    pause(3000);
+    assert_eq!(cluster[1].status().unwrap().term, 0);
+    cluster[0].boot();
+    cluster[0].await_reason("new and empty");
     std::fs::write(&file, whole).unwrap();
     assert_eq!(cluster.await_master(), 2);
     cluster[2].await_log("votes, at change 90:");
