@@ -278,10 +278,12 @@ fn peer_status(election: &Election, peer: &Peer, heard: Option<&Contender>) -> N
 fn status_from(election: &Election, contender: &Contender) -> NodeStatus {
     let (node, state) = (contender.id, &contender.state);
     let history = election.freshness.history();
+    // A shadow that has loaded an empty filesystem got it from a master.
+    let is_fresh_install = state.server.new && state.server.on_disk;
     let is_unknown = election.freshness.state_is_lost()
         || (state.timeline_lost && history.timeline != Timeline::default())
         || contender.admitted == Err(Obstacle::LagUnknown)
-        || (state.server.new && election.known_leader().is_none() && has_unread_copy(&election.field()));
+        || (is_fresh_install && election.known_leader().is_none() && has_unread_copy(&election.field()));
     let common_version = state.server.version.and(election.freshness.common_version(state));
     let below_floor = common_version.filter(|_| !is_unknown).map(|has| election.freshness.floor().saturating_sub(has));
     let check_message = match election.peers.get(node) {
