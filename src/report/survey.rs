@@ -205,10 +205,8 @@ fn node_status(election: &Election, field: &Field, member: &Member) -> NodeStatu
         let unfit = Some(labels::UNREACHABLE.into());
         return NodeStatus { name: member.host.clone(), cannot_lead, unfit, ..NodeStatus::default() };
     };
-    let known = election
-        .peers
-        .get(id)
-        .map_or_else(|| own_status(election, &field.me), |peer| peer_status(election, peer, field.get(id)));
+    let known =
+        election.peers.get(id).map_or_else(|| own_status(election, field), |peer| peer_status(election, field, peer));
     // Upstream's master only repeats the change count that it was elected with.
     let follows_upstream = election.leader().and_then(|leader| election.peers.get(leader)).is_some_and(Peer::is_legacy);
     let leader_version = election.leader_version().or(election.role.lease().and(election.own.server.version));
@@ -227,7 +225,7 @@ fn node_status(election: &Election, field: &Field, member: &Member) -> NodeStatu
     }
 }
 
-fn own_status(election: &Election, me: &Contender) -> NodeStatus {
+fn own_status(election: &Election, field: &Field) -> NodeStatus {
     NodeStatus {
         software: election.own_config().software,
         reachable: true,
@@ -236,17 +234,17 @@ fn own_status(election: &Election, me: &Contender) -> NodeStatus {
         flags_stored: election.own_config().flags_stored,
         granted_vote: true,
         answered_in_term: true,
-        ..status_from(election, me)
+        ..status_from(election, field, &field.me)
     }
 }
 
-fn peer_status(election: &Election, peer: &Peer, heard: Option<&Contender>) -> NodeStatus {
+fn peer_status(election: &Election, field: &Field, peer: &Peer) -> NodeStatus {
     let reachable = election.is_reachable(peer);
     // Upstream's followers answer a master or a candidate, and say nothing to each other.
     let may_be_quiet =
         election.legacy.assumes_present(peer) && election.known_leader().is_some_and(|node| node != election.me());
-    let told = match heard {
-        Some(heard) => status_from(election, heard),
+    let told = match field.get(peer.id()) {
+        Some(heard) => status_from(election, field, heard),
         None => NodeStatus { protocol: peer.is_legacy().then_some(Protocol::Legacy), ..NodeStatus::default() },
     };
     let judged = match peer.state() {
@@ -275,7 +273,7 @@ fn peer_status(election: &Election, peer: &Peer, heard: Option<&Contender>) -> N
     }
 }
 
-fn status_from(election: &Election, contender: &Contender) -> NodeStatus {
+fn status_from(election: &Election, field: &Field, contender: &Contender) -> NodeStatus {
     let (node, state) = (contender.id, &contender.state);
     let history = election.freshness.history();
     // A shadow that has loaded an empty filesystem got it from a master.
@@ -283,7 +281,7 @@ fn status_from(election: &Election, contender: &Contender) -> NodeStatus {
     let is_unknown = election.freshness.state_is_lost()
         || (state.timeline_lost && history.timeline != Timeline::default())
         || contender.admitted == Err(Obstacle::LagUnknown)
-        || (is_fresh_install && election.known_leader().is_none() && has_unread_copy(&election.field()));
+        || (is_fresh_install && election.known_leader().is_none() && has_unread_copy(field));
     let common_version = state.server.version.and(election.freshness.common_version(state));
     let below_floor = common_version.filter(|_| !is_unknown).map(|has| election.freshness.floor().saturating_sub(has));
     let check_message = match election.peers.get(node) {

@@ -161,8 +161,7 @@ impl Election {
         };
         let timeout = self.timing().contact_timeout().max(self.timing().election_max);
         let has_told = |peer: &Peer| {
-            let is_unreadable = peer.state().is_some_and(|state| state.server.unreadable);
-            peer.heard_within(self.now, timeout) && peer.version().is_some() && !is_unreadable
+            peer.heard_within(self.now, timeout) && peer.state().is_none_or(|state| state.server.is_read())
         };
         let silent = self.peers.iter().find(|peer| peer.may_hold_data() && !has_told(peer));
         let unresolved = self.membership.first_unresolved().map(NodeRef::Member);
