@@ -227,10 +227,11 @@ impl Host {
         self.spawn_daemon(self.tool("leil-uraft", ""));
     }
 
-    pub fn start_daemon_without_raw_sockets(&mut self) {
+    /// `capabilities` are as `setpriv` takes them away, such as `-net_raw`.
+    pub fn start_daemon_without(&mut self, capabilities: &str) {
         self.write_config();
         let mut limited = self.command("setpriv");
-        limited.arg("--bounding-set=-net_raw").arg(program("leil-uraft")).arg("-c").arg(self.config_file());
+        limited.args(["--bounding-set", capabilities]).arg(program("leil-uraft")).arg("-c").arg(self.config_file());
         self.spawn_daemon(limited);
     }
 

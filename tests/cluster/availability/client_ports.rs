@@ -185,7 +185,7 @@ fn a_floating_ip_whose_port_is_closed_to_all_members_moves_nothing(server: Serve
 fn a_node_that_cannot_announce_the_address_is_degraded(server: Server) {
     let mut cluster = Cluster::new(3, server);
     cluster[0].set("URAFT_PRIORITY", 200).start_server();
-    cluster[0].start_daemon_without_raw_sockets();
+    cluster[0].start_daemon_without("-net_raw");
     cluster[1].boot();
     cluster[2].boot();
     let master = wait_for("another master", || cluster.settled().filter(|&master| master != 0));

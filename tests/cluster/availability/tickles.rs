@@ -305,7 +305,7 @@ fn a_lost_tickle_is_repeated(server: Server) {
 
 fn a_node_without_the_capability_says_so_once(server: Server) {
     let mut site = Site::new(3, server, Family::V4);
-    site.cluster[0].start_daemon_without_raw_sockets();
+    site.cluster[0].start_daemon_without("-net_raw");
     // With a defect of their own the others are no better off, so the master stays where it is put.
     for host in &mut site.cluster.hosts[1..] {
         host.set("URAFT_HEALTH_CHECK", "/bin/false").boot();

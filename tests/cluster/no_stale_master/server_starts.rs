@@ -6,6 +6,8 @@ use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
 use crate::rig::{data_disk, lan, metadata, pause, run, slow, wait_for, wait_until};
 use nix::sys::signal::Signal;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 crate::tests! {
@@ -16,6 +18,8 @@ crate::tests! {
     fresh_installs_do_not_outvote_the_node_with_the_data: Real,
     fresh_installs_wait_for_a_damaged_copy_during_a_cold_start: Real,
     fresh_installs_wait_for_a_copy_of_which_only_an_old_dump_is_left: Real,
+    fresh_installs_wait_for_a_copy_that_its_daemon_may_not_read: Real + "setpriv",
+    fresh_installs_wait_for_a_node_whose_server_does_not_start: Real,
     a_server_with_nothing_to_load_is_not_elected: Real,
     a_loading_shadow_is_neither_restarted_nor_elected: Real + "strace",
     a_shadow_whose_download_was_cut_off_is_restarted_after_a_pause: Real + "nft" + "ss",
@@ -171,24 +175,59 @@ fn fresh_installs_wait_for_a_copy_of_which_only_an_old_dump_is_left(server: Serv
     expect_a_wait_after_damage(server, 0, |file| std::fs::rename(file, file.with_added_extension("2")).unwrap());
 }
 
-/// Only node 2 has data, and it becomes master once its metadata file is mended.
 fn expect_a_wait_after_damage(server: Server, startup_wait: u64, damage: fn(&std::path::Path)) {
-    let mut cluster = Cluster::new(3, server);
-    metadata::install_version(&cluster[2], 90);
+    let mut cluster = fresh_installs_beside_a_copy(server, startup_wait);
     let file = cluster[2].data("metadata.sfs");
     let whole = std::fs::read(&file).unwrap();
     damage(&file);
+    cluster[2].boot();
+    await_unreadable(&cluster);
+    expect_a_wait_until(&cluster, "--accept-loss", || std::fs::write(&file, whole).unwrap());
+}
+
+fn fresh_installs_wait_for_a_copy_that_its_daemon_may_not_read(server: Server) {
+    let mut cluster = fresh_installs_beside_a_copy(server, 0);
+    let file = cluster[2].data("metadata.sfs");
+    let set_mode = |mode| std::fs::set_permissions(&file, Permissions::from_mode(mode)).unwrap();
+    set_mode(0o000);
+    cluster[2].start_server();
+    // Without these, root is bound by a file's mode as any user is.
+    cluster[2].start_daemon_without("-dac_override,-dac_read_search");
+    await_unreadable(&cluster);
+    expect_a_wait_until(&cluster, "--accept-loss", || set_mode(0o644));
+}
+
+fn fresh_installs_wait_for_a_node_whose_server_does_not_start(server: Server) {
+    let mut cluster = fresh_installs_beside_a_copy(server, 0);
+    cluster[2].use_helper("demote) [ -e mended ] || exit 1 ;;");
+    cluster[2].start_daemon();
+    cluster[0].await_ctl("status", 4, "host2: its server is dead");
+    expect_a_wait_until(&cluster, "may have more: wait for it", || cluster[2].touch("mended"));
+}
+
+/// Only node 2 has data, and it has yet to start.
+fn fresh_installs_beside_a_copy(server: Server, startup_wait: u64) -> Cluster {
+    let mut cluster = Cluster::new(3, server);
+    metadata::install_version(&cluster[2], 90);
     cluster.set("URAFT_STARTUP_WAIT", startup_wait);
-    for host in &mut cluster.hosts {
+    for host in &mut cluster.hosts[..2] {
         host.boot();
     }
+    cluster
+}
+
+fn await_unreadable(cluster: &Cluster) {
     cluster[2].await_log("restore tool cannot read");
+    cluster[0].await_ctl("status", 4, "its metadata cannot be read");
+}
+
+/// Until node 2 is mended, `promote` gives the `refusal`. Then that node becomes master.
+fn expect_a_wait_until(cluster: &Cluster, refusal: &str, mend: impl FnOnce()) {
     // Several times as long as an election takes.
     pause(3000);
     cluster[0].await_reason("node 2");
-    cluster[0].expect_ctl("promote", 1, "--accept-loss");
-    assert!(cluster[0].ctl("status").1.contains("its metadata cannot be read"));
-    std::fs::write(&file, whole).unwrap();
+    cluster[0].expect_ctl("promote", 1, refusal);
+    mend();
     assert_eq!(cluster.await_master(), 2);
     cluster[2].await_log("votes, at change 90:");
 }
