@@ -6,8 +6,8 @@
 //! 1. Its own small parts: `role`, `admin`, `reason_log`, `waits`.
 //! 2. What it knows and decides, with no change to anything: `knowledge`, `defects`, `restore`, `eligibility`,
 //!    `voting`, `member_rules`, `legacy_peers`, `explain`.
-//! 3. What changes it: `settings`, `flags`, `own_state`, `transitions`, `reconfiguring`, `moving`, `leading`,
-//!    `requests`, `recovering`.
+//! 3. What changes it: `settings`, `flags`, `own_state`, `transitions`, `reconfiguring`, `recovering`, `moving`,
+//!    `leading`, `requests`.
 //! 4. The ways in: `receive` for a packet, and `step` for all else.
 
 mod admin;

@@ -13,6 +13,7 @@ use crate::node::leader::refresh::{self, Refresh};
 use crate::node::output::Context;
 use crate::node::request::{AdminError, AdminStep, Progress, RefreshStage};
 use crate::node::status::FlushMethod;
+use std::time::Duration;
 
 /// More than a handover has phases. The bound only keeps a bug from hanging the loop.
 const MAX_HANDOVER_STEPS: usize = 8;
@@ -196,6 +197,9 @@ impl Election {
             LastChanges::Owed => self.freshness.set_tail(Tail::Unread),
             LastChanges::NoneSinceHang => self.freshness.set_tail(Tail::Open),
             LastChanges::AtRisk => {}
+        }
+        if matches!(last_changes, LastChanges::Flushed | LastChanges::Delivered(_)) {
+            self.settle_skip(Duration::ZERO);
         }
         if self.role.lease().is_some() {
             self.publish_floor();

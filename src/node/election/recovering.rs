@@ -6,6 +6,7 @@ use crate::node::params::Kind;
 use crate::node::recovery::{Recovery, RecoveryOrder};
 use crate::node::status::Admission;
 use crate::time::Time;
+use std::time::Duration;
 
 impl Election {
     /// What a master acknowledges while it may be cut off would be lost, and ids must not be given out twice.
@@ -33,15 +34,21 @@ impl Election {
         }
     }
 
+    /// A skip of ids is itself a run of changes, and a successor that lacks those would give out the same ids again.
+    /// Call when no successor can lack a change that is `age` old.
+    pub(super) fn settle_skip(&mut self, age: Duration) {
+        let skipped_at = self.role.as_leader().and_then(|leader| leader.recovery?.ids_skipped_at);
+        if skipped_at.is_some_and(|at| self.now >= at + age) {
+            self.freshness.revise(|history| history.unrecovered = None);
+        }
+    }
+
     pub(super) fn track_recovery(&mut self, now: Time) {
-        if let Some(state) = self.role.as_leader().and_then(|leader| leader.recovery) {
+        if self.role.as_leader().is_some_and(|leader| leader.recovery.is_some()) {
             // A chunkserver may come back at any time, so a recovery that has not ended leaves the wait to the next.
             let awaited = self.recovery_order().and_then(|order| order.awaited);
             self.freshness.revise(|history| history.awaited = awaited);
-            // The skip is itself a run of changes. Until no successor can lack those, one would skip to the same ids.
-            if state.ids_skipped_at.is_some_and(|at| now >= at + self.params.timing.max_lag * 2) {
-                self.freshness.revise(|history| history.unrecovered = None);
-            }
+            self.settle_skip(self.params.timing.max_lag * 2);
         }
         let report = self.leaders_state().and_then(|master| match (master.recovery, master.server.admission?) {
             (None | Some(Recovery::AwaitingChunkservers), report) => Some(report),

@@ -119,7 +119,7 @@ pub struct LeaderState {
     /// It may not be promoted yet: see `Election::take_over`.
     pub awaits_state_files: bool,
     pub next_heartbeat: Time,
-    /// When the master's version was last read, or seen to rise on a shadow.
+    /// When the master's version was last read.
     pub version_seen_at: Time,
     pub recovery: Option<RecoveryState>,
     pub operation: Operation,
