@@ -17,10 +17,12 @@ SMALL_IF_SOUND = $(shell mkdir -p $(OUT) && echo 'fn main() { print!("$(SMALL)")
 	rustc -C target-feature=+crt-static $(SMALL) -o $(OUT)/probe - 2>/dev/null && $(OUT)/probe)
 FUZZ_SECONDS ?= 300
 SOAK_SEEDS ?= 0..1000000
+CHAOS_SEEDS ?= 1 2 3 4 5 6 7 8 9 10
+CHAOS_FAULTS ?= 100
 # Gives a command Debian's server, unless LEILFS_PREFIX names another or is set to nothing.
 WITH_SERVER = LEILFS_PREFIX=$${LEILFS_PREFIX-$$(tests/real/install.sh $(OUT)/real)}
 
-.PHONY: all test test-real lint demo soak chaos fuzz bench install deb rpm test-packages clean
+.PHONY: all test test-programs test-models test-real lint demo soak chaos fuzz bench install deb rpm test-packages clean
 
 # Naming the target keeps the flag away from build scripts and macros, which can't be static.
 all:
@@ -31,8 +33,14 @@ all:
 $(BUILT):
 	$(MAKE) all
 
-test:
-	$(CARGO) test --locked
+test: test-programs test-models
+
+test-programs:
+	$(CARGO) test --locked --lib --test formats --test cluster
+
+# These only compute, so they can have whatever time the end-to-end tests leave.
+test-models:
+	nice -n 19 $(CARGO) test --locked --test exhaustive --test simulation
 
 test-real:
 	$(WITH_SERVER) $(CARGO) test --locked --test cluster real::
@@ -50,10 +58,12 @@ soak:
 	SIM_SEEDS=$(SOAK_SEEDS) $(CARGO) test --profile soak --test simulation random_schedules -- --nocapture
 	EXHAUSTIVE_DEEP=1 $(CARGO) test --profile soak --test exhaustive never -- --nocapture
 
-# So many failovers skip tens of millions of inode numbers, and a search for files to mend goes through them all.
+# Each seed has a new cluster, since a search for files to mend goes through every inode number that has been skipped.
 chaos: all
-	$(WITH_SERVER) LEIL_URAFT_BIN=$(RELEASE) CHAOS_FAULTS=$${CHAOS_FAULTS:-1000} CHAOS_TIMEOUT=400 CHAOS_MAX_LAG=5000 \
-		LEIL_RIG_PATIENCE=1500 $(CARGO) test --test cluster chaos -- --nocapture
+	for seed in $(CHAOS_SEEDS); do \
+		$(WITH_SERVER) LEIL_URAFT_BIN=$(RELEASE) CHAOS_SEED=$$seed CHAOS_FAULTS=$(CHAOS_FAULTS) CHAOS_TIMEOUT=400 CHAOS_MAX_LAG=5000 \
+			LEIL_RIG_PATIENCE=1500 $(CARGO) test --test cluster chaos -- --nocapture || exit; \
+	done
 
 # Coverage instrumentation that the stable compiler accepts.
 fuzz:
