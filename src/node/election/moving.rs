@@ -222,3 +222,43 @@ impl Election {
         self.step_down(cx, cause, successor);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::election::role::{Candidate, Leaderless, Role, Tally};
+    use crate::node::fixture::{Fixture, node};
+    use crate::node::leader::recovery::RecoveryState;
+    use crate::node::recovery::Recovery;
+
+    /// What is left of a note of seven lost changes, when a leader whose recovery has come to `step` leaves.
+    fn unrecovered_after(step: Recovery, last_changes: LastChanges) -> Option<u64> {
+        let Fixture(mut election) = Fixture::new();
+        let (now, mut votes) = (election.now, Tally::new());
+        let cx = &mut Context::new(now, fastrand::Rng::with_seed(1));
+        votes.record(node(1), true);
+        election.term.vote(node(0), 2);
+        election.role =
+            Role::Candidate(Candidate { leaderless: Leaderless::default(), since: now, votes, next_request: now });
+        election.campaign(cx);
+        election.freshness.suspect_loss(7);
+        let recovery = RecoveryState::begin(cx, &election.own, election.freshness.history());
+        election.role.as_leader_mut().unwrap().recovery = Some(recovery);
+        election.advance_recovery(cx, Some(step));
+        election.leave(cx, Departure { cause: Cause::Switchover, successor: None, last_changes });
+        election.freshness.history().unrecovered
+    }
+
+    #[test]
+    fn only_a_finished_skip_and_a_known_final_version_spare_the_next_master_a_skip() {
+        use LastChanges::*;
+        for known in [Flushed, Delivered(100)] {
+            assert_eq!(unrecovered_after(Recovery::EndingWrites, known), None);
+            assert_eq!(unrecovered_after(Recovery::SkippingMoreIds, known), Some(7));
+            assert_eq!(unrecovered_after(Recovery::Failed, known), Some(7));
+        }
+        for unknown in [OnDisk, Owed, AtRisk, NoneSinceHang] {
+            assert_eq!(unrecovered_after(Recovery::EndingWrites, unknown), Some(7), "{unknown:?}");
+        }
+    }
+}

@@ -34,8 +34,8 @@ impl Election {
         }
     }
 
-    /// A skip of ids is itself a run of changes, and a successor that lacks those would give out the same ids again.
-    /// Call when no successor can lack a change that is `age` old.
+    /// Clears `unrecovered` once the skip of ids is `age` old. The skip is itself a run of changes, so by then a
+    /// successor must either have those, or count them as lost.
     pub(super) fn settle_skip(&mut self, age: Duration) {
         let skipped_at = self.role.as_leader().and_then(|leader| leader.recovery?.ids_skipped_at);
         if skipped_at.is_some_and(|at| self.now >= at + age) {
