@@ -116,8 +116,9 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["dead"] => addresses::drop_own(&config()?),
         ["assign-ip"] => addresses::assign(&config()?),
         ["drop-ip"] => addresses::drop(&config()?),
-        ["cleanup"] => server()
-            .and_then(|server| server.check_files().and_then(|()| repair::remove_unused_draft(&server.data_path))),
+        ["cleanup"] => {
+            server().and_then(|server| server.check_files().and_then(|()| repair::settle_draft(&server.data_path)))
+        }
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
         // As from a helper that lacks the verb, since trying again would not help.

@@ -69,6 +69,11 @@ pub fn dumps(host: &Host) -> Slowness {
     attach(host, &format!("-f -P {} -e trace=write -e inject=write:delay_enter=600s", draft.display()))
 }
 
+/// The next dump of the running server is written, and the last one is renamed, but the new one never gets its name.
+pub fn renaming_of_dump(host: &Host) -> Slowness {
+    attach(host, "-f -P metadata.sfs.tmp -e trace=/^rename -e inject=/^rename:delay_enter=600s")
+}
+
 fn wrap(host: &Host, names: [&str; 2], options: &str) -> Slowness {
     let trace = host.folder.join("trace");
     let program = upstream::program(names);

@@ -2,7 +2,7 @@
 
 use super::changelog::{self, Lines};
 use super::data_folder::DataFolder;
-use super::{archive, locks};
+use super::{archive, locks, metadata_file};
 use crate::helper::output::say;
 use crate::sys;
 use anyhow::{Context, Result};
@@ -35,8 +35,8 @@ fn lease(file: &File) -> Result<(), Errno> {
     }
 }
 
-/// An interrupted dump leaves a file that keeps the server from loading any metadata.
-pub fn remove_unused_draft(folder: &DataFolder) -> Result<()> {
+/// An interrupted dump leaves a draft, which keeps the server from loading any metadata.
+pub fn settle_draft(folder: &DataFolder) -> Result<()> {
     let path = folder.draft();
     let draft = match File::open(&path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
@@ -48,12 +48,18 @@ pub fn remove_unused_draft(folder: &DataFolder) -> Result<()> {
         Err(_) => locks::lock_holder(folder)?.is_some(),
     };
     drop(draft);
+    let is_whole = || {
+        File::open(&path).is_ok_and(|file| metadata_file::check(&mut BufReader::new(file), folder.generation).is_ok())
+    };
     if in_use {
         Ok(())
     } else if folder.metadata().exists() {
         fs::remove_file(&path).context(format!("cannot remove {}", path.display()))
+    } else if is_whole() {
+        // The server renames the last dump away before it gives the new one its name, and has died in between.
+        fs::rename(&path, folder.metadata()).context(format!("cannot rename {}", path.display()))
     } else {
-        // A crash between a dump's two renames leaves this as the newest copy.
+        // It may be all that is left of a copy.
         let aside = path.with_extension(format!("tmp.kept-{}", sys::unix_time().as_secs()));
         fs::rename(&path, aside).context(format!("cannot move {} aside", path.display()))
     }

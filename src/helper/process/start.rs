@@ -49,7 +49,7 @@ impl MetadataServer {
         }
         self.data_path.check_is_not_converted()?;
         old_copy::finish_moving(&self.data_path)?;
-        repair::remove_unused_draft(&self.data_path)?;
+        repair::settle_draft(&self.data_path)?;
         // A shadow can do without its logs, and a master will refuse damaged ones by itself.
         if let Err(error) = repair::trim_logs(&self.data_path, Depth::Unsynced) {
             say(format_args!("{error:#}"));

@@ -4,6 +4,7 @@ use crate::rig::by_hand::{helper, kill_server};
 use crate::rig::client::{Client, GENTLY};
 use crate::rig::cluster::{Cluster, Server};
 use crate::rig::host::Host;
+use crate::rig::mount::Mount;
 use crate::rig::{data_disk, lan, metadata, pause, run, slow, wait_for, wait_until};
 use nix::sys::signal::Signal;
 use std::fs::Permissions;
@@ -28,6 +29,7 @@ crate::tests! {
     a_cluster_shut_down_in_order_starts_clean: Real,
     a_cluster_shut_down_at_once_starts_clean: Real,
     a_cluster_that_lost_power_keeps_its_changes: Real,
+    a_master_that_dies_between_the_renames_of_a_dump_starts_again: Real + "strace" + "/dev/fuse",
 }
 
 const STALLED_DOWNLOAD: &str = "running demote: the server has nothing loaded, and its download has not advanced";
@@ -337,4 +339,19 @@ fn a_cluster_that_lost_power_keeps_its_changes(server: Server) {
             host.plug();
         }
     });
+}
+
+fn a_master_that_dies_between_the_renames_of_a_dump_starts_again(server: Server) {
+    let mut cluster = Cluster::new(1, server);
+    cluster.boot();
+    metadata::dump(&cluster[0]);
+    Mount::new(&cluster).run(|root| std::fs::create_dir(root.join("kept")).unwrap());
+    let slowness = slow::renaming_of_dump(&cluster[0]);
+    let _admin = metadata::begin_dump(&cluster[0]);
+    wait_until("the last dump to be renamed", || !cluster[0].data("metadata.sfs").exists());
+    cluster[0].signal_server(Signal::SIGKILL);
+    drop(slowness);
+    cluster[0].await_log("won election 2");
+    cluster.await_master();
+    assert!(Mount::new(&cluster).run(|root| root.join("kept").exists()));
 }
