@@ -22,7 +22,6 @@ use crate::generations::{ALL, LEILFS};
 use crate::node::Kind;
 use crate::time::Time;
 use anyhow::{Context, Result};
-use datadir::repair;
 use output::{answer, print, say};
 use process::launcher;
 use std::path::PathBuf;
@@ -46,7 +45,7 @@ Manages the local metadata server and the floating IP for leil-uraft.
   assign-ip                     add and announce the addresses
   drop-ip                       drop the addresses
   is-floating-ip-alive          print 'alive' if every address is here, or 'dead'
-  cleanup                       remove an unfinished dump that nothing has open
+  cleanup                       finish or remove a dump that nothing has open
   quick-stop                    stop the server without a metadata dump
   send-changes                  kill the server, and serve shadows its change log
   recover FACTS...              undo what a failover has harmed, as the master
@@ -116,9 +115,7 @@ fn run(file: Option<PathBuf>, words: &[String]) -> Result<ExitCode> {
         ["dead"] => addresses::drop_own(&config()?),
         ["assign-ip"] => addresses::assign(&config()?),
         ["drop-ip"] => addresses::drop(&config()?),
-        ["cleanup"] => {
-            server().and_then(|server| server.check_files().and_then(|()| repair::settle_draft(&server.data_path)))
-        }
+        ["cleanup"] => roles::clean_up(&server()?),
         ["quick-stop"] => answer(quick_stop::run(&config()?)?),
         ["send-changes"] => send_changes::run(&config()?, Time::NEVER).map(drop),
         // As from a helper that lacks the verb, since trying again would not help.

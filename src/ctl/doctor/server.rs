@@ -91,14 +91,18 @@ fn check_data_folder(found: &mut Findings, server: &MetadataServer) {
         found.warning(error);
     }
     let Files { metadata, draft, stop_note, .. } = data.files();
-    if !data.metadata().exists() {
-        found.warning(format!(
+    match (data.metadata().exists(), data.draft().exists()) {
+        (true, false) => {}
+        (true, true) => {
+            found.warning(format!("{folder} has a {draft}; unless a dump is running, the next start removes it"))
+        }
+        (false, true) => found.warning(format!(
+            "{folder} has a {draft} and no {metadata}; leave it, since the next start takes it if it is whole"
+        )),
+        (false, false) => found.warning(format!(
             "{folder} has no {metadata}, so this node can be master only after it has loaded a master's. \
              For a new filesystem, and only then, run 'leil-uraftctl setup --new-filesystem' on every metadata node"
-        ));
-    }
-    if data.draft().exists() {
-        found.warning(format!("{folder} has a {draft}; unless a dump is running, the next start removes it"));
+        )),
     }
     if data.stop_note().exists() && matches!(server.process(), Ok(None)) {
         found.ok(format!("{folder} has a {stop_note}, as after a handover or a crash; leave it, since promotion replays the change log"));

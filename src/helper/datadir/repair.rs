@@ -2,7 +2,7 @@
 
 use super::changelog::{self, Lines};
 use super::data_folder::DataFolder;
-use super::{archive, locks, metadata_file};
+use super::{archive, disk, locks, metadata_file};
 use crate::helper::output::say;
 use crate::sys;
 use anyhow::{Context, Result};
@@ -56,13 +56,21 @@ pub fn settle_draft(folder: &DataFolder) -> Result<()> {
     } else if folder.metadata().exists() {
         fs::remove_file(&path).context(format!("cannot remove {}", path.display()))
     } else if is_whole() {
-        // The server renames the last dump away before it gives the new one its name, and has died in between.
-        fs::rename(&path, folder.metadata()).context(format!("cannot rename {}", path.display()))
+        // The server renames its old metadata away before it names a new dump or download, and may die in between.
+        say(format_args!("{} is whole, and takes the place of the missing metadata file", path.display()));
+        adopt_draft(folder).context(format!("cannot rename {}", path.display()))
     } else {
         // It may be all that is left of a copy.
         let aside = path.with_extension(format!("tmp.kept-{}", sys::unix_time().as_secs()));
         fs::rename(&path, aside).context(format!("cannot move {} aside", path.display()))
     }
+}
+
+/// Makes a whole draft the metadata file.
+pub fn adopt_draft(folder: &DataFolder) -> io::Result<()> {
+    File::open(folder.draft())?.sync_all()?;
+    fs::rename(folder.draft(), folder.metadata())?;
+    disk::sync_folder(folder)
 }
 
 /// Cuts each log where its whole lines end. The server and its restore tool refuse any other log.

@@ -11,7 +11,7 @@ use crate::generations::ALL;
 use crate::helper::datadir::data_folder::DataFolder;
 use crate::helper::datadir::old_dumps::{self, Download};
 use crate::helper::datadir::snapshots::LogSnapshots;
-use crate::helper::datadir::{disk, metadata_file, rotation};
+use crate::helper::datadir::{disk, metadata_file, repair, rotation};
 use crate::helper::output::say;
 use crate::helper::server::MetadataServer;
 use crate::node::{Disk, Loading};
@@ -21,7 +21,6 @@ use anyhow::Result;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
-use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
 /// A child whose dump is whole has only to exit.
@@ -89,9 +88,7 @@ fn end(server: &MetadataServer, dumpers: &[Pid]) {
 fn secure_copy(folder: &DataFolder) -> Result<String> {
     let [draft, metadata] = [folder.draft(), folder.metadata()];
     if metadata_file::has_its_end(&draft) && metadata_file::version(&draft)? >= metadata_file::version(&metadata)? {
-        File::open(&draft)?.sync_all()?;
-        fs::rename(draft, &metadata)?;
-        disk::sync_folder(folder)?;
+        repair::adopt_draft(folder)?;
         Ok(format!("its dump was whole, and is now {}", metadata.display()))
     } else {
         rotation::make_room(folder)?;

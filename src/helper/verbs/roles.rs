@@ -2,6 +2,7 @@
 
 use super::addresses;
 use crate::config::{Config, TIMELINE_VARIABLE};
+use crate::helper::datadir::repair;
 use crate::helper::marking;
 use crate::helper::output::say;
 use crate::helper::process::launcher;
@@ -67,6 +68,12 @@ pub fn demote(config: &Config) -> Result<()> {
         launcher::start(&server, Personality::Shadow)?;
     }
     dropped
+}
+
+pub fn clean_up(server: &MetadataServer) -> Result<()> {
+    server.check_files()?;
+    let _lock = await_other_restart(server);
+    repair::settle_draft(&server.data_path)
 }
 
 /// For an operator or a unit. The daemon may be about to start the server too.

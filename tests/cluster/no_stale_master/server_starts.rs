@@ -30,6 +30,7 @@ crate::tests! {
     a_cluster_shut_down_at_once_starts_clean: Real,
     a_cluster_that_lost_power_keeps_its_changes: Real,
     a_master_that_dies_between_the_renames_of_a_dump_starts_again: Real + "strace" + "/dev/fuse",
+    only_a_whole_draft_takes_the_place_of_missing_metadata: StandIn,
 }
 
 const STALLED_DOWNLOAD: &str = "running demote: the server has nothing loaded, and its download has not advanced";
@@ -354,4 +355,20 @@ fn a_master_that_dies_between_the_renames_of_a_dump_starts_again(server: Server)
     cluster[0].await_log("won election 2");
     cluster.await_master();
     assert!(Mount::new(&cluster).run(|root| root.join("kept").exists()));
+}
+
+fn only_a_whole_draft_takes_the_place_of_missing_metadata(server: Server) {
+    let cluster = Cluster::new(1, server);
+    let host = &cluster[0];
+    host.write_config();
+    metadata::install_version(host, 90);
+    let [file, draft] = ["metadata.sfs", "metadata.sfs.tmp"].map(|name| host.data(name));
+    let whole = std::fs::read(&file).unwrap();
+    std::fs::remove_file(&file).unwrap();
+    for (contents, expected) in [(&whole[..whole.len() - 1], None), (&whole[..], Some(whole.clone()))] {
+        std::fs::write(&draft, contents).unwrap();
+        assert!(host.ctl("doctor").1.contains("leave it, since the next start takes it"));
+        helper(host, "cleanup");
+        assert_eq!((std::fs::read(&file).ok(), draft.exists()), (expected, false));
+    }
 }
